@@ -1,0 +1,1 @@
+"""Samples in; verdicts, summaries and findings out. Pure functions."""

@@ -1,0 +1,1 @@
+"""Alembic migrations, applied whenever a database is opened."""

@@ -1,0 +1,51 @@
+# Sourced by the other scripts. `make_venv DIR` leaves a virtual environment with uv in it.
+
+make_venv() {
+  [ -x "$1/bin/uv" ] && return
+  local python found=
+  for python in ${PYTHON:-} python3 python3.14 python3.13 python3.12 python3.11; do
+    if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      found=$python
+      break
+    fi
+  done
+  if [ -z "$found" ]; then
+    echo "torchtrend needs Python 3.11 or later. Install it, or name it in PYTHON." >&2
+    exit 1
+  fi
+  # Debian and Ubuntu ship Python without the module that puts pip into a new environment.
+  "$found" -c 'import ensurepip' 2>/dev/null ||
+    install_packages "$("$found" -c 'import sys; print("python3.%d-venv" % sys.version_info[1])')"
+  "$found" -m venv "$1"
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check uv
+}
+
+# uv does not read pip's configuration, so a mirror that is set for pip is handed over.
+use_pip_index() {
+  local index=${PIP_INDEX_URL:-$("$1/bin/python" -m pip config list 2>/dev/null |
+    sed -n "s/^\(global\|install\)\.index-url='\(.*\)'$/\2/p" | tail -n 1)}
+  if [ -n "$index" ] && [ -z "${UV_DEFAULT_INDEX:-}${UV_INDEX_URL:-}" ]; then
+    export UV_DEFAULT_INDEX=$index
+  fi
+}
+
+# Installs system packages, or prints the command for someone who has the right to.
+install_packages() {
+  local command
+  if command -v apt-get >/dev/null; then
+    command="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $*"
+  elif command -v dnf >/dev/null; then
+    command="dnf install -y $(echo "$*" | sed 's/postgresql/&-server/; s/redis-server/redis/; s/g++/gcc-c++/')"
+  else
+    echo "Install these with your package manager, then run this again: $*" >&2
+    exit 1
+  fi
+  if [ "$(id -u)" = 0 ]; then
+    sh -c "$command"
+  elif sudo -n true 2>/dev/null; then
+    sudo sh -c "$command"
+  else
+    printf 'Missing: %s. Run this, then try again:\n\n  sudo sh -c "%s"\n' "$*" "$command" >&2
+    exit 1
+  fi
+}

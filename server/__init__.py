@@ -1,0 +1,1 @@
+"""What the service does, and the REST routes over it."""

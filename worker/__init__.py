@@ -1,0 +1,1 @@
+"""Environments, rounds and the Celery task."""

@@ -1,0 +1,1 @@
+"""The built-in workloads, written exactly as a user's are."""
