@@ -1,0 +1,45 @@
+"""What a process that runs inside an environment inherits, and how it ends with its parent."""
+
+import ctypes
+import os
+import signal
+import sys
+from fnmatch import fnmatchcase
+
+from torchtrend.settings import PREFIX, Settings
+
+# LD_LIBRARY_PATH is left out because it would give every build the host's CUDA libraries, and
+# OMP_ and MKL_ because the probe sets the thread count.
+_ALLOWED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "XDG_CACHE_HOME"),
+    *("LANG", "LANGUAGE", "LC_*"),
+    *("CUDA_*", "NVIDIA_*", "CUBLAS_*", "CUDNN_*"),
+    *("PYTORCH_*", "TORCH_*", "TORCHINDUCTOR_*", "TORCHDYNAMO_*", "TRITON_*", "HF_*"),
+    *("CC", "CXX"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+)
+# These stay out even where TORCHTREND_PASS_ENV names them.
+_NEVER = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", f"{PREFIX}*")
+
+_PR_SET_PDEATHSIG = 1
+# Looked up now: between fork and exec, the dynamic loader's lock may be held by a lost thread.
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def child_variables(settings: Settings) -> dict[str, str]:
+    """The variables of this process that code under test may see."""
+    allowed = (*_ALLOWED, *settings.pass_env)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if any(fnmatchcase(name, pattern) for pattern in allowed)
+        and not any(fnmatchcase(name.upper(), pattern) for pattern in _NEVER)
+    }
+
+
+def die_with_parent() -> None:
+    """A `preexec_fn`: the kernel kills the child when the thread that started it ends."""
+    if _prctl is not None:
+        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
