@@ -1,0 +1,1 @@
+"""Small models in plain torch, trained and run for inference, eagerly and compiled."""
