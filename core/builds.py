@@ -1,6 +1,9 @@
 """A build: one torch under test."""
 
+import re
 from dataclasses import dataclass, field
+
+from packaging.version import Version
 
 
 @dataclass(frozen=True)
@@ -26,3 +29,11 @@ class BuildFacts:
     python: str
     config: str  # torch.__config__.show()
     libraries: dict[str, str] = field(default_factory=dict)  # cuda, cudnn, mkl, onednn, triton...
+
+
+def version_key(text: str) -> tuple[bool, Version, str]:
+    """Sorts any names of builds: 2.10 after 2.9, "2.8.0 (2)" after 2.8.0, other labels last."""
+    try:
+        return False, Version(re.sub(r" \(\d+\)$", "", text)), text
+    except ValueError:
+        return True, Version("0"), text

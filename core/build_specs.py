@@ -1,0 +1,106 @@
+"""Builds as people type them. Parsing asks neither the index nor the disk."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from torchtrend.errors import UsageError, closest
+
+MAX_LABEL_LENGTH = 64
+
+_LABELLED = re.compile(r"(?![/~]|\.\.?/)(?P<label>[^=]*)(?<![<>!~])=(?!=)(?P<rest>.*)", re.DOTALL)
+_INDEXED = re.compile(
+    r"""(?:(?:py)?torch\s*==\s*)?
+        (?: (?P<word>latest|nightly)
+          | v?(?P<minor>\d{1,4}\.\d{1,4})(?:\.\*)?
+          | v?(?P<exact>\d{1,4}\.\d{1,4}\.\d{1,4}(?:(?:a|b|rc|\.post|\.dev)\d{1,14})?) )
+        (?:\s*\+\s*(?P<variant>[a-z][a-z0-9]{0,15}(?:\.[a-z0-9]{1,8}){0,3}))?""",
+    re.VERBOSE | re.ASCII | re.IGNORECASE,
+)
+_FORMS = "Write a version (2.8.0, 2.8, 2.8.0+cpu), latest, nightly or a name in TORCHTREND_BUILDS."
+
+
+@dataclass(frozen=True)
+class IndexSpec:
+    """Some torch on an index: an exact version, or the newest of a minor release or of all."""
+
+    exact: Version | None = None  # without the variant
+    minor: tuple[int, ...] | None = None
+    nightly: bool = False
+    variant: str | None = None
+
+    def matches(self, version: Version) -> bool:
+        if self.variant and version.local != self.variant:
+            return False
+        if self.exact:
+            return Version(version.public) == self.exact
+        if self.nightly:
+            return version.is_devrelease
+        return not version.is_prerelease and self.minor in (None, version.release[:2])
+
+    def __str__(self) -> str:
+        word = "nightly" if self.nightly else "latest"
+        base = str(self.exact or ".".join(map(str, self.minor or ())) or word)
+        return f"{base}+{self.variant}" if self.variant else base
+
+
+@dataclass(frozen=True)
+class AliasSpec:
+    name: str
+
+
+@dataclass(frozen=True)
+class PathSpec:
+    path: str  # as typed
+
+
+Spec = IndexSpec | AliasSpec | PathSpec
+
+
+def split_list(texts: Iterable[str]) -> list[str]:
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
+def split_label(text: str) -> tuple[str | None, str]:
+    """`LABEL=BUILD` as its two parts. The `==` of `torch==2.8.0` makes no label."""
+    match = _LABELLED.fullmatch(text)
+    if match is None:
+        return None, text
+    label = match["label"].strip()
+    if not 0 < len(label) <= MAX_LABEL_LENGTH or not label.isprintable():
+        raise UsageError(
+            f"The label in {_quote(text)} must be 1 to {MAX_LABEL_LENGTH} printable characters."
+        )
+    return label, match["rest"].strip()
+
+
+def parse_spec(text: str, aliases: Collection[str] = ()) -> Spec:
+    """One build, without its label."""
+    if text in aliases:
+        return AliasSpec(text)
+    if match := _INDEXED.fullmatch(text):
+        exact = Version(match["exact"]) if match["exact"] else None
+        return IndexSpec(
+            exact=exact,
+            minor=Version(match["minor"]).release if match["minor"] else None,
+            nightly=exact.is_devrelease if exact else (match["word"] or "").lower() == "nightly",
+            variant=match["variant"].lower() if match["variant"] else None,
+        )
+    if text.isprintable() and ("/" in text or re.fullmatch(r"python[\d.]*", text)):
+        return PathSpec(text)
+    raise UsageError(f"{_quote(text)} is not a build. {_advice(text, aliases)}")
+
+
+def _advice(text: str, aliases: Collection[str]) -> str:
+    if re.search(r"[<>]|[!~]=", text):
+        return "A build is one version, not a range: write 2.8.0, or 2.8 for its newest patch."
+    if len(words := text.split()) > 1 and all(map(_INDEXED.fullmatch, words)):
+        return "Put commas between builds."
+    versions = re.findall(r"\d{1,4}\.\d{1,4}(?:\.\d{1,4})?", text[:MAX_LABEL_LENGTH], re.ASCII)
+    return _FORMS + closest(text[:MAX_LABEL_LENGTH], ["latest", "nightly", *aliases, *versions])
+
+
+def _quote(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:77] + "...")

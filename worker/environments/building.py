@@ -1,0 +1,101 @@
+"""Turn a lock into a finished environment."""
+
+import re
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from torchtrend.errors import TorchtrendError
+from torchtrend.settings import Settings
+from torchtrend.worker.environments import eviction
+from torchtrend.worker.environments.inspection import Inspection, inspect
+from torchtrend.worker.environments.installer import UvError, run_uv
+from torchtrend.worker.environments.locking import Target
+from torchtrend.worker.environments.model import Environment, Progress
+from torchtrend.worker.environments.slots import Marker, Slot
+from torchtrend.worker.processes import child_variables
+
+# With NVIDIA's libraries, an environment takes 6 to 9 times the size of torch's own wheel.
+SIZE_PER_WHEEL_BYTE = 8
+
+_UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+
+
+def load_or_build(
+    slot: Slot,
+    target: Target,
+    lock: str,
+    packages: Sequence[Requirement],
+    settings: Settings,
+    progress: Progress,
+) -> Environment:
+    """The caller holds `slot.using`."""
+    if environment := slot.load():
+        return environment
+    with slot.building(progress):
+        if environment := slot.load():
+            return environment
+        eviction.delete_folder(slot, progress)
+        needed_bytes = (target.release.wheel_bytes or 0) * SIZE_PER_WHEEL_BYTE
+        eviction.make_room(needed_bytes, f"torch {target.version}", settings, progress)
+        _install(slot, target, lock, settings, progress)
+        found = inspect(slot.python, child_variables(settings), progress)
+        _check(found, slot, target)
+        slot.finish(Marker(found.facts, tuple(map(str, packages))))
+    eviction.keep_under(settings.envs_max_size, settings, progress)
+    return Environment(slot.python, lock, found.facts)
+
+
+def describe(log: str) -> str:
+    """What `uv pip sync` is doing, from what it has printed so far."""
+    if re.search(r"^(Prepared|Installed) ", log, re.MULTILINE):
+        return "compiling bytecode"
+    done = set(re.findall(r"Downloaded (\S+)", log))
+    pending = [
+        (float(size) * _UNITS[unit], f"downloading {name} ({float(size):g} {unit})")
+        for name, size, unit in re.findall(r"Downloading (\S+) \(([\d.]+)([KMG]iB)\)", log)
+        if name not in done
+    ]
+    if not pending:
+        return "installing"
+    return max(pending)[1] + (f" and {len(pending) - 1} more" if len(pending) > 1 else "")
+
+
+def _install(slot: Slot, target: Target, lock: str, settings: Settings, progress: Progress) -> None:
+    # The lock comes first: it tells eviction what an interrupted build has left in uv's cache.
+    slot.folder.mkdir(parents=True, exist_ok=True)
+    slot.lock_file.write_text(lock)
+    create = ["venv", "--allow-existing", "--no-project", "--python", str(target.python.path)]
+    sync = ["pip", "sync", "--link-mode", "hardlink", "--compile-bytecode"]
+    try:
+        run_uv([*create, slot.folder], settings, tick=lambda _: progress("installing"))
+        run_uv(
+            [*sync, "--python", slot.python, "lock"],
+            settings,
+            tick=lambda log: progress(describe(log)),
+            indexes=target.indexes,
+            files={"lock": lock},
+        )
+    except UvError as error:
+        if error.is_disk_full:
+            eviction.discard(slot, settings, progress)
+            raise TorchtrendError(
+                f"torch {target.version} does not fit the disk of {settings.envs}. "
+                + eviction.DISK_ADVICE
+            ) from None
+        raise TorchtrendError(f"torch {target.version} cannot be installed: {error}") from None
+
+
+def _check(found: Inspection, slot: Slot, target: Target) -> None:
+    asked, got = Version(target.version), found.facts.version
+    public, _, variant = got.partition("+")
+    if (
+        public != asked.public
+        or asked.local not in (None, variant)
+        or not found.torch_file.resolve().is_relative_to(slot.folder.resolve())
+    ):
+        raise TorchtrendError(
+            f"The environment of torch {asked} imports torch {got} from {found.torch_file}. "
+            f"Check the wheel on {target.indexes[0]}, and the workload's extra packages."
+        )

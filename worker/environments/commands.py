@@ -1,0 +1,60 @@
+"""Run a command to its end while the caller keeps reporting, and can stop it."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from torchtrend.worker.processes import die_with_parent
+
+TICK_SECONDS = 0.25
+
+
+def run_command(
+    command: Sequence[str | Path],
+    *,
+    variables: Mapping[str, str],
+    tick: Callable[[str], None],
+    files: Mapping[str, str] | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Run in a fresh folder that holds only `files`, so that nothing local is picked up.
+
+    `tick` gets the standard error so far. If it raises, the command and its children are killed.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix="torchtrend-") as folder,
+        tempfile.TemporaryFile() as stdout,
+        tempfile.TemporaryFile() as stderr,
+    ):
+        for name, text in (files or {}).items():
+            Path(folder, name).write_text(text)
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,
+            preexec_fn=die_with_parent,
+        )
+        try:
+            while process.returncode is None:
+                tick(_read(stderr))
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(TICK_SECONDS)
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        return subprocess.CompletedProcess(command, process.wait(), _read(stdout), _read(stderr))
+
+
+def _read(file: IO[bytes]) -> str:
+    # pread, because the command shares this file's position.
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")

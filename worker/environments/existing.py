@@ -1,0 +1,51 @@
+"""An interpreter that already has torch, as a build. It is never written to."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from torchtrend.builds import Build
+from torchtrend.errors import TorchtrendError, closest
+from torchtrend.settings import Settings
+from torchtrend.worker.environments.inspection import Inspection, inspect
+from torchtrend.worker.environments.layout import Layout
+from torchtrend.worker.environments.model import Environment, Progress
+from torchtrend.worker.processes import child_variables
+
+
+def interpreter_of(build: Build, settings: Settings) -> Path:
+    if build.interpreter:
+        path = Path(build.interpreter)
+    elif build.alias in settings.builds:
+        path = settings.builds[build.alias]
+    else:
+        raise TorchtrendError(
+            f"This worker has no build named {build.alias!r}. Add it to its TORCHTREND_BUILDS."
+            + closest(build.alias or "", settings.builds)
+        )
+    return path / "bin" / "python" if path.is_dir() else path
+
+
+def open_existing(
+    python: Path, packages: Sequence[Requirement], settings: Settings, progress: Progress
+) -> Environment:
+    """Inspected every time: a local build can be compiled again at any moment."""
+    variables = {"PYTHONPYCACHEPREFIX": str(Layout(settings.envs).bytecode)}
+    found = inspect(python, child_variables(settings) | variables, progress)
+    if missing := [str(package) for package in packages if not _is_met(package, found)]:
+        raise TorchtrendError(
+            f"{python} lacks {', '.join(missing)}, which the workload needs. "
+            "An existing interpreter is never written to: install that there yourself."
+        )
+    lock = "".join(f"{name}=={version}\n" for name, version in sorted(found.packages.items()))
+    return Environment(python, lock, found.facts, variables)
+
+
+def _is_met(package: Requirement, found: Inspection) -> bool:
+    python = found.facts.python
+    where = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
+    if package.marker and not package.marker.evaluate(where):
+        return True
+    version = found.packages.get(package.name)
+    return version is not None and package.specifier.contains(version, prereleases=True)

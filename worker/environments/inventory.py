@@ -1,0 +1,118 @@
+"""What is on disk, and pruning it on request."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from torchtrend.builds import version_key
+from torchtrend.errors import UsageError, closest
+from torchtrend.settings import Settings
+from torchtrend.worker.environments import eviction
+from torchtrend.worker.environments.disk import file_sizes, used_bytes
+from torchtrend.worker.environments.layout import Layout
+from torchtrend.worker.environments.model import Progress
+from torchtrend.worker.environments.slots import Slot, all_slots
+
+State = Literal["ready", "in use", "building", "unfinished"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    state: State
+    packages: tuple[str, ...]
+    last_used: datetime | None
+    size_bytes: int
+    own_bytes: int  # shared with no other environment, so freed with this one
+
+
+@dataclass(frozen=True)
+class Inventory:
+    entries: list[Entry]
+    used_bytes: int  # caches included
+
+
+@dataclass(frozen=True)
+class Pruned:
+    removed: list[str]
+    in_use: list[str]  # asked for, but kept
+    freed_bytes: int
+    used_bytes: int
+
+
+def take_inventory(settings: Settings) -> Inventory:
+    layout = Layout(settings.envs)
+    slots = sorted(all_slots(layout), key=lambda slot: (version_key(_version(slot)), slot.name))
+    sizes = {slot: file_sizes(slot.folder) for slot in slots}
+    holders = Counter(inode for files in sizes.values() for inode in files)
+    entries = [
+        Entry(
+            name=slot.name,
+            state=_state(slot),
+            packages=marker.packages if (marker := slot.marker()) else (),
+            last_used=slot.last_used(),
+            size_bytes=sum(files.values()),
+            own_bytes=sum(size for inode, size in files.items() if holders[inode] == 1),
+        )
+        for slot, files in sizes.items()
+    ]
+    return Inventory(entries, used_bytes(layout))
+
+
+def prune(
+    settings: Settings,
+    *,
+    names: Sequence[str] = (),
+    everything: bool = False,
+    unused_for: timedelta | None = None,
+    max_bytes: int | None = None,
+    progress: Progress,
+) -> Pruned:
+    """Remove what is asked for and whatever is unfinished; then evict down to the cap."""
+    layout = Layout(settings.envs)
+    slots = all_slots(layout)
+    named = {slot for name in names for slot in _find(name, slots)}
+    now = datetime.now(UTC)
+
+    def is_chosen(slot: Slot) -> bool:
+        last_used = slot.last_used()
+        if everything or slot in named or not slot.marker() or not last_used:
+            return True
+        return unused_for is not None and now - last_used >= unused_for
+
+    before = used_bytes(layout)
+    chosen = list(filter(is_chosen, slots))
+    removed = eviction.remove(chosen, settings, progress)
+    if everything and before:
+        eviction.clear_caches(settings, progress)
+    limit = settings.envs_max_size if max_bytes is None else max_bytes
+    removed += eviction.keep_under(limit, settings, progress)
+    after = used_bytes(layout)
+    return Pruned(
+        removed=[slot.name for slot in removed],
+        in_use=[slot.name for slot in chosen if slot not in removed],
+        freed_bytes=max(0, before - after),
+        used_bytes=after,
+    )
+
+
+def _version(slot: Slot) -> str:
+    return slot.name.partition("-")[0]
+
+
+def _state(slot: Slot) -> State:
+    with slot.if_unused() as unused:
+        if slot.marker():
+            return "ready" if unused else "in use"
+        return "unfinished" if unused else "building"
+
+
+def _find(name: str, slots: Sequence[Slot]) -> list[Slot]:
+    if found := [slot for slot in slots if name in (slot.name, _version(slot))]:
+        return found
+    known = [text for slot in slots for text in (slot.name, _version(slot))]
+    raise UsageError(
+        f"There is no environment {name!r}; `torchtrend envs` lists them.{closest(name, known)}"
+    )

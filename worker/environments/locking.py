@@ -1,0 +1,101 @@
+"""Resolve one build and its extra packages into a lock."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from torchtrend.runs.index import Release
+from torchtrend.runs.index_config import Index
+from torchtrend.settings import Settings
+from torchtrend.worker.environments.installer import UvError, run_uv
+from torchtrend.worker.environments.layout import digest
+from torchtrend.worker.environments.model import Progress
+from torchtrend.worker.environments.pythons import Python
+from torchtrend.worker.environments.requirements import pins
+
+# Compiled against one torch, and published beside it on PyTorch's index.
+TIED_TO_TORCH = frozenset({"torchvision", "torchaudio", "torchtext"})
+
+# A torch before the release on the left breaks without the cap on the right.
+_CAPS = (
+    ((1, 11), "setuptools<59.6"),  # it expects `distutils.version` to be imported already
+    ((2, 3), "numpy<2"),  # it was compiled against NumPy 1
+    ((2, 4), "setuptools<70"),  # it imports `pkg_resources.packaging`
+)
+_GRACE = timedelta(days=7)  # companions such as Triton may be uploaded after torch
+
+
+@dataclass(frozen=True)
+class Target:
+    """A torch to install: which, for what Python and from where."""
+
+    release: Release
+    python: Python
+    indexes: tuple[Index, ...]
+
+    @property
+    def version(self) -> str:
+        return self.release.version
+
+    @property
+    def key(self) -> str:
+        """Holds no login, so that a new password keeps the environments."""
+        return digest(self.version, self.python.path, self.python.version, *self.indexes)
+
+    def environment_name(self, lock: str) -> str:
+        contents = digest(self.key, sorted(pins(lock).items()))
+        return f"{self.version}-py{self.python.minor}-{contents}"
+
+
+def resolve_lock(
+    target: Target,
+    packages: Sequence[Requirement],
+    constraints: Mapping[str, str],
+    settings: Settings,
+    progress: Progress,
+) -> str:
+    """A requirements file with hashes. It names no index."""
+    version = Version(target.version)
+    caps = [cap for fixed_in, cap in _CAPS if version.release < fixed_in]
+    # torch declares neither NumPy nor setuptools, yet `.numpy()` and `torch.compile` need them.
+    wanted = [f"torch=={version}", "numpy", "setuptools", *caps, *map(str, packages)]
+    if version.is_devrelease:  # naming a pre-release lets uv consider them
+        wanted += [f"{p.name}>=0.dev0" for p in packages if p.name in TIED_TO_TORCH]
+    files = {
+        "wanted": "\n".join(wanted),
+        "shared": "\n".join(f"{name}=={pinned}" for name, pinned in constraints.items()),
+    }
+    command = ["pip", "compile", "wanted", "--constraints", "shared", "--generate-hashes"]
+    command += ["--no-header", "--python", str(target.python.path)]
+
+    def attempt(options: Sequence[str]) -> str:
+        return run_uv(
+            [*command, *options],
+            settings,
+            tick=lambda _: progress(f"{target.version}: resolving packages"),
+            indexes=target.indexes,
+            files=files,
+        )
+
+    *stricter, last = _attempts(target, is_old=bool(caps), has_packages=bool(packages))
+    for options in stricter:
+        try:
+            return attempt(options)
+        except UvError as error:
+            if not error.is_conflict:
+                raise
+    return attempt(last)
+
+
+def _attempts(target: Target, *, is_old: bool, has_packages: bool) -> Iterator[list[str]]:
+    """uv's options, the strictest first."""
+    wheels_only = ["--only-binary", ":all:"]
+    # Extra packages are wanted as they are today, so beside them the caps must do.
+    if is_old and target.release.uploaded and not has_packages:
+        yield [*wheels_only, "--exclude-newer", f"{target.release.uploaded + _GRACE}T00:00:00Z"]
+    yield wheels_only
+    if has_packages:
+        yield ["--only-binary", "torch"]

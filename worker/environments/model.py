@@ -1,0 +1,27 @@
+"""What opening environments gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchtrend.builds import BuildFacts
+
+# Gets a short line at least once a second during any wait. It may raise, which ends the wait.
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    lock: str  # in requirements format
+    facts: BuildFacts
+    variables: dict[str, str] = field(default_factory=dict)  # for every process run in it
+
+
+@dataclass
+class Opened:
+    """Every build of a run is either ready or failed, under its name."""
+
+    ready: dict[str, Environment] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # sentences for the report

@@ -1,0 +1,138 @@
+"""Get every build of a run ready. One that fails does not stop the others."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from torchtrend.builds import Build
+from torchtrend.errors import TorchtrendError
+from torchtrend.settings import Settings
+from torchtrend.worker.environments.building import load_or_build
+from torchtrend.worker.environments.existing import interpreter_of, open_existing
+from torchtrend.worker.environments.layout import Layout
+from torchtrend.worker.environments.locking import Target
+from torchtrend.worker.environments.model import Environment, Opened, Progress
+from torchtrend.worker.environments.notes import differences
+from torchtrend.worker.environments.pythons import Pythons
+from torchtrend.worker.environments.releases import indexes_of, look_up
+from torchtrend.worker.environments.requirements import parse_packages
+from torchtrend.worker.environments.sharing import lock_together
+from torchtrend.worker.environments.slots import Slot
+
+_Source = str | Path  # a version or an interpreter; several builds may share one
+
+
+@contextmanager
+def open_environments(
+    builds: Sequence[Build], settings: Settings, *, packages: Sequence[str] = (), progress: Progress
+) -> Iterator[Opened]:
+    """Nothing evicts the environments until the context ends. `packages` are PEP 508 texts."""
+    try:
+        requirements = parse_packages(packages)
+    except TorchtrendError as error:
+        refusal = {build.name: build.problem or str(error) for build in builds}
+    else:
+        with ExitStack() as held:
+            yield _Opener(settings, requirements, progress, held).open(builds)
+        return
+    yield Opened(failed=refusal)
+
+
+@dataclass
+class _Opener:
+    settings: Settings
+    packages: Sequence[Requirement]
+    progress: Progress
+    held: ExitStack
+    names: dict[_Source, list[str]] = field(default_factory=lambda: defaultdict(list))
+    outcomes: dict[str, Environment | str] = field(default_factory=dict)  # by build name
+
+    def open(self, builds: Sequence[Build]) -> Opened:
+        for build in builds:
+            with self._or_fail([build.name]):
+                if build.problem:
+                    raise TorchtrendError(build.problem)
+                self.names[build.version or interpreter_of(build, self.settings)].append(build.name)
+
+        targets = self._targets([source for source in self.names if isinstance(source, str)])
+        self._open_locked(self._locks(targets))
+        for python in (source for source in self.names if isinstance(source, Path)):
+            with self._or_fail(self.names[python]):
+                progress = self._progress_of(python)
+                self._set(python, open_existing(python, self.packages, self.settings, progress))
+
+        opened = Opened()
+        for build in builds:
+            outcome = self.outcomes[build.name]
+            if isinstance(outcome, Environment):
+                opened.ready[build.name] = outcome
+            else:
+                opened.failed[build.name] = outcome
+        opened.notes = differences(opened.ready, self.packages)
+        return opened
+
+    def _targets(self, versions: Sequence[str]) -> list[Target]:
+        releases, targets = {}, []
+        for version in versions:
+            self._progress_of(version)("looking for the environment")
+            with self._or_fail(self.names[version]):
+                releases[version] = look_up(version, self.settings)
+        pythons = Pythons(self.settings, self.progress)
+        for version, release in releases.items():
+            with self._or_fail(self.names[version]):
+                python = pythons.choose(release, among=list(releases.values()))
+                targets.append(Target(release, python, indexes_of(version, self.settings)))
+        return targets
+
+    def _locks(self, targets: Sequence[Target]) -> dict[Target, str]:
+        # With no extra packages a lock does not depend on the run, so every run can reuse it.
+        groups = [targets] if self.packages else [[target] for target in targets]
+        locks = {}
+        for group in groups:
+            with self._or_fail([name for target in group for name in self.names[target.version]]):
+                found, failures = lock_together(group, self.packages, self.settings, self.progress)
+                locks.update(found)
+                for target, reason in failures.items():
+                    self._set(target.version, reason)
+        return locks
+
+    def _open_locked(self, locks: dict[Target, str]) -> None:
+        # All are held before any is built, or making room for one could evict the next.
+        slots = {}
+        for target, lock in locks.items():
+            with self._or_fail(self.names[target.version]):
+                slot = Slot(Layout(self.settings.envs), target.environment_name(lock))
+                self.held.enter_context(slot.using(self._progress_of(target.version)))
+                slot.mark_used()
+                self.held.callback(slot.mark_used)
+                slots[target] = slot
+        for target, slot in slots.items():
+            with self._or_fail(self.names[target.version]):
+                progress = self._progress_of(target.version)
+                environment = load_or_build(
+                    slot, target, locks[target], self.packages, self.settings, progress
+                )
+                self._set(target.version, environment)
+
+    def _set(self, source: _Source, outcome: Environment | str) -> None:
+        self.outcomes.update(dict.fromkeys(self.names[source], outcome))
+
+    def _progress_of(self, source: _Source) -> Progress:
+        return lambda line: self.progress(f"{self.names[source][0]}: {line}")
+
+    @contextmanager
+    def _or_fail(self, names: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except TorchtrendError as error:
+            self.outcomes.update(dict.fromkeys(names, str(error)))
+        except OSError as error:
+            reason = (
+                f"The environment cannot be kept in {self.settings.envs}: {error}. "
+                "Check that folder's space and permissions, or set TORCHTREND_ENVS."
+            )
+            self.outcomes.update(dict.fromkeys(names, reason))

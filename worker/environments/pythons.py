@@ -1,0 +1,121 @@
+"""Which Python each build gets: one for all where one can, so that only torch differs."""
+
+import os
+import platform
+import re
+import sys
+import sysconfig
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchtrend.errors import TorchtrendError
+from torchtrend.runs.index import Release
+from torchtrend.settings import Settings
+from torchtrend.worker.environments.installer import UvError, run_uv
+from torchtrend.worker.environments.model import Progress
+
+
+@dataclass(frozen=True)
+class Python:
+    path: Path
+    version: str
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.version.split(".")[:2])
+
+
+class Pythons:
+    """Finds interpreters, and looks for each at most once."""
+
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self._settings = settings
+        self._progress = progress
+        self._found: dict[str, Python | None] = {}
+        self._download_tried: set[str] = set()
+        if sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
+            host = Python(Path(sys.executable).resolve(), platform.python_version())
+            self._found[host.minor] = host
+
+    def choose(self, release: Release, among: Sequence[Release]) -> Python:
+        """The Python for `release` in a run of the releases `among`."""
+        served = f"torch {release.version} has wheels for Python {', '.join(release.pythons)}"
+        if request := self._settings.python:
+            python = self._obtain([os.path.expanduser(request)])  # noqa: PTH111
+            if python is None:
+                raise TorchtrendError(
+                    f"TORCHTREND_PYTHON is {request}, but there is no such Python. "
+                    "Install it, or unset the variable."
+                )
+            if python.minor not in release.pythons:
+                raise TorchtrendError(
+                    f"{served}, but TORCHTREND_PYTHON is {python.version}. Change or unset it."
+                )
+            return python
+
+        for minors in _by_builds_served(release, among):
+            if python := self._obtain(_nearest_to_host_first(minors)):
+                return python
+        raise TorchtrendError(
+            f"{served}, and none of those is installed or could be downloaded. "
+            "Install one, or give its path in TORCHTREND_PYTHON."
+        )
+
+    def _obtain(self, requests: Sequence[str]) -> Python | None:
+        for request in requests:
+            if request not in self._found:
+                self._found[request] = self._find(request)
+            if python := self._found[request]:
+                return python
+        request = requests[0]
+        if request not in self._download_tried and re.fullmatch(r"3[\d.]+", request):
+            self._download_tried.add(request)
+            self._found[request] = self._download(request)
+        return self._found[request]
+
+    def _find(self, request: str) -> Python | None:
+        request = str(Path(request).absolute()) if "/" in request else request
+        find = ["python", "find", "--system", "--no-project", "--no-python-downloads"]
+        try:
+            path = self._uv([*find, "--", request], f"looking for Python {request}")
+            version = self._uv([*find, "--show-version", path], f"looking for Python {request}")
+        except UvError:
+            return None
+        return Python(Path(path).resolve(), version)
+
+    def _download(self, request: str) -> Python | None:
+        if os.environ.get("UV_PYTHON_DOWNLOADS", "").lower() in ("never", "manual", "false", "0"):
+            return None
+        with suppress(UvError):
+            self._uv(["python", "install", "--no-bin", request], f"downloading Python {request}")
+            return self._find(request)
+        return None
+
+    def _uv(self, arguments: Sequence[str], doing: str) -> str:
+        return run_uv(
+            arguments,
+            self._settings,
+            tick=lambda _: self._progress(doing),
+            extra_variables={"PATH": _search_path()},
+        ).strip()
+
+
+def _by_builds_served(release: Release, among: Sequence[Release]) -> list[list[str]]:
+    """The Pythons of `release` in tiers, those that serve the most builds first."""
+    served = {minor: sum(minor in other.pythons for other in among) for minor in release.pythons}
+    counts = sorted(set(served.values()), reverse=True)
+    return [[minor for minor in served if served[minor] == count] for count in counts]
+
+
+def _nearest_to_host_first(minors: Collection[str]) -> list[str]:
+    """A fixed order, so that different runs choose alike and share their environments."""
+    return sorted(minors, key=lambda minor: abs(int(minor[2:]) - sys.version_info.minor))
+
+
+def _search_path() -> str:
+    """PATH with pyenv's versions in place of its shims, which fail for inactive versions."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    folders = [folder for folder in os.get_exec_path() if Path(folder) != pyenv / "shims"]
+    return os.pathsep.join([*folders, *map(str, sorted(pyenv.glob("versions/3*/bin")))])

@@ -1,0 +1,82 @@
+"""Lock the builds of a run together, so that their extra packages are of the same versions."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from torchtrend.settings import Settings
+from torchtrend.worker.environments.installer import UvError
+from torchtrend.worker.environments.layout import Layout, digest, read_record, write_record
+from torchtrend.worker.environments.locking import TIED_TO_TORCH, Target, resolve_lock
+from torchtrend.worker.environments.model import Progress
+from torchtrend.worker.environments.requirements import brought_by, pins
+from torchtrend.worker.environments.slots import Slot
+
+Resolver = Callable[[Target, Mapping[str, str]], str]
+
+
+def lock_together(
+    targets: Sequence[Target],
+    packages: Sequence[Requirement],
+    settings: Settings,
+    progress: Progress,
+) -> tuple[dict[Target, str], dict[Target, str]]:
+    """The locks, and for the other targets the reason that there is none."""
+    layout = Layout(settings.envs)
+    path = layout.records / f"locks-{digest(*sorted(t.key for t in targets), *packages)}"
+    saved = read_record(path, dict[str, str]) or {}
+    built = {
+        target: lock
+        for target in targets
+        if (lock := saved.get(target.key)) and Slot(layout, target.environment_name(lock)).load()
+    }
+    if len(built) == len(targets):
+        return built, {}
+
+    def resolve(target: Target, constraints: Mapping[str, str]) -> str:
+        return resolve_lock(target, packages, constraints, settings, progress)
+
+    locks, failures = {}, {}
+    for target in targets:
+        try:
+            locks[target] = resolve(target, {})
+        except UvError as error:
+            wanted = ", ".join([f"torch {target.version}", *map(str, packages)])
+            failures[target] = f"{wanted} cannot be resolved: {error}"
+    if built and locks.keys() <= built.keys():  # nothing new can be had, as when offline
+        return built, {target: why for target, why in failures.items() if target not in built}
+
+    locks = _align(locks, packages, resolve)
+    write_record(path, dict[str, str], {target.key: lock for target, lock in locks.items()})
+    return locks, failures
+
+
+def _align(
+    locks: dict[Target, str], packages: Sequence[Requirement], resolve: Resolver
+) -> dict[Target, str]:
+    """Settle one package after another, those asked for first, on a version that suits all."""
+    asked_for = {package.name for package in packages}
+    shared: dict[str, str] = {}
+    settled = set(TIED_TO_TORCH)
+    while names := {n for lock in locks.values() for n in brought_by(packages, lock)} - settled:
+        name = min(names, key=lambda name: (name not in asked_for, name))
+        settled.add(name)
+        versions = {pins(lock).get(name) for lock in locks.values()}
+        # Each build took the newest that it could, so the oldest is likeliest to suit the rest.
+        for version in sorted(filter(None, versions), key=Version):
+            trial = {**shared, name: version}
+            try:
+                locks = {
+                    target: lock if _keeps_to(lock, trial) else resolve(target, trial)
+                    for target, lock in locks.items()
+                }
+            except UvError:
+                continue
+            shared = trial
+            break
+    return locks
+
+
+def _keeps_to(lock: str, constraints: Mapping[str, str]) -> bool:
+    return all(constraints.get(name, version) == version for name, version in pins(lock).items())

@@ -1,0 +1,94 @@
+"""The place of one environment on disk, whether it is finished or not."""
+
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from torchtrend.builds import BuildFacts
+from torchtrend.worker.environments import flocks
+from torchtrend.worker.environments.layout import Layout, read_record, write_record
+from torchtrend.worker.environments.model import Environment, Progress
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Written last and removed first: only with it is an environment finished."""
+
+    facts: BuildFacts
+    packages: tuple[str, ...]  # the extra ones, as they were asked for
+
+
+@dataclass(frozen=True)
+class Slot:
+    layout: Layout
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return self.layout.environments / self.name
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.folder / "requirements.lock"
+
+    @property
+    def marker_file(self) -> Path:
+        return self.folder / "ready.json"
+
+    def marker(self) -> Marker | None:
+        """None unless the environment is finished and the Python that it links to still there."""
+        return read_record(self.marker_file, Marker) if self.python.exists() else None
+
+    def lock(self) -> str:
+        try:
+            return self.lock_file.read_text()
+        except FileNotFoundError:
+            return ""
+
+    def load(self) -> Environment | None:
+        marker, lock = self.marker(), self.lock()
+        return Environment(self.python, lock, marker.facts) if marker and lock else None
+
+    def finish(self, marker: Marker) -> None:
+        write_record(self.marker_file, Marker, marker)
+
+    def last_used(self) -> datetime | None:
+        try:
+            return datetime.fromtimestamp(self.marker_file.stat().st_mtime, UTC)
+        except FileNotFoundError:
+            return None
+
+    def mark_used(self) -> None:
+        if self.marker_file.exists():
+            with suppress(PermissionError):
+                self.marker_file.touch()
+
+    def using(self, progress: Progress) -> AbstractContextManager[None]:
+        """Keeps it from being removed. Held by everyone who builds it or runs in it."""
+        return flocks.hold(
+            self.layout.flocks / f"{self.name}.use",
+            shared=True,
+            waiting=lambda: progress("waiting for another process to remove the old environment"),
+        )
+
+    def building(self, progress: Progress) -> AbstractContextManager[None]:
+        return flocks.hold(
+            self.layout.flocks / f"{self.name}.build",
+            shared=False,
+            waiting=lambda: progress("waiting for another process to build the environment"),
+        )
+
+    def if_unused(self) -> AbstractContextManager[bool]:
+        """Yields whether nobody uses it, and then lets nobody begin."""
+        return flocks.hold_if_free(self.layout.flocks / f"{self.name}.use")
+
+
+def all_slots(layout: Layout) -> list[Slot]:
+    """In the order of eviction: the unfinished, then the least recently used."""
+    slots = [Slot(layout, folder.name) for folder in layout.environments.glob("*-py3.*-*/")]
+    return sorted(slots, key=lambda slot: slot.last_used() or datetime.fromtimestamp(0, UTC))
