@@ -13,6 +13,15 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List and prune the environments on this machine.")
 
 
+def _size(text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return TypeAdapter(ByteSize).validate_python(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a size, such as 20GB.") from None
+
+
 @app.callback(invoke_without_command=True)
 def list_environments(context: typer.Context) -> None:
     """List and prune the environments on this machine."""
@@ -83,15 +92,6 @@ def prune(
     typer.echo(f"Freed {format_bytes(pruned.freed_bytes)}; {format_bytes(pruned.used_bytes)} left.")
     if not (pruned.removed or names or everything or unused_days or max_size):
         typer.echo("To remove more, name a version, or pass --unused-days, --max-size or --all.")
-
-
-def _size(text: str) -> int:
-    from pydantic import ByteSize, TypeAdapter
-
-    try:
-        return TypeAdapter(ByteSize).validate_python(text)
-    except ValueError:
-        raise typer.BadParameter(f"{text!r} is not a size, such as 20GB.") from None
 
 
 def _table(entries: "list[Entry]") -> "Table":
