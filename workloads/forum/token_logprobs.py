@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from torchtrend import workload
+from torchtrend.workloads.forum._cuda_c_logprobs import cuda_c_logprobs
 
 VOCABULARY = 50257
 IGNORED = -100
@@ -31,4 +32,12 @@ def token_logprobs(device: str, seq: int) -> dict[str, Callable[[], torch.Tensor
         losses = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
         return -losses.view_as(labels).sum(-1)
 
-    return {"gather": gather, "cross_entropy_permuted": permuted, "cross_entropy_flat": flat}
+    def triton() -> torch.Tensor:
+        from torchtrend.workloads.forum._triton_logprobs import triton_logprobs
+
+        return triton_logprobs(logits, labels)
+
+    variants = {"gather": gather, "cross_entropy_permuted": permuted, "cross_entropy_flat": flat}
+    if device == "cuda":
+        variants.update(triton=triton, cuda_c=lambda: cuda_c_logprobs(logits, labels))
+    return variants
