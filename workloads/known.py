@@ -5,7 +5,7 @@ The random ops return nothing: a release may draw other numbers from the same se
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, ContextManager
 
 import torch
 import torch.nn.functional as F
@@ -132,13 +132,20 @@ def known_long_topk(device: str) -> Timed:
     return lambda: x.topk(1000).values
 
 
+def math_backend() -> ContextManager[object]:
+    """Newer releases deprecate the only way that older ones have to choose it."""
+    if hasattr(getattr(nn, "attention", None), "sdpa_kernel"):
+        return nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH)
+    return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False)
+
+
 @workload(suites="known", devices="cuda", op="scaled_dot_product_attention", family="attention")
 def known_math_attention(device: str) -> Timed:
     """float16 attention on the math backend: reported 4 times slower in 2.5.1 than before."""
     query, key, value = (signed((1, 50176, 256), device, stream).half() for stream in range(3))
 
     def attend() -> torch.Tensor:
-        with torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False):
+        with math_backend():
             return F.scaled_dot_product_attention(query, key, value)
 
     return attend
@@ -147,5 +154,5 @@ def known_math_attention(device: str) -> Timed:
 @workload(suites="known", devices="cuda", op="linear", family="matmul")
 def known_many_dims_linear(device: str) -> Timed:
     """Linear on many dimensions of 8: reported several times slower in 2.1.0 than in 2.0.1."""
-    x, linear = signed((8,) * 8, device), nn.Linear(8, 8).to(device)
+    x, linear = signed((8,) * 8, device), nn.Linear(8, 8, device=device)
     return lambda: linear(x)

@@ -62,9 +62,9 @@ class Inputs:
         return torch.arange(count, device=self.device) * 1_000_003 % count  # times a prime
 
     def definite(self, batch: int, size: int) -> torch.Tensor:
-        """Hermitian matrices with all eigenvalues near 1."""
-        noise = self.between(-0.25 / size, 0.25 / size, batch, size, size)
-        return noise + noise.mH + torch.eye(size, device=self.device, dtype=self.dtype)
+        """Hermitian matrices whose eigenvalues lie well apart, from about 0.5 to 1.5."""
+        noise = self.between(-0.125 / size, 0.125 / size, batch, size, size)
+        return noise + noise.mH + torch.diag(0.5 + torch.arange(size, device=self.device) / size)
 
     def sparse(self, rows: int, columns: int, per_row: int) -> torch.Tensor:
         """An uncoalesced COO matrix."""

@@ -43,7 +43,7 @@ table(
         "torch.rot90(x)",
         "torch.block_diag(x, x)",
         "torch.diag_embed(x[0])",
-        "torch.slice_scatter(x, x[:2], end=2)",
+        Row("torch.slice_scatter(x, x[:2], end=2)", "float32, int64"),
     ],
 )
 table(

@@ -9,7 +9,7 @@ LOOKUPS = Shapes(
     skinny=("65536x1x8192", "4194304x1x1048576"),
 )
 # The size of a square matrix, and its entries in each row.
-SPARSE = Shapes("n k", large=("512x8", "16384x16"), tiny=("8x2", "8x2"))
+SPARSE = Shapes("n k", large=("512x8", "4096x64"), tiny=("8x2", "8x2"))
 
 table(
     "embedding",
