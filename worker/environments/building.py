@@ -43,7 +43,7 @@ def load_or_build(
         found = inspect(slot.python, child_variables(settings), progress)
         _check(found, slot, target)
         slot.finish(Marker(found.facts, tuple(map(str, packages))))
-    eviction.keep_under(settings.envs_max_size, settings, progress)
+    eviction.make_room(0, f"torch {target.version}", settings, progress)  # now by its true size
     return Environment(slot.python, lock, found.facts)
 
 

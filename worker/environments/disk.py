@@ -1,21 +1,27 @@
 """Sizes on disk, with a file that has several hard links counted once."""
 
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ByteSize
 
+from torchtrend.worker.environments.commands import TICK_SECONDS
 from torchtrend.worker.environments.layout import Layout
 
 _BLOCK_BYTES = 512  # the unit of st_blocks
 
 
-def file_sizes(folder: Path) -> dict[int, int]:
+def file_sizes(folder: Path, tick: Callable[[], None] = lambda: None) -> dict[int, int]:
     """Bytes by inode. Files may come and go meanwhile."""
     sizes = {}
+    next_tick = 0.0
     for parent, folders, files in os.walk(folder):
+        if time.monotonic() >= next_tick:
+            tick()
+            next_tick = time.monotonic() + TICK_SECONDS
         for name in (*folders, *files):
             with suppress(OSError):
                 status = os.lstat(f"{parent}/{name}")
@@ -26,8 +32,7 @@ def file_sizes(folder: Path) -> dict[int, int]:
 def total_bytes(folders: Iterable[Path], tick: Callable[[], None] = lambda: None) -> int:
     sizes: dict[int, int] = {}
     for folder in folders:
-        tick()
-        sizes |= file_sizes(folder)
+        sizes |= file_sizes(folder, tick)
     return sum(sizes.values())
 
 

@@ -2,17 +2,21 @@
 
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.settings import Settings
-from torchtrend.worker.environments.disk import format_bytes, used_bytes
-from torchtrend.worker.environments.installer import run_uv
+from torchtrend.worker.environments.disk import format_bytes, total_bytes, used_bytes
+from torchtrend.worker.environments.installer import UvError, run_uv
 from torchtrend.worker.environments.layout import Layout
 from torchtrend.worker.environments.model import Progress
 from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.environments.slots import Slot, all_slots
 
 DISK_ADVICE = "Free some space (`torchtrend envs prune`), or set TORCHTREND_ENVS to a larger disk."
+
+# Without uv's cache, the next environment cannot share NVIDIA's libraries with these.
+_CACHE_SHARE_WORTH_CLEARING = 0.05
 
 
 def make_room(needed_bytes: int, what: str, settings: Settings, progress: Progress) -> None:
@@ -22,7 +26,8 @@ def make_room(needed_bytes: int, what: str, settings: Settings, progress: Progre
     if needed_bytes <= reachable:  # else evicting everything would not help
         limit = min(settings.envs_max_size, reachable) - needed_bytes
         if used > limit:
-            keep_under(limit, settings, progress)
+            with suppress(UvError):  # another process may hold uv's cache for too long
+                keep_under(limit, settings, progress)
     if (free := shutil.disk_usage(settings.envs).free) < needed_bytes:
         raise TorchtrendError(
             f"{what} does not fit the disk: it needs about {format_bytes(needed_bytes)}, "
@@ -32,13 +37,16 @@ def make_room(needed_bytes: int, what: str, settings: Settings, progress: Progre
 
 def keep_under(limit_bytes: int, settings: Settings, progress: Progress) -> list[Slot]:
     """Evict the least recently used until the rest fits, or is all in use. Gives those removed."""
-    removed = []
-    for slot in all_slots(Layout(settings.envs)):
+    layout = Layout(settings.envs)
+    removed: list[Slot] = []
+    for slot in all_slots(layout):
         if _used_bytes(settings, progress) <= limit_bytes:
             return removed
         removed += remove([slot], settings, progress)
-    if _used_bytes(settings, progress) > limit_bytes:
-        clear_caches(settings, progress)
+    if (used := _used_bytes(settings, progress)) > limit_bytes:
+        kept = total_bytes(layout.environments.glob("*"), lambda: progress("checking disk space"))
+        if used - kept > used * _CACHE_SHARE_WORTH_CLEARING:
+            clear_caches(settings, progress)
     return removed
 
 

@@ -62,14 +62,14 @@ def resolve_lock(
     caps = [cap for fixed_in, cap in _CAPS if version.release < fixed_in]
     # torch declares neither NumPy nor setuptools, yet `.numpy()` and `torch.compile` need them.
     wanted = [f"torch=={version}", "numpy", "setuptools", *caps, *map(str, packages)]
-    if version.is_devrelease:  # naming a pre-release lets uv consider them
-        wanted += [f"{p.name}>=0.dev0" for p in packages if p.name in TIED_TO_TORCH]
     files = {
         "wanted": "\n".join(wanted),
         "shared": "\n".join(f"{name}=={pinned}" for name, pinned in constraints.items()),
     }
     command = ["pip", "compile", "wanted", "--constraints", "shared", "--generate-hashes"]
     command += ["--no-header", "--python", str(target.python.path)]
+    if version.is_devrelease:  # or uv would sooner take an ancient one that pins no torch
+        command += [f"--prerelease-package={name}=allow" for name in sorted(TIED_TO_TORCH)]
 
     def attempt(options: Sequence[str]) -> str:
         return run_uv(

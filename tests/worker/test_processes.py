@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+from torchtrend.settings import Settings
+from torchtrend.worker.processes import child_variables
+
+
+def test_a_child_gets_torchs_variables_and_those_asked_for_and_no_others(monkeypatch):
+    passed = {"CUDA_VISIBLE_DEVICES", "TORCH_HOME", "HF_HOME", "LC_ALL", "TEAM_DATA"}
+    kept_back = {"AWS_SECRET_ACCESS_KEY", "LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE"}
+    for name in passed | kept_back:
+        monkeypatch.setenv(name, "C")
+    variables = child_variables(Settings(pass_env="TEAM_DATA"))
+    assert variables.keys() & (passed | kept_back) == passed
+
+
+def test_our_secrets_and_the_hosts_python_path_cannot_be_asked_for(monkeypatch):
+    never = {"TORCHTREND_SMTP_URL", "PYTHONPATH", "PYTHONHOME"}
+    for name in never:
+        monkeypatch.setenv(name, "x")
+    assert not child_variables(Settings(pass_env=[*never, "*"])).keys() & never
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a parent-death signal")
+def test_a_child_dies_when_its_parent_is_killed():
+    script = (
+        "import os, subprocess; from torchtrend.worker.processes import die_with_parent\n"
+        "subprocess.Popen(['sleep', '60'], preexec_fn=die_with_parent); os.kill(os.getpid(), 9)"
+    )
+    # The child holds the pipe, so this returns only when the child is gone too.
+    done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, timeout=30)
+    assert done.returncode == -9
