@@ -174,7 +174,7 @@ def _combinations(grid: Grid | None) -> list[Params]:
 def _values(name: str, given: object) -> list[Scalar]:
     if isinstance(given, (set, frozenset)):
         given = sorted(given, key=repr)
-    values = list(given) if isinstance(given, (list, tuple, range)) else [given]
+    values: list[Any] = list(given) if isinstance(given, (list, tuple, range)) else [given]
     if not values:
         raise ValueError(f"parameter {name!r} has no values")
     for value in values:

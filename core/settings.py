@@ -38,7 +38,7 @@ def _pairs(value: object) -> object:
         return items
     if not all("=" in item for item in items):
         raise ValueError("write name=/path/to/python, with commas between the pairs")
-    return dict(map(str.strip, item.split("=", 1)) for item in items)
+    return {name.strip(): path.strip() for name, path in (item.split("=", 1) for item in items)}
 
 
 # Not resolved: a virtual environment's python is a symlink that must be called by its own path.

@@ -31,7 +31,7 @@ from torchtrend.runs.index import (
 from torchtrend.runs.index_config import Index, default_index, torch_index
 from torchtrend.settings import Settings
 
-__all__ = ["Release", "find_build", "latest_releases", "resolve_builds"]
+__all__ = ["Release", "find_build", "latest_releases", "resolve_builds", "with_unique_names"]
 
 # What each index said, so that one which is down costs one time-out.
 _Answers = dict[Index, list[Release] | IndexUnavailableError]
@@ -53,7 +53,7 @@ def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: boo
             "Give it a name in TORCHTREND_BUILDS, on the server and the workers, and ask for that."
         )
     answers: _Answers = {}
-    return _name([_resolve(spec, settings, answers) for spec in specs], labels)
+    return with_unique_names([_resolve(spec, settings, answers) for spec in specs], labels)
 
 
 def find_build(text: str, builds: Sequence[Build]) -> Build:
@@ -159,7 +159,7 @@ def _interpreter(typed: str) -> str:
     raise UsageError(f"{typed} is not an interpreter. Give the path of a python that has torch.")
 
 
-def _name(builds: Sequence[Build], labels: Sequence[str | None]) -> list[Build]:
+def with_unique_names(builds: Sequence[Build], labels: Sequence[str | None]) -> list[Build]:
     taken = {label for label in labels if label}
     named = []
     for build, label in zip(builds, labels, strict=True):

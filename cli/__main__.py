@@ -1,0 +1,3 @@
+from torchtrend.cli.main import main
+
+main()

@@ -1,0 +1,83 @@
+"""`torchtrend compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchtrend.cli import options as flags
+from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
+from torchtrend.report import Report
+
+
+def compare(
+    builds: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="BUILD BUILD...",
+            help="2.8.0, 2.8, latest, 2.8.0+cpu, nightly, a path to a python, or LABEL=BUILD.",
+        ),
+    ],
+    workloads: flags.Selectors = None,
+    setup: flags.Setup = None,
+    stmt: flags.Stmt = None,
+    device: flags.Device = "cpu",
+    threads: flags.Threads = 1,
+    budget: flags.Budget = None,
+    timeout: flags.Timeout = DEFAULT_TIMEOUT_SECONDS,
+    threshold: flags.Threshold = f"{DEFAULT_THRESHOLD:.0%}",
+    hold_heap: flags.HoldHeap = True,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="BUILD", help="Set every build against this one.")
+    ] = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report.")] = None,
+    fail_on_regression: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-regression",
+            help="Exit 1 on a regression, else 4 where a case got no comparison.",
+        ),
+    ] = False,
+) -> None:
+    """Measure builds side by side, and set each against the one before it."""
+    from torchtrend.cli import inputs, terminal
+    from torchtrend.runs.reports import as_json
+    from torchtrend.settings import load_settings
+    from torchtrend.store.database import open_database
+    from torchtrend.worker.local import run_here
+
+    settings = load_settings()
+    inputs.check_writable(json, "--json")
+    options = Options(
+        device=device.strip().lower(),
+        threads=threads,
+        budget_seconds=budget,
+        timeout_seconds=timeout,
+        threshold=inputs.fraction(threshold),
+        hold_heap=hold_heap,
+        baseline=baseline,
+    )
+    with (
+        inputs.chosen_workloads(settings, workloads or [], setup, stmt) as (catalog, selectors),
+        terminal.live_progress() as show,
+    ):
+        database = open_database(settings)
+        report = run_here(settings, database, catalog, builds, selectors, options, show)
+    if json is not None:
+        inputs.write(json, as_json(report))
+    terminal.print_report(report, to_stderr=json == inputs.STANDARD_OUTPUT)
+    unlisted = any(problem.hides(selectors) for problem in catalog.problems)
+    raise typer.Exit(exit_status(report, fail_on_regression, unlisted))
+
+
+def exit_status(report: Report, gate: bool, unlisted: bool = False) -> int:
+    """`unlisted` says that a selected file could not be read. A gate passes only what it saw."""
+    if report.state == "cancelled":
+        return 130
+    if gate and any(comparison.regressed for comparison in report.comparisons):
+        return 1
+    if report.state == "failed":
+        return 3
+    compared = {one.case for one in report.comparisons if one.ratio is not None}
+    missed = unlisted or len(compared) < report.cases or any(one.error for one in report.builds)
+    return 4 if gate and missed else 0

@@ -1,0 +1,71 @@
+"""From what was typed to what a run takes."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchtrend.errors import UsageError
+from torchtrend.runs.catalog import Catalog, list_catalog, split_selectors
+from torchtrend.runs.catalog.snippet import NAME, snippet_source
+from torchtrend.settings import Settings
+
+STANDARD_OUTPUT = Path("-")
+
+
+@contextmanager
+def chosen_workloads(
+    settings: Settings, texts: Sequence[str], setup: str | None = None, stmt: str | None = None
+) -> Iterator[tuple[Catalog, list[str | Path]]]:
+    """The catalog with the files that were named, and the selectors. Problems are printed."""
+    if setup is not None and stmt is None:
+        raise UsageError("--setup needs a --stmt to time.")
+    selectors = split_selectors(texts)
+    paths = [selector for selector in selectors if isinstance(selector, Path)]
+    with tempfile.TemporaryDirectory(prefix="torchtrend-") as folder:
+        if stmt is not None:
+            paths.insert(0, Path(folder, f"{NAME}.py"))
+            paths[0].write_text(snippet_source(setup or "", stmt), encoding="utf-8")
+            selectors.append(NAME)
+        catalog = list_catalog([*paths, *settings.workloads])
+        for index, selector in enumerate(selectors):
+            if isinstance(selector, str) and _is_only_a_folder(selector, catalog):
+                selectors[index] = Path(selector).resolve()
+                paths.append(Path(selector))
+                catalog = list_catalog([*paths, *settings.workloads])
+        for problem in catalog.problems:
+            print(problem, file=sys.stderr)
+        yield catalog, selectors
+
+
+def _is_only_a_folder(selector: str, catalog: Catalog) -> bool:
+    """`-w models` is the suite even beside a folder of that name, which `-w ./models` is."""
+    cases = (case for cases in catalog.cases.values() for case in cases)
+    named = selector == "all" or any(selector in (case.workload, *case.suites) for case in cases)
+    return bool(selector) and not named and os.path.isdir(selector)  # noqa: PTH112
+
+
+def fraction(text: str) -> float:
+    try:
+        number = float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise UsageError(f"{text!r} is not a threshold. Write 5% or 0.05.") from None
+    return number / 100 if "%" in text else number
+
+
+def check_writable(file: Path | None, flag: str) -> None:
+    """Before the run, not after it."""
+    if file is None or file == STANDARD_OUTPUT:
+        return
+    target = file if file.exists() else file.parent
+    if file.is_dir() or not (file.parent.is_dir() and os.access(target, os.W_OK)):
+        raise UsageError(f"{flag} cannot write to {file}. Name a file in a folder that exists.")
+
+
+def write(file: Path, text: str) -> None:
+    if file == STANDARD_OUTPUT:
+        sys.stdout.write(text)
+    else:
+        file.write_text(text, encoding="utf-8")

@@ -1,0 +1,46 @@
+"""The `torchtrend` command. Commands import what they need as they run, so --help is quick."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from torchtrend.cli import compare, envs, service, workloads
+from torchtrend.errors import TorchtrendError, UsageError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print settings, passwords included
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(compare.compare)
+app.command()(service.serve)
+app.command()(service.worker)
+app.command()(workloads.workloads)
+app.add_typer(envs.app, name="envs")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("torchtrend"))
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """What got slower between PyTorch versions, by how much, and why."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="torchtrend")
+    except TorchtrendError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 3)

@@ -1,0 +1,32 @@
+"""Flags that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Selectors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--workload",
+        "-w",
+        metavar="SELECTOR",
+        help="A workload, case, glob, suite, file or folder. May be repeated.",
+    ),
+]
+Setup = Annotated[str | None, typer.Option(metavar="CODE", help="Code to run before --stmt.")]
+Stmt = Annotated[
+    str | None,
+    typer.Option(metavar="CODE", help="Code to time, with `torch` and `device` defined."),
+]
+Device = Annotated[str, typer.Option(metavar="cpu|cuda|cuda:N", help="Where to measure.")]
+Threads = Annotated[int, typer.Option(metavar="N", help="torch's CPU threads.")]
+Budget = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Bound the measuring time of the run.")
+]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Bound one case in one round.")]
+Threshold = Annotated[
+    str, typer.Option(metavar="SIZE", help="The smallest change that counts: 5% or 0.05.")
+]
+HoldHeap = Annotated[
+    bool, typer.Option(help="Keep freed memory in the process, so that page faults add no noise.")
+]

@@ -1,0 +1,104 @@
+"""Puts the API, the dashboard and a worker together on one port."""
+
+import ipaddress
+import logging
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+
+import uvicorn
+
+from torchtrend.dashboard.app import create_dashboard
+from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.runs.catalog import list_catalog
+from torchtrend.runs.queue import prepare_broker
+from torchtrend.server.actions import Service, queue_demo
+from torchtrend.server.app import create_app
+from torchtrend.settings import Settings
+from torchtrend.store.database import open_database
+from torchtrend.worker.processes import die_with_parent
+
+RESTART_SECONDS, STOP_SECONDS = 5, 15
+
+log = logging.getLogger(__name__)
+
+
+def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, demo: bool) -> None:
+    listener = _listen(host, port)
+    service = Service(settings, open_database(settings))
+    prepare_broker(service.celery)
+    for problem in list_catalog(settings.workloads).problems:
+        log.warning("%s", problem)
+    app = create_app(service, create_dashboard(service.database))
+    bound, port = listener.getsockname()[:2]
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    print(f"torchtrend is at {address} (API docs: {address}/docs)", flush=True)
+    if not ipaddress.ip_address(bound).is_loopback:
+        log.warning("There is no login: whoever can reach this address can start runs.")
+    if demo:
+        _demo(service, address)
+    # uvicorn raises the signal again once it has stopped, and the worker must still be ended.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _own_worker() if with_worker else nullcontext():
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (while")[0]
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {reason}. Choose another with --host or --port."
+        ) from None
+
+
+def _demo(service: Service, address: str) -> None:
+    try:
+        queued = queue_demo(service)
+    except TorchtrendError as error:
+        log.error("No demo run was queued. %s", error)
+        return
+    if queued is None:
+        print("The database already has runs, so no demo run was queued.", flush=True)
+    else:
+        print(f"{queued[1]}\nWatch the run at {address}/?run={queued[0]}", flush=True)
+
+
+@contextmanager
+def _own_worker() -> Iterator[None]:
+    stop = threading.Event()
+    keeper = threading.Thread(target=_keep_worker, args=(stop,))
+    keeper.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        keeper.join()
+
+
+def _keep_worker(stop: threading.Event) -> None:
+    command = [sys.executable, "-P", "-m", "torchtrend.cli", "worker"]
+    while not stop.is_set():
+        # In a group of its own: Ctrl-C reaches the server, which then stops the worker once.
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, process_group=0, preexec_fn=die_with_parent
+        )
+        while process.poll() is None and not stop.wait(0.5):
+            pass
+        if not stop.is_set():
+            log.warning(
+                "The worker ended with status %s, and will be restarted", process.returncode
+            )
+            stop.wait(RESTART_SECONDS)
+        process.terminate()
+        try:
+            process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()

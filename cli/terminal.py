@@ -1,0 +1,111 @@
+"""Progress and the report on a terminal. All is Text, so that no name is read as markup."""
+
+import signal
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from torchtrend import wording
+from torchtrend.report import Comparison, Finding, Report
+from torchtrend.worker.progress import Sparingly
+
+MAX_QUIET_ROWS = 40  # beyond this, rows that say `same` are only counted
+MAX_ALIGNED_NAME = 56
+TRACEBACK_LINES = 6
+STYLES = {"slower": "bold red", "faster": "green", "unsure": "yellow", "error": "bold magenta"}
+
+
+@contextmanager
+def live_progress() -> Iterator[Callable[[str], None]]:
+    """Within it, SIGTERM ends the run as Ctrl-C does."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield Sparingly(lambda text: console.print(Text(text), soft_wrap=True))
+        return
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console, transient=True, refresh_per_second=2) as progress:
+        task = progress.add_task("Resolving builds")
+        yield lambda text: progress.update(task, description=text)
+
+
+def print_report(report: Report, *, to_stderr: bool = False) -> None:
+    console, errors = Console(stderr=to_stderr, soft_wrap=True), Console(stderr=True)
+    pairs = defaultdict(list)
+    for comparison in report.comparisons:
+        pairs[comparison.baseline, comparison.candidate].append(comparison)
+    summaries = {(one.baseline, one.candidate): one for one in report.summaries}
+    for pair, comparisons in pairs.items():  # the pair with the worst regression comes first
+        console.print(Text(f"\n{pair[0]} → {pair[1]}", "bold"))
+        _print_comparisons(console, comparisons)
+        verdicts = Counter(comparison.verdict for comparison in comparisons)
+        console.print(Text(", ".join(f"{n} {verdict}" for verdict, n in verdicts.items()) + "."))
+        if pair in summaries and len(comparisons) > 1:
+            console.print(Text(wording.summary(summaries[pair])))
+    _print_findings(console, report.findings)
+    lines = [f"{one.name} was left out: {one.error}" for one in report.builds if one.error]
+    for line in [*(lines if report.comparisons else []), *report.notes]:
+        errors.print(Text(f"\n{line}", "yellow"), soft_wrap=True)
+    if report.error:
+        errors.print(Text(f"Error: {report.error}", "red"), soft_wrap=True)
+    if report.comparisons or not report.error:
+        ending = f"\nRun {report.id} {report.state} on {report.testbed}."
+        console.print(Text(f"{ending} Browse it with `torchtrend serve`.", "dim"))
+
+
+def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> None:
+    quiet = len(comparisons) > MAX_QUIET_ROWS
+    shown = [c for c in comparisons if not quiet or c.verdict != "same" or wording.remarks(c)]
+    heading = ("case", "verdict", "ratio (99 % interval)", "baseline", "candidate")
+    rows = [
+        (
+            one.case,
+            wording.verdict(one),
+            wording.interval(one),
+            wording.duration(one.baseline_seconds),
+            wording.duration(one.candidate_seconds),
+        )
+        for one in shown
+    ]
+    widths = [
+        min(MAX_ALIGNED_NAME, max(map(len, cells))) for cells in zip(heading, *rows, strict=True)
+    ]
+    if rows:
+        console.print(_row(heading, widths, ""), style="dim")
+    for comparison, row in zip(shown, rows, strict=True):
+        console.print(_row(row, widths, STYLES.get(comparison.verdict, "")))
+        lines = wording.remarks(comparison)
+        if comparison.verdict == "error" and comparison.error:
+            lines += comparison.error.splitlines()[1:][-TRACEBACK_LINES:]
+        for line in lines:
+            _indented(console, line, "dim")
+
+
+def _row(cells: Sequence[str], widths: Sequence[int], verdict_style: str) -> Text:
+    row = Text()
+    for index, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+        padded = cell.rjust(width) if index > 2 else cell.ljust(width)
+        row.append(padded + "  ", verdict_style if index == 1 else "")
+    row.rstrip()
+    return row
+
+
+def _print_findings(console: Console, findings: Sequence[Finding]) -> None:
+    if findings:
+        console.print(Text("\nFindings", "bold"))
+    for group in wording.grouped_findings(findings):
+        console.print(Text(f"{group[-1].case} in {', '.join(one.build for one in group)}"))
+        _indented(console, group[-1].message)
+
+
+def _indented(console: Console, line: str, style: str = "") -> None:
+    if console.is_terminal:
+        console.print(Padding(Text(line, style), (0, 0, 0, 4), expand=False), soft_wrap=False)
+    else:
+        console.print(Text(f"    {line}"))

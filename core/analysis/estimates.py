@@ -1,0 +1,70 @@
+"""A log ratio, and an interval that holds however often it is looked at. See docs/method.md."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+LEVEL = 0.99
+# The mixture's prior precision. This value makes the interval finite from three rounds on and
+# narrowest at about six, where most verdicts fall.
+PRIOR_PRECISION = 0.02
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In log ratios."""
+
+    centre: float
+    error: float  # the centre's standard error
+    rounds: int
+
+    @property
+    def radius(self) -> float:
+        factor = critical_value(kept(self.rounds))
+        return factor * self.error if factor < math.inf else math.inf
+
+    @property
+    def low(self) -> float:
+        return self.centre - self.radius
+
+    @property
+    def high(self) -> float:
+        return self.centre + self.radius
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    """Tukey and McLaughlin's trimmed t: one process that was slow throughout spoils nothing."""
+    count = kept(len(values))
+    squares = sum(residual**2 for residual in residuals(values))
+    error = math.sqrt(squares / (count * (count - 1))) if count > 1 else math.inf
+    return Estimate(trimmed_mean(values), error, len(values))
+
+
+def trimmed(rounds: int) -> int:
+    """How many values are set aside at each end: none before round 8, later about a fifth."""
+    return max(0, (rounds - 3) // 5)
+
+
+def kept(rounds: int) -> int:
+    return rounds - 2 * trimmed(rounds)
+
+
+def trimmed_mean(values: Sequence[float]) -> float:
+    cut = trimmed(len(values))
+    return fmean(sorted(values)[cut : len(values) - cut])
+
+
+def residuals(values: Sequence[float]) -> list[float]:
+    """Winsorised: each value that is set aside counts as the nearest one kept."""
+    ordered, cut = sorted(values), trimmed(len(values))
+    clipped = [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in values]
+    mean = fmean(clipped)
+    return [value - mean for value in clipped]
+
+
+def critical_value(count: int) -> float:
+    """The |t| at which the normal-mixture martingale of `count` values reaches 1 / (1 - LEVEL)."""
+    share = PRIOR_PRECISION / (count + PRIOR_PRECISION)
+    bound = ((1 - LEVEL) ** 2 * share) ** (1 / count)
+    return math.sqrt((count - 1) * (1 - bound) / (bound - share)) if bound > share else math.inf

@@ -1,0 +1,43 @@
+"""A pair of builds in one number."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from statistics import fmean
+
+from torchtrend.analysis.comparisons import bounds
+from torchtrend.analysis.estimates import LEVEL, kept, residuals, trimmed_mean
+from torchtrend.report import Summary
+
+
+def summarize(
+    baseline: str, candidate: str, cases: Sequence[Mapping[Hashable, float]], left_out: int
+) -> Summary:
+    """`cases` holds each case's log ratios, keyed by the round (of its job) that gave them.
+
+    Cases of one round share their processes, so their errors are added within a round before
+    they are squared: a thousand cases do not average away one slow process.
+    """
+    if not cases:
+        return Summary(baseline, candidate, None, None, None, 0, left_out)
+    centre = fmean(trimmed_mean(list(values.values())) for values in cases)
+    pulls: dict[Hashable, float] = defaultdict(float)
+    weights: dict[Hashable, float] = defaultdict(float)
+    for values in cases:
+        count = kept(len(values))
+        for round, residual in zip(values, residuals(list(values.values())), strict=True):
+            pulls[round] += residual / math.sqrt(count * max(1, count - 1)) / len(cases)
+            weights[round] += 1 / len(values)
+    # Late rounds hold few cases, and count for less than a whole round.
+    rounds = sum(weights.values()) ** 2 / sum(weight**2 for weight in weights.values())
+    radius = math.inf
+    if min(map(len, cases)) > 1:
+        radius = _t_quantile(rounds - 1) * math.sqrt(sum(pull**2 for pull in pulls.values()))
+    low, high = bounds(centre, radius)
+    return Summary(baseline, candidate, math.exp(centre), low, high, len(cases), left_out)
+
+
+def _t_quantile(degrees: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and needed once a run
+
+    return float(stdtrit(degrees, (1 + LEVEL) / 2))

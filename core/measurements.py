@@ -1,0 +1,75 @@
+"""What is learnt of one case in one build."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Outputs = Literal["agree", "differ", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds per call. The host's and the device's share are known on CUDA alone."""
+
+    seconds: float
+    host_seconds: float | None = None
+    device_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The blocks of one round. Blocks at the same index, in any build or variant, took turns."""
+
+    round: int
+    calls: int  # in each block
+    seconds: list[float]  # per call, for each block
+    disturbed: list[int] = field(default_factory=list)  # blocks during which the card throttled
+    host_seconds: float | None = None
+    device_seconds: float | None = None
+    phases: dict[str, Timing] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sync:
+    """A place at which the host waits for the device."""
+
+    line: str  # "model.py:12: if torch.equal(query, key):"
+    count: int  # per call
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The figures of the untimed pass that comes before the rounds."""
+
+    first_call_seconds: float
+    peak_bytes: int | None = None  # the most that one call adds, on the case's device
+    input_bytes: int = 0
+    needs_host_bytes: int = 0  # set-up and call together
+    needs_device_bytes: int = 0
+    syncs: list[Sync] | None = None  # None where they cannot be counted
+
+
+@dataclass(frozen=True)
+class Failure:
+    verdict: Literal["error", "unsupported"]
+    reason: str
+    traceback: str = ""
+
+
+@dataclass
+class Measurement:
+    case: str
+    build: str
+    timing: Timing | None = None  # over all rounds
+    phases: dict[str, Timing] = field(default_factory=dict)
+    survey: Survey | None = None
+    failure: Failure | None = None
+    printed: str = ""
+    outputs: dict[str, Outputs] = field(default_factory=dict)  # against each other build
+
+
+@dataclass
+class Record:
+    """A measurement with the raw samples behind it."""
+
+    measurement: Measurement
+    samples: list[Sample] = field(default_factory=list)

@@ -1,0 +1,56 @@
+"""How a run measures."""
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torchtrend.errors import UsageError
+
+DEFAULT_THRESHOLD = 0.05  # a smaller change is seldom worth a person's time
+DEFAULT_TIMEOUT_SECONDS = 300.0  # room for torch.compile of a small model on a slow machine
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = "cpu"
+    threads: int = 1
+    budget_seconds: float | None = None
+    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+    threshold: float = DEFAULT_THRESHOLD
+    hold_heap: bool = True
+    baseline: str | None = None  # a build's name; by default each build's is the one before it
+
+    def __post_init__(self) -> None:
+        check_device(self.device)
+        if not 1 <= self.threads <= MAX_THREADS:
+            raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {self.threads}.")
+        for name, seconds in [("budget", self.budget_seconds), ("timeout", self.timeout_seconds)]:
+            if seconds is not None and not 0 < seconds < math.inf:
+                raise UsageError(f"The {name} must be a positive number of seconds, not {seconds}.")
+        if not 0 < self.threshold < 1:
+            raise UsageError(
+                f"The threshold is a fraction between 0 and 1 (0.05 is 5 %), not {self.threshold}."
+            )
+
+    @property
+    def device_type(self) -> str:
+        return device_type(self.device)
+
+    def pairs(self, builds: list[str]) -> list[tuple[str, str]]:
+        """Each (baseline, candidate) that the run reports, given the builds that it could use."""
+        if self.baseline is None:
+            return list(pairwise(builds))
+        if self.baseline not in builds:
+            return []
+        return [(self.baseline, build) for build in builds if build != self.baseline]
+
+
+def check_device(device: str) -> None:
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", device):
+        raise UsageError(f"{device!r} is not a device. Use cpu, cuda or cuda:N.")
+
+
+def device_type(device: str) -> str:
+    return device.partition(":")[0]

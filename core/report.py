@@ -1,0 +1,150 @@
+"""The document that `compare --json` and `GET /api/v1/runs/{id}` give."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from torchtrend.measurements import Measurement, Outputs
+from torchtrend.testbeds import Testbed
+
+State = Literal["queued", "running", "finished", "failed", "cancelled"]
+ACTIVE: tuple[State, ...] = ("queued", "running")
+Verdict = Literal["slower", "faster", "same", "unsure", "unsupported", "error"]
+FindingKind = Literal[
+    "faster_variant", "variants_disagree", "cliff", "hidden_sync", "slow_first_call"
+]
+
+
+@dataclass(frozen=True)
+class PhaseChange:
+    """On CUDA the seconds are the device's, so that waiting is not charged to the phase."""
+
+    phase: str
+    baseline_seconds: float
+    candidate_seconds: float
+    baseline_host_seconds: float | None = None
+    candidate_host_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class OpChange:
+    """Time per call of the case that is spent in the op itself, not in ops that it calls."""
+
+    op: str
+    baseline_seconds: float
+    candidate_seconds: float
+    baseline_calls: float = 0
+    candidate_calls: float = 0
+    change: Literal["appeared", "vanished"] | None = None
+    shapes: list[str] = field(default_factory=list)
+    baseline_kernels: list[str] = field(default_factory=list)
+    candidate_kernels: list[str] = field(default_factory=list)
+
+    @property
+    def added_seconds(self) -> float:
+        return self.candidate_seconds - self.baseline_seconds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    case: str
+    workload: str
+    baseline: str
+    candidate: str
+    verdict: Verdict
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None  # why the verdict is `unsure`
+    rounds: int = 0
+    op: str | None = None
+    family: str | None = None
+    baseline_seconds: float | None = None
+    candidate_seconds: float | None = None
+    baseline_host_seconds: float | None = None
+    candidate_host_seconds: float | None = None
+    baseline_device_seconds: float | None = None
+    candidate_device_seconds: float | None = None
+    baseline_first_call_seconds: float | None = None
+    candidate_first_call_seconds: float | None = None
+    baseline_peak_bytes: int | None = None
+    candidate_peak_bytes: int | None = None
+    memory_grew: bool = False
+    outputs: Outputs = "unchecked"
+    error: str | None = None  # the reason, then the traceback
+    newly_fails: bool = False
+    phases: list[PhaseChange] = field(default_factory=list)
+    ops: list[OpChange] = field(default_factory=list)
+    unexplained_seconds: float | None = None  # of the time added, what no op accounts for
+    cause: str | None = None
+
+    @property
+    def regressed(self) -> bool:
+        return self.verdict == "slower" or self.newly_fails or self.outputs == "differ"
+
+    @property
+    def rank(self) -> tuple[bool, int, float, str]:
+        """Sorts the worst regression first."""
+        order = ["slower", "error", "faster", "unsure", "unsupported", "same"].index(self.verdict)
+        return not self.regressed, order, -abs(math.log(self.ratio or 1)), self.case
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: FindingKind
+    case: str
+    build: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The geometric mean of the ratios of the cases that both builds ran."""
+
+    baseline: str
+    candidate: str
+    ratio: float | None
+    low: float | None
+    high: float | None
+    cases: int
+    left_out: int
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    name: str
+    version: str | None = None
+    git: str | None = None
+    python: str | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+    config: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOverview:
+    """A run without its results."""
+
+    id: int
+    state: State
+    device: str
+    testbed: Testbed | None
+    builds: list[BuildReport]
+    workloads: list[str]
+    pool: str | None
+    threshold: float
+    progress: str | None
+    error: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(RunOverview):
+    cases: int  # how many the run selected
+    notes: list[str]
+    summaries: list[Summary]
+    comparisons: list[Comparison]
+    findings: list[Finding]
+    measurements: list[Measurement]

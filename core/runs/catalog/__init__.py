@@ -1,0 +1,6 @@
+"""Which cases there are, found without torch."""
+
+from torchtrend.runs.catalog.listing import Catalog, list_catalog
+from torchtrend.runs.catalog.selection import select, split_selectors
+
+__all__ = ["Catalog", "list_catalog", "select", "split_selectors"]

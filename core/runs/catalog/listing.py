@@ -1,0 +1,147 @@
+"""The catalog: the built-in workloads, and those of the user's files and folders."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from torchtrend.authoring import DEVICE_TYPES
+from torchtrend.cases import Case
+from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.loading import BUILT_IN_PACKAGE
+
+File = tuple[str, str, str]  # source, path, and the folder from which it imports neighbours
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    line: int
+    message: str
+    workload: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}"
+
+    def hides(self, selectors: Sequence[str | Path]) -> bool:
+        """Whether the selectors might have chosen a case that is missing because of this."""
+        return any(
+            Path(self.file).is_relative_to(selector)
+            if isinstance(selector, Path)
+            else selector == "all" or selector.startswith("suite:") or "*" in selector
+            for selector in selectors
+        )
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Cases by device type. `other_sizes` are declared for the other one, and chosen by name."""
+
+    cases: dict[str, list[Case]]
+    other_sizes: dict[str, list[Case]]
+    problems: list[Problem] = field(default_factory=list)
+
+
+def list_catalog(paths: Sequence[Path] = ()) -> Catalog:
+    """Earlier paths win over later ones, and all of them over the built-in workloads."""
+    groups = [tuple(_user_files(path)) for path in paths] + [tuple(_built_in_files())]
+    folders = {Path(root) for group in groups for _, _, root in group}
+    edits = frozenset(
+        (file, file.stat().st_mtime_ns)
+        for file in {*(Path(path) for group in groups for _, path, _ in group)}.union(
+            *(folder.glob("*.py") for folder in folders)
+        )
+        if file.exists()
+    )
+    return _list(tuple(groups), edits)
+
+
+@lru_cache(maxsize=4)
+def _list(groups: tuple[tuple[File, ...], ...], edits: object) -> Catalog:
+    files = list(dict.fromkeys(file for group in groups for file in group))
+    catalog = Catalog({d: [] for d in DEVICE_TYPES}, {d: [] for d in DEVICE_TYPES})
+    taken: dict[str, tuple[int, str]] = {}
+    for file, listing in zip(files, _run_lister(files), strict=True):
+        group = next(index for index, group in enumerate(groups) if file in group)
+        for found in listing["problems"]:
+            catalog.problems.append(problem := Problem(**found))
+            if problem.workload:  # a built-in must not run in the place of a user's broken one
+                taken.setdefault(problem.workload, (group, f"{problem.file}:{problem.line}"))
+        for found in listing["workloads"]:
+            name = found["workload"]
+            if name not in taken:
+                taken[name] = group, f"{found['file']}:{found['line']}"
+                _add(catalog, found)
+            elif not file[0].startswith(BUILT_IN_PACKAGE) or taken[name][0] == group:
+                message = f"the workload {name} is already declared at {taken[name][1]}; rename one"
+                catalog.problems.append(Problem(found["file"], found["line"], message, name))
+    return catalog
+
+
+def _add(catalog: Catalog, found: dict[str, Any]) -> None:
+    shared = {**found["shared"], "packages": tuple(found["shared"]["packages"])}
+    for into, key in [(catalog.cases, "cases"), (catalog.other_sizes, "other_sizes")]:
+        for device, cases in found[key].items():
+            into[device] += [Case(**shared, **{**c, "suites": tuple(c["suites"])}) for c in cases]
+
+
+def _run_lister(files: list[File]) -> list[dict[str, Any]]:
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("TORCHTREND_")}
+    done = subprocess.run(
+        [sys.executable, "-P", "-B", "-m", f"{__package__}.lister"],
+        input=json.dumps(files).encode(),
+        capture_output=True,
+        env=variables,
+    )
+    if done.returncode:
+        raise TorchtrendError(f"Listing workloads failed: {done.stderr.decode(errors='replace')}")
+    listings: list[dict[str, Any]] = json.loads(done.stdout)
+    return listings
+
+
+def built_in_folder() -> Path:
+    spec = importlib.util.find_spec(BUILT_IN_PACKAGE)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent
+
+
+def _built_in_files() -> Iterator[File]:
+    root = built_in_folder()
+    for file in _python_files(root):
+        module = ".".join((BUILT_IN_PACKAGE, *file.relative_to(root).with_suffix("").parts))
+        yield module, str(file), str(root)
+
+
+def _user_files(path: Path) -> Iterator[File]:
+    if not path.exists():
+        raise UsageError(f"There is no workload file or folder at {path}.")
+    path = path.resolve()
+    # Importing runs a file, so a folder's unrelated scripts are left alone.
+    files = filter(_mentions_workloads, _python_files(path)) if path.is_dir() else [path]
+    for file in files:
+        yield str(file), str(file), str(file.parent)
+
+
+def _mentions_workloads(file: Path) -> bool:
+    try:
+        content = file.read_bytes().replace(b"\0", b"")
+    except OSError:
+        return True  # listing it reports the reason
+    return b"workload" in content or b"torchtrend" in content
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith(("_", ".")):
+            continue
+        if not entry.is_dir():
+            if entry.suffix == ".py":
+                yield entry
+        elif not entry.is_symlink() and not (entry / "pyvenv.cfg").exists():
+            yield from _python_files(entry)

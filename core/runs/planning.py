@@ -1,0 +1,72 @@
+"""From a request to a run and its jobs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchtrend.builds import Build
+from torchtrend.cases import Case
+from torchtrend.errors import UsageError
+from torchtrend.options import Options
+from torchtrend.runs.catalog import Catalog, select
+from torchtrend.runs.catalog.selection import DEFAULT_SUITE
+from torchtrend.runs.resolve import find_build, resolve_builds
+from torchtrend.settings import Settings
+from torchtrend.store.tables import RunRow
+
+# Every job starts its own probes each round, so small jobs waste time; large ones do not spread.
+CASES_PER_JOB = 400
+MAX_BUILDS = 64
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: RunRow
+    jobs: list[list[Case]]
+
+
+def plan_run(
+    settings: Settings,
+    catalog: Catalog,
+    builds: Sequence[str],
+    selectors: Sequence[str | Path],
+    options: Options,
+    *,
+    local: bool,
+) -> Plan:
+    """`options.baseline` may be as the user typed it. Only a local run may name paths."""
+    cases = select(catalog, selectors, options.device_type)
+    resolved = _builds(settings, builds, local)
+    if options.baseline is not None:
+        options = replace(options, baseline=find_build(options.baseline, resolved).name)
+    named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
+    run = RunRow(local=local, builds=resolved, selectors=named, options=options)
+    return Plan(run, split_into_jobs(cases))
+
+
+def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build]:
+    builds = resolve_builds(texts, settings, allow_paths=local)
+    if not 2 <= len(builds) <= MAX_BUILDS:
+        raise UsageError(
+            f"A run compares from 2 to {MAX_BUILDS} builds, not {len(builds)}. To set a build "
+            "against itself, give it two labels: a=2.8.0 b=2.8.0."
+        )
+    return builds
+
+
+def split_into_jobs(cases: Sequence[Case]) -> list[list[Case]]:
+    """Whole workloads, in jobs of about equal size. Other packages need other environments."""
+    groups: dict[tuple[str, ...], dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        groups[case.packages][case.workload].append(case)
+    jobs: list[list[Case]] = []
+    for workloads in groups.values():
+        total = sum(map(len, workloads.values()))
+        share = total / -(-total // CASES_PER_JOB)
+        jobs.append([])
+        for workload in workloads.values():
+            if len(jobs[-1]) >= share:
+                jobs.append([])
+            jobs[-1] += workload
+    return jobs

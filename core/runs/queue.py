@@ -1,0 +1,83 @@
+"""The Celery app. A message only wakes a worker: the database says what is to be done."""
+
+import logging
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+
+from torchtrend.errors import UsageError
+from torchtrend.options import device_type
+from torchtrend.settings import Settings
+from torchtrend.store.tables import RunRow, WorkerRow
+
+TASK = "torchtrend.run_job"
+POOL_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+
+log = logging.getLogger(__name__)
+
+
+def celery_app(settings: Settings) -> Celery:
+    app = Celery("torchtrend", broker=broker_url(settings), set_as_current=False)
+    waits = {"socket_connect_timeout": 3, "socket_timeout": 10} if settings.broker_url else {}
+    app.conf.update(
+        accept_content=["json"],
+        task_ignore_result=True,
+        task_publish_retry=False,  # the sweeper sends again
+        broker_transport_options=waits,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+    )
+    return app
+
+
+def broker_url(settings: Settings) -> str:
+    if settings.broker_url is None:
+        settings.home.mkdir(parents=True, exist_ok=True)
+        return f"sqla+sqlite:///{settings.home / 'queue.db'}"
+    url = settings.broker_url.get_secret_value().strip()
+    if urlsplit(url).scheme not in ("redis", "rediss", "redis+socket"):
+        raise UsageError("TORCHTREND_BROKER_URL must look like redis://host:6379/0.")
+    return url
+
+
+def prepare_broker(app: Celery) -> None:
+    """The embedded transport makes its tables on first use; two processes would race."""
+    if app.conf.broker_url.startswith("sqla+"):
+        with app.connection_for_write() as connection:
+            connection.default_channel.queue_declare("cpu")
+
+
+def queues(pool: str, device: str) -> list[str]:
+    """What a worker listens to."""
+    return [f"{device_type(device)}.{pool}", device_type(device)]
+
+
+def wake(app: Celery, run: RunRow, job_id: int, pool: str | None = None) -> bool:
+    """Whether the broker took the message."""
+    kind, pool = run.options.device_type, run.pool or pool
+    queue = kind if pool is None else f"{kind}.{pool}"
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            app.send_task(TASK, args=[job_id], queue=queue, connection=connection)
+    except OperationalError as error:
+        log.warning("Job %d waits until the broker is back: %s", job_id, error)
+        return False
+    return True
+
+
+def serves(worker: WorkerRow, run: RunRow) -> bool:
+    """A run stays in one pool and on one testbed, and no worker takes a local run's jobs."""
+    return (
+        not run.local
+        and run.options.device in (worker.device, device_type(worker.device))
+        and run.pool in (None, worker.pool)
+        and run.options.threads <= worker.testbed.threads
+        and run.testbed in (None, replace(worker.testbed, threads=run.options.threads))
+    )

@@ -1,0 +1,108 @@
+"""Opening the database, and its transactions."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from sqlite3 import Connection as SqliteConnection
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from filelock import FileLock
+from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.orm import Session
+
+from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.settings import Settings
+
+MIGRATION_LOCK = 0x746F_7263_6874  # any number that no other user of the database takes
+
+
+class Database:
+    def __init__(self, url: URL) -> None:
+        self.url = url
+        self._sqlite = url.get_backend_name() == "sqlite"
+        wait = {"timeout": 60} if self._sqlite else {"connect_timeout": 10}
+        self.engine = create_engine(url, pool_pre_ping=not self._sqlite, connect_args=wait)
+        if self._sqlite:
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+            self._reader = self.engine.execution_options(reading=True)
+        else:
+            self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """One consistent view, which holds up no writer."""
+        with Session(self._reader) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def migrate(self) -> None:
+        """Of several processes that start at once, one migrates and the others wait."""
+        with self._file_lock(), self.engine.begin() as connection:
+            if not self._sqlite:
+                connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
+            command.upgrade(alembic_config(connection), "head")
+
+    def _file_lock(self) -> AbstractContextManager[object]:
+        """Switching a new file to write-ahead logging does not wait for others as writes do."""
+        return FileLock(f"{self.url.database}.lock") if self._sqlite else nullcontext()
+
+
+def open_database(settings: Settings) -> Database:
+    url = database_url(settings)
+    try:
+        if settings.database_url is None:
+            settings.home.mkdir(parents=True, exist_ok=True)
+        database = Database(url)
+        database.migrate()
+    except (DBAPIError, OSError) as error:
+        reason = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        setting = "TORCHTREND_DATABASE_URL" if settings.database_url else "TORCHTREND_HOME"
+        shown = url.set(query={})  # a password may stand in the query too
+        raise TorchtrendError(f"Cannot open {shown}: {reason}. Check {setting}.") from None
+    except CommandError as error:
+        raise TorchtrendError(
+            f"The database was written by a newer torchtrend ({error}). Upgrade this one."
+        ) from None
+    return database
+
+
+def database_url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        return URL.create("sqlite", database=str(settings.home / "torchtrend.db"))
+    try:
+        url = make_url(settings.database_url.get_secret_value().strip())
+    except (ArgumentError, ValueError):
+        url = None
+    if url and url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url and url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url
+    raise UsageError(
+        "TORCHTREND_DATABASE_URL must look like postgresql://user:password@host/name "
+        "or sqlite:///path/to/file.db."
+    )
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "torchtrend.migrations:.")
+    return config
+
+
+def _configure_sqlite(connection: SqliteConnection, _: object) -> None:
+    connection.isolation_level = None  # we say BEGIN ourselves
+    for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    """A writer takes its lock at once: one that has read first could not wait for it later."""
+    reading = connection.get_execution_options().get("reading")
+    connection.exec_driver_sql("BEGIN" if reading else "BEGIN IMMEDIATE")

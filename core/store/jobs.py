@@ -1,0 +1,84 @@
+"""Jobs: who holds one, and for how long."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from torchtrend.builds import Build
+from torchtrend.cases import Case
+from torchtrend.errors import Stopped
+from torchtrend.options import Options
+from torchtrend.report import ACTIVE, State
+from torchtrend.store import results, runs
+from torchtrend.store.columns import now
+from torchtrend.store.tables import CaseRow, JobRow, RunRow
+from torchtrend.testbeds import Testbed
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One attempt at a job, with all that the job asks for."""
+
+    job_id: int
+    attempt: int
+    run_id: int
+    builds: list[Build]
+    cases: list[Case]
+    options: Options
+    budget_seconds: float | None
+
+
+def of_run(session: Session, run_id: int) -> Sequence[JobRow]:
+    return session.scalars(select(JobRow).where(JobRow.run_id == run_id).order_by(JobRow.id)).all()
+
+
+def with_run(session: Session, job_id: int) -> tuple[JobRow, RunRow] | None:
+    """Both as they stand once the run is locked."""
+    run_id = session.scalar(select(JobRow.run_id).where(JobRow.id == job_id))
+    if run_id is None:
+        return None
+    run = runs.get(session, run_id, lock=True)
+    return session.get_one(JobRow, job_id, with_for_update=True, populate_existing=True), run
+
+
+def claim(session: Session, job: JobRow, run: RunRow, worker: str, testbed: Testbed) -> Claim:
+    """For a queued job from `with_run`. Rounds of two attempts never mix."""
+    job.state, job.attempt, job.worker, job.touched_at = "running", job.attempt + 1, worker, now()
+    job.notes, job.findings = [], []
+    run.state, run.testbed = "running", testbed
+    results.forget(session, job.id)
+    query = select(CaseRow.case).where(CaseRow.job_id == job.id).order_by(CaseRow.position)
+    cases = list(session.scalars(query))
+    return Claim(job.id, job.attempt, run.id, run.builds, cases, run.options, job.budget_seconds)
+
+
+def hold(session: Session, held: Claim, **changes: object) -> None:
+    """A heartbeat. Every write for a job begins with it: a worker that lost the job cannot."""
+    ours = (JobRow.id == held.job_id, JobRow.attempt == held.attempt, JobRow.state == "running")
+    touch = update(JobRow).where(*ours).values(touched_at=now(), **changes)
+    if session.scalar(touch.returning(JobRow.id)) is None:
+        raise Stopped
+
+
+def release(session: Session, held: Claim, state: State, error: str | None = None) -> RunRow:
+    run = runs.get(session, held.run_id, lock=True)
+    hold(session, held, state=state, error=error, progress=None)
+    return run
+
+
+def untouched(session: Session, state: State, seconds: float) -> Sequence[int]:
+    since = now() - timedelta(seconds=seconds)
+    query = select(JobRow.id).where(JobRow.state == state, JobRow.touched_at < since)
+    return session.scalars(query.order_by(JobRow.id)).all()
+
+
+def busy_workers(session: Session) -> set[str | None]:
+    return set(session.scalars(select(JobRow.worker).where(JobRow.state == "running")))
+
+
+def all_ended(session: Session, run_id: int) -> bool:
+    query = select(JobRow.id).where(JobRow.run_id == run_id, JobRow.state.in_(ACTIVE))
+    return session.scalar(query.limit(1)) is None

@@ -1,0 +1,103 @@
+"""What jobs have measured."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import Select, delete, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import Session
+
+from torchtrend.cases import Case
+from torchtrend.measurements import Measurement, Record, Sample
+from torchtrend.report import Comparison
+from torchtrend.store import runs
+from torchtrend.store.tables import (
+    Base,
+    CaseRow,
+    ComparisonRow,
+    EnvironmentRow,
+    JobRow,
+    MeasurementRow,
+    SampleRow,
+)
+
+
+def forget(session: Session, job_id: int) -> None:
+    for table in (EnvironmentRow, MeasurementRow, SampleRow, ComparisonRow):
+        session.execute(delete(table).where(table.job_id == job_id))
+
+
+def replace_cases(session: Session, job_id: int, cases: Sequence[Case]) -> None:
+    session.execute(delete(CaseRow).where(CaseRow.job_id == job_id))
+    runs.add_cases(session, job_id, cases)
+
+
+def save_environment(session: Session, row: EnvironmentRow) -> None:
+    session.merge(row)
+
+
+def save_samples(session: Session, job_id: int, new: Iterable[tuple[Measurement, Sample]]) -> None:
+    rows = [
+        {"case": of.case, "build": of.build, "round": one.round, "sample": one} for of, one in new
+    ]
+    _upsert(session, SampleRow, job_id, rows)
+
+
+def save_measurements(session: Session, job_id: int, found: Iterable[Measurement]) -> None:
+    rows = [{"case": one.case, "build": one.build, "measurement": one} for one in found]
+    _upsert(session, MeasurementRow, job_id, rows)
+
+
+def save_comparisons(session: Session, job_id: int, found: Iterable[Comparison]) -> None:
+    columns = ("case", "baseline", "candidate", "verdict", "ratio")
+    rows = [{"comparison": one, **{c: getattr(one, c) for c in columns}} for one in found]
+    _upsert(session, ComparisonRow, job_id, rows)
+
+
+def environments(session: Session, run_id: int) -> Sequence[EnvironmentRow]:
+    return session.scalars(_of_run(select(EnvironmentRow), run_id)).all()
+
+
+def cases(session: Session, run_id: int) -> list[tuple[int, Case]]:
+    """Each with its job's id."""
+    query = _of_run(select(CaseRow), run_id).order_by(CaseRow.position)
+    return [(row.job_id, row.case) for row in session.scalars(query)]
+
+
+def count_cases(session: Session, run_id: int) -> int:
+    query = select(func.count()).select_from(CaseRow).join(JobRow).where(JobRow.run_id == run_id)
+    return session.scalar(query) or 0
+
+
+def measurements(session: Session, run_id: int) -> list[Measurement]:
+    query = _of_run(select(MeasurementRow.measurement), run_id)
+    return list(session.scalars(query.order_by(MeasurementRow.case, MeasurementRow.build)))
+
+
+def comparisons(session: Session, run_id: int) -> list[Comparison]:
+    query = _of_run(select(ComparisonRow.comparison), run_id)
+    return list(session.scalars(query.order_by(ComparisonRow.case, ComparisonRow.candidate)))
+
+
+def records(session: Session, run_id: int) -> dict[tuple[str, str], Record]:
+    """By case and build, with every raw sample."""
+    found = {(one.case, one.build): Record(one) for one in measurements(session, run_id)}
+    query = _of_run(select(SampleRow.case, SampleRow.build, SampleRow.sample), run_id)
+    for case, build, sample in session.execute(query.order_by(SampleRow.round)):
+        found[case, build].samples.append(sample)
+    return found
+
+
+def _of_run(query: Select[*tuple[Any, ...]], run_id: int) -> Select[*tuple[Any, ...]]:
+    return query.join(JobRow).where(JobRow.run_id == run_id).order_by(JobRow.id)
+
+
+def _upsert(session: Session, table: type[Base], job_id: int, rows: list[dict[str, Any]]) -> None:
+    if not rows:
+        return
+    on_sqlite = session.get_bind().dialect.name == "sqlite"
+    statement = sqlite.insert(table) if on_sqlite else postgresql.insert(table)
+    keys = [column.name for column in table.__mapper__.primary_key]
+    changes = {name: statement.excluded[name] for name in rows[0] if name not in keys}
+    upsert = statement.on_conflict_do_update(index_elements=keys, set_=changes)
+    session.connection().execute(upsert, [{"job_id": job_id, **row} for row in rows])

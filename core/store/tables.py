@@ -1,0 +1,144 @@
+"""The tables. What queries filter by is a column; the rest of a row is a document."""
+
+from datetime import datetime
+from typing import Annotated, Any, ClassVar
+
+from sqlalchemy import ForeignKey, MetaData, String
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from torchtrend.builds import Build, BuildFacts
+from torchtrend.cases import Case
+from torchtrend.measurements import Measurement, Sample
+from torchtrend.options import Options
+from torchtrend.report import Comparison, Finding, State, Summary, Verdict
+from torchtrend.store.columns import Document, Moment, Words, now
+from torchtrend.testbeds import Testbed
+
+Id = Annotated[int, mapped_column(primary_key=True)]
+Key = Annotated[str, mapped_column(primary_key=True)]
+JobKey = Annotated[int, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)]
+OfRun = Annotated[int, mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), index=True)]
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Words,
+        datetime: Moment,
+        State: String(16),
+        Verdict: String(16),
+        **{
+            kind: Document(kind)
+            for kind in [
+                *(BuildFacts, Case, Comparison, Measurement, Options, Sample, Testbed),
+                *(list[Build], list[Finding], list[Summary], list[str]),
+            ]
+        },
+    }
+
+
+class RunRow(Base):
+    __tablename__ = "runs"
+
+    id: Mapped[Id]
+    state: Mapped[State] = mapped_column(default="queued", index=True)
+    local: Mapped[bool]  # measured by `torchtrend compare` itself; no worker may take its jobs
+    builds: Mapped[list[Build]]
+    selectors: Mapped[list[str]]
+    options: Mapped[Options]
+    pool: Mapped[str | None]
+    testbed: Mapped[Testbed | None]  # set by the first job, and binding for the others
+    summaries: Mapped[list[Summary]] = mapped_column(default=list)
+    error: Mapped[str | None]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    request_hash: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    finished_at: Mapped[datetime | None]
+
+
+class JobRow(Base):
+    __tablename__ = "jobs"
+
+    id: Mapped[Id]
+    run_id: Mapped[OfRun]
+    state: Mapped[State] = mapped_column(default="queued", index=True)
+    attempt: Mapped[int] = mapped_column(default=0)  # only the latest claim may write
+    losses: Mapped[int] = mapped_column(default=0)  # workers that went quiet on it
+    budget_seconds: Mapped[float | None]
+    worker: Mapped[str | None]
+    progress: Mapped[str | None]
+    error: Mapped[str | None]
+    notes: Mapped[list[str]] = mapped_column(default=list)
+    findings: Mapped[list[Finding]] = mapped_column(default=list)
+    touched_at: Mapped[datetime] = mapped_column(default=now)  # last queued, or last heartbeat
+
+
+class CaseRow(Base):
+    __tablename__ = "cases"
+
+    job_id: Mapped[JobKey]
+    name: Mapped[Key] = mapped_column(index=True)
+    position: Mapped[int]
+    revision: Mapped[str]
+    op: Mapped[str | None] = mapped_column(index=True)
+    case: Mapped[Case]
+
+
+class EnvironmentRow(Base):
+    """A build as one job met it: its facts and lock, or why it could not be used."""
+
+    __tablename__ = "environments"
+
+    job_id: Mapped[JobKey]
+    build: Mapped[Key]
+    facts: Mapped[BuildFacts | None]
+    lock: Mapped[str | None]
+    error: Mapped[str | None]
+
+
+class MeasurementRow(Base):
+    __tablename__ = "measurements"
+
+    job_id: Mapped[JobKey]
+    case: Mapped[Key]
+    build: Mapped[Key]
+    measurement: Mapped[Measurement]
+
+
+class SampleRow(Base):
+    __tablename__ = "samples"
+
+    job_id: Mapped[JobKey]
+    case: Mapped[Key]
+    build: Mapped[Key]
+    round: Mapped[int] = mapped_column(primary_key=True)
+    sample: Mapped[Sample]
+
+
+class ComparisonRow(Base):
+    __tablename__ = "comparisons"
+
+    job_id: Mapped[JobKey]
+    case: Mapped[Key] = mapped_column(index=True)
+    baseline: Mapped[Key]
+    candidate: Mapped[Key]
+    verdict: Mapped[Verdict]
+    ratio: Mapped[float | None]
+    comparison: Mapped[Comparison]
+
+
+class WorkerRow(Base):
+    __tablename__ = "workers"
+
+    name: Mapped[Key]
+    pool: Mapped[str]
+    device: Mapped[str]
+    testbed: Mapped[Testbed]  # with the most threads that it can give a run
+    seen_at: Mapped[datetime]

@@ -1,0 +1,94 @@
+"""How times, sizes and ratios read, wherever they are shown."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from torchtrend.report import Comparison, Finding, Summary
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit that suits a time, and its length in seconds."""
+    units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]
+    return next((unit for unit in units if abs(seconds) >= unit[1] * 0.9995), ("ns", 1e-9))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, length = time_unit(seconds)
+    return f"{_three_digits(seconds / length)} {unit}"
+
+
+def size(count: float) -> str:
+    for unit, scale in [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]:
+        if count >= scale:
+            return f"{_three_digits(count / scale)} {unit}"
+    return f"{count:.0f} B"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 9.95 else f"{ratio:.1f}"
+
+
+def change(ratio: float) -> str:
+    """Such as "2.30x slower"."""
+    return f"{_three_digits(max(ratio, 1 / ratio))}x {'slower' if ratio >= 1 else 'faster'}"
+
+
+def verdict(comparison: Comparison) -> str:
+    if comparison.verdict in ("slower", "faster") and comparison.ratio is not None:
+        return change(comparison.ratio)
+    return "newly fails" if comparison.newly_fails else comparison.verdict
+
+
+def interval(of: Comparison | Summary) -> str:
+    """Such as "1.31 (1.27 to 1.35)"."""
+    if of.ratio is None:
+        return ""
+    if of.low is None or of.high is None:
+        return _three_digits(of.ratio)
+    return f"{_three_digits(of.ratio)} ({_three_digits(of.low)} to {_three_digits(of.high)})"
+
+
+def summary(of: Summary) -> str:
+    pair = f"{of.candidate} against {of.baseline}"
+    if of.ratio is None:
+        return f"{pair}: no case ran in both."
+    left_out = f", {of.left_out} left out" if of.left_out else ""
+    return f"{pair}: geometric mean ratio {interval(of)} over {count(of.cases, 'case')}{left_out}."
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """What a reader should know beside the verdict, a line each."""
+    lines = [comparison.cause, comparison.reason, (comparison.error or "").partition("\n")[0]]
+    if comparison.outputs == "differ":
+        lines.append("The two builds compute different results.")
+    if comparison.memory_grew:
+        before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
+        lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
+    return [line for line in lines if line]
+
+
+def grouped_findings(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """What several builds have in common is told once, in the words of the last."""
+    groups = defaultdict(list)
+    for finding in findings:
+        words = finding.message if finding.kind == "hidden_sync" else None
+        groups[finding.case, finding.kind, words].append(finding)
+    return list(groups.values())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def printable(text: str) -> str:
+    """Without what would drive a terminal, or be refused by UTF-8 or Postgres."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

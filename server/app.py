@@ -1,0 +1,84 @@
+"""The FastAPI application: the routes, their docs, and how errors become answers."""
+
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
+from torchtrend.server.actions import Service
+from torchtrend.server.routes import router
+from torchtrend.server.sweeper import keep_sweeping
+from torchtrend.wording import printable
+
+STATUSES = {UsageError: 422, NotFoundError: 404, TorchtrendError: 503}
+
+
+def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
+    @asynccontextmanager
+    async def sweeping(app: FastAPI) -> AsyncIterator[None]:
+        stop = threading.Event()
+        threading.Thread(target=keep_sweeping, args=(service, stop), daemon=True).start()
+        yield
+        stop.set()
+
+    app = FastAPIOffline(
+        title="torchtrend",
+        summary="What got slower between PyTorch versions, by how much, and why.",
+        version=version("torchtrend"),
+        redoc_url=None,  # it would fetch a logo from another host
+        lifespan=sweeping,
+    )
+    app.state.service = service
+    app.include_router(router)
+    for kind, status in STATUSES.items():
+        app.add_exception_handler(kind, _answer(status, str))
+    app.add_exception_handler(RequestValidationError, _answer(422, _invalid))
+    app.add_exception_handler(OperationalError, _answer(503, lambda _: "The database is down."))
+
+    @app.get("/healthz", tags=["service"])
+    def health() -> dict[str, str]:
+        """200 while the database answers."""
+        with service.database.read() as session:
+            session.execute(select(1))
+        return {"status": "ok"}
+
+    if dashboard is not None:
+        app.router.default = _outside_the_api(dashboard, app.router.default)
+    return app
+
+
+def _outside_the_api(dashboard: ASGIApp, not_found: ASGIApp) -> ASGIApp:
+    """Dash answers any path with its page, which must not pass for an answer of the API."""
+
+    async def fall_back(scope: Scope, receive: Receive, send: Send) -> None:
+        api = scope["type"] != "http" or f"{scope['path']}/".startswith("/api/")
+        await (not_found if api else dashboard)(scope, receive, send)
+
+    return fall_back
+
+
+def _answer(
+    status: int, describe: Callable[[Exception], str]
+) -> Callable[[Request, Exception], Awaitable[JSONResponse]]:
+    async def handler(request: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"detail": printable(describe(error))}, status)
+
+    return handler
+
+
+def _invalid(error: Exception) -> str:
+    assert isinstance(error, RequestValidationError)
+    return "; ".join(
+        f"{'.'.join(map(str, item['loc'][1:] or item['loc']))}: "
+        f"{item['msg'].removeprefix('Value error, ')}"
+        for item in error.errors()
+    )

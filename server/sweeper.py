@@ -1,0 +1,60 @@
+"""Queues again what went quiet, so that a lost message or a dead worker loses nothing."""
+
+import logging
+import threading
+
+from torchtrend.runs import concluding, queue
+from torchtrend.server.actions import Service
+from torchtrend.store import jobs, workers
+from torchtrend.store.columns import now
+
+SWEEP_SECONDS = 3
+WAKE_AGAIN_SECONDS = 6  # an idle worker takes a message much sooner than this
+MAX_LOSSES = 3
+
+log = logging.getLogger(__name__)
+
+
+def keep_sweeping(service: Service, stop: threading.Event) -> None:
+    while not stop.wait(SWEEP_SECONDS):
+        try:
+            sweep(service)
+        except Exception:
+            log.exception("A sweep failed; the next one tries again")
+
+
+def sweep(service: Service) -> None:
+    with service.database.read() as session:
+        quiet = jobs.untouched(session, "running", workers.QUIET_SECONDS)
+        waiting = jobs.untouched(session, "queued", WAKE_AGAIN_SECONDS)
+        busy = jobs.busy_workers(session)
+        idle = [worker for worker in workers.alive(session) if worker.name not in busy]
+    for job_id in quiet:
+        _take_back(service, job_id)
+    # Only for a worker that could start now, or messages would pile up while all are busy.
+    for job_id in waiting if idle else ():
+        with service.database.write() as session:
+            found = jobs.with_run(session, job_id)
+            taker = next((w for w in idle if found and queue.serves(w, found[1])), None)
+            if found is None or taker is None or found[0].state != "queued":
+                continue
+            found[0].touched_at = now()
+        idle.remove(taker)
+        queue.wake(service.celery, found[1], job_id, taker.pool)
+
+
+def _take_back(service: Service, job_id: int) -> None:
+    with service.database.write() as session:
+        found = jobs.with_run(session, job_id)
+        if found is None or job_id not in jobs.untouched(session, "running", workers.QUIET_SECONDS):
+            return
+        job, run = found
+        log.warning("Run %d, job %d: %s went quiet", run.id, job_id, job.worker)
+        job.losses += 1
+        job.state, job.progress = "queued", None
+        if run.local:
+            concluding.end(session, run, "failed", "The compare command that measured it died.")
+        elif job.losses >= MAX_LOSSES:
+            job.state = "failed"
+            job.error = f"{job.losses} workers died during one job, the last being {job.worker}."
+            concluding.conclude_if_done(session, run)

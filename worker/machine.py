@@ -1,0 +1,103 @@
+"""The device that a process measures on, and the cores and memory that go with it."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from torchtrend.errors import UsageError
+from torchtrend.options import check_device, device_type
+from torchtrend.testbeds import Testbed
+from torchtrend.worker.gpu import Card
+
+CPUS = Path("/sys/devices/system/cpu")
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str
+    card: Card | None
+    cores: list[int]  # ours to use, the best for timing first
+
+    @classmethod
+    def open(cls, device: str) -> "Machine":
+        check_device(device)
+        cores = _cores()
+        if device_type(device) == "cpu":
+            return cls(device, None, cores)
+        card = Card(device)
+        # The workers of a host's cards share out its cores, and so can measure at the same time.
+        return cls(device, card, cores[card.index :: card.count] or cores)
+
+    def testbed(self, threads: int) -> Testbed:
+        if threads > len(self.cores):
+            raise UsageError(
+                f"{threads} threads need as many cores, and {self.device} has {len(self.cores)}."
+            )
+        if self.card is None:
+            return Testbed(cpu_model(), threads)
+        return Testbed(cpu_model(), threads, self.card.name, self.card.driver)
+
+    @property
+    def default_pool(self) -> str:
+        model = self.card.name if self.card else cpu_model()
+        return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", model.lower())))[:100]
+
+    def near(self, core: int) -> list[int]:
+        """Our cores on its NUMA node: what a probe sets up on these is local to that core."""
+        node = _node(core)
+        return [other for other in self.cores if _node(other) == node]
+
+
+def cpu_model() -> str:
+    """With family and model numbers: a virtual machine's name alone may span generations."""
+    fields: dict[str, str] = {}
+    with suppress(OSError):
+        fields = dict(re.findall(r"^(.+?)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M))
+    name = " ".join(fields.get("model name", platform.machine()).split())
+    keys = [key for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in fields]
+    numbers = ", ".join(f"{key.split()[-1]} {fields[key]}" for key in keys)
+    return f"{name} ({numbers})" if numbers else name
+
+
+def available_bytes() -> int:
+    """Memory that can still be taken, within this process's control group too."""
+    available = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in ("", "memory"):
+                root = Path("/sys/fs/cgroup", controller)
+                for folder in (root / group.lstrip("/"), root):
+                    available = min(available, _room_in(folder, bool(controller)) or available)
+    return available
+
+
+def _room_in(group: Path, version_1: bool) -> int | None:
+    limit, used = ("memory.limit_in_bytes", "total_rss") if version_1 else ("memory.max", "anon")
+    with suppress(OSError, ValueError, KeyError):  # no such group, or its limit is "max"
+        stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        return max(1, int((group / limit).read_text()) - int(stat[used]))
+    return None
+
+
+def _cores() -> list[int]:
+    """One thread of each core before any second one, and core 0, which serves interrupts, last."""
+    if not hasattr(os, "sched_getaffinity"):
+        return list(range(os.cpu_count() or 1))
+    return sorted(os.sched_getaffinity(0), key=lambda core: (_is_sibling(core), -core))
+
+
+def _is_sibling(core: int) -> bool:
+    with suppress(OSError):
+        siblings = (CPUS / f"cpu{core}/topology/thread_siblings_list").read_text()
+        return int(re.split("[,-]", siblings)[0]) != core
+    return False
+
+
+def _node(core: int) -> list[str]:
+    return [path.name for path in (CPUS / f"cpu{core}").glob("node*")]

@@ -1,0 +1,1 @@
+"""Probes, and the rounds in which they take turns. Knows no database."""

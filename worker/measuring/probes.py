@@ -1,0 +1,165 @@
+"""The probes of one round: one for each build, started afresh, and replaced when one dies."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torchtrend.cases import Case
+from torchtrend.errors import TorchtrendError
+from torchtrend.options import Options
+from torchtrend.worker.environments import Environment
+from torchtrend.worker.machine import Machine
+from torchtrend.worker.measuring.process import ProbeFailed, ProbeProcess
+from torchtrend.worker.measuring.turns import host_turn
+
+START_SECONDS = 600  # an import from a network disk, with no bytecode yet
+CLEAR_SECONDS = 60
+SET_UP = object()
+
+
+@dataclass
+class Bench:
+    """All that it takes to start a job's probes."""
+
+    machine: Machine
+    options: Options
+    environments: dict[str, Environment]
+    script: Path
+    variables: Mapping[str, str]
+    progress: Callable[[str], None]  # may raise, which ends the job
+    pulse: Callable[[], None]  # the same, with nothing to say
+    notes: list[str] = field(default_factory=list)
+    lost_seconds: float = 0.0  # to waiting and to cases that failed: not charged to the budget
+
+    def clock(self) -> float:
+        return time.monotonic() - self.lost_seconds
+
+    @contextmanager
+    def probes(self, builds: Sequence[str], cache: str = "rounds") -> Iterator["Probes"]:
+        """Probes of one `cache` share what torch.compile has compiled for their build."""
+        card, asked = self.machine.card, time.monotonic()
+        waiting = "Waiting for another measurement on this host"
+        with host_turn(card.uuid if card else None, lambda: self.progress(waiting)):
+            self.lost_seconds += time.monotonic() - asked
+            if card and card.users():
+                self.notes.append(f"Another process was using the {card.name}: expect noise.")
+            probes = Probes(self, cache)
+            try:
+                probes.start(builds)
+                yield probes
+            finally:
+                probes.close()
+
+    def launch(self, build: str, cache: str) -> ProbeProcess:
+        environment, threads = self.environments[build], str(self.options.threads)
+        compiled = self.script.parent / cache / str(list(self.environments).index(build))
+        variables = {
+            **self.variables,
+            **environment.variables,
+            **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], threads),
+            "OPENBLAS_NUM_THREADS": threads,
+            "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
+            "TORCHINDUCTOR_CACHE_DIR": str(compiled / "inductor"),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timing
+            "TRITON_CACHE_DIR": str(compiled / "triton"),
+            "PYTHONIOENCODING": "utf-8:replace",
+        }
+        process = ProbeProcess([str(environment.python), str(self.script)], variables, self.pulse)
+        process.send("start", device=self.options.device_type, threads=self.options.threads)
+        return process
+
+
+class Probes:
+    def __init__(self, bench: Bench, cache: str) -> None:
+        self.bench = bench
+        self.unusable: dict[str, str] = {}  # builds whose probe does not start, with the reason
+        self._cache = cache
+        self._processes: dict[str, ProbeProcess] = {}
+        self._spent: dict[str, dict[object, float]] = defaultdict(lambda: defaultdict(float))
+        self._timed = bench.machine.cores[: bench.options.threads]
+        self._roaming = sorted({*self._timed, *bench.machine.near(self._timed[0])})
+
+    def start(self, builds: Sequence[str]) -> None:
+        """All at once: nothing is being timed."""
+        for build in builds:
+            self._processes[build] = self.bench.launch(build, self._cache)
+        for build in builds:
+            try:
+                self._processes[build].receive(START_SECONDS, f"{START_SECONDS} s")
+                self._processes[build].take_output()
+            except ProbeFailed as failed:
+                self._processes[build].close()
+                last_words = failed.failure.traceback.strip().rpartition("\n")[2]
+                said = "" if last_words in failed.failure.reason else f" {last_words}"
+                self.unusable[build] = f"Its probe does not start. {failed}{said}"
+
+    def revive(self, build: str) -> None:
+        if not self._processes[build].alive and build not in self.unusable:
+            started = time.monotonic()
+            self.start([build])
+            self.bench.lost_seconds += time.monotonic() - started
+        if build in self.unusable:
+            raise TorchtrendError(f"{build}: {self.unusable[build]}")
+
+    def alive(self, build: str) -> bool:
+        return self._processes[build].alive
+
+    def send(self, build: str, command: str, **arguments: object) -> None:
+        self._processes[build].send(command, **arguments)
+
+    def receive(self, build: str, case: Case | None = None) -> Any:
+        """The time counts against the case's limit; with no case, against all of the set-up's."""
+        spent, key = self._spent[build], SET_UP if case is None else case.name
+        limit = self.bench.options.timeout_seconds
+        left = limit - sum(spent[one] for one in {key, SET_UP})
+        started = time.monotonic()
+        try:
+            return self._processes[build].receive(left, f"the timeout of {limit:g} s")
+        except ProbeFailed:
+            self.bench.lost_seconds += time.monotonic() - started
+            raise
+        finally:
+            spent[key] += time.monotonic() - started
+
+    def ask(self, build: str, case: Case, command: str, /, **arguments: object) -> Any:
+        self.send(build, command, variant=case.variant, **arguments)
+        return self.receive(build, case)
+
+    def pin(self, builds: Sequence[str], *, timing: bool) -> None:
+        """All builds are timed on the same cores. They set up side by side, on any nearby."""
+        self.tell(builds, "pin", cores=self._timed if timing else self._roaming)
+
+    def printed(self, build: str) -> str:
+        return self._processes[build].take_output()
+
+    def clear(self, builds: Sequence[str]) -> None:
+        """End the set-up. A probe that cannot be made as good as new is ended too."""
+        fit = self.tell(builds, "clear")
+        for build in builds:
+            self._spent.pop(build, None)
+            if not fit.get(build):
+                self._processes[build].close()
+
+    def tell(self, builds: Sequence[str], command: str, **arguments: object) -> dict[str, Any]:
+        """Housekeeping, which is no case's fault. A probe that fails at it gives no answer."""
+        living, answers = [build for build in builds if self.alive(build)], {}
+        for build in living:
+            self.send(build, command, **arguments)
+        for build in living:
+            with suppress(ProbeFailed):
+                answers[build] = self._processes[build].receive(CLEAR_SECONDS, "a minute")
+        return answers
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.kill()
+        for process in self._processes.values():
+            process.close()
+
+
+def setup_of(case: Case) -> dict[str, object]:
+    return {"source": case.source, "workload": case.workload, "params": case.params}

@@ -1,0 +1,107 @@
+"""A job's measuring from start to end: the survey, then rounds while cases are undecided."""
+
+import math
+import random
+from collections.abc import Callable
+
+from torchtrend import wording
+from torchtrend.analysis import schedule
+from torchtrend.analysis.comparisons import paired_estimate
+from torchtrend.analysis.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE, decide, rounds_to_decide
+from torchtrend.cases import Case
+from torchtrend.worker.measuring import surveying
+from torchtrend.worker.measuring.ledger import Ledger
+from torchtrend.worker.measuring.probes import Bench, Probes
+from torchtrend.worker.measuring.turn_taking import time_setup
+
+FEWEST_ROUNDS = 3  # also for a case that has no other build to be compared with
+
+
+class Rounds:
+    def __init__(self, bench: Bench, budget_seconds: float | None) -> None:
+        self._bench = bench
+        self._budgeted = budget_seconds is not None
+        self._started = bench.clock()
+        self._deadline = self._started + (budget_seconds or math.inf)
+        self._startup_seconds = 0.0
+        self._round = 0
+        self._costs: dict[str, float] = {}  # of each set-up, in its last round
+
+    def begin(self, probes: Probes, ledger: Ledger) -> None:
+        """The survey, and the first round where the survey's probes are fit for it."""
+        self._startup_seconds = self._bench.clock() - self._started
+        surveying.survey(probes, ledger, self._out_of_time)
+        # The survey leaves glibc with settings that only holding the heap overrides, and on CUDA
+        # its profiler leaves kernel launches slower.
+        if ledger.options.hold_heap and self._bench.machine.card is None:
+            self._run_round(probes, ledger, self._next_setups(ledger))
+
+    def finish(self, ledger: Ledger, save: Callable[[], None]) -> None:
+        if suspects := surveying.suspects(ledger):
+            surveying.look_again(self._bench, ledger, suspects)
+        save()
+        while setups := self._next_setups(ledger):
+            before = self._bench.clock()
+            if before + self._startup_seconds >= self._deadline:
+                break
+            self._bench.progress(f"Round {self._round + 1}: starting probes")
+            needed = {build for cases in setups for case in cases for build in ledger.working(case)}
+            with self._bench.probes(random.sample(sorted(needed), len(needed))) as probes:
+                self._startup_seconds = self._bench.clock() - before
+                self._run_round(probes, ledger, setups)
+            save()
+
+    def _run_round(self, probes: Probes, ledger: Ledger, setups: list[list[Case]]) -> None:
+        clock, undecided = self._bench.clock, sum(map(len, setups))
+        turns = max(1, undecided * len(ledger.builds))
+        left = self._deadline - clock()
+        seconds = schedule.turn_seconds(turns, self._startup_seconds, left, self._round)
+        for cases in random.sample(setups, len(setups)):
+            if self._out_of_time():
+                break
+            self._bench.progress(
+                f"Round {self._round + 1}, {wording.count(undecided, 'case')} undecided: "
+                f"{cases[0].setup}"
+            )
+            before = clock()
+            time_setup(probes, ledger, cases, self._round, seconds)
+            self._costs[cases[0].setup] = clock() - before
+        self._round += 1
+        if self._round == ROUNDS_FOR_A_CHANGE and not self._budgeted:
+            self._deadline = clock() + schedule.REFINING_FACTOR * (clock() - self._started)
+
+    def _next_setups(self, ledger: Ledger) -> list[list[Case]]:
+        """The undecided cases that there is time for, as the variants of each set-up."""
+        if self._round >= MAX_ROUNDS:
+            return []
+        open_cases, needs = {}, {}
+        for setup, cases in ledger.grouped(lambda case: case.setup).items():
+            wanted = [(case, _rounds_wanted(ledger, case, len(cases) > 1)) for case in cases]
+            if undecided := [case for case, rounds in wanted if rounds]:
+                open_cases[setup] = undecided
+                fewest = min(rounds for _, rounds in wanted if rounds)
+                needs[setup] = schedule.Need(fewest, self._costs.get(setup, 0.0))
+        if self._round < FEWEST_ROUNDS:  # every case gets a ratio before any gets a verdict
+            return list(open_cases.values())
+        chosen = schedule.choose(needs, self._deadline - self._bench.clock())
+        return [open_cases[setup] for setup in chosen]
+
+    def _out_of_time(self) -> bool:
+        return self._bench.clock() >= self._deadline
+
+
+def _rounds_wanted(ledger: Ledger, case: Case, has_variants: bool) -> int:
+    """For its nearest verdict. Zero where it is decided, or more rounds would not help."""
+    working, threshold = ledger.working(case), ledger.options.threshold
+    if not working:
+        return 0
+    done = min(len(ledger.record(case, build).samples) for build in working)
+    wanted = [(ROUNDS_FOR_A_CHANGE if has_variants else FEWEST_ROUNDS) - done]
+    for baseline, candidate in ledger.pairs:
+        if baseline in working and candidate in working:
+            found = paired_estimate(ledger.record(case, baseline), ledger.record(case, candidate))
+            if found is None:
+                wanted.append(ROUNDS_FOR_A_CHANGE - done)
+            elif decide(found, threshold) == "unsure":
+                wanted.append(rounds_to_decide(found, threshold) or 0)
+    return min((rounds for rounds in wanted if rounds > 0), default=0)

@@ -1,0 +1,29 @@
+"""The small `torchtrend` that probes import, so that none of the host's packages leaks in."""
+
+import shutil
+from pathlib import Path
+
+import torchtrend
+from torchtrend.runs.catalog.listing import built_in_folder
+from torchtrend.worker import probe
+
+ENTRY = """\
+import sys
+from torchtrend.worker.probe.main import main
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
+"""
+
+
+def stage(folder: Path) -> Path:
+    """Returns the script that starts a probe."""
+    package, core = folder / "torchtrend", Path(torchtrend.__file__).parent
+    no_caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(probe.__file__).parent, package / "worker" / "probe", ignore=no_caches)
+    shutil.copytree(built_in_folder(), package / "workloads", ignore=no_caches)
+    (package / "worker" / "__init__.py").touch()
+    for name in ("__init__.py", "authoring.py", "loading.py"):
+        shutil.copyfile(core / name, package / name)
+    script = folder / "torchtrend_probe.py"
+    script.write_text(ENTRY)
+    return script

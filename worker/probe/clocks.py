@@ -1,0 +1,117 @@
+"""Timing a block of calls on a CPU or on a CUDA device."""
+
+from __future__ import annotations
+
+import statistics
+from itertools import repeat
+from time import perf_counter
+from typing import Any, Callable
+
+import torch
+
+from torchtrend import phase
+
+Call = Callable[[], Any]
+L2_FLUSH_BYTES = 256 * 2**20  # larger than any card's L2, and long enough to hide a launch
+
+
+class HostPhases:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    def start(self) -> float:
+        return perf_counter()
+
+    def stop(self, name: str, started: float) -> None:
+        self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - started
+
+
+class Clock:
+    """The CPU's clock, on which a call is over when it returns."""
+
+    def drain(self) -> None:
+        pass
+
+    def block(self, call: Call, calls: int) -> dict[str, Any]:
+        phase.recorder = phases = HostPhases()
+        fours, rest = repeat(None, calls // 4), repeat(None, calls % 4)
+        try:
+            self.drain()
+            start = perf_counter()
+            for _ in fours:  # unrolled, so that the loop costs less than timeit's
+                call()
+                call()
+                call()
+                call()
+            for _ in rest:
+                call()
+            returned = perf_counter()
+            self.drain()
+            end = perf_counter()
+        finally:
+            phase.recorder = None
+        return {
+            "seconds": (end - start) / calls,
+            "host_seconds": (returned - start) / calls,
+            "phases": {name: seconds / calls for name, seconds in phases.seconds.items()},
+        }
+
+
+class DevicePhases:
+    def __init__(self, mark: Callable[[], Any]) -> None:
+        self.start = mark
+        self.spans: list[tuple[str, Any, Any]] = []
+
+    def stop(self, name: str, started: Any) -> None:
+        self.spans.append((name, started, self.start()))
+
+
+class CudaClock(Clock):
+    def __init__(self, backend: Any = torch) -> None:
+        self._torch = backend
+
+    def drain(self) -> None:
+        self._torch.cuda.synchronize()
+
+    def device_time(self, call: Call, calls: int) -> dict[str, Any]:
+        """Median time between events on the device, each call starting with a cold L2.
+
+        Events cost host time, so this is apart from the blocks. The whole call is timed without
+        its phases' events in it.
+        """
+        flush = self._torch.empty(L2_FLUSH_BYTES // 4, dtype=self._torch.int32, device="cuda")
+        whole = []
+        for _ in range(calls):
+            # No drain between calls: the host runs ahead, and the device never waits for a launch.
+            flush.zero_()
+            start = self._mark()
+            call()
+            whole.append((start, self._mark()))
+        self.drain()
+        passes: list[dict[str, float]] = []
+        while len(passes) < calls and all(passes):  # one pass shows that there are no phases
+            flush.zero_()
+            passes.append(self._phases(call))
+        return {
+            "seconds": statistics.median(start.elapsed_time(end) / 1e3 for start, end in whole),
+            "phases": {
+                name: statistics.median(one.get(name, 0.0) for one in passes) for name in passes[0]
+            },
+        }
+
+    def _phases(self, call: Call) -> dict[str, float]:
+        phase.recorder = phases = DevicePhases(self._mark)
+        try:
+            call()
+        finally:
+            phase.recorder = None
+        self.drain()
+        seconds: dict[str, float] = {}
+        for name, start, end in phases.spans:
+            seconds[name] = seconds.get(name, 0.0) + start.elapsed_time(end) / 1e3
+        return seconds
+
+    def _mark(self) -> Any:
+        event = self._torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event

@@ -1,0 +1,98 @@
+"""What a worker can ask of a probe. Each method takes and returns JSON."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchtrend.worker.probe import heap, profiles
+from torchtrend.worker.probe.clocks import Clock, CudaClock
+from torchtrend.worker.probe.stage import Stage
+from torchtrend.worker.probe.survey import survey
+
+Reply = Any
+
+
+class Commands:
+    def __init__(self, device: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        if device == "cuda":
+            _check_cuda()
+        self._clock = CudaClock() if device == "cuda" else Clock()
+        self._stage = Stage(device)
+
+    def pin(self, cores: list[int]) -> Reply:
+        if hasattr(os, "sched_setaffinity"):
+            for thread in Path("/proc/self/task").iterdir():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), cores)
+
+    def hold_heap(self) -> Reply:
+        heap.hold()
+
+    def survey(self, case: dict[str, Any], variant: str | None, second_look: bool) -> Reply:
+        heap.follow_use()
+        heap.scribble(second_look)
+        try:
+            return survey(self._stage, self._clock, case, variant, second_look)
+        finally:
+            heap.scribble(False)
+
+    def set_up(self, case: dict[str, Any], layout: int) -> Reply:
+        self._stage.shift_heap(layout)
+        self._stage.set_up(**case)
+
+    def warm_up(self, variant: str | None, seconds: float) -> Reply:
+        """Call at least twice, and until `seconds` have gone by. Gives the time of a call."""
+        with self._stage.turn(variant) as call:
+            self._clock.block(call, 1)
+            calls, spent = 1, 0.0
+            while True:
+                each = self._clock.block(call, calls)["seconds"]
+                spent += each * calls
+                if spent >= seconds:
+                    return each
+                calls *= 2
+
+    def block(self, variant: str | None, calls: int, lead_in: int) -> Reply:
+        """The `lead_in` calls are not timed: they refill the caches after another probe's turn."""
+        with self._stage.turn(variant) as call:
+            for _ in range(lead_in):
+                call()
+            return self._clock.block(call, calls)
+
+    def device_time(self, variant: str | None, calls: int) -> Reply:
+        assert isinstance(self._clock, CudaClock)
+        with self._stage.turn(variant) as call:
+            return self._clock.device_time(call, calls)
+
+    def profile(self, variant: str | None, calls: int) -> Reply:
+        """None where the build is too old."""
+        if not profiles.available():
+            return None
+        heap.grow()
+        with self._stage.turn(variant) as call:
+            seen = profiles.events(call, calls, self._clock, self._stage.device)
+        return profiles.ops(seen, calls)
+
+    def clear(self) -> Reply:
+        return self._stage.clear()
+
+
+def _check_cuda() -> None:
+    """Never fall back to the CPU."""
+    if not torch.cuda.is_available():
+        built = torch.version.cuda
+        why = f"its CUDA {built} finds no card, or a driver too old" if built else "it has no CUDA"
+        raise RuntimeError(f"torch {torch.__version__} cannot use the GPU: {why}")
+    try:
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"torch {torch.__version__} cannot run a kernel on {torch.cuda.get_device_name()}; it "
+            f"was built for {' '.join(torch.cuda.get_arch_list())}: {str(error).splitlines()[0]}"
+        ) from error

@@ -1,0 +1,78 @@
+"""The process's memory: how glibc hands it out, and how much of it is resident."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from pathlib import Path
+
+# From <malloc.h>.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_PERTURB = -1, -3, -4, -6
+OWN_MAPPING_BYTES = 64 * 2**10
+HEADROOM_BYTES = 128 * 2**20
+
+_libc = ctypes.CDLL(None)
+_GLIBC = hasattr(_libc, "gnu_get_libc_version")
+_grown = False
+
+
+def hold() -> None:
+    """Never give freed memory back to the system.
+
+    By default the heap grows and shrinks with each call in some processes and not in others, and
+    the page faults make one case several times slower, whatever the build.
+    """
+    _mallopt(M_MMAP_MAX, 0)
+    _mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def follow_use() -> None:
+    """Give every freed tensor back at once, so that resident memory is memory in use."""
+    _mallopt(M_MMAP_THRESHOLD, OWN_MAPPING_BYTES)
+
+
+def scribble(on: bool) -> None:
+    """Fill new allocations, so that a result which holds uninitialised memory shows it."""
+    _mallopt(M_PERTURB, 0xB5 if on else 0)
+
+
+def grow() -> None:
+    """Touch and free a large block, once for each case.
+
+    Under the profiler a held heap keeps growing, and the page faults would be charged to
+    whichever op happens to allocate.
+    """
+    global _grown
+    if not _grown:
+        _grown = bool(b"\1" * HEADROOM_BYTES)
+
+
+def give_back() -> None:
+    global _grown
+    _grown = False
+    if _GLIBC:
+        _libc.malloc_trim(0)
+
+
+def restart_peak() -> int | None:
+    """Make the present the peak, and return it in bytes; None where the system cannot."""
+    give_back()
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    return _status("VmRSS")
+
+
+def peak_since(resident_bytes: int | None) -> int | None:
+    return None if resident_bytes is None else max(0, _status("VmHWM") - resident_bytes)
+
+
+def _status(field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found.group(1)) * 1024 if found else 0
+
+
+def _mallopt(parameter: int, value: int) -> None:
+    if _GLIBC:
+        _libc.mallopt(parameter, value)

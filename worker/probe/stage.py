@@ -1,0 +1,94 @@
+"""One set-up of a workload, held while its variants are called."""
+
+from __future__ import annotations
+
+import gc
+import random
+import sys
+from contextlib import contextmanager
+from typing import Any, Iterator, Mapping
+
+import torch
+
+from torchtrend.loading import load
+from torchtrend.worker.probe import heap
+from torchtrend.worker.probe.clocks import Call
+from torchtrend.worker.probe.switches import State, Switches
+
+SEED = 0
+
+
+class Stage:
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.calls: dict[str | None, Call] = {}
+        self._switches = Switches()
+        self._after_import: dict[str, State] = {}
+        self._states: dict[str | None, State] = {}
+        self._ballast: list[bytes] = []
+
+    def seed(self) -> None:
+        random.seed(SEED)
+        torch.manual_seed(SEED)
+        if "numpy" in sys.modules:  # torch imports it where it is installed
+            sys.modules["numpy"].random.seed(SEED)
+
+    def set_up(self, source: str, workload: str, params: dict[str, Any]) -> None:
+        # A switch that a file flips as it is imported holds for that file's workloads alone.
+        self._switches.write(self._after_import.get(source, self._switches.defaults))
+        self.seed()
+        found = next((one for one in load(source) if one.name == workload), None)
+        if found is None:
+            raise NotImplementedError(f"{source} does not declare {workload} in this build")
+        self._after_import.setdefault(source, self._switches.read())
+        self.seed()
+        result = found.function(self.device, **params)
+        if isinstance(result, Mapping):
+            self.calls = {str(variant): call for variant, call in result.items()}
+        else:
+            self.calls = {None: result}
+        if not self.calls or not all(map(callable, self.calls.values())):
+            raise TypeError(
+                f"{found.file}:{found.line}: {workload} must return a callable or a dict of them, "
+                f"not a {type(result).__name__}; write `return lambda: ...`"
+            )
+        self._states = dict.fromkeys(self.calls, self._switches.read())
+
+    @contextmanager
+    def turn(self, variant: str | None) -> Iterator[Call]:
+        """The variant's callable, with the switches as that variant left them."""
+        if variant not in self.calls:
+            raise NotImplementedError(f"the workload returns no variant {variant} in this build")
+        shared = len(self.calls) > 1
+        if shared:
+            self._switches.write(self._states[variant])
+        yield self.calls[variant]
+        if shared:
+            self._states[variant] = self._switches.read()
+        gc.collect(0)  # the collector is off, and a cycle may hold tensors
+
+    def shift_heap(self, seed: int) -> None:
+        """Move where tensors will lie, so that no alignment favours one build in every round."""
+        sizes = random.Random(seed)
+        self._ballast = [bytes(int(2 ** sizes.uniform(9, 16))) for _ in range(16)]
+
+    def clear(self) -> bool:
+        """Whether the process is fit for another case."""
+        self.calls, self._states, self._ballast = {}, {}, []
+        if "torch._dynamo" in sys.modules:
+            _forget_compiled()
+        gc.collect()
+        gc.freeze()  # what is left has been imported, and need never be searched again
+        heap.give_back()
+        if self.device == "cuda":
+            torch.cuda.synchronize()  # raises once a device-side assert has spoilt the context
+            torch.cuda.empty_cache()
+        return self._switches.write(self._switches.defaults)
+
+
+def _forget_compiled() -> None:
+    """Or a model's next size is compiled with dynamic shapes, depending on the order of cases."""
+    dynamo = sys.modules["torch._dynamo"]
+    if dynamo.utils.counters.get("frames"):
+        dynamo.reset()
+        dynamo.utils.counters.clear()
