@@ -24,12 +24,17 @@ def chosen_workloads(
         raise UsageError("--setup needs a --stmt to time.")
     selectors = split_selectors(texts)
     paths = [selector for selector in selectors if isinstance(selector, Path)]
+    by_name = len(paths) < len(selectors) or (not selectors and stmt is None)
     with tempfile.TemporaryDirectory(prefix="torchtrend-") as folder:
         if stmt is not None:
             paths.insert(0, Path(folder, f"{NAME}.py"))
             paths[0].write_text(snippet_source(setup or "", stmt), encoding="utf-8")
             selectors.append(NAME)
-        catalog = list_catalog([*paths, *settings.workloads])
+        catalog = (
+            list_catalog([*paths, *settings.workloads])
+            if by_name
+            else list_catalog(paths, built_in=False)
+        )
         for index, selector in enumerate(selectors):
             if isinstance(selector, str) and _is_only_a_folder(selector, catalog):
                 selectors[index] = Path(selector).resolve()

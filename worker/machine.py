@@ -3,7 +3,8 @@
 import os
 import platform
 import re
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +63,20 @@ def cpu_model() -> str:
     keys = [key for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in fields]
     numbers = ", ".join(f"{key.split()[-1]} {fields[key]}" for key in keys)
     return f"{name} ({numbers})" if numbers else name
+
+
+@contextmanager
+def on_cores(cores: Sequence[int]) -> Iterator[None]:
+    """Keep the calling thread on them, where the system allows it."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def available_bytes() -> int:

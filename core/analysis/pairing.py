@@ -7,19 +7,31 @@ from statistics import median
 from torchtrend.analysis.estimates import trimmed_mean
 from torchtrend.measurements import Sample, Timing
 
+NEIGHBOURS = 2  # a block is set against the other side's of its own turn, and of so many around it
+
 
 def round_values(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> dict[int, float]:
-    """For each round that has both: the median log ratio of the blocks that took turns."""
+    """For each round that has both: the median log ratio of blocks that lay close in time."""
     others = {sample.round: sample for sample in candidate}
     values = {}
     for one in baseline:
         if (other := others.get(one.round)) is None:
             continue
-        dropped = {*one.disturbed, *other.disturbed}
-        pairs = enumerate(zip(one.seconds, other.seconds, strict=False))
-        if ratios := [math.log(b / a) for index, (a, b) in pairs if index not in dropped]:
+        before, after = _logs(one), _logs(other)
+        ratios = [
+            after[near] - log
+            for index, log in before.items()
+            for near in range(index - NEIGHBOURS, index + NEIGHBOURS + 1)
+            if near in after
+        ]
+        if ratios:
             values[one.round] = median(ratios)
     return values
+
+
+def _logs(sample: Sample) -> dict[int, float]:
+    blocks = enumerate(sample.seconds)
+    return {index: math.log(each) for index, each in blocks if index not in sample.disturbed}
 
 
 def round_seconds(sample: Sample) -> float | None:

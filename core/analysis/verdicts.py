@@ -10,6 +10,7 @@ from torchtrend.analysis.estimates import Estimate
 # chance of up to 1/4, and may do so very precisely. Six in a row, either way, is 1 in 2,048.
 ROUNDS_FOR_A_CHANGE = 6
 MAX_ROUNDS = 40
+PATIENT_ROUNDS = 13  # until two outliers a side can be trimmed, a wide interval may yet collapse
 
 
 def decide(found: Estimate, threshold: float) -> Literal["slower", "faster", "same", "unsure"]:
@@ -34,7 +35,7 @@ def rounds_to_decide(found: Estimate, threshold: float) -> int | None:
         for centre in (max(0, abs(found.centre) - luck), abs(found.centre) + luck):
             if decide(replace(ahead, centre=centre), threshold) != "unsure":
                 return rounds - found.rounds
-    return None
+    return MAX_ROUNDS - found.rounds if found.rounds < PATIENT_ROUNDS else None
 
 
 def why_unsure(found: Estimate, threshold: float) -> str:

@@ -12,7 +12,7 @@ from torchtrend.cases import Case
 from torchtrend.errors import TorchtrendError
 from torchtrend.options import Options
 from torchtrend.worker.environments import Environment
-from torchtrend.worker.machine import Machine
+from torchtrend.worker.machine import Machine, on_cores
 from torchtrend.worker.measuring.process import ProbeFailed, ProbeProcess
 from torchtrend.worker.measuring.turns import host_turn
 
@@ -91,6 +91,7 @@ class Probes:
             try:
                 self._processes[build].receive(START_SECONDS, f"{START_SECONDS} s")
                 self._processes[build].take_output()
+                self.tell([build], "pin", cores=self._roaming)
             except ProbeFailed as failed:
                 self._processes[build].close()
                 last_words = failed.failure.traceback.strip().rpartition("\n")[2]
@@ -129,9 +130,17 @@ class Probes:
         self.send(build, command, variant=case.variant, **arguments)
         return self.receive(build, case)
 
-    def pin(self, builds: Sequence[str], *, timing: bool) -> None:
-        """All builds are timed on the same cores. They set up side by side, on any nearby."""
-        self.tell(builds, "pin", cores=self._timed if timing else self._roaming)
+    @contextmanager
+    def pinned(self, builds: Sequence[str]) -> Iterator[None]:
+        """All builds are timed on the same cores. They set up side by side, on any nearby.
+
+        This thread joins them. It sleeps during a block, and between blocks it keeps the core
+        from going idle, after which a block would start slowly by a varying amount.
+        """
+        self.tell(builds, "pin", cores=self._timed)
+        with on_cores(self._timed):
+            yield
+        self.tell(builds, "pin", cores=self._roaming)
 
     def printed(self, build: str) -> str:
         return self._processes[build].take_output()

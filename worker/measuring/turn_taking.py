@@ -16,7 +16,6 @@ from torchtrend.worker.measuring.probes import Probes, setup_of
 from torchtrend.worker.measuring.process import ProbeFailed
 
 WARM_UP_SECONDS = 0.002
-LEAD_IN_SECONDS = 0.0005  # untimed calls that begin a block, where calls are shorter than this
 DEVICE_TIME_CALLS = 9
 HELD_HEAP_GROWTH = 1.5  # a heap that is never given back grows beyond what is in use
 SHARED_BYTES = 6 * 2**30  # that more than two probes may hold of one set-up together
@@ -36,12 +35,11 @@ class Sitting:
             probes.revive(build)
         if self.ledger.options.hold_heap:
             probes.tell(builds, "hold_heap")
-        probes.pin(builds, timing=False)
         ready = self._set_up([build for build in builds if probes.alive(build)])
         for case in self.cases:
             self._warm_up(case, [build for build in ready if self.can_run(case, build)])
-        probes.pin(builds, timing=True)
-        yield
+        with probes.pinned(builds):
+            yield
         for build in builds:
             self.ledger.add_printed(self.cases[0], build, probes.printed(build))
         probes.clear(builds)
@@ -101,34 +99,35 @@ def _take_turns(sitting: Sitting, round: int, turn_seconds: float) -> None:
     cases = [case for case in sitting.cases if sitting.call_seconds[case.name]]
     plans = {case.name: _plan(sitting, case, turn_seconds) for case in cases}
     blocks: dict[tuple[str, str], list[Any]] = defaultdict(list)
-    for index in range(max((count for count, _, _ in plans.values()), default=0)):
-        for case in _shuffled(cases):
-            count, calls, lead_in = plans[case.name]
-            for build in _shuffled(list(calls)) if index < count else ():
-                block = sitting.ask(case, build, "block", calls=calls[build], lead_in=lead_in)
-                if block:
+    going, done = cases, 0
+    while going:
+        for case in _shuffled(going):
+            plan = plans[case.name]
+            for build, calls in _shuffled(list(plan.calls.items())):
+                if block := sitting.ask(case, build, "block", calls=calls, lead_in=plan.lead_in):
                     block["disturbed"] = card is not None and card.disturbed()
                     blocks[case.name, build].append(block)
+        done += 1
+        going = [case for case in going if done < plans[case.name].blocks]
+        if done % 4 == 0:
+            series = {key: [block["seconds"] for block in got] for key, got in blocks.items()}
+            unsteady = {name for (name, _), each in series.items() if not schedule.steady(each)}
+            going = [case for case in going if case.name in unsteady]
     for case in cases:
-        count, calls, _ = plans[case.name]
-        for build in calls:
-            cold = min(DEVICE_TIME_CALLS, count * calls[build] // 2)
-            on_device = sitting.ask(case, build, "device_time", calls=cold) if card else None
-            if blocks[case.name, build] and sitting.can_run(case, build):
-                sample = _sample(round, calls[build], blocks[case.name, build], on_device)
-                sitting.ledger.add_sample(case, build, sample)
+        for build, calls in plans[case.name].calls.items():
+            if taken := blocks[case.name, build]:
+                cold = min(DEVICE_TIME_CALLS, len(taken) * calls)
+                on_device = sitting.ask(case, build, "device_time", calls=cold) if card else None
+                if sitting.can_run(case, build):
+                    sitting.ledger.add_sample(case, build, _sample(round, calls, taken, on_device))
 
 
-def _plan(sitting: Sitting, case: Case, turn_seconds: float) -> tuple[int, dict[str, int], int]:
-    """How many blocks, the calls in each by build, and the untimed calls before each."""
+def _plan(sitting: Sitting, case: Case, turn_seconds: float) -> schedule.Turns:
     each = dict(sitting.call_seconds[case.name])
     for build in each:  # earlier rounds know better than a warm-up does
         if timing := sitting.ledger.record(case, build).measurement.timing:
             each[build] = timing.seconds
-    calls = schedule.calls_per_block(each)
-    block_seconds = max(calls[build] * each[build] for build in each)
-    lead_in = min(int(LEAD_IN_SECONDS / max(each.values())), 10)
-    return schedule.blocks_per_turn(turn_seconds, block_seconds), calls, lead_in
+    return schedule.plan_turns(each, turn_seconds, sitting.ledger.options.device_type)
 
 
 def _sample(round: int, calls: int, blocks: list[Any], on_device: Any) -> Sample:

@@ -48,9 +48,9 @@ class Catalog:
     problems: list[Problem] = field(default_factory=list)
 
 
-def list_catalog(paths: Sequence[Path] = ()) -> Catalog:
+def list_catalog(paths: Sequence[Path] = (), *, built_in: bool = True) -> Catalog:
     """Earlier paths win over later ones, and all of them over the built-in workloads."""
-    groups = [tuple(_user_files(path)) for path in paths] + [tuple(_built_in_files())]
+    groups = [tuple(_user_files(path)) for path in paths] + [tuple(_built_in_files())] * built_in
     folders = {Path(root) for group in groups for _, _, root in group}
     edits = frozenset(
         (file, file.stat().st_mtime_ns)

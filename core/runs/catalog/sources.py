@@ -28,17 +28,19 @@ def parse(file: Path) -> ast.Module:
 
 def definition(function: Callable[..., Any]) -> ast.FunctionDef | ast.Lambda | None:
     code = getattr(function, "__code__", None)
-    if code is None or not Path(code.co_filename).is_file():
-        return None
-    return _definition(Path(code.co_filename), code.co_name, code.co_firstlineno)
+    return (
+        None if code is None else _definition(code.co_filename, code.co_name, code.co_firstlineno)
+    )
 
 
 @cache
-def _definition(file: Path, name: str, line: int) -> ast.FunctionDef | ast.Lambda | None:
+def _definition(file: str, name: str, line: int) -> ast.FunctionDef | ast.Lambda | None:
+    if not Path(file).is_file():
+        return None
     # The code's first line is that of its first decorator.
     candidates = [
         node
-        for node in ast.walk(parse(file))
+        for node in ast.walk(parse(Path(file)))
         if isinstance(node, ast.FunctionDef | ast.Lambda)
         and getattr(node, "name", "<lambda>") == name
         and node.lineno >= line

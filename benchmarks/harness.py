@@ -1,0 +1,86 @@
+"""What the benchmarks share: running the product as a user does, and counting verdicts."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from benchmarks.cases.statements import STATEMENTS
+
+CASES = Path(__file__).with_name("cases")
+TORCH = version("torch").partition("+")[0]  # the peers use this environment's, and we the same
+SCRATCH = tempfile.TemporaryDirectory(prefix="torchtrend-benchmark-")
+HOME = Path(os.environ.get("TORCHTREND_HOME") or SCRATCH.name)
+
+
+@dataclass(frozen=True)
+class Planted:
+    statement: str
+    percent: int
+    copy: int
+
+    @property
+    def name(self) -> str:
+        return f"planted_{self.statement}[percent={self.percent},copy={self.copy}]"
+
+
+def planted(percent: int, copies: int, statements: Iterable[str] = STATEMENTS) -> list[Planted]:
+    return [Planted(name, percent, copy) for name in statements for copy in range(copies)]
+
+
+def compare(*arguments: str, workloads: Path | None = None) -> tuple[dict[str, Any], float]:
+    """The report, and the seconds from starting the command to its end."""
+    variables = os.environ | {"TORCHTREND_HOME": str(HOME)}
+    variables["TORCHTREND_WORKLOADS"] = str(workloads or "")
+    command = [sys.executable, "-P", "-m", "torchtrend.cli", "compare", *arguments, "--json", "-"]
+    start = time.monotonic()
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout), time.monotonic() - start
+
+
+def compare_planted(cases: Sequence[Planted]) -> tuple[dict[Planted, dict[str, Any]], float]:
+    """One torch on both sides, with default settings. The candidate does the extra work."""
+    builds = [f"a={TORCH}", f"b={TORCH}"]
+    if any(case.percent for case in cases):
+        builds = [f"{side}={interpreter(side)}" for side in ("baseline", "candidate")]
+    folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    (folder / "statements.py").symlink_to(CASES / "statements.py")
+    rows = "".join(
+        f"declare({name!r}, {[(c.percent, c.copy) for c in cases if c.statement == name]})\n"
+        for name in dict.fromkeys(case.statement for case in cases)
+    )
+    (folder / "planted.py").write_text((CASES / "planted.py").read_text() + rows)
+    report, seconds = compare(*builds, "-w", str(folder / "planted.py"))
+    by_name = {comparison["case"]: comparison for comparison in report["comparisons"]}
+    return {case: by_name[case.name] for case in cases}, seconds
+
+
+def interpreter(side: str) -> Path:
+    """This Python, told which side it is."""
+    script = Path(SCRATCH.name, f"python-{side}")
+    script.write_text(f'#!/bin/sh\nPLANTED_SIDE={side} exec "{sys.executable}" "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
+def share(hits: Iterable[bool]) -> str:
+    counted = list(hits)
+    if not counted:
+        return "-"
+    return f"{sum(counted):,} of {len(counted):,} ({100 * sum(counted) / len(counted):.1f} %)"
+
+
+def rates(verdicts: dict[Planted, str]) -> str:
+    """Cells for: false alarms, finds +10 %, finds +20 %."""
+    alarms = share(v in ("slower", "faster") for c, v in verdicts.items() if not c.percent)
+    found = [share(v == "slower" for c, v in verdicts.items() if c.percent == p) for p in (10, 20)]
+    return " | ".join([alarms, *found])
