@@ -45,7 +45,8 @@ def asv(cases: Sequence[Planted], *flags: str) -> tuple[dict[str, dict[Planted, 
     (folder / "suite/statements.py").write_text((CASES / "statements.py").read_text())
     (folder / "suite/planted.py").write_text(ASV_SUITE.format(keys=list(keys)))
     settings = {"version": 1, "project": "planted", "repo": ".", "benchmark_dir": "suite"}
-    (folder / "asv.conf.json").write_text(json.dumps(settings | {"branches": ["main"]}))
+    settings |= {"branches": ["main"], "environment_type": "existing"}
+    (folder / "asv.conf.json").write_text(json.dumps(settings))
 
     def run(*command: str, side: str = "") -> str:
         return _run(command, folder, HOME=str(folder), PLANTED_SIDE=side)

@@ -11,11 +11,12 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from torchtrend import wording
+from torchtrend.analysis.estimates import LEVEL
 from torchtrend.report import Comparison, Finding, Report
 from torchtrend.worker.progress import Sparingly
 
 MAX_QUIET_ROWS = 40  # beyond this, rows that say `same` are only counted
-MAX_ALIGNED_NAME = 56
+MAX_ALIGNED_NAME = 64
 TRACEBACK_LINES = 6
 STYLES = {"slower": "bold red", "faster": "green", "unsure": "yellow", "error": "bold magenta"}
 
@@ -62,7 +63,7 @@ def print_report(report: Report, *, to_stderr: bool = False) -> None:
 def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> None:
     quiet = len(comparisons) > MAX_QUIET_ROWS
     shown = [c for c in comparisons if not quiet or c.verdict != "same" or wording.remarks(c)]
-    heading = ("case", "verdict", "ratio (99 % interval)", "baseline", "candidate")
+    heading = ("case", "verdict", f"ratio ({LEVEL * 100:g} % interval)", "baseline", "candidate")
     rows = [
         (
             one.case,

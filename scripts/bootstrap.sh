@@ -33,7 +33,7 @@ use_pip_index() {
 install_packages() {
   local command
   if command -v apt-get >/dev/null; then
-    command="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $*"
+    command="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $*"
   elif command -v dnf >/dev/null; then
     command="dnf install -y $(echo "$*" | sed 's/postgresql/&-server/; s/redis-server/redis/; s/g++/gcc-c++/')"
   else

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-LEVEL = 0.99
+LEVEL = 0.95
 # The mixture's prior precision. This value makes the interval finite from three rounds on and
 # narrowest at about six, where most verdicts fall.
 PRIOR_PRECISION = 0.02
@@ -21,7 +21,10 @@ class Estimate:
 
     @property
     def radius(self) -> float:
-        factor = critical_value(kept(self.rounds))
+        return self.radius_at(LEVEL)
+
+    def radius_at(self, level: float) -> float:
+        factor = critical_value(kept(self.rounds), level)
         return factor * self.error if factor < math.inf else math.inf
 
     @property
@@ -63,8 +66,8 @@ def residuals(values: Sequence[float]) -> list[float]:
     return [value - mean for value in clipped]
 
 
-def critical_value(count: int) -> float:
-    """The |t| at which the normal-mixture martingale of `count` values reaches 1 / (1 - LEVEL)."""
+def critical_value(count: int, level: float) -> float:
+    """The |t| at which the normal-mixture martingale of `count` values reaches 1 / (1 - level)."""
     share = PRIOR_PRECISION / (count + PRIOR_PRECISION)
-    bound = ((1 - LEVEL) ** 2 * share) ** (1 / count)
+    bound = ((1 - level) ** 2 * share) ** (1 / count)
     return math.sqrt((count - 1) * (1 - bound) / (bound - share)) if bound > share else math.inf

@@ -9,6 +9,7 @@ from torchtrend.analysis.estimates import Estimate
 # Where processes come in a fast and a slow kind, a round favours one of two equal builds with a
 # chance of up to 1/4, and may do so very precisely. Six in a row, either way, is 1 in 2,048.
 ROUNDS_FOR_A_CHANGE = 6
+CHANGE_LEVEL = 0.99  # a false alarm costs more than a false `same`, so it needs more evidence
 MAX_ROUNDS = 40
 PATIENT_ROUNDS = 13  # until two outliers a side can be trimmed, a wide interval may yet collapse
 
@@ -17,11 +18,9 @@ def decide(found: Estimate, threshold: float) -> Literal["slower", "faster", "sa
     size = math.log1p(threshold)
     # Evidence must clear half the threshold, not merely zero: two installs of one build can
     # differ a little for as long as the machine stays up.
-    if found.rounds >= ROUNDS_FOR_A_CHANGE:
-        if found.centre >= size and found.low > size / 2:
-            return "slower"
-        if found.centre <= -size and found.high < -size / 2:
-            return "faster"
+    evident = abs(found.centre) - found.radius_at(CHANGE_LEVEL) > size / 2
+    if found.rounds >= ROUNDS_FOR_A_CHANGE and evident and abs(found.centre) >= size:
+        return "slower" if found.centre > 0 else "faster"
     return "same" if -size < found.low and found.high < size else "unsure"
 
 

@@ -23,7 +23,7 @@ class Commands:
         if device == "cuda":
             _check_cuda()
         self._clock = CudaClock() if device == "cuda" else Clock()
-        self._stage = Stage(device)
+        self.stage = Stage(device)
 
     def pin(self, cores: list[int]) -> Reply:
         if hasattr(os, "sched_setaffinity"):
@@ -38,17 +38,17 @@ class Commands:
         heap.follow_use()
         heap.scribble(second_look)
         try:
-            return survey(self._stage, self._clock, case, variant, second_look)
+            return survey(self.stage, self._clock, case, variant, second_look)
         finally:
             heap.scribble(False)
 
     def set_up(self, case: dict[str, Any], layout: int) -> Reply:
-        self._stage.shift_heap(layout)
-        self._stage.set_up(**case)
+        self.stage.shift_heap(layout)
+        self.stage.set_up(**case)
 
     def warm_up(self, variant: str | None, seconds: float) -> Reply:
         """Call at least twice, and until `seconds` have gone by. Gives the time of a call."""
-        with self._stage.turn(variant) as call:
+        with self.stage.turn(variant) as call:
             self._clock.block(call, 1)
             calls, spent = 1, 0.0
             while True:
@@ -60,14 +60,14 @@ class Commands:
 
     def block(self, variant: str | None, calls: int, lead_in: int) -> Reply:
         """The `lead_in` calls are not timed: they refill the caches after another probe's turn."""
-        with self._stage.turn(variant) as call:
+        with self.stage.turn(variant) as call:
             for _ in range(lead_in):
                 call()
             return self._clock.block(call, calls)
 
     def device_time(self, variant: str | None, calls: int) -> Reply:
         assert isinstance(self._clock, CudaClock)
-        with self._stage.turn(variant) as call:
+        with self.stage.turn(variant) as call:
             return self._clock.device_time(call, calls)
 
     def profile(self, variant: str | None, calls: int) -> Reply:
@@ -75,12 +75,12 @@ class Commands:
         if not profiles.available():
             return None
         heap.grow()
-        with self._stage.turn(variant) as call:
-            seen = profiles.events(call, calls, self._clock, self._stage.device)
+        with self.stage.turn(variant) as call:
+            seen = profiles.events(call, calls, self._clock, self.stage.device)
         return profiles.ops(seen, calls)
 
     def clear(self) -> Reply:
-        return self._stage.clear()
+        return self.stage.clear()
 
 
 def _check_cuda() -> None:
