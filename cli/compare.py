@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from torchtrend.cli import options as flags
-from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
+from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 from torchtrend.report import Report
 
 
@@ -30,7 +30,10 @@ def compare(
     baseline: Annotated[
         str | None, typer.Option(metavar="BUILD", help="Set every build against this one.")
     ] = None,
-    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report.")] = None,
+    json: flags.Json = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it for an issue or a pull request.")
+    ] = None,
     fail_on_regression: Annotated[
         bool,
         typer.Option(
@@ -41,19 +44,21 @@ def compare(
 ) -> None:
     """Measure builds side by side, and set each against the one before it."""
     from torchtrend.cli import inputs, terminal
+    from torchtrend.runs.exports.markdown import markdown as as_markdown
     from torchtrend.runs.reports import as_json
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
-    from torchtrend.worker.local import run_here
+    from torchtrend.worker.local import Here
 
     settings = load_settings()
     inputs.check_writable(json, "--json")
-    options = Options(
-        device=device.strip().lower(),
+    inputs.check_writable(markdown, "--markdown")
+    options = inputs.options(
+        device,
+        threshold,
         threads=threads,
         budget_seconds=budget,
         timeout_seconds=timeout,
-        threshold=inputs.fraction(threshold),
         hold_heap=hold_heap,
         baseline=baseline,
     )
@@ -62,10 +67,12 @@ def compare(
         terminal.live_progress() as show,
     ):
         database = open_database(settings)
-        report = run_here(settings, database, catalog, builds, selectors, options, show)
+        report = Here(settings, database, options, show).compare(catalog, builds, selectors)
     if json is not None:
         inputs.write(json, as_json(report))
-    terminal.print_report(report, to_stderr=json == inputs.STANDARD_OUTPUT)
+    if markdown is not None:
+        inputs.write(markdown, as_markdown(database, settings, report))
+    terminal.print_report(report, to_stderr=inputs.STANDARD_OUTPUT in (json, markdown))
     unlisted = any(problem.hides(selectors) for problem in catalog.problems)
     raise typer.Exit(exit_status(report, fail_on_regression, unlisted))
 

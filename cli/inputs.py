@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from torchtrend.errors import UsageError
+from torchtrend.options import Options
 from torchtrend.runs.catalog import Catalog, list_catalog, split_selectors
 from torchtrend.runs.catalog.snippet import NAME, snippet_source
 from torchtrend.settings import Settings
@@ -52,6 +54,10 @@ def _is_only_a_folder(selector: str, catalog: Catalog) -> bool:
     return bool(selector) and not named and os.path.isdir(selector)  # noqa: PTH112
 
 
+def options(device: str, threshold: str, **others: Any) -> Options:
+    return Options(device=device.strip().lower(), threshold=fraction(threshold), **others)
+
+
 def fraction(text: str) -> float:
     try:
         number = float(text.strip().removesuffix("%"))
@@ -73,4 +79,4 @@ def write(file: Path, text: str) -> None:
     if file == STANDARD_OUTPUT:
         sys.stdout.write(text)
     else:
-        file.write_text(text, encoding="utf-8")
+        file.write_text(text, encoding="utf-8", newline="")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from torchtrend.cli import compare, envs, service, workloads
-from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.cli import bisect, compare, envs, export, service, workloads
+from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,6 +17,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(compare.compare)
+app.command()(bisect.bisect)
+app.command()(export.export)
 app.command()(service.serve)
 app.command()(service.worker)
 app.command()(workloads.workloads)
@@ -43,4 +45,4 @@ def main() -> None:
         app(prog_name="torchtrend")
     except TorchtrendError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 3)
+        sys.exit(2 if isinstance(error, UsageError | NotFoundError) else 3)

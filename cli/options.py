@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,3 +31,4 @@ Threshold = Annotated[
 HoldHeap = Annotated[
     bool, typer.Option(help="Keep freed memory in the process, so that page faults add no noise.")
 ]
+Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report. - is stdout.")]

@@ -12,7 +12,8 @@ from rich.text import Text
 
 from torchtrend import wording
 from torchtrend.analysis.estimates import LEVEL
-from torchtrend.report import Comparison, Finding, Report
+from torchtrend.builds import version_key
+from torchtrend.report import Bisection, Comparison, Finding, Report
 from torchtrend.worker.progress import Sparingly
 
 MAX_QUIET_ROWS = 40  # beyond this, rows that say `same` are only counted
@@ -49,6 +50,10 @@ def print_report(report: Report, *, to_stderr: bool = False) -> None:
         console.print(Text(", ".join(f"{n} {verdict}" for verdict, n in verdicts.items()) + "."))
         if pair in summaries and len(comparisons) > 1:
             console.print(Text(wording.summary(summaries[pair])))
+        others = [d for d in report.differences if (d.baseline, d.candidate) == pair]
+        changed = [wording.difference(one) for one in others if one.kind != "compiler"]
+        if changed and any(comparison.regressed for comparison in comparisons):
+            console.print(Text(f"Also changed: {', '.join(changed)}.", "dim"))
     _print_findings(console, report.findings)
     lines = [f"{one.name} was left out: {one.error}" for one in report.builds if one.error]
     for line in [*(lines if report.comparisons else []), *report.notes]:
@@ -58,6 +63,18 @@ def print_report(report: Report, *, to_stderr: bool = False) -> None:
     if report.comparisons or not report.error:
         ending = f"\nRun {report.id} {report.state} on {report.testbed}."
         console.print(Text(f"{ending} Browse it with `torchtrend serve`.", "dim"))
+
+
+def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:
+    console = Console(stderr=to_stderr, soft_wrap=True)
+    console.print(Text(f"\n{found.case or 'Measured'} against {found.good}", "bold"))
+    width = max(len(step.build) for step in found.steps)
+    for step in sorted(found.steps, key=lambda step: version_key(step.build)):
+        line = f"{step.build:{width}}  {step.outcome:7}  {step.reason or wording.interval(step)}"
+        console.print(Text(line, STYLES["slower"] if step.outcome == "bad" else ""))
+    console.print(Text(f"\n{found.message}"))
+    if found.cause:
+        _indented(console, found.cause, "dim")
 
 
 def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> None:

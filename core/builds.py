@@ -29,6 +29,7 @@ class BuildFacts:
     python: str
     config: str  # torch.__config__.show()
     libraries: dict[str, str] = field(default_factory=dict)  # cuda, cudnn, mkl, onednn, triton...
+    defaults: dict[str, str] = field(default_factory=dict)  # switches that move timings
 
 
 def version_key(text: str) -> tuple[bool, Version, str]:

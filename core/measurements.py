@@ -49,6 +49,24 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class OpSample:
+    """One op at one set of input shapes, per call of the case, without the ops that it calls."""
+
+    op: str
+    shapes: str
+    inside: str | None  # the outermost op that called it
+    calls: float
+    host_seconds: float
+    kernels: dict[str, float] = field(default_factory=dict)  # seconds on the device, by name
+
+
+@dataclass(frozen=True)
+class Profile:
+    ops: list[OpSample]
+    plain_seconds: float  # a call without the profiler, just before
+
+
+@dataclass(frozen=True)
 class Failure:
     verdict: Literal["error", "unsupported"]
     reason: str

@@ -37,7 +37,8 @@ class OpChange:
     baseline_calls: float = 0
     candidate_calls: float = 0
     change: Literal["appeared", "vanished"] | None = None
-    shapes: list[str] = field(default_factory=list)
+    inside: str | None = None  # the outermost op that called it
+    shapes: list[str] = field(default_factory=list)  # those that added most come first
     baseline_kernels: list[str] = field(default_factory=list)
     candidate_kernels: list[str] = field(default_factory=list)
 
@@ -80,6 +81,10 @@ class Comparison:
     cause: str | None = None
 
     @property
+    def key(self) -> tuple[str, str, str]:
+        return self.case, self.baseline, self.candidate
+
+    @property
     def regressed(self) -> bool:
         return self.verdict == "slower" or self.newly_fails or self.outputs == "differ"
 
@@ -112,12 +117,25 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """Something other than torch's own code that is not the same in two builds."""
+
+    baseline: str
+    candidate: str
+    kind: Literal["library", "compiler", "default"]
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
 class BuildReport:
     name: str
     version: str | None = None
     git: str | None = None
     python: str | None = None
     libraries: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, str] = field(default_factory=dict)
     config: str | None = None
     error: str | None = None
 
@@ -146,5 +164,37 @@ class Report(RunOverview):
     notes: list[str]
     summaries: list[Summary]
     comparisons: list[Comparison]
+    differences: list[Difference]
     findings: list[Finding]
     measurements: list[Measurement]
+
+
+@dataclass(frozen=True)
+class BisectionStep:
+    """One build, measured against the good one."""
+
+    build: str
+    run: int
+    outcome: Literal["good", "bad", "skipped", "measuring"]
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None  # why it was skipped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bisection:
+    """The document that `bisect --json` and `GET /api/v1/bisections/{id}` give."""
+
+    id: int
+    state: State
+    good: str
+    bad: str
+    case: str | None = None
+    last_good: str | None = None
+    first_bad: str | None = None
+    skipped: list[str] = field(default_factory=list)  # between the two, so any may be the first
+    several_steps: bool = False
+    cause: str | None = None
+    message: str
+    steps: list[BisectionStep]

@@ -4,7 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from torchtrend.report import Comparison, Finding, Summary
+from torchtrend.report import (
+    ACTIVE,
+    BisectionStep,
+    Comparison,
+    Difference,
+    Finding,
+    OpChange,
+    Report,
+    Summary,
+)
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -44,7 +53,7 @@ def verdict(comparison: Comparison) -> str:
     return "newly fails" if comparison.newly_fails else comparison.verdict
 
 
-def interval(of: Comparison | Summary) -> str:
+def interval(of: Comparison | Summary | BisectionStep) -> str:
     """Such as "1.31 (1.27 to 1.35)"."""
     if of.ratio is None:
         return ""
@@ -61,6 +70,16 @@ def summary(of: Summary) -> str:
     return f"{pair}: geometric mean ratio {interval(of)} over {count(of.cases, 'case')}{left_out}."
 
 
+def headline(report: Report) -> str:
+    regressed = len({one.case for one in report.comparisons if one.regressed})
+    if report.state in ACTIVE:
+        found = f": {count(regressed, 'regression')} so far" if regressed else ""
+        return f"Measuring {count(report.cases, 'case')}{found}"
+    if not any(one.ratio for one in report.comparisons):
+        return "Nothing was measured"
+    return f"{regressed or 'None'} of {count(report.cases, 'case')} regressed"
+
+
 def remarks(comparison: Comparison) -> list[str]:
     """What a reader should know beside the verdict, a line each."""
     lines = [comparison.cause, comparison.reason, (comparison.error or "").partition("\n")[0]]
@@ -70,6 +89,24 @@ def remarks(comparison: Comparison) -> list[str]:
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
     return [line for line in lines if line]
+
+
+def op_change(op: OpChange) -> str:
+    """Such as "aten::sort on [32, 1024]: 900 µs → 1.20 ms"."""
+    name = op.op + (f" on {op.shapes[0]}" if op.shapes else "")
+    name += f" (in {op.inside})" if op.inside else ""
+    if op.change == "appeared":
+        return f"{name} is new: {duration(op.candidate_seconds)}"
+    text = f"{name}: {duration(op.baseline_seconds)} → {duration(op.candidate_seconds)}"
+    if op.baseline_calls != op.candidate_calls:
+        text += f", {op.baseline_calls:g} → {op.candidate_calls:g} calls"
+    if op.baseline_kernels[:1] != op.candidate_kernels[:1]:
+        text += ", with another kernel"
+    return text
+
+
+def difference(of: Difference) -> str:
+    return f"{of.name} {of.before or 'none'} → {of.after or 'none'}"
 
 
 def grouped_findings(findings: Sequence[Finding]) -> list[list[Finding]]:

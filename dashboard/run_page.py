@@ -38,7 +38,7 @@ def heading(report: Report) -> list[Component]:
     facts = [str(report.testbed or report.device), f"{report.created_at:%Y-%m-%d %H:%M} UTC"]
     state = html.Span(report.state, className=f"state {report.state}")
     parts: list[Component] = [
-        html.H2(_headline(report)),
+        html.H2(wording.headline(report)),
         html.P([state, " · ".join(facts)], className="quiet"),
     ]
     if report.progress:
@@ -66,16 +66,6 @@ def charts(report: Report, search: str, limit: int) -> tuple[list[Component], in
         measured[one.case][one.build] = one
     cards = [_card(report, measured[case], changes[case]) for case in list(changes)[:limit]]
     return cards, len(changes) - len(cards)
-
-
-def _headline(report: Report) -> str:
-    regressed = len({one.case for one in report.comparisons if one.regressed})
-    if report.state in ACTIVE:
-        found = f": {wording.count(regressed, 'regression')} so far" if regressed else ""
-        return f"Measuring {wording.count(report.cases, 'case')}{found}"
-    if not any(one.ratio for one in report.comparisons):
-        return "Nothing was measured"
-    return f"{regressed or 'None'} of {wording.count(report.cases, 'case')} regressed"
 
 
 def _card(

@@ -9,15 +9,15 @@ from sqlalchemy.exc import IntegrityError
 
 from torchtrend import wording
 from torchtrend.errors import UsageError
-from torchtrend.options import Options
-from torchtrend.runs import queue
+from torchtrend.runs import bisecting, queue
 from torchtrend.runs.catalog import list_catalog
 from torchtrend.runs.planning import plan_run
 from torchtrend.runs.resolve import latest_releases
-from torchtrend.server.schemas import RunRequest
+from torchtrend.server.schemas import BisectionRequest, RunRequest
 from torchtrend.settings import Settings
 from torchtrend.store import jobs, runs
 from torchtrend.store.database import Database
+from torchtrend.store.tables import RunRow
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,7 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     fingerprint = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
     if earlier := _earlier(service, idempotency_key, fingerprint):
         return earlier
-    options = Options(
-        device=request.device.lower(),
-        threads=request.threads,
-        budget_seconds=request.budget_seconds,
-        timeout_seconds=request.timeout_seconds,
-        threshold=request.threshold,
-        hold_heap=request.hold_heap,
-        baseline=request.baseline,
-    )
+    options = request.options(request.baseline)
     catalog = list_catalog(service.settings.workloads)
     plan = plan_run(
         service.settings, catalog, request.builds, request.workloads, options, local=False
@@ -53,15 +45,33 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     try:
         with service.database.write() as session:
             runs.add(session, run, plan.jobs)
-            job_ids = [job.id for job in jobs.of_run(session, run.id)]
     except IntegrityError:
         if earlier := _earlier(service, idempotency_key, fingerprint):  # it came in just now
             return earlier
         raise
+    wake(service, run)
+    return run.id
+
+
+def bisect(service: Service, request: BisectionRequest) -> int:
+    """Queue the run of the two ends; the sweeper adds the others. Returns the bisection's id."""
+    settings, ends = service.settings, [request.good, request.bad]
+    catalog = list_catalog(settings.workloads)
+    plan = plan_run(settings, catalog, ends, request.workloads, request.options(), local=False)
+    plan.run.pool = request.pool
+    with service.database.read() as session:
+        ready = runs.versions(session)
+    bisection_id = bisecting.start(service.database, settings, plan, ready)
+    wake(service, plan.run)
+    return bisection_id
+
+
+def wake(service: Service, run: RunRow) -> None:
+    with service.database.read() as session:
+        job_ids = [job.id for job in jobs.of_run(session, run.id)]
     for job_id in job_ids:
         if not queue.wake(service.celery, run, job_id):
             break
-    return run.id
 
 
 def queue_demo(service: Service) -> tuple[int, str] | None:

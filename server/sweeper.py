@@ -3,9 +3,9 @@
 import logging
 import threading
 
-from torchtrend.runs import concluding, queue
-from torchtrend.server.actions import Service
-from torchtrend.store import jobs, workers
+from torchtrend.runs import bisecting, concluding, queue
+from torchtrend.server.actions import Service, wake
+from torchtrend.store import bisections, jobs, workers
 from torchtrend.store.columns import now
 
 SWEEP_SECONDS = 3
@@ -24,6 +24,19 @@ def keep_sweeping(service: Service, stop: threading.Event) -> None:
 
 
 def sweep(service: Service) -> None:
+    _advance_bisections(service)
+    _requeue(service)
+
+
+def _advance_bisections(service: Service) -> None:
+    with service.database.read() as session:
+        running = bisections.running(session)
+    for bisection_id in running:
+        if run := bisecting.advance(service.database, bisection_id):
+            wake(service, run)
+
+
+def _requeue(service: Service) -> None:
     with service.database.read() as session:
         quiet = jobs.untouched(session, "running", workers.QUIET_SECONDS)
         waiting = jobs.untouched(session, "queued", WAKE_AGAIN_SECONDS)

@@ -5,12 +5,13 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchtrend.cases import Case
 from torchtrend.errors import Stopped, TorchtrendError
 from torchtrend.report import State
+from torchtrend.runs.catalog import reproducers
 from torchtrend.runs.concluding import conclude_if_done
 from torchtrend.settings import Settings
 from torchtrend.store import jobs, results
@@ -96,6 +97,9 @@ def _measure(
     try:
         bench.progress("Starting probes")
         with bench.probes(list(opened.ready)) as probes:
+            for build, defaults in probes.tell(list(opened.ready), "defaults").items():
+                facts = replace(opened.ready[build].facts, defaults=defaults)
+                opened.ready[build] = replace(opened.ready[build], facts=facts)
             builds = _usable_builds(database, claim, opened, opened.failed | probes.unusable)
             ledger = Ledger(cases, builds, claim.options)
             rounds.begin(probes, ledger)
@@ -103,6 +107,7 @@ def _measure(
     finally:
         if ledger is not None:  # after Ctrl-C too
             _save(database, claim, bench, ledger, last=True)
+    _save_reproducers(database, claim, ledger)
 
 
 def _usable_builds(
@@ -139,3 +144,12 @@ def _save(
         results.save_measurements(session, claim.job_id, measurements)
         results.save_comparisons(session, claim.job_id, comparisons)
     ledger.mark_saved()
+
+
+def _save_reproducers(database: Database, claim: Claim, ledger: Ledger) -> None:
+    """Now, while the files are as they were measured."""
+    cases = [c for c in ledger.cases if any(one.regressed for one in ledger.comparisons(c))]
+    if programs := reproducers(cases, claim.options):
+        with database.write() as session:
+            jobs.hold(session, claim)
+            results.save_reproducers(session, claim.job_id, programs)

@@ -1,4 +1,4 @@
-"""A run that is measured in this process, by the same code as a worker's, into the same tables."""
+"""Runs that are measured in this process, by the same code as a worker's, into the same tables."""
 
 import os
 import socket
@@ -10,8 +10,8 @@ from packaging.version import InvalidVersion, Version
 
 from torchtrend.build_specs import split_label, split_list
 from torchtrend.options import Options
-from torchtrend.report import Report
-from torchtrend.runs import concluding, reports
+from torchtrend.report import Bisection, Report
+from torchtrend.runs import bisecting, concluding, reports
 from torchtrend.runs.catalog import Catalog
 from torchtrend.runs.planning import plan_run
 from torchtrend.runs.resolve import with_unique_names
@@ -20,41 +20,59 @@ from torchtrend.store import jobs, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import RunRow
 from torchtrend.worker.environments import open_environments
+from torchtrend.worker.environments.inventory import ready_versions
 from torchtrend.worker.job import Worker, run_job
 from torchtrend.worker.machine import Machine
 
+Selectors = Sequence[str | Path]
 
-def run_here(
-    settings: Settings,
-    database: Database,
-    catalog: Catalog,
-    builds: Sequence[str],
-    selectors: Sequence[str | Path],
-    options: Options,
-    show: Callable[[str], None],
-) -> Report:
-    """On Ctrl-C the run is cancelled, and the report holds what was measured."""
-    machine = Machine.open(options.device)
-    testbed = machine.testbed(options.threads)
-    plan = plan_run(settings, catalog, builds, selectors, options, local=True)
-    _name_interpreters(plan.run, builds, settings, show)
-    name = f"compare@{socket.gethostname()}:{os.getpid()}"
-    worker = Worker(name, settings, database, machine, lambda claim: claim.cases, show)
-    with database.write() as session:
-        runs.add(session, plan.run, plan.jobs)
-        job_ids = [job.id for job in jobs.of_run(session, plan.run.id)]
-    try:
+
+class Here:
+    """This process as a worker. On Ctrl-C a run is cancelled, and keeps what was measured."""
+
+    def __init__(
+        self, settings: Settings, database: Database, options: Options, show: Callable[[str], None]
+    ) -> None:
+        machine, name = Machine.open(options.device), f"local@{socket.gethostname()}:{os.getpid()}"
+        self._settings, self._database, self._options = settings, database, options
+        self._testbed = machine.testbed(options.threads)
+        self._worker = Worker(name, settings, database, machine, lambda claim: claim.cases, show)
+
+    def compare(self, catalog: Catalog, builds: Sequence[str], selectors: Selectors) -> Report:
+        plan = plan_run(self._settings, catalog, builds, selectors, self._options, local=True)
+        _name_interpreters(plan.run, builds, self._settings, self._worker.show)
+        with self._database.write() as session:
+            runs.add(session, plan.run, plan.jobs)
+        try:
+            self._measure(plan.run, "")
+        except KeyboardInterrupt:
+            concluding.cancel(self._database, plan.run.id)
+        return reports.report(self._database, plan.run.id)
+
+    def bisect(self, catalog: Catalog, ends: Sequence[str], selectors: Selectors) -> Bisection:
+        plan = plan_run(self._settings, catalog, ends, selectors, self._options, local=True)
+        ready = ready_versions(self._settings)
+        bisection_id = bisecting.start(self._database, self._settings, plan, ready)
+        run: RunRow | None = plan.run
+        try:
+            while run:
+                self._measure(run, f"{run.builds[1].name}: ")
+                run = bisecting.advance(self._database, bisection_id)
+        except KeyboardInterrupt:
+            bisecting.cancel(self._database, bisection_id)
+        return bisecting.report(self._database, bisection_id)
+
+    def _measure(self, run: RunRow, prefix: str) -> None:
+        with self._database.read() as session:
+            job_ids = [job.id for job in jobs.of_run(session, run.id)]
         for number, job_id in enumerate(job_ids, 1):
-            with database.write() as session:
+            with self._database.write() as session:
                 found = jobs.with_run(session, job_id)
                 if found is None or found[0].state != "queued":  # cancelled through the API
-                    break
-                claim = jobs.claim(session, *found, name, testbed)
+                    return
+                claim = jobs.claim(session, *found, self._worker.name, self._testbed)
             part = f"Job {number} of {len(job_ids)}: " if len(job_ids) > 1 else ""
-            run_job(replace(worker, show=_prefixed(show, part)), claim)
-    except KeyboardInterrupt:
-        concluding.cancel(database, plan.run.id)
-    return reports.report(database, plan.run.id)
+            run_job(replace(self._worker, show=_prefixed(self._worker.show, prefix + part)), claim)
 
 
 def _prefixed(show: Callable[[str], None], prefix: str) -> Callable[[str], None]:

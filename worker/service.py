@@ -90,8 +90,7 @@ def take_job(worker: Worker, me: WorkerRow, job_id: int) -> None:
 
 def _own_cases(settings: Settings, claim: Claim) -> list[Case]:
     """Code comes from this worker's disk, whatever path the server found it at."""
-    catalog, kind = list_catalog(settings.workloads), claim.options.device_type
-    own = {case.setup: case for case in catalog.other_sizes[kind] + catalog.cases[kind]}
+    own = list_catalog(settings.workloads).setups(claim.options.device_type)
     cases = []
     for asked in claim.cases:
         case = own.get(asked.setup)

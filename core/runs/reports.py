@@ -7,9 +7,10 @@ from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
 from torchtrend.analysis.comparisons import compare
+from torchtrend.analysis.differences import differences
 from torchtrend.builds import Build
 from torchtrend.errors import UsageError, closest
-from torchtrend.report import ACTIVE, BuildReport, Comparison, Report, RunOverview
+from torchtrend.report import ACTIVE, BuildReport, Comparison, Difference, Report, RunOverview
 from torchtrend.runs import concluding, queue
 from torchtrend.store import jobs, results, runs, workers
 from torchtrend.store.database import Database
@@ -21,8 +22,14 @@ def report(database: Database, run_id: int) -> Report:
         return _report(session, runs.get(session, run_id))
 
 
-def pair_report(database: Database, run_id: int, baseline: str, candidate: str) -> Report:
-    """Any two builds of the run, from its raw samples."""
+def report_of(
+    database: Database, run_id: int, baseline: str | None, candidate: str | None
+) -> Report:
+    """Any two builds of the run, from its raw samples. With neither, the run's own pairs."""
+    if baseline is None and candidate is None:
+        return report(database, run_id)
+    if baseline is None or candidate is None:
+        raise UsageError("Give both baseline and candidate, or neither.")
     with database.read() as session:
         run = runs.get(session, run_id)
         names = [build.name for build in run.builds]
@@ -32,7 +39,7 @@ def pair_report(database: Database, run_id: int, baseline: str, candidate: str) 
                 raise UsageError(f"Run {run_id} has no build named {name!r}.{hint}")
         whole = _report(session, run)
         cases, records = results.cases(session, run_id), results.records(session, run_id)
-        stored = {(c.case, c.baseline, c.candidate): c for c in whole.comparisons}
+        stored = {one.key: one for one in whole.comparisons}
         comparisons = [
             stored.get((case.name, baseline, candidate))
             or compare(case, one, other, run.options.threshold)
@@ -41,7 +48,12 @@ def pair_report(database: Database, run_id: int, baseline: str, candidate: str) 
             and (other := records.get((case.name, candidate)))
         ]
         summary = concluding.summary(baseline, candidate, cases, records)
-        return replace(whole, comparisons=_worst_first(comparisons), summaries=[summary])
+        return replace(
+            whole,
+            comparisons=_worst_first(comparisons),
+            summaries=[summary],
+            differences=_differences(run, whole.builds, [(baseline, candidate)]),
+        )
 
 
 def as_json(document: object) -> str:
@@ -66,15 +78,25 @@ def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
 def _report(session: Session, run: RunRow) -> Report:
     its_jobs = jobs.of_run(session, run.id)
     notes = [note for job in its_jobs for note in (*job.notes, job.error)]
+    overview = _overview(session, run, its_jobs)
+    pairs = run.options.pairs([build.name for build in overview.builds if not build.error])
     return Report(
-        **vars(_overview(session, run, its_jobs)),
+        **vars(overview),
         cases=results.count_cases(session, run.id),
         notes=[note for note in dict.fromkeys(notes) if note and note != run.error],
         summaries=run.summaries,
         comparisons=_worst_first(results.comparisons(session, run.id)),
+        differences=_differences(run, overview.builds, pairs),
         findings=[finding for job in its_jobs for finding in job.findings],
         measurements=results.measurements(session, run.id),
     )
+
+
+def _differences(
+    run: RunRow, builds: Sequence[BuildReport], pairs: Sequence[tuple[str, str]]
+) -> list[Difference]:
+    named, kind = {build.name: build for build in builds}, run.options.device_type
+    return [found for one, other in pairs for found in differences(named[one], named[other], kind)]
 
 
 def _worst_first(comparisons: list[Comparison]) -> list[Comparison]:

@@ -31,8 +31,6 @@ from torchtrend.runs.index import (
 from torchtrend.runs.index_config import Index, default_index, torch_index
 from torchtrend.settings import Settings
 
-__all__ = ["Release", "find_build", "latest_releases", "resolve_builds", "with_unique_names"]
-
 # What each index said, so that one which is down costs one time-out.
 _Answers = dict[Index, list[Release] | IndexUnavailableError]
 
@@ -92,6 +90,29 @@ def latest_releases(settings: Settings, count: int) -> list[Release]:
             f"The index {index} has no torch for this platform. Check TORCHTREND_INDEX_URL."
         )
     return list(newest.values())[max(0, len(newest) - count) :]
+
+
+def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
+    """Oldest first: every release, and where an end is a nightly, every nightly."""
+    for end in (good, bad):
+        if end.problem:
+            raise TorchtrendError(end.problem)
+        if end.version is None:
+            raise UsageError(f"{end.name} is no version on an index, so nothing lies next to it.")
+    first, last = (Version(end.version or "") for end in (good, bad))
+    low, high = Version(first.public), Version(last.public)
+    if low >= high:
+        raise UsageError(f"The good build comes first and must be the older: {low} is not.")
+    # Releases are of the released end's variant, and nightlies of the nightly end's.
+    variants = {version.is_devrelease: version.local for version in (last, first)}
+    found = []
+    for nightly, variant in variants.items():
+        index = torch_index(settings, variant=variant, nightly=nightly)
+        spec = IndexSpec(nightly=nightly, variant=variant)
+        for release in installable(fetch_releases(index, keep_variants=bool(variant))):
+            if spec.matches(version := Version(release.version)):
+                found += [version] * (low < Version(version.public) < high)
+    return [Build(str(version), version=str(version)) for version in sorted(found)]
 
 
 def _resolve(spec: Spec, settings: Settings, answers: _Answers) -> Build:

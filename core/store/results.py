@@ -1,6 +1,6 @@
 """What jobs have measured."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Select, delete, func, select
@@ -18,12 +18,13 @@ from torchtrend.store.tables import (
     EnvironmentRow,
     JobRow,
     MeasurementRow,
+    ReproducerRow,
     SampleRow,
 )
 
 
 def forget(session: Session, job_id: int) -> None:
-    for table in (EnvironmentRow, MeasurementRow, SampleRow, ComparisonRow):
+    for table in (EnvironmentRow, MeasurementRow, SampleRow, ComparisonRow, ReproducerRow):
         session.execute(delete(table).where(table.job_id == job_id))
 
 
@@ -54,6 +55,16 @@ def save_comparisons(session: Session, job_id: int, found: Iterable[Comparison])
     _upsert(session, ComparisonRow, job_id, rows)
 
 
+def save_reproducers(session: Session, job_id: int, programs: Mapping[str, str]) -> None:
+    rows = [{"case": case, "program": program} for case, program in programs.items()]
+    _upsert(session, ReproducerRow, job_id, rows)
+
+
+def reproducer(session: Session, run_id: int, case: str) -> str | None:
+    query = _of_run(select(ReproducerRow.program), run_id).where(ReproducerRow.case == case)
+    return session.scalar(query)
+
+
 def environments(session: Session, run_id: int) -> Sequence[EnvironmentRow]:
     return session.scalars(_of_run(select(EnvironmentRow), run_id)).all()
 
@@ -82,10 +93,16 @@ def comparisons(session: Session, run_id: int) -> list[Comparison]:
 def records(session: Session, run_id: int) -> dict[tuple[str, str], Record]:
     """By case and build, with every raw sample."""
     found = {(one.case, one.build): Record(one) for one in measurements(session, run_id)}
-    query = _of_run(select(SampleRow.case, SampleRow.build, SampleRow.sample), run_id)
-    for case, build, sample in session.execute(query.order_by(SampleRow.round)):
+    for case, build, sample in samples(session, run_id):
         found[case, build].samples.append(sample)
     return found
+
+
+def samples(session: Session, run_id: int) -> Iterator[tuple[str, str, Sample]]:
+    """Each with its case and build."""
+    query = _of_run(select(SampleRow.case, SampleRow.build, SampleRow.sample), run_id)
+    ordered = query.order_by(SampleRow.case, SampleRow.build, SampleRow.round)
+    yield from session.execute(ordered.execution_options(yield_per=1000))
 
 
 def _of_run(query: Select[*tuple[Any, ...]], run_id: int) -> Select[*tuple[Any, ...]]:

@@ -1,6 +1,7 @@
 """Runs: adding, finding and ending them."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
@@ -12,6 +13,8 @@ from torchtrend.store.columns import now
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
 
 MAX_ID = 2**31 - 1
+
+Row = TypeVar("Row")
 
 
 def add(session: Session, run: RunRow, jobs: Sequence[Sequence[Case]]) -> None:
@@ -36,12 +39,21 @@ def add_cases(session: Session, job_id: int, cases: Sequence[Case]) -> None:
 
 def get(session: Session, run_id: int, *, lock: bool = False) -> RunRow:
     """Whoever changes the state of a run or of its jobs locks the run first."""
-    run = None
-    if 0 < run_id <= MAX_ID:
-        run = session.get(RunRow, run_id, with_for_update={"key_share": True} if lock else None)
-    if run is None:
-        raise NotFoundError(f"There is no run {run_id}.")
-    return run
+    return row_with_id(session, RunRow, "run", run_id, lock=lock)
+
+
+def row_with_id(session: Session, table: type[Row], noun: str, id: int, *, lock: bool) -> Row:
+    row = None
+    if 0 < id <= MAX_ID:
+        row = session.get(table, id, with_for_update={"key_share": True} if lock else None)
+    if row is None:
+        raise NotFoundError(f"There is no {noun} {id}.")
+    return row
+
+
+def versions(session: Session) -> set[str]:
+    """Those that recent runs asked for."""
+    return {build.version for run in newest(session, 50) for build in run.builds if build.version}
 
 
 def with_key(session: Session, idempotency_key: str) -> RunRow | None:

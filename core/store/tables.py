@@ -53,6 +53,7 @@ class RunRow(Base):
     builds: Mapped[list[Build]]
     selectors: Mapped[list[str]]
     options: Mapped[Options]
+    bisection_id: Mapped[int | None] = mapped_column(ForeignKey("bisections.id"), index=True)
     pool: Mapped[str | None]
     testbed: Mapped[Testbed | None]  # set by the first job, and binding for the others
     summaries: Mapped[list[Summary]] = mapped_column(default=list)
@@ -132,6 +133,26 @@ class ComparisonRow(Base):
     verdict: Mapped[Verdict]
     ratio: Mapped[float | None]
     comparison: Mapped[Comparison]
+
+
+class ReproducerRow(Base):
+    __tablename__ = "reproducers"
+
+    job_id: Mapped[JobKey]
+    case: Mapped[Key]
+    program: Mapped[str]
+
+
+class BisectionRow(Base):
+    """A chain of runs, of which the first measures the two ends."""
+
+    __tablename__ = "bisections"
+
+    id: Mapped[Id]
+    state: Mapped[State] = mapped_column(default="running", index=True)
+    local: Mapped[bool]
+    builds: Mapped[list[Build]]  # from the good one to the bad one
+    ready: Mapped[list[str]]  # versions whose environments are likely to exist
 
 
 class WorkerRow(Base):

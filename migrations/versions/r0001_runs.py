@@ -13,6 +13,14 @@ MOMENT = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     op.create_table(
+        "bisections",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("state", sa.String(16), nullable=False, index=True),
+        sa.Column("local", sa.Boolean, nullable=False),
+        sa.Column("builds", sa.JSON, nullable=False),
+        sa.Column("ready", sa.JSON, nullable=False),
+    )
+    op.create_table(
         "runs",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("state", sa.String(16), nullable=False, index=True),
@@ -20,6 +28,7 @@ def upgrade() -> None:
         sa.Column("builds", sa.JSON, nullable=False),
         sa.Column("selectors", sa.JSON, nullable=False),
         sa.Column("options", sa.JSON, nullable=False),
+        sa.Column("bisection_id", sa.Integer, sa.ForeignKey("bisections.id"), index=True),
         sa.Column("pool", sa.Text),
         sa.Column("testbed", sa.JSON),
         sa.Column("summaries", sa.JSON, nullable=False),
@@ -80,6 +89,11 @@ def upgrade() -> None:
         sa.Column("verdict", sa.String(16), nullable=False),
         sa.Column("ratio", sa.Double),
         sa.Column("comparison", sa.JSON, nullable=False),
+    )
+    _table_of_job(
+        "reproducers",
+        sa.Column("case", sa.Text, primary_key=True),
+        sa.Column("program", sa.Text, nullable=False),
     )
     op.create_table(
         "workers",

@@ -61,6 +61,10 @@ def take_inventory(settings: Settings) -> Inventory:
     return Inventory(entries, used_bytes(layout))
 
 
+def ready_versions(settings: Settings) -> set[str]:
+    return {_version(slot) for slot in all_slots(Layout(settings.envs)) if slot.marker()}
+
+
 def prune(
     settings: Settings,
     *,

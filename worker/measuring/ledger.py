@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
-from torchtrend.analysis import findings, outputs, pairing
+from torchtrend.analysis import causes, findings, outputs, pairing
 from torchtrend.analysis.cliffs import cliffs
 from torchtrend.analysis.comparisons import compare
 from torchtrend.cases import Case
@@ -27,6 +27,7 @@ class Ledger:
         self.digests: dict[tuple[str, str], Digest] = {}
         self.looked_twice: set[str] = set()  # only these cases may be said to differ
         self._records: dict[tuple[str, str], Record] = {}
+        self._profiles: dict[tuple[str, str, str], causes.Profiles] = {}
         self._new_samples: list[tuple[Measurement, Sample]] = []
         self._changed = {case.name for case in cases}
 
@@ -94,9 +95,23 @@ class Ledger:
 
     def comparisons(self, case: Case) -> list[Comparison]:
         return [
-            compare(case, self.record(case, one), self.record(case, other), self.options.threshold)
-            for one, other in self.pairs
+            causes.explain(one, self._profiles[one.key])
+            if one.verdict == "slower" and one.key in self._profiles
+            else one
+            for one in self._compared(case)
         ]
+
+    def unexplained(self) -> list[tuple[Case, Comparison]]:
+        """What has become `slower` since the last save."""
+        return [
+            (case, one)
+            for case in self.changes()[0]
+            for one in self._compared(case)
+            if one.verdict == "slower" and one.key not in self._profiles
+        ]
+
+    def add_profiles(self, comparison: Comparison, profiles: causes.Profiles) -> None:
+        self._profiles[comparison.key] = profiles
 
     def changes(self) -> tuple[list[Case], list[tuple[Measurement, Sample]]]:
         """The cases that have changed since they were saved, and the samples that were added."""
@@ -107,6 +122,12 @@ class Ledger:
 
     def findings(self) -> list[Finding]:
         return list(dict.fromkeys(one for build in self.builds for one in self._findings(build)))
+
+    def _compared(self, case: Case) -> list[Comparison]:
+        return [
+            compare(case, self.record(case, one), self.record(case, other), self.options.threshold)
+            for one, other in self.pairs
+        ]
 
     def _findings(self, build: str) -> Iterator[Finding]:
         records = {case.name: self.record(case, build) for case in self.cases}

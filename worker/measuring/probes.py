@@ -33,10 +33,16 @@ class Bench:
     progress: Callable[[str], None]  # may raise, which ends the job
     pulse: Callable[[], None]  # the same, with nothing to say
     notes: list[str] = field(default_factory=list)
-    lost_seconds: float = 0.0  # to waiting and to cases that failed: not charged to the budget
+    lost_seconds: float = 0.0  # to waiting, explaining and failed cases: outside the budget
 
     def clock(self) -> float:
         return time.monotonic() - self.lost_seconds
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        before = self.clock()
+        yield
+        self.lost_seconds = time.monotonic() - before
 
     @contextmanager
     def probes(self, builds: Sequence[str], cache: str = "rounds") -> Iterator["Probes"]:
@@ -100,9 +106,8 @@ class Probes:
 
     def revive(self, build: str) -> None:
         if not self._processes[build].alive and build not in self.unusable:
-            started = time.monotonic()
-            self.start([build])
-            self.bench.lost_seconds += time.monotonic() - started
+            with self.bench.off_the_clock():
+                self.start([build])
         if build in self.unusable:
             raise TorchtrendError(f"{build}: {self.unusable[build]}")
 

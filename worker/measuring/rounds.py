@@ -9,7 +9,7 @@ from torchtrend.analysis import schedule
 from torchtrend.analysis.comparisons import paired_estimate
 from torchtrend.analysis.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE, decide, rounds_to_decide
 from torchtrend.cases import Case
-from torchtrend.worker.measuring import surveying
+from torchtrend.worker.measuring import explaining, surveying
 from torchtrend.worker.measuring.ledger import Ledger
 from torchtrend.worker.measuring.probes import Bench, Probes
 from torchtrend.worker.measuring.turn_taking import time_setup
@@ -49,6 +49,8 @@ class Rounds:
             with self._bench.probes(random.sample(sorted(needed), len(needed))) as probes:
                 self._startup_seconds = self._bench.clock() - before
                 self._run_round(probes, ledger, setups)
+                with self._bench.off_the_clock():
+                    explaining.explain(probes, ledger)
             save()
 
     def _run_round(self, probes: Probes, ledger: Ledger, setups: list[list[Case]]) -> None:

@@ -31,6 +31,9 @@ class Commands:
                 with suppress(ProcessLookupError):
                     os.sched_setaffinity(int(thread.name), cores)
 
+    def defaults(self) -> Reply:
+        return self.stage.switches.described()
+
     def hold_heap(self) -> Reply:
         heap.hold()
 
@@ -76,8 +79,9 @@ class Commands:
             return None
         heap.grow()
         with self.stage.turn(variant) as call:
+            plain_seconds = self._clock.block(call, calls)["seconds"]
             seen = profiles.events(call, calls, self._clock, self.stage.device)
-        return profiles.ops(seen, calls)
+        return {"ops": profiles.ops(seen, calls), "plain_seconds": plain_seconds}
 
     def clear(self) -> Reply:
         return self.stage.clear()

@@ -50,14 +50,15 @@ def _profiler(activities: list[Any]) -> Any:
 
 def ops(seen: list[Any], calls: int) -> list[dict[str, Any]]:
     """Time per call in each op itself, by input shapes."""
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    rows: dict[tuple[str, str, str | None], dict[str, Any]] = {}
     for event in seen:
         if RUNTIME_CALL.match(event.name):  # a launch, or a wait for work that other ops own
             continue
         shapes = ", ".join(str(shape) for shape in event.input_shapes or () if shape)[:200]
+        key = {"op": event.name, "shapes": shapes, "inside": _outermost(event)}
         row = rows.setdefault(
-            (event.name, shapes),
-            {"op": event.name, "shapes": shapes, "calls": 0, "host_seconds": 0.0, "kernels": {}},
+            (event.name, shapes, key["inside"]),
+            {**key, "calls": 0, "host_seconds": 0.0, "kernels": {}},
         )
         row["calls"] += 1 / calls
         row["host_seconds"] += event.self_cpu_time_total / 1e6 / calls
@@ -65,6 +66,16 @@ def ops(seen: list[Any], calls: int) -> list[dict[str, Any]]:
             name = kernel.name[:200]
             row["kernels"][name] = row["kernels"].get(name, 0.0) + kernel.duration / 1e6 / calls
     return list(rows.values())
+
+
+def _outermost(event: Any) -> str | None:
+    """The op that the user's code, or the autograd engine, called."""
+    found, parent = None, event.cpu_parent
+    while parent is not None:
+        if parent.name != MARK and not parent.name.startswith("autograd::engine"):
+            found = parent.name
+        parent = parent.cpu_parent
+    return None if found == event.name else found
 
 
 def draws_random_numbers(seen: list[Any]) -> bool:

@@ -22,7 +22,7 @@ class Stage:
     def __init__(self, device: str) -> None:
         self.device = device
         self.calls: dict[str | None, Call] = {}
-        self._switches = Switches()
+        self.switches = Switches()
         self._after_import: dict[str, State] = {}
         self._states: dict[str | None, State] = {}
         self._ballast: list[bytes] = []
@@ -35,12 +35,12 @@ class Stage:
 
     def set_up(self, source: str, workload: str, params: dict[str, Any]) -> None:
         # A switch that a file flips as it is imported holds for that file's workloads alone.
-        self._switches.write(self._after_import.get(source, self._switches.defaults))
+        self.switches.write(self._after_import.get(source, self.switches.defaults))
         self.seed()
         found = next((one for one in load(source) if one.name == workload), None)
         if found is None:
             raise NotImplementedError(f"{source} does not declare {workload} in this build")
-        self._after_import.setdefault(source, self._switches.read())
+        self._after_import.setdefault(source, self.switches.read())
         self.seed()
         result = found.function(self.device, **params)
         if isinstance(result, Mapping):
@@ -52,7 +52,7 @@ class Stage:
                 f"{found.file}:{found.line}: {workload} must return a callable or a dict of them, "
                 f"not a {type(result).__name__}; write `return lambda: ...`"
             )
-        self._states = dict.fromkeys(self.calls, self._switches.read())
+        self._states = dict.fromkeys(self.calls, self.switches.read())
 
     @contextmanager
     def turn(self, variant: str | None) -> Iterator[Call]:
@@ -61,10 +61,10 @@ class Stage:
             raise NotImplementedError(f"the workload returns no variant {variant} in this build")
         shared = len(self.calls) > 1
         if shared:
-            self._switches.write(self._states[variant])
+            self.switches.write(self._states[variant])
         yield self.calls[variant]
         if shared:
-            self._states[variant] = self._switches.read()
+            self._states[variant] = self.switches.read()
         gc.collect(0)  # the collector is off, and a cycle may hold tensors
 
     def shift_heap(self, seed: int) -> None:
@@ -83,7 +83,7 @@ class Stage:
         if self.device == "cuda":
             torch.cuda.synchronize()  # raises once a device-side assert has spoilt the context
             torch.cuda.empty_cache()
-        return self._switches.write(self._switches.defaults)
+        return self.switches.write(self.switches.defaults)
 
 
 def _forget_compiled() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from functools import partial
 from operator import attrgetter
@@ -60,6 +61,17 @@ WATCHED = [
     "_C._len_torch_dispatch_stack",
     "_C._get_default_device",
 ]
+# Defaults that are only reported.
+CHOICES = [
+    "backends.cuda.preferred_blas_library",
+    "backends.cuda.preferred_linalg_library",
+    "_C._get_sdp_priority_order",
+]
+ARGUMENTS = [
+    ("optim.Optimizer.zero_grad", "set_to_none"),
+    ("optim.Adam", "foreach"),
+    ("optim.Adam", "fused"),
+]
 UNREADABLE = object()
 _SMALLEST = 5e-324
 
@@ -83,6 +95,17 @@ class Switches:
         self.defaults = {k: value for k, value in self.read().items() if value is not UNREADABLE}
         self._switches = {name: known[name] for name in self.defaults}
 
+    def described(self) -> dict[str, str]:
+        """The build's defaults, for a reader."""
+        found = {name: value for name, value in self.defaults.items() if name not in WATCHED}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for name in CHOICES:
+                found[name] = _attempt(lambda name: attrgetter(name)(torch)(), name)
+        for function, argument in ARGUMENTS:
+            found[f"{function}({argument})"] = _attempt(_default_of, function, argument)
+        return {name: str(value) for name, value in found.items() if value is not UNREADABLE}
+
     def read(self) -> State:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # some getters are deprecated
@@ -98,6 +121,11 @@ class Switches:
                 if state[name] is not UNREADABLE and _attempt(get) != state[name]:
                     _attempt(put, state[name])
         return self.read() == state
+
+
+def _default_of(function: str, argument: str) -> Any:
+    parameter = inspect.signature(attrgetter(function)(torch)).parameters.get(argument)
+    return UNREADABLE if parameter is None else parameter.default
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:

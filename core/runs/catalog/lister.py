@@ -1,13 +1,5 @@
-"""The subprocess that imports workload files, with stand-ins, and prints their cases as JSON.
+"""The cases of one workload file. Runs in isolation."""
 
-Each file is imported in a fork of its own, so one that hangs or exits hides no other.
-"""
-
-import json
-import os
-import select
-import signal
-import sys
 import traceback
 from pathlib import Path
 from typing import Any
@@ -15,20 +7,18 @@ from typing import Any
 from torchtrend.authoring import DEVICE_TYPES, Params, Workload
 from torchtrend.cases import Case
 from torchtrend.loading import load
+from torchtrend.runs.catalog import isolation
 from torchtrend.runs.catalog.globs import matcher
 from torchtrend.runs.catalog.header import declared_packages
 from torchtrend.runs.catalog.revisions import revision
-from torchtrend.runs.catalog.standins import Finder
 from torchtrend.runs.catalog.variants import NothingCallable, variants
 
-FILE_LIMIT_SECONDS = 30
 MAX_NAME_LENGTH = 300  # Postgres indexes case names
 
 Listing = dict[str, list[dict[str, Any]]]
 
 
 def list_file(source: str, file: Path, root: Path) -> Listing:
-    sys.meta_path.insert(0, Finder(root))
     listing: Listing = {"workloads": [], "problems": []}
     try:
         workloads = load(source)
@@ -118,32 +108,10 @@ def _located(error: BaseException, file: Path, root: Path) -> dict[str, Any]:
     return {"file": place, "line": line, "message": f"{type(error).__name__}: {message}"}
 
 
-def _in_fork(source: str, file: Path, root: Path) -> Listing:
-    reader, writer = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            os.dup2(2, 1)  # what the file prints is not part of the answer
-            with os.fdopen(writer, "w") as stream:
-                json.dump(list_file(source, file, root), stream)
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with os.fdopen(reader) as stream:
-        answered = select.select([stream], [], [], FILE_LIMIT_SECONDS)[0]
-        answer = stream.read() if answered else ""
-    os.kill(child, signal.SIGKILL)
-    os.waitpid(child, 0)
-    try:
-        listing: Listing = json.loads(answer)
-    except ValueError:
-        what = "ended the process" if answered else f"took over {FILE_LIMIT_SECONDS} s"
-        message = f"listing its workloads {what}; keep work out of the file's top level"
-        return {"workloads": [], "problems": [{"file": str(file), "line": 1, "message": message}]}
-    return listing
+def _unlisted(file: Path, what: str) -> Listing:
+    message = f"listing its workloads {what}; keep work out of the file's top level"
+    return {"workloads": [], "problems": [{"file": str(file), "line": 1, "message": message}]}
 
 
 if __name__ == "__main__":
-    files = json.load(sys.stdin)
-    json.dump(
-        [_in_fork(source, Path(file), Path(root)) for source, file, root in files], sys.stdout
-    )
+    isolation.answer(list_file, _unlisted)

@@ -1,10 +1,6 @@
 """The catalog: the built-in workloads, and those of the user's files and folders."""
 
 import importlib.util
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,8 +9,9 @@ from typing import Any
 
 from torchtrend.authoring import DEVICE_TYPES
 from torchtrend.cases import Case
-from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.errors import UsageError
 from torchtrend.loading import BUILT_IN_PACKAGE
+from torchtrend.runs.catalog import isolation
 
 File = tuple[str, str, str]  # source, path, and the folder from which it imports neighbours
 
@@ -47,6 +44,9 @@ class Catalog:
     other_sizes: dict[str, list[Case]]
     problems: list[Problem] = field(default_factory=list)
 
+    def setups(self, device_type: str) -> dict[str, Case]:
+        return {c.setup: c for c in self.other_sizes[device_type] + self.cases[device_type]}
+
 
 def list_catalog(paths: Sequence[Path] = (), *, built_in: bool = True) -> Catalog:
     """Earlier paths win over later ones, and all of them over the built-in workloads."""
@@ -67,7 +67,7 @@ def _list(groups: tuple[tuple[File, ...], ...], edits: object) -> Catalog:
     files = list(dict.fromkeys(file for group in groups for file in group))
     catalog = Catalog({d: [] for d in DEVICE_TYPES}, {d: [] for d in DEVICE_TYPES})
     taken: dict[str, tuple[int, str]] = {}
-    for file, listing in zip(files, _run_lister(files), strict=True):
+    for file, listing in zip(files, isolation.ask("lister", files), strict=True):
         group = next(index for index, group in enumerate(groups) if file in group)
         for found in listing["problems"]:
             catalog.problems.append(problem := Problem(**found))
@@ -91,18 +91,12 @@ def _add(catalog: Catalog, found: dict[str, Any]) -> None:
             into[device] += [Case(**shared, **{**c, "suites": tuple(c["suites"])}) for c in cases]
 
 
-def _run_lister(files: list[File]) -> list[dict[str, Any]]:
-    variables = {k: v for k, v in os.environ.items() if not k.startswith("TORCHTREND_")}
-    done = subprocess.run(
-        [sys.executable, "-P", "-B", "-m", f"{__package__}.lister"],
-        input=json.dumps(files).encode(),
-        capture_output=True,
-        env=variables,
-    )
-    if done.returncode:
-        raise TorchtrendError(f"Listing workloads failed: {done.stderr.decode(errors='replace')}")
-    listings: list[dict[str, Any]] = json.loads(done.stdout)
-    return listings
+def file_of(source: str) -> File:
+    if not source.startswith(BUILT_IN_PACKAGE):
+        return source, source, str(Path(source).parent)
+    root = built_in_folder()
+    parts = source.removeprefix(BUILT_IN_PACKAGE).split(".")
+    return source, f"{root.joinpath(*parts)}.py", str(root)
 
 
 def built_in_folder() -> Path:
@@ -115,7 +109,7 @@ def _built_in_files() -> Iterator[File]:
     root = built_in_folder()
     for file in _python_files(root):
         module = ".".join((BUILT_IN_PACKAGE, *file.relative_to(root).with_suffix("").parts))
-        yield module, str(file), str(root)
+        yield file_of(module)
 
 
 def _user_files(path: Path) -> Iterator[File]:
@@ -125,7 +119,7 @@ def _user_files(path: Path) -> Iterator[File]:
     # Importing runs a file, so a folder's unrelated scripts are left alone.
     files = filter(_mentions_workloads, _python_files(path)) if path.is_dir() else [path]
     for file in files:
-        yield str(file), str(file), str(file.parent)
+        yield file_of(str(file))
 
 
 def _mentions_workloads(file: Path) -> bool:

@@ -62,24 +62,24 @@ def dependencies(node: ast.AST, file: Path, root: Path) -> tuple[tuple[Path, ast
         """Take the statements that bind `names`; None stands for every name."""
         wanted = None if names is None else set(names)
         for statement in _statements(file):
-            bound = _bound(statement)
+            bound = bound_names(statement)
             if bound and wanted is not None and not bound & {*wanted, "*"}:
                 continue
             if isinstance(statement, Import):
                 for part in _single_imports(statement, wanted):
                     if (file, part) not in found:
                         found[file, part] = None
-                        for neighbour, inner in _imported(part, file, root):
+                        for neighbour, inner in imported(part, file, root):
                             follow(neighbour, inner)
             elif (file, statement) not in found and statement is not node:
                 found[file, statement] = None
                 visit(statement, file)
 
     def visit(node: ast.AST, file: Path) -> None:
-        follow(file, _globals(node))
+        follow(file, global_names(node))
         for inner in ast.walk(node):
             if isinstance(inner, Import):
-                for neighbour, names in _imported(inner, file, root):
+                for neighbour, names in imported(inner, file, root):
                     follow(neighbour, names)
 
     visit(node, file)
@@ -107,7 +107,7 @@ def _statements(file: Path) -> list[ast.stmt]:
 
 
 @cache
-def _bound(statement: ast.stmt) -> frozenset[str]:
+def bound_names(statement: ast.stmt) -> frozenset[str]:
     if isinstance(statement, Import):
         return frozenset(map(_alias_name, statement.names))
     if isinstance(statement, Definition):
@@ -118,7 +118,7 @@ def _bound(statement: ast.stmt) -> frozenset[str]:
     return frozenset() if isinstance(statement, ast.For | ast.While | ast.With) else names
 
 
-def _globals(node: ast.AST) -> Iterator[str]:
+def global_names(node: ast.AST) -> Iterator[str]:
     try:
         tables = [symtable.symtable(text(node), "", "exec")]
     except SyntaxError:  # an inner function with `nonlocal` does not stand alone
@@ -151,7 +151,7 @@ def _single_import(statement: Import, alias: ast.alias) -> Import:
     return ast.copy_location(ast.ImportFrom(statement.module, [alias], statement.level), statement)
 
 
-def _imported(statement: Import, file: Path, root: Path) -> Iterator[tuple[Path, list[str] | None]]:
+def imported(statement: Import, file: Path, root: Path) -> Iterator[tuple[Path, list[str] | None]]:
     """The files under `root` that the statement imports, each with the names taken from it."""
     for alias in statement.names:
         if isinstance(statement, ast.Import):

@@ -1,0 +1,50 @@
+"""`torchtrend bisect`."""
+
+from typing import Annotated
+
+import typer
+
+from torchtrend.cli import options as flags
+from torchtrend.errors import UsageError
+from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
+
+STATUSES = {"finished": 0, "cancelled": 130}
+
+
+def bisect(
+    good: Annotated[str, typer.Argument(metavar="GOOD", help="An older version that is fine.")],
+    bad: Annotated[str, typer.Argument(metavar="BAD", help="A newer one that is worse.")],
+    workloads: flags.Selectors = None,
+    setup: flags.Setup = None,
+    stmt: flags.Stmt = None,
+    device: flags.Device = "cpu",
+    threads: flags.Threads = 1,
+    timeout: flags.Timeout = DEFAULT_TIMEOUT_SECONDS,
+    threshold: flags.Threshold = f"{DEFAULT_THRESHOLD:.0%}",
+    hold_heap: flags.HoldHeap = True,
+    json: flags.Json = None,
+) -> None:
+    """Find the first bad release or nightly. Of several cases, it follows the worst."""
+    from torchtrend.cli import inputs, terminal
+    from torchtrend.runs.reports import as_json
+    from torchtrend.settings import load_settings
+    from torchtrend.store.database import open_database
+    from torchtrend.worker.local import Here
+
+    if not workloads and stmt is None:
+        raise UsageError("Say what to bisect, with -w or --stmt.")
+    settings = load_settings()
+    inputs.check_writable(json, "--json")
+    options = inputs.options(
+        device, threshold, threads=threads, timeout_seconds=timeout, hold_heap=hold_heap
+    )
+    with (
+        inputs.chosen_workloads(settings, workloads or [], setup, stmt) as (catalog, selectors),
+        terminal.live_progress() as show,
+    ):
+        here = Here(settings, open_database(settings), options, show)
+        found = here.bisect(catalog, [good, bad], selectors)
+    if json is not None:
+        inputs.write(json, as_json(found))
+    terminal.print_bisection(found, to_stderr=json == inputs.STANDARD_OUTPUT)
+    raise typer.Exit(STATUSES.get(found.state, 3))

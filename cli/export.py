@@ -1,0 +1,60 @@
+"""`torchtrend export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchtrend.errors import UsageError
+
+FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown"}
+
+
+def export(
+    run: Annotated[
+        int | None, typer.Argument(metavar="[RUN]", help="A run's id. By default, the newest.")
+    ] = None,
+    form: Annotated[
+        str | None,
+        typer.Option(
+            "--format", metavar="csv|json|markdown", help="By default as --output ends, else csv."
+        ),
+    ] = None,
+    samples: Annotated[
+        bool, typer.Option("--samples", help="Every timed block, in place of the comparisons.")
+    ] = False,
+    reproducer: Annotated[
+        str | None, typer.Option(metavar="CASE", help="That case as a stand-alone Python file.")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="By default, stdout.")
+    ] = Path("-"),
+) -> None:
+    """Write a stored run's comparisons, raw samples, report or a reproducer."""
+    from torchtrend.cli import inputs
+    from torchtrend.runs import reports
+    from torchtrend.runs.exports import markdown, tables
+    from torchtrend.runs.exports.reproducer import reproducer as program
+    from torchtrend.settings import load_settings
+    from torchtrend.store.database import open_database
+
+    chosen = (form or FORMATS.get(output.suffix.lower(), "csv")).strip().lower()
+    if chosen not in FORMATS.values() or (samples and chosen == "markdown"):
+        raise UsageError("The formats are csv and json, and for the report, markdown.")
+    if reproducer is not None and (samples or form):
+        raise UsageError("A reproducer is a Python file: leave out --samples and --format.")
+    inputs.check_writable(output, "--output")
+    settings = load_settings()
+    database = open_database(settings)
+    if run is None:
+        if not (newest := reports.overviews(database, 1)):
+            raise UsageError("There is no run to export yet. Make one with `torchtrend compare`.")
+        run = newest[0].id
+    if reproducer is not None:
+        text = program(database, settings, run, reproducer.strip())
+    elif chosen == "markdown":
+        text = markdown.markdown(database, settings, reports.report(database, run))
+    else:
+        which: tables.Table = "samples" if samples else "comparisons"
+        text = tables.table(database, run, which, "json" if chosen == "json" else "csv")
+    inputs.write(output, text)

@@ -1,0 +1,11 @@
+"""The REST routes under /api/v1."""
+
+from fastapi import APIRouter
+
+from torchtrend.server.routes import bisections, exports, listings, runs
+from torchtrend.server.routes.common import PREFIX
+from torchtrend.server.schemas import Refusal
+
+router = APIRouter(prefix=PREFIX, responses={422: {"model": Refusal}})
+for part in (runs, exports, bisections, listings):
+    router.include_router(part.router)

@@ -1,0 +1,62 @@
+"""Starting, reading and cancelling runs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+
+from torchtrend.report import Report, RunOverview
+from torchtrend.runs import concluding, reports
+from torchtrend.server import actions
+from torchtrend.server.routes.common import NOT_FOUND, PREFIX, Limit, TheService, here
+from torchtrend.server.schemas import Lock, Page, RunRequest
+from torchtrend.store.runs import MAX_ID
+
+router = APIRouter(tags=["runs"])
+
+
+@router.post("/runs", status_code=202)
+def start_run(
+    body: RunRequest,
+    service: TheService,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> Report:
+    """Queue a run. Sent again with the same `Idempotency-Key`, it gives the same run."""
+    run_id = actions.submit(service, body, idempotency_key)
+    response.headers["Location"] = f"{PREFIX}/runs/{run_id}"
+    return reports.report(service.database, run_id)
+
+
+@router.get("/runs")
+def list_runs(
+    service: TheService,
+    request: Request,
+    limit: Limit = 50,
+    before: Annotated[int | None, Query(ge=1, le=MAX_ID)] = None,
+) -> Page[RunOverview]:
+    """Newest first, without their results."""
+    found = reports.overviews(service.database, limit + 1, before)
+    more = here(request, before=found[limit - 1].id) if len(found) > limit else None
+    return Page(items=found[:limit], next=more)
+
+
+@router.get("/runs/{id}", responses=NOT_FOUND)
+def read_run(
+    id: int, service: TheService, baseline: str | None = None, candidate: str | None = None
+) -> Report:
+    """The report so far. With `baseline` and `candidate`, it compares those two builds."""
+    return reports.report_of(service.database, id, baseline, candidate)
+
+
+@router.post("/runs/{id}/cancel", responses=NOT_FOUND)
+def cancel_run(id: int, service: TheService) -> Report:
+    """Stop a run and keep what it has measured. A run that has ended stays as it is."""
+    concluding.cancel(service.database, id)
+    return reports.report(service.database, id)
+
+
+@router.get("/runs/{id}/locks", responses=NOT_FOUND)
+def list_locks(id: int, service: TheService) -> Page[Lock]:
+    """The exact packages of each environment that the run used."""
+    rows = reports.locks(service.database, id)
+    return Page(items=[Lock(job=r.job_id, build=r.build, requirements=r.lock or "") for r in rows])

@@ -1,0 +1,90 @@
+"""The command and its route, on releases and nightlies of a scripted torch."""
+
+import json
+
+import pytest
+
+from tests.support.index import serve_index
+from tests.support.product import Product, add_scripted_torch, write_workloads
+from tests.support.services import wait_for
+
+RELEASES = ["1.12.1", "2.1.0", "2.1.1", "2.1.2", "2.2.0", "2.3.0"]
+NIGHTLIES = [f"2.4.0.dev2026010{day}+cpu" for day in range(1, 5)]
+WORKLOADS = f"""
+PLACE = {RELEASES + NIGHTLIES}.index(torch.__version__)
+
+def costs(name, *millis):
+    workload(name=name)(lambda device: lambda: torch.op("aten::sort", millis[PLACE] * 1e-3))
+
+costs("in_a_patch", 1, 1, 1, 3, 3, 3)
+costs("in_two_steps", 1, 1, 2, 2, 2, 4)
+costs("behind_a_gap", 1, 1, None, 3, 3, 3)
+costs("breaks", 1, 1, 1, 1, None, None)
+costs("steady", *[1] * 6)
+costs("overnight", *[1] * 8, 2, 2)
+"""
+
+
+@pytest.fixture(scope="module")
+def index():
+    with serve_index() as served:
+        add_scripted_torch(served, *RELEASES, *NIGHTLIES)
+        yield served
+
+
+@pytest.fixture
+def product(tmp_path, index, scripted_envs):
+    team = write_workloads(tmp_path / "team" / "w.py", WORKLOADS).parent
+    shared = {"TORCHTREND_ENVS": str(scripted_envs), "TORCHTREND_WORKLOADS": str(team)}
+    return Product(tmp_path, index.variables(tmp_path) | shared)
+
+
+def bisect(product, good, bad, selector):
+    done = product.run("bisect", good, bad, "-w", selector, "--json", "b.json")
+    assert done.returncode == 0, done.stdout
+    found = json.loads((product.folder / "b.json").read_text())
+    assert found["message"] in done.stdout
+    return found
+
+
+def test_the_first_bad_patch_release_is_found_with_its_cause(product):
+    found = bisect(product, "2.1.0", "2.3", "in_a_patch,steady")
+    assert (found["case"], found["last_good"], found["first_bad"]) == (
+        "in_a_patch",
+        "2.1.1",
+        "2.1.2",
+    )
+    assert found["cause"].startswith("aten::sort") and not found["several_steps"]
+
+
+@pytest.mark.parametrize(
+    ("selector", "last_good", "first_bad", "said"),
+    [
+        ("in_two_steps", "2.1.0", "2.1.1", "came in several steps"),
+        ("behind_a_gap", "2.1.0", "2.1.2", "may have begun in 2.1.1"),
+        ("breaks", "2.1.2", "2.2.0", "breaks fails there"),
+        ("steady", None, None, "2.1.0 and 2.3.0 do not differ"),
+    ],
+)
+def test_what_is_not_one_clean_step_is_said(product, selector, last_good, first_bad, said):
+    found = bisect(product, "2.1.0", "2.3.0", selector)
+    assert (found["last_good"], found["first_bad"]) == (last_good, first_bad)
+    assert said in found["message"]
+
+
+def test_the_service_finds_the_first_bad_nightly_after_a_release(product):
+    with product.serving() as server:
+        started = server.post("/bisections", good="2.3.0", bad="nightly+cpu", workloads="overnight")
+        assert started["state"] == "running"
+        wait_for(lambda: server.get("/bisections/1")["state"] != "running")
+        found = server.get("/bisections/1")
+        assert (found["last_good"], found["first_bad"]) == tuple(NIGHTLIES[1:3])
+        server.post("/bisections", good="2.1.0", bad="2.3.0", workloads="in_a_patch")
+        assert server.post("/bisections/2/cancel")["state"] == "cancelled"
+        swapped = server.post("/bisections", good="2.3.0", bad="2.1.0", workloads="steady")
+        assert "must be the older" in swapped["detail"]
+
+
+def test_a_build_from_before_the_profiler_says_so(product):
+    cause = product.compare("1.12.1", "2.1.2", "-w", "in_a_patch")["in_a_patch"]["cause"]
+    assert cause == "The cause is not available: 1.12.1 is older than torch 1.13."

@@ -1,0 +1,76 @@
+"""The probe's CUDA side, on a real card. It imports nothing that a bare GPU host lacks."""
+
+import pytest
+import torch
+
+from torchtrend.worker.probe import failures
+from torchtrend.worker.probe.commands import Commands
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+WORKLOADS = """
+import torch
+from torchtrend import phase, workload
+
+@workload()
+def waits(device):
+    x = torch.randn(4096, 4096, device=device)
+    def call(read):
+        with phase("matmul"):
+            y = x @ x
+        with phase("read"):
+            if read:
+                y[0, 0].item()
+        return y
+    return {"reads": lambda: call(True), "flows": lambda: call(False)}
+
+@workload()
+def too_large(device):
+    return lambda: torch.empty(2**50, device=device)
+"""
+
+
+@pytest.fixture
+def probe():
+    commands = Commands("cuda", torch.get_num_threads())
+    yield commands
+    assert commands.clear()
+
+
+@pytest.fixture
+def case(tmp_path):
+    (tmp_path / "w.py").write_text(WORKLOADS)
+    return lambda name: {"source": str(tmp_path / "w.py"), "workload": name, "params": {}}
+
+
+def test_a_sync_is_counted_once_with_its_line(probe, case):
+    assert probe.survey(case("waits"), "reads", False)["survey"]["syncs"] == [
+        {"line": "w.py:13: y[0, 0].item()", "count": 1}
+    ]
+
+
+def test_a_call_with_no_sync_has_none_and_its_peak_is_its_result(probe, case):
+    found = probe.survey(case("waits"), "flows", False)["survey"]
+    assert (found["syncs"], found["peak_bytes"]) == ([], 4096 * 4096 * 4)
+
+
+def test_the_wait_is_the_hosts_and_the_work_the_devices(probe, case):
+    probe.set_up(case("waits"), 0)
+    probe.warm_up("reads", 0.01)
+    on_host, on_device = (
+        probe.block("reads", 5, 1)["phases"],
+        probe.device_time("reads", 5)["phases"],
+    )
+    assert on_host["read"] > on_host["matmul"] and on_device["matmul"] > on_device["read"]
+
+
+def test_a_profile_names_the_kernels_of_an_op(probe, case):
+    probe.set_up(case("waits"), 0)
+    assert next(row for row in probe.profile("flows", 2) if row["op"] == "aten::mm")["kernels"]
+
+
+def test_running_out_of_memory_is_an_error_that_spoils_nothing(probe, case):
+    with pytest.raises(RuntimeError) as raised:
+        probe.survey(case("too_large"), None, False)
+    described = failures.describe(raised.value)
+    assert described["verdict"] == "error" and "out of memory" in described["reason"]

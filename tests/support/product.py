@@ -1,0 +1,144 @@
+"""Running torchtrend as a user does."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import requests
+
+from tests.support.services import wait_for
+
+COMMAND = [sys.executable, "-P", "-m", "torchtrend.cli"]
+SCRIPTED_TORCH = Path(__file__).with_name("scripted_torch.py").read_text()
+HEADER = "import os, sys, time\nimport torch\nfrom torchtrend import phase, workload\n"
+
+
+def add_scripted_torch(index, *versions):
+    for version in versions:
+        index.add_torch(version, source=SCRIPTED_TORCH.replace('"0.0.0"', repr(version), 1))
+
+
+def write_workloads(file, source):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(HEADER + textwrap.dedent(source))
+    return file
+
+
+def real_torch(folder, side):
+    """An interpreter with the tests' own torch, in which os.environ["SIDE"] is `side`."""
+    script = folder / f"python-{side}"
+    script.write_text(f'#!/bin/sh\nSIDE={side} exec "{sys.executable}" "$@"\n')
+    script.chmod(0o755)
+    return f"{side}={script}"
+
+
+def probes_of(process):
+    found = []
+    for child in psutil.Process(process.pid).children(recursive=True):
+        try:
+            found += [child] * any("torchtrend_probe" in part for part in child.cmdline())
+        except psutil.Error:
+            continue
+    return found
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@dataclass
+class Compared:
+    status: int
+    output: str
+    report: dict | None
+
+    def __getitem__(self, case):
+        return next(one for one in self.report["comparisons"] if one["case"] == case)
+
+    def measurement(self, case, build):
+        found = self.report["measurements"]
+        return next(one for one in found if (one["case"], one["build"]) == (case, build))
+
+    def findings(self, kind):
+        return {
+            (f["case"], f["build"]): f["message"]
+            for f in self.report["findings"]
+            if f["kind"] == kind
+        }
+
+
+@dataclass
+class Product:
+    folder: Path
+    variables: dict
+
+    def start(self, *arguments):
+        log = (self.folder / f"{arguments[0]}.log").open("a")
+        command = [*COMMAND, *map(str, arguments)]
+        with log:
+            return subprocess.Popen(command, stdout=log, stderr=log, **self._where())
+
+    def run(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.run([*COMMAND, *map(str, arguments)], **pipes, **self._where())
+
+    def compare(self, *arguments):
+        file = self.folder / "report.json"
+        file.unlink(missing_ok=True)
+        done = self.run("compare", *arguments, "--json", file)
+        report = json.loads(file.read_text()) if file.exists() else None
+        return Compared(done.returncode, done.stdout, report)
+
+    def log(self, command):
+        return (self.folder / f"{command}.log").read_text()
+
+    @contextmanager
+    def running(self, *arguments):
+        with self.start(*arguments) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+
+    @contextmanager
+    def serving(self, *flags):
+        (self.folder / "serve.log").unlink(missing_ok=True)
+        with self.running("serve", "--port", "0", *flags) as process:
+
+            def address():
+                assert process.poll() is None, self.log("serve")
+                return re.search(r"is at (\S+)", self.log("serve"))
+
+            yield Server(wait_for(address)[1], process)
+
+    def environment(self):
+        return os.environ | self.variables
+
+    def _where(self):
+        return {"env": self.environment(), "cwd": self.folder}
+
+
+@dataclass
+class Server:
+    address: str
+    process: subprocess.Popen
+
+    def get(self, path):
+        return requests.get(f"{self.address}/api/v1{path}", timeout=60).json()
+
+    def post(self, path, **body):
+        return requests.post(f"{self.address}/api/v1{path}", json=body, timeout=60).json()
+
+    def outcome(self, run_id, seconds=60):
+        wait_for(lambda: self.get("/runs")["items"][-run_id]["finished_at"], seconds)
+        return self.get(f"/runs/{run_id}")

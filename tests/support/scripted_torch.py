@@ -1,0 +1,147 @@
+"""Stands in for torch inside a probe: it starts at once, and its clocks follow a script.
+
+A workload says what a call costs with `torch.spend(seconds)` on the host, or with
+`torch.launch(seconds)` on a device that works through a queue as a GPU does. Verdicts are exact.
+"""
+
+import contextlib
+import os
+import time
+import warnings
+from types import SimpleNamespace
+
+__version__ = "0.0.0"
+version = SimpleNamespace(git_version="0" * 40, cuda="12.6")
+__config__ = SimpleNamespace(show=lambda: "PyTorch built with:\n  - a script\n")
+int32 = "int32"
+FLUSH_SECONDS = 1e-4
+
+state = SimpleNamespace(host=0.0, device=0.0, sync_mode=0, spoilt=False, cold=False, events=None)
+
+
+def perf_counter():
+    state.host += 1e-10
+    return state.host
+
+
+if __name__ == "torch":
+    time.perf_counter = perf_counter
+
+
+def spend(seconds):
+    state.host += seconds
+
+
+def launch(seconds, when_cold=None):
+    spend(1e-6)
+    seconds = when_cold if state.cold and when_cold else seconds
+    state.device, state.cold = max(state.device, state.host) + seconds, False
+
+
+def op(name, seconds, kernel=None):
+    """What the profiler sees: work on the host, or with a `kernel`, on the device."""
+    with _record(name, [SimpleNamespace(name=kernel, duration=seconds * 1e6)] * bool(kernel)):
+        launch(seconds) if kernel else spend(seconds)
+
+
+@contextlib.contextmanager
+def _record(name, kernels=()):
+    start = state.host
+    yield
+    if state.events is not None:
+        state.events.append(
+            SimpleNamespace(
+                name=name,
+                device_type=SimpleNamespace(name="CPU"),
+                time_range=SimpleNamespace(start=start, end=state.host),
+                self_cpu_time_total=(state.host - start) * 1e6,
+                input_shapes=[[8, 8], []],
+                cpu_parent=None,
+                kernels=kernels,
+            )
+        )
+
+
+@contextlib.contextmanager
+def _profile(**options):
+    state.events = events = []
+    yield SimpleNamespace(events=lambda: events, function_events=events)
+    state.events = None
+
+
+def item():
+    if state.sync_mode:
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=2)
+    _synchronize()
+
+
+def device_side_assert():
+    state.spoilt = True
+
+
+def _synchronize():
+    if state.spoilt:
+        raise RuntimeError("CUDA error: device-side assert triggered")
+    state.host = max(state.host, state.device)
+
+
+def _flush():
+    launch(FLUSH_SECONDS)
+    state.cold = True
+
+
+class _Event:
+    def __init__(self, enable_timing):
+        assert enable_timing
+
+    def record(self):
+        self.at = max(state.device, state.host)
+
+    def elapsed_time(self, end):
+        assert end.at <= state.host, "the event has not happened yet"
+        return (end.at - self.at) * 1e3
+
+
+class Tensor:
+    pass
+
+
+def _nothing(*arguments):
+    pass
+
+
+def ones(*shape, device):
+    if __version__.startswith("1."):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+    return SimpleNamespace(add_=lambda value: SimpleNamespace(item=_nothing))
+
+
+def empty(*shape, dtype, device):
+    return SimpleNamespace(zero_=_flush)
+
+
+def get_rng_state():
+    return SimpleNamespace(tolist=list)
+
+
+set_num_threads = manual_seed = set_flush_denormal = _nothing
+profiler = SimpleNamespace(
+    profile=_profile, record_function=_record, ProfilerActivity=SimpleNamespace(CPU=0, CUDA=1)
+)
+autograd = SimpleNamespace(profiler=profiler)
+no_grad = contextlib.nullcontext
+cuda = SimpleNamespace(
+    is_available=lambda: bool(os.environ.get("CUDA_VISIBLE_DEVICES")),
+    synchronize=_synchronize,
+    Event=_Event,
+    empty_cache=_nothing,
+    reset_peak_memory_stats=_nothing,
+    memory_allocated=lambda: 1000,
+    max_memory_allocated=lambda: 5000,
+    max_memory_reserved=lambda: 2**20,
+    get_rng_state=get_rng_state,
+    get_device_name=lambda: "Scripted GPU",
+    get_arch_list=lambda: ["sm_37"],
+    get_sync_debug_mode=lambda: state.sync_mode,
+    set_sync_debug_mode=lambda mode: setattr(state, "sync_mode", mode),
+)

@@ -1,0 +1,195 @@
+"""How rounds go, seen from inside the probes of a scripted torch."""
+
+import threading
+from itertools import groupby
+
+import pytest
+
+from tests.support.product import write_workloads
+from torchtrend.options import Options
+from torchtrend.runs.catalog import list_catalog
+from torchtrend.store.database import open_database
+from torchtrend.worker.local import Here
+from torchtrend.worker.measuring import process, sitting, turns
+
+WORKLOADS = """
+import gc, random, weakref
+from pathlib import Path
+LOG = Path(__file__).with_name("calls.log")
+NEW = torch.__version__ == "2.9.0"
+
+def note(*words):
+    with LOG.open("a") as log:
+        print(*words, file=log)
+
+@workload()
+def logs(device):
+    def call():
+        torch.spend(0.004)
+        pinned = len(os.sched_getaffinity(0)) == 1 and min(os.sched_getaffinity(0))
+        note(os.getpid(), torch.__version__, pinned, gc.isenabled())
+    return call
+
+@workload(params={"noise": ["0", "0.03"]})
+def noisy(device, noise):
+    cost = 0.004 * (1 + float(noise) * (os.getpid() // 2 % 3 - 1 + random.SystemRandom().random()))
+    return lambda: torch.spend(cost)
+
+@workload()
+def spins(device):
+    import threading
+    def spin():
+        while True:
+            time.sleep(0.001)
+            note("spin", os.getpid())
+    threading.Thread(target=spin, daemon=True).start()
+    def call():
+        torch.spend(0.004)
+        if len(os.sched_getaffinity(0)) == 1:
+            note("begin", os.getpid())
+            time.sleep(0.01)
+            note("end", os.getpid())
+    return call
+
+class Held(bytearray):
+    def __del__(self):
+        note(-1)
+
+@workload()
+def large(device):
+    held = Held(b"x" * 2**26)
+    note(1)
+    return lambda: torch.spend(0.004 * (1 + NEW)) or held[0]
+
+@workload()
+def eats_memory(device):
+    return lambda: (b"x" * 2**26, time.sleep(999)) if NEW else torch.spend(0.004)
+
+@workload()
+def dies_later(device):
+    def call():
+        torch.spend(0.004)
+        note("call")
+        if NEW and len(LOG.read_text()) > 200:
+            os.kill(os.getpid(), 9)
+    return call
+
+@workload()
+def endless(device):
+    return lambda: time.sleep(0.02) or torch.spend(random.SystemRandom().uniform(0.004, 0.02))
+
+@workload()
+def environment(device):
+    import importlib.util
+    print(sorted(os.environ), importlib.util.find_spec("sqlalchemy"))
+    return lambda: torch.spend(0.004)
+"""
+
+
+@pytest.fixture
+def run(tmp_path, scripted_index, scripted_envs):
+    settings = scripted_index.settings(tmp_path, envs=scripted_envs)
+    catalog = list_catalog([write_workloads(tmp_path / "w.py", WORKLOADS)], built_in=False)
+
+    def run(*selectors, **options):
+        builds, database = ["2.8.0", "2.9.0"], open_database(settings)
+        return Here(settings, database, Options(**options), len).compare(catalog, builds, selectors)
+
+    run.log = lambda: [line.split() for line in (tmp_path / "calls.log").read_text().splitlines()]
+    return run
+
+
+def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run):
+    (found,) = run("logs").comparisons
+    timed = [line for line in run.log() if line[2] != "False"]
+    assert (found.verdict, found.rounds) == ("same", 3)
+    assert len({pid for pid, *_ in timed}) == 2 * found.rounds
+    assert {tuple(line[2:]) for line in timed} == {(timed[0][2], "False")}
+    assert max(len(list(turn)) for _, turn in groupby(timed, lambda line: line[0])) <= 2
+
+
+def test_rounds_go_on_only_for_the_undecided(run):
+    rounds = {one.case: one.rounds for one in run("noisy", threshold=0.02).comparisons}
+    assert rounds["noisy[noise=0]"] == 3 < rounds["noisy[noise=0.03]"]
+
+
+def test_an_idle_probes_threads_do_not_run_during_anothers_block(run):
+    run("spins")
+    timing, intruders = None, 0
+    for what, pid in run.log():
+        timing = {"begin": pid, "end": None}.get(what, timing)
+        intruders += what == "spin" and timing not in (None, pid)
+    blocks = sum(what == "begin" for what, _ in run.log())
+    assert blocks and intruders <= blocks  # a write in flight may land; running would give ten
+
+
+def test_a_case_that_fits_only_once_is_never_held_twice(run, monkeypatch):
+    monkeypatch.setattr(sitting, "available_bytes", lambda: 200 * 2**20)
+    assert run("large").comparisons[0].ratio == pytest.approx(2)
+    changes = [int(change) for (change,) in run.log()]
+    assert changes == [1, -1] * (len(changes) // 2)
+
+
+def test_a_case_that_exhausts_memory_is_ended_before_the_machine_is(run, monkeypatch):
+    monkeypatch.setattr(process, "MEMORY_RESERVE_BYTES", 2**26)
+    monkeypatch.setattr(process, "available_bytes", lambda: 0)
+    failed, other = run("eats_memory", "logs").comparisons
+    assert "In 2.9.0: It ran out of memory" in failed.error and "w.py" in failed.error
+    assert other.verdict == "same"
+
+
+def test_a_probe_that_dies_in_a_round_is_replaced_for_the_other_cases(run):
+    failed, other = run("dies_later", "noisy[noise=0]").comparisons
+    assert "SIGKILL" in failed.error and other.verdict == "same"
+
+
+def test_the_budget_ends_a_run_that_is_still_unsure(run):
+    report = run("endless", budget_seconds=2, threshold=0.001)
+    assert (report.state, report.comparisons[0].verdict) == ("finished", "unsure")
+    assert report.comparisons[0].rounds < 13
+
+
+def test_a_probe_sees_no_secret_and_none_of_the_hosts_packages(run, monkeypatch):
+    for name in ("TORCHTREND_SMTP_URL", "AWS_SECRET_ACCESS_KEY", "LD_LIBRARY_PATH"):
+        monkeypatch.setenv(name, "secret")
+    printed = run("environment").measurements[0].printed
+    assert "OMP_NUM_THREADS" in printed and printed.endswith("None\n")
+    assert not any(name in printed for name in ("TORCHTREND_", "AWS_", "LD_LIBRARY_PATH"))
+
+
+class Waited(Exception):
+    pass
+
+
+def refuse():
+    raise Waited
+
+
+@pytest.mark.parametrize(
+    ("held", "wanted", "waits"),
+    [(None, None, True), (None, "a", True), ("a", None, True), ("a", "a", True), ("a", "b", False)],
+)
+def test_measurements_take_turns_unless_each_has_a_card(tmp_path, monkeypatch, held, wanted, waits):
+    monkeypatch.setattr(turns, "FOLDER", tmp_path)
+    with turns.host_turn(held, refuse):
+        try:
+            with turns.host_turn(wanted, refuse):
+                assert not waits
+        except Waited:
+            assert waits
+
+
+def test_one_who_waits_goes_before_the_holders_next_round(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "FOLDER", tmp_path)
+    order, waiting = [], threading.Event()
+
+    def other():
+        with turns.host_turn(None, waiting.set):
+            order.append("other")
+
+    with turns.host_turn(None, refuse):
+        threading.Thread(target=other).start()
+        waiting.wait()
+    with turns.host_turn(None, lambda: None):
+        order.append("holder")
+    assert order == ["other", "holder"]

@@ -1,0 +1,59 @@
+"""Profiles of the cases that got slower, in probes whose round is over."""
+
+import math
+import random
+import time
+
+from pydantic import TypeAdapter
+
+from torchtrend.analysis import causes
+from torchtrend.analysis.causes import Profiles
+from torchtrend.cases import Case
+from torchtrend.measurements import Profile
+from torchtrend.report import Comparison
+from torchtrend.worker.measuring.ledger import Ledger
+from torchtrend.worker.measuring.probes import Probes
+from torchtrend.worker.measuring.sitting import Sitting, builds_that_fit
+
+# Reading an event costs far more than a small op does, so a profile is short and has few calls.
+PROFILE_SECONDS, MAX_CALLS = 0.002, 20
+MAX_PAIRS = 15
+PATIENCE_SECONDS = 2.0  # after this, a case makes do with the fewest pairs
+
+_profile = TypeAdapter(Profile).validate_python
+
+
+def explain(probes: Probes, ledger: Ledger) -> None:
+    """A case that fails under the profiler keeps its verdict."""
+    for case, comparison in ledger.unexplained():
+        probes.bench.progress(f"Looking for the cause in {case.name}")
+        ledger.add_profiles(comparison, _profiles(probes, ledger, case, comparison))
+
+
+def _profiles(probes: Probes, ledger: Ledger, case: Case, comparison: Comparison) -> Profiles:
+    if builds_that_fit(probes, ledger, [case]) < 2:
+        return Profiles(missing="No cause is known: there was no memory to profile two builds.")
+    builds, on_device = [comparison.baseline, comparison.candidate], causes.is_on_device(comparison)
+    calls = min(MAX_CALLS, math.ceil(PROFILE_SECONDS / (comparison.candidate_seconds or 1)))
+    sitting = Sitting(probes, ledger, [case])
+    pairs: list[causes.Pair] = []
+    with sitting.held_by(builds):
+
+        def profile_both() -> dict[str, object]:
+            in_turn = random.sample(builds, 2)
+            return {build: sitting.ask(case, build, "profile", calls=calls) for build in in_turn}
+
+        replies = profile_both()  # not kept: the profiler's first use loads and allocates
+        patience = time.monotonic() + PATIENCE_SECONDS
+        while all(replies.values()) and len(pairs) < MAX_PAIRS:
+            impatient = len(pairs) >= causes.FEWEST_PAIRS and time.monotonic() > patience
+            if impatient or causes.settled(pairs, on_device):
+                break
+            if all((replies := profile_both()).values()):
+                pairs.append((_profile(replies[builds[0]]), _profile(replies[builds[1]])))
+    if pairs:
+        return Profiles(pairs)
+    for (_, build), failure in sitting.failures.items():
+        return Profiles(missing=f"No cause is known: profiling {build} failed. {failure.reason}")
+    old = " and ".join(build for build in builds if not replies[build])
+    return Profiles(missing=f"The cause is not available: {old} is older than torch 1.13.")
