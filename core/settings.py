@@ -55,6 +55,8 @@ class Settings(BaseSettings):
     home: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("torchtrend"))
     envs: UserPath = Field(default_factory=lambda: platformdirs.user_cache_path("torchtrend"))
     envs_max_size: ByteSize = ByteSize(50 * 10**9)
+    # Not under home or TMPDIR: other users and other installs share the same cores.
+    turns: UserPath = Path("/tmp")
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     workloads: Annotated[list[UserPath], NoDecode, BeforeValidator(_items)] = []

@@ -23,6 +23,12 @@ for name in [name for name in os.environ if name.startswith("TORCHTREND_")]:
 _database_numbers = itertools.count()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_turns(tmp_path_factory):
+    """Tests that run side by side do not wait for each other's rounds."""
+    os.environ["TORCHTREND_TURNS"] = str(tmp_path_factory.mktemp("turns"))
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with postgres_server() as address:

@@ -80,12 +80,16 @@ def _bench(
             options=claim.options,
             environments=opened.ready,
             script=stage(Path(folder)),
+            turns=settings.turns,
             variables=child_variables(settings),
             progress=progress,
             pulse=heartbeat.pulse,
             notes=list(opened.notes),
         )
-        yield bench, opened, cases
+        try:
+            yield bench, opened, cases
+        finally:
+            bench.end_importers()
 
 
 def _measure(

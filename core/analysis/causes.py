@@ -131,9 +131,8 @@ def _kernels(ops: Sequence[OpSample]) -> list[str]:
 
 
 def _sentence(comparison: Comparison, added: float) -> str:
-    parts = []
     blamed = [op for op in comparison.ops[:2] if op.added_seconds >= added * BLAMED_SHARE > 0]
-    parts += map(wording.op_change, blamed)
+    parts = [wording.op_change(op) for op in blamed]
     left = comparison.unexplained_seconds or 0.0
     if left >= added / 2:
         parts.append(f"{wording.duration(left)} is outside any op (Python and dispatch overhead)")

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 
 from torchtrend.analysis.comparisons import bounds
 from torchtrend.analysis.estimates import LEVEL, kept, residuals, trimmed_mean
@@ -22,14 +22,12 @@ def summarize(
         return Summary(baseline, candidate, None, None, None, 0, left_out)
     centre = fmean(trimmed_mean(list(values.values())) for values in cases)
     pulls: dict[Hashable, float] = defaultdict(float)
-    weights: dict[Hashable, float] = defaultdict(float)
     for values in cases:
         count = kept(len(values))
         for round, residual in zip(values, residuals(list(values.values())), strict=True):
             pulls[round] += residual / math.sqrt(count * max(1, count - 1)) / len(cases)
-            weights[round] += 1 / len(values)
-    # Late rounds hold few cases, and count for less than a whole round.
-    rounds = sum(weights.values()) ** 2 / sum(weight**2 for weight in weights.values())
+    # Late rounds hold few cases, so the freedom is that of a typical case.
+    rounds = harmonic_mean([kept(len(values)) for values in cases])
     radius = math.inf
     if min(map(len, cases)) > 1:
         radius = _t_quantile(rounds - 1) * math.sqrt(sum(pull**2 for pull in pulls.values()))

@@ -11,7 +11,7 @@ from torchtrend.analysis.estimates import Estimate
 ROUNDS_FOR_A_CHANGE = 6
 CHANGE_LEVEL = 0.99  # a false alarm costs more than a false `same`, so it needs more evidence
 MAX_ROUNDS = 40
-PATIENT_ROUNDS = 13  # until two outliers a side can be trimmed, a wide interval may yet collapse
+PATIENT_ROUNDS = 18  # until three outliers a side can be trimmed, a wide interval may yet collapse
 
 
 def decide(found: Estimate, threshold: float) -> Literal["slower", "faster", "same", "unsure"]:

@@ -61,8 +61,8 @@ def save_reproducers(session: Session, job_id: int, programs: Mapping[str, str])
 
 
 def reproducer(session: Session, run_id: int, case: str) -> str | None:
-    query = _of_run(select(ReproducerRow.program), run_id).where(ReproducerRow.case == case)
-    return session.scalar(query)
+    query = select(ReproducerRow.program).join(JobRow).where(JobRow.run_id == run_id)
+    return session.scalar(query.where(ReproducerRow.case == case))
 
 
 def environments(session: Session, run_id: int) -> Sequence[EnvironmentRow]:

@@ -121,10 +121,18 @@ def test_the_exit_status_says_what_happened(product, arguments, status, said):
 
 
 def test_a_gate_does_not_pass_a_folder_with_a_file_that_it_could_not_read(product):
-    write_workloads(product.folder / "gate" / "a.py", "@workload\ndef fine(device): return int")
+    fine = "@workload\ndef fine(device): return lambda: torch.spend(1e-3)"
+    write_workloads(product.folder / "gate" / "a.py", fine)
     write_workloads(product.folder / "gate" / "b.py", "def (")
     done = product.run("compare", "2.8.0", "2.9.0", "-w", "gate", "--fail-on-regression")
     assert done.returncode == 4 and "b.py:4: SyntaxError" in done.stdout
+
+
+def test_a_case_that_hangs_in_one_build_ends_there_at_the_timeout(product):
+    hang = "torch.spend(1e-3) if torch.__version__ == '2.8.0' else __import__('time').sleep(999)"
+    run = product.compare("2.8.0", "2.9.0", "-w", "steady", "--stmt", hang, "--timeout", "3")
+    assert run["snippet"]["error"].startswith("In 2.9.0: It did not finish within the timeout of 3")
+    assert "snippet.py" in run["snippet"]["error"] and run["steady"]["verdict"] == "same"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

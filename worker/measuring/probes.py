@@ -1,4 +1,4 @@
-"""The probes of one round: one for each build, started afresh, and replaced when one dies."""
+"""The probes of one round: one for each build, forked afresh, and replaced when one dies."""
 
 import time
 from collections import defaultdict
@@ -13,6 +13,7 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.options import Options
 from torchtrend.worker.environments import Environment
 from torchtrend.worker.machine import Machine, on_cores
+from torchtrend.worker.measuring.importer import Importer
 from torchtrend.worker.measuring.process import ProbeFailed, ProbeProcess
 from torchtrend.worker.measuring.turns import host_turn
 
@@ -29,11 +30,14 @@ class Bench:
     options: Options
     environments: dict[str, Environment]
     script: Path
+    turns: Path  # the folder of the locks by which the processes of a host take turns
     variables: Mapping[str, str]
     progress: Callable[[str], None]  # may raise, which ends the job
     pulse: Callable[[], None]  # the same, with nothing to say
     notes: list[str] = field(default_factory=list)
     lost_seconds: float = 0.0  # to waiting, explaining and failed cases: outside the budget
+    late_imports: dict[str, list[str]] = field(default_factory=dict)  # by build
+    _importers: dict[str, Importer] = field(default_factory=dict)
 
     def clock(self) -> float:
         return time.monotonic() - self.lost_seconds
@@ -49,7 +53,7 @@ class Bench:
         """Probes of one `cache` share what torch.compile has compiled for their build."""
         card, asked = self.machine.card, time.monotonic()
         waiting = "Waiting for another measurement on this host"
-        with host_turn(card.uuid if card else None, lambda: self.progress(waiting)):
+        with host_turn(self.turns, card.uuid if card else None, lambda: self.progress(waiting)):
             self.lost_seconds += time.monotonic() - asked
             if card and card.users():
                 self.notes.append(f"Another process was using the {card.name}: expect noise.")
@@ -60,23 +64,36 @@ class Bench:
             finally:
                 probes.close()
 
-    def launch(self, build: str, cache: str) -> ProbeProcess:
-        environment, threads = self.environments[build], str(self.options.threads)
+    def fork(self, build: str) -> ProbeProcess:
+        if build not in self._importers or not self._importers[build].alive:
+            environment, threads = self.environments[build], str(self.options.threads)
+            variables = {
+                **self.variables,
+                **environment.variables,
+                **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], threads),
+                "OPENBLAS_NUM_THREADS": threads,
+                "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
+                "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timing
+                "PYTHONIOENCODING": "utf-8:replace",
+                **self.cache_variables(build, "rounds"),
+            }
+            command = [str(environment.python), str(self.script)]
+            self._importers[build] = Importer(command, variables)
+        return ProbeProcess(self._importers[build], self.late_imports.get(build, []), self.pulse)
+
+    def cache_variables(self, build: str, cache: str) -> dict[str, str]:
         compiled = self.script.parent / cache / str(list(self.environments).index(build))
-        variables = {
-            **self.variables,
-            **environment.variables,
-            **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], threads),
-            "OPENBLAS_NUM_THREADS": threads,
-            "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
+        return {
             "TORCHINDUCTOR_CACHE_DIR": str(compiled / "inductor"),
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timing
             "TRITON_CACHE_DIR": str(compiled / "triton"),
-            "PYTHONIOENCODING": "utf-8:replace",
         }
-        process = ProbeProcess([str(environment.python), str(self.script)], variables, self.pulse)
-        process.send("start", device=self.options.device_type, threads=self.options.threads)
-        return process
+
+    def end_importers(self) -> None:
+        """The next probes come from new imports, with addresses and hash seeds of their own."""
+        for importer in self._importers.values():
+            importer.kill()
+        for importer in self._importers.values():
+            importer.close()
 
 
 class Probes:
@@ -91,18 +108,32 @@ class Probes:
 
     def start(self, builds: Sequence[str]) -> None:
         """All at once: nothing is being timed."""
+        options = self.bench.options
         for build in builds:
-            self._processes[build] = self.bench.launch(build, self._cache)
-        for build in builds:
+            self._processes[build] = self.bench.fork(build)
+        for build in self._answering(builds):
+            variables = self.bench.cache_variables(build, self._cache)
+            self.send(
+                build,
+                "start",
+                device=options.device_type,
+                threads=options.threads,
+                variables=variables,
+            )
+        self.tell(self._answering(builds), "pin", cores=self._roaming)
+
+    def _answering(self, builds: Sequence[str]) -> list[str]:
+        """Waits for one step of their start. A build that fails at it is unusable."""
+        for build in filter(self.alive, builds):
             try:
                 self._processes[build].receive(START_SECONDS, f"{START_SECONDS} s")
                 self._processes[build].take_output()
-                self.tell([build], "pin", cores=self._roaming)
             except ProbeFailed as failed:
                 self._processes[build].close()
                 last_words = failed.failure.traceback.strip().rpartition("\n")[2]
                 said = "" if last_words in failed.failure.reason else f" {last_words}"
                 self.unusable[build] = f"Its probe does not start. {failed}{said}"
+        return list(filter(self.alive, builds))
 
     def revive(self, build: str) -> None:
         if not self._processes[build].alive and build not in self.unusable:

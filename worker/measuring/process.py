@@ -1,12 +1,9 @@
 """One probe's process, seen from the worker: requests, replies, and every way it can die."""
 
-import json
 import os
-import select
 import signal
-import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,10 +12,10 @@ import psutil
 from torchtrend import wording
 from torchtrend.measurements import Failure
 from torchtrend.worker.machine import available_bytes
-from torchtrend.worker.processes import die_with_parent
+from torchtrend.worker.measuring.importer import Importer
 
 POLL_SECONDS = 0.1
-KEPT_OUTPUT_BYTES = 8192
+DYING_SECONDS = 60  # a killed process may have many gigabytes to give back
 MEMORY_RESERVE_BYTES = 2**30  # a case is ended before the kernel has to choose a victim
 
 
@@ -32,87 +29,61 @@ class ProbeProcess:
     """Stopped between a reply and the next request, so that its idle threads cannot spin."""
 
     def __init__(
-        self, command: Sequence[str], variables: Mapping[str, str], pulse: Callable[[], None]
+        self, importer: Importer, imports: Sequence[str], pulse: Callable[[], None]
     ) -> None:
-        self._pulse = pulse
-        self._output = b""
-        self._idle_bytes: int | None = None
-        their_requests, self._requests = os.pipe()
-        self._replies, their_replies = os.pipe()
-        self._prints, their_prints = os.pipe()
-        try:
-            self._process = subprocess.Popen(
-                [*command, str(their_requests), str(their_replies)],
-                stdin=subprocess.DEVNULL,
-                stdout=their_prints,
-                stderr=their_prints,
-                env=variables,
-                pass_fds=(their_requests, their_replies),
-                process_group=0,  # Ctrl-C reaches us alone, and we end all that the case started
-                preexec_fn=die_with_parent,
-            )
-        finally:
-            for file in (their_requests, their_replies, their_prints):
-                os.close(file)
-        self._poll = select.poll()
-        for file in (self._replies, self._prints):
-            os.set_blocking(file, False)
-            self._poll.register(file, select.POLLIN)
+        """The first `receive` waits for the imports and the fork."""
+        self._importer, self._pulse = importer, pulse
+        self._pid: int | None = None
+        self._idle_bytes = 0
         self.alive = True
+        self.send("fork", imports=imports)
 
     def send(self, command: str, **arguments: object) -> None:
-        self._signal(signal.SIGCONT)
-        with suppress(BrokenPipeError):  # `receive` says how it died
-            os.write(self._requests, json.dumps({"command": command, **arguments}).encode() + b"\n")
+        if self.alive:
+            self._signal(signal.SIGCONT)
+            self._importer.write({"command": command, **arguments})
 
     def receive(self, seconds: float, limit: str) -> Any:
         """`limit` names the time limit, of which `seconds` are left."""
-        reply, start = b"", time.monotonic()
-        checked = start
-        while not reply.endswith(b"\n"):
-            ready = dict(self._poll.poll(POLL_SECONDS * 1000))
-            if self._prints in ready:
-                self._read_output()
-            if self._replies in ready:
-                if not (part := os.read(self._replies, 2**16)):
-                    raise self._died()
-                reply += part
-            elif (now := time.monotonic()) - checked >= POLL_SECONDS:
+        checked = start = time.monotonic()
+        while (answer := self._importer.read(POLL_SECONDS)) is None:
+            if (now := time.monotonic()) - checked >= POLL_SECONDS:
                 checked = now
                 self._watch(now - start > seconds, limit)
-        self._signal(signal.SIGSTOP)
-        self._read_output()
-        if self._idle_bytes is None:
+        if "ended" in answer:
+            raise self._died(answer["ended"])
+        if self._pid is None and "value" in answer:
+            self._pid = answer["value"]
             self._idle_bytes = self._resident_bytes()
-        answer = json.loads(reply)
+        self._signal(signal.SIGSTOP)
         if failure := answer.get("failure"):
             reason, traceback = map(wording.printable, (failure["reason"], failure["traceback"]))
             raise ProbeFailed(Failure(failure["verdict"], reason, traceback))
         return answer["value"]
 
     def take_output(self) -> str:
-        output, self._output = self._output, b""
-        return wording.printable(output.decode(errors="replace").replace("\r", "\n"))
+        return self._importer.take_output()
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
 
     def close(self) -> None:
-        if self.alive:
-            self.kill()
-            self.alive = False
-            self._process.wait()
-            self._read_output()
-            for file in (self._requests, self._replies, self._prints):
-                os.close(file)
+        """The importer is then ready for another fork, or else closed too."""
+        if not self.alive:
+            return
+        self.kill()
+        self.alive = False
+        deadline = time.monotonic() + DYING_SECONDS
+        while self._pid is not None and time.monotonic() < deadline:
+            if "ended" in (self._importer.read(POLL_SECONDS) or ()):
+                return
+        self._importer.close()
 
     def _watch(self, late: bool, limit: str) -> None:
         self._pulse()
-        if self._process.poll() is not None:  # a child of the case may still hold the pipe open
-            raise self._died()
         if late:
             raise self._end(f"It did not finish within {limit}.")
-        if available_bytes() < MEMORY_RESERVE_BYTES and self._idle_bytes is not None:
+        if available_bytes() < MEMORY_RESERVE_BYTES:
             taken = self._resident_bytes() - self._idle_bytes
             if taken > MEMORY_RESERVE_BYTES / 2:
                 raise self._end(f"It ran out of memory, having taken {wording.size(taken)}.")
@@ -123,11 +94,9 @@ class ProbeProcess:
         self.close()
         return self._failure(reason)
 
-    def _died(self) -> ProbeFailed:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        self.close()
-        status = self._process.returncode
+    def _died(self, status: int) -> ProbeFailed:
+        self.kill()  # what the case has started
+        self.alive = False
         if status >= 0:
             return self._failure(f"The process exited with status {status}.")
         name = next((one.name for one in signal.Signals if one == -status), f"signal {-status}")
@@ -140,16 +109,12 @@ class ProbeProcess:
         trace = "\n".join(line for line in theirs if "torchtrend_probe.py" not in line)
         return ProbeFailed(Failure("error", reason, trace.strip()))
 
-    def _read_output(self) -> None:
-        with suppress(BlockingIOError):
-            self._output = (self._output + os.read(self._prints, 2**20))[-KEPT_OUTPUT_BYTES:]
-
     def _resident_bytes(self) -> int:
         with suppress(psutil.Error):
-            return psutil.Process(self._process.pid).memory_info().rss
+            return psutil.Process(self._pid).memory_info().rss if self._pid else 0
         return 0
 
     def _signal(self, number: int) -> None:
-        if self.alive:
+        if self.alive and self._pid is not None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, number)
+                os.killpg(self._pid, number)

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable
+from statistics import fmean
 
 from torchtrend import wording
 from torchtrend.analysis import schedule
@@ -15,6 +16,9 @@ from torchtrend.worker.measuring.probes import Bench, Probes
 from torchtrend.worker.measuring.turn_taking import time_setup
 
 FEWEST_ROUNDS = 3  # also for a case that has no other build to be compared with
+# Importing torch takes seconds and forking does not, but forks of one import share their addresses.
+# Two keep the error rates (docs/method.md). Where the heap is not held, addresses decide too much.
+ROUNDS_AN_IMPORT = 2
 
 
 class Rounds:
@@ -23,14 +27,16 @@ class Rounds:
         self._budgeted = budget_seconds is not None
         self._started = bench.clock()
         self._deadline = self._started + (budget_seconds or math.inf)
-        self._startup_seconds = 0.0
+        self._startups: list[float] = []
+        self._rounds_of_import = 0
         self._round = 0
         self._costs: dict[str, float] = {}  # of each set-up, in its last round
 
     def begin(self, probes: Probes, ledger: Ledger) -> None:
         """The survey, and the first round where the survey's probes are fit for it."""
-        self._startup_seconds = self._bench.clock() - self._started
+        self._startups.append(self._bench.clock() - self._started)
         surveying.survey(probes, ledger, self._out_of_time)
+        self._bench.late_imports = probes.tell(ledger.builds, "late_imports")
         # The survey leaves glibc with settings that only holding the heap overrides, and on CUDA
         # its profiler leaves kernel launches slower.
         if ledger.options.hold_heap and self._bench.machine.card is None:
@@ -38,6 +44,7 @@ class Rounds:
 
     def finish(self, ledger: Ledger, save: Callable[[], None]) -> None:
         if suspects := surveying.suspects(ledger):
+            self._import_again()
             surveying.look_again(self._bench, ledger, suspects)
         save()
         while setups := self._next_setups(ledger):
@@ -45,13 +52,23 @@ class Rounds:
             if before + self._startup_seconds >= self._deadline:
                 break
             self._bench.progress(f"Round {self._round + 1}: starting probes")
+            if self._rounds_of_import >= (ROUNDS_AN_IMPORT if ledger.options.hold_heap else 1):
+                self._import_again()
             needed = {build for cases in setups for case in cases for build in ledger.working(case)}
             with self._bench.probes(random.sample(sorted(needed), len(needed))) as probes:
-                self._startup_seconds = self._bench.clock() - before
+                self._startups.append(self._bench.clock() - before)
                 self._run_round(probes, ledger, setups)
                 with self._bench.off_the_clock():
                     explaining.explain(probes, ledger)
             save()
+
+    @property
+    def _startup_seconds(self) -> float:
+        return fmean(self._startups[-ROUNDS_AN_IMPORT:])
+
+    def _import_again(self) -> None:
+        self._bench.end_importers()
+        self._rounds_of_import = 0
 
     def _run_round(self, probes: Probes, ledger: Ledger, setups: list[list[Case]]) -> None:
         clock, undecided = self._bench.clock, sum(map(len, setups))
@@ -69,6 +86,7 @@ class Rounds:
             time_setup(probes, ledger, cases, self._round, seconds)
             self._costs[cases[0].setup] = clock() - before
         self._round += 1
+        self._rounds_of_import += 1
         if self._round == ROUNDS_FOR_A_CHANGE and not self._budgeted:
             self._deadline = clock() + schedule.REFINING_FACTOR * (clock() - self._started)
 

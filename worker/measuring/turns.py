@@ -7,33 +7,33 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-# Not under TORCHTREND_HOME or TMPDIR: other users and other installs share the same cores.
-FOLDER = Path("/tmp")
 POLL_SECONDS = 0.05
 
 
 @contextmanager
-def host_turn(card: str | None, waiting: Callable[[], None]) -> Iterator[None]:
+def host_turn(folder: Path, card: str | None, waiting: Callable[[], None]) -> Iterator[None]:
     """A CPU round has the host to itself. A CUDA round has its card, and shares the host."""
+    folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         if card is not None:
-            held.enter_context(_in_order(card, fcntl.LOCK_EX, waiting))
-        held.enter_context(_in_order("host", fcntl.LOCK_SH if card else fcntl.LOCK_EX, waiting))
+            its_lock = folder / f"torchtrend-{card.replace('/', '-')}.lock"
+            held.enter_context(_in_order(its_lock, fcntl.LOCK_EX, waiting))
+        mode = fcntl.LOCK_SH if card else fcntl.LOCK_EX
+        held.enter_context(_in_order(folder / "torchtrend-host.lock", mode, waiting))
         yield
 
 
 @contextmanager
-def _in_order(name: str, mode: int, waiting: Callable[[], None]) -> Iterator[None]:
+def _in_order(path: Path, mode: int, waiting: Callable[[], None]) -> Iterator[None]:
     """Whoever waits holds the gate, so that a process cannot end its turn and start the next."""
     with ExitStack() as held:
-        with _lock(f"{name}.gate", fcntl.LOCK_EX, waiting):
-            held.enter_context(_lock(name, mode, waiting))
+        with _lock(path.with_suffix(".gate"), fcntl.LOCK_EX, waiting):
+            held.enter_context(_lock(path, mode, waiting))
         yield
 
 
 @contextmanager
-def _lock(name: str, mode: int, waiting: Callable[[], None]) -> Iterator[None]:
-    path = FOLDER / f"torchtrend-{name.replace('/', '-')}.lock"
+def _lock(path: Path, mode: int, waiting: Callable[[], None]) -> Iterator[None]:
     # Created apart from opening: Linux refuses O_CREAT on another user's file in /tmp.
     with suppress(FileExistsError):
         made = os.open(path, os.O_CREAT | os.O_EXCL)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,11 @@ class Commands:
 
     def defaults(self) -> Reply:
         return self.stage.switches.described()
+
+    def late_imports(self) -> Reply:
+        """What cases have imported that takes seconds. On CUDA it could spoil a later fork."""
+        needed = self.stage.device == "cpu" and "torch._dynamo" in sys.modules
+        return ["torch._dynamo"] if needed else []
 
     def hold_heap(self) -> Reply:
         heap.hold()

@@ -51,10 +51,11 @@ def reproducers(cases: Sequence[Case], options: Options) -> dict[str, str]:
     requests = [(*file_of(source), names) for source, names in wanted.items()]
     answers = isolation.ask("excerpts", requests) if requests else []
     found = {name: excerpt for answer in answers for name, excerpt in answer.items()}
-    return {c.name: _program(c, *found[c.workload], options) for c in cases if c.workload in found}
+    return {c.name: _program(c, found[c.workload], options) for c in cases if c.workload in found}
 
 
-def _program(case: Case, code: str, function: str, options: Options) -> str:
+def _program(case: Case, excerpt: Sequence[str], options: Options) -> str:
+    code, function = excerpt
     arguments = [repr(options.device_type), *(f"{k}={v!r}" for k, v in case.params.items())]
     variant = "" if case.variant is None else f"[{case.variant!r}]"
     return PROGRAM.format(

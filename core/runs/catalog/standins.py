@@ -32,7 +32,7 @@ class StandIn:
         return args[0] if decorates else self
 
     def __mro_entries__(self, bases: object) -> tuple[type, ...]:
-        return (_Base,)
+        return (type(self._path, (_Base,), {}),)  # a class may have two such bases
 
     def __repr__(self) -> str:
         return self._path

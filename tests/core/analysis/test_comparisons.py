@@ -68,7 +68,7 @@ def test_the_summary_is_a_geometric_mean():
 
 def test_the_summarys_interval_allows_for_cases_that_share_a_slow_process():
     dice, held = random.Random(0), 0
-    for _ in range(300):
+    for _ in range(1000):
         shared = [dice.gauss(0, 0.02) for _ in range(12)]
         cases = [
             {round: shared[round] + dice.gauss(0, 0.02) for round in range(dice.choice([4, 6, 12]))}
@@ -76,7 +76,7 @@ def test_the_summarys_interval_allows_for_cases_that_share_a_slow_process():
         ]
         found = summarize("a", "b", cases, 0)
         held += found.low <= 1 <= found.high
-    assert held >= 293
+    assert held >= 1000 * 0.95
 
 
 def test_a_short_budget_goes_to_what_is_cheapest_to_decide():

@@ -105,4 +105,4 @@ def test_unsure_comes_with_its_reason(found, reason):
 
 
 def test_a_hopeless_case_asks_for_no_more_rounds():
-    assert rounds_to_decide(Estimate(0.0, 0.1, 15), 0.05) is None
+    assert rounds_to_decide(Estimate(0.0, 0.1, 20), 0.05) is None

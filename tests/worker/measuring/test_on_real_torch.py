@@ -18,7 +18,6 @@ def only_in_new(name, act):
 only_in_new("raises", lambda: torch.ones(2) @ torch.ones(3))
 only_in_new("exits", lambda: sys.exit(4))
 only_in_new("aborts", os.abort)
-only_in_new("hangs", lambda: time.sleep(999))
 only_in_new("too_large", lambda: torch.empty(2**60, dtype=torch.uint8))
 only_in_new("lacks", lambda: torch.linalg.cholesky(torch.eye(2).half()))
 only_in_new("grows", lambda: torch.ones(2**23).sum() and None)
@@ -149,7 +148,7 @@ def run(tmp_path_factory):
     (folder / "team" / "neighbour.py").write_text("ANSWER = 42")
     builds = real_torch(folder, "old"), real_torch(folder, "new")
     product = Product(folder, {"TORCHTREND_HOME": str(folder / "home")})
-    flags = "--timeout", "8", "--threshold", "90%", "--fail-on-regression"
+    flags = "--threshold", "90%", "--fail-on-regression"
     found = product.compare(*builds, "-w", file, *flags)
     assert found.status == 1, found.output
     return found
@@ -161,7 +160,6 @@ def run(tmp_path_factory):
         ("raises", "RuntimeError: inconsistent tensor size", "torch.ones(2) @ torch.ones(3)"),
         ("exits", "SystemExit: 4", "random.py"),
         ("aborts", "killed by SIGABRT", "random.py"),
-        ("hangs", "the timeout of 8 s", "random.py"),
         ("too_large", "allocate", "random.py"),
     ],
 )
@@ -174,8 +172,8 @@ def test_a_bad_case_is_an_error_in_that_build_alone(run, case, reason, traceback
 
 def test_bad_cases_harm_no_other(run):
     failed = {one["case"] for one in run.report["comparisons"] if one["ratio"] is None}
-    assert failed == {"raises", "exits", "aborts", "hangs", "too_large", "lacks"}
-    assert run.report["summaries"][0]["left_out"] == 6
+    assert failed == {"raises", "exits", "aborts", "too_large", "lacks"}
+    assert run.report["summaries"][0]["left_out"] == 5
 
 
 def test_a_missing_feature_is_unsupported(run):

@@ -27,7 +27,7 @@ def logs(device):
     def call():
         torch.spend(0.004)
         pinned = len(os.sched_getaffinity(0)) == 1 and min(os.sched_getaffinity(0))
-        note(os.getpid(), torch.__version__, pinned, gc.isenabled())
+        note(os.getpid(), torch.__version__, pinned, gc.isenabled(), os.getppid())
     return call
 
 @workload(params={"noise": ["0", "0.03"]})
@@ -104,8 +104,14 @@ def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run):
     timed = [line for line in run.log() if line[2] != "False"]
     assert (found.verdict, found.rounds) == ("same", 3)
     assert len({pid for pid, *_ in timed}) == 2 * found.rounds
-    assert {tuple(line[2:]) for line in timed} == {(timed[0][2], "False")}
+    assert {tuple(line[2:4]) for line in timed} == {(timed[0][2], "False")}
     assert max(len(list(turn)) for _, turn in groupby(timed, lambda line: line[0])) <= 2
+
+
+@pytest.mark.parametrize(("hold_heap", "imports"), [(True, 2), (False, 3)])
+def test_an_import_serves_two_rounds_only_where_the_heap_is_held(run, hold_heap, imports):
+    assert run("logs", hold_heap=hold_heap).comparisons[0].rounds == 3
+    assert len({line[4] for line in run.log() if line[2] != "False"}) == 2 * imports
 
 
 def test_rounds_go_on_only_for_the_undecided(run):
@@ -169,27 +175,25 @@ def refuse():
     ("held", "wanted", "waits"),
     [(None, None, True), (None, "a", True), ("a", None, True), ("a", "a", True), ("a", "b", False)],
 )
-def test_measurements_take_turns_unless_each_has_a_card(tmp_path, monkeypatch, held, wanted, waits):
-    monkeypatch.setattr(turns, "FOLDER", tmp_path)
-    with turns.host_turn(held, refuse):
+def test_measurements_take_turns_unless_each_has_a_card(tmp_path, held, wanted, waits):
+    with turns.host_turn(tmp_path, held, refuse):
         try:
-            with turns.host_turn(wanted, refuse):
+            with turns.host_turn(tmp_path, wanted, refuse):
                 assert not waits
         except Waited:
             assert waits
 
 
-def test_one_who_waits_goes_before_the_holders_next_round(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "FOLDER", tmp_path)
+def test_one_who_waits_goes_before_the_holders_next_round(tmp_path):
     order, waiting = [], threading.Event()
 
     def other():
-        with turns.host_turn(None, waiting.set):
+        with turns.host_turn(tmp_path, None, waiting.set):
             order.append("other")
 
-    with turns.host_turn(None, refuse):
+    with turns.host_turn(tmp_path, None, refuse):
         threading.Thread(target=other).start()
         waiting.wait()
-    with turns.host_turn(None, lambda: None):
+    with turns.host_turn(tmp_path, None, lambda: None):
         order.append("holder")
     assert order == ["other", "holder"]
