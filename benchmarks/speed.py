@@ -25,13 +25,14 @@ def large() -> None:
 
 
 def snippet() -> None:
-    setup = "import os; x = torch.randn(100_000); twice = os.environ['PLANTED_SIDE'] == 'candidate'"
-    builds = [f"{side}={interpreter(side)}" for side in peers.SIDES]
-    report, seconds = compare(*builds, "--setup", setup, "--stmt", "twice and x.sin(); x.sin()")
-    found = report["comparisons"][0]
-    print(
-        f"\nA snippet with twice the work: {found['verdict']} {found['ratio']:.2f}, {seconds:.1f} s"
-    )
+    """On two releases from the index: an interpreter given by path is inspected at every run."""
+    setup = "x = torch.randn(100_000); twice = torch.__version__.startswith('2.7')"
+    arguments = "2.6.0", "2.7.1", "--setup", setup, "--stmt", "twice and x.sin(); x.sin()"
+    compare(*arguments)
+    for _ in range(3):
+        report, seconds = compare(*arguments)
+        found = report["comparisons"][0]
+        print(f"Twice the work: {found['verdict']}, {found['ratio']:.2f}, in {seconds:.1f} s")
 
 
 def overhead() -> None:

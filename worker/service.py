@@ -5,10 +5,12 @@ import os
 import re
 import socket
 import threading
+import warnings
 from dataclasses import replace
 from functools import partial
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 from sqlalchemy.exc import SQLAlchemyError
 
 from torchtrend.cases import Case
@@ -51,6 +53,8 @@ def work(settings: Settings, device: str, pool: str | None) -> None:
     app.task(name=queue.TASK)(task)
     signals.worker_shutting_down.connect(lambda **_: worker.stop.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # ours stays as it is
+    # Celery warns root of pickled messages, and we accept JSON alone.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
     announcer = threading.Thread(target=_announce, args=(worker, me), daemon=True)
     announcer.start()
     log.info("Worker %s serves the pool %s", name, pool)

@@ -11,10 +11,12 @@ from tests.support.services import wait_for
 RELEASES = ["1.12.1", "2.1.0", "2.1.1", "2.1.2", "2.2.0", "2.3.0"]
 NIGHTLIES = [f"2.4.0.dev2026010{day}+cpu" for day in range(1, 5)]
 WORKLOADS = f"""
-PLACE = {RELEASES + NIGHTLIES}.index(torch.__version__)
+BUILDS = {RELEASES + NIGHTLIES}
 
 def costs(name, *millis):
-    workload(name=name)(lambda device: lambda: torch.op("aten::sort", millis[PLACE] * 1e-3))
+    @workload(name=name)
+    def case(device):
+        return lambda: torch.op("aten::sort", millis[BUILDS.index(torch.__version__)] * 1e-3)
 
 costs("in_a_patch", 1, 1, 1, 3, 3, 3)
 costs("in_two_steps", 1, 1, 2, 2, 2, 4)

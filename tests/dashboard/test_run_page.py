@@ -21,12 +21,12 @@ def test_a_run_appears_live_with_its_regression_first_and_names_as_text(product,
     with product.serving() as server:
         page.goto(server.address)
         page.get_by_text("No runs yet").wait_for()
-        server.post("/runs", builds=["<b>old</b>=2.8.0", "2.9.0"], workloads=["steady", "worse"])
+        server.post("/runs", builds=["<b>o</b>ld=2.8.0", "2.9.0"], workloads=["steady", "worse"])
         page.get_by_text("1 of 26 cases regressed").wait_for()
         first = page.locator(".card").first
         expect(first.locator("h3")).to_have_text("worse[text=<img src=x onerror=alert(1)>]")
         first.locator(".annotation-text", has_text="3.00x slower").wait_for()
-        assert first.locator(".xtick").all_text_contents() == ["<b>old</b>", "2.9.0"]
+        assert first.locator(".xtick").all_text_contents() == ["<b>o</b>ld", "2.9.0"]
         page.get_by_text("Show more cases").click()
         expect(page.locator(".card")).to_have_count(26, timeout=30_000)
         page.get_by_placeholder("Filter cases").fill("n=24")

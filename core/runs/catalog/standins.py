@@ -14,6 +14,18 @@ REAL_PACKAGES = {"torchtrend", "numpy", "packaging", *sys.stdlib_module_names}
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 
 
+class _Version(str):
+    """Later than any real one. torch's own compares with tuples too."""
+
+    def __gt__(self, other: object) -> bool:
+        return True
+
+    def __lt__(self, other: object) -> bool:
+        return False
+
+    __ge__, __le__ = __gt__, __lt__
+
+
 class StandIn:
     """Takes any attribute, call, operator or subclass, and does no work."""
 
@@ -23,7 +35,9 @@ class StandIn:
         pass
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name != "__version__":
+        if name == "__version__":
+            return _Version("999.0.0")
+        if name.startswith("__"):
             raise AttributeError(name)
         return stand_in(f"{self._path}.{name}")
 

@@ -148,3 +148,14 @@ def test_an_edit_changes_the_revision_of_what_it_touches_alone(tmp_path, old, ne
         revisions.append({name: case.revision for name, case in listed(folder)[0].items()})
     expected = set(revisions[0]) - {"pinned"} if changed == "all" else changed
     assert {name for name in revisions[0] if revisions[0][name] != revisions[1][name]} == expected
+
+
+def test_a_file_may_read_the_version_of_torch_at_its_top(tmp_path):
+    source = """
+        from packaging.version import Version
+        MAJOR, MINOR = map(int, torch.__version__.split(".")[:2])
+        if Version(torch.__version__) >= Version("2.1") and torch.__version__ >= (2, 1):
+            workload(name="recent")(lambda device: int)
+    """
+    catalog = list_catalog([write_workloads(tmp_path / "w.py", source)], built_in=False)
+    assert ([case.name for case in catalog.cases["cpu"]], catalog.problems) == (["recent"], [])
