@@ -31,7 +31,7 @@ STATEMENTS = {
         10,
     ),
     "sort": ("x = torch.randn(8_000)", "x.sort().values", 10),
-    "log_softmax": ("x = torch.randn(48, 50257)", "x.log_softmax(1)", 10),
+    "log_softmax": ("x = torch.randn(24, 50257)", "x.log_softmax(1)", 10),
 }
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 LEVEL = 0.95
-# The mixture's prior precision. This value makes the interval finite from three rounds on and
-# narrowest at about six, where most verdicts fall.
-PRIOR_PRECISION = 0.02
+# The mixture's prior precision. A larger one would narrow late intervals a little more, but
+# leave none after three rounds.
+PRIOR_PRECISION = 0.1
 
 
 @dataclass(frozen=True)

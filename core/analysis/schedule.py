@@ -15,10 +15,11 @@ BLOCK_SECONDS = {"cpu": 0.0003, "cuda": 0.002}
 LEAD_IN_BELOW_SECONDS = {"cpu": 0.003, "cuda": 0.02}
 MIN_BLOCKS, MAX_BLOCKS = 3, 80
 STEADY_BLOCKS, STEADY_ERROR = 8, 0.008  # past this, more blocks gain less than another round
-MIN_TURN_SECONDS, MAX_TURN_SECONDS = 0.015, 0.25  # of blocks, for a case in a build in a round
+MIN_TURN_SECONDS, MAX_TURN_SECONDS = 0.01, 0.25  # of blocks, for a case in a build in a round
 SLOW_CALL_SECONDS = 0.1  # such a call averages over the weather by itself, and two blocks do
 CALLS_SPREAD = 3  # builds make equally many calls a block unless one is this much slower
-REFINING_FACTOR = 2.5  # with no budget, later rounds may take this many times the first six's time
+# With no budget, later rounds may take this many times the first six's time, or these seconds.
+REFINING_FACTOR, REFINING_SECONDS = 1.25, 30.0
 
 
 @dataclass(frozen=True)
@@ -27,24 +28,32 @@ class Need:
 
     rounds: int
     round_seconds: float
+    moved: bool = False  # it looks as if it had changed
+
+    @property
+    def seconds(self) -> float:
+        return self.rounds * self.round_seconds
 
 
 def choose(needs: Mapping[str, Need], seconds_left: float) -> list[str]:
-    """The set-ups that are cheapest to decide, as many as there is time to decide."""
+    """As many set-ups as there is time to decide: those that moved, then the cheapest."""
     chosen: list[str] = []
-    for name in sorted(needs, key=lambda name: needs[name].rounds * needs[name].round_seconds):
-        seconds_left -= needs[name].rounds * needs[name].round_seconds
+    for name in sorted(needs, key=lambda name: (not needs[name].moved, needs[name].seconds)):
+        seconds_left -= needs[name].seconds
         if chosen and seconds_left < 0:
             break
         chosen.append(name)
     return chosen
 
 
+def refining_seconds(first_rounds_seconds: float) -> float:
+    return max(REFINING_FACTOR * first_rounds_seconds, REFINING_SECONDS)
+
+
 def turn_seconds(turns: int, startup_seconds: float, seconds_left: float, round: int) -> float:
     """Fresh probes cost the same for one case as for many, so fewer cases get more blocks each."""
     affordable = seconds_left / max(1, ROUNDS_FOR_A_CHANGE - round) - startup_seconds
-    least = MIN_TURN_SECONDS * 2 ** min(round // 4, 2)  # the cases that are left are the noisy ones
-    wanted = min(max(startup_seconds / turns, least), MAX_TURN_SECONDS)
+    wanted = min(max(startup_seconds / turns, MIN_TURN_SECONDS), MAX_TURN_SECONDS)
     return max(0.0, min(wanted, affordable / 2 / turns))
 
 

@@ -24,6 +24,11 @@ def decide(found: Estimate, threshold: float) -> Literal["slower", "faster", "sa
     return "same" if -size < found.low and found.high < size else "unsure"
 
 
+def seems_moved(found: Estimate, threshold: float) -> bool:
+    """No verdict, only a reason to look first."""
+    return abs(found.centre) >= max(math.log1p(threshold), 2 * found.error)
+
+
 def rounds_to_decide(found: Estimate, threshold: float) -> int | None:
     """How many more rounds a verdict needs, with some luck; None if MAX_ROUNDS will not do."""
     if found.rounds < ROUNDS_FOR_A_CHANGE:

@@ -18,6 +18,9 @@ from torchtrend.store.tables import RunRow
 # Every job starts its own probes each round, so small jobs waste time; large ones do not spread.
 CASES_PER_JOB = 400
 MAX_BUILDS = 64
+# A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
+# each build. That buys three rounds for all, a verdict for what moved, and then most others.
+SCREENED_CASES, SCREENING_SECONDS = 1000, 0.26
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ def plan_run(
     resolved = _builds(settings, builds, local)
     if options.baseline is not None:
         options = replace(options, baseline=find_build(options.baseline, resolved).name)
+    screened = sum("ops" in case.suites for case in cases)
+    if options.budget_seconds is None and screened >= max(SCREENED_CASES, 0.99 * len(cases)):
+        seconds = SCREENING_SECONDS * len(cases) * len(resolved)
+        options = replace(options, budget_seconds=seconds if options.device == "cpu" else None)
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
     run = RunRow(local=local, builds=resolved, selectors=named, options=options)
     return Plan(run, split_into_jobs(cases))

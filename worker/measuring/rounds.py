@@ -6,9 +6,9 @@ from collections.abc import Callable
 from statistics import fmean
 
 from torchtrend import wording
-from torchtrend.analysis import schedule
+from torchtrend.analysis import schedule, verdicts
 from torchtrend.analysis.comparisons import paired_estimate
-from torchtrend.analysis.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE, decide, rounds_to_decide
+from torchtrend.analysis.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE
 from torchtrend.cases import Case
 from torchtrend.worker.measuring import explaining, surveying
 from torchtrend.worker.measuring.ledger import Ledger
@@ -31,6 +31,7 @@ class Rounds:
         self._rounds_of_import = 0
         self._round = 0
         self._costs: dict[str, float] = {}  # of each set-up, in its last round
+        self._settled: set[str] = set()  # cases that ask for no more rounds
 
     def begin(self, probes: Probes, ledger: Ledger) -> None:
         """The survey, and the first round where the survey's probes are fit for it."""
@@ -88,7 +89,7 @@ class Rounds:
         self._round += 1
         self._rounds_of_import += 1
         if self._round == ROUNDS_FOR_A_CHANGE and not self._budgeted:
-            self._deadline = clock() + schedule.REFINING_FACTOR * (clock() - self._started)
+            self._deadline = clock() + schedule.refining_seconds(clock() - self._started)
 
     def _next_setups(self, ledger: Ledger) -> list[list[Case]]:
         """The undecided cases that there is time for, as the variants of each set-up."""
@@ -96,11 +97,16 @@ class Rounds:
             return []
         open_cases, needs = {}, {}
         for setup, cases in ledger.grouped(lambda case: case.setup).items():
-            wanted = [(case, _rounds_wanted(ledger, case, len(cases) > 1)) for case in cases]
-            if undecided := [case for case, rounds in wanted if rounds]:
-                open_cases[setup] = undecided
-                fewest = min(rounds for _, rounds in wanted if rounds)
-                needs[setup] = schedule.Need(fewest, self._costs.get(setup, 0.0))
+            unsettled = [case for case in cases if case.name not in self._settled]
+            wanted = {case.name: _need(ledger, case, len(cases) > 1) for case in unsettled}
+            self._settled.update(name for name, need in wanted.items() if need is None)
+            if asked := [need for need in wanted.values() if need]:
+                open_cases[setup] = [case for case in unsettled if wanted[case.name]]
+                needs[setup] = schedule.Need(
+                    rounds=min(need.rounds for need in asked),
+                    round_seconds=self._costs.get(setup, 0.0),
+                    moved=any(need.moved for need in asked),
+                )
         if self._round < FEWEST_ROUNDS:  # every case gets a ratio before any gets a verdict
             return list(open_cases.values())
         chosen = schedule.choose(needs, self._deadline - self._bench.clock())
@@ -110,18 +116,20 @@ class Rounds:
         return self._bench.clock() >= self._deadline
 
 
-def _rounds_wanted(ledger: Ledger, case: Case, has_variants: bool) -> int:
-    """For its nearest verdict. Zero where it is decided, or more rounds would not help."""
+def _need(ledger: Ledger, case: Case, has_variants: bool) -> schedule.Need | None:
+    """For its nearest verdict. None where it is decided, or more rounds would not help."""
     working, threshold = ledger.working(case), ledger.options.threshold
     if not working:
-        return 0
+        return None
     done = min(len(ledger.record(case, build).samples) for build in working)
-    wanted = [(ROUNDS_FOR_A_CHANGE if has_variants else FEWEST_ROUNDS) - done]
+    wanted, moved = [(ROUNDS_FOR_A_CHANGE if has_variants else FEWEST_ROUNDS) - done], False
     for baseline, candidate in ledger.pairs:
         if baseline in working and candidate in working:
             found = paired_estimate(ledger.record(case, baseline), ledger.record(case, candidate))
             if found is None:
                 wanted.append(ROUNDS_FOR_A_CHANGE - done)
-            elif decide(found, threshold) == "unsure":
-                wanted.append(rounds_to_decide(found, threshold) or 0)
-    return min((rounds for rounds in wanted if rounds > 0), default=0)
+            elif verdicts.decide(found, threshold) == "unsure":
+                wanted.append(verdicts.rounds_to_decide(found, threshold) or 0)
+                moved |= verdicts.seems_moved(found, threshold)
+    nearest = min((rounds for rounds in wanted if rounds > 0), default=0)
+    return schedule.Need(nearest, 0.0, moved) if nearest else None

@@ -16,6 +16,8 @@ from torchtrend.worker.probe.stage import Stage
 from torchtrend.worker.probe.survey import survey
 
 Reply = Any
+# Imported by the first backward pass that is given gradients, and by the first optimizer.
+LATE_IMPORTS = ("torch.fx.experimental.symbolic_shapes", "torch._dynamo")
 
 
 class Commands:
@@ -37,8 +39,7 @@ class Commands:
 
     def late_imports(self) -> Reply:
         """What cases have imported that takes seconds. On CUDA it could spoil a later fork."""
-        needed = self.stage.device == "cpu" and "torch._dynamo" in sys.modules
-        return ["torch._dynamo"] if needed else []
+        return [name for name in LATE_IMPORTS if name in sys.modules and self.stage.device == "cpu"]
 
     def hold_heap(self) -> Reply:
         heap.hold()

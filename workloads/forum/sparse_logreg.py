@@ -26,7 +26,7 @@ def tfidf(docs: int, features: int) -> torch.Tensor:
 @workload(
     params={"docs": 1000, "features": 2**20},
     cuda_params={"docs": 18_000, "features": 2**24},
-    suites={"forum": "*", "quick": ["*.embedding_bag[*]", "*.embedding_bag_dense[*]"]},
+    suites={"forum": "*", "quick": "*.embedding_bag[*]"},
     work=lambda docs, features: docs * WORDS_PER_DOCUMENT + features,
 )
 def sparse_logreg(device: str, docs: int, features: int) -> dict[str, Callable[[], object]]:

@@ -85,6 +85,11 @@ def test_a_short_budget_goes_to_what_is_cheapest_to_decide():
     assert schedule.choose(needs, math.inf) == ["near", "slow", "far"]
 
 
+def test_what_seems_to_have_moved_is_refined_before_what_is_cheap():
+    needs = {"moved": schedule.Need(3, 5, moved=True), "cheap": schedule.Need(2, 1)}
+    assert schedule.choose(needs, 16) == ["moved"]
+
+
 def test_builds_make_equal_numbers_of_calls_unless_one_is_far_slower():
     calls = schedule.plan_turns({"a": 1e-5, "b": 1.3e-5, "c": 1e-3}, 0.02, "cpu").calls
     assert calls["a"] == calls["b"] > calls["c"] == 1
