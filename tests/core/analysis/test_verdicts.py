@@ -65,7 +65,7 @@ def test_a_planted_slowdown_is_found(noise, ratio, at_least):
     assert sum(verdict == "slower" for verdict, _ in trials(noise, ratio, 600)) >= 600 * at_least
 
 
-@pytest.mark.parametrize("count", [3, 6, 20])
+@pytest.mark.parametrize("count", [4, 6, 20])
 def test_the_critical_value_is_where_the_mixture_of_likelihood_ratios_reaches_its_bound(count):
     t, prior = (
         estimates.critical_value(count, 0.99),
