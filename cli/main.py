@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from torchtrend.cli import bisect, compare, envs, export, service, workloads
+from torchtrend.cli import bisect, compare, envs, export, mail, service, workloads
 from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(service.serve)
 app.command()(service.worker)
 app.command()(workloads.workloads)
 app.add_typer(envs.app, name="envs")
+app.add_typer(mail.app, name="mail")
 
 
 def _print_version(wanted: bool) -> None:

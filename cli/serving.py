@@ -29,13 +29,14 @@ log = logging.getLogger(__name__)
 
 def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, demo: bool) -> None:
     listener = _listen(host, port)
-    service = Service(settings, open_database(settings))
+    bound, port = listener.getsockname()[:2]
+    shown = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else host
+    address = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
+    service = Service(settings, open_database(settings), address)
     prepare_broker(service.celery)
     for problem in list_catalog(settings.workloads).problems:
         log.warning("%s", problem)
     app = create_app(service, create_dashboard(service.database))
-    bound, port = listener.getsockname()[:2]
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     print(f"torchtrend is at {address} (API docs: {address}/docs)", flush=True)
     if not ipaddress.ip_address(bound).is_loopback:
         log.warning("There is no login: whoever can reach this address can start runs.")
@@ -68,7 +69,7 @@ def _demo(service: Service, address: str) -> None:
     if queued is None:
         print("The database already has runs, so no demo run was queued.", flush=True)
     else:
-        print(f"{queued[1]}\nWatch the run at {address}/?run={queued[0]}", flush=True)
+        print(f"{queued[1]}\nWatch the run at {address}/runs/{queued[0]}", flush=True)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from torchtrend.builds import version_key
 from torchtrend.report import Bisection, Comparison, Finding, Report
 from torchtrend.worker.progress import Sparingly
 
-MAX_QUIET_ROWS = 40  # beyond this, rows that say `same` are only counted
+MAX_QUIET_ROWS = 40  # beyond this, rows that show no change are only counted
 MAX_ALIGNED_NAME = 64
 TRACEBACK_LINES = 6
 STYLES = {"slower": "bold red", "faster": "green", "unsure": "yellow", "error": "bold magenta"}
@@ -79,7 +79,7 @@ def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:
 
 def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> None:
     quiet = len(comparisons) > MAX_QUIET_ROWS
-    shown = [c for c in comparisons if not quiet or c.verdict != "same" or wording.remarks(c)]
+    shown = [c for c in comparisons if not quiet or c.notable]
     heading = ("case", "verdict", f"ratio ({LEVEL * 100:g} % interval)", "baseline", "candidate")
     rows = [
         (

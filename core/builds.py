@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from packaging.version import Version
 
@@ -38,3 +39,35 @@ def version_key(text: str) -> tuple[bool, Version, str]:
         return False, Version(re.sub(r" \(\d+\)$", "", text)), text
     except ValueError:
         return True, Version("0"), text
+
+
+@dataclass(frozen=True)
+class KnownBuild:
+    """A build across runs. Its label in any one of them plays no part."""
+
+    id: int
+    version: str  # torch.__version__
+    git: str | None
+    request: Build  # how a run asks for it, under the name that it goes by
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+    @cached_property
+    def public(self) -> Version:
+        return Version(version_key(self.version)[1].public)
+
+    @property
+    def order(self) -> tuple[Version, int]:
+        """By version, and then as they were first met."""
+        return self.public, self.id
+
+    @property
+    def released(self) -> bool:
+        return not self.public.is_prerelease
+
+    @property
+    def variant(self) -> str | None:
+        """The one that was asked for by name."""
+        return (self.request.version or "").partition("+")[2] or None

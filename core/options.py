@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from torchtrend.errors import UsageError
@@ -21,6 +21,8 @@ class Options:
     threshold: float = DEFAULT_THRESHOLD
     hold_heap: bool = True
     baseline: str | None = None  # a build's name; by default each build's is the one before it
+    chosen_pairs: list[tuple[str, str]] | None = None  # in place of either
+    thresholds: dict[str, float] = field(default_factory=dict)  # of cases that have their own
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -38,8 +40,13 @@ class Options:
     def device_type(self) -> str:
         return device_type(self.device)
 
+    def threshold_of(self, case: str) -> float:
+        return self.thresholds.get(case, self.threshold)
+
     def pairs(self, builds: list[str]) -> list[tuple[str, str]]:
         """Each (baseline, candidate) that the run reports, given the builds that it could use."""
+        if self.chosen_pairs is not None:
+            return [pair for pair in self.chosen_pairs if set(pair) <= set(builds)]
         if self.baseline is None:
             return list(pairwise(builds))
         if self.baseline not in builds:

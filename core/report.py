@@ -89,6 +89,12 @@ class Comparison:
         return self.verdict == "slower" or self.newly_fails or self.outputs == "differ"
 
     @property
+    def notable(self) -> bool:
+        """Worth a row even in a long report. `unsure` is, where its interval leaves out 1."""
+        moved = self.verdict == "unsure" and not (self.low or 0) <= 1 <= (self.high or math.inf)
+        return self.verdict not in ("same", "unsure") or moved or self.regressed or self.memory_grew
+
+    @property
     def rank(self) -> tuple[bool, int, float, str]:
         """Sorts the worst regression first."""
         order = ["slower", "error", "faster", "unsure", "unsupported", "same"].index(self.verdict)
@@ -152,6 +158,8 @@ class RunOverview:
     workloads: list[str]
     pool: str | None
     threshold: float
+    confirms: int | None  # the run whose results this one measures again
+    watch: int | None  # the watch that queued it
     progress: str | None
     error: str | None
     created_at: datetime

@@ -2,8 +2,10 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import (
@@ -19,6 +21,9 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from torchtrend.errors import UsageError
 
 PREFIX = "TORCHTREND_"
+SMTP_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
+_ATOM, _LABEL = r"[A-Za-z0-9!#$%&'*+/^_`{|}~-]+", r"[A-Za-z0-9-]+"
+_ADDRESS = rf"{_ATOM}(?:[.=]{_ATOM})*@{_LABEL}(?:\.{_LABEL})*"
 
 
 def _items(value: object) -> object:
@@ -39,6 +44,43 @@ def _pairs(value: object) -> object:
     if not all("=" in item for item in items):
         raise ValueError("write name=/path/to/python, with commas between the pairs")
     return {name.strip(): path.strip() for name, path in (item.split("=", 1) for item in items)}
+
+
+def mail_address(text: str) -> str:
+    """The bare address in `a@b.example` or `Name <a@b.example>`."""
+    found = re.fullmatch(rf"[^<>\r\n]*<({_ADDRESS})>|({_ADDRESS})", text.strip())
+    if found is None:
+        raise ValueError("write a mail address, such as team@example.com")
+    return found[1] or found[2]
+
+
+def _addresses(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    parts = re.findall(r'(?:"[^"]*"|[^,;\n])+', value)
+    words = [word for part in parts for word in ([part] if "<" in part else part.split())]
+    return list(map(mail_address, words))
+
+
+def _sender(text: str) -> str:
+    return mail_address(text) and text
+
+
+def _smtp(url: SecretStr) -> SecretStr:
+    with suppress(ValueError):  # its text would hold a part of the password
+        parts = urlsplit(url.get_secret_value().strip())
+        if parts.scheme in SMTP_PORTS and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError(
+        "write smtp://, smtp+starttls:// or smtps://user:password@host:port, "
+        "with any /, ? or # of the password percent-encoded"
+    )
+
+
+def _web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[!#-;=?-~]+", text):
+        raise ValueError("write the address that people open, such as https://torchtrend.example")
+    return text.rstrip("/")
 
 
 # Not resolved: a virtual environment's python is a symlink that must be called by its own path.
@@ -65,6 +107,10 @@ class Settings(BaseSettings):
     python: str | None = None
     builds: Annotated[dict[str, UserPath], NoDecode, BeforeValidator(_pairs)] = {}
     pass_env: Annotated[list[str], NoDecode, BeforeValidator(_names)] = []
+    smtp_url: Annotated[SecretStr, AfterValidator(_smtp)] | None = None
+    alert_to: Annotated[list[str], NoDecode, BeforeValidator(_addresses)] = []
+    mail_from: Annotated[str, AfterValidator(_sender)] | None = None
+    public_url: Annotated[str, AfterValidator(_web_address)] | None = None
 
 
 def load_settings() -> Settings:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from torchtrend.regressions import Kind, Regression
 from torchtrend.report import (
     ACTIVE,
     BisectionStep,
@@ -14,6 +15,7 @@ from torchtrend.report import (
     Report,
     Summary,
 )
+from torchtrend.trends import Point
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -53,7 +55,22 @@ def verdict(comparison: Comparison) -> str:
     return "newly fails" if comparison.newly_fails else comparison.verdict
 
 
-def interval(of: Comparison | Summary | BisectionStep) -> str:
+def harm(kind: Kind, ratio: float | None) -> str:
+    if kind == "slower" and ratio:
+        return change(ratio)
+    return "newly fails" if kind == "broken" else "gives other results"
+
+
+def regression(of: Regression) -> str:
+    """Such as "2.30x slower in 2.9.0 than in 2.8.0; fixed in 2.9.1."."""
+    what = harm(of.kind, of.ratio)
+    than = "than" if of.kind != "broken" else "and ran"
+    text = f"{what[0].upper()}{what[1:]} in {of.candidate} {than} in {of.baseline}"
+    text += ", in small steps" * of.gradual
+    return f"{text}; fixed in {of.fixed_in}." if of.fixed_in else f"{text}."
+
+
+def interval(of: Comparison | Summary | BisectionStep | Regression | Point) -> str:
     """Such as "1.31 (1.27 to 1.35)"."""
     if of.ratio is None:
         return ""

@@ -1,6 +1,7 @@
 """The Dash application: its frame, and the callbacks that fill it."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import parse_qs
@@ -10,14 +11,17 @@ from dash import Dash, Input, Output, State, dcc, html, no_update
 from dash.development.base_component import Component
 from starlette.types import ASGIApp
 
-from torchtrend.dashboard import run_page
+from torchtrend.dashboard import regression_pages, run_page
 from torchtrend.errors import NotFoundError
-from torchtrend.report import ACTIVE
-from torchtrend.runs import reports
+from torchtrend.report import ACTIVE, RunOverview
+from torchtrend.runs import reports, trends
+from torchtrend.server import triage
 from torchtrend.store.database import Database
+from torchtrend.store.regressions import Filter
 
 REFRESH_MILLISECONDS = 3000
 RUNS_OFFERED = 50
+EMPTY: dict[str, Any] = {"charts": [], "no_more": True, "settled": False, "drawn": None}
 
 
 def create_dashboard(database: Database) -> ASGIApp:
@@ -36,6 +40,7 @@ def create_dashboard(database: Database) -> ASGIApp:
             "drawn": Output("drawn", "data"),
         },
         inputs={
+            "path": Input("address", "pathname"),
             "query": Input("address", "search"),
             "search": Input("search", "value"),
             "more": Input("more", "n_clicks"),
@@ -43,21 +48,29 @@ def create_dashboard(database: Database) -> ASGIApp:
             "drawn": State("drawn", "data"),
         },
     )
-    def draw(query: str, search: str, more: int, _: int, drawn: str) -> dict[str, Any]:
-        return _page(database, query or "", search or "", more or 0, drawn)
+    def draw(path: str, query: str, search: str, more: int, _: int, drawn: str) -> dict[str, Any]:
+        section, _slash, asked = (path or "").strip("/").partition("/")
+        runs = reports.overviews(database, RUNS_OFFERED)
+        if section == "regressions":
+            return _regressions(database, asked, search or "") | {"runs": _links(runs, "")}
+        newest = str(runs[0].id) if runs else ""
+        asked = asked or parse_qs((query or "").lstrip("?")).get("run", [newest])[0]
+        page = _run(database, asked, bool(runs), search or "", more or 0, drawn)
+        return page | {"runs": _links(runs, asked)}
 
     return cast(ASGIApp, WSGIMiddleware(app.server))
 
 
 def _frame() -> Component:
     search = dcc.Input(id="search", type="search", placeholder="Filter cases", debounce=0.3)
+    pages = dcc.Link("Regressions", href="/regressions"), html.A("API", href="/docs")
     return html.Div(
         [
             dcc.Location(id="address"),
             dcc.Interval(id="tick", interval=REFRESH_MILLISECONDS),
             dcc.Store(id="drawn"),
             html.Header(
-                [html.H1(dcc.Link("torchtrend", href="/")), search, html.A("API", href="/docs")],
+                [html.H1(dcc.Link("torchtrend", href="/")), search, *pages],
                 className="bar",
             ),
             html.Nav(id="runs"),
@@ -73,22 +86,39 @@ def _frame() -> Component:
     )
 
 
-def _page(database: Database, query: str, search: str, more: int, drawn: str) -> dict[str, Any]:
-    runs = reports.overviews(database, RUNS_OFFERED)
-    asked = parse_qs(query.lstrip("?")).get("run", [str(runs[0].id) if runs else ""])[0]
-    links = [
+def _links(runs: Sequence[RunOverview], current: str) -> list[Component]:
+    return [
         dcc.Link(
             run_page.run_label(run),
-            href=f"/?run={run.id}",
-            className="current" if str(run.id) == asked else "",
+            href=f"/runs/{run.id}",
+            className="current" if str(run.id) == current else "",
         )
         for run in runs
     ]
-    page = {"runs": links, "charts": [], "no_more": True, "settled": False, "drawn": None}
+
+
+def _regressions(database: Database, asked: str, search: str) -> dict[str, Any]:
+    if not asked:
+        found = triage.find(database, Filter())
+        shown = [one for one in found if search.strip().lower() in one.case.lower()]
+        return EMPTY | {"heading": regression_pages.listing(triage.grouped(shown))}
+    try:
+        one = triage.detail(database, int(asked))
+    except (ValueError, NotFoundError):
+        return EMPTY | {"heading": regression_pages.no_such_regression()}
+    its = trends.of_cases(database, case=one.case, testbed_id=one.testbed_id)
+    trend = next(trend for trend in its if trend.revision == one.revision)
+    return EMPTY | {"heading": regression_pages.detail(one, trend), "settled": True}
+
+
+def _run(
+    database: Database, asked: str, any_run: bool, search: str, more: int, drawn: str
+) -> dict[str, Any]:
+    page = dict(EMPTY)
     try:
         report = reports.report(database, int(asked))
     except (ValueError, NotFoundError):
-        return page | {"heading": run_page.no_such_run() if runs else run_page.no_runs()}
+        return page | {"heading": run_page.no_such_run() if any_run else run_page.no_runs()}
     page |= {"heading": run_page.heading(report), "settled": report.state not in ACTIVE}
     # Progress moves every second, results once a round. Charts are drawn for the latter only.
     shown = (report.id, report.state, report.comparisons, search, more)

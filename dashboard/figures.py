@@ -7,7 +7,9 @@ import plotly.graph_objects as go
 
 from torchtrend import wording
 from torchtrend.measurements import Measurement
+from torchtrend.regressions import Regression
 from torchtrend.report import Comparison
+from torchtrend.trends import Trend
 
 INK, GRID, LINE = "#57606a", "#e6e9ed", "#8c959f"
 # Okabe and Ito's colours. Each verdict has a shape of its own too.
@@ -55,9 +57,49 @@ def case_figure(
             figure.add_annotation(
                 x=at, y=value or 0, text=label, showarrow=False, yshift=17, font=font
             )
+    unit_axis = {"title": {"text": f"{unit} a call", "standoff": 6}, "range": [0, top * 1.3]}
+    return _across_builds(figure, builds, 210, unit_axis)
+
+
+def trend_figure(trend: Trend, regression: Regression) -> go.Figure:
+    """A line for each segment, with its uncertainty, and a mark where it broke and was fixed."""
+    figure = go.Figure()
+    for segment in {point.segment for point in trend.points} - {None}:
+        places = [at for at, point in enumerate(trend.points) if point.segment == segment]
+        its = [trend.points[at] for at in places]
+        band = [point.low for point in its] + [point.high for point in reversed(its)]
+        outline = {"mode": "none", "fill": "toself", "fillcolor": GRID, "hoverinfo": "skip"}
+        figure.add_scatter(x=places + places[::-1], y=band, **outline)
+        figure.add_scatter(
+            x=places,
+            y=[point.ratio for point in its],
+            mode="lines+markers",
+            line={"color": INK, "width": 1.5},
+            hovertext=[_plain(f"{p.build}: {wording.interval(p)}") for p in its],
+            hoverinfo="text",
+        )
+    marks = {
+        regression.candidate: ("first bad", "slower"),
+        regression.fixed_in: ("fixed", "faster"),
+    }
+    for at, point in enumerate(trend.points):
+        if point.build in marks:
+            text, colour = marks[point.build][0], MARKS[marks[point.build][1]][0]
+            figure.add_vline(at, line_color=colour, line_dash="dot", annotation_text=text)
+        if point.gap:
+            figure.add_annotation(x=at, y=0.5, yref="paper", text="fails", showarrow=False)
+    axis = {"title": {"text": "time, against the first build", "standoff": 6}, "type": "log"}
+    axis |= {"ticksuffix": "x", "minorloglabels": "complete"}
+    return _across_builds(figure, [point.build for point in trend.points], 300, axis)
+
+
+def _across_builds(
+    figure: go.Figure, builds: Sequence[str], height: int, y_axis: Mapping[str, object]
+) -> go.Figure:
     return figure.update_layout(
         template="none",
-        height=210,
+        height=height,
+        showlegend=False,
         margin={"l": 46, "r": 8, "t": 8, "b": 28},
         font={"family": "system-ui, sans-serif", "color": INK, "size": 12},
         uirevision="kept",
@@ -69,12 +111,7 @@ def case_figure(
             "zeroline": False,
             "automargin": True,
         },
-        yaxis={
-            "title": {"text": f"{unit} a call", "standoff": 6},
-            "range": [0, top * 1.3],
-            "gridcolor": GRID,
-            "zerolinecolor": LINE,
-        },
+        yaxis={"gridcolor": GRID, "zerolinecolor": LINE, "automargin": True, **y_axis},
     )
 
 

@@ -19,7 +19,8 @@ FIRST_RUN = (
 
 def run_label(run: RunOverview) -> str:
     builds = " → ".join(build.name for build in run.builds)
-    return f"Run {run.id}: {builds} · {', '.join(run.workloads)}"
+    what = f"checks run {run.confirms}" if run.confirms else ", ".join(run.workloads)
+    return f"Run {run.id}: {builds} · {what}"
 
 
 def no_runs() -> list[Component]:

@@ -1,29 +1,40 @@
 """What the service does when it is asked to. The routes and the dashboard both call these."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from celery import Celery
 from sqlalchemy.exc import IntegrityError
 
 from torchtrend import wording
-from torchtrend.errors import UsageError
+from torchtrend.build_specs import IndexSpec
+from torchtrend.builds import version_key
+from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.options import Options
 from torchtrend.runs import bisecting, queue
 from torchtrend.runs.catalog import list_catalog
-from torchtrend.runs.planning import plan_run
-from torchtrend.runs.resolve import latest_releases
-from torchtrend.server.schemas import BisectionRequest, RunRequest
+from torchtrend.runs.planning import Plan, plan_run
+from torchtrend.runs.resolve import latest_releases, offered
+from torchtrend.server import rules
+from torchtrend.server.schemas import BisectionRequest, BuildInfo, RunRequest
 from torchtrend.settings import Settings
-from torchtrend.store import jobs, runs
+from torchtrend.store import jobs, rows, runs, series
 from torchtrend.store.database import Database
-from torchtrend.store.tables import RunRow
+from torchtrend.store.tables import RuleRow, RunRow
 
 
 @dataclass(frozen=True)
 class Service:
     settings: Settings
     database: Database
+    address: str = "http://127.0.0.1:8000"
+
+    @property
+    def public_url(self) -> str:
+        return self.settings.public_url or self.address
 
     @cached_property
     def celery(self) -> Celery:
@@ -35,10 +46,8 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     fingerprint = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
     if earlier := _earlier(service, idempotency_key, fingerprint):
         return earlier
-    options = request.options(request.baseline)
-    catalog = list_catalog(service.settings.workloads)
-    plan = plan_run(
-        service.settings, catalog, request.builds, request.workloads, options, local=False
+    plan = plan_reviewed(
+        service, request.builds, request.workloads, request.options(request.baseline)
     )
     run = plan.run
     run.pool, run.idempotency_key, run.request_hash = request.pool, idempotency_key, fingerprint
@@ -51,6 +60,19 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
         raise
     wake(service, run)
     return run.id
+
+
+def plan_reviewed(
+    service: Service, builds: Sequence[str], selectors: Sequence[str], options: Options
+) -> Plan:
+    """A run that may open regressions, and whose cases have the thresholds that rules give them."""
+    catalog = list_catalog(service.settings.workloads)
+    plan = plan_run(service.settings, catalog, builds, selectors, options, local=False)
+    with service.database.read() as session:
+        ruled = rows.every(session, RuleRow)
+    own = {c.name: size for job in plan.jobs for c in job if (size := rules.threshold(ruled, c))}
+    plan.run.options, plan.run.unreviewed = replace(plan.run.options, thresholds=own), True
+    return plan
 
 
 def bisect(service: Service, request: BisectionRequest) -> int:
@@ -72,6 +94,20 @@ def wake(service: Service, run: RunRow) -> None:
     for job_id in job_ids:
         if not queue.wake(service.celery, run, job_id):
             break
+
+
+def builds(service: Service) -> list[BuildInfo]:
+    """Newest first. While the index is down, those that are known without it."""
+    names = list(service.settings.builds)
+    with suppress(TorchtrendError):
+        names += map(str, offered(IndexSpec(), service.settings))
+    found = {name: BuildInfo(name=name) for name in names}
+    with service.database.read() as session:
+        for one in series.builds(session).values():
+            if not one.request.interpreter:
+                facts = {"version": one.version, "git": one.git, "measured": True}
+                found[one.name] = BuildInfo.model_validate({"name": one.name, **facts})
+    return [found[name] for name in sorted(found, key=version_key, reverse=True)]
 
 
 def queue_demo(service: Service) -> tuple[int, str] | None:

@@ -1,6 +1,5 @@
 """The FastAPI application: the routes, their docs, and how errors become answers."""
 
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -14,9 +13,9 @@ from sqlalchemy.exc import OperationalError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
+from torchtrend.server import background
 from torchtrend.server.actions import Service
-from torchtrend.server.routes import router
-from torchtrend.server.sweeper import keep_sweeping
+from torchtrend.server.routes import router, unsubscribe
 from torchtrend.wording import printable
 
 STATUSES = {UsageError: 422, NotFoundError: 404, TorchtrendError: 503}
@@ -24,21 +23,20 @@ STATUSES = {UsageError: 422, NotFoundError: 404, TorchtrendError: 503}
 
 def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
     @asynccontextmanager
-    async def sweeping(app: FastAPI) -> AsyncIterator[None]:
-        stop = threading.Event()
-        threading.Thread(target=keep_sweeping, args=(service, stop), daemon=True).start()
-        yield
-        stop.set()
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with background.running(service):
+            yield
 
     app = FastAPIOffline(
         title="torchtrend",
         summary="What got slower between PyTorch versions, by how much, and why.",
         version=version("torchtrend"),
         redoc_url=None,  # it would fetch a logo from another host
-        lifespan=sweeping,
+        lifespan=lifespan,
     )
     app.state.service = service
     app.include_router(router)
+    app.include_router(unsubscribe.router)
     for kind, status in STATUSES.items():
         app.add_exception_handler(kind, _answer(status, str))
     app.add_exception_handler(RequestValidationError, _answer(422, _invalid))

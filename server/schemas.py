@@ -1,12 +1,23 @@
 """The bodies of requests and answers, where they are not the report itself."""
 
-from typing import Annotated, Generic, TypeVar
+from datetime import datetime
+from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from torchtrend.authoring import Params
 from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
+from torchtrend.regressions import RegressionState
 from torchtrend.runs.queue import POOL_PATTERN
+from torchtrend.settings import mail_address
 from torchtrend.testbeds import Testbed
 
 Item = TypeVar("Item")
@@ -30,15 +41,21 @@ BuildText = Annotated[Text, BeforeValidator(_not_a_number)]
 
 
 Selectors = Annotated[list[Text], BeforeValidator(_one_or_many)]
+Pool = Annotated[str | None, Field(pattern=f"^{POOL_PATTERN}$")]
+Pattern = Annotated[
+    str, Field(min_length=1, max_length=1000, description="A selector, or a glob over ops.")
+]
 
 
-class Measuring(BaseModel):
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, from_attributes=True)
+
+
+class Measuring(Body):
     """Where and how to measure."""
 
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
-
     device: Text = "cpu"
-    pool: str | None = Field(default=None, pattern=f"^{POOL_PATTERN}$")
+    pool: Pool = None
     threads: int = 1
     budget_seconds: float | None = Field(default=None, description="Bounds a run's measuring time.")
     timeout_seconds: float = Field(
@@ -80,6 +97,83 @@ class BisectionRequest(Measuring):
     workloads: Selectors = Field(
         min_length=1, max_length=5000, description="Of several cases, the worst is followed."
     )
+
+
+class Triage(Body):
+    state: RegressionState | None = None
+    note: Annotated[str, StringConstraints(max_length=10_000)] | None = None
+
+
+class RuleRequest(Body):
+    pattern: Pattern
+    muted: bool | None = Field(default=None, description="Muted cases open no regression.")
+    threshold: float | None = Field(default=None, gt=0, lt=1, description="0.2 is 20 %.")
+    note: Text = ""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.muted is None and self.threshold is None:
+            raise ValueError("a rule needs muted or threshold")
+        return self
+
+
+class Rule(RuleRequest):
+    id: int
+
+
+class SubscriptionRequest(Body):
+    email: Annotated[str, StringConstraints(max_length=254), AfterValidator(mail_address)]
+    pattern: Pattern = "all"
+    device: Literal["cpu", "cuda"] | None = Field(default=None, description="By default, both.")
+    min_change: float = Field(
+        default=0, ge=0, le=1000, description="The smallest slowdown to hear of; 0.2 is 20 %."
+    )
+
+
+class Subscription(SubscriptionRequest):
+    id: int
+
+
+class WatchRequest(Body):
+    channel: Literal["releases", "nightlies"] = "releases"
+    variant: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9.]{0,15}$", examples=["cpu"])
+    workloads: Selectors = Field(default=["quick"], min_length=1, max_length=5000)
+    device: Text = "cpu"
+    pool: Pool = None
+    threads: int = 1
+    backfill: int = Field(default=0, ge=0, le=50, description="Also measure the last so many.")
+    poll_seconds: int = Field(default=600, ge=1, le=7 * 86_400)
+    paused: bool = False
+
+
+class Watch(WatchRequest):
+    id: int
+    polled_at: datetime | None = Field(description="When the index last answered.")
+    error: str | None
+
+
+class WatchChange(Body):
+    paused: bool
+
+
+class Mail(BaseModel):
+    id: int
+    state: Literal["waiting", "sent", "failed", "kept"]
+    recipient: str | None
+    subject: str
+    text: str
+    message_id: str
+    attempts: int
+    error: str | None
+    created_at: datetime
+    sent_at: datetime | None
+
+
+class BuildInfo(BaseModel):
+    name: str = Field(description="What a run can ask for.")
+    version: str | None = None
+    git: str | None = None
+    measured: bool = False
 
 
 class Page(BaseModel, Generic[Item]):

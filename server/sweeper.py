@@ -1,26 +1,16 @@
 """Queues again what went quiet, so that a lost message or a dead worker loses nothing."""
 
 import logging
-import threading
 
 from torchtrend.runs import bisecting, concluding, queue
 from torchtrend.server.actions import Service, wake
 from torchtrend.store import bisections, jobs, workers
 from torchtrend.store.columns import now
 
-SWEEP_SECONDS = 3
 WAKE_AGAIN_SECONDS = 6  # an idle worker takes a message much sooner than this
 MAX_LOSSES = 3
 
 log = logging.getLogger(__name__)
-
-
-def keep_sweeping(service: Service, stop: threading.Event) -> None:
-    while not stop.wait(SWEEP_SECONDS):
-        try:
-            sweep(service)
-        except Exception:
-            log.exception("A sweep failed; the next one tries again")
 
 
 def sweep(service: Service) -> None:

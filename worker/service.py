@@ -40,7 +40,7 @@ def work(settings: Settings, device: str, pool: str | None) -> None:
     for problem in list_catalog(settings.workloads).problems:
         log.warning("%s", problem)
     name = f"{device}@{socket.gethostname()}:{os.getpid()}"
-    database, find_cases = open_database(settings), partial(_own_cases, settings)
+    database, find_cases = open_database(settings), partial(own_cases, settings)
     worker = Worker(name, settings, database, machine, find_cases, Sparingly(log.info))
     testbed = machine.testbed(len(machine.cores))
     device = "cuda:0" if device == "cuda" else device
@@ -92,7 +92,7 @@ def take_job(worker: Worker, me: WorkerRow, job_id: int) -> None:
     log.info("Run %d, job %d: ended", run.id, job_id)
 
 
-def _own_cases(settings: Settings, claim: Claim) -> list[Case]:
+def own_cases(settings: Settings, claim: Claim) -> list[Case]:
     """Code comes from this worker's disk, whatever path the server found it at."""
     own = list_catalog(settings.workloads).setups(claim.options.device_type)
     cases = []

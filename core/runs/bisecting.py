@@ -13,7 +13,7 @@ from torchtrend.runs import concluding
 from torchtrend.runs.planning import Plan
 from torchtrend.runs.resolve import builds_between
 from torchtrend.settings import Settings
-from torchtrend.store import bisections, results, runs
+from torchtrend.store import bisections, results, rows, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import BisectionRow, RunRow
 
@@ -36,7 +36,7 @@ def start(database: Database, settings: Settings, plan: Plan, ready: Collection[
     builds = [good, *builds_between(good, bad, settings), bad]
     bisection = BisectionRow(local=plan.run.local, builds=builds, ready=sorted(ready))
     with database.write() as session:
-        bisections.add(session, bisection)
+        rows.add(session, bisection)
         plan.run.bisection_id = bisection.id
         runs.add(session, plan.run, plan.jobs)
     return bisection.id

@@ -9,6 +9,7 @@ from torchtrend.analysis.summary import summarize
 from torchtrend.cases import Case
 from torchtrend.measurements import Record
 from torchtrend.report import ACTIVE, State, Summary
+from torchtrend.runs import linking
 from torchtrend.store import jobs, results, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import RunRow
@@ -23,12 +24,14 @@ def conclude_if_done(session: Session, run: RunRow) -> None:
         runs.end(session, run, "finished")
     else:
         runs.end(session, run, "failed", _why_nothing(session, run))
+    linking.link(session, run)
 
 
 def end(session: Session, run: RunRow, state: State, error: str | None = None) -> None:
     """End a locked run early, and keep what it has measured."""
     runs.end(session, run, state, error)
     run.summaries = _summaries(session, run)
+    linking.link(session, run)
 
 
 def cancel(database: Database, run_id: int) -> None:

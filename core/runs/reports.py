@@ -42,7 +42,7 @@ def report_of(
         stored = {one.key: one for one in whole.comparisons}
         comparisons = [
             stored.get((case.name, baseline, candidate))
-            or compare(case, one, other, run.options.threshold)
+            or compare(case, one, other, run.options.threshold_of(case.name))
             for _, case in cases
             if (one := records.get((case.name, baseline)))
             and (other := records.get((case.name, candidate)))
@@ -114,6 +114,8 @@ def _overview(session: Session, run: RunRow, its_jobs: Sequence[JobRow]) -> RunO
         workloads=run.selectors,
         pool=run.pool,
         threshold=run.options.threshold,
+        confirms=run.confirms_id,
+        watch=run.watch_id,
         progress=_progress(session, run, its_jobs) if run.state in ACTIVE else None,
         error=run.error,
         created_at=run.created_at,
@@ -137,6 +139,10 @@ def _progress(session: Session, run: RunRow, its_jobs: Sequence[JobRow]) -> str:
             return part + (job.progress or "Starting")
     if run.local or any(queue.serves(worker, run) for worker in workers.alive(session)):
         return "Waiting for its turn"
+    return lacking_worker(run)
+
+
+def lacking_worker(run: RunRow) -> str:
     pool = f" --pool {run.pool}" if run.pool else ""
     needs = f" on {run.testbed}" if run.testbed else ""
     if not run.testbed and run.options.threads > 1:

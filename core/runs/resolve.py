@@ -92,6 +92,13 @@ def latest_releases(settings: Settings, count: int) -> list[Release]:
     return list(newest.values())[max(0, len(newest) - count) :]
 
 
+def offered(spec: IndexSpec, settings: Settings) -> list[Version]:
+    """Oldest first: those that are not yanked, and have a wheel for this platform."""
+    index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
+    releases = installable(fetch_releases(index, keep_variants=bool(spec.variant)))
+    return [version for one in releases if spec.matches(version := Version(one.version))]
+
+
 def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
     """Oldest first: every release, and where an end is a nightly, every nightly."""
     for end in (good, bad):
@@ -105,13 +112,8 @@ def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
         raise UsageError(f"The good build comes first and must be the older: {low} is not.")
     # Releases are of the released end's variant, and nightlies of the nightly end's.
     variants = {version.is_devrelease: version.local for version in (last, first)}
-    found = []
-    for nightly, variant in variants.items():
-        index = torch_index(settings, variant=variant, nightly=nightly)
-        spec = IndexSpec(nightly=nightly, variant=variant)
-        for release in installable(fetch_releases(index, keep_variants=bool(variant))):
-            if spec.matches(version := Version(release.version)):
-                found += [version] * (low < Version(version.public) < high)
+    specs = [IndexSpec(nightly=nightly, variant=variant) for nightly, variant in variants.items()]
+    found = [v for spec in specs for v in offered(spec, settings) if low < Version(v.public) < high]
     return [Build(str(version), version=str(version)) for version in sorted(found)]
 
 

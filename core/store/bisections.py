@@ -5,17 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from torchtrend.store.runs import row_with_id
+from torchtrend.store.rows import with_id
 from torchtrend.store.tables import BisectionRow, RunRow
 
 
-def add(session: Session, bisection: BisectionRow) -> None:
-    session.add(bisection)
-    session.flush()
-
-
 def get(session: Session, bisection_id: int, *, lock: bool = False) -> BisectionRow:
-    return row_with_id(session, BisectionRow, "bisection", bisection_id, lock=lock)
+    return with_id(session, BisectionRow, "bisection", bisection_id, lock=lock)
 
 
 def running(session: Session) -> Sequence[int]:

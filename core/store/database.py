@@ -1,8 +1,9 @@
 """Opening the database, and its transactions."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from sqlite3 import Connection as SqliteConnection
+from zlib import crc32
 
 from alembic import command
 from alembic.config import Config
@@ -15,7 +16,7 @@ from sqlalchemy.orm import Session
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.settings import Settings
 
-MIGRATION_LOCK = 0x746F_7263_6874  # any number that no other user of the database takes
+LOCKS = 0x746F_7263  # any number that no other user of the database takes
 
 
 class Database:
@@ -42,16 +43,21 @@ class Database:
         with Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
 
+    @contextmanager
+    def alone(self, task: str) -> Iterator[None]:
+        """Other processes that want to do the same wait, without holding up other writers."""
+        if self._sqlite:
+            with FileLock(f"{self.url.database}.{task}.lock"):
+                yield
+            return
+        with self.engine.begin() as connection:
+            connection.execute(select(func.pg_advisory_xact_lock(LOCKS, crc32(task.encode()) >> 1)))
+            yield
+
     def migrate(self) -> None:
         """Of several processes that start at once, one migrates and the others wait."""
-        with self._file_lock(), self.engine.begin() as connection:
-            if not self._sqlite:
-                connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
+        with self.alone("migrate"), self.engine.begin() as connection:
             command.upgrade(alembic_config(connection), "head")
-
-    def _file_lock(self) -> AbstractContextManager[object]:
-        """Switching a new file to write-ahead logging does not wait for others as writes do."""
-        return FileLock(f"{self.url.database}.lock") if self._sqlite else nullcontext()
 
 
 def open_database(settings: Settings) -> Database:

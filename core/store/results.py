@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Select, delete, func, select
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from torchtrend.cases import Case
 from torchtrend.measurements import Measurement, Record, Sample
 from torchtrend.report import Comparison
 from torchtrend.store import runs
+from torchtrend.store.rows import upsert
 from torchtrend.store.tables import (
     Base,
     CaseRow,
@@ -110,11 +110,4 @@ def _of_run(query: Select[*tuple[Any, ...]], run_id: int) -> Select[*tuple[Any, 
 
 
 def _upsert(session: Session, table: type[Base], job_id: int, rows: list[dict[str, Any]]) -> None:
-    if not rows:
-        return
-    on_sqlite = session.get_bind().dialect.name == "sqlite"
-    statement = sqlite.insert(table) if on_sqlite else postgresql.insert(table)
-    keys = [column.name for column in table.__mapper__.primary_key]
-    changes = {name: statement.excluded[name] for name in rows[0] if name not in keys}
-    upsert = statement.on_conflict_do_update(index_elements=keys, set_=changes)
-    session.connection().execute(upsert, [{"job_id": job_id, **row} for row in rows])
+    upsert(session, table, [{"job_id": job_id, **row} for row in rows])

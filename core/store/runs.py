@@ -1,20 +1,15 @@
 """Runs: adding, finding and ending them."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
-from sqlalchemy import insert, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import exists, insert, select, update
+from sqlalchemy.orm import Session, aliased
 
 from torchtrend.cases import Case
-from torchtrend.errors import NotFoundError
 from torchtrend.report import ACTIVE, State
 from torchtrend.store.columns import now
+from torchtrend.store.rows import with_id
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
-
-MAX_ID = 2**31 - 1
-
-Row = TypeVar("Row")
 
 
 def add(session: Session, run: RunRow, jobs: Sequence[Sequence[Case]]) -> None:
@@ -39,16 +34,7 @@ def add_cases(session: Session, job_id: int, cases: Sequence[Case]) -> None:
 
 def get(session: Session, run_id: int, *, lock: bool = False) -> RunRow:
     """Whoever changes the state of a run or of its jobs locks the run first."""
-    return row_with_id(session, RunRow, "run", run_id, lock=lock)
-
-
-def row_with_id(session: Session, table: type[Row], noun: str, id: int, *, lock: bool) -> Row:
-    row = None
-    if 0 < id <= MAX_ID:
-        row = session.get(table, id, with_for_update={"key_share": True} if lock else None)
-    if row is None:
-        raise NotFoundError(f"There is no {noun} {id}.")
-    return row
+    return with_id(session, RunRow, "run", run_id, lock=lock)
 
 
 def versions(session: Session) -> set[str]:
@@ -63,6 +49,24 @@ def with_key(session: Session, idempotency_key: str) -> RunRow | None:
 def newest(session: Session, limit: int, before: int | None = None) -> Sequence[RunRow]:
     query = select(RunRow).order_by(RunRow.id.desc()).limit(limit)
     return session.scalars(query if before is None else query.where(RunRow.id < before)).all()
+
+
+def active(session: Session) -> Sequence[RunRow]:
+    """The service's own."""
+    query = select(RunRow).where(RunRow.state.in_(ACTIVE), ~RunRow.local)
+    return session.scalars(query.order_by(RunRow.id)).all()
+
+
+def to_review(session: Session) -> Sequence[int]:
+    """Those that have ended, as have all that measure their results again."""
+    check = aliased(RunRow)
+    waiting = exists().where(check.confirms_id == RunRow.id, check.state.in_(ACTIVE))
+    query = select(RunRow.id).where(RunRow.unreviewed, RunRow.state.not_in(ACTIVE), ~waiting)
+    return session.scalars(query.order_by(RunRow.id)).all()
+
+
+def checks(session: Session, run_id: int) -> Sequence[RunRow]:
+    return session.scalars(select(RunRow).where(RunRow.confirms_id == run_id)).all()
 
 
 def end(session: Session, run: RunRow, state: State, error: str | None = None) -> None:

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from torchtrend.server.routes import bisections, exports, listings, runs
+from torchtrend.server.routes import alerts, bisections, exports, listings, regressions, runs
 from torchtrend.server.routes.common import PREFIX
 from torchtrend.server.schemas import Refusal
 
 router = APIRouter(prefix=PREFIX, responses={422: {"model": Refusal}})
-for part in (runs, exports, bisections, listings):
+for part in (runs, exports, bisections, regressions, alerts, listings):
     router.include_router(part.router)

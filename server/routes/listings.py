@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 
 from torchtrend.runs.catalog import list_catalog, select
-from torchtrend.server.routes.common import Limit, TheService, here
-from torchtrend.server.schemas import CaseInfo, Page, WorkerInfo
+from torchtrend.server import actions
+from torchtrend.server.routes.common import Limit, Offset, TheService, paged
+from torchtrend.server.schemas import BuildInfo, CaseInfo, Page, WorkerInfo
 from torchtrend.store import workers
 
 router = APIRouter()
@@ -19,13 +20,20 @@ def list_cases(
     selector: Annotated[str, Query(max_length=1000)] = "all",
     device: Literal["cpu", "cuda"] = "cpu",
     limit: Limit = 1000,
-    offset: Annotated[int, Query(ge=0)] = 0,
+    offset: Offset = 0,
 ) -> Page[CaseInfo]:
     """The cases that runs can ask for. A team's own come first."""
     cases = select(list_catalog(service.settings.workloads), [selector], device)
-    end = offset + limit
-    items = [CaseInfo(case=case.name, **vars(case)) for case in cases[offset:end]]
-    return Page(items=items, next=here(request, offset=end) if end < len(cases) else None)
+    items = [CaseInfo(case=case.name, **vars(case)) for case in cases[offset:][: limit + 1]]
+    return paged(request, items, limit, offset)
+
+
+@router.get("/builds", tags=["builds"])
+def list_builds(
+    service: TheService, request: Request, limit: Limit = 1000, offset: Offset = 0
+) -> Page[BuildInfo]:
+    """Newest first: the index's releases, the named interpreters, and all that were measured."""
+    return paged(request, actions.builds(service)[offset:], limit, offset)
 
 
 @router.get("/workers", tags=["workers"])

@@ -9,7 +9,7 @@ from torchtrend.runs import concluding, reports
 from torchtrend.server import actions
 from torchtrend.server.routes.common import NOT_FOUND, PREFIX, Limit, TheService, here
 from torchtrend.server.schemas import Lock, Page, RunRequest
-from torchtrend.store.runs import MAX_ID
+from torchtrend.store.rows import MAX_ID
 
 router = APIRouter(tags=["runs"])
 

@@ -22,3 +22,16 @@ def test_a_bad_value_is_named_and_not_repeated(monkeypatch):
     with pytest.raises(UsageError, match="TORCHTREND_BUILDS: write name=") as refused:
         load_settings()
     assert "hunter2" not in str(refused.value)
+
+
+def test_addresses_are_read_as_people_type_them(monkeypatch):
+    monkeypatch.setenv("TORCHTREND_ALERT_TO", 'a@x.example b@x; "Lee, C" <c+t@x.example>,')
+    assert load_settings().alert_to == ["a@x.example", "b@x", "c+t@x.example"]
+
+
+@pytest.mark.parametrize("url", ["mail.example:25", "smtp://me:hunter2/x@host", "http://hunter2"])
+def test_a_bad_mail_server_is_refused_at_the_start(monkeypatch, url):
+    monkeypatch.setenv("TORCHTREND_SMTP_URL", url)
+    with pytest.raises(UsageError, match="TORCHTREND_SMTP_URL: write smtp://") as refused:
+        load_settings()
+    assert "hunter2" not in str(refused.value)

@@ -75,7 +75,7 @@ def test_the_demo_queues_the_two_latest_releases_on_an_empty_database_only(produ
         ["quick"],
     )
     assert re.search(r"downloads torch 2.9.1 .* torch 2.10.0", product.log("serve"))
-    assert f"{server.address}/?run=1" in product.log("serve")
+    assert f"{server.address}/runs/1" in product.log("serve")
     with product.serving("--demo", "--no-worker") as server:
         assert len(server.get("/runs")["items"]) == 1
         taken = product.run("serve", "--port", server.address.rpartition(":")[2])

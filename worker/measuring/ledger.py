@@ -124,8 +124,9 @@ class Ledger:
         return list(dict.fromkeys(one for build in self.builds for one in self._findings(build)))
 
     def _compared(self, case: Case) -> list[Comparison]:
+        threshold = self.options.threshold_of(case.name)
         return [
-            compare(case, self.record(case, one), self.record(case, other), self.options.threshold)
+            compare(case, self.record(case, one), self.record(case, other), threshold)
             for one, other in self.pairs
         ]
 

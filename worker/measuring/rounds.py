@@ -118,7 +118,7 @@ class Rounds:
 
 def _need(ledger: Ledger, case: Case, has_variants: bool) -> schedule.Need | None:
     """For its nearest verdict. None where it is decided, or more rounds would not help."""
-    working, threshold = ledger.working(case), ledger.options.threshold
+    working, threshold = ledger.working(case), ledger.options.threshold_of(case.name)
     if not working:
         return None
     done = min(len(ledger.record(case, build).samples) for build in working)

@@ -38,6 +38,13 @@ def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) 
     return list(chosen.values())
 
 
+def covers(pattern: str, case: Case) -> bool:
+    """For rules and subscriptions: any selector, or a glob over the case's op."""
+    if pattern == "all" or pattern.removeprefix("suite:") in case.suites:
+        return True
+    return any(map(matcher(pattern), filter(None, (*_names(case), case.op))))
+
+
 def _matches(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
     cases = catalog.cases[device_type]
     if isinstance(selector, Path):

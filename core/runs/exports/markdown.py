@@ -51,12 +51,12 @@ def _overview(report: Report) -> Iterator[str]:
         mean = f" Geometric mean ratio {wording.interval(summary)}." if summary.cases > 1 else ""
         yield f"{_code(pair[0])} → {_code(pair[1])}: {counts}.{mean}"
     few = len(report.comparisons) <= MAX_ROWS
-    shown = [one for one in report.comparisons if few or one.regressed or one.verdict != "same"]
+    shown = [one for one in report.comparisons if few or one.notable]
     if shown:
         columns = ["case", "builds", "verdict", f"ratio ({LEVEL * 100:g} % interval)", "a call"]
         yield _table(columns, map(_row, shown[:MAX_ROWS]))
     if len(shown) > MAX_ROWS:
-        yield f"And {len(shown) - MAX_ROWS} more that are not `same`."
+        yield f"And {len(shown) - MAX_ROWS} more that moved or failed."
     for build in report.builds:
         if build.error:
             yield f"{_code(build.name)} was left out: {_code(build.error)}"

@@ -1,47 +1,22 @@
-"""The tables. What queries filter by is a column; the rest of a row is a document."""
+"""Runs, their jobs and results, and workers."""
 
 from datetime import datetime
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
-from sqlalchemy import ForeignKey, MetaData, String
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
 
 from torchtrend.builds import Build, BuildFacts
 from torchtrend.cases import Case
 from torchtrend.measurements import Measurement, Sample
 from torchtrend.options import Options
 from torchtrend.report import Comparison, Finding, State, Summary, Verdict
-from torchtrend.store.columns import Document, Moment, Words, now
+from torchtrend.store.columns import now
+from torchtrend.store.tables.base import Base, Id, Key
 from torchtrend.testbeds import Testbed
 
-Id = Annotated[int, mapped_column(primary_key=True)]
-Key = Annotated[str, mapped_column(primary_key=True)]
 JobKey = Annotated[int, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)]
 OfRun = Annotated[int, mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), index=True)]
-
-
-class Base(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "pk": "pk_%(table_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "ix": "ix_%(table_name)s_%(column_0_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_name)s",
-        }
-    )
-    type_annotation_map: ClassVar[dict[Any, Any]] = {
-        str: Words,
-        datetime: Moment,
-        State: String(16),
-        Verdict: String(16),
-        **{
-            kind: Document(kind)
-            for kind in [
-                *(BuildFacts, Case, Comparison, Measurement, Options, Sample, Testbed),
-                *(list[Build], list[Finding], list[Summary], list[str]),
-            ]
-        },
-    }
 
 
 class RunRow(Base):
@@ -54,6 +29,12 @@ class RunRow(Base):
     selectors: Mapped[list[str]]
     options: Mapped[Options]
     bisection_id: Mapped[int | None] = mapped_column(ForeignKey("bisections.id"), index=True)
+    confirms_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"), index=True)
+    checked: Mapped[list[int] | None]  # the ids of the two builds that it was meant to measure
+    watch_id: Mapped[int | None]  # it outlives the watch
+    unreviewed: Mapped[bool] = mapped_column(default=False, index=True)  # may yet open regressions
+    unserved_since: Mapped[datetime | None]  # when it last had a worker that could take it
+    stall_told: Mapped[bool] = mapped_column(default=False)
     pool: Mapped[str | None]
     testbed: Mapped[Testbed | None]  # set by the first job, and binding for the others
     summaries: Mapped[list[Summary]] = mapped_column(default=list)

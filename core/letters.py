@@ -1,0 +1,24 @@
+"""What a mail says, before it has a form."""
+
+from dataclasses import dataclass, field
+
+from torchtrend.regressions import News, Regression
+
+
+@dataclass(frozen=True)
+class Item:
+    """The worst of some cases that moved together."""
+
+    news: News
+    regression: Regression
+    others: int = 0
+    remark: str | None = None
+
+
+@dataclass(frozen=True)
+class Letter:
+    subject: str
+    lines: list[str] = field(default_factory=list)  # paragraphs that come before the items
+    items: list[Item] = field(default_factory=list)
+    left_out: int = 0  # regressions with news that no item stands for
+    run: int | None = None

@@ -1,0 +1,102 @@
+"""Regressions and their history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import case, func, or_, select
+from sqlalchemy.orm import Session, contains_eager
+
+from torchtrend.builds import KnownBuild
+from torchtrend.cases import Case
+from torchtrend.regressions import Check, Kind, Life, RegressionState
+from torchtrend.store import rows
+from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow
+
+
+@dataclass(frozen=True)
+class Filter:
+    """What is None, or empty, does not filter."""
+
+    states: Collection[RegressionState] = ()
+    kind: Kind | None = None
+    op: str | None = None
+    case: str | None = None  # a case's name, or its workload's
+    device: str | None = None
+    testbed_id: int | None = None
+    min_ratio: float | None = None  # passes all that are not `slower`
+    candidate_ids: Collection[int] | None = None
+
+
+def find(
+    session: Session, wanted: Filter, limit: int | None, offset: int = 0
+) -> Sequence[RegressionRow]:
+    """The worst first: what fails, what differs, and then by ratio."""
+    row = RegressionRow
+    query = select(row).join(row.series).join(SeriesRow.bed)
+    query = query.options(contains_eager(row.series).contains_eager(SeriesRow.bed))
+    equal = [
+        (row.kind, wanted.kind),
+        (row.op, wanted.op),
+        (TestbedRow.device, wanted.device),
+        (TestbedRow.id, wanted.testbed_id),
+    ]
+    query = query.where(*(column == value for column, value in equal if value is not None))
+    if wanted.states:
+        query = query.where(row.state.in_(wanted.states))
+    if wanted.case is not None:
+        query = query.where(or_(SeriesRow.name == wanted.case, SeriesRow.workload == wanted.case))
+    if wanted.min_ratio is not None:
+        query = query.where(or_(row.kind != "slower", row.ratio >= wanted.min_ratio))
+    if wanted.candidate_ids is not None:
+        query = query.where(row.candidate_id.in_(wanted.candidate_ids))
+    by_kind = case({"broken": 0, "differs": 1}, value=row.kind, else_=2)
+    query = query.order_by(by_kind, func.coalesce(row.ratio, 1).desc(), row.id)
+    return session.scalars(query.limit(limit).offset(offset)).all()
+
+
+def get(session: Session, regression_id: int, *, lock: bool = False) -> RegressionRow:
+    return rows.with_id(session, RegressionRow, "regression", regression_id, lock=lock)
+
+
+def history(session: Session, regression_id: int) -> Sequence[EventRow]:
+    query = select(EventRow).where(EventRow.regression_id == regression_id)
+    return session.scalars(query.order_by(EventRow.id)).all()
+
+
+def lives(
+    session: Session, testbed_id: int, builds: Mapping[int, KnownBuild]
+) -> dict[int, list[Life]]:
+    """By series, oldest first."""
+    query = select(RegressionRow).join(SeriesRow).where(SeriesRow.testbed_id == testbed_id)
+    found = defaultdict(list)
+    for row in session.scalars(query.order_by(RegressionRow.id)):
+        found[row.series_id].append(
+            Life(
+                kind=row.kind,
+                baseline=builds[row.baseline_id],
+                candidate=builds[row.candidate_id],
+                evidence=Check(row.run_id, row.comparison),
+                fixed_in=builds[row.fixed_in_id] if row.fixed_in_id else None,
+                **{name: getattr(row, name) for name in ("id", *_AS_THEY_ARE)},
+            )
+        )
+    return found
+
+
+def save(session: Session, life: Life, series_id: int, of: Case) -> RegressionRow:
+    """Gives a new life its id."""
+    row = get(session, life.id) if life.id else RegressionRow(series_id=series_id, kind=life.kind)
+    found = life.evidence.comparison
+    blamed = [op.op for op in found.ops[:1] if (found.cause or "").startswith(op.op)]
+    row.op = of.op or next((op.removeprefix("aten::") for op in blamed), of.workload)
+    row.baseline_id, row.candidate_id = life.baseline.id, life.candidate.id
+    row.fixed_in_id = life.fixed_in.id if life.fixed_in else None
+    row.run_id, row.comparison, row.ratio = life.evidence.run, found, found.ratio
+    for name in _AS_THEY_ARE:
+        setattr(row, name, getattr(life, name))
+    life.id = rows.add(session, row).id
+    return row
+
+
+_AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")

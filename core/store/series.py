@@ -1,0 +1,116 @@
+"""Builds, testbeds and series across runs, with their readings and links."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session, joinedload
+
+from torchtrend.builds import Build, BuildFacts, KnownBuild
+from torchtrend.cases import Case
+from torchtrend.options import Options
+from torchtrend.store import rows
+from torchtrend.store.tables import BuildRow, LinkRow, ReadingRow, SeriesRow, TestbedRow
+from torchtrend.testbeds import Testbed
+from torchtrend.trends import Link
+
+
+def know_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
+    """An interpreter's place is part of its identity: it may hold changes that git does not."""
+    key = _key(facts.version, facts.git, build.alias, build.interpreter)
+    query = select(BuildRow).where(BuildRow.key == key)
+    if (row := session.scalar(query)) is None:
+        request = replace(build, name=build.version or build.alias or facts.version)
+        new = {"key": key, "version": facts.version, "git": facts.git, "request": request}
+        rows.add_missing(session, BuildRow, [new])
+        row = session.scalars(query).one()
+    return _known(row)
+
+
+def know_testbed(session: Session, testbed: Testbed, options: Options) -> int:
+    key = _key(options.device_type, options.hold_heap, *filter(None, vars(testbed).values()))
+    query = select(TestbedRow.id).where(TestbedRow.key == key)
+    if session.scalar(query) is None:
+        new = {"device": options.device_type, "hold_heap": options.hold_heap, "testbed": testbed}
+        rows.add_missing(session, TestbedRow, [{"key": key, **new}])
+    return session.scalars(query).one()
+
+
+def know_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> dict[str, int]:
+    """Ids by case name."""
+    query = select(SeriesRow.name, SeriesRow.revision, SeriesRow.id)
+    query = query.where(SeriesRow.testbed_id == testbed_id)
+    known = {(name, revision) for name, revision, _ in session.execute(query)}
+    columns = ("name", "revision", "workload", "op", "family")
+    new = [
+        {"testbed_id": testbed_id, "case": case, **{c: getattr(case, c) for c in columns}}
+        for case in sorted(cases, key=lambda case: case.name)
+        if (case.name, case.revision) not in known
+    ]
+    rows.add_missing(session, SeriesRow, new)
+    ids = {(name, revision): id for name, revision, id in session.execute(query)}
+    return {case.name: ids[case.name, case.revision] for case in cases}
+
+
+def builds(session: Session) -> dict[int, KnownBuild]:
+    """By id, oldest first."""
+    known = sorted(map(_known, session.scalars(select(BuildRow))), key=lambda build: build.order)
+    return {build.id: build for build in known}
+
+
+def find(
+    session: Session,
+    *,
+    case: str | None = None,
+    workload: str | None = None,
+    op: str | None = None,
+    testbed_id: int | None = None,
+) -> Sequence[SeriesRow]:
+    """The newest first."""
+    wanted = {"name": case, "workload": workload, "op": op, "testbed_id": testbed_id}
+    query = select(SeriesRow).filter_by(**{k: v for k, v in wanted.items() if v is not None})
+    query = query.options(joinedload(SeriesRow.bed)).order_by(SeriesRow.id.desc())
+    return session.scalars(query).all()
+
+
+def measured_builds(session: Session, series_ids: Collection[int]) -> set[int]:
+    query = select(ReadingRow.build_id).where(ReadingRow.series_id.in_(series_ids))
+    return set(session.scalars(query.distinct()))
+
+
+def readings(
+    session: Session, series_ids: Collection[int], build_ids: Collection[int] | None = None
+) -> dict[int, dict[int, ReadingRow]]:
+    """By series, then build."""
+    query = select(ReadingRow).where(ReadingRow.series_id.in_(series_ids))
+    if build_ids is not None:
+        query = query.where(ReadingRow.build_id.in_(build_ids))
+    found: dict[int, dict[int, ReadingRow]] = defaultdict(dict)
+    for row in session.scalars(query):
+        found[row.series_id][row.build_id] = row
+    return found
+
+
+def links(
+    session: Session, series_ids: Collection[int], build_ids: Collection[int] | None = None
+) -> dict[int, list[Link]]:
+    """By series."""
+    wanted: list[ColumnElement[bool]] = [LinkRow.series_id.in_(series_ids)]
+    if build_ids is not None:
+        wanted.append(LinkRow.candidate_id.in_(build_ids))
+    columns = LinkRow.baseline_id, LinkRow.candidate_id, LinkRow.centre, LinkRow.radius
+    found = defaultdict(list)
+    query = select(LinkRow.series_id, *columns).where(*wanted)
+    for series_id, baseline, candidate, centre, radius in session.execute(query):
+        found[series_id].append(Link(baseline, candidate, centre, radius))
+    return found
+
+
+def _known(row: BuildRow) -> KnownBuild:
+    return KnownBuild(row.id, row.version, row.git, row.request)
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,59 @@
+"""The tables."""
+
+from torchtrend.store.tables.alerts import (
+    MailRow,
+    OptOutRow,
+    RuleRow,
+    SubscriptionRow,
+    WatchedRow,
+    WatchRow,
+)
+from torchtrend.store.tables.base import Base
+from torchtrend.store.tables.history import (
+    BuildRow,
+    EventRow,
+    LinkRow,
+    ReadingRow,
+    RegressionRow,
+    SeriesRow,
+    TestbedRow,
+)
+from torchtrend.store.tables.runs import (
+    BisectionRow,
+    CaseRow,
+    ComparisonRow,
+    EnvironmentRow,
+    JobRow,
+    MeasurementRow,
+    ReproducerRow,
+    RunRow,
+    SampleRow,
+    WorkerRow,
+)
+
+__all__ = [
+    "Base",
+    "BisectionRow",
+    "BuildRow",
+    "CaseRow",
+    "ComparisonRow",
+    "EnvironmentRow",
+    "EventRow",
+    "JobRow",
+    "LinkRow",
+    "MailRow",
+    "MeasurementRow",
+    "OptOutRow",
+    "ReadingRow",
+    "RegressionRow",
+    "ReproducerRow",
+    "RuleRow",
+    "RunRow",
+    "SampleRow",
+    "SeriesRow",
+    "SubscriptionRow",
+    "TestbedRow",
+    "WatchRow",
+    "WatchedRow",
+    "WorkerRow",
+]

@@ -1,0 +1,90 @@
+"""What a team sets up once: rules, watches and subscriptions; and the mail that comes of them."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
+
+from torchtrend.letters import Letter
+from torchtrend.store.columns import now
+from torchtrend.store.tables.base import Base, Id, Key
+
+NO_ID_TWICE = {"sqlite_autoincrement": True}  # for tables whose rows can be deleted
+
+
+class RuleRow(Base):
+    __tablename__ = "rules"
+    __table_args__ = NO_ID_TWICE
+
+    id: Mapped[Id]
+    pattern: Mapped[str]
+    muted: Mapped[bool | None]
+    threshold: Mapped[float | None]
+    note: Mapped[str]
+
+
+class WatchRow(Base):
+    __tablename__ = "watches"
+    __table_args__ = NO_ID_TWICE
+
+    id: Mapped[Id]
+    channel: Mapped[str]
+    variant: Mapped[str | None]
+    workloads: Mapped[list[str]]
+    device: Mapped[str]
+    pool: Mapped[str | None]
+    threads: Mapped[int]
+    backfill: Mapped[int]
+    poll_seconds: Mapped[int]
+    paused: Mapped[bool]
+    next_poll_at: Mapped[datetime] = mapped_column(default=now)
+    polled_at: Mapped[datetime | None]  # when the index last answered
+    error: Mapped[str | None]
+    failing_since: Mapped[datetime | None]
+    failure_told: Mapped[bool] = mapped_column(default=False)
+
+
+class WatchedRow(Base):
+    """A version that a watch has dealt with. The key is what makes that happen once."""
+
+    __tablename__ = "watched"
+
+    watch_id: Mapped[int] = mapped_column(
+        ForeignKey("watches.id", ondelete="CASCADE"), primary_key=True
+    )
+    version: Mapped[Key]
+
+
+class SubscriptionRow(Base):
+    __tablename__ = "subscriptions"
+    __table_args__ = NO_ID_TWICE
+
+    id: Mapped[Id]
+    email: Mapped[str]
+    pattern: Mapped[str]
+    device: Mapped[str | None]
+    min_change: Mapped[float]
+
+
+class OptOutRow(Base):
+    """An address that has unsubscribed, which TORCHTREND_ALERT_TO does not override."""
+
+    __tablename__ = "opt_outs"
+
+    email: Mapped[Key]  # in lower case
+
+
+class MailRow(Base):
+    __tablename__ = "outbox"
+
+    id: Mapped[Id]
+    state: Mapped[str] = mapped_column(index=True)
+    recipient: Mapped[str | None]
+    letter: Mapped[Letter]
+    message_id: Mapped[str]
+    token: Mapped[str] = mapped_column(unique=True)  # whoever has it can unsubscribe the recipient
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    next_attempt_at: Mapped[datetime] = mapped_column(default=now)
+    sent_at: Mapped[datetime | None]

@@ -1,0 +1,115 @@
+"""What lasts beyond a run: builds, series, their chains, and regressions."""
+
+from datetime import datetime
+from typing import Annotated
+
+from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from torchtrend.builds import Build
+from torchtrend.cases import Case
+from torchtrend.regressions import Kind, RegressionState
+from torchtrend.report import Comparison, Verdict
+from torchtrend.store.columns import now
+from torchtrend.store.tables.base import Base, Id
+from torchtrend.testbeds import Testbed
+from torchtrend.trends import Reading
+
+SeriesKey = Annotated[int, mapped_column(ForeignKey("series.id"), primary_key=True)]
+BuildKey = Annotated[int, mapped_column(ForeignKey("builds.id"), primary_key=True)]
+OfBuild = Annotated[int, mapped_column(ForeignKey("builds.id"))]
+
+
+class BuildRow(Base):
+    __tablename__ = "builds"
+
+    id: Mapped[Id]
+    key: Mapped[str] = mapped_column(unique=True)
+    version: Mapped[str]
+    git: Mapped[str | None]
+    request: Mapped[Build]
+
+
+class TestbedRow(Base):
+    __tablename__ = "testbeds"
+    __test__ = False  # the name is not pytest's
+
+    id: Mapped[Id]
+    key: Mapped[str] = mapped_column(unique=True)
+    device: Mapped[str]
+    hold_heap: Mapped[bool]
+    testbed: Mapped[Testbed]
+
+
+class SeriesRow(Base):
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("name", "revision", "testbed_id"),)
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    revision: Mapped[str]
+    testbed_id: Mapped[int] = mapped_column(ForeignKey("testbeds.id"))
+    workload: Mapped[str] = mapped_column(index=True)
+    op: Mapped[str | None] = mapped_column(index=True)
+    family: Mapped[str | None]
+    case: Mapped[Case]
+
+    bed: Mapped[TestbedRow] = relationship()
+
+
+class ReadingRow(Base):
+    __tablename__ = "readings"
+
+    series_id: Mapped[SeriesKey]
+    build_id: Mapped[BuildKey]
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    reading: Mapped[Reading]
+
+
+class LinkRow(Base):
+    """A comparison that has an interval, in log ratios."""
+
+    __tablename__ = "links"
+
+    series_id: Mapped[SeriesKey]
+    candidate_id: Mapped[BuildKey] = mapped_column(index=True)
+    baseline_id: Mapped[BuildKey]
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    verdict: Mapped[Verdict]
+    centre: Mapped[float]
+    radius: Mapped[float]
+
+
+class RegressionRow(Base):
+    __tablename__ = "regressions"
+
+    id: Mapped[Id]
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
+    kind: Mapped[Kind]
+    state: Mapped[RegressionState] = mapped_column(index=True)
+    baseline_id: Mapped[OfBuild]
+    candidate_id: Mapped[OfBuild]
+    fixed_in_id: Mapped[OfBuild | None]
+    op: Mapped[str]
+    ratio: Mapped[float | None]
+    released: Mapped[bool]
+    gradual: Mapped[bool]
+    recovering: Mapped[bool]
+    seen: Mapped[int]
+    note: Mapped[str] = mapped_column(default="")
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    comparison: Mapped[Comparison]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    series: Mapped[SeriesRow] = relationship()
+
+
+class EventRow(Base):
+    __tablename__ = "events"
+
+    id: Mapped[Id]
+    regression_id: Mapped[int] = mapped_column(ForeignKey("regressions.id"), index=True)
+    at: Mapped[datetime] = mapped_column(default=now)
+    what: Mapped[str]
+    text: Mapped[str]
+    run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))

@@ -1,0 +1,81 @@
+"""Managing rules, subscriptions, watches and mail. The routes and the dashboard both call these."""
+
+from typing import Literal
+
+from torchtrend.server.actions import Service
+from torchtrend.server.mail import rendering
+from torchtrend.server.schemas import (
+    Mail,
+    Rule,
+    RuleRequest,
+    Subscription,
+    SubscriptionRequest,
+    Watch,
+)
+from torchtrend.store import outbox, rows, watches
+from torchtrend.store.tables import MailRow, RuleRow, SubscriptionRow, WatchRow
+
+TABLES = {"rule": RuleRow, "subscription": SubscriptionRow, "watch": WatchRow}
+
+
+def rules(service: Service) -> list[Rule]:
+    with service.database.read() as session:
+        return [Rule.model_validate(row) for row in rows.every(session, RuleRow)]
+
+
+def add_rule(service: Service, request: RuleRequest) -> Rule:
+    with service.database.write() as session:
+        return Rule.model_validate(rows.add(session, RuleRow(**request.model_dump())))
+
+
+def subscriptions(service: Service) -> list[Subscription]:
+    with service.database.read() as session:
+        return [Subscription.model_validate(row) for row in rows.every(session, SubscriptionRow)]
+
+
+def subscribe(service: Service, request: SubscriptionRequest) -> Subscription:
+    with service.database.write() as session:
+        outbox.opt_in(session, request.email)
+        row = rows.add(session, SubscriptionRow(**request.model_dump()))
+        return Subscription.model_validate(row)
+
+
+def all_watches(service: Service) -> list[Watch]:
+    with service.database.read() as session:
+        return [Watch.model_validate(row) for row in rows.every(session, WatchRow)]
+
+
+def watch(service: Service, watch_id: int) -> Watch:
+    with service.database.read() as session:
+        return Watch.model_validate(watches.get(session, watch_id))
+
+
+def pause(service: Service, watch_id: int, paused: bool) -> None:
+    with service.database.write() as session:
+        watches.get(session, watch_id, lock=True).paused = paused
+
+
+def delete(service: Service, noun: Literal["rule", "subscription", "watch"], id: int) -> None:
+    with service.database.write() as session:
+        session.delete(rows.with_id(session, TABLES[noun], noun, id))
+
+
+def mails(service: Service, limit: int, offset: int = 0) -> list[Mail]:
+    with service.database.read() as session:
+        return [_mail(service, row) for row in outbox.newest(session, limit, offset)]
+
+
+def mail(service: Service, mail_id: int) -> Mail:
+    with service.database.read() as session:
+        return _mail(service, rows.with_id(session, MailRow, "mail", mail_id))
+
+
+def mail_page(service: Service, mail_id: int) -> str:
+    with service.database.read() as session:
+        letter = rows.with_id(session, MailRow, "mail", mail_id).letter
+    return rendering.as_page(letter, service.public_url)
+
+
+def _mail(service: Service, row: MailRow) -> Mail:
+    text = rendering.as_text(row.letter, service.public_url)
+    return Mail(**vars(row), subject=rendering.subject(row.letter), text=text)

@@ -1,0 +1,46 @@
+"""What the service does unasked. Each task has a thread, so a slow one holds up no other."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from torchtrend.server import reviewing, stalls, sweeper, watching
+from torchtrend.server.actions import Service
+from torchtrend.server.mail import sending
+from torchtrend.store import runs
+
+PAUSE_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def running(service: Service) -> Iterator[None]:
+    """Any number of servers may do this at once."""
+    stop = threading.Event()
+    tasks = sweeper.sweep, review_due, stalls.tell_of_stalls, watching.poll_due, sending.send_due
+    for task in tasks:
+        threading.Thread(target=_repeat, args=(task, service, stop), daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def review_due(service: Service) -> None:
+    with service.database.read() as session:
+        due = runs.to_review(session)
+    for run_id in due:
+        try:
+            reviewing.review(service, run_id)
+        except Exception:
+            log.exception("Run %d: its review failed, and will be tried again", run_id)
+
+
+def _repeat(task: Callable[[Service], None], service: Service, stop: threading.Event) -> None:
+    while not stop.wait(PAUSE_SECONDS):
+        try:
+            task(service)
+        except Exception:
+            log.exception("%s failed, and will be tried again", task.__name__)

@@ -1,0 +1,86 @@
+"""The service and a worker in the test's own process, taking turns when the test says so."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+from fastapi.testclient import TestClient
+
+from tests.support.product import write_workloads
+from torchtrend.server import background
+from torchtrend.server.actions import Service
+from torchtrend.server.app import create_app
+from torchtrend.server.mail import sending
+from torchtrend.store import jobs
+from torchtrend.store.database import open_database
+from torchtrend.store.tables import WorkerRow
+from torchtrend.worker.job import Worker
+from torchtrend.worker.machine import Machine
+from torchtrend.worker.service import own_cases, take_job
+
+# Times come from a file, so that a test can change them without editing a workload.
+WORKLOADS = """
+import json, pathlib
+
+def declare(name, op, params=None):
+    @workload(name=name, op=op, params=params, suites="team")
+    def case(device, **_):
+        millis = json.loads(pathlib.Path(__file__).with_name("millis.json").read_text())
+        mine = millis.get(name, {}).get(torch.__version__, 1)
+        return lambda: torch.op("aten::sort", mine * 1e-3)
+
+declare("rows", "sort", {"shape": ["wide", "<b>tall</b>"]})
+declare("step", None)
+"""
+
+
+def write_team(folder):
+    return write_workloads(folder / "w.py", WORKLOADS).parent
+
+
+class Lab:
+    def __init__(self, settings):
+        self.service = Service(settings, open_database(settings))
+        self.client = TestClient(create_app(self.service), base_url="http://127.0.0.1/api/v1")
+        self.machine = Machine.open("cpu")
+        self.testbed = self.machine.testbed(1)
+        self.cost()
+
+    def set(self, **settings):
+        changed = type(self.service.settings)(**self.service.settings.model_dump() | settings)
+        self.service = self.client.app.state.service = replace(self.service, settings=changed)
+
+    def cost(self, **millis):
+        """By workload, then version."""
+        (self.service.settings.workloads[0] / "millis.json").write_text(json.dumps(millis))
+
+    def post(self, path, **body):
+        answer = self.client.post(path, json=body)
+        assert answer.is_success, answer.text
+        return answer.json()
+
+    def items(self, path, **query):
+        answer = self.client.get(path, params=query)
+        assert answer.is_success, answer.text
+        return answer.json()["items"]
+
+    def run(self, *builds, workloads="team", **more):
+        self.post("/runs", builds=builds, workloads=workloads, **more)
+        self.settle()
+
+    def work(self):
+        """Returns whether there was anything to do."""
+        settings, database = self.service.settings, self.service.database
+        worker = Worker("lab", settings, database, self.machine, partial(own_cases, settings))
+        me = WorkerRow(name="lab", pool="lab", device="cpu", testbed=self.testbed)
+        with database.read() as session:
+            queued = jobs.untouched(session, "queued", -1)
+        for job_id in queued:
+            take_job(worker, me, job_id)
+        return bool(queued)
+
+    def settle(self):
+        background.review_due(self.service)
+        while self.work():
+            background.review_due(self.service)
+        sending.send_due(self.service)

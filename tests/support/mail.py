@@ -1,0 +1,58 @@
+"""A real SMTP server on loopback."""
+
+import ssl
+from contextlib import contextmanager
+from email import message_from_bytes, policy
+
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+
+from tests.support.services import free_port
+
+LOGIN = b"me@team", b"p@ss/word"
+LOGIN_IN_A_URL = "me%40team:p%40ss%2Fword@"
+
+
+class Inbox:
+    def __init__(self):
+        self.port, self.mails, self.seen_ids = free_port(), [], []
+        self.answers = {}  # to RCPT, by address
+        self.after_data = "250 OK"
+
+    @property
+    def url(self):
+        return f"smtp://127.0.0.1:{self.port}"
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        envelope.rcpt_tos += [address] * (address not in self.answers)
+        return self.answers.get(address, "250 OK")
+
+    async def handle_DATA(self, server, session, envelope):
+        mail = message_from_bytes(envelope.content, policy=policy.default)
+        assert envelope.rcpt_tos == [mail["To"]]
+        self.seen_ids.append(mail["Message-ID"])
+        self.mails += [mail] * self.after_data.startswith("250")
+        return self.after_data
+
+    @contextmanager
+    def open(self, scheme="smtp", certificate=None):
+        """With a certificate, it wants the login too."""
+        options = {}
+        if certificate:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            certificate.configure_cert(context)
+            options = {"authenticator": _check, "auth_required": True}
+            if scheme == "smtps":
+                options |= {"ssl_context": context, "auth_require_tls": False}
+            else:
+                options |= {"tls_context": context, "require_starttls": True}
+        controller = Controller(self, "127.0.0.1", self.port, ready_timeout=30, **options)
+        controller.start()
+        try:
+            yield self
+        finally:
+            controller.stop()
+
+
+def _check(server, session, envelope, mechanism, given):
+    return AuthResult(success=(given.login, given.password) == LOGIN, handled=False)
