@@ -94,7 +94,10 @@ def headline(report: Report) -> str:
         return f"Measuring {count(report.cases, 'case')}{found}"
     if not any(one.ratio for one in report.comparisons):
         return "Nothing was measured"
-    return f"{regressed or 'None'} of {count(report.cases, 'case')} regressed"
+    unsure = {one.case for one in report.comparisons if one.verdict == "unsure"}
+    unsure -= {one.case for one in report.comparisons if one.regressed}
+    doubt = f", {len(unsure):,} unsure" if unsure else ""
+    return f"{regressed or 'None'} of {count(report.cases, 'case')} regressed{doubt}"
 
 
 def remarks(comparison: Comparison) -> list[str]:

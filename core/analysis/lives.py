@@ -7,6 +7,7 @@ builds are worth a check, and the check decides.
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from torchtrend import wording
 from torchtrend.analysis.bisection import BAD_SHARE, WHOLE_SHARE
@@ -155,9 +156,15 @@ class Review:
             and (link := self.past().chain.between(build.id, newest.id))
             and link.centre >= max(math.log1p(self.threshold), link.radius / 2)
         ]
-        if sums:
-            _, start = max(sums, key=lambda item: item[0])
-            self._open(start, newest, "slower", slowly=start != releases[-1])
+        if not sums:
+            return
+        total, start = max(sums, key=lambda item: item[0])
+        for older, newer in pairwise([*releases[releases.index(start) :], newest]):
+            step = self.past().chain.between(older.id, newer.id)
+            if step and step.centre >= total * WHOLE_SHARE:  # one step, that no run could call
+                self._open(older, newer, "slower")
+                return
+        self._open(start, newest, "slower", slowly=True)
 
     def _look_for_recovery(self, life: Life, among: Collection[int]) -> None:
         for build in () if life.fixed_in else self.past().working:

@@ -30,6 +30,8 @@ def sighting(
         return None
     if baseline.public <= candidate.public:
         shown, faster = kinds(found, threshold), found.verdict == "faster"
+        if found.verdict == "unsure" and (found.low or 0) > 1 + threshold:
+            shown += ("slower",)  # a budget cut it short, and a check has none
         return Sighting(baseline, candidate, shown, found.low or 1, faster, found.outputs)
     mirrored: dict[Kind, bool] = {
         "slower": found.verdict == "faster" and (found.ratio or 1) <= 1 / (1 + threshold),

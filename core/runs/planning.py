@@ -19,7 +19,7 @@ from torchtrend.store.tables import RunRow
 CASES_PER_JOB = 400
 MAX_BUILDS = 64
 # A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
-# each build. That buys three rounds for all, a verdict for what moved, and then most others.
+# each build. That buys a ratio for all, and a verdict first for what seems to have moved.
 SCREENED_CASES, SCREENING_SECONDS = 1000, 0.26
 
 

@@ -15,6 +15,7 @@ from torchtrend.worker.measuring.ledger import Ledger
 from torchtrend.worker.measuring.probes import Bench, Probes
 from torchtrend.worker.measuring.turn_taking import time_setup
 
+SCREENING_ROUNDS = 2  # however short the budget, every case gets these before any gets more
 FEWEST_ROUNDS = 3  # also for a case that has no other build to be compared with
 # Importing torch takes seconds and forking does not, but forks of one import share their addresses.
 # Two keep the error rates (docs/method.md). Where the heap is not held, addresses decide too much.
@@ -107,9 +108,10 @@ class Rounds:
                     round_seconds=self._costs.get(setup, 0.0),
                     moved=any(need.moved for need in asked),
                 )
-        if self._round < FEWEST_ROUNDS:  # every case gets a ratio before any gets a verdict
+        if self._round < SCREENING_ROUNDS:
             return list(open_cases.values())
-        chosen = schedule.choose(needs, self._deadline - self._bench.clock())
+        starting = self._startup_seconds * max(1, ROUNDS_FOR_A_CHANGE - self._round)
+        chosen = schedule.choose(needs, self._deadline - self._bench.clock() - starting)
         return [open_cases[setup] for setup in chosen]
 
     def _out_of_time(self) -> bool:

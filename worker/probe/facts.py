@@ -11,7 +11,7 @@ from typing import Any
 # Read from the build configuration, because asking the libraries themselves would load them.
 _LIBRARIES = {
     "cudnn": r"CuDNN (\d[\d.]*)|CUDNN_VERSION=(\d[\d.]*)",
-    "mkl": r"Math Kernel Library Version (\d[\w.-]*)",
+    "mkl": r"Math Kernel Library Version (\d[\d.]*)",
     "onednn": r"(?:MKL-DNN|oneDNN) v(\d[\d.]*)",
 }
 

@@ -192,3 +192,16 @@ def test_a_slowdown_does_not_hide_behind_a_release_that_fails():
     world = World({"2.6": 1, "2.7": None, "2.8": 2})
     assert [world.run(*pair) for pair in pairwise(world.times)] == [["new"], ["fixed", "new"]]
     assert world.known[1] == ("slower", "2.6", "2.8", None) and not world.lives[1].gradual
+
+
+def test_one_step_that_no_run_could_call_is_not_taken_for_many_small_ones():
+    world = World({"2.6": 1, "2.7": 8, "2.8": 8})
+    world.measure("2.6", "2.7", world.times)
+    assert world.run("2.7", "2.8") == ["new"]
+    assert world.known == [("slower", "2.6", "2.7", None)] and not world.lives[0].gradual
+
+
+def test_a_large_change_that_a_budget_left_unsure_is_worth_a_check():
+    found = compare(Case("case"), record(1, rounds=4), record(8, build="b", rounds=4), 0.05)
+    seen = sighting(found, *World({"2.6": 1, "2.7": 8}).builds.values(), 0.05)
+    assert (found.verdict, seen.kinds) == ("unsure", ("slower",))

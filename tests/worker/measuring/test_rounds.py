@@ -78,6 +78,12 @@ def dies_later(device):
 def endless(device):
     return lambda: time.sleep(0.02) or torch.spend(random.SystemRandom().uniform(0.004, 0.02))
 
+@workload(params={"copy": list("abcdef")})
+def costly(device, copy):
+    time.sleep(0.5)
+    cost = 0.004 * random.SystemRandom().uniform(1, 1.02) * (9 if NEW and copy == "a" else 1)
+    return lambda: torch.spend(cost)
+
 @workload()
 def environment(device):
     import importlib.util
@@ -153,6 +159,12 @@ def test_the_budget_ends_a_run_that_is_still_unsure(run):
     report = run("endless", budget_seconds=2, threshold=0.001)
     assert (report.state, report.comparisons[0].verdict) == ("finished", "unsure")
     assert report.comparisons[0].rounds < 13
+
+
+def test_a_budget_too_short_for_all_still_decides_what_moved(run):
+    worst, *others = run("costly", budget_seconds=22).comparisons
+    assert (worst.case, worst.verdict) == ("costly[copy=a]", "slower")
+    assert all(one.ratio for one in others)
 
 
 def test_a_probe_sees_no_secret_and_none_of_the_hosts_packages(run, monkeypatch):
