@@ -27,7 +27,7 @@ def test_an_environment_is_locked_compiled_and_described(index, opened, monkeypa
     assert environment.facts.libraries == {
         "cuda": "12.6",
         "cudnn": "9.5.1",
-        "mkl": "2024.2-Product",
+        "mkl": "2024.2",
         "onednn": "3.7.1",
         "triton": "3.4.0",
         "numpy": "2.3.0",
