@@ -1,11 +1,13 @@
 """`torchtrend compare`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from torchtrend.cli import options as flags
+from torchtrend.errors import UsageError
 from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 from torchtrend.report import Report
 
@@ -41,9 +43,14 @@ def compare(
             help="Exit 1 on a regression, else 4 where a case got no comparison.",
         ),
     ] = False,
+    server: Annotated[
+        str | None, typer.Option(metavar="URL", help="Measure on that server's workers.")
+    ] = None,
+    pool: Annotated[str | None, typer.Option(metavar="NAME", help="With --server.")] = None,
 ) -> None:
     """Measure builds side by side, and set each against the one before it."""
     from torchtrend.cli import inputs, terminal
+    from torchtrend.cli.remote import Remote
     from torchtrend.runs.exports.markdown import markdown as as_markdown
     from torchtrend.runs.reports import as_json
     from torchtrend.settings import load_settings
@@ -62,18 +69,30 @@ def compare(
         hold_heap=hold_heap,
         baseline=baseline,
     )
-    with (
-        inputs.chosen_workloads(settings, workloads or [], setup, stmt) as (catalog, selectors),
-        terminal.live_progress() as show,
-    ):
-        database = open_database(settings)
-        report = Here(settings, database, options, show).compare(catalog, builds, selectors)
+    unlisted, address = False, None
+    if server is not None:
+        if setup is not None or stmt is not None:
+            raise UsageError("A server takes no code: leave out --server, or --setup and --stmt.")
+        with terminal.live_progress() as show:
+            remote = Remote(settings, server, show)
+            report = remote.compare(builds, workloads or [], options, pool)
+        text, address = partial(remote.markdown, report), remote.address
+    elif pool is not None:
+        raise UsageError("--pool chooses among a server's workers, so it needs --server.")
+    else:
+        with (
+            inputs.chosen_workloads(settings, workloads or [], setup, stmt) as (catalog, selectors),
+            terminal.live_progress() as show,
+        ):
+            database = open_database(settings)
+            report = Here(settings, database, options, show).compare(catalog, builds, selectors)
+        text = partial(as_markdown, database, settings, report)
+        unlisted = any(problem.hides(selectors) for problem in catalog.problems)
     if json is not None:
         inputs.write(json, as_json(report))
     if markdown is not None:
-        inputs.write(markdown, as_markdown(database, settings, report))
-    terminal.print_report(report, to_stderr=inputs.STANDARD_OUTPUT in (json, markdown))
-    unlisted = any(problem.hides(selectors) for problem in catalog.problems)
+        inputs.write(markdown, text())
+    terminal.print_report(report, address, to_stderr=inputs.STANDARD_OUTPUT in (json, markdown))
     raise typer.Exit(exit_status(report, fail_on_regression, unlisted))
 
 

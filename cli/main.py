@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from torchtrend.cli import bisect, compare, envs, export, mail, service, workloads
+from torchtrend.cli import bisect, compare, doctor, envs, export, mail, service, token, workloads
 from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app.command()(export.export)
 app.command()(service.serve)
 app.command()(service.worker)
 app.command()(workloads.workloads)
+app.command()(doctor.doctor)
+app.add_typer(token.app, name="token")
 app.add_typer(envs.app, name="envs")
 app.add_typer(mail.app, name="mail")
 

@@ -1,6 +1,8 @@
 """`torchtrend serve` and `torchtrend worker`."""
 
 import logging
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,8 +25,9 @@ def serve(
     from torchtrend.cli.serving import run_server
     from torchtrend.settings import load_settings
 
-    _log_to_stderr()
-    run_server(load_settings(), host, port, with_worker=with_worker, demo=demo)
+    settings = load_settings()
+    _log_to_stderr(settings.redacted)
+    run_server(settings, host, port, with_worker=with_worker, demo=demo)
 
 
 def worker(
@@ -32,15 +35,26 @@ def worker(
     pool: Annotated[
         str | None, typer.Option(metavar="NAME", help="By default, the device's model.")
     ] = None,
+    alive_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Touched every 10 s while the database answers."),
+    ] = None,
 ) -> None:
     """Take jobs from the queue and measure them on one device."""
     from torchtrend.settings import load_settings
     from torchtrend.worker.service import work
 
-    _log_to_stderr()
-    work(load_settings(), device.strip().lower(), pool)
+    settings = load_settings()
+    _log_to_stderr(settings.redacted)
+    work(settings, device.strip().lower(), pool, alive_file and alive_file.expanduser())
 
 
-def _log_to_stderr() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+def _log_to_stderr(redacted: Callable[[str], str]) -> None:
+    class WithoutSecrets(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return redacted(super().format(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(WithoutSecrets("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("torchtrend").setLevel(logging.INFO)

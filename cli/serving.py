@@ -32,20 +32,22 @@ def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, d
     bound, port = listener.getsockname()[:2]
     shown = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else host
     address = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
-    service = Service(settings, open_database(settings), address)
+    exposed = not ipaddress.ip_address(bound).is_loopback
+    service = Service(settings, open_database(settings), address, exposed)
     prepare_broker(service.celery)
     for problem in list_catalog(settings.workloads).problems:
         log.warning("%s", problem)
     app = create_app(service, create_dashboard(service.database))
     print(f"torchtrend is at {address} (API docs: {address}/docs)", flush=True)
-    if not ipaddress.ip_address(bound).is_loopback:
-        log.warning("There is no login: whoever can reach this address can start runs.")
-    if demo:
-        _demo(service, address)
+    if exposed or settings.private:
+        what = "Reading and writing need" if settings.private else "Writing needs"
+        print(f"{what} a token: torchtrend token create NAME", flush=True)
     # uvicorn raises the signal again once it has stopped, and the worker must still be ended.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if demo:
+        _demo(service, address)
     with suppress(KeyboardInterrupt), _own_worker() if with_worker else nullcontext():
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3)
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
         uvicorn.Server(config).run([listener])
 
 

@@ -37,7 +37,7 @@ def live_progress() -> Iterator[Callable[[str], None]]:
         yield lambda text: progress.update(task, description=text)
 
 
-def print_report(report: Report, *, to_stderr: bool = False) -> None:
+def print_report(report: Report, server: str | None, *, to_stderr: bool = False) -> None:
     console, errors = Console(stderr=to_stderr, soft_wrap=True), Console(stderr=True)
     pairs = defaultdict(list)
     for comparison in report.comparisons:
@@ -62,7 +62,8 @@ def print_report(report: Report, *, to_stderr: bool = False) -> None:
         errors.print(Text(f"Error: {report.error}", "red"), soft_wrap=True)
     if report.comparisons or not report.error:
         ending = f"\nRun {report.id} {report.state} on {report.testbed}."
-        console.print(Text(f"{ending} Browse it with `torchtrend serve`.", "dim"))
+        where = f"at {server}/runs/{report.id}" if server else "with `torchtrend serve`."
+        console.print(Text(f"{ending} Browse it {where}", "dim"))
 
 
 def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:

@@ -16,6 +16,10 @@ class NotFoundError(TorchtrendError):
     """No such row: HTTP 404."""
 
 
+class TooManyError(TorchtrendError):
+    """A limit has been reached, for now: HTTP 429."""
+
+
 class Stopped(Exception):
     """The job was cancelled or taken away. Unwinds through whatever it was doing."""
 

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 from pydantic import (
@@ -110,7 +110,21 @@ class Settings(BaseSettings):
     smtp_url: Annotated[SecretStr, AfterValidator(_smtp)] | None = None
     alert_to: Annotated[list[str], NoDecode, BeforeValidator(_addresses)] = []
     mail_from: Annotated[str, AfterValidator(_sender)] | None = None
+    private: bool = False
+    token: SecretStr | None = None
+    keep_samples_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
     public_url: Annotated[str, AfterValidator(_web_address)] | None = None
+
+    def redacted(self, text: str) -> str:
+        """For what a library may have put into an error. Short passwords hide only in their URL."""
+        for secret in (value for value in vars(self).values() if isinstance(value, SecretStr)):
+            whole = secret.get_secret_value().strip()
+            found = re.findall(r"://[^/@:]*:(.+)@|password=([^&]+)", whole)
+            passwords = [whole] if secret is self.token else list(map("".join, found))
+            for password in {*passwords, *map(unquote, passwords)}:
+                text = text.replace(f":{password}@", ":***@")
+                text = text.replace(password, "***") if len(password) >= 8 else text
+        return text
 
 
 def load_settings() -> Settings:

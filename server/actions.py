@@ -12,7 +12,8 @@ from sqlalchemy.exc import IntegrityError
 from torchtrend import wording
 from torchtrend.build_specs import IndexSpec
 from torchtrend.builds import version_key
-from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.errors import TooManyError, TorchtrendError, UsageError
+from torchtrend.limits import MAX_ACTIVE_RUNS
 from torchtrend.options import Options
 from torchtrend.runs import bisecting, queue
 from torchtrend.runs.catalog import list_catalog
@@ -31,6 +32,7 @@ class Service:
     settings: Settings
     database: Database
     address: str = "http://127.0.0.1:8000"
+    exposed: bool = False  # it listens on more than loopback
 
     @property
     def public_url(self) -> str:
@@ -46,11 +48,11 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     fingerprint = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
     if earlier := _earlier(service, idempotency_key, fingerprint):
         return earlier
-    plan = plan_reviewed(
-        service, request.builds, request.workloads, request.options(request.baseline)
-    )
+    _check_room(service)
+    options = request.options(request.baseline)
+    plan = plan_reviewed(service, request.builds, request.workloads, options, request.pool)
     run = plan.run
-    run.pool, run.idempotency_key, run.request_hash = request.pool, idempotency_key, fingerprint
+    run.idempotency_key, run.request_hash = idempotency_key, fingerprint
     try:
         with service.database.write() as session:
             runs.add(session, run, plan.jobs)
@@ -63,13 +65,19 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
 
 
 def plan_reviewed(
-    service: Service, builds: Sequence[str], selectors: Sequence[str], options: Options
+    service: Service,
+    builds: Sequence[str],
+    selectors: Sequence[str],
+    options: Options,
+    pool: str | None,
 ) -> Plan:
     """A run that may open regressions, and whose cases have the thresholds that rules give them."""
-    catalog = list_catalog(service.settings.workloads)
-    plan = plan_run(service.settings, catalog, builds, selectors, options, local=False)
+    settings = service.settings
     with service.database.read() as session:
-        ruled = rows.every(session, RuleRow)
+        ruled, takers = rows.every(session, RuleRow), queue.takers(session, options, pool)
+    catalog = list_catalog(settings.workloads)
+    plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=takers)
+    plan.run.pool = pool
     own = {c.name: size for job in plan.jobs for c in job if (size := rules.threshold(ruled, c))}
     plan.run.options, plan.run.unreviewed = replace(plan.run.options, thresholds=own), True
     return plan
@@ -77,6 +85,7 @@ def plan_reviewed(
 
 def bisect(service: Service, request: BisectionRequest) -> int:
     """Queue the run of the two ends; the sweeper adds the others. Returns the bisection's id."""
+    _check_room(service)
     settings, ends = service.settings, [request.good, request.bad]
     catalog = list_catalog(settings.workloads)
     plan = plan_run(settings, catalog, ends, request.workloads, request.options(), local=False)
@@ -120,11 +129,22 @@ def queue_demo(service: Service) -> tuple[int, str] | None:
         f"torch {one.version}" + (f" ({wording.size(one.wheel_bytes)})" if one.wheel_bytes else "")
         for one in releases
     )
-    run_id = submit(service, RunRequest(builds=[one.version for one in releases]))
-    return run_id, (
+    plan = plan_reviewed(service, [one.version for one in releases], [], Options(), None)
+    with service.database.write() as session:
+        runs.add(session, plan.run, [[case for job in plan.jobs for case in job]])  # for one worker
+    wake(service, plan.run)
+    return plan.run.id, (
         f"The demo downloads {wheels} with their dependencies, unless it has them already. "
         f"Each takes about 5 GB under {service.settings.envs}."
     )
+
+
+def _check_room(service: Service) -> None:
+    with service.database.read() as session:
+        if runs.count_active(session) >= MAX_ACTIVE_RUNS:
+            raise TooManyError(
+                f"{MAX_ACTIVE_RUNS:,} runs are queued already. Cancel some, or wait."
+            )
 
 
 def _earlier(service: Service, key: str | None, fingerprint: str) -> int | None:

@@ -4,21 +4,25 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
+from torchtrend.errors import NotFoundError, TooManyError, TorchtrendError, UsageError
 from torchtrend.server import background
+from torchtrend.server.access import Guard
 from torchtrend.server.actions import Service
-from torchtrend.server.routes import router, unsubscribe
+from torchtrend.server.metrics import Metrics
+from torchtrend.server.routes import login, router, unsubscribe
 from torchtrend.wording import printable
 
-STATUSES = {UsageError: 422, NotFoundError: 404, TorchtrendError: 503}
+STATUSES = {UsageError: 422, NotFoundError: 404, TooManyError: 429, TorchtrendError: 503}
 
 
 def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
@@ -35,7 +39,10 @@ def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.service = service
-    app.include_router(router)
+    app.add_middleware(Guard)
+    # The guard does the checking. This only gives the API's docs a field for the token.
+    app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(login.router)
     app.include_router(unsubscribe.router)
     for kind, status in STATUSES.items():
         app.add_exception_handler(kind, _answer(status, str))
@@ -48,6 +55,11 @@ def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
         with service.database.read() as session:
             session.execute(select(1))
         return {"status": "ok"}
+
+    @app.get("/metrics", tags=["service"], response_class=PlainTextResponse)
+    def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(Metrics(service.database)), media_type=CONTENT_TYPE_LATEST)
 
     if dashboard is not None:
         app.router.default = _outside_the_api(dashboard, app.router.default)

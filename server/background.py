@@ -5,12 +5,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from torchtrend.server import reviewing, stalls, sweeper, watching
+from sqlalchemy.exc import OperationalError
+
+from torchtrend.server import retention, reviewing, stalls, sweeper, watching
 from torchtrend.server.actions import Service
 from torchtrend.server.mail import sending
 from torchtrend.store import runs
 
-PAUSE_SECONDS = 2
+PAUSE_SECONDS, PRUNING_PAUSE_SECONDS = 2, 600
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +22,11 @@ def running(service: Service) -> Iterator[None]:
     """Any number of servers may do this at once."""
     stop = threading.Event()
     tasks = sweeper.sweep, review_due, stalls.tell_of_stalls, watching.poll_due, sending.send_due
-    for task in tasks:
-        threading.Thread(target=_repeat, args=(task, service, stop), daemon=True).start()
+    for task, pause in [
+        *((task, PAUSE_SECONDS) for task in tasks),
+        (retention.prune, PRUNING_PAUSE_SECONDS),
+    ]:
+        threading.Thread(target=_repeat, args=(task, service, stop, pause), daemon=True).start()
     try:
         yield
     finally:
@@ -38,9 +43,14 @@ def review_due(service: Service) -> None:
             log.exception("Run %d: its review failed, and will be tried again", run_id)
 
 
-def _repeat(task: Callable[[Service], None], service: Service, stop: threading.Event) -> None:
-    while not stop.wait(PAUSE_SECONDS):
+def _repeat(
+    task: Callable[[Service], None], service: Service, stop: threading.Event, pause: float
+) -> None:
+    while not stop.is_set():
         try:
             task(service)
+        except OperationalError as error:
+            log.warning("%s waits for the database: %s", task.__name__, error.orig)
         except Exception:
             log.exception("%s failed, and will be tried again", task.__name__)
+        stop.wait(pause)

@@ -16,6 +16,7 @@ from pydantic import (
 from torchtrend.authoring import Params
 from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
 from torchtrend.regressions import RegressionState
+from torchtrend.report import State
 from torchtrend.runs.queue import POOL_PATTERN
 from torchtrend.settings import mail_address
 from torchtrend.testbeds import Testbed
@@ -183,6 +184,16 @@ class Page(BaseModel, Generic[Item]):
 
 class Refusal(BaseModel):
     detail: str
+
+
+class Job(BaseModel):
+    id: int
+    state: State
+    attempt: int
+    worker: str | None
+    progress: str | None
+    error: str | None
+    seconds: float | None
 
 
 class Lock(BaseModel):

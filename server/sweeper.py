@@ -1,6 +1,7 @@
 """Queues again what went quiet, so that a lost message or a dead worker loses nothing."""
 
 import logging
+from datetime import timedelta
 
 from torchtrend.runs import bisecting, concluding, queue
 from torchtrend.server.actions import Service, wake
@@ -29,21 +30,18 @@ def _advance_bisections(service: Service) -> None:
 def _requeue(service: Service) -> None:
     with service.database.read() as session:
         quiet = jobs.untouched(session, "running", workers.QUIET_SECONDS)
-        waiting = jobs.untouched(session, "queued", WAKE_AGAIN_SECONDS)
         busy = jobs.busy_workers(session)
         idle = [worker for worker in workers.alive(session) if worker.name not in busy]
     for job_id in quiet:
         _take_back(service, job_id)
     # Only for a worker that could start now, or messages would pile up while all are busy.
-    for job_id in waiting if idle else ():
-        with service.database.write() as session:
-            found = jobs.with_run(session, job_id)
-            taker = next((w for w in idle if found and queue.serves(w, found[1])), None)
-            if found is None or taker is None or found[0].state != "queued":
-                continue
-            found[0].touched_at = now()
-        idle.remove(taker)
-        queue.wake(service.celery, found[1], job_id, taker.pool)
+    for worker in idle:
+        with service.database.read() as session:
+            job, run = queue.next_job(session, worker) or (None, None)
+        if job and run and now() - job.touched_at > timedelta(seconds=WAKE_AGAIN_SECONDS):
+            with service.database.write() as session:
+                jobs.mark_woken(session, job.id)
+            queue.wake(service.celery, run, job.id, worker.pool)
 
 
 def _take_back(service: Service, job_id: int) -> None:
@@ -54,6 +52,7 @@ def _take_back(service: Service, job_id: int) -> None:
         job, run = found
         log.warning("Run %d, job %d: %s went quiet", run.id, job_id, job.worker)
         job.losses += 1
+        job.log = jobs.log_line(job.log, f"{job.worker} went quiet.")
         job.state, job.progress = "queued", None
         if run.local:
             concluding.end(session, run, "failed", "The compare command that measured it died.")

@@ -106,10 +106,10 @@ def _nightly_variant(settings: Settings, watch: WatchRow) -> str | None:
 def _plan(service: Service, watch: WatchRow, offer: _Offer) -> Plan:
     builds = [str(version) for version in (*offer.baselines, offer.version)]
     options = Options(device=watch.device, threads=watch.threads)
-    plan = plan_reviewed(service, builds, watch.workloads, options)
+    plan = plan_reviewed(service, builds, watch.workloads, options, watch.pool)
     *baselines, new = (build.name for build in plan.run.builds)
     plan.run.options = replace(plan.run.options, chosen_pairs=[(old, new) for old in baselines])
-    plan.run.pool, plan.run.watch_id = watch.pool, watch.id
+    plan.run.watch_id = watch.id
     return plan
 
 

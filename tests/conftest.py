@@ -31,8 +31,8 @@ def own_turns(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with postgres_server() as address:
-        yield address
+    with postgres_server() as daemon:
+        yield daemon.address
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def postgres_url(postgres):
 
 @pytest.fixture
 def redis_url():
-    with redis_server() as url:
-        yield url
+    with redis_server() as daemon:
+        yield daemon.address
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -1,25 +1,35 @@
-"""Telling the database that a job is alive, and hearing that it has been cancelled."""
+"""A job's line to the database: its heartbeat, its log, and writes that outlast a restart."""
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 from typing import Self
 
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, InternalError, OperationalError
+from sqlalchemy.orm import Session
 
 from torchtrend.errors import Stopped
+from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.database import Database
+from torchtrend.worker.progress import Sparingly
 
 BEAT_SECONDS = 1.0
+PATIENCE_SECONDS = 600  # with a database that is down; then the job is left to the sweeper
 
 log = logging.getLogger(__name__)
 
 
 class Heartbeat:
-    def __init__(self, database: Database, claim: jobs.Claim, stop: threading.Event) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, claim: jobs.Claim, stop: threading.Event
+    ) -> None:
         """`stop` is set by whoever wants the job back."""
-        self._database, self._claim, self._stop = database, claim, stop
+        self._settings, self._database, self._claim, self._stop = settings, database, claim, stop
+        self.log = claim.log
         self._progress: str | None = None
+        self._now_and_then = Sparingly(self.note)
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
 
@@ -37,14 +47,37 @@ class Heartbeat:
 
     def progress(self, text: str) -> None:
         self._progress = text
+        self._now_and_then(text)
         self.pulse()
 
-    def _beat(self) -> None:
-        while not self._over.wait(BEAT_SECONDS):
+    def note(self, text: str, level: int = logging.INFO) -> None:
+        text = self._settings.redacted(text)
+        log.log(level, "Run %d, job %d: %s", self._claim.run_id, self._claim.job_id, text)
+        self.log = jobs.log_line(self.log, text)
+
+    def write(self, change: Callable[[Session], object], *, brief: bool = True) -> None:
+        """Tried again while the database is away, so `change` must bear being repeated."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
             try:
-                with self._database.write() as session:
-                    jobs.hold(session, self._claim, progress=self._progress)
+                with self._database.write(brief=brief) as session:
+                    change(session)
+                return
+            except (OperationalError, InternalError) as error:
+                self._now_and_then(f"The database does not answer: {error.orig}")
+                if self._stop.wait(BEAT_SECONDS) or time.monotonic() > deadline:
+                    raise Stopped from None
+
+    def _beat(self) -> None:
+        written = self.log
+        while not self._over.wait(BEAT_SECONDS):
+            latest = self.log
+            news = {"log": latest} if latest != written else {}
+            try:
+                with self._database.write(brief=True) as session:
+                    jobs.hold(session, self._claim, progress=self._progress, **news)
+                written = latest
             except Stopped:
                 self._over.set()
-            except SQLAlchemyError as error:
-                log.warning("Job %d missed a heartbeat: %s", self._claim.job_id, error)
+            except DBAPIError as error:
+                self._now_and_then(f"Missed a heartbeat: {error.orig}")

@@ -1,5 +1,6 @@
 """From a request to a run and its jobs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from torchtrend.builds import Build
 from torchtrend.cases import Case
 from torchtrend.errors import UsageError
+from torchtrend.limits import MAX_BUILDS, MAX_CASES
 from torchtrend.options import Options
 from torchtrend.runs.catalog import Catalog, select
 from torchtrend.runs.catalog.selection import DEFAULT_SUITE
@@ -17,7 +19,6 @@ from torchtrend.store.tables import RunRow
 
 # Every job starts its own probes each round, so small jobs waste time; large ones do not spread.
 CASES_PER_JOB = 400
-MAX_BUILDS = 64
 # A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
 # each build. That buys a ratio for all, and a verdict first for what seems to have moved.
 SCREENED_CASES, SCREENING_SECONDS = 1000, 0.26
@@ -37,9 +38,12 @@ def plan_run(
     options: Options,
     *,
     local: bool,
+    workers: int = 1,
 ) -> Plan:
     """`options.baseline` may be as the user typed it. Only a local run may name paths."""
     cases = select(catalog, selectors, options.device_type)
+    if len(cases) > MAX_CASES:
+        raise UsageError(f"A run has at most {MAX_CASES:,} cases, not {len(cases):,}. Split it.")
     resolved = _builds(settings, builds, local)
     if options.baseline is not None:
         options = replace(options, baseline=find_build(options.baseline, resolved).name)
@@ -49,7 +53,7 @@ def plan_run(
         options = replace(options, budget_seconds=seconds if options.device == "cpu" else None)
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
     run = RunRow(local=local, builds=resolved, selectors=named, options=options)
-    return Plan(run, split_into_jobs(cases))
+    return Plan(run, split_into_jobs(cases, workers))
 
 
 def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build]:
@@ -62,18 +66,20 @@ def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build
     return builds
 
 
-def split_into_jobs(cases: Sequence[Case]) -> list[list[Case]]:
-    """Whole workloads, in jobs of about equal size. Other packages need other environments."""
+def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]:
+    """Whole workloads, in a job for each worker or more. Other packages need other environments."""
     groups: dict[tuple[str, ...], dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
         groups[case.packages][case.workload].append(case)
     jobs: list[list[Case]] = []
     for workloads in groups.values():
         total = sum(map(len, workloads.values()))
-        share = total / -(-total // CASES_PER_JOB)
-        jobs.append([])
-        for workload in workloads.values():
-            if len(jobs[-1]) >= share:
-                jobs.append([])
-            jobs[-1] += workload
+        count = min(max(math.ceil(total / CASES_PER_JOB), workers), len(workloads))
+        parts: list[list[Case]] = [[]]
+        for left, workload in zip(range(len(workloads), 0, -1), workloads.values(), strict=True):
+            full = len(parts[-1]) >= total / count or left <= count - len(parts)
+            if parts[-1] and full and len(parts) < count:
+                parts.append([])
+            parts[-1] += workload
+        jobs += parts
     return jobs

@@ -1,19 +1,24 @@
 """The Celery app. A message only wakes a worker: the database says what is to be done."""
 
 import logging
+from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError
+from sqlalchemy.orm import Session
 
 from torchtrend.errors import UsageError
-from torchtrend.options import device_type
+from torchtrend.options import Options, device_type
 from torchtrend.settings import Settings
-from torchtrend.store.tables import RunRow, WorkerRow
+from torchtrend.store import jobs, workers
+from torchtrend.store.tables import JobRow, RunRow, WorkerRow
 
 TASK = "torchtrend.run_job"
 POOL_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+LIKELY_WORKERS = 2
 
 log = logging.getLogger(__name__)
 
@@ -81,3 +86,19 @@ def serves(worker: WorkerRow, run: RunRow) -> bool:
         and run.options.threads <= worker.testbed.threads
         and run.testbed in (None, replace(worker.testbed, threads=run.options.threads))
     )
+
+
+def next_job(
+    session: Session, worker: WorkerRow, most_cases: int | None = None, but_run: int | None = None
+) -> tuple[JobRow, RunRow] | None:
+    with closing(jobs.waiting(session, worker.pool, most_cases)) as queued:
+        return next(
+            (one for one in queued if one[1].id != but_run and serves(worker, one[1])), None
+        )
+
+
+def takers(session: Session, options: Options, pool: str | None) -> int:
+    """How many workers could share such a run. With none yet, a guess."""
+    run = RunRow(local=False, options=options, pool=pool)
+    able = Counter((w.pool, str(w.testbed)) for w in workers.alive(session) if serves(w, run))
+    return max(able.values(), default=LIKELY_WORKERS)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from torchtrend.analysis.comparisons import compare
 from torchtrend.analysis.differences import differences
 from torchtrend.builds import Build
-from torchtrend.errors import UsageError, closest
+from torchtrend.errors import NotFoundError, UsageError, closest
 from torchtrend.report import ACTIVE, BuildReport, Comparison, Difference, Report, RunOverview
 from torchtrend.runs import concluding, queue
 from torchtrend.store import jobs, results, runs, workers
@@ -40,6 +40,9 @@ def report_of(
         whole = _report(session, run)
         cases, records = results.cases(session, run_id), results.records(session, run_id)
         stored = {one.key: one for one in whole.comparisons}
+        summaries = {(one.baseline, one.candidate): one for one in whole.summaries}
+        if (baseline, candidate) not in summaries:
+            require_samples(run)
         comparisons = [
             stored.get((case.name, baseline, candidate))
             or compare(case, one, other, run.options.threshold_of(case.name))
@@ -47,13 +50,26 @@ def report_of(
             if (one := records.get((case.name, baseline)))
             and (other := records.get((case.name, candidate)))
         ]
-        summary = concluding.summary(baseline, candidate, cases, records)
+        summary = summaries.get((baseline, candidate))
+        summary = summary or concluding.summary(baseline, candidate, cases, records)
         return replace(
             whole,
             comparisons=_worst_first(comparisons),
             summaries=[summary],
             differences=_differences(run, whole.builds, [(baseline, candidate)]),
         )
+
+
+def require_samples(run: RunRow) -> None:
+    if run.pruned:
+        raise NotFoundError(
+            f"The raw samples of run {run.id} have outlived TORCHTREND_KEEP_SAMPLES_DAYS."
+        )
+
+
+def overview(database: Database, run_id: int) -> RunOverview:
+    with database.read() as session:
+        return _overview(session, runs.get(session, run_id), jobs.of_run(session, run_id))
 
 
 def as_json(document: object) -> str:

@@ -103,7 +103,7 @@ def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
     """Oldest first: every release, and where an end is a nightly, every nightly."""
     for end in (good, bad):
         if end.problem:
-            raise TorchtrendError(end.problem)
+            raise UsageError(end.problem)
         if end.version is None:
             raise UsageError(f"{end.name} is no version on an index, so nothing lies next to it.")
     first, last = (Version(end.version or "") for end in (good, bad))

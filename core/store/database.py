@@ -9,7 +9,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
@@ -39,8 +39,11 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
+    def write(self, *, brief: bool = False) -> Iterator[Session]:
+        """Postgres ends a `brief` one that stalls, so a paused process does not keep its locks."""
         with Session(self.engine, expire_on_commit=False) as session, session.begin():
+            if brief and not self._sqlite:
+                session.execute(text("SET LOCAL idle_in_transaction_session_timeout = '30s'"))
             yield session
 
     @contextmanager

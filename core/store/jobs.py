@@ -1,21 +1,24 @@
 """Jobs: who holds one, and for how long."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from torchtrend.builds import Build
 from torchtrend.cases import Case
 from torchtrend.errors import Stopped
+from torchtrend.limits import MAX_LOG_CHARACTERS
 from torchtrend.options import Options
 from torchtrend.report import ACTIVE, State
 from torchtrend.store import results, runs
 from torchtrend.store.columns import now
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
 from torchtrend.testbeds import Testbed
+
+SHORT_RUN_CASES = 30
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Claim:
     cases: list[Case]
     options: Options
     budget_seconds: float | None
+    run_cases: int  # in all the jobs of its run
+    version: str
+    log: str  # of earlier attempts
 
 
 def of_run(session: Session, run_id: int) -> Sequence[JobRow]:
@@ -47,12 +53,44 @@ def with_run(session: Session, job_id: int) -> tuple[JobRow, RunRow] | None:
 def claim(session: Session, job: JobRow, run: RunRow, worker: str, testbed: Testbed) -> Claim:
     """For a queued job from `with_run`. Rounds of two attempts never mix."""
     job.state, job.attempt, job.worker, job.touched_at = "running", job.attempt + 1, worker, now()
-    job.notes, job.findings = [], []
+    job.notes, job.findings, job.started_at = [], [], now()
     run.state, run.testbed = "running", testbed
     results.forget(session, job.id)
     query = select(CaseRow.case).where(CaseRow.job_id == job.id).order_by(CaseRow.position)
     cases = list(session.scalars(query))
-    return Claim(job.id, job.attempt, run.id, run.builds, cases, run.options, job.budget_seconds)
+    return Claim(
+        job_id=job.id,
+        attempt=job.attempt,
+        run_id=run.id,
+        builds=run.builds,
+        cases=cases,
+        options=run.options,
+        budget_seconds=job.budget_seconds,
+        run_cases=run.cases,
+        version=run.version,
+        log=job.log,
+    )
+
+
+def waiting(
+    session: Session, pool: str, most_cases: int | None
+) -> Generator[tuple[JobRow, RunRow]]:
+    """Short runs first; then the oldest, with a check in the place of the run that it confirms."""
+    query = select(JobRow, RunRow).join(RunRow).where(JobRow.state == "queued", ~RunRow.local)
+    query = query.where(func.coalesce(RunRow.pool, pool) == pool)
+    query = query if most_cases is None else query.where(RunRow.cases <= most_cases)
+    order = RunRow.cases > SHORT_RUN_CASES, func.coalesce(RunRow.confirms_id, RunRow.id), JobRow.id
+    with session.execute(query.order_by(*order).execution_options(yield_per=20)) as found:
+        yield from found
+
+
+def mark_woken(session: Session, job_id: int) -> None:
+    still = JobRow.id == job_id, JobRow.state == "queued"
+    session.execute(update(JobRow).where(*still).values(touched_at=now()))
+
+
+def log_line(log: str, text: str) -> str:
+    return f"{log}{now():%Y-%m-%d %H:%M:%S} {text}\n"[-MAX_LOG_CHARACTERS:]
 
 
 def hold(session: Session, held: Claim, **changes: object) -> None:
@@ -63,9 +101,11 @@ def hold(session: Session, held: Claim, **changes: object) -> None:
         raise Stopped
 
 
-def release(session: Session, held: Claim, state: State, error: str | None = None) -> RunRow:
+def release(
+    session: Session, held: Claim, state: State, error: str | None = None, **changes: object
+) -> RunRow:
     run = runs.get(session, held.run_id, lock=True)
-    hold(session, held, state=state, error=error, progress=None)
+    hold(session, held, state=state, error=error, progress=None, **changes)
     return run
 
 

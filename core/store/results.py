@@ -1,6 +1,7 @@
 """What jobs have measured."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Select, delete, func, select
@@ -26,6 +27,15 @@ from torchtrend.store.tables import (
 def forget(session: Session, job_id: int) -> None:
     for table in (EnvironmentRow, MeasurementRow, SampleRow, ComparisonRow, ReproducerRow):
         session.execute(delete(table).where(table.job_id == job_id))
+
+
+def prune(session: Session, run_id: int) -> None:
+    """Drop the raw samples and the ranked ops. Verdicts and the sentences of causes stay."""
+    its_jobs = select(JobRow.id).where(JobRow.run_id == run_id)
+    session.execute(delete(SampleRow).where(SampleRow.job_id.in_(its_jobs)))
+    slower = ComparisonRow.job_id.in_(its_jobs), ComparisonRow.verdict == "slower"
+    for row in session.scalars(select(ComparisonRow).where(*slower)):
+        row.comparison = replace(row.comparison, ops=[])
 
 
 def replace_cases(session: Session, job_id: int, cases: Sequence[Case]) -> None:

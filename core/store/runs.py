@@ -1,8 +1,10 @@
 """Runs: adding, finding and ending them."""
 
 from collections.abc import Sequence
+from datetime import datetime
+from importlib.metadata import version
 
-from sqlalchemy import exists, insert, select, update
+from sqlalchemy import exists, func, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
 from torchtrend.cases import Case
@@ -11,12 +13,15 @@ from torchtrend.store.columns import now
 from torchtrend.store.rows import with_id
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
 
+VERSION = version("torchtrend")
+
 
 def add(session: Session, run: RunRow, jobs: Sequence[Sequence[Case]]) -> None:
     """A budget is shared among the jobs by their number of cases."""
+    budget, total = run.options.budget_seconds, sum(map(len, jobs))
+    run.cases, run.version = total, VERSION
     session.add(run)
     session.flush()
-    budget, total = run.options.budget_seconds, sum(map(len, jobs))
     for cases in jobs:
         job = JobRow(run_id=run.id, budget_seconds=budget and budget * len(cases) / total)
         session.add(job)
@@ -55,6 +60,17 @@ def active(session: Session) -> Sequence[RunRow]:
     """The service's own."""
     query = select(RunRow).where(RunRow.state.in_(ACTIVE), ~RunRow.local)
     return session.scalars(query.order_by(RunRow.id)).all()
+
+
+def count_active(session: Session) -> int:
+    return session.scalar(select(func.count()).where(RunRow.state.in_(ACTIVE))) or 0
+
+
+def to_prune(session: Session, before: datetime) -> RunRow | None:
+    old = ~RunRow.pruned, ~RunRow.unreviewed, RunRow.finished_at < before
+    parent = aliased(RunRow)
+    needed = exists().where(parent.id == RunRow.confirms_id, parent.unreviewed)
+    return session.scalar(select(RunRow).where(*old, ~needed).limit(1))
 
 
 def to_review(session: Session) -> Sequence[int]:

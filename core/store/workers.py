@@ -1,7 +1,7 @@
 """The workers that have been heard from."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -24,3 +24,7 @@ def withdraw(session: Session, name: str) -> None:
 def alive(session: Session) -> Sequence[WorkerRow]:
     heard = WorkerRow.seen_at > now() - timedelta(seconds=QUIET_SECONDS)
     return session.scalars(select(WorkerRow).where(heard).order_by(WorkerRow.name)).all()
+
+
+def forget(session: Session, before: datetime) -> None:
+    session.execute(delete(WorkerRow).where(WorkerRow.seen_at < before))

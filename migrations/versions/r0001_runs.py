@@ -1,4 +1,4 @@
-"""Runs, their jobs and results, and workers."""
+"""Runs, their jobs and results, workers and tokens."""
 
 from typing import Any
 
@@ -28,6 +28,9 @@ def upgrade() -> None:
         sa.Column("builds", sa.JSON, nullable=False),
         sa.Column("selectors", sa.JSON, nullable=False),
         sa.Column("options", sa.JSON, nullable=False),
+        sa.Column("cases", sa.Integer, nullable=False),
+        sa.Column("version", sa.Text, nullable=False),
+        sa.Column("pruned", sa.Boolean, nullable=False),
         sa.Column("bisection_id", sa.Integer, sa.ForeignKey("bisections.id"), index=True),
         sa.Column("confirms_id", sa.Integer, sa.ForeignKey("runs.id"), index=True),
         sa.Column("checked", sa.JSON),
@@ -57,6 +60,9 @@ def upgrade() -> None:
         sa.Column("error", sa.Text),
         sa.Column("notes", sa.JSON, nullable=False),
         sa.Column("findings", sa.JSON, nullable=False),
+        sa.Column("log", sa.Text, nullable=False),
+        sa.Column("started_at", MOMENT),
+        sa.Column("seconds", sa.Double),
         sa.Column("touched_at", MOMENT, nullable=False),
     )
     _table_of_job(
@@ -108,6 +114,12 @@ def upgrade() -> None:
         sa.Column("device", sa.Text, nullable=False),
         sa.Column("testbed", sa.JSON, nullable=False),
         sa.Column("seen_at", MOMENT, nullable=False),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("hash", sa.Text, nullable=False, unique=True),
+        sa.Column("created_at", MOMENT, nullable=False),
     )
 
 

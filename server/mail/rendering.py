@@ -6,24 +6,15 @@ from email.message import EmailMessage
 from email.utils import format_datetime
 from typing import Literal
 
-import jinja2
-
 from torchtrend import wording
 from torchtrend.analysis.estimates import LEVEL
 from torchtrend.letters import Letter
 from torchtrend.server.mail.chart import chart
+from torchtrend.server.templating import templates
 from torchtrend.store.tables import MailRow
 
 MAX_SUBJECT_LENGTH = 200
 CHART_ID = "chart@torchtrend"
-
-templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("torchtrend.server.mail"),
-    autoescape=jinja2.select_autoescape(["html"]),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 def message(mail: MailRow, sender: str, address: str) -> EmailMessage:

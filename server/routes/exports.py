@@ -13,7 +13,6 @@ from torchtrend.runs.exports.reproducer import reproducer
 from torchtrend.server.routes.common import NOT_FOUND, TheService
 
 MEDIA_TYPES = {"csv": "text/csv", "json": "application/json"}
-AS_TEXT = {"X-Content-Type-Options": "nosniff"}
 
 router = APIRouter(tags=["exports"], responses=NOT_FOUND, default_response_class=PlainTextResponse)
 
@@ -28,25 +27,25 @@ def read_markdown(id: int, service: TheService, case: str | None = None) -> Resp
         findings = [one for one in report.findings if one.case == case]
         report = replace(report, cases=1, comparisons=its, findings=findings, summaries=[])
     text = markdown(service.database, service.settings, report)
-    return Response(text, media_type="text/markdown", headers=AS_TEXT)
+    return Response(text, media_type="text/markdown")
 
 
 @router.get("/runs/{id}/reproducer.py")
 def read_reproducer(id: int, case: str, service: TheService) -> Response:
     """The case as one Python file, headed by the commands that run it on each build."""
     text = reproducer(service.database, service.settings, id, case)
-    return PlainTextResponse(text, headers=AS_TEXT)
+    return PlainTextResponse(text)
 
 
 @router.get("/runs/{id}/comparisons.{format}")
 def export_comparisons(id: int, format: tables.Format, service: TheService) -> Response:
     """The worst regression first."""
     text = tables.table(service.database, id, "comparisons", format)
-    return Response(text, media_type=MEDIA_TYPES[format], headers=AS_TEXT)
+    return Response(text, media_type=MEDIA_TYPES[format])
 
 
 @router.get("/runs/{id}/samples.{format}")
 def export_samples(id: int, format: tables.Format, service: TheService) -> Response:
     """Seconds per call of every timed block: in CSV a row for a block, in JSON one for a round."""
     text = tables.table(service.database, id, "samples", format)
-    return Response(text, media_type=MEDIA_TYPES[format], headers=AS_TEXT)
+    return Response(text, media_type=MEDIA_TYPES[format])

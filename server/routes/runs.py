@@ -3,13 +3,16 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import PlainTextResponse
 
 from torchtrend.report import Report, RunOverview
 from torchtrend.runs import concluding, reports
 from torchtrend.server import actions
 from torchtrend.server.routes.common import NOT_FOUND, PREFIX, Limit, TheService, here
-from torchtrend.server.schemas import Lock, Page, RunRequest
+from torchtrend.server.schemas import Job, Lock, Page, RunRequest
+from torchtrend.store import jobs, rows, runs
 from torchtrend.store.rows import MAX_ID
+from torchtrend.store.tables import JobRow
 
 router = APIRouter(tags=["runs"])
 
@@ -46,6 +49,26 @@ def read_run(
 ) -> Report:
     """The report so far. With `baseline` and `candidate`, it compares those two builds."""
     return reports.report_of(service.database, id, baseline, candidate)
+
+
+@router.get("/runs/{id}/overview", responses=NOT_FOUND)
+def read_overview(id: int, service: TheService) -> RunOverview:
+    """State and progress without the results: cheap to ask often."""
+    return reports.overview(service.database, id)
+
+
+@router.get("/runs/{id}/jobs", responses=NOT_FOUND)
+def list_jobs(id: int, service: TheService) -> Page[Job]:
+    with service.database.read() as session:
+        its = jobs.of_run(session, runs.get(session, id).id)
+        return Page(items=[Job.model_validate(job, from_attributes=True) for job in its])
+
+
+@router.get("/jobs/{id}/log", responses=NOT_FOUND, response_class=PlainTextResponse)
+def read_log(id: int, service: TheService) -> str:
+    """Of all attempts, in UTC. What cases printed is in the run's report."""
+    with service.database.read() as session:
+        return rows.with_id(session, JobRow, "job", id).log
 
 
 @router.post("/runs/{id}/cancel", responses=NOT_FOUND)

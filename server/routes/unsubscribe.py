@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-from torchtrend.server.mail.rendering import templates
 from torchtrend.server.routes.common import TheService
+from torchtrend.server.templating import templates
 from torchtrend.store import outbox
 
 router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)

@@ -107,7 +107,7 @@ def test_the_docs_and_health_check_answer(client):
 
 def test_a_run_is_accepted_while_the_broker_is_down(tmp_path, scripted_index):
     settings = scripted_index.settings(tmp_path, broker_url=f"redis://127.0.0.1:{free_port()}")
-    client = TestClient(create_app(Service(settings, open_database(settings))))
+    client = TestClient(create_app(Service(settings, open_database(settings))), "http://localhost")
     assert client.post("/api/v1/runs", json=RUN).json()["state"] == "queued"
 
 

@@ -11,12 +11,11 @@ from torchtrend.server import background
 from torchtrend.server.actions import Service
 from torchtrend.server.app import create_app
 from torchtrend.server.mail import sending
-from torchtrend.store import jobs
 from torchtrend.store.database import open_database
 from torchtrend.store.tables import WorkerRow
+from torchtrend.worker import taking
 from torchtrend.worker.job import Worker
 from torchtrend.worker.machine import Machine
-from torchtrend.worker.service import own_cases, take_job
 
 # Times come from a file, so that a test can change them without editing a workload.
 WORKLOADS = """
@@ -68,16 +67,13 @@ class Lab:
         self.post("/runs", builds=builds, workloads=workloads, **more)
         self.settle()
 
-    def work(self):
-        """Returns whether there was anything to do."""
+    def work(self, show=len):
+        """Returns how many jobs it took."""
         settings, database = self.service.settings, self.service.database
-        worker = Worker("lab", settings, database, self.machine, partial(own_cases, settings))
         me = WorkerRow(name="lab", pool="lab", device="cpu", testbed=self.testbed)
-        with database.read() as session:
-            queued = jobs.untouched(session, "queued", -1)
-        for job_id in queued:
-            take_job(worker, me, job_id)
-        return bool(queued)
+        cases, cut_in = partial(taking.own_cases, settings), partial(taking.cut_in, database, me)
+        worker = Worker("lab", settings, database, self.machine, cases, show, cut_in)
+        return taking.take_jobs(worker, me)
 
     def settle(self):
         background.review_due(self.service)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -109,6 +110,7 @@ class Product:
                 yield process
             finally:
                 process.terminate()
+                process.send_signal(signal.SIGCONT)
 
     @contextmanager
     def serving(self, *flags):
@@ -140,5 +142,5 @@ class Server:
         return requests.post(f"{self.address}/api/v1{path}", json=body, timeout=60).json()
 
     def outcome(self, run_id, seconds=60):
-        wait_for(lambda: self.get("/runs")["items"][-run_id]["finished_at"], seconds)
+        wait_for(lambda: self.get(f"/runs/{run_id}/overview").get("finished_at"), seconds)
         return self.get(f"/runs/{run_id}")

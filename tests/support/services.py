@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -34,9 +35,32 @@ def free_port():
         return listener.getsockname()[1]
 
 
+class Daemon:
+    """`address` is a URL; Postgres's lacks only the database's name."""
+
+    def __init__(self, address, command, ask, stop_signal, **options):
+        self.address, self._command, self._ask = address, command, ask
+        self._stop_signal, self._options = stop_signal, options
+
+    def start(self):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._process = subprocess.Popen(self._command, **quiet, **self._options)
+        wait_for(lambda: _answers(self._ask))
+
+    def stop(self):
+        self._process.send_signal(self._stop_signal)
+        self._process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+
 @contextmanager
 def postgres_server():
-    """Yields an address that lacks only the database's name."""
     user = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory(prefix="torchtrend-pg-", dir="/tmp") as folder:
         if user:
@@ -46,28 +70,20 @@ def postgres_server():
         port = free_port()
         command = [program("postgres"), "-D", folder, "-k", folder, "-F", "-p", str(port)]
         address = f"postgresql://test@127.0.0.1:{port}"
-        with _running([*command, "-h", "127.0.0.1"], stop=2, **user):
-            wait_for(lambda: _answers(lambda: psycopg.connect(f"{address}/postgres").close()))
-            yield address
+
+        def ask():
+            psycopg.connect(f"{address}/postgres").close()
+
+        with Daemon(address, [*command, "-h", "127.0.0.1"], ask, signal.SIGINT, **user) as daemon:
+            yield daemon
 
 
-@contextmanager
 def redis_server():
     port = free_port()
     command = [program("redis-server", "valkey-server"), "--bind", "127.0.0.1", "--save", ""]
-    with _running([*command, "--port", str(port)], stop=15):
-        wait_for(lambda: _answers(redis.Redis("127.0.0.1", port).ping))
-        yield f"redis://127.0.0.1:{port}/0"
-
-
-@contextmanager
-def _running(command, stop, **options):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, **quiet, **options) as process:
-        try:
-            yield
-        finally:
-            process.send_signal(stop)
+    command += ["--port", str(port)]
+    ask = redis.Redis("127.0.0.1", port).ping
+    return Daemon(f"redis://127.0.0.1:{port}/0", command, ask, signal.SIGTERM)
 
 
 def _answers(ask):

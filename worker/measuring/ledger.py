@@ -14,6 +14,7 @@ from torchtrend.digests import Digest
 from torchtrend.measurements import Failure, Measurement, Outputs, Record, Sample
 from torchtrend.options import Options
 from torchtrend.report import Comparison, Finding
+from torchtrend.worker.measuring.process import KILLED
 
 KEPT_PRINT_CHARACTERS = 4096
 
@@ -29,6 +30,7 @@ class Ledger:
         self._records: dict[tuple[str, str], Record] = {}
         self._profiles: dict[tuple[str, str, str], causes.Profiles] = {}
         self._new_samples: list[tuple[Measurement, Sample]] = []
+        self._killed: set[tuple[str, str]] = set()
         self._changed = {case.name for case in cases}
 
     def record(self, case: Case, build: str) -> Record:
@@ -52,8 +54,13 @@ class Ledger:
         measurement.phases = pairing.overall_phases(samples)
         self._new_samples.append((measurement, sample))
 
-    def fail(self, case: Case, build: str, failure: Failure) -> None:
+    def fail(self, case: Case, build: str, failure: Failure) -> bool:
+        """Whether it counts. The first SIGKILL does not: it may have come from outside."""
+        if failure.reason == KILLED and (case.name, build) not in self._killed:
+            self._killed.add((case.name, build))
+            return False
         self.change(case, build).failure = failure
+        return True
 
     def add_printed(self, case: Case, build: str, text: str) -> None:
         if text and text not in (measurement := self.change(case, build)).printed:
@@ -66,7 +73,7 @@ class Ledger:
         for build in self.builds:
             if failure := self.record(case, build).measurement.failure:
                 for one in found:
-                    self.fail(one, build, failure)
+                    self.change(one, build).failure = failure
         return found
 
     def check_outputs(self, case: Case) -> bool:

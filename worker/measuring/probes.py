@@ -14,7 +14,7 @@ from torchtrend.options import Options
 from torchtrend.worker.environments import Environment
 from torchtrend.worker.machine import Machine, on_cores
 from torchtrend.worker.measuring.importer import Importer
-from torchtrend.worker.measuring.process import ProbeFailed, ProbeProcess
+from torchtrend.worker.measuring.process import KILLED, ProbeFailed, ProbeProcess
 from torchtrend.worker.measuring.turns import host_turn
 
 START_SECONDS = 600  # an import from a network disk, with no bytecode yet
@@ -107,7 +107,13 @@ class Probes:
         self._roaming = sorted({*self._timed, *bench.machine.near(self._timed[0])})
 
     def start(self, builds: Sequence[str]) -> None:
-        """All at once: nothing is being timed."""
+        """All at once: nothing is being timed. One that is killed meanwhile gets a second try."""
+        self._start(builds)
+        if killed := [build for build in builds if KILLED in self.unusable.get(build, "")]:
+            self.unusable = {b: why for b, why in self.unusable.items() if b not in killed}
+            self._start(killed)
+
+    def _start(self, builds: Sequence[str]) -> None:
         options = self.bench.options
         for build in builds:
             self._processes[build] = self.bench.fork(build)

@@ -17,6 +17,7 @@ from torchtrend.worker.measuring.importer import Importer
 POLL_SECONDS = 0.1
 DYING_SECONDS = 60  # a killed process may have many gigabytes to give back
 MEMORY_RESERVE_BYTES = 2**30  # a case is ended before the kernel has to choose a victim
+KILLED = "The process was killed by SIGKILL, most likely for want of memory."
 
 
 class ProbeFailed(Exception):
@@ -100,8 +101,7 @@ class ProbeProcess:
         if status >= 0:
             return self._failure(f"The process exited with status {status}.")
         name = next((one.name for one in signal.Signals if one == -status), f"signal {-status}")
-        hint = ", most likely for want of memory" if name == "SIGKILL" else ""
-        return self._failure(f"The process was killed by {name}{hint}.")
+        return self._failure(KILLED if name == "SIGKILL" else f"The process was killed by {name}.")
 
     def _failure(self, reason: str) -> ProbeFailed:
         lines = self.take_output().partition("\nExtension modules:")[0].splitlines()

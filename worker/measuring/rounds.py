@@ -44,11 +44,11 @@ class Rounds:
         if ledger.options.hold_heap and self._bench.machine.card is None:
             self._run_round(probes, ledger, self._next_setups(ledger))
 
-    def finish(self, ledger: Ledger, save: Callable[[], None]) -> None:
+    def finish(self, ledger: Ledger, between_rounds: Callable[[Ledger], None]) -> None:
         if suspects := surveying.suspects(ledger):
             self._import_again()
             surveying.look_again(self._bench, ledger, suspects)
-        save()
+        between_rounds(ledger)
         while setups := self._next_setups(ledger):
             before = self._bench.clock()
             if before + self._startup_seconds >= self._deadline:
@@ -62,7 +62,7 @@ class Rounds:
                 self._run_round(probes, ledger, setups)
                 with self._bench.off_the_clock():
                     explaining.explain(probes, ledger)
-            save()
+            between_rounds(ledger)
 
     @property
     def _startup_seconds(self) -> float:

@@ -65,15 +65,16 @@ def look_again(bench: Bench, ledger: Ledger, cases: Sequence[Case]) -> None:
 
 
 def _ask(probes: Probes, ledger: Ledger, case: Case, build: str, second_look: bool) -> Any:
-    probes.revive(build)
-    try:
-        return probes.ask(build, case, "survey", case=setup_of(case), second_look=second_look)
-    except ProbeFailed as failed:
-        ledger.fail(case, build, failed.failure)
-        return None
-    finally:
-        ledger.add_printed(case, build, probes.printed(build))
-        probes.clear([build])
+    while True:
+        probes.revive(build)
+        try:
+            return probes.ask(build, case, "survey", case=setup_of(case), second_look=second_look)
+        except ProbeFailed as failed:
+            if ledger.fail(case, build, failed.failure):
+                return None
+        finally:
+            ledger.add_printed(case, build, probes.printed(build))
+            probes.clear([build])
 
 
 def _costlier(ledger: Ledger, case: Case) -> bool:

@@ -27,7 +27,7 @@ def _path_or_name(text: str) -> str | Path:
 def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) -> list[Case]:
     """Every selector must choose something. A case chosen twice is measured once."""
     chosen: dict[str, Case] = {}
-    for selector in selectors or [DEFAULT_SUITE]:
+    for selector in dict.fromkeys(selectors or [DEFAULT_SUITE]):
         cases = _matches(catalog, selector, device_type)
         if not cases and isinstance(selector, str) and "," in selector:
             parts = [part for part in re.split(r",(?![^\[]*\])", selector) if part.strip()]

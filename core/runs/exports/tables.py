@@ -30,7 +30,7 @@ def table(database: Database, run_id: int, which: Table, form: Format) -> str:
             COMPARISON_COLUMNS, ([getattr(c, n) for n in COMPARISON_COLUMNS] for c in found)
         )
     with database.read() as session:
-        runs.get(session, run_id)
+        reports.require_samples(runs.get(session, run_id))
         samples = results.samples(session, run_id)
         if form == "json":
             rows = (to_json({"case": c, "build": b, **vars(one)}).decode() for c, b, one in samples)

@@ -28,6 +28,7 @@ from torchtrend.store.tables.runs import (
     ReproducerRow,
     RunRow,
     SampleRow,
+    TokenRow,
     WorkerRow,
 )
 
@@ -53,6 +54,7 @@ __all__ = [
     "SeriesRow",
     "SubscriptionRow",
     "TestbedRow",
+    "TokenRow",
     "WatchRow",
     "WatchedRow",
     "WorkerRow",

@@ -1,4 +1,4 @@
-"""Runs, their jobs and results, and workers."""
+"""Runs, their jobs and results, workers and tokens."""
 
 from datetime import datetime
 from typing import Annotated
@@ -28,6 +28,9 @@ class RunRow(Base):
     builds: Mapped[list[Build]]
     selectors: Mapped[list[str]]
     options: Mapped[Options]
+    cases: Mapped[int]  # how many it selected
+    version: Mapped[str]  # of the torchtrend that planned it
+    pruned: Mapped[bool] = mapped_column(default=False)  # its samples and profiles are gone
     bisection_id: Mapped[int | None] = mapped_column(ForeignKey("bisections.id"), index=True)
     confirms_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"), index=True)
     checked: Mapped[list[int] | None]  # the ids of the two builds that it was meant to measure
@@ -59,6 +62,9 @@ class JobRow(Base):
     error: Mapped[str | None]
     notes: Mapped[list[str]] = mapped_column(default=list)
     findings: Mapped[list[Finding]] = mapped_column(default=list)
+    log: Mapped[str] = mapped_column(default="", deferred=True)  # of all attempts
+    started_at: Mapped[datetime | None]
+    seconds: Mapped[float | None]  # that the attempt took which ended it
     touched_at: Mapped[datetime] = mapped_column(default=now)  # last queued, or last heartbeat
 
 
@@ -144,3 +150,11 @@ class WorkerRow(Base):
     device: Mapped[str]
     testbed: Mapped[Testbed]  # with the most threads that it can give a run
     seen_at: Mapped[datetime]
+
+
+class TokenRow(Base):
+    __tablename__ = "tokens"
+
+    name: Mapped[Key]
+    hash: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)

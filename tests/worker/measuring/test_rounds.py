@@ -1,11 +1,14 @@
 """How rounds go, seen from inside the probes of a scripted torch."""
 
+import fcntl
+import os
 import threading
 from itertools import groupby
 
 import pytest
 
 from tests.support.product import write_workloads
+from torchtrend.errors import TorchtrendError
 from torchtrend.options import Options
 from torchtrend.runs.catalog import list_catalog
 from torchtrend.store.database import open_database
@@ -73,6 +76,14 @@ def dies_later(device):
         if NEW and len(LOG.read_text()) > 200:
             os.kill(os.getpid(), 9)
     return call
+
+@workload(params={"call": [1, 9]})
+def killed_once(device, call):
+    def timed():
+        torch.spend(0.004)
+        if NEW and not note("call") and len(LOG.read_text().split()) == call:
+            os.kill(os.getpid(), 9)
+    return timed
 
 @workload()
 def endless(device):
@@ -155,6 +166,12 @@ def test_a_probe_that_dies_in_a_round_is_replaced_for_the_other_cases(run):
     assert "SIGKILL" in failed.error and other.verdict == "same"
 
 
+@pytest.mark.parametrize("call", [1, 9])
+def test_a_probe_that_is_killed_once_fails_no_case(run, call):
+    (found,) = run(f"killed_once[call={call}]").comparisons
+    assert (found.verdict, found.error) == ("same", None)
+
+
 def test_the_budget_ends_a_run_that_is_still_unsure(run):
     report = run("endless", budget_seconds=2, threshold=0.001)
     assert (report.state, report.comparisons[0].verdict) == ("finished", "unsure")
@@ -209,3 +226,21 @@ def test_one_who_waits_goes_before_the_holders_next_round(tmp_path):
     with turns.host_turn(tmp_path, None, lambda: None):
         order.append("holder")
     assert order == ["other", "holder"]
+
+
+def test_a_holder_that_has_been_paused_holds_up_nobody_but_the_others_still_take_turns(tmp_path):
+    paused = (tmp_path / "torchtrend-host.lock").open("w")
+    fcntl.flock(paused, fcntl.LOCK_EX)
+    os.utime(paused.name, (0, 0))
+    patience = iter(range(9))
+    with paused, turns.host_turn(tmp_path, None, lambda: None), pytest.raises(Waited):
+        turns.host_turn(
+            tmp_path, None, lambda: next(patience, None) is None and refuse()
+        ).__enter__()
+
+
+def test_a_card_has_one_worker(tmp_path):
+    with turns.only_worker(tmp_path, "GPU-a"), turns.only_worker(tmp_path, "GPU-b"):
+        second = turns.only_worker(tmp_path, "GPU-a")
+        with pytest.raises(TorchtrendError, match="already has the card GPU-a"):
+            second.__enter__()

@@ -1,0 +1,36 @@
+"""A run of `benchmarks.accuracy` as the recording that the tests replay.
+
+TORCHTREND_HOME=the_benchmarks python -m benchmarks.record RUN > NAME.json
+
+For each statement that ran against itself: log ratios in hundredths of a percent, as the pairs of
+rounds that shared an import. Only the first two pairs of a case, which no stopping rule chose.
+"""
+
+import json
+import sys
+from collections import defaultdict
+
+from torchtrend.analysis.pairing import round_values
+from torchtrend.settings import load_settings
+from torchtrend.store import results, runs
+from torchtrend.store.database import open_database
+
+PAIRS_KEPT = 150
+
+
+def main(run_id: int) -> None:
+    with open_database(load_settings()).read() as session:
+        one, other = (build.name for build in runs.get(session, run_id).builds)
+        records, cases = results.records(session, run_id), results.cases(session, run_id)
+    pairs = defaultdict(list)
+    for _, case in cases:
+        values = round_values(records[case.name, one].samples, records[case.name, other].samples)
+        for first in (0, 2):
+            if case.params["percent"] == "0" and first + 1 in values:
+                pairs[case.workload].append([round(values[n] * 1e4) for n in (first, first + 1)])
+    lines = (f"{json.dumps(name)}: {json.dumps(its[:PAIRS_KEPT])}" for name, its in pairs.items())
+    print("{\n" + ",\n".join(lines) + "\n}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,22 @@
+"""`torchtrend doctor`."""
+
+import typer
+
+from torchtrend.errors import TorchtrendError
+
+
+def doctor() -> None:
+    """Check the database, broker, index, disk, GPU and mail, and say how to mend each."""
+    from torchtrend.cli.checkups import CHECKUPS, Absent
+    from torchtrend.settings import load_settings
+
+    settings, failed = load_settings(), False
+    for name, checkup in CHECKUPS.items():
+        try:
+            mark, said = "ok", checkup(settings)
+        except Absent as absence:
+            mark, said = "none", str(absence)
+        except TorchtrendError as error:
+            mark, said, failed = "FAIL", str(error), True
+        print(settings.redacted(f"{mark:5}{name:10}{said}"), flush=True)
+    raise typer.Exit(int(failed))

@@ -1,0 +1,7 @@
+"""The stated limits. Each lies well above real use, and bounds what one request can cost."""
+
+MAX_BODY_BYTES = 2**20
+MAX_BUILDS = 64
+MAX_CASES = 20_000  # in a run
+MAX_ACTIVE_RUNS = 2000
+MAX_LOG_CHARACTERS = 65_536  # of a job; the end is kept

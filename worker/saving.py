@@ -1,0 +1,58 @@
+"""What a job writes. Each write first proves that the job is still this attempt's."""
+
+from collections.abc import Mapping
+
+from sqlalchemy.orm import Session
+
+from torchtrend.runs.catalog import reproducers
+from torchtrend.store import jobs, results
+from torchtrend.store.jobs import Claim
+from torchtrend.store.tables import EnvironmentRow
+from torchtrend.worker.environments import Opened
+from torchtrend.worker.heartbeat import Heartbeat
+from torchtrend.worker.measuring.ledger import Ledger
+
+
+def save_builds(line: Heartbeat, claim: Claim, opened: Opened, failed: Mapping[str, str]) -> None:
+    def write(session: Session) -> None:
+        jobs.hold(session, claim)
+        for name in (build.name for build in claim.builds):
+            row = EnvironmentRow(job_id=claim.job_id, build=name, error=failed.get(name))
+            if environment := opened.ready.get(name):
+                row.facts, row.lock = environment.facts, environment.lock
+            results.save_environment(session, row)
+
+    line.write(write)
+
+
+def save_results(
+    line: Heartbeat, claim: Claim, ledger: Ledger, notes: list[str], *, last: bool = False
+) -> None:
+    cases, samples = ledger.changes()
+    measurements = [ledger.record(c, build).measurement for c in cases for build in ledger.builds]
+    comparisons = [comparison for case in cases for comparison in ledger.comparisons(case)]
+    findings = ledger.findings() if last else []
+
+    def write(session: Session) -> None:
+        jobs.hold(session, claim, notes=list(dict.fromkeys(notes)), findings=findings)
+        if [case.name for case in ledger.cases] != [case.name for case in claim.cases]:
+            results.replace_cases(session, claim.job_id, ledger.cases)
+        results.save_samples(session, claim.job_id, samples)
+        results.save_measurements(session, claim.job_id, measurements)
+        results.save_comparisons(session, claim.job_id, comparisons)
+
+    line.write(write)
+    ledger.mark_saved()
+
+
+def save_reproducers(line: Heartbeat, claim: Claim, ledger: Ledger) -> None:
+    """Now, while the files are as they were measured."""
+    cases = [c for c in ledger.cases if any(one.regressed for one in ledger.comparisons(c))]
+    programs = reproducers(cases, claim.options)
+
+    def write(session: Session) -> None:
+        jobs.hold(session, claim)
+        results.save_reproducers(session, claim.job_id, programs)
+
+    if programs:
+        line.write(write)
