@@ -6,7 +6,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/requirements.lock /source && rm -r /source
+RUN pip install --no-cache-dir --constraint /source/requirements.lock /source && rm -r /source \
+    && torchtrend workloads > /dev/null
 
 RUN useradd --create-home --uid 10001 torchtrend \
     && install -d -o torchtrend /envs /turns /workloads

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 
 LEVEL = 0.95
@@ -66,6 +67,7 @@ def residuals(values: Sequence[float]) -> list[float]:
     return [value - mean for value in clipped]
 
 
+@cache
 def critical_value(count: int, level: float) -> float:
     """The |t| at which the normal-mixture martingale of `count` values reaches 1 / (1 - level)."""
     share = PRIOR_PRECISION / (count + PRIOR_PRECISION)

@@ -1,7 +1,6 @@
 """From an estimate to a verdict, and how far off a verdict is."""
 
 import math
-from dataclasses import replace
 from typing import Literal
 
 from torchtrend.analysis.estimates import Estimate
@@ -34,10 +33,10 @@ def rounds_to_decide(found: Estimate, threshold: float) -> int | None:
     if found.rounds < ROUNDS_FOR_A_CHANGE:
         return ROUNDS_FOR_A_CHANGE - found.rounds
     for rounds in range(found.rounds + 1, MAX_ROUNDS + 1):
-        ahead = replace(found, rounds=rounds, error=found.error * math.sqrt(found.rounds / rounds))
+        error = found.error * math.sqrt(found.rounds / rounds)
         luck = 2 * found.error * math.sqrt(1 - found.rounds / rounds)  # how far the centre may move
         for centre in (max(0, abs(found.centre) - luck), abs(found.centre) + luck):
-            if decide(replace(ahead, centre=centre), threshold) != "unsure":
+            if decide(Estimate(centre, error, rounds), threshold) != "unsure":
                 return rounds - found.rounds
     return MAX_ROUNDS - found.rounds if found.rounds < PATIENT_ROUNDS else None
 

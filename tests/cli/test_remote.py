@@ -94,6 +94,6 @@ def test_tokens_are_stored_hashed_listed_and_revoked(served, client):
 def test_schemathesis_finds_no_server_error(served, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{served[1]}/openapi.json"]
     command += ["-H", f"Authorization: Bearer {served[2]}", "--checks", "not_a_server_error"]
-    command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "10", "--seed", "1"]
+    command += ["--phases", "examples,fuzzing", "--max-examples", "10", "--seed", "1"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]

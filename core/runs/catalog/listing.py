@@ -12,6 +12,7 @@ from torchtrend.cases import Case
 from torchtrend.errors import UsageError
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.runs.catalog import isolation
+from torchtrend.runs.catalog.memo import remembered
 
 File = tuple[str, str, str]  # source, path, and the folder from which it imports neighbours
 
@@ -67,7 +68,7 @@ def _list(groups: tuple[tuple[File, ...], ...], edits: object) -> Catalog:
     files = list(dict.fromkeys(file for group in groups for file in group))
     catalog = Catalog({d: [] for d in DEVICE_TYPES}, {d: [] for d in DEVICE_TYPES})
     taken: dict[str, tuple[int, str]] = {}
-    for file, listing in zip(files, isolation.ask("lister", files), strict=True):
+    for file, listing in zip(files, _listings(files), strict=True):
         group = next(index for index, group in enumerate(groups) if file in group)
         for found in listing["problems"]:
             catalog.problems.append(problem := Problem(**found))
@@ -82,6 +83,16 @@ def _list(groups: tuple[tuple[File, ...], ...], edits: object) -> Catalog:
                 message = f"the workload {name} is already declared at {taken[name][1]}; rename one"
                 catalog.problems.append(Problem(found["file"], found["line"], message, name))
     return catalog
+
+
+def _listings(files: Sequence[File]) -> list[Any]:
+    """The built-in files, if any, come last."""
+    built_in = [file for file in files if file[0].startswith(BUILT_IN_PACKAGE)]
+    users = files[: len(files) - len(built_in)]
+    listings = isolation.ask("lister", users) if users else []
+    if built_in:
+        listings += remembered(built_in_folder(), lambda: isolation.ask("lister", built_in))
+    return listings
 
 
 def _add(catalog: Catalog, found: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.product import HEADER, write_workloads
 from torchtrend.runs.catalog import list_catalog
+from torchtrend.runs.catalog.memo import remembered
 
 PLAIN = "@workload()\ndef plain(device):\n    return lambda: 1\n"
 
@@ -159,3 +160,12 @@ def test_a_file_may_read_the_version_of_torch_at_its_top(tmp_path):
     """
     catalog = list_catalog([write_workloads(tmp_path / "w.py", source)], built_in=False)
     assert ([case.name for case in catalog.cases["cpu"]], catalog.problems) == (["recent"], [])
+
+
+def test_a_remembered_listing_ends_with_an_edit(tmp_path):
+    answers = iter([{"problems": [], "number": number}] for number in range(9))
+    numbers = []
+    for source in ("a = 1", "a = 1", "a = 2"):
+        (tmp_path / "w.py").write_text(source)
+        numbers.append(remembered(tmp_path, lambda: next(answers))[0]["number"])
+    assert numbers == [0, 0, 1]
