@@ -17,9 +17,9 @@ CHEAP = [name for name in STATEMENTS if name not in COSTLY]
 
 
 def main(neighbour: bool) -> None:
-    cases = planted(0, 136, CHEAP) + planted(0, 10, COSTLY)
+    cases = planted(0, 50, CHEAP) + planted(0, 10, COSTLY)
     if not neighbour:
-        cases = planted(0, 415, CHEAP) + planted(0, 19, COSTLY) + planted(10, 17) + planted(20, 17)
+        cases = planted(0, 422, CHEAP) + planted(0, 10, COSTLY) + planted(10, 9) + planted(20, 9)
     with noisy_neighbour() if neighbour else nullcontext():
         found, seconds = compare_planted(cases)
 

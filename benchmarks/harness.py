@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,13 @@ class Planted:
 
     @property
     def name(self) -> str:
-        return f"planted_{self.statement}[percent={self.percent},copy={self.copy}]"
+        params = f"statement={self.statement},percent={self.percent},copy={self.copy}"
+        return f"planted_{self.part}[{params}]"
+
+    @property
+    def part(self) -> int:
+        """A workload is never split among jobs, so the largest run has three."""
+        return self.copy % 3
 
 
 def planted(percent: int, copies: int, statements: Iterable[str] = STATEMENTS) -> list[Planted]:
@@ -55,8 +61,8 @@ def compare_planted(cases: Sequence[Planted]) -> tuple[dict[Planted, dict[str, A
     folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     (folder / "statements.py").symlink_to(CASES / "statements.py")
     rows = "".join(
-        f"declare({name!r}, {[(c.percent, c.copy) for c in cases if c.statement == name]})\n"
-        for name in dict.fromkeys(case.statement for case in cases)
+        f"declare({part}, {[astuple(case) for case in cases if case.part == part]})\n"
+        for part in {case.part for case in cases}
     )
     (folder / "planted.py").write_text((CASES / "planted.py").read_text() + rows)
     report, seconds = compare(*builds, "-w", str(folder / "planted.py"))

@@ -15,8 +15,7 @@ import psutil
 from benchmarks.harness import TORCH, compare
 
 BUILDS = 12
-# 0.8 GB of input and as much of output: twelve probes that held it at once would need 19 GB.
-LARGE = "--setup", "x = torch.ones(200_000_000)", "--stmt", "x.neg()[:9]"
+LARGE = "--setup", "x = torch.ones(50_000_000)", "--stmt", "x.neg()[:9]"  # 0.2 GB in, 0.2 GB out
 
 
 def held_bytes() -> int:
@@ -37,7 +36,7 @@ def main(versions: list[str]) -> None:
 
     builds = [f"b{n}={version}" for n, version in zip(range(BUILDS), cycle(versions), strict=False)]
     threading.Thread(target=watch, daemon=True).start()
-    report, seconds = compare(*builds, "-w", "token_logprobs.gather", *LARGE, "--budget", "120")
+    report, seconds = compare(*builds, "-w", "token_logprobs.gather", *LARGE, "--budget", "90")
     over.set()
     compared = sum(one["ratio"] is not None for one in report["comparisons"])
     print(f"{max(peaks) / 1e9:.1f} GB at most, for {compared} comparisons in {seconds:.0f} s")

@@ -27,7 +27,8 @@ def main(run_id: int) -> None:
         values = round_values(records[case.name, one].samples, records[case.name, other].samples)
         for first in (0, 2):
             if case.params["percent"] == "0" and first + 1 in values:
-                pairs[case.workload].append([round(values[n] * 1e4) for n in (first, first + 1)])
+                pair = [round(values[n] * 1e4) for n in (first, first + 1)]
+                pairs[case.params["statement"]].append(pair)
     lines = (f"{json.dumps(name)}: {json.dumps(its[:PAIRS_KEPT])}" for name, its in pairs.items())
     print("{\n" + ",\n".join(lines) + "\n}")
 
