@@ -17,9 +17,9 @@ CHEAP = [name for name in STATEMENTS if name not in COSTLY]
 
 
 def main(neighbour: bool) -> None:
-    cases = planted(0, 50, CHEAP) + planted(0, 10, COSTLY)
-    if not neighbour:
-        cases = planted(0, 422, CHEAP) + planted(0, 10, COSTLY) + planted(10, 9) + planted(20, 9)
+    cases = planted(0, 141, CHEAP) + planted(0, 4, COSTLY) + planted(10, 3) + planted(20, 3)
+    if neighbour:
+        cases = planted(0, 136, CHEAP) + planted(0, 2, COSTLY)
     with noisy_neighbour() if neighbour else nullcontext():
         found, seconds = compare_planted(cases)
 

@@ -28,13 +28,7 @@ class Planted:
 
     @property
     def name(self) -> str:
-        params = f"statement={self.statement},percent={self.percent},copy={self.copy}"
-        return f"planted_{self.part}[{params}]"
-
-    @property
-    def part(self) -> int:
-        """A workload is never split among jobs, so the largest run has three."""
-        return self.copy % 3
+        return f"planted[statement={self.statement},percent={self.percent},copy={self.copy}]"
 
 
 def planted(percent: int, copies: int, statements: Iterable[str] = STATEMENTS) -> list[Planted]:
@@ -60,10 +54,7 @@ def compare_planted(cases: Sequence[Planted]) -> tuple[dict[Planted, dict[str, A
         builds = [f"{side}={interpreter(side)}" for side in ("baseline", "candidate")]
     folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     (folder / "statements.py").symlink_to(CASES / "statements.py")
-    rows = "".join(
-        f"declare({part}, {[astuple(case) for case in cases if case.part == part]})\n"
-        for part in {case.part for case in cases}
-    )
+    rows = f"declare({[astuple(case) for case in cases]})\n"
     (folder / "planted.py").write_text((CASES / "planted.py").read_text() + rows)
     report, seconds = compare(*builds, "-w", str(folder / "planted.py"))
     by_name = {comparison["case"]: comparison for comparison in report["comparisons"]}

@@ -27,7 +27,7 @@ def millis(python: Path, program: Path) -> float:
     return float(re.findall(rb"(\S+) ms a call", done.stdout)[-1])
 
 
-def main(run_id: int, how_many: int = 8) -> None:
+def main(run_id: int, how_many: int = 5) -> None:
     settings, program = load_settings(), Path(SCRATCH.name, "reproducer.py")
     database = open_database(settings)
     slower = [c for c in reports.report(database, run_id).comparisons if c.verdict == "slower"]

@@ -36,7 +36,7 @@ def create_dashboard(database: Database) -> ASGIApp:
             "heading": Output("heading", "children"),
             "charts": Output("charts", "children"),
             "no_more": Output("more", "hidden"),
-            "settled": Output("tick", "disabled"),
+            "last_tick": Output("tick", "max_intervals"),
             "drawn": Output("drawn", "data"),
         },
         inputs={
@@ -44,19 +44,15 @@ def create_dashboard(database: Database) -> ASGIApp:
             "query": Input("address", "search"),
             "search": Input("search", "value"),
             "more": Input("more", "n_clicks"),
-            "_": Input("tick", "n_intervals"),
+            "tick": Input("tick", "n_intervals"),
             "drawn": State("drawn", "data"),
         },
     )
-    def draw(path: str, query: str, search: str, more: int, _: int, drawn: str) -> dict[str, Any]:
-        section, _slash, asked = (path or "").strip("/").partition("/")
-        runs = reports.overviews(database, RUNS_OFFERED)
-        if section == "regressions":
-            return _regressions(database, asked, search or "") | {"runs": _links(runs, "")}
-        newest = str(runs[0].id) if runs else ""
-        asked = asked or parse_qs((query or "").lstrip("?")).get("run", [newest])[0]
-        page = _run(database, asked, bool(runs), search or "", more or 0, drawn)
-        return page | {"runs": _links(runs, asked)}
+    def draw(path: str, query: str, search: str, more: int, tick: int, drawn: str) -> Any:
+        page = _page(database, path or "", query or "", search or "", more or 0, drawn)
+        # One more tick, and only now: Dash drops an answer that a later tick has overtaken.
+        page["last_tick"] = (tick or 0) + (not page.pop("settled"))
+        return page
 
     return cast(ASGIApp, WSGIMiddleware(app.server))
 
@@ -67,7 +63,7 @@ def _frame() -> Component:
     return html.Div(
         [
             dcc.Location(id="address"),
-            dcc.Interval(id="tick", interval=REFRESH_MILLISECONDS),
+            dcc.Interval(id="tick", interval=REFRESH_MILLISECONDS, n_intervals=0, max_intervals=0),
             dcc.Store(id="drawn"),
             html.Header(
                 [html.H1(dcc.Link("torchtrend", href="/")), search, *pages],
@@ -84,6 +80,18 @@ def _frame() -> Component:
         ],
         className="frame",
     )
+
+
+def _page(
+    database: Database, path: str, query: str, search: str, more: int, drawn: str
+) -> dict[str, Any]:
+    section, _, asked = path.strip("/").partition("/")
+    runs = reports.overviews(database, RUNS_OFFERED)
+    if section == "regressions":
+        return _regressions(database, asked, search) | {"runs": _links(runs, "")}
+    newest = str(min(runs, key=lambda run: run.confirms is not None).id) if runs else ""
+    asked = asked or parse_qs(query.lstrip("?")).get("run", [newest])[0]
+    return _run(database, asked, bool(runs), search, more, drawn) | {"runs": _links(runs, asked)}
 
 
 def _links(runs: Sequence[RunOverview], current: str) -> list[Component]:

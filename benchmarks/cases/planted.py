@@ -1,6 +1,6 @@
 """Declares statements as cases, each copy to be set up and judged on its own.
 
-The harness appends a `declare` line for each workload that a run needs.
+The harness appends the `declare` line that a run needs.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from statements import build
 from torchtrend import workload
 
 
-def declare(part: int, copies: list[tuple[str, int, int]]) -> None:
+def declare(copies: list[tuple[str, int, int]]) -> None:
     # As text, or the percentages would be taken for the sizes of a sweep.
     params = [dict(zip(("statement", "percent", "copy"), map(str, c), strict=True)) for c in copies]
 
-    @workload(name=f"planted_{part}", params=params)
+    @workload(name="planted", params=params)
     def case(device: str, statement: str, percent: str, copy: str) -> Callable[[], object]:
         timed = build(statement, int(percent))
         return lambda: timed()

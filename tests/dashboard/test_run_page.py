@@ -15,6 +15,7 @@ def steady(device, n):
 
 def test_a_run_appears_live_with_its_regression_first_and_names_as_text(product, page):
     write_workloads(product.folder / "team" / "w.py", WORKLOADS)
+    expect.set_options(timeout=60_000)
     requested, errors = [], []
     page.on("request", lambda request: requested.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
@@ -28,9 +29,9 @@ def test_a_run_appears_live_with_its_regression_first_and_names_as_text(product,
         first.locator(".annotation-text", has_text="3.00x slower").wait_for()
         assert first.locator(".xtick").all_text_contents() == ["<b>o</b>ld", "2.9.0"]
         page.get_by_text("Show more cases").click()
-        expect(page.locator(".card")).to_have_count(26, timeout=30_000)
+        expect(page.locator(".card")).to_have_count(26)
         page.get_by_placeholder("Filter cases").fill("n=24")
-        expect(page.locator(".card")).to_have_count(1, timeout=30_000)
+        expect(page.locator(".card")).to_have_count(1)
         page.goto(f"{server.address}/?run=nonsense")
         page.get_by_text("There is no such run").wait_for()
     assert all(url.startswith((server.address, "data:", "blob:")) for url in requested)

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import requests
 
+from tests.support import forked
 from tests.support.services import wait_for
 
 COMMAND = [sys.executable, "-P", "-m", "torchtrend.cli"]
@@ -90,8 +91,7 @@ class Product:
             return subprocess.Popen(command, stdout=log, stderr=log, **self._where())
 
     def run(self, *arguments):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.run([*COMMAND, *map(str, arguments)], **pipes, **self._where())
+        return forked.run(list(map(str, arguments)), **self._where())
 
     def compare(self, *arguments):
         file = self.folder / "report.json"

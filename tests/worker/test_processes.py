@@ -19,7 +19,7 @@ def test_a_child_gets_torchs_variables_and_those_asked_for_and_no_others(monkeyp
 def test_our_secrets_and_the_hosts_python_path_cannot_be_asked_for(monkeypatch):
     never = {"TORCHTREND_SMTP_URL", "PYTHONPATH", "PYTHONHOME"}
     for name in never:
-        monkeypatch.setenv(name, "x")
+        monkeypatch.setenv(name, "smtp://x")
     assert not child_variables(Settings(pass_env=[*never, "*"])).keys() & never
 
 

@@ -186,7 +186,7 @@ def test_a_budget_too_short_for_all_still_decides_what_moved(run):
 
 def test_a_probe_sees_no_secret_and_none_of_the_hosts_packages(run, monkeypatch):
     for name in ("TORCHTREND_SMTP_URL", "AWS_SECRET_ACCESS_KEY", "LD_LIBRARY_PATH"):
-        monkeypatch.setenv(name, "secret")
+        monkeypatch.setenv(name, "smtp://secret")
     printed = run("environment").measurements[0].printed
     assert "OMP_NUM_THREADS" in printed and printed.endswith("None\n")
     assert not any(name in printed for name in ("TORCHTREND_", "AWS_", "LD_LIBRARY_PATH"))
