@@ -7,7 +7,8 @@ import json
 import math
 import random
 from collections import Counter
-from itertools import cycle, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,10 @@ def replay(name, ratio=1.0):
                     return decide(found, 0.05)
         return "unsure"
 
-    return cycle([lambda pairs=pairs: verdict(pairs) for pairs in recorded.values()])
+    # A statement comes as often as it was recorded: a handful of rounds makes no distribution.
+    while True:
+        (pairs,) = dice.choices(list(recorded.values()), list(map(len, recorded.values())))
+        yield partial(verdict, pairs)
 
 
 @pytest.mark.parametrize("name", ["alone", "beside_a_neighbour"])
