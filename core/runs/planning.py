@@ -10,6 +10,7 @@ from torchtrend.builds import Build
 from torchtrend.cases import Case
 from torchtrend.errors import UsageError
 from torchtrend.limits import MAX_BUILDS, MAX_CASES
+from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.options import Options
 from torchtrend.runs.catalog import Catalog, select
 from torchtrend.runs.catalog.selection import DEFAULT_SUITE
@@ -22,6 +23,7 @@ CASES_PER_JOB = 400
 # A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
 # each build. That buys a ratio for all, and a verdict first for what seems to have moved.
 SCREENED_CASES, SCREENING_SECONDS = 1000, 0.26
+QUICK_SECONDS = 32  # for each build, so that two take about a minute
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,21 @@ def plan_run(
     resolved = _builds(settings, builds, local)
     if options.baseline is not None:
         options = replace(options, baseline=find_build(options.baseline, resolved).name)
-    screened = sum("ops" in case.suites for case in cases)
-    if options.budget_seconds is None and screened >= max(SCREENED_CASES, 0.99 * len(cases)):
-        seconds = SCREENING_SECONDS * len(cases) * len(resolved)
-        options = replace(options, budget_seconds=seconds if options.device == "cpu" else None)
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
+    if options.budget_seconds is None and (seconds := _default_budget(named, cases, options)):
+        options = replace(options, budget_seconds=seconds * len(resolved))
     run = RunRow(local=local, builds=resolved, selectors=named, options=options)
     return Plan(run, split_into_jobs(cases, workers))
+
+
+def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Options) -> float | None:
+    """For each build. Two suites promise a time on CPU."""
+    if options.device != "cpu":
+        return None
+    if sum("ops" in case.suites for case in cases) >= max(SCREENED_CASES, 0.99 * len(cases)):
+        return SCREENING_SECONDS * len(cases)
+    built_in = all(case.source.startswith(BUILT_IN_PACKAGE) for case in cases)
+    return QUICK_SECONDS if built_in and list(named) == [DEFAULT_SUITE] else None
 
 
 def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build]:
