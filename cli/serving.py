@@ -37,7 +37,7 @@ def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, d
     prepare_broker(service.celery)
     for problem in list_catalog(settings.workloads).problems:
         log.warning("%s", problem)
-    app = create_app(service, create_dashboard(service.database))
+    app = create_app(service, create_dashboard())
     print(f"torchtrend is at {address} (API docs: {address}/docs)", flush=True)
     if exposed or settings.private:
         what = "Reading and writing need" if settings.private else "Writing needs"

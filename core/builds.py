@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from packaging.version import Version
 
@@ -33,6 +33,7 @@ class BuildFacts:
     defaults: dict[str, str] = field(default_factory=dict)  # switches that move timings
 
 
+@lru_cache(maxsize=4096)
 def version_key(text: str) -> tuple[bool, Version, str]:
     """Sorts any names of builds: 2.10 after 2.9, "2.8.0 (2)" after 2.8.0, other labels last."""
     try:

@@ -164,6 +164,7 @@ class RunOverview:
     error: str | None
     created_at: datetime
     finished_at: datetime | None
+    seconds_left: float | None = None  # an estimate, once a worker has one
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 from torchtrend.regressions import Kind, Regression
 from torchtrend.report import (
@@ -33,11 +34,14 @@ def duration(seconds: float | None) -> str:
     return f"{_three_digits(seconds / length)} {unit}"
 
 
+def size_unit(count: float) -> tuple[str, int]:
+    units = [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]
+    return next((unit for unit in units if count >= unit[1]), ("B", 1))
+
+
 def size(count: float) -> str:
-    for unit, scale in [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]:
-        if count >= scale:
-            return f"{_three_digits(count / scale)} {unit}"
-    return f"{count:.0f} B"
+    unit, length = size_unit(count)
+    return f"{_three_digits(count / length)} {unit}" if length > 1 else f"{count:.0f} B"
 
 
 def times(ratio: float) -> str:
@@ -47,6 +51,29 @@ def times(ratio: float) -> str:
 def change(ratio: float) -> str:
     """Such as "2.30x slower"."""
     return f"{_three_digits(max(ratio, 1 / ratio))}x {'slower' if ratio >= 1 else 'faster'}"
+
+
+def short_change(ratio: float) -> str:
+    """Such as "2.3x", whichever way it goes."""
+    size = max(ratio, 1 / ratio)
+    return f"{size:.2f}x" if size < 1.195 else f"{times(size)}x"
+
+
+def short_build(name: str) -> str:
+    """A nightly by its day."""
+    return re.sub(r"^\d+\.\d+\.\d+\.dev\d{4}(\d\d)(\d\d)(\+.*)?$", r"dev \1-\2", name)
+
+
+def about(seconds: float) -> str:
+    """For an estimate, which should not look exact."""
+    if seconds < 50:
+        return "less than a minute"
+    minutes = round(seconds / 60)
+    return f"about {count(minutes, 'minute') if minutes < 100 else f'{minutes / 60:.1f} hours'}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
 
 
 def verdict(comparison: Comparison) -> str:

@@ -16,7 +16,7 @@ from torchtrend.store import tokens
 
 COOKIE = "torchtrend_token"
 READING = ("GET", "HEAD", "OPTIONS")
-DASH_CALLBACKS = "/_dash-update-component"  # posted, but no callback writes
+DASH_CALLBACKS = "/_dash-update-component"  # posted even to read; one that writes asks `may_write`
 PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 SAFE_HEADERS = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
 
@@ -30,8 +30,9 @@ class Guard:
             await self._app(scope, receive, send)
             return
         request, body = Request(scope, receive), b""
+        reading = request.method in READING or scope["path"] == DASH_CALLBACKS
         try:
-            answer = await run_in_threadpool(_refusal, scope["app"].state.service, request)
+            answer = await run_in_threadpool(_refusal, scope["app"].state.service, request, reading)
         except OperationalError:
             answer = _no(503, "The database is down.")
         more = answer is None
@@ -58,7 +59,11 @@ def is_valid(service: Service, token: str) -> bool:
         return tokens.is_valid(session, token)
 
 
-def _refusal(service: Service, request: Request) -> Response | None:
+def may_write(service: Service, scope: Scope) -> bool:
+    return _refusal(service, Request(scope), reading=False) is None
+
+
+def _refusal(service: Service, request: Request, reading: bool) -> Response | None:
     headers, path = request.headers, request.scope["path"]
     if (length := headers.get("content-length", "")).isdecimal() and int(length) > MAX_BODY_BYTES:
         return _too_large()
@@ -76,13 +81,13 @@ def _refusal(service: Service, request: Request) -> Response | None:
         return None if is_valid(service, bearer.strip()) else _no(401, "The token is not valid.")
     proxied = any(name in headers for name in PROXY_HEADERS)
     local = not service.exposed and _is_loopback(host) and not proxied
-    reading = request.method in READING or path == DASH_CALLBACKS
     if path == "/login" or (not service.settings.private and (local or reading)):
         return None
     if (cookie := request.cookies.get(COOKIE)) and is_valid(service, cookie):
         return None
     if request.method == "GET" and "text/html" in headers.get("accept", ""):
-        return RedirectResponse(f"/login?next={quote(path)}", 303)
+        wanted = f"{path}?{request.url.query}".removesuffix("?")
+        return RedirectResponse(f"/login?next={quote(wanted)}", 303)
     how = "Make one with `torchtrend token create NAME`, and send it as `Authorization: Bearer`."
     return _no(401, f"This needs a token. {how}")
 

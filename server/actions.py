@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,21 +9,22 @@ from celery import Celery
 from sqlalchemy.exc import IntegrityError
 
 from torchtrend import wording
-from torchtrend.build_specs import IndexSpec
-from torchtrend.builds import version_key
-from torchtrend.errors import TooManyError, TorchtrendError, UsageError
+from torchtrend.errors import TooManyError, UsageError
 from torchtrend.limits import MAX_ACTIVE_RUNS
 from torchtrend.options import Options
+from torchtrend.regressions import Regression
 from torchtrend.runs import bisecting, queue
 from torchtrend.runs.catalog import list_catalog
 from torchtrend.runs.planning import Plan, plan_run
-from torchtrend.runs.resolve import latest_releases, offered
+from torchtrend.runs.resolve import latest_releases
 from torchtrend.server import rules
+from torchtrend.server.offer import Offer
 from torchtrend.server.schemas import BisectionRequest, BuildInfo, RunRequest
 from torchtrend.settings import Settings
-from torchtrend.store import jobs, rows, runs, series
+from torchtrend.store import jobs, rows, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import RuleRow, RunRow
+from torchtrend.testbeds import Testbed
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Service:
         return self.settings.public_url or self.address
 
     @cached_property
+    def offer(self) -> Offer:
+        return Offer(self.settings, self.database)
+
+    @cached_property
     def celery(self) -> Celery:
         return queue.celery_app(self.settings)
 
@@ -51,17 +55,23 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     _check_room(service)
     options = request.options(request.baseline)
     plan = plan_reviewed(service, request.builds, request.workloads, options, request.pool)
-    run = plan.run
-    run.idempotency_key, run.request_hash = idempotency_key, fingerprint
+    plan.run.idempotency_key, plan.run.request_hash = idempotency_key, fingerprint
     try:
-        with service.database.write() as session:
-            runs.add(session, run, plan.jobs)
+        return _queue(service, plan)
     except IntegrityError:
         if earlier := _earlier(service, idempotency_key, fingerprint):  # it came in just now
             return earlier
         raise
-    wake(service, run)
-    return run.id
+
+
+def measure_again(service: Service, regression: Regression) -> int:
+    """As its check did, on the same testbed. Returns the run's id."""
+    _check_room(service)
+    check = _check_of(service, regression)
+    builds, cases = [regression.baseline, regression.candidate], [regression.case]
+    plan = plan_reviewed(service, builds, cases, check.options, check.pool)
+    plan.run.testbed = check.testbed
+    return _queue(service, plan)
 
 
 def plan_reviewed(
@@ -70,11 +80,15 @@ def plan_reviewed(
     selectors: Sequence[str],
     options: Options,
     pool: str | None,
+    workers: int | None = None,
 ) -> Plan:
     """A run that may open regressions, and whose cases have the thresholds that rules give them."""
     settings = service.settings
     with service.database.read() as session:
-        ruled, takers = rows.every(session, RuleRow), queue.takers(session, options, pool)
+        ruled, takers = (
+            rows.every(session, RuleRow),
+            workers or queue.takers(session, options, pool),
+        )
     catalog = list_catalog(settings.workloads)
     plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=takers)
     plan.run.pool = pool
@@ -85,11 +99,29 @@ def plan_reviewed(
 
 def bisect(service: Service, request: BisectionRequest) -> int:
     """Queue the run of the two ends; the sweeper adds the others. Returns the bisection's id."""
+    ends = [request.good, request.bad]
+    return _bisect(service, ends, request.workloads, request.options(), request.pool, None)
+
+
+def bisect_regression(service: Service, regression: Regression) -> int:
+    check, ends = _check_of(service, regression), [regression.baseline, regression.candidate]
+    return _bisect(service, ends, [regression.case], check.options, check.pool, check.testbed)
+
+
+def _bisect(
+    service: Service,
+    ends: Sequence[str],
+    selectors: Sequence[str],
+    options: Options,
+    pool: str | None,
+    testbed: Testbed | None,
+) -> int:
     _check_room(service)
-    settings, ends = service.settings, [request.good, request.bad]
-    catalog = list_catalog(settings.workloads)
-    plan = plan_run(settings, catalog, ends, request.workloads, request.options(), local=False)
-    plan.run.pool = request.pool
+    settings = service.settings
+    plan = plan_run(
+        settings, list_catalog(settings.workloads), ends, selectors, options, local=False
+    )
+    plan.run.pool, plan.run.testbed = pool, testbed
     with service.database.read() as session:
         ready = runs.versions(session)
     bisection_id = bisecting.start(service.database, settings, plan, ready)
@@ -106,17 +138,7 @@ def wake(service: Service, run: RunRow) -> None:
 
 
 def builds(service: Service) -> list[BuildInfo]:
-    """Newest first. While the index is down, those that are known without it."""
-    names = list(service.settings.builds)
-    with suppress(TorchtrendError):
-        names += map(str, offered(IndexSpec(), service.settings))
-    found = {name: BuildInfo(name=name) for name in names}
-    with service.database.read() as session:
-        for one in series.builds(session).values():
-            if not one.request.interpreter:
-                facts = {"version": one.version, "git": one.git, "measured": True}
-                found[one.name] = BuildInfo.model_validate({"name": one.name, **facts})
-    return [found[name] for name in sorted(found, key=version_key, reverse=True)]
+    return service.offer.builds()
 
 
 def queue_demo(service: Service) -> tuple[int, str] | None:
@@ -129,14 +151,23 @@ def queue_demo(service: Service) -> tuple[int, str] | None:
         f"torch {one.version}" + (f" ({wording.size(one.wheel_bytes)})" if one.wheel_bytes else "")
         for one in releases
     )
-    plan = plan_reviewed(service, [one.version for one in releases], [], Options(), None)
-    with service.database.write() as session:
-        runs.add(session, plan.run, [[case for job in plan.jobs for case in job]])  # for one worker
-    wake(service, plan.run)
-    return plan.run.id, (
+    plan = plan_reviewed(service, [one.version for one in releases], [], Options(), None, workers=1)
+    return _queue(service, plan), (
         f"The demo downloads {wheels} with their dependencies, unless it has them already. "
         f"Each takes about 5 GB under {service.settings.envs}."
     )
+
+
+def _queue(service: Service, plan: Plan) -> int:
+    with service.database.write() as session:
+        runs.add(session, plan.run, plan.jobs)
+    wake(service, plan.run)
+    return plan.run.id
+
+
+def _check_of(service: Service, regression: Regression) -> RunRow:
+    with service.database.read() as session:
+        return runs.get(session, regression.run)
 
 
 def _check_room(service: Service) -> None:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from torchtrend.server.actions import Service
-from torchtrend.server.mail import rendering
+from torchtrend.server.mail import posting, rendering
 from torchtrend.server.schemas import (
     Mail,
     Rule,
@@ -31,6 +31,11 @@ def add_rule(service: Service, request: RuleRequest) -> Rule:
 def subscriptions(service: Service) -> list[Subscription]:
     with service.database.read() as session:
         return [Subscription.model_validate(row) for row in rows.every(session, SubscriptionRow)]
+
+
+def standing_recipients(service: Service) -> list[str]:
+    with service.database.read() as session:
+        return posting.standing_recipients(session, service.settings)
 
 
 def subscribe(service: Service, request: SubscriptionRequest) -> Subscription:

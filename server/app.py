@@ -20,6 +20,7 @@ from torchtrend.server.access import Guard
 from torchtrend.server.actions import Service
 from torchtrend.server.metrics import Metrics
 from torchtrend.server.routes import login, router, unsubscribe
+from torchtrend.server.schemas import explain
 from torchtrend.wording import printable
 
 STATUSES = {UsageError: 422, NotFoundError: 404, TooManyError: 429, TorchtrendError: 503}
@@ -87,8 +88,4 @@ def _answer(
 
 def _invalid(error: Exception) -> str:
     assert isinstance(error, RequestValidationError)
-    return "; ".join(
-        f"{'.'.join(map(str, item['loc'][1:] or item['loc']))}: "
-        f"{item['msg'].removeprefix('Value error, ')}"
-        for item in error.errors()
-    )
+    return explain(error.errors(), skip=1)

@@ -2,15 +2,17 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
+from torchtrend.runs.history import charting
 from torchtrend.server import retention, reviewing, stalls, sweeper, watching
 from torchtrend.server.actions import Service
 from torchtrend.server.mail import sending
-from torchtrend.store import runs
+from torchtrend.store import charts, runs
 
 PAUSE_SECONDS, PRUNING_PAUSE_SECONDS = 2, 600
 
@@ -21,7 +23,8 @@ log = logging.getLogger(__name__)
 def running(service: Service) -> Iterator[None]:
     """Any number of servers may do this at once."""
     stop = threading.Event()
-    tasks = sweeper.sweep, review_due, stalls.tell_of_stalls, watching.poll_due, sending.send_due
+    tasks = [sweeper.sweep, chart_due, review_due]
+    tasks += [stalls.tell_of_stalls, watching.poll_due, sending.send_due]
     for task, pause in [
         *((task, PAUSE_SECONDS) for task in tasks),
         (retention.prune, PRUNING_PAUSE_SECONDS),
@@ -33,14 +36,24 @@ def running(service: Service) -> Iterator[None]:
         stop.set()
 
 
+def chart_due(service: Service) -> None:
+    with service.database.read() as session:
+        due = charts.uncharted(session)
+    _each(due, partial(charting.chart, service.database), "charting")
+
+
 def review_due(service: Service) -> None:
     with service.database.read() as session:
         due = runs.to_review(session)
-    for run_id in due:
+    _each(due, partial(reviewing.review, service), "review")
+
+
+def _each(run_ids: Iterable[int], do: Callable[[int], None], noun: str) -> None:
+    for run_id in run_ids:
         try:
-            reviewing.review(service, run_id)
+            do(run_id)
         except Exception:
-            log.exception("Run %d: its review failed, and will be tried again", run_id)
+            log.exception("Run %d: its %s failed, and will be tried again", run_id, noun)
 
 
 def _repeat(

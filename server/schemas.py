@@ -1,7 +1,8 @@
 """The bodies of requests and answers, where they are not the report itself."""
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -22,6 +23,15 @@ from torchtrend.settings import mail_address
 from torchtrend.testbeds import Testbed
 
 Item = TypeVar("Item")
+
+
+def explain(errors: Iterable[Mapping[str, Any]], skip: int) -> str:
+    """What pydantic refused. The first `skip` parts of each place say nothing to a user."""
+    return "; ".join(
+        f"{'.'.join(map(str, item['loc'][skip:] or item['loc']))}: "
+        f"{item['msg'].removeprefix('Value error, ')}"
+        for item in errors
+    )
 
 
 def _not_a_number(value: object) -> object:
@@ -214,8 +224,17 @@ class CaseInfo(BaseModel):
     revision: str
 
 
+class TestbedInfo(BaseModel):
+    id: int
+    device: str
+    hold_heap: bool
+    testbed: Testbed
+    builds: list[str] = Field(description="Those that were measured on it, oldest first.")
+
+
 class WorkerInfo(BaseModel):
     name: str
     pool: str
     device: str
     testbed: Testbed = Field(description="With the most threads that it can give a run.")
+    run: int | None = Field(default=None, description="The one that it is measuring.")

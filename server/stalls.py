@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import timedelta
 
-from torchtrend.runs import queue, reports
+from torchtrend.runs import progress, queue
 from torchtrend.server.actions import Service
 from torchtrend.server.mail import composing, posting
 from torchtrend.store import runs, workers
@@ -29,7 +29,7 @@ def tell_of_stalls(service: Service) -> None:
         overdue = now() - timedelta(minutes=PATIENCE_MINUTES)
         for device_type, its in untold.items():
             if any(run.unserved_since and run.unserved_since <= overdue for run in its):
-                waiting = [(run.id, reports.lacking_worker(run)) for run in its]
+                waiting = [(run.id, progress.lacking_worker(run)) for run in its]
                 letter = composing.stalled(waiting, PATIENCE_MINUTES)
                 posting.post_to_all(session, service.settings, device_type, letter)
                 for run in its:

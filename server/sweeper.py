@@ -30,7 +30,7 @@ def _advance_bisections(service: Service) -> None:
 def _requeue(service: Service) -> None:
     with service.database.read() as session:
         quiet = jobs.untouched(session, "running", workers.QUIET_SECONDS)
-        busy = jobs.busy_workers(session)
+        busy = jobs.runs_of_workers(session)
         idle = [worker for worker in workers.alive(session) if worker.name not in busy]
     for job_id in quiet:
         _take_back(service, job_id)

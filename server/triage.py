@@ -1,6 +1,6 @@
 """Reading regressions, and what people decide about them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -26,13 +26,37 @@ def find(
     offset: int = 0,
 ) -> list[Regression]:
     """`after` and `up_to` bound the first bad build: what an upgrade between the two brings."""
+    wanted = between(database, wanted, after, up_to)
     with database.read() as session:
         known = series.builds(session)
-        if after or up_to:
-            low, high = _version(after or "0", known), _version(up_to or "9999", known)
-            ids = [build.id for build in known.values() if low < build.public <= high]
-            wanted = replace(wanted, candidate_ids=ids)
         return [document(row, known) for row in regressions.find(session, wanted, limit, offset)]
+
+
+def between(
+    database: Database, wanted: regressions.Filter, after: str | None, up_to: str | None
+) -> regressions.Filter:
+    if not (after or up_to):
+        return wanted
+    with database.read() as session:
+        known = series.builds(session)
+    low, high = _version(after or "0", known), _version(up_to or "9999", known)
+    return replace(wanted, candidate_ids=[b.id for b in known.values() if low < b.public <= high])
+
+
+def groups(
+    database: Database, wanted: regressions.Filter, limit: int, offset: int = 0
+) -> list[Group]:
+    with database.read() as session:
+        known, found = (
+            series.builds(session),
+            regressions.find_groups(session, wanted, limit, offset),
+        )
+        return grouped(document(row, known) for row in found)
+
+
+def count(database: Database, wanted: regressions.Filter) -> Counter[RegressionState]:
+    with database.read() as session:
+        return Counter(regressions.count_by_state(session, wanted))
 
 
 def grouped(found: Iterable[Regression]) -> list[Group]:

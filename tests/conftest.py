@@ -4,11 +4,11 @@ import os
 import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.index import serve_index
 from tests.support.product import Product, add_scripted_torch
-from tests.support.services import postgres_server, program, redis_server
+from tests.support.services import launch_chromium, postgres_server, redis_server
 from torchtrend.settings import Settings
 from torchtrend.store.database import open_database
 
@@ -85,14 +85,13 @@ def product(tmp_path, scripted_index, scripted_envs):
 @pytest.fixture(scope="session")
 def browser():
     with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        path = program("chromium", "chromium-browser")
-        yield playwright.chromium.launch(executable_path=path, args=flags)
+        yield launch_chromium(playwright)
 
 
 @pytest.fixture
 def page(browser):
     opened = browser.new_page()
     opened.set_default_timeout(60_000)
+    expect.set_options(timeout=60_000)
     yield opened
     opened.close()

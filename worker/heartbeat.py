@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from typing import Self
 
 from sqlalchemy.exc import DBAPIError, InternalError, OperationalError
@@ -12,6 +13,7 @@ from sqlalchemy.orm import Session
 from torchtrend.errors import Stopped
 from torchtrend.settings import Settings
 from torchtrend.store import jobs
+from torchtrend.store.columns import now
 from torchtrend.store.database import Database
 from torchtrend.worker.progress import Sparingly
 
@@ -29,6 +31,7 @@ class Heartbeat:
         self._settings, self._database, self._claim, self._stop = settings, database, claim, stop
         self.log = claim.log
         self._progress: str | None = None
+        self._expected_at: datetime | None = None
         self._now_and_then = Sparingly(self.note)
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
@@ -49,6 +52,9 @@ class Heartbeat:
         self._progress = text
         self._now_and_then(text)
         self.pulse()
+
+    def expect(self, seconds: float) -> None:
+        self._expected_at = now() + timedelta(seconds=seconds)
 
     def note(self, text: str, level: int = logging.INFO) -> None:
         text = self._settings.redacted(text)
@@ -72,10 +78,11 @@ class Heartbeat:
         written = self.log
         while not self._over.wait(BEAT_SECONDS):
             latest = self.log
-            news = {"log": latest} if latest != written else {}
+            news: dict[str, object] = {"progress": self._progress, "expected_at": self._expected_at}
+            news |= {"log": latest} if latest != written else {}
             try:
                 with self._database.write(brief=True) as session:
-                    jobs.hold(session, self._claim, progress=self._progress, **news)
+                    jobs.hold(session, self._claim, **news)
                 written = latest
             except Stopped:
                 self._over.set()

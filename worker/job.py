@@ -93,6 +93,7 @@ def _bench(
             variables=child_variables(settings),
             progress=progress,
             pulse=heartbeat.pulse,
+            expect=heartbeat.expect,
             notes=list(opened.notes),
         )
         try:

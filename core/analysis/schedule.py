@@ -1,7 +1,7 @@
 """Where the next round's time goes. Knows no clock: it is told what things cost."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
@@ -20,6 +20,7 @@ SLOW_CALL_SECONDS = 0.1  # such a call averages over the weather by itself, and 
 CALLS_SPREAD = 3  # builds make equally many calls a block unless one is this much slower
 # With no budget, later rounds may take this many times the first six's time, or these seconds.
 REFINING_FACTOR, REFINING_SECONDS = 1.25, 30.0
+LIKELY_REFINING = 0.5  # the share of that which a run tends to use
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,13 @@ def choose(needs: Mapping[str, Need], seconds_left: float) -> list[str]:
 
 def refining_seconds(first_rounds_seconds: float) -> float:
     return max(REFINING_FACTOR * first_rounds_seconds, REFINING_SECONDS)
+
+
+def seconds_left(needs: Collection[Need], startup: float, spent: float, early: bool) -> float:
+    """A guess. While it is `early`, the needs cover the first rounds alone."""
+    rounds = max((need.rounds for need in needs), default=0)
+    asked = sum(need.seconds for need in needs) + rounds * startup
+    return asked + refining_seconds(spent + asked) * LIKELY_REFINING * (early and bool(needs))
 
 
 def turn_seconds(turns: int, startup_seconds: float, seconds_left: float, round: int) -> float:

@@ -1,25 +1,59 @@
 """Reading a run as the document that users see."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
 from torchtrend.analysis.comparisons import compare
 from torchtrend.analysis.differences import differences
-from torchtrend.builds import Build
+from torchtrend.builds import Build, BuildFacts
 from torchtrend.errors import NotFoundError, UsageError, closest
-from torchtrend.report import ACTIVE, BuildReport, Comparison, Difference, Report, RunOverview
-from torchtrend.runs import concluding, queue
-from torchtrend.store import jobs, results, runs, workers
+from torchtrend.measurements import Sample
+from torchtrend.report import (
+    ACTIVE,
+    BuildReport,
+    Comparison,
+    Difference,
+    Report,
+    RunOverview,
+    Summary,
+)
+from torchtrend.runs import concluding, progress
+from torchtrend.store import jobs, results, runs
 from torchtrend.store.database import Database
-from torchtrend.store.tables import EnvironmentRow, JobRow, RunRow
+from torchtrend.store.tables import EnvironmentRow, RunRow
+
+Met = tuple[str, BuildFacts | None, str | None]
+
+KEPT_REPORTS = 8  # one of 2,000 cases takes about 4 MB
 
 
-def report(database: Database, run_id: int) -> Report:
+def report(database: Database, run_id: int, *, measurements: bool = True) -> Report:
     with database.read() as session:
-        return _report(session, runs.get(session, run_id))
+        return _report(session, runs.get(session, run_id), measurements)
+
+
+def report_json(database: Database, run_id: int) -> bytes:
+    """A large report takes a while to read, and one that has ended is asked for again and again."""
+    with database.read() as session:
+        run = runs.get(session, run_id)
+        if run.state in ACTIVE:
+            return to_json(_report(session, run, True))
+        pruned = run.pruned
+    with _one_at_a_time:
+        return _ended_json(database, run_id, pruned)
+
+
+_one_at_a_time = threading.Lock()  # or many who ask at once would each read it
+
+
+@lru_cache(maxsize=KEPT_REPORTS)
+def _ended_json(database: Database, run_id: int, pruned: bool) -> bytes:
+    return to_json(report(database, run_id))
 
 
 def report_of(
@@ -37,27 +71,53 @@ def report_of(
             if name not in names:
                 hint = closest(name, names) or f" It has {', '.join(names)}."
                 raise UsageError(f"Run {run_id} has no build named {name!r}.{hint}")
-        whole = _report(session, run)
-        cases, records = results.cases(session, run_id), results.records(session, run_id)
-        stored = {one.key: one for one in whole.comparisons}
-        summaries = {(one.baseline, one.candidate): one for one in whole.summaries}
-        if (baseline, candidate) not in summaries:
-            require_samples(run)
-        comparisons = [
-            stored.get((case.name, baseline, candidate))
-            or compare(case, one, other, run.options.threshold_of(case.name))
-            for _, case in cases
-            if (one := records.get((case.name, baseline)))
-            and (other := records.get((case.name, candidate)))
-        ]
-        summary = summaries.get((baseline, candidate))
-        summary = summary or concluding.summary(baseline, candidate, cases, records)
+        whole = _report(session, run, True)
+        comparisons, summary = pair(session, run, baseline, candidate)
         return replace(
             whole,
             comparisons=_worst_first(comparisons),
             summaries=[summary],
             differences=_differences(run, whole.builds, [(baseline, candidate)]),
         )
+
+
+def pair(
+    session: Session, run: RunRow, baseline: str, candidate: str
+) -> tuple[list[Comparison], Summary]:
+    """As stored where the run has paired the two, and else from their raw samples."""
+    stored = results.comparisons(session, run.id, (baseline, candidate))
+    for summary in run.summaries:
+        if (summary.baseline, summary.candidate) == (baseline, candidate):
+            return stored, summary
+    require_samples(run)
+    cases = results.cases(session, run.id)
+    records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
+    comparisons = stored or [
+        compare(case, one, other, run.options.threshold_of(case.name))
+        for _, case in cases
+        if (one := records.get((case.name, baseline)))
+        and (other := records.get((case.name, candidate)))
+    ]
+    return comparisons, concluding.summary(baseline, candidate, cases, records)
+
+
+def of_case(database: Database, run_id: int, case: str) -> Report:
+    """The report as if the run had measured nothing else."""
+    whole = report(database, run_id, measurements=False)
+    if not (its := [one for one in whole.comparisons if one.case == case]):
+        raise NotFoundError(f"Run {run_id} has no comparison of {case!r}.")
+    findings = [one for one in whole.findings if one.case == case]
+    return replace(whole, cases=1, comparisons=its, findings=findings, summaries=[])
+
+
+def samples(database: Database, run_id: int, of: Comparison) -> dict[str, list[Sample]]:
+    """By build, the baseline first."""
+    found: dict[str, list[Sample]] = {of.baseline: [], of.candidate: []}
+    with database.read() as session:
+        require_samples(runs.get(session, run_id))
+        for _, build, sample in results.samples(session, run_id, results.Only([of.case], found)):
+            found[build].append(sample)
+    return found
 
 
 def require_samples(run: RunRow) -> None:
@@ -69,7 +129,7 @@ def require_samples(run: RunRow) -> None:
 
 def overview(database: Database, run_id: int) -> RunOverview:
     with database.read() as session:
-        return _overview(session, runs.get(session, run_id), jobs.of_run(session, run_id))
+        return _overviews(session, [runs.get(session, run_id)])[0]
 
 
 def as_json(document: object) -> str:
@@ -79,10 +139,7 @@ def as_json(document: object) -> str:
 
 def overviews(database: Database, limit: int, before: int | None = None) -> list[RunOverview]:
     with database.read() as session:
-        return [
-            _overview(session, run, jobs.of_run(session, run.id))
-            for run in runs.newest(session, limit, before)
-        ]
+        return _overviews(session, runs.newest(session, limit, before))
 
 
 def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
@@ -91,10 +148,10 @@ def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
         return [row for row in results.environments(session, run_id) if row.lock is not None]
 
 
-def _report(session: Session, run: RunRow) -> Report:
+def _report(session: Session, run: RunRow, measurements: bool) -> Report:
     its_jobs = jobs.of_run(session, run.id)
     notes = [note for job in its_jobs for note in (*job.notes, job.error)]
-    overview = _overview(session, run, its_jobs)
+    (overview,) = _overviews(session, [run])
     pairs = run.options.pairs([build.name for build in overview.builds if not build.error])
     return Report(
         **vars(overview),
@@ -104,7 +161,7 @@ def _report(session: Session, run: RunRow) -> Report:
         comparisons=_worst_first(results.comparisons(session, run.id)),
         differences=_differences(run, overview.builds, pairs),
         findings=[finding for job in its_jobs for finding in job.findings],
-        measurements=results.measurements(session, run.id),
+        measurements=results.measurements(session, run.id) if measurements else [],
     )
 
 
@@ -119,8 +176,13 @@ def _worst_first(comparisons: list[Comparison]) -> list[Comparison]:
     return sorted(comparisons, key=lambda comparison: comparison.rank)
 
 
-def _overview(session: Session, run: RunRow, its_jobs: Sequence[JobRow]) -> RunOverview:
-    met = results.environments(session, run.id)
+def _overviews(session: Session, some: Sequence[RunRow]) -> list[RunOverview]:
+    met = results.builds_met(session, [run.id for run in some])
+    return [_overview(session, run, met[run.id]) for run in some]
+
+
+def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:
+    active = jobs.of_run(session, run.id) if run.state in ACTIVE else []
     return RunOverview(
         id=run.id,
         state=run.state,
@@ -132,36 +194,17 @@ def _overview(session: Session, run: RunRow, its_jobs: Sequence[JobRow]) -> RunO
         threshold=run.options.threshold,
         confirms=run.confirms_id,
         watch=run.watch_id,
-        progress=_progress(session, run, its_jobs) if run.state in ACTIVE else None,
+        progress=progress.sentence(session, run, active) if active else None,
+        seconds_left=progress.seconds_left(active),
         error=run.error,
         created_at=run.created_at,
         finished_at=run.finished_at,
     )
 
 
-def _build(build: Build, met: Sequence[EnvironmentRow]) -> BuildReport:
-    rows = [row for row in met if row.build == build.name]
-    error = next((row.error for row in rows if row.error), build.problem)
-    facts = next((row.facts for row in rows if row.facts), None)
+def _build(build: Build, met: Sequence[Met]) -> BuildReport:
+    error = next((error for name, _, error in met if name == build.name and error), build.problem)
+    facts = next((facts for name, facts, _ in met if name == build.name and facts), None)
     if facts is None:
         return BuildReport(build.name, build.version, error=error)
     return BuildReport(build.name, **vars(facts), error=error)
-
-
-def _progress(session: Session, run: RunRow, its_jobs: Sequence[JobRow]) -> str:
-    for number, job in enumerate(its_jobs, 1):
-        if job.state == "running":
-            part = f"Job {number} of {len(its_jobs)}: " if len(its_jobs) > 1 else ""
-            return part + (job.progress or "Starting")
-    if run.local or any(queue.serves(worker, run) for worker in workers.alive(session)):
-        return "Waiting for its turn"
-    return lacking_worker(run)
-
-
-def lacking_worker(run: RunRow) -> str:
-    pool = f" --pool {run.pool}" if run.pool else ""
-    needs = f" on {run.testbed}" if run.testbed else ""
-    if not run.testbed and run.options.threads > 1:
-        needs = f" with {run.options.threads} cores"
-    command = f"torchtrend worker --device {run.options.device}{pool}"
-    return f"Waiting for a worker{needs}. Start one with: {command}"

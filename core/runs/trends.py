@@ -58,7 +58,8 @@ def _window(known: Mapping[int, KnownBuild], measured: set[int], last: int) -> l
     """The last builds, and however many nightlies those are, the releases before them."""
     ordered = [build for build in known.values() if build.id in measured]
     releases = [build for build in ordered if build.released][-(last // 2 or 1) :]
-    others = [build for build in ordered if build not in releases]
+    taken = {build.id for build in releases}
+    others = [build for build in ordered if build.id not in taken]
     chosen = releases + others[max(0, len(others) - last + len(releases)) :]
     return [build.id for build in sorted(chosen, key=lambda build: build.order)]
 
@@ -83,7 +84,7 @@ def _trend(its: Sequence[SeriesRow], only: SeriesRow | None, points: list[Point]
     return Trend(
         case=only.name if only else None,
         revision=only.revision if only else None,
-        op=its[0].op,
+        op=its[0].op or (None if only else its[0].workload),
         cases=sorted({row.name for row in its}),
         device=its[0].bed.device,
         testbed_id=its[0].testbed_id,

@@ -22,6 +22,7 @@ LOCKS = 0x746F_7263  # any number that no other user of the database takes
 class Database:
     def __init__(self, url: URL) -> None:
         self.url = url
+        self._memo: dict[str, object] = {}  # for what readers keep of rows that never change
         self._sqlite = url.get_backend_name() == "sqlite"
         wait = {"timeout": 60} if self._sqlite else {"connect_timeout": 10}
         self.engine = create_engine(url, pool_pre_ping=not self._sqlite, connect_args=wait)
@@ -35,7 +36,7 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent view, which holds up no writer."""
-        with Session(self._reader) as session:
+        with Session(self._reader, info={"memo": self._memo}) as session:
             yield session
 
     @contextmanager

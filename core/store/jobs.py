@@ -53,7 +53,7 @@ def with_run(session: Session, job_id: int) -> tuple[JobRow, RunRow] | None:
 def claim(session: Session, job: JobRow, run: RunRow, worker: str, testbed: Testbed) -> Claim:
     """For a queued job from `with_run`. Rounds of two attempts never mix."""
     job.state, job.attempt, job.worker, job.touched_at = "running", job.attempt + 1, worker, now()
-    job.notes, job.findings, job.started_at = [], [], now()
+    job.notes, job.findings, job.started_at, job.expected_at = [], [], now(), None
     run.state, run.testbed = "running", testbed
     results.forget(session, job.id)
     query = select(CaseRow.case).where(CaseRow.job_id == job.id).order_by(CaseRow.position)
@@ -115,8 +115,10 @@ def untouched(session: Session, state: State, seconds: float) -> Sequence[int]:
     return session.scalars(query.order_by(JobRow.id)).all()
 
 
-def busy_workers(session: Session) -> set[str | None]:
-    return set(session.scalars(select(JobRow.worker).where(JobRow.state == "running")))
+def runs_of_workers(session: Session) -> dict[str | None, int]:
+    """Those that are busy. Where one run has cut in on another, it is the one that has."""
+    query = select(JobRow.worker, JobRow.run_id).where(JobRow.state == "running")
+    return dict(session.execute(query.order_by(JobRow.started_at)).all())
 
 
 def all_ended(session: Session, run_id: int) -> bool:

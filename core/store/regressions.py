@@ -3,15 +3,20 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import case, func, or_, select
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy import Select, Text, case, cast, func, or_, select
+from sqlalchemy.orm import Session, joinedload
 
 from torchtrend.builds import KnownBuild
 from torchtrend.cases import Case
 from torchtrend.regressions import Check, Kind, Life, RegressionState
 from torchtrend.store import rows
 from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow
+
+_BY_KIND = case({"broken": 0, "differs": 1}, value=RegressionRow.kind, else_=2)
+_SIZE = func.coalesce(RegressionRow.ratio, 1)
+_WORST_FIRST = _BY_KIND, _SIZE.desc(), RegressionRow.id
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,38 @@ class Filter:
     testbed_id: int | None = None
     min_ratio: float | None = None  # passes all that are not `slower`
     candidate_ids: Collection[int] | None = None
+    cases: Collection[str] | None = None
+    words: Collection[str] = ()  # each is part of the op's name or of the case's
 
 
 def find(
     session: Session, wanted: Filter, limit: int | None, offset: int = 0
 ) -> Sequence[RegressionRow]:
     """The worst first: what fails, what differs, and then by ratio."""
+    query = _filtered(select(RegressionRow.id), wanted).order_by(*_WORST_FIRST)
+    return _with_ids(session, session.scalars(query.limit(limit).offset(offset)).all())
+
+
+def find_groups(
+    session: Session, wanted: Filter, limit: int, offset: int
+) -> Sequence[RegressionRow]:
+    """All of those that belong to a page of the groups, in the same order."""
     row = RegressionRow
-    query = select(row).join(row.series).join(SeriesRow.bed)
-    query = query.options(contains_eager(row.series).contains_eager(SeriesRow.bed))
+    keys = row.op, row.kind, row.baseline_id, row.candidate_id, SeriesRow.testbed_id
+    query = _filtered(select(func.aggregate_strings(cast(row.id, Text), ",")), wanted)
+    order = _BY_KIND, func.max(_SIZE).desc(), func.min(row.id)
+    page = session.scalars(query.group_by(*keys).order_by(*order).limit(limit).offset(offset))
+    return _with_ids(session, [int(id) for ids in page for id in ids.split(",")])
+
+
+def count_by_state(session: Session, wanted: Filter) -> dict[RegressionState, int]:
+    query = _filtered(select(RegressionRow.state, func.count()), wanted)
+    return dict(session.execute(query.group_by(RegressionRow.state)).all())
+
+
+def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[Any, ...]]:
+    row = RegressionRow
+    query = query.select_from(row).join(row.series).join(SeriesRow.bed)
     equal = [
         (row.kind, wanted.kind),
         (row.op, wanted.op),
@@ -46,13 +74,23 @@ def find(
         query = query.where(row.state.in_(wanted.states))
     if wanted.case is not None:
         query = query.where(or_(SeriesRow.name == wanted.case, SeriesRow.workload == wanted.case))
+    if wanted.cases is not None:
+        query = query.where(SeriesRow.name.in_(wanted.cases))
+    for word in wanted.words:
+        names = row.op, SeriesRow.name
+        query = query.where(or_(*(name.icontains(word, autoescape=True) for name in names)))
     if wanted.min_ratio is not None:
         query = query.where(or_(row.kind != "slower", row.ratio >= wanted.min_ratio))
     if wanted.candidate_ids is not None:
         query = query.where(row.candidate_id.in_(wanted.candidate_ids))
-    by_kind = case({"broken": 0, "differs": 1}, value=row.kind, else_=2)
-    query = query.order_by(by_kind, func.coalesce(row.ratio, 1).desc(), row.id)
-    return session.scalars(query.limit(limit).offset(offset)).all()
+    return query
+
+
+def _with_ids(session: Session, ids: Sequence[int]) -> Sequence[RegressionRow]:
+    """Documents are read only for the page, once it has been chosen."""
+    its_series = joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.bed)
+    query = select(RegressionRow).where(RegressionRow.id.in_(ids)).options(its_series)
+    return session.scalars(query.order_by(*_WORST_FIRST)).all()
 
 
 def get(session: Session, regression_id: int, *, lock: bool = False) -> RegressionRow:

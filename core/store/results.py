@@ -1,12 +1,14 @@
 """What jobs have measured."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Select, delete, func, select
+from sqlalchemy import ColumnElement, Select, delete, func, select
 from sqlalchemy.orm import Session
 
+from torchtrend.builds import BuildFacts
 from torchtrend.cases import Case
 from torchtrend.measurements import Measurement, Record, Sample
 from torchtrend.report import Comparison
@@ -22,6 +24,21 @@ from torchtrend.store.tables import (
     ReproducerRow,
     SampleRow,
 )
+
+
+@dataclass(frozen=True)
+class Only:
+    """A part of a run. What is empty does not narrow it."""
+
+    cases: Collection[str] = ()
+    builds: Collection[str] = ()
+
+    def of(self, table: type[MeasurementRow | SampleRow]) -> list[ColumnElement[bool]]:
+        wanted = [(table.case, self.cases), (table.build, self.builds)]
+        return [column.in_(names) for column, names in wanted if names]
+
+
+ALL = Only()
 
 
 def forget(session: Session, job_id: int) -> None:
@@ -79,6 +96,19 @@ def environments(session: Session, run_id: int) -> Sequence[EnvironmentRow]:
     return session.scalars(_of_run(select(EnvironmentRow), run_id)).all()
 
 
+def builds_met(
+    session: Session, run_ids: Collection[int]
+) -> dict[int, list[tuple[str, BuildFacts | None, str | None]]]:
+    """By run: each build's name with its facts or its error, as each job met it."""
+    row, found = EnvironmentRow, defaultdict(list)
+    query = select(JobRow.run_id, row.build, row.facts, row.error).join(JobRow)
+    for run_id, build, facts, error in session.execute(
+        query.where(JobRow.run_id.in_(run_ids)).order_by(JobRow.id)
+    ):
+        found[run_id].append((build, facts, error))
+    return found
+
+
 def cases(session: Session, run_id: int) -> list[tuple[int, Case]]:
     """Each with its job's id."""
     query = _of_run(select(CaseRow), run_id).order_by(CaseRow.position)
@@ -90,28 +120,33 @@ def count_cases(session: Session, run_id: int) -> int:
     return session.scalar(query) or 0
 
 
-def measurements(session: Session, run_id: int) -> list[Measurement]:
-    query = _of_run(select(MeasurementRow.measurement), run_id)
+def measurements(session: Session, run_id: int, only: Only = ALL) -> list[Measurement]:
+    query = _of_run(select(MeasurementRow.measurement), run_id).where(*only.of(MeasurementRow))
     return list(session.scalars(query.order_by(MeasurementRow.case, MeasurementRow.build)))
 
 
-def comparisons(session: Session, run_id: int) -> list[Comparison]:
+def comparisons(session: Session, run_id: int, pair: Sequence[str] = ()) -> list[Comparison]:
+    """Of all the run's pairs of builds, or of one."""
     query = _of_run(select(ComparisonRow.comparison), run_id)
+    if pair:
+        query = query.where(ComparisonRow.baseline == pair[0], ComparisonRow.candidate == pair[1])
     return list(session.scalars(query.order_by(ComparisonRow.case, ComparisonRow.candidate)))
 
 
-def records(session: Session, run_id: int) -> dict[tuple[str, str], Record]:
+def records(session: Session, run_id: int, only: Only = ALL) -> dict[tuple[str, str], Record]:
     """By case and build, with every raw sample."""
-    found = {(one.case, one.build): Record(one) for one in measurements(session, run_id)}
-    for case, build, sample in samples(session, run_id):
+    found = {(one.case, one.build): Record(one) for one in measurements(session, run_id, only)}
+    for case, build, sample in samples(session, run_id, only):
         found[case, build].samples.append(sample)
     return found
 
 
-def samples(session: Session, run_id: int) -> Iterator[tuple[str, str, Sample]]:
+def samples(session: Session, run_id: int, only: Only = ALL) -> Iterator[tuple[str, str, Sample]]:
     """Each with its case and build."""
     query = _of_run(select(SampleRow.case, SampleRow.build, SampleRow.sample), run_id)
-    ordered = query.order_by(SampleRow.case, SampleRow.build, SampleRow.round)
+    ordered = query.where(*only.of(SampleRow)).order_by(
+        SampleRow.case, SampleRow.build, SampleRow.round
+    )
     yield from session.execute(ordered.execution_options(yield_per=1000))
 
 

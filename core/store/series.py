@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session, joinedload
 
 from torchtrend.builds import Build, BuildFacts, KnownBuild
@@ -15,6 +15,8 @@ from torchtrend.store import rows
 from torchtrend.store.tables import BuildRow, LinkRow, ReadingRow, SeriesRow, TestbedRow
 from torchtrend.testbeds import Testbed
 from torchtrend.trends import Link
+
+_OP = func.coalesce(SeriesRow.op, SeriesRow.workload)
 
 
 def know_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
@@ -55,9 +57,23 @@ def know_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> dic
 
 
 def builds(session: Session) -> dict[int, KnownBuild]:
-    """By id, oldest first."""
-    known = sorted(map(_known, session.scalars(select(BuildRow))), key=lambda build: build.order)
-    return {build.id: build for build in known}
+    """By id, oldest first. Builds are only ever added, so readers share what they have read."""
+    memo = session.info.get("memo", {})
+    count = session.scalar(select(func.count(BuildRow.id)))
+    known: dict[int, KnownBuild] = memo.get("builds", {})
+    if len(known) != count:
+        read = sorted(map(_known, session.scalars(select(BuildRow))), key=lambda build: build.order)
+        memo["builds"] = known = {build.id: build for build in read}
+    return known
+
+
+def cases(session: Session, testbed_id: int) -> Sequence[Case]:
+    return session.scalars(select(SeriesRow.case).where(SeriesRow.testbed_id == testbed_id)).all()
+
+
+def names(session: Session) -> Sequence[tuple[str, str]]:
+    """Every case that was measured, with its op, or else its workload."""
+    return session.execute(select(SeriesRow.name, _OP).distinct()).all()
 
 
 def find(
@@ -68,9 +84,11 @@ def find(
     op: str | None = None,
     testbed_id: int | None = None,
 ) -> Sequence[SeriesRow]:
-    """The newest first."""
-    wanted = {"name": case, "workload": workload, "op": op, "testbed_id": testbed_id}
+    """The newest first. A workload that names no op goes as an op of its own name."""
+    wanted = {"name": case, "workload": workload, "testbed_id": testbed_id}
     query = select(SeriesRow).filter_by(**{k: v for k, v in wanted.items() if v is not None})
+    if op is not None:
+        query = query.where(or_(SeriesRow.op == op, SeriesRow.workload == op), _OP.in_([op]))
     query = query.options(joinedload(SeriesRow.bed)).order_by(SeriesRow.id.desc())
     return session.scalars(query).all()
 

@@ -46,15 +46,18 @@ def post(session: Session, settings: Settings, recipient: str | None, letter: Le
     return rows.add(session, mail)
 
 
+def standing_recipients(session: Session, settings: Settings) -> list[str]:
+    """Those of TORCHTREND_ALERT_TO who have not unsubscribed."""
+    gone = {row.email for row in rows.every(session, OptOutRow)}
+    return [address for address in settings.alert_to if address.lower() not in gone]
+
+
 def _audience(
     session: Session, settings: Settings, device_type: str
 ) -> dict[str | None, list[SubscriptionRow]]:
     """Where nobody has subscribed to anything, one copy is kept for no recipient."""
-    gone = {row.email for row in rows.every(session, OptOutRow)}
     everything = {"pattern": "all", "min_change": 0.0}
-    given = [
-        SubscriptionRow(email=a, **everything) for a in settings.alert_to if a.lower() not in gone
-    ]
+    given = [SubscriptionRow(email=a, **everything) for a in standing_recipients(session, settings)]
     given += rows.every(session, SubscriptionRow)
     if not given:
         return {None: [SubscriptionRow(**everything)]}

@@ -2,10 +2,18 @@
 
 from fastapi import APIRouter
 
-from torchtrend.server.routes import alerts, bisections, exports, listings, regressions, runs
+from torchtrend.server.routes import (
+    alerts,
+    bisections,
+    exports,
+    history,
+    listings,
+    regressions,
+    runs,
+)
 from torchtrend.server.routes.common import PREFIX
 from torchtrend.server.schemas import Refusal
 
 router = APIRouter(prefix=PREFIX, responses={422: {"model": Refusal}})
-for part in (runs, exports, bisections, regressions, alerts, listings):
+for part in (runs, exports, bisections, regressions, history, alerts, listings):
     router.include_router(part.router)

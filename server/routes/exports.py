@@ -1,11 +1,8 @@
 """A run as files."""
 
-from dataclasses import replace
-
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
-from torchtrend.errors import NotFoundError
 from torchtrend.runs import reports
 from torchtrend.runs.exports import tables
 from torchtrend.runs.exports.markdown import markdown
@@ -20,13 +17,9 @@ router = APIRouter(tags=["exports"], responses=NOT_FOUND, default_response_class
 @router.get("/runs/{id}/report.md")
 def read_markdown(id: int, service: TheService, case: str | None = None) -> Response:
     """The report for an issue or a pull request: of the whole run, or of one `case`."""
-    report = reports.report(service.database, id)
-    if case is not None:
-        if not (its := [one for one in report.comparisons if one.case == case]):
-            raise NotFoundError(f"Run {id} has no comparison of {case!r}.")
-        findings = [one for one in report.findings if one.case == case]
-        report = replace(report, cases=1, comparisons=its, findings=findings, summaries=[])
-    text = markdown(service.database, service.settings, report)
+    database = service.database
+    report = reports.report(database, id) if case is None else reports.of_case(database, id, case)
+    text = markdown(database, service.settings, report)
     return Response(text, media_type="text/markdown")
 
 

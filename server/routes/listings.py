@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 
 from torchtrend.runs.catalog import list_catalog, select
-from torchtrend.server import actions
+from torchtrend.server import actions, fleet
 from torchtrend.server.routes.common import Limit, Offset, TheService, paged
 from torchtrend.server.schemas import BuildInfo, CaseInfo, Page, WorkerInfo
-from torchtrend.store import workers
 
 router = APIRouter()
 
@@ -39,6 +38,4 @@ def list_builds(
 @router.get("/workers", tags=["workers"])
 def list_workers(service: TheService) -> Page[WorkerInfo]:
     """Those that are alive."""
-    with service.database.read() as session:
-        rows = workers.alive(session)
-        return Page(items=[WorkerInfo.model_validate(row, from_attributes=True) for row in rows])
+    return Page(items=fleet.alive(service))

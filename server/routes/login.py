@@ -12,6 +12,7 @@ from torchtrend.server.routes.common import TheService
 from torchtrend.server.templating import templates
 
 COOKIE_SECONDS = 90 * 86_400
+OWN_PAGE = r"(/|(/[\w.-]+)+)(\?[!-~]*)?"
 
 router = APIRouter(include_in_schema=False)
 
@@ -26,7 +27,7 @@ async def log_in(request: Request, service: TheService, next: str = "/") -> Resp
     token = parse_qs((await request.body()).decode(errors="replace")).get("token", [""])[0].strip()
     if not await run_in_threadpool(access.is_valid, service, token):
         return HTMLResponse(templates.get_template("login.html").render(refused=True), 401)
-    answer = RedirectResponse(next if re.fullmatch(r"(/[\w.-]+)+", next) else "/", 303)
+    answer = RedirectResponse(next if re.fullmatch(OWN_PAGE, next, re.ASCII) else "/", 303)
     secure = request.headers.get("origin", "").startswith("https:")
     answer.set_cookie(access.COOKIE, token, COOKIE_SECONDS, httponly=True, secure=secure)
     return answer

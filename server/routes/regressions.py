@@ -17,6 +17,7 @@ router = APIRouter(tags=["regressions"])
 
 
 def _filter(
+    service: TheService,
     state: Annotated[list[RegressionState] | None, Query()] = None,
     kind: Kind | None = None,
     op: Name = None,
@@ -24,8 +25,11 @@ def _filter(
     device: Literal["cpu", "cuda"] | None = None,
     testbed: RowId = None,
     min_ratio: Annotated[float | None, Query(ge=0, le=1e9)] = None,
+    after: Name = None,
+    up_to: Name = None,
 ) -> Filter:
-    return Filter(state or (), kind, op, case, device, testbed, min_ratio)
+    wanted = Filter(state or (), kind, op, case, device, testbed, min_ratio)
+    return triage.between(service.database, wanted, after, up_to)
 
 
 Wanted = Annotated[Filter, Depends(_filter)]
@@ -33,34 +37,19 @@ Wanted = Annotated[Filter, Depends(_filter)]
 
 @router.get("/regressions")
 def list_regressions(
-    service: TheService,
-    request: Request,
-    wanted: Wanted,
-    after: Name = None,
-    up_to: Name = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
+    service: TheService, request: Request, wanted: Wanted, limit: Limit = 100, offset: Offset = 0
 ) -> Page[Regression]:
     """The worst first. `after` and `up_to` are versions that bound the first bad build."""
-    found = triage.find(
-        service.database, wanted, after=after, up_to=up_to, limit=limit + 1, offset=offset
-    )
+    found = triage.find(service.database, wanted, limit=limit + 1, offset=offset)
     return paged(request, found, limit, offset)
 
 
 @router.get("/regressions/groups")
 def list_groups(
-    service: TheService,
-    request: Request,
-    wanted: Wanted,
-    after: Name = None,
-    up_to: Name = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
+    service: TheService, request: Request, wanted: Wanted, limit: Limit = 100, offset: Offset = 0
 ) -> Page[Group]:
     """The same, with the cases that moved together in one item."""
-    groups = triage.grouped(triage.find(service.database, wanted, after=after, up_to=up_to))
-    return paged(request, groups[offset:], limit, offset)
+    return paged(request, triage.groups(service.database, wanted, limit + 1, offset), limit, offset)
 
 
 @router.get("/regressions/{id}", responses=NOT_FOUND)

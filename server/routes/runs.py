@@ -7,12 +7,10 @@ from fastapi.responses import PlainTextResponse
 
 from torchtrend.report import Report, RunOverview
 from torchtrend.runs import concluding, reports
-from torchtrend.server import actions
+from torchtrend.server import actions, fleet
 from torchtrend.server.routes.common import NOT_FOUND, PREFIX, Limit, TheService, here
 from torchtrend.server.schemas import Job, Lock, Page, RunRequest
-from torchtrend.store import jobs, rows, runs
 from torchtrend.store.rows import MAX_ID
-from torchtrend.store.tables import JobRow
 
 router = APIRouter(tags=["runs"])
 
@@ -43,11 +41,13 @@ def list_runs(
     return Page(items=found[:limit], next=more)
 
 
-@router.get("/runs/{id}", responses=NOT_FOUND)
+@router.get("/runs/{id}", responses=NOT_FOUND, response_model=Report)
 def read_run(
     id: int, service: TheService, baseline: str | None = None, candidate: str | None = None
-) -> Report:
+) -> Report | Response:
     """The report so far. With `baseline` and `candidate`, it compares those two builds."""
+    if baseline is None and candidate is None:
+        return Response(reports.report_json(service.database, id), media_type="application/json")
     return reports.report_of(service.database, id, baseline, candidate)
 
 
@@ -59,16 +59,13 @@ def read_overview(id: int, service: TheService) -> RunOverview:
 
 @router.get("/runs/{id}/jobs", responses=NOT_FOUND)
 def list_jobs(id: int, service: TheService) -> Page[Job]:
-    with service.database.read() as session:
-        its = jobs.of_run(session, runs.get(session, id).id)
-        return Page(items=[Job.model_validate(job, from_attributes=True) for job in its])
+    return Page(items=fleet.jobs_of(service, id))
 
 
 @router.get("/jobs/{id}/log", responses=NOT_FOUND, response_class=PlainTextResponse)
 def read_log(id: int, service: TheService) -> str:
     """Of all attempts, in UTC. What cases printed is in the run's report."""
-    with service.database.read() as session:
-        return rows.with_id(session, JobRow, "job", id).log
+    return fleet.log_of(service, id)
 
 
 @router.post("/runs/{id}/cancel", responses=NOT_FOUND)

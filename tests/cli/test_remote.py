@@ -73,7 +73,7 @@ def test_an_interrupt_cancels_the_remote_run(served, client):
 def test_the_dashboard_asks_for_the_token_and_then_opens_the_page(served, page):
     assert requests.post(f"{served[1]}/_dash-update-component", timeout=60).status_code == 401
     page.goto(f"{served[1]}/regressions/999")
-    for token, shown in [("wrong", "not valid"), (served[2], "There is no such regression")]:
+    for token, shown in [("wrong", "not valid"), (served[2], "There is no regression 999")]:
         page.get_by_label("Token").fill(token)
         page.get_by_role("button").click()
         page.get_by_text(shown).wait_for()

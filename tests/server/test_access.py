@@ -59,7 +59,10 @@ def test_an_exposed_server_wants_a_token_until_it_is_revoked(lab, token, private
     assert statuses(lab, authorization=f"Bearer {token}") == (401, 401)
 
 
-@pytest.mark.parametrize(("asked", "given"), [("/runs/1", "/runs/1"), ("//other.example", "/")])
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [("/runs/1", "/runs/1"), ("/%3Fq=a%26b", "/?q=a&b"), ("//other.example", "/"), ("/%5Cx", "/")],
+)
 def test_a_login_leads_back_to_this_site_only(lab, token, asked, given):
     answer = lab.client.post(
         f"http://127.0.0.1/login?next={asked}", data={"token": token}, follow_redirects=False

@@ -107,6 +107,9 @@ def test_a_release_appears_and_the_mail_arrives_with_a_link_to_its_page(
         page.set_content(mail.get_body("html").get_content())
         page.goto(page.get_by_role("link", name="step").get_attribute("href"))
         page.locator(".annotation-text", has_text="first bad").wait_for()
-        assert page.locator(".xtick").all_text_contents() == ["2.9.0", "2.10.0"]
-        page.get_by_role("link", name="Regressions").click()
+        assert page.locator(".graph").first.locator(".xtick").all_text_contents() == [
+            "2.9.0",
+            "2.10.0",
+        ]
+        page.get_by_role("navigation").get_by_text("Regressions").click()
         page.get_by_text("1 of 1 regression open").wait_for()

@@ -79,4 +79,5 @@ class Lab:
         background.review_due(self.service)
         while self.work():
             background.review_due(self.service)
+        background.chart_due(self.service)
         sending.send_due(self.service)

@@ -30,6 +30,12 @@ def program(*names):
     return found
 
 
+def launch_chromium(playwright):
+    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+    path = program("chromium", "chromium-browser")
+    return playwright.chromium.launch(executable_path=path, args=flags)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

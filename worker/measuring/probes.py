@@ -37,6 +37,7 @@ class Bench:
     notes: list[str] = field(default_factory=list)
     lost_seconds: float = 0.0  # to waiting, explaining and failed cases: outside the budget
     late_imports: dict[str, list[str]] = field(default_factory=dict)  # by build
+    expect: Callable[[float], None] = lambda seconds: None  # hears how long the job has to go
     _importers: dict[str, Importer] = field(default_factory=dict)
 
     def clock(self) -> float:

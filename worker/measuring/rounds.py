@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from statistics import fmean
 
 from torchtrend import wording
@@ -108,11 +108,20 @@ class Rounds:
                     round_seconds=self._costs.get(setup, 0.0),
                     moved=any(need.moved for need in asked),
                 )
+        if self._round:
+            self._bench.expect(self._seconds_left(needs.values()))
         if self._round < SCREENING_ROUNDS:
             return list(open_cases.values())
         starting = self._startup_seconds * max(1, ROUNDS_FOR_A_CHANGE - self._round)
         chosen = schedule.choose(needs, self._deadline - self._bench.clock() - starting)
         return [open_cases[setup] for setup in chosen]
+
+    def _seconds_left(self, needs: Collection[schedule.Need]) -> float:
+        spent, allowed = self._bench.clock() - self._started, self._deadline - self._bench.clock()
+        early = self._round < ROUNDS_FOR_A_CHANGE
+        return max(
+            0.0, min(allowed, schedule.seconds_left(needs, self._startup_seconds, spent, early))
+        )
 
     def _out_of_time(self) -> bool:
         return self._bench.clock() >= self._deadline

@@ -24,11 +24,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def table(database: Database, run_id: int, which: Table, form: Format) -> str:
     if which == "comparisons":
         found = reports.report(database, run_id).comparisons
-        if form == "json":
-            return reports.as_json(found)
-        return _csv(
-            COMPARISON_COLUMNS, ([getattr(c, n) for n in COMPARISON_COLUMNS] for c in found)
-        )
+        return reports.as_json(found) if form == "json" else comparisons_csv(found)
     with database.read() as session:
         reports.require_samples(runs.get(session, run_id))
         samples = results.samples(session, run_id)
@@ -41,6 +37,11 @@ def table(database: Database, run_id: int, which: Table, form: Format) -> str:
             for block, seconds in enumerate(one.seconds)
         )
         return _csv(SAMPLE_COLUMNS, blocks)
+
+
+def comparisons_csv(found: Iterable[Comparison]) -> str:
+    rows = ([getattr(one, name) for name in COMPARISON_COLUMNS] for one in found)
+    return _csv(COMPARISON_COLUMNS, rows)
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

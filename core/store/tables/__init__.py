@@ -9,6 +9,7 @@ from torchtrend.store.tables.alerts import (
     WatchRow,
 )
 from torchtrend.store.tables.base import Base
+from torchtrend.store.tables.charts import FindingRow, PlacingRow, StepRow
 from torchtrend.store.tables.history import (
     BuildRow,
     EventRow,
@@ -40,11 +41,13 @@ __all__ = [
     "ComparisonRow",
     "EnvironmentRow",
     "EventRow",
+    "FindingRow",
     "JobRow",
     "LinkRow",
     "MailRow",
     "MeasurementRow",
     "OptOutRow",
+    "PlacingRow",
     "ReadingRow",
     "RegressionRow",
     "ReproducerRow",
@@ -52,6 +55,7 @@ __all__ = [
     "RunRow",
     "SampleRow",
     "SeriesRow",
+    "StepRow",
     "SubscriptionRow",
     "TestbedRow",
     "TokenRow",

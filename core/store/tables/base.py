@@ -12,7 +12,8 @@ from torchtrend.letters import Letter
 from torchtrend.measurements import Measurement, Sample
 from torchtrend.options import Options
 from torchtrend.regressions import Kind, RegressionState
-from torchtrend.report import Comparison, Finding, State, Summary, Verdict
+from torchtrend.report import Comparison, Finding, FindingKind, State, Summary, Verdict
+from torchtrend.steps import Mark
 from torchtrend.store.columns import Document, Moment, Words
 from torchtrend.testbeds import Testbed
 from torchtrend.trends import Reading
@@ -33,7 +34,8 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Words,
         datetime: Moment,
-        **dict.fromkeys([State, Verdict, Kind, RegressionState], String(16)),
+        **dict.fromkeys([State, Verdict, Kind, RegressionState, Mark], String(16)),
+        FindingKind: String(32),
         **{
             kind: Document(kind)
             for kind in [

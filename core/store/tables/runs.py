@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from torchtrend.builds import Build, BuildFacts
@@ -36,6 +36,7 @@ class RunRow(Base):
     checked: Mapped[list[int] | None]  # the ids of the two builds that it was meant to measure
     watch_id: Mapped[int | None]  # it outlives the watch
     unreviewed: Mapped[bool] = mapped_column(default=False, index=True)  # may yet open regressions
+    charted: Mapped[bool] = mapped_column(default=False, server_default=false(), index=True)
     unserved_since: Mapped[datetime | None]  # when it last had a worker that could take it
     stall_told: Mapped[bool] = mapped_column(default=False)
     pool: Mapped[str | None]
@@ -64,6 +65,7 @@ class JobRow(Base):
     findings: Mapped[list[Finding]] = mapped_column(default=list)
     log: Mapped[str] = mapped_column(default="", deferred=True)  # of all attempts
     started_at: Mapped[datetime | None]
+    expected_at: Mapped[datetime | None]  # when its worker thinks that it will end
     seconds: Mapped[float | None]  # that the attempt took which ended it
     touched_at: Mapped[datetime] = mapped_column(default=now)  # last queued, or last heartbeat
 

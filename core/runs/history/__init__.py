@@ -1,0 +1,1 @@
+"""Many runs as one history: what pages and routes read across them."""

@@ -1,0 +1,67 @@
+"""The testbeds that have a history, each with its builds."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from torchtrend.builds import KnownBuild
+from torchtrend.errors import NotFoundError, closest
+from torchtrend.store import charts, rows, series
+from torchtrend.store.database import Database
+from torchtrend.store.tables import TestbedRow
+from torchtrend.testbeds import Testbed
+
+
+@dataclass(frozen=True)
+class Bed:
+    id: int
+    device: str
+    hold_heap: bool
+    testbed: Testbed
+    builds: list[KnownBuild]  # oldest first
+
+    @property
+    def name(self) -> str:
+        return f"{self.testbed}{'' if self.hold_heap else ', heap not held'}"
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """By build. An interpreter that was rebuilt is another build of the same name."""
+        seen, names = Counter[str](), {}
+        for build in sorted(self.builds, key=lambda build: build.id):
+            seen[build.name] += 1
+            names[build.id] = build.name + f" ({seen[build.name]})" * (seen[build.name] > 1)
+        return {build.id: names[build.id] for build in self.builds}
+
+    @property
+    def releases(self) -> list[KnownBuild]:
+        """All builds, where there are not two releases to set against each other."""
+        released = [build for build in self.builds if build.released]
+        return released if len(released) > 1 else self.builds
+
+    def find(self, name: str) -> KnownBuild | None:
+        return next((build for build in self.builds if self.names[build.id] == name), None)
+
+    def build(self, name: str) -> KnownBuild:
+        if (found := self.find(name.strip())) is None:
+            hint = closest(name, self.names.values())
+            raise NotFoundError(f"{name!r} has not been measured on {self.name}.{hint}")
+        return found
+
+
+def every(database: Database) -> list[Bed]:
+    """The one that was used last comes first."""
+    with database.read() as session:
+        known, beds = series.builds(session), {b.id: b for b in rows.every(session, TestbedRow)}
+        return [
+            Bed(id, bed.device, bed.hold_heap, bed.testbed, [known[b] for b in known if b in its])
+            for id, its in charts.placed_builds(session).items()
+            for bed in [beds[id]]
+        ]
+
+
+def one(database: Database, testbed_id: int | None) -> Bed:
+    for bed in every(database):
+        if testbed_id in (None, bed.id):
+            return bed
+    raise NotFoundError(f"No run has ended {f'on testbed {testbed_id}' if testbed_id else 'yet'}.")

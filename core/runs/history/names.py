@@ -1,0 +1,56 @@
+"""Finding measured cases by what people type."""
+
+import re
+from dataclasses import dataclass
+
+from torchtrend.cases import Case
+from torchtrend.runs.catalog import covers
+from torchtrend.runs.history.beds import Bed
+from torchtrend.store import series
+from torchtrend.store.database import Database
+
+
+@dataclass(frozen=True)
+class Found:
+    ops: list[str]
+    cases: list[str]
+
+
+def chosen(database: Database, bed: Bed, text: str) -> set[str] | None:
+    """None is all. Of selectors between commas, one that selects nothing is searched for."""
+    if not (parts := split(text)):
+        return None
+    with database.read() as session:
+        cases = series.cases(session, bed.id)
+    names: set[str] = set()
+    for part in parts:
+        selected = {case.name for case in cases if covers(part, case) or part == case.family}
+        names |= selected or {case.name for case in cases if matches(part, case.name)}
+    return names
+
+
+def split(text: str) -> list[str]:
+    return [part.strip() for part in re.split(r",(?![^\[]*\])", text) if part.strip()]
+
+
+def matches(text: str, name: str) -> bool:
+    return all(word in name.lower() for word in _words(text))
+
+
+def search(database: Database, text: str, runnable: list[Case]) -> Found:
+    """Among all that were measured or can be. The closest names come first."""
+    with database.read() as session:
+        ops = dict(series.names(session))
+    ops |= {case.name: case.op or case.workload for case in runnable}
+    words = _words(text)
+
+    def ranked(names: set[str]) -> list[str]:
+        return sorted(names, key=lambda name: (name.lower() not in words, len(name), name))
+
+    cases = {name for name, op in ops.items() if words and matches(text, f"{name} {op}")}
+    return Found(ranked({op for op in ops.values() if words and matches(text, op)}), ranked(cases))
+
+
+def _words(text: str) -> list[str]:
+    """As an op is written in a profile or in code, too."""
+    return re.sub(r"\b(aten::|torch\.(nn\.functional\.)?|f\.)", "", text.lower()).split()

@@ -1,0 +1,44 @@
+"""How far an active run is, and what it waits for."""
+
+from collections.abc import Sequence
+
+from sqlalchemy.orm import Session
+
+from torchtrend.runs import queue
+from torchtrend.store import workers
+from torchtrend.store.columns import now
+from torchtrend.store.tables import JobRow, RunRow
+
+
+def sentence(session: Session, run: RunRow, its_jobs: Sequence[JobRow]) -> str:
+    for number, job in enumerate(its_jobs, 1):
+        if job.state == "running":
+            part = f"Job {number} of {len(its_jobs)}: " if len(its_jobs) > 1 else ""
+            return part + (job.progress or "Starting")
+    if run.local or any(queue.serves(worker, run) for worker in workers.alive(session)):
+        return "Waiting for its turn"
+    return lacking_worker(run)
+
+
+def seconds_left(its_jobs: Sequence[JobRow]) -> float | None:
+    """Jobs are of about one size, and those that wait are shared by the workers that it has now."""
+    spans = [
+        (job.started_at, max(job.expected_at, now()))
+        for job in its_jobs
+        if job.state == "running" and job.started_at and job.expected_at
+    ]
+    if not spans:
+        return None
+    each = sum((end - start).total_seconds() for start, end in spans) / len(spans)
+    waiting = sum(job.state == "queued" for job in its_jobs)
+    running = (max(end for _, end in spans) - now()).total_seconds()
+    return round(max(0.0, running) + waiting * each / len(spans))
+
+
+def lacking_worker(run: RunRow) -> str:
+    pool = f" --pool {run.pool}" if run.pool else ""
+    needs = f" on {run.testbed}" if run.testbed else ""
+    if not run.testbed and run.options.threads > 1:
+        needs = f" with {run.options.threads} cores"
+    command = f"torchtrend worker --device {run.options.device}{pool}"
+    return f"Waiting for a worker{needs}. Start one with: {command}"

@@ -1,0 +1,49 @@
+"""A step: how a case changed from the build before. The heat map is made of these."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from torchtrend.report import Comparison
+
+# The worst first. A `broken` case ran in the build before, and one that `fails` did not.
+Mark = Literal["broken", "differs", "slower", "faster", "unsure", "same", "fails"]
+MARKS: tuple[Mark, ...] = get_args(Mark)
+WORSE: tuple[Mark, ...] = ("broken", "differs", "slower")
+
+
+@dataclass(frozen=True)
+class Step:
+    baseline_id: int
+    mark: Mark
+    ratio: float | None = None
+    chained: bool = False  # worked out through other builds, not compared directly
+
+
+@dataclass
+class Tally:
+    """The steps of some cases into one build."""
+
+    marks: Counter[Mark] = field(default_factory=Counter)
+    baselines: Counter[int] = field(default_factory=Counter)
+    slowest: float = 1.0  # the largest ratio of those that are `slower`
+    fastest: float = 1.0
+
+    @property
+    def mark(self) -> Mark:
+        return next(mark for mark in MARKS if self.marks[mark])
+
+    def add(self, step: Step, cases: int = 1) -> None:
+        self.marks[step.mark] += cases
+        self.baselines[step.baseline_id] += cases
+        if step.mark == "slower":
+            self.slowest = max(self.slowest, step.ratio or 1)
+        if step.mark == "faster":
+            self.fastest = min(self.fastest, step.ratio or 1)
+
+
+def mark_of(comparison: Comparison) -> Mark:
+    if comparison.verdict == "error" or comparison.verdict == "unsupported":
+        return "broken" if comparison.newly_fails else "fails"
+    differs = comparison.outputs == "differ" and comparison.verdict != "slower"
+    return "differs" if differs else comparison.verdict

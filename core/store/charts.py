@@ -1,0 +1,122 @@
+"""Placings, steps and findings."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
+
+from sqlalchemy import ColumnElement, case, delete, func, select
+from sqlalchemy.orm import Session, aliased
+
+from torchtrend.report import ACTIVE, FindingKind
+from torchtrend.steps import Step, Tally
+from torchtrend.store.tables import (
+    EventRow,
+    FindingRow,
+    PlacingRow,
+    RunRow,
+    SeriesRow,
+    StepRow,
+)
+
+Level = Literal["family", "op", "case"]
+_STEP = StepRow.baseline_id, StepRow.mark, StepRow.ratio, StepRow.chained
+
+
+def uncharted(session: Session) -> Sequence[int]:
+    """Runs that have ended, oldest first."""
+    query = select(RunRow.id).where(~RunRow.charted, RunRow.state.not_in(ACTIVE))
+    return session.scalars(query.order_by(RunRow.id)).all()
+
+
+def stamp(session: Session) -> list[int | None]:
+    """Changes whenever a run starts or ends or is charted, or a regression changes."""
+    parts = [
+        select(func.max(RunRow.id)),
+        select(func.count()).where(RunRow.state.in_(ACTIVE)),
+        select(func.count()).where(~RunRow.charted),
+        select(func.max(EventRow.id)),
+    ]
+    return list(session.execute(select(*(part.scalar_subquery() for part in parts))).one())
+
+
+def placed_builds(session: Session) -> dict[int, set[int]]:
+    """By testbed, the one that was used last coming first."""
+    newest, found = func.max(PlacingRow.run_id), defaultdict(set)
+    query = select(PlacingRow.testbed_id, PlacingRow.build_id).order_by(newest.desc())
+    for testbed_id, build_id in session.execute(query.group_by(*query.selected_columns)):
+        found[testbed_id].add(build_id)
+    return found
+
+
+def runs_with_both(
+    session: Session, testbed_id: int, one_id: int, other_id: int, limit: int
+) -> Sequence[tuple[int, bool, str, str]]:
+    """Newest first: the run, whether it is pruned, and its names for the two builds."""
+    one, other = PlacingRow, aliased(PlacingRow)
+    query = select(RunRow.id, RunRow.pruned, one.name, other.name).join(one)
+    query = query.join(other, (other.run_id == one.run_id) & (other.testbed_id == one.testbed_id))
+    query = query.where(one.testbed_id == testbed_id, one.build_id == one_id)
+    query = query.where(other.build_id == other_id).order_by(RunRow.id.desc())
+    return session.execute(query.limit(limit)).all()
+
+
+def steps(
+    session: Session,
+    testbed_id: int,
+    build_ids: Collection[int],
+    only: Mapping[str, int] | None = None,
+) -> dict[str, dict[int, Step]]:
+    """By case, then build. `only` holds the series that are wanted, by their cases' names."""
+    query = select(StepRow.case, StepRow.build_id, *_STEP).where(*_within(testbed_id, build_ids))
+    if only is not None:
+        query = query.where(StepRow.case.in_(only), StepRow.series_id.in_(only.values()))
+    found: dict[str, dict[int, Step]] = defaultdict(dict)
+    for name, build_id, baseline_id, mark, ratio, chained in session.connection().execute(query):
+        found[name][build_id] = Step(baseline_id, mark, ratio, chained)
+    return found
+
+
+def forget_step(session: Session, testbed_id: int, build_id: int, name: str) -> None:
+    session.execute(delete(StepRow).where(*_within(testbed_id, [build_id]), StepRow.case == name))
+
+
+def tallies(
+    session: Session,
+    testbed_id: int,
+    build_ids: Collection[int],
+    level: Level,
+    *,
+    family: str | None = None,
+    op: str | None = None,
+) -> dict[str, dict[int, Tally]]:
+    """By the name of a family, op or case, then by build."""
+    keys = getattr(StepRow, level), StepRow.build_id, StepRow.baseline_id, StepRow.mark
+    furthest = case(
+        (StepRow.mark == "faster", func.min(StepRow.ratio)), else_=func.max(StepRow.ratio)
+    )
+    query = select(*keys, furthest, func.count()).where(*_within(testbed_id, build_ids))
+    narrowed = [(StepRow.family, family), (StepRow.op, op)]
+    query = query.where(*(column == value for column, value in narrowed if value is not None))
+    found: dict[str, dict[int, Tally]] = defaultdict(lambda: defaultdict(Tally))
+    for name, build_id, baseline_id, mark, ratio, cases in session.execute(query.group_by(*keys)):
+        found[name][build_id].add(Step(baseline_id, mark, ratio), cases)
+    return {name: dict(row) for name, row in found.items()}
+
+
+def findings(
+    session: Session,
+    testbed_id: int,
+    build_ids: Collection[int],
+    series_ids: Collection[int] | None = None,
+) -> Sequence[tuple[str, FindingKind, int, str, int]]:
+    """Case, kind, build, message and run; a case's older revisions first."""
+    row = FindingRow
+    query = select(SeriesRow.name, row.kind, row.build_id, row.message, row.run_id).join(SeriesRow)
+    query = query.where(SeriesRow.testbed_id == testbed_id, row.build_id.in_(build_ids))
+    if series_ids is not None:
+        query = query.where(row.series_id.in_(series_ids))
+    return session.execute(query.order_by(row.series_id)).all()
+
+
+def _within(testbed_id: int, build_ids: Collection[int]) -> list[ColumnElement[bool]]:
+    return [StepRow.testbed_id == testbed_id, StepRow.build_id.in_(build_ids)]

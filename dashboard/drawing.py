@@ -1,0 +1,50 @@
+"""What a browser must be sent to show a page, given what it shows already.
+
+A page's panels go into a fixed row of slots, and a slot is sent only when it has changed. So a live
+update leaves the zoom, the focus and half-typed text of all other panels alone.
+"""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from dash.development.base_component import Component
+from sqlalchemy.exc import OperationalError
+
+from torchtrend.dashboard import routing
+from torchtrend.dashboard.parts.layout import Steady
+from torchtrend.dashboard.visit import Visit
+from torchtrend.store import charts
+
+SLOTS = 12
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Kept by the browser."""
+
+    view: str = ""  # the address, and how many actions have been done
+    title: str = ""
+    live: bool = True
+    stamp: list[int | None] | None = None  # of the database
+    slots: list[str] = field(default_factory=lambda: [""] * SLOTS)  # a fingerprint of each
+
+
+def draw(
+    visit: Visit, actions_done: int, before: Drawn
+) -> tuple[Drawn, dict[int, Component | None]]:
+    """With the slots that have changed."""
+    view, stamp = f"{actions_done} {visit.href}", None
+    with suppress(OperationalError), visit.database.read() as session:  # the page will say so
+        stamp = charts.stamp(session)
+    # While the database is away, what is shown stays, and so does what has been typed.
+    if view == before.view and (stamp is None or (stamp == before.stamp and not before.live)):
+        return before, {}
+    page = routing.page(visit)
+    prints, changed = [], {}
+    for slot, panel in enumerate([*page.panels, *[None] * (SLOTS - len(page.panels))]):
+        text = view if isinstance(panel, Steady) else repr(panel)
+        prints.append(hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16])
+        if prints[slot] != before.slots[slot]:
+            changed[slot] = panel.panel if isinstance(panel, Steady) else panel
+    return Drawn(view, page.title, page.live, stamp, prints), changed

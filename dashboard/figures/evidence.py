@@ -1,0 +1,80 @@
+"""What stands behind a regression: the ops to blame, and the raw samples."""
+
+from collections.abc import Mapping, Sequence
+
+from torchtrend import wording
+from torchtrend.dashboard.figures import style
+from torchtrend.dashboard.figures.style import BLUE, GREY, ORANGE, SYMBOLS, Figure
+from torchtrend.measurements import Sample
+from torchtrend.report import Comparison
+
+OPS_SHOWN, SMALLEST_SHARE = 6, 0.02  # of the time added
+LABEL_LENGTH = 26
+
+
+def waterfall(found: Comparison) -> Figure:
+    """From the baseline's time to the candidate's, op by op."""
+    before, after = found.baseline_seconds or 0, found.candidate_seconds or 0
+    large = [op for op in found.ops if abs(op.added_seconds) >= (after - before) * SMALLEST_SHARE]
+    largest = sorted(large, key=lambda op: -abs(op.added_seconds))[:OPS_SHOWN]
+    steps = [(op.op, op.added_seconds, wording.op_change(op)) for op in found.ops if op in largest]
+    outside = found.unexplained_seconds or 0
+    rest = after - before - outside - sum(seconds for _, seconds, _ in steps)
+    for name, seconds, said in [
+        ("outside any op", outside, "Python and dispatch overhead"),
+        ("all else", rest, "Smaller changes, and what the profiles and the timing disagree by"),
+    ]:
+        steps += [(name, seconds, said)] * (abs(seconds) >= (after - before) * SMALLEST_SHARE)
+    bars = [
+        (found.baseline, before, found.baseline),
+        *steps,
+        (found.candidate, after, found.candidate),
+    ]
+    axis, unit = style.time_axis([before, after])
+    signs = ["", *("+" * (seconds > 0) for _, seconds, _ in steps), ""]
+    trace = {
+        "type": "waterfall",
+        "orientation": "h",
+        "measure": ["absolute", *["relative"] * len(steps), "absolute"],
+        "y": list(range(len(bars))),
+        "x": [seconds / unit for _, seconds, _ in bars],
+        "text": [sign + wording.duration(bar[1]) for sign, bar in zip(signs, bars, strict=True)],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "increasing": {"marker": {"color": ORANGE}},
+        "decreasing": {"marker": {"color": BLUE}},
+        "totals": {"marker": {"color": GREY}},
+        "connector": {"line": {"color": GREY, "width": 1, "dash": "dot"}},
+        **style.hover([said] for _, _, said in bars),
+    }
+    names = [style.plain(name[:LABEL_LENGTH]) for name, _, _ in bars]
+    y = {"tickvals": trace["y"], "ticktext": names, "autorange": "reversed", "showgrid": False}
+    margin = {"l": 8, "r": 64, "t": 8, "b": 8}
+    return style.figure([trace], 260, axis, y, margin=margin, waterfallgap=0.4)
+
+
+def samples(by_build: Mapping[str, Sequence[Sample]]) -> Figure:
+    """Every block, by round. The baseline comes first."""
+    every = (seconds for its in by_build.values() for one in its for seconds in one.seconds)
+    axis, unit = style.time_axis(every, log=True)
+    traces = [
+        {
+            "type": "scatter",
+            "name": style.plain(build),
+            "mode": "markers",
+            "x": [
+                round(one.round + 0.7 + 0.6 * block / len(one.seconds), 3)
+                for one in its
+                for block in range(len(one.seconds))
+            ],
+            "y": [float(f"{seconds / unit:.4g}") for one in its for seconds in one.seconds],
+            "marker": {"color": colour, "symbol": symbol, "size": 5, "opacity": 0.6},
+            "hoverinfo": "y",
+        }
+        for (build, its), colour, symbol in zip(
+            by_build.items(), (GREY, ORANGE), SYMBOLS, strict=False
+        )
+    ]
+    x = {"title": {"text": "round", "standoff": 4}, "showgrid": False, "tickformat": "d"}
+    x |= {"dtick": 1 + max(map(len, by_build.values())) // 12}
+    return style.figure(traces, 260, x, axis, showlegend=True)

@@ -1,0 +1,85 @@
+"""Times and memory as they were last measured."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from torchtrend import wording
+from torchtrend.dashboard.figures import style
+from torchtrend.dashboard.figures.style import BLUE, COLOURS, PATTERNS, SYMBOLS, Figure
+
+HEIGHT = 260
+Lines = Mapping[str, Sequence[float | None]]
+
+
+def lines(builds: Sequence[str], seconds: Lines) -> Figure:
+    """Variants, or the host beside the device."""
+    return _lines(list(range(len(builds))), builds, style.builds_axis(builds), seconds)
+
+
+def sweep(name: str, sizes: Sequence[float], seconds: Lines, cliffs: Collection[float]) -> Figure:
+    """A line for each build, the newest first. `cliffs` are the sizes at their tops."""
+    words = [f"{size:,g}" if size < 1e6 else f"{size:,.0f}" for size in sizes]
+    axis = {"type": "log", "tickvals": sizes, "ticktext": words, "showgrid": False}
+    axis["title"] = {"text": style.plain(name), "standoff": 6}
+    drawn = _lines(sizes, [f"{name}={word}" for word in words], axis, seconds)
+    upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+    dotted = {"color": style.ORANGE, "dash": "dot", "width": 1}
+    label = {"y": 0, "yref": "paper", "text": "cliff", "showarrow": False, "xanchor": "right"}
+    drawn["layout"]["shapes"] = [upright | {"x0": x, "x1": x, "line": dotted} for x in cliffs]
+    drawn["layout"]["annotations"] = [label | {"x": math.log10(size)} for size in cliffs]
+    return drawn
+
+
+def phases(builds: Sequence[str], seconds: Lines) -> Figure:
+    axis, unit = style.time_axis(one for its in seconds.values() for one in its)
+    traces = (
+        {
+            "type": "bar",
+            "name": style.plain(name),
+            "y": [one and one / unit for one in its],
+            "marker": {
+                "color": COLOURS[at % len(COLOURS)],
+                "pattern": {
+                    "shape": PATTERNS[at % len(PATTERNS)],
+                    "fillmode": "overlay",
+                    "fgopacity": 0.3,
+                },
+            },
+            **style.hover(
+                [b, f"{name}: {wording.duration(s)}"] for b, s in zip(builds, its, strict=True)
+            ),
+        }
+        for at, (name, its) in enumerate(seconds.items())
+    )
+    more = {"barmode": "stack", "bargap": 0.45, "showlegend": True}
+    return style.figure(traces, HEIGHT, style.builds_axis(builds), axis, **more)
+
+
+def memory(builds: Sequence[str], peaks: Sequence[int | None]) -> Figure:
+    largest = max(filter(None, peaks), default=0)
+    unit, length = wording.size_unit(largest)
+    said = ([b, wording.size(peak or 0)] for b, peak in zip(builds, peaks, strict=True))
+    sizes = [peak and peak / length for peak in peaks]
+    bars = {"type": "bar", "y": sizes, "marker": {"color": BLUE}, **style.hover(said)}
+    axis = {"ticksuffix": f" {unit}"}
+    return style.figure([bars], HEIGHT, style.builds_axis(builds), axis, bargap=0.45)
+
+
+def _lines(x: Sequence[float], words: Sequence[str], x_axis: Figure, seconds: Lines) -> Figure:
+    axis, unit = style.time_axis((one for its in seconds.values() for one in its), log=True)
+    traces = (
+        {
+            "type": "scatter",
+            "name": style.plain(name),
+            "x": x,
+            "y": [one and one / unit for one in its],
+            "mode": "lines+markers",
+            "line": {"color": COLOURS[at], "width": 1.5},
+            "marker": {"symbol": SYMBOLS[at], "size": 7},
+            **style.hover(
+                [w, f"{name}: {wording.duration(s)}"] for w, s in zip(words, its, strict=True)
+            ),
+        }
+        for at, (name, its) in enumerate(seconds.items())
+    )
+    return style.figure(traces, HEIGHT, x_axis, axis, showlegend=True)

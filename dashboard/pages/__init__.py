@@ -1,0 +1,1 @@
+"""A page is a function from a visit to its panels."""

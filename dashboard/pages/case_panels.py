@@ -1,0 +1,71 @@
+"""What a case's trend has beside its chart: variants, phases, sweeps, memory and findings."""
+
+from collections.abc import Sequence
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend.builds import KnownBuild
+from torchtrend.dashboard.figures import readings as figures
+from torchtrend.dashboard.figures.style import Figure
+from torchtrend.dashboard.parts import lists
+from torchtrend.dashboard.parts.layout import Child, Panel, graph, link, panel, row
+from torchtrend.dashboard.visit import Visit, address
+from torchtrend.runs.history import findings, relatives
+from torchtrend.runs.history.beds import Bed
+from torchtrend.runs.history.relatives import Relative
+from torchtrend.trends import Reading, Trend
+
+MOST_BUILDS, BUILDS_IN_A_SWEEP, MOST_SWEEPS = 20, 3, 2
+
+
+def case_panels(visit: Visit, bed: Bed, trend: Trend, builds: Sequence[KnownBuild]) -> list[Panel]:
+    builds, case = builds[-MOST_BUILDS:], trend.case or ""
+    ids, names = [build.id for build in builds], [bed.names[build.id] for build in builds]
+    kin = relatives.of(visit.database, bed.id, case, trend.revision or "", ids)
+    sweeps = list(kin.sweeps.items())[:MOST_SWEEPS]
+    near = {one.series_id for one in (kin.own, *(one for _, its in sweeps for one in its))}
+    known = findings.find(visit.database, bed, builds, near)
+
+    def href(name: str) -> str:
+        return address("/trend", case=name, testbed=bed.id)
+
+    def chart(title: str, figure: Figure, others: Sequence[tuple[str, Relative]] = ()) -> Component:
+        links = [link(words, href(one.case.name)) for words, one in others if one != kin.own]
+        drawn = graph(f"{case}/{bed.id}/{title}", figure, f"{title}, of {case}")
+        aside = html.Span("As last measured", className="quiet")
+        also: Child = row(html.Span("Open"), *links, kind="row quiet") if links else None
+        return panel(title, drawn, also, aside=aside, half=True)
+
+    def readings(of: Relative) -> list[Reading]:
+        return [of.readings.get(id, Reading()) for id in ids]
+
+    own, charts = readings(kin.own), []
+    if len(kin.variants) > 1:
+        labelled = [(one.case.variant or "", one) for one in kin.variants]
+        lines = {name: [reading.seconds for reading in readings(one)] for name, one in labelled}
+        charts.append(chart("Variants", figures.lines(names, lines), labelled))
+    if phases := dict.fromkeys(name for reading in own for name in reading.phases):
+        stacked = {name: [reading.phases.get(name) for reading in own] for name in phases}
+        charts.append(chart("Phases", figures.phases(names, stacked)))
+    for name, its in sweeps:
+        sizes = {one.case.name: relatives.size(one.case, name) for one in its}
+        cliffs = [sizes[one.case] for one in known if one.kind == "cliff" and one.case in sizes]
+        lines = {
+            names[at]: [readings(one)[at].seconds for one in its]
+            for at in reversed(range(len(ids))[-BUILDS_IN_A_SWEEP:])
+        }
+        figure = figures.sweep(name, list(sizes.values()), lines, cliffs)
+        labelled = [(f"{name}={one.case.params[name]}", one) for one in its]
+        charts.append(chart(f"Against {name}", figure, labelled))
+    if any(reading.device_seconds for reading in own):
+        lines = {
+            "wall": [reading.seconds for reading in own],
+            "host": [reading.host_seconds for reading in own],
+            "device": [reading.device_seconds for reading in own],
+        }
+        charts.append(chart("Host against device", figures.lines(names, lines)))
+    if any(peaks := [reading.peak_bytes for reading in own]):
+        charts.append(chart("Peak memory of a call", figures.memory(names, peaks)))
+    mine = [one for one in known if one.case == case or one.kind == "cliff"]
+    return [panel("Findings", lists.findings(mine, href)) if mine else None, *charts]

@@ -1,0 +1,185 @@
+"""Any two builds."""
+
+from collections.abc import Collection
+from functools import partial
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import wording
+from torchtrend.analysis.standings import TIE
+from torchtrend.dashboard.figures import comparisons as figures
+from torchtrend.dashboard.pages import first
+from torchtrend.dashboard.parts import controls, lists, marks
+from torchtrend.dashboard.parts.layout import (
+    Page,
+    graph,
+    heading,
+    link,
+    panel,
+    quiet,
+    row,
+    table,
+)
+from torchtrend.dashboard.visit import Visit, address
+from torchtrend.regressions import Regression
+from torchtrend.report import Summary
+from torchtrend.runs.history import heat, names, pairs
+from torchtrend.runs.history.beds import Bed
+from torchtrend.server import triage
+from torchtrend.steps import WORSE
+from torchtrend.store.regressions import Filter
+
+GROUPS_SHOWN, RUNS_SHOWN = 8, 6
+
+
+def page(visit: Visit) -> Page:
+    if (bed := visit.bed) is None:
+        return first.no_history(visit)
+    last = [bed.names[build.id] for build in bed.releases[-2:]]
+    old, new = visit.get("baseline", last[0]), visit.get("candidate", last[-1])
+    tools = row(
+        controls.build_choice("From", "baseline", bed, old),
+        controls.build_choice("To", "candidate", bed, new),
+        controls.text_filter(visit, "Workloads", "q", "All; or models, op_conv*, bfloat16"),
+        controls.testbed(bed, visit.beds),
+        kind="row tools",
+    )
+    if old == new:
+        return Page("Compare", [tools, heading("Choose two different builds")])
+    cases = names.chosen(visit.database, bed, visit.get("q"))
+    pair = pairs.compare(visit.database, bed, old, new, cases)
+    title, best = f"{old} → {new}", _best(visit, bed, old, new, cases)
+    if not pair.comparisons:
+        return Page(title, [tools, _apart(visit, bed, pair), _known(visit, bed, old, new), best])
+    href = partial(_trend, visit)
+    shown, total = lists.page_of(visit, pair.comparisons)
+    causes = _causes(visit, bed, old, new, [one.case for one in shown])
+    query = {
+        "baseline": old,
+        "candidate": new,
+        "workloads": visit.get("q"),
+        "show": visit.get("show"),
+    }
+    download = link(
+        "Download CSV",
+        visit.to("/api/v1/comparisons.csv", **query),
+        "button",
+        download="comparisons.csv",
+    )
+    plot = None
+    if pair.summary.cases:
+        drawn = graph(
+            f"{title}/{bed.id}/{visit.get('q')}",
+            figures.ranked(pair.comparisons, href),
+            _overall(pair.summary),
+        )
+        plot = panel("Every case, with its 95 % interval", drawn, half=best is not None)
+    listed = lists.comparisons(visit, shown, total, href, causes=causes)
+    aside = row(*lists.comparison_controls(visit), download)
+    return Page(
+        title, [tools, _answer(visit, pair), plot, best, panel("Cases", *listed, aside=aside)]
+    )
+
+
+def _answer(visit: Visit, pair: pairs.Pair) -> Component:
+    tally, summary = lists.tally(pair.comparisons), pair.summary
+    worse, cases = sum(tally[mark] for mark in WORSE), wording.count(tally.total(), "case")
+    verb = f"regresses in {worse:,} of {cases}" if worse else f"shows no regression in {cases}"
+    runs = [
+        part for id in pair.runs[:RUNS_SHOWN] for part in (", ", link(f"run {id}", f"/runs/{id}"))
+    ]
+    return heading(
+        f"From {summary.baseline}, torch {summary.candidate} {verb}",
+        html.P(_overall(summary), className="lead"),
+        row(
+            marks.tiles(tally, lambda mark: visit.changed(show=mark)),
+            quiet(
+                "Measured together in ", *runs[1:], " and others" * (len(pair.runs) > RUNS_SHOWN)
+            ),
+            kind="row apart",
+        ),
+    )
+
+
+def _overall(summary: Summary) -> str:
+    if summary.ratio is None:
+        return "No case ran in both."
+    clear = summary.low and summary.high and not summary.low <= 1 <= summary.high
+    change = (
+        f"Overall it is {wording.change(summary.ratio)}"
+        if clear
+        else "Overall there is no clear change"
+    )
+    return f"{change}: the geometric mean ratio is {wording.interval(summary)}."
+
+
+def _apart(visit: Visit, bed: Bed, pair: pairs.Pair) -> Component:
+    old, new = pair.summary.baseline, pair.summary.candidate
+    what = " for these workloads" * bool(pair.runs)
+    run = {
+        "device": bed.device,
+        "threads": bed.testbed.threads,
+        "workloads": names.split(visit.get("q")),
+    }
+    why = (
+        "Times from separate runs differ by more than most regressions do, so no ratio is shown. "
+        "One run of both builds on this testbed will give it."
+    )
+    offer = link(
+        f"Measure {old} against {new}", address("/runs", builds=[old, new], **run), "button main"
+    )
+    title = f"{old} and {new} were never measured together{what}"
+    return heading(title, html.P(why, className="lead"), html.P(offer))
+
+
+def _best(
+    visit: Visit, bed: Bed, old: str, new: str, cases: Collection[str] | None
+) -> Component | None:
+    known = [build for name in (old, new) if (build := bed.find(name))]
+    found = heat.ranking(visit.database, bed, known or bed.releases[-1:], cases)
+    if found is None:
+        return None
+    rows, slowest = [], max(found.ratios.values())
+    for id, ratio in reversed(found.ratios.items()):
+        words = "best" if id == found.best else wording.change(ratio) if ratio > TIE else "as fast"
+        failing = (
+            marks.badge("fails", f"{found.failing[id]:,} not run") if found.failing[id] else None
+        )
+        bar = html.Meter(value=f"{ratio / slowest:.3f}", title="Time")
+        name = link(bed.names[id], visit.changed(candidate=bed.names[id]))
+        rows.append([name, row(html.B(words) if id == found.best else words, failing), bar])
+    how = f"Geometric mean of {wording.count(found.cases, 'case')}, step by step."
+    if found.unsure:
+        how += f" {found.unsure:,} have an unsure step, which counts as no change."
+    listed = table("Standings", ["Version", "Against the fastest", "Time"], rows, "standings")
+    title = f"{bed.names[found.best]} is the best for these workloads"
+    return panel(title, listed, quiet(how), half=True)
+
+
+def _between(bed: Bed, old: str, new: str, cases: Collection[str] | None = None) -> Filter:
+    ends = [build.order for name in (old, new) if (build := bed.find(name))]
+    ids = [build.id for build in bed.builds if len(ends) == 2 and ends[0] < build.order <= ends[1]]
+    return Filter(
+        testbed_id=bed.id,
+        candidate_ids=ids,
+        cases=cases,
+        states=["open", "acknowledged", "ignored"],
+    )
+
+
+def _known(visit: Visit, bed: Bed, old: str, new: str) -> Component | None:
+    groups = triage.groups(visit.database, _between(bed, old, new), GROUPS_SHOWN)
+    every = link("All of them →", visit.to("/regressions", after=old, up_to=new))
+    title = "Unfixed regressions that other runs found between them"
+    return panel(title, lists.regression_groups(groups), aside=every) if groups else None
+
+
+def _causes(visit: Visit, bed: Bed, old: str, new: str, cases: list[str]) -> dict[str, Regression]:
+    """Of each case, the worst."""
+    found = triage.find(visit.database, _between(bed, old, new, cases=cases))
+    return {one.case: one for one in reversed(found)}
+
+
+def _trend(visit: Visit, case: str) -> str:
+    return visit.to("/trend", case=case)

@@ -1,0 +1,169 @@
+"""One regression: its evidence, and what to do about it. Mail links here."""
+
+from typing import get_args
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import wording
+from torchtrend.dashboard.figures import evidence
+from torchtrend.dashboard.pages.trend import chart_of
+from torchtrend.dashboard.parts import controls, marks
+from torchtrend.dashboard.parts.layout import (
+    Page,
+    Panel,
+    Steady,
+    copyable,
+    folded,
+    graph,
+    heading,
+    link,
+    panel,
+    problem,
+    quiet,
+    row,
+    table,
+)
+from torchtrend.dashboard.visit import Visit, address, id_of
+from torchtrend.errors import NotFoundError
+from torchtrend.regressions import RegressionDetail, RegressionState
+from torchtrend.report import Report
+from torchtrend.runs import reports, trends
+from torchtrend.runs.exports.markdown import render
+from torchtrend.runs.exports.reproducer import reproducer
+from torchtrend.server import triage
+
+EVENTS_SHOWN = 20
+
+
+def page(visit: Visit, id: str) -> Page:
+    one = triage.detail(visit.database, id_of("regression", id))
+    report = reports.of_case(visit.database, one.run, one.case)
+    panels: list[Panel] = [
+        _answer(one),
+        _trend(visit, one),
+        _blame(one),
+        _samples(visit, one),
+        Steady(_triage(one)),
+        _environment(report),
+        _to_copy(visit, one, report),
+        _history(one),
+    ]
+    return Page(f"{one.case}: {wording.harm(one.kind, one.ratio)}", panels)
+
+
+def _answer(one: RegressionDetail) -> Component:
+    ratio = f"Ratio {wording.interval(one)}. " * (one.kind == "slower")
+    crumbs = row(link("Regressions", "/regressions"), html.Span(f"#{one.id}"), kind="crumbs")
+    return heading(
+        wording.regression(one).removesuffix("."),
+        html.P(
+            link(one.case, address("/trend", case=one.case, testbed=one.testbed_id), "name"),
+            className="lead",
+        ),
+        html.P(one.cause, className="lead") if one.cause else None,
+        row(
+            quiet(
+                marks.state(one.state),
+                f" {ratio}Confirmed by ",
+                link(f"run {one.run}", f"/runs/{one.run}"),
+                f", and seen in {wording.count(one.seen, 'run')}.",
+            ),
+            row(
+                controls.button("Measure again", "again", one.id),
+                controls.button("Bisect", "bisect", one.id),
+            ),
+            kind="row apart",
+        ),
+        above=row(crumbs, html.P(f"On {one.testbed}", className="testbed"), kind="row apart"),
+    )
+
+
+def _trend(visit: Visit, one: RegressionDetail) -> Component | None:
+    bed = next((bed for bed in visit.beds if bed.id == one.testbed_id), None)
+    for last in (trends.DEFAULT_BUILDS, 1000):  # as far back as it lies
+        its = trends.of_cases(visit.database, case=one.case, testbed_id=one.testbed_id, last=last)
+        trend = next(trend for trend in its if trend.revision == one.revision)
+        if {one.baseline, one.candidate} <= {point.build for point in trend.points}:
+            break
+    return chart_of(visit, bed, trend, [one]) if bed else None
+
+
+def _blame(one: RegressionDetail) -> Component | None:
+    found = one.comparison
+    if found.error:
+        return panel("The error", copyable("the error", found.error))
+    if one.kind != "slower":
+        return None
+    if not found.ops:
+        return panel(
+            "Ops to blame",
+            quiet(found.cause or "No profile was taken.", " Measure it again for one."),
+            half=True,
+        )
+    drawn = graph(f"blame/{one.id}", evidence.waterfall(found), found.cause or "The ops to blame")
+    return panel("Where the time went", drawn, half=True)
+
+
+def _samples(visit: Visit, one: RegressionDetail) -> Component | None:
+    try:
+        found = reports.samples(visit.database, one.run, one.comparison)
+    except NotFoundError as error:
+        return panel("Raw samples", quiet(f"{error} Measure it again for new ones."), half=True)
+    if not all(found.values()):
+        return None
+    drawn = graph(f"samples/{one.id}", evidence.samples(found), "The time of every block, by round")
+    download = link("Download CSV", f"/api/v1/runs/{one.run}/samples.csv", download="samples.csv")
+    return panel("Raw samples", drawn, aside=download, half=True)
+
+
+def _triage(one: RegressionDetail) -> Component:
+    states = {state: state.capitalize() for state in get_args(RegressionState)}
+    fields = controls.form(
+        controls.note("Note", "triage", "note", one.note),
+        controls.picker("State", "triage", "state", states, one.state),
+        controls.button("Save", "triage", f"{one.id}/{one.state}", main=True),
+    )
+    return panel(
+        "Triage", fields, quiet("An ignored regression sends no mail when it is fixed."), half=True
+    )
+
+
+def _environment(report: Report) -> Component:
+    rows = [[one.name, one.before or "none", one.after or "none"] for one in report.differences]
+    columns = ["What", *(build.name for build in report.builds)]
+    same = quiet("Nothing but torch itself: libraries, compiler and defaults are the same.")
+    return panel(
+        "What else changed",
+        table("Differences", columns, rows, "wrapping") if rows else same,
+        half=True,
+    )
+
+
+def _to_copy(visit: Visit, one: RegressionDetail, report: Report) -> Component:
+    try:
+        program = reproducer(visit.database, visit.service.settings, one.run, one.case)
+        shown = copyable("the reproducer", program)
+    except NotFoundError as error:
+        program, shown = None, problem(str(error))
+    text = render(report, lambda _: program)
+    return panel(
+        "For an issue",
+        folded("Reproducer: one Python file", shown),
+        folded("Report: Markdown, with the reproducer inside", copyable("the report", text)),
+    )
+
+
+def _history(one: RegressionDetail) -> Component:
+    rows = (
+        [
+            wording.moment(event.at),
+            event.what,
+            event.text,
+            link(f"Run {event.run}", f"/runs/{event.run}") if event.run else None,
+        ]
+        for event in reversed(one.history[-EVENTS_SHOWN:])
+    )
+    return panel(
+        "History", table("History", ["When", "Event", "What happened", "Run"], rows, "wrapping")
+    )

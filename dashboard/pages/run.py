@@ -1,0 +1,124 @@
+"""One run: its answer first, then the worst cases as charts, then all of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import wording
+from torchtrend.dashboard.figures import comparisons as figures
+from torchtrend.dashboard.parts import controls, lists, marks, progress
+from torchtrend.dashboard.parts.layout import (
+    PAGE_ROWS,
+    Page,
+    folded,
+    graph,
+    heading,
+    link,
+    panel,
+    problem,
+    quiet,
+    row,
+)
+from torchtrend.dashboard.visit import Visit, address, id_of
+from torchtrend.report import ACTIVE, Comparison, Report
+from torchtrend.runs import reports
+from torchtrend.runs.history import names
+from torchtrend.runs.history.findings import Known
+from torchtrend.server import fleet
+
+CARDS, LOG_LINES, LOGS = 3, 40, 12
+
+
+def page(visit: Visit, id: str) -> Page:
+    report = reports.report(visit.database, id_of("run", id), measurements=False)
+    bed = next((one.id for one in visit.beds if one.testbed == report.testbed), None)
+
+    def href(case: str) -> str:
+        return address("/trend", case=case, testbed=bed)
+
+    found = [one for one in report.comparisons if names.matches(visit.get("q"), one.case)]
+    shown, total = lists.page_of(visit, found)
+    listed = lists.comparisons(visit, shown, total, href, builds=len(report.builds) > 2)
+    tools = row(
+        controls.text_filter(visit, "Case", "q", "Filter cases"),
+        *lists.comparison_controls(visit),
+        link(
+            "Download CSV", f"/api/v1/runs/{id}/comparisons.csv", "button", download=f"run-{id}.csv"
+        ),
+        link("Markdown", f"/api/v1/runs/{id}/report.md", "button", download=f"run-{id}.md"),
+        kind="row tools",
+    )
+    results = [tools, _cards(report, found, shown, href), panel("Cases", *listed)]
+    panels = [_answer(visit, report), *(results if report.comparisons else [None] * len(results))]
+    panels += [_findings(report, href), _logs(visit, report)]
+    return Page(f"Run {report.id}", panels, live=report.state in ACTIVE)
+
+
+def _answer(visit: Visit, report: Report) -> Component:
+    left_out = [f"{one.name} was left out: {one.error}" for one in report.builds if one.error]
+    problems = [report.error] if report.error else left_out
+    crumbs = row(link("Runs", "/runs"), html.Span(f"Run {report.id}"), kind="crumbs")
+    cancel = (
+        controls.button("Cancel the run", "cancel", report.id) if report.state in ACTIVE else None
+    )
+    tally = lists.tally(report.comparisons)
+    return heading(
+        wording.headline(report),
+        html.P(f"{progress.builds(report)} · {progress.workloads(report)}", className="lead"),
+        row(
+            quiet(marks.state(report.state), f" Queued {wording.moment(report.created_at)}"),
+            cancel,
+            kind="row apart",
+        ),
+        progress.progress(report),
+        marks.tiles(tally, lambda mark: visit.changed(show=mark)) if tally else None,
+        row(*(quiet(wording.summary(one)) for one in report.summaries), kind="summaries"),
+        *map(problem, problems + report.notes),
+        above=row(
+            crumbs,
+            html.P(f"On {report.testbed or report.device}", className="testbed"),
+            kind="row apart",
+        ),
+    )
+
+
+def _cards(
+    report: Report,
+    found: Sequence[Comparison],
+    shown: Sequence[Comparison],
+    href: Callable[[str], str],
+) -> Component:
+    changes = defaultdict(list)
+    for one in found:
+        changes[one.case].append(one)
+    builds, cards = [one.name for one in report.builds if not one.error], []
+    for case in list(dict.fromkeys(one.case for one in shown))[:CARDS]:
+        worst = changes[case][0]
+        said = f"{case}: {wording.verdict(worst)} in {worst.candidate}"
+        drawn = graph(f"{report.id}/{case}", figures.case(builds, changes[case]), said)
+        kind = "card regressed" if worst.regressed else "card"
+        cards.append(html.Section([html.H2(link(case, href(case), "name")), drawn], className=kind))
+    return row(*cards, kind="cards")
+
+
+def _findings(report: Report, href: Callable[[str], str]) -> Component | None:
+    known = [
+        Known(**vars(group[-1]), builds=[one.build for one in group], run=report.id)
+        for group in wording.grouped_findings(report.findings)
+    ]
+    more = link(f"All {len(known):,} →", "/findings") if known[PAGE_ROWS:] else None
+    return panel("Findings", lists.findings(known[:PAGE_ROWS], href), aside=more) if known else None
+
+
+def _logs(visit: Visit, report: Report) -> Component:
+    its, logs = fleet.jobs_of(visit.service, report.id), []
+    for number, job in enumerate(its, 1):
+        title = f"Job {number} of {len(its)}: {job.state}" + f" on {job.worker}" * bool(job.worker)
+        lines = fleet.log_of(visit.service, job.id).splitlines() if number <= LOGS else []
+        text = html.Pre("\n".join(lines[-LOG_LINES:]), tabIndex=0) if lines else None
+        logs.append(
+            folded(title, text, html.P(link("The whole log", f"/api/v1/jobs/{job.id}/log")))
+        )
+    return panel("Logs", *logs)

@@ -1,0 +1,82 @@
+"""Any op or case, whether it has been measured or not."""
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import wording
+from torchtrend.cases import Case
+from torchtrend.dashboard.parts import controls
+from torchtrend.dashboard.parts.layout import Page, heading, link, panel, quiet, row
+from torchtrend.dashboard.visit import Visit, address
+from torchtrend.runs.catalog import list_catalog
+from torchtrend.runs.history import heat, names
+from torchtrend.runs.history.heat import RANKED_RELEASES
+
+SHOWN, SUGGESTED = 60, 5
+
+
+def page(visit: Visit) -> Page:
+    text = visit.get("q")
+    box = row(controls.text_filter(visit, "An op or a case", "q", "sinh, or conv2d bfloat16"))
+    if not text:
+        return Page("Trend", [heading("Choose an op or a case", box), _starters(visit)])
+    found = names.search(visit.database, text, _runnable(visit))
+    if not (found.ops or found.cases):
+        how = quiet("Try fewer words. `torchtrend workloads` lists every case.")
+        return Page("Search", [heading(f"Nothing is named like “{text}”", box, how)])
+    title = f"{wording.count(len(found.ops), 'op')} and {wording.count(len(found.cases), 'case')}"
+    more = quiet(f"The first {SHOWN}. Add a word to narrow them.")
+    return Page(
+        "Search",
+        [
+            heading(f"{title} for “{text}”", box),
+            *(
+                panel(title, _links(visit, kind, its[:SHOWN]), more if its[SHOWN:] else None)
+                for title, kind, its in [("Ops", "op", found.ops), ("Cases", "case", found.cases)]
+                if its
+            ),
+        ],
+    )
+
+
+def suggestions(visit: Visit, text: str) -> list[Component]:
+    if not text.strip():
+        return []
+    found = names.search(visit.database, text, _runnable(visit))
+    items = [
+        link([html.Small(kind), name], _href(visit, kind, name))
+        for kind, its in [("op", found.ops), ("case", found.cases)]
+        for name in its[:SUGGESTED]
+    ]
+    return items or [quiet("No op or case is named like that.")]
+
+
+def selectors(visit: Visit, name: str) -> list[str]:
+    """What a run would ask for to measure a case or an op."""
+    cases = _runnable(visit)
+    if any(case.name == name for case in cases):
+        return [name]
+    return sorted({case.workload for case in cases if name == (case.op or case.workload)})
+
+
+def _starters(visit: Visit) -> Component | None:
+    if (bed := visit.bed) is None:
+        return None
+    ops = heat.heat(visit.database, bed, bed.releases[-RANKED_RELEASES // 2 :], "op").rows
+    title = "Ops, those that moved most in the last releases first"
+    return panel(title, _links(visit, "op", list(ops)[:SHOWN]), aside=quiet(bed.name))
+
+
+def _links(visit: Visit, kind: str, its: list[str]) -> Component:
+    return row(
+        *(link(name, _href(visit, kind, name), "name") for name in its), kind=f"names {kind}"
+    )
+
+
+def _href(visit: Visit, kind: str, name: str) -> str:
+    return address("/trend", **{kind: name}, testbed=visit.get("testbed"))
+
+
+def _runnable(visit: Visit) -> list[Case]:
+    catalog = list_catalog(visit.service.settings.workloads)
+    return [case for cases in catalog.cases.values() for case in cases]

@@ -1,0 +1,59 @@
+"""Pools, testbeds and the queue; and below them, the alerts."""
+
+from collections.abc import Sequence
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import wording
+from torchtrend.dashboard.pages import alerts
+from torchtrend.dashboard.parts import marks
+from torchtrend.dashboard.parts.layout import Page, copyable, heading, link, panel, quiet, table
+from torchtrend.dashboard.visit import Visit, address
+from torchtrend.server import fleet
+from torchtrend.server.schemas import WorkerInfo
+
+
+def page(visit: Visit) -> Page:
+    alive, backlog = fleet.alive(visit.service), fleet.backlog(visit.service)
+    busy, waiting = (
+        sum(worker.run is not None for worker in alive),
+        sum(one.jobs for one in backlog),
+    )
+    title = (
+        f"{wording.count(len(alive), 'worker')}, {busy or 'none'} busy" if alive else "No workers"
+    )
+    queue = f"{wording.count(waiting, 'job')} in the queue." if waiting else "The queue is empty."
+    top = heading(title, html.P(queue, className="lead"))
+    panels = [top, _workers(alive), _queue(backlog), _testbeds(visit), *alerts.panels(visit)]
+    return Page("Workers and alerts", panels, live=True)
+
+
+def _workers(alive: Sequence[WorkerInfo]) -> Component:
+    if not alive:
+        how = quiet("Runs wait until one starts, with the server's settings:")
+        return panel("Workers", how, copyable("the command", "torchtrend worker --device cpu"))
+    rows = (
+        [
+            html.Div([one.name, html.Small(str(one.testbed))]),
+            one.pool,
+            link(f"Run {one.run}", f"/runs/{one.run}") if one.run else marks.state("idle"),
+        ]
+        for one in sorted(alive, key=lambda one: one.pool)
+    )
+    return panel("Workers", table("Workers", ["Worker", "Pool", "Doing"], rows, "figures"))
+
+
+def _queue(backlog: Sequence[fleet.Backlog]) -> Component | None:
+    rows = [[one.pool or "any", f"{one.jobs:,}", wording.moment(one.since)] for one in backlog]
+    listed = table("Queue", ["Pool", "Jobs", "Oldest run"], rows, "figures")
+    return panel("Queue", listed, aside=link("Runs →", "/runs")) if rows else None
+
+
+def _testbeds(visit: Visit) -> Component | None:
+    rows = [
+        [link(bed.name, address("/", testbed=bed.id)), f"{len(bed.builds):,}", bed.builds[-1].name]
+        for bed in visit.beds
+    ]
+    listed = table("Testbeds", ["Testbed", "Builds", "Newest"], rows, "figures")
+    return panel("Testbeds", listed) if rows else None

@@ -1,0 +1,96 @@
+"""The controls of a view change its address, and those of a form go to an action."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from dash import dcc, html
+from dash.development.base_component import Component
+
+from torchtrend.dashboard.parts.layout import Child, attributes
+from torchtrend.dashboard.visit import Visit
+from torchtrend.runs.history.beds import Bed
+
+
+def choice(
+    label: str, name: str, options: Mapping[str, str], value: str, clears: str = ""
+) -> Component:
+    """`clears` names the parameters that mean nothing once this one has changed."""
+    shown = options if value in options else {value: value, **options}
+    items = [html.Option(text, value=key, selected=key == value) for key, text in shown.items()]
+    select = html.Select(items, name=name, **attributes(data_clears=clears))
+    return html.Label([html.Span(label), select], className="view")
+
+
+def text_filter(visit: Visit, label: str, name: str, example: str) -> Component:
+    box = dcc.Input(name=name, value=visit.get(name), placeholder=example, autoComplete="off")
+    return html.Label([html.Span(label), box], className="view grow")
+
+
+def build_choice(label: str, name: str, bed: Bed, value: str, nothing: str = "") -> Component:
+    names = {name: name for name in reversed(bed.names.values())}
+    return choice(label, name, ({"": nothing} if nothing else {}) | names, value)
+
+
+def testbed(bed: Bed, beds: Sequence[Bed]) -> Component:
+    if len(beds) < 2:
+        return html.P(f"On {bed.name}", className="testbed")
+    options = {str(one.id): one.name for one in beds}
+    return choice("Testbed", "testbed", options, str(bed.id), "revision until build")
+
+
+def form(*children: Child, kind: str = "fields") -> Component:
+    return html.Form([child for child in children if child is not None], className=kind)
+
+
+def button(
+    text: str, action: str, of: object = "", *, main: bool = False, about: str = ""
+) -> Component:
+    """`action` is a key of `actions.ACTIONS`. It gets `of`, and the fields of its own name."""
+    label = attributes(aria_label=f"{text} {about}" if about else None)
+    kind = "main" if main else None
+    return html.Button(text, id={"action": action, "of": str(of)}, className=kind, **label)
+
+
+def field(
+    label: str,
+    action: str,
+    name: str,
+    value: str = "",
+    example: str = "",
+    keys: Literal["verbatim", "numeric", "email"] = "verbatim",
+) -> Component:
+    box = dcc.Input(
+        id={"form": action, "field": name}, value=value, placeholder=example, inputMode=keys
+    )
+    return html.Label([html.Span(label), box], className="small" if keys == "numeric" else "")
+
+
+def note(label: str, action: str, name: str, value: str) -> Component:
+    box = dcc.Textarea(id={"form": action, "field": name}, value=value, rows=3)
+    return html.Label([html.Span(label), box], className="whole")
+
+
+def picker(
+    label: str,
+    action: str,
+    name: str,
+    options: Mapping[str, str],
+    value: str | list[str],
+    unset: str = "Choose…",
+) -> Component:
+    """Of several, where `value` is a list."""
+    several = isinstance(value, list)
+    chosen = value if isinstance(value, list) else [value]
+    unlisted = {one: one for one in chosen if one not in options}
+    picking = dcc.Dropdown(
+        id={"form": action, "field": name},
+        options=[{"value": key, "label": text} for key, text in (unlisted | dict(options)).items()],
+        value=value,
+        multi=several,
+        clearable=False,
+        searchable=several,
+        closeOnSelect=not several,
+        placeholder=unset,
+    )
+    kind, named = "picker wide" if several else "picker", attributes(aria_label=label)
+    return html.Div([html.Span(label), picking], className=kind, role="group", **named)

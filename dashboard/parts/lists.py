@@ -1,0 +1,135 @@
+"""The tables that several pages show."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import wording
+from torchtrend.analysis.estimates import LEVEL
+from torchtrend.dashboard.parts import controls, marks
+from torchtrend.dashboard.parts.layout import (
+    PAGE_ROWS,
+    Child,
+    link,
+    offset,
+    pager,
+    quiet,
+    table,
+)
+from torchtrend.dashboard.visit import Visit, address
+from torchtrend.regressions import Group, Regression
+from torchtrend.report import Comparison, FindingKind
+from torchtrend.runs.history.findings import Known
+from torchtrend.steps import MARKS, Mark, mark_of
+
+ORDERS: dict[str, tuple[str, Callable[[Comparison], float | str]]] = {
+    "": ("Worst first", lambda found: 0),
+    "best": ("Best first", lambda found: found.ratio or float("inf")),
+    "added": ("Most time added", lambda found: -_added_seconds(found)),
+    "longest": ("Longest first", lambda found: -(found.candidate_seconds or 0)),
+    "name": ("By name", lambda found: found.case),
+}
+FINDINGS: dict[FindingKind, str] = {
+    "faster_variant": "Faster variant",
+    "variants_disagree": "Variants disagree",
+    "cliff": "Cliff",
+    "hidden_sync": "Hidden sync",
+    "slow_first_call": "Slow first call",
+}
+
+
+def tally(found: Sequence[Comparison]) -> Counter[Mark]:
+    return Counter(map(mark_of, found))
+
+
+def comparison_controls(visit: Visit) -> list[Component]:
+    verdicts = {"": "All"} | {mark: marks.WORDS[mark].capitalize() for mark in MARKS}
+    orders = {key: label for key, (label, _) in ORDERS.items()}
+    return [
+        controls.choice("Verdict", "show", verdicts, visit.get("show")),
+        controls.choice("Order", "sort", orders, visit.get("sort")),
+    ]
+
+
+def page_of(visit: Visit, found: Sequence[Comparison]) -> tuple[list[Comparison], int]:
+    """`found` comes worst first. With how many pass the filter."""
+    passed = [one for one in found if visit.get("show") in ("", mark_of(one))]
+    passed.sort(key=ORDERS.get(visit.get("sort"), ORDERS[""])[1])
+    return passed[offset(visit) :][:PAGE_ROWS], len(passed)
+
+
+def comparisons(
+    visit: Visit,
+    shown: Sequence[Comparison],
+    total: int,
+    href: Callable[[str], str],
+    *,
+    builds: bool = False,
+    causes: Mapping[str, Regression] | None = None,
+) -> list[Child]:
+    if not shown:
+        return [quiet("No case fits. ", link("Clear the filters", visit.changed(show="", q="")))]
+    columns = ["Case", "Verdict", f"Ratio ({LEVEL * 100:g} % interval)", "A call"]
+    rows = []
+    for one in shown:
+        case: list[Child] = [link(one.case, href(one.case), "name")]
+        case += map(html.Small, wording.remarks(one))
+        if known := (causes or {}).get(one.case):
+            words = f"Regression in {known.candidate}, {known.state}"
+            cause = f": {known.cause}" if known.cause and not one.cause else ""
+            case.append(html.Small([link(words, f"/regressions/{known.id}"), cause]))
+        times = " → ".join(map(wording.duration, (one.baseline_seconds, one.candidate_seconds)))
+        cells = [
+            html.Div(case),
+            marks.of_comparison(one),
+            wording.interval(one),
+            times * bool(one.ratio),
+        ]
+        rows.append(cells + [f"{one.baseline} → {one.candidate}"] * builds)
+    return [
+        table("Comparisons", columns + ["Builds"] * builds, rows, "figures"),
+        pager(visit, total > offset(visit) + PAGE_ROWS, total),
+    ]
+
+
+def regression_groups(
+    groups: Sequence[Group], *, testbeds: Mapping[int, str] | None = None
+) -> Component:
+    """A row for each: its worst case, and a link to the others."""
+    rows = []
+    for worst, *others in (group.regressions for group in groups):
+        case: list[Child] = [link(worst.case, f"/regressions/{worst.id}", "name")]
+        if others:
+            query = {"after": worst.baseline, "up_to": worst.candidate, "testbed": worst.testbed_id}
+            words = f"and {len(others)} more of {worst.op}"
+            case.append(
+                link(words, address("/regressions", op=worst.op, state="all", **query), "more")
+            )
+        case.append(html.Small(worst.cause))
+        state = [
+            marks.state(worst.state),
+            html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None,
+        ]
+        step = f"{wording.short_build(worst.baseline)} → {wording.short_build(worst.candidate)}"
+        cells = [html.Div(case), marks.of_regression(worst), step, html.Div(state)]
+        rows.append(cells + ([html.Small(testbeds.get(worst.testbed_id))] if testbeds else []))
+    columns = ["Case", "Change", "Builds", "State"] + ["Testbed"] * bool(testbeds)
+    return table("Regressions", columns, rows, "figures")
+
+
+def findings(found: Sequence[Known], href: Callable[[str], str]) -> Component:
+    rows = (
+        [
+            html.Div([link(one.case, href(one.case), "name"), html.P(one.message)]),
+            marks.state(FINDINGS[one.kind]),
+            html.Small(", ".join(map(wording.short_build, one.builds))),
+        ]
+        for one in found
+    )
+    return table("Findings", ["Case", "Kind", "Seen in"], rows, "figures")
+
+
+def _added_seconds(found: Comparison) -> float:
+    return (found.baseline_seconds or 0) * ((found.ratio or 1) - 1)

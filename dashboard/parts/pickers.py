@@ -1,0 +1,31 @@
+"""Choosing workloads and workers, for a run or a watch."""
+
+from dash.development.base_component import Component
+
+from torchtrend.dashboard.parts import controls
+from torchtrend.dashboard.visit import Visit
+from torchtrend.loading import BUILT_IN_PACKAGE
+from torchtrend.options import device_type
+from torchtrend.runs.catalog import list_catalog
+from torchtrend.runs.catalog.selection import DEFAULT_SUITE
+from torchtrend.server import fleet
+
+
+def workloads(visit: Visit, action: str) -> Component:
+    """Suites first, then the team's workloads, then the built-in ones."""
+    by_device = list_catalog(visit.service.settings.workloads).cases
+    cases = by_device["cpu"] + by_device["cuda"]
+    cases.sort(key=lambda case: case.source.startswith(BUILT_IN_PACKAGE))
+    suites = dict.fromkeys([DEFAULT_SUITE, *(suite for case in cases for suite in case.suites)])
+    options = {f"suite:{suite}": f"{suite} (suite)" for suite in suites}
+    options |= {case.workload: case.workload for case in cases}
+    asked, unset = visit.all("workloads"), f"The suite {DEFAULT_SUITE}, or choose…"
+    return controls.picker("Workloads", action, "workloads", options, asked, unset)
+
+
+def where(visit: Visit, action: str) -> Component:
+    """A device, and after a slash a pool."""
+    options = {"cpu": "Any CPU", "cuda": "Any GPU"}
+    for worker in fleet.alive(visit.service):
+        options[f"{device_type(worker.device)}/{worker.pool}"] = worker.pool
+    return controls.picker("Where", action, "where", options, visit.get("device", "cpu"))

@@ -1,0 +1,78 @@
+"""A view's address. All that a page shows follows from it, so any view can be linked to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+from torchtrend.errors import NotFoundError, UsageError
+from torchtrend.runs.history import beds
+from torchtrend.runs.history.beds import Bed
+from torchtrend.server.actions import Service
+from torchtrend.store.database import Database
+from torchtrend.store.rows import MAX_ID
+from torchtrend.wording import printable
+
+MAX_VALUE_LENGTH = 1000
+
+
+def address(path: str, /, **query: object) -> str:
+    """What is None or empty is left out."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True)}".removesuffix("?")
+
+
+def id_of(noun: str, text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 12):
+        raise NotFoundError(f"There is no such {noun}.")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class Visit:
+    service: Service
+    href: str
+
+    @property
+    def database(self) -> Database:
+        return self.service.database
+
+    @cached_property
+    def path(self) -> str:
+        return urlsplit(self.href).path.rstrip("/") or "/"
+
+    @cached_property
+    def query(self) -> dict[str, list[str]]:
+        return parse_qs(urlsplit(self.href).query)
+
+    @cached_property
+    def beds(self) -> list[Bed]:
+        return beds.every(self.database)
+
+    @cached_property
+    def bed(self) -> Bed | None:
+        """None until a run has ended."""
+        wanted = self.number("testbed")
+        found = next((bed for bed in self.beds if wanted in (0, bed.id)), None)
+        if wanted and not found:
+            raise NotFoundError(f"No run has ended on a testbed {wanted}.")
+        return found
+
+    def all(self, name: str) -> list[str]:
+        return [printable(text)[:MAX_VALUE_LENGTH].strip() for text in self.query.get(name, [])]
+
+    def get(self, name: str, default: str = "") -> str:
+        return next(filter(None, self.all(name)), default)
+
+    def number(self, name: str, default: int = 0) -> int:
+        text = self.get(name, str(default))
+        if not (text.isascii() and text.isdecimal() and int(text) <= MAX_ID):
+            raise UsageError(f"The address has {name}={text[:20]}, where a whole number belongs.")
+        return int(text)
+
+    def changed(self, **changes: object) -> str:
+        """This view with other parameters, from its first page."""
+        return address(self.path, **{**self.query, "page": None, **changes})
+
+    def to(self, path: str, **query: object) -> str:
+        """Another page, on the same testbed."""
+        return address(path, **query, testbed=self.bed.id if self.bed else None)

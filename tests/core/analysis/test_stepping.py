@@ -1,0 +1,63 @@
+import math
+
+import pytest
+
+from torchtrend.analysis.chains import Chain
+from torchtrend.analysis.standings import standings
+from torchtrend.analysis.stepping import Evidence, step_into
+from torchtrend.builds import Build, KnownBuild
+from torchtrend.report import Comparison
+from torchtrend.steps import Step
+from torchtrend.trends import Link
+
+VERSIONS = ["2.8.0", "2.9.0", "2.10.0.dev20261201+cpu", "2.10.0", "2.10.0+cpu"]
+BUILDS = {id: KnownBuild(id, name, None, Build(name, name)) for id, name in enumerate(VERSIONS)}
+
+
+def step(into, *runs, before=None, failing=()):
+    """Each of `runs` is a baseline, a candidate, a verdict and a ratio."""
+    compared = {
+        (a, b): Comparison("c", "c", "", "", verdict, ratio) for a, b, verdict, ratio in runs
+    }
+    links = [Link(a, b, math.log(ratio), 0.01) for a, b, _, ratio in runs]
+    works = {id: id not in failing for id in BUILDS}
+    evidence = Evidence(BUILDS, works, compared, lambda: Chain(list(BUILDS), links), 0.05)
+    return step_into(BUILDS[into], evidence, before)
+
+
+def test_builds_given_newest_first_make_the_same_step():
+    assert step(1, (1, 0, "faster", 0.5)) == step(1, (0, 1, "slower", 2)) == Step(0, "slower", 2)
+
+
+def test_a_slowdown_shows_once_where_all_were_set_against_one_baseline():
+    found = step(3, (0, 1, "slower", 2), (0, 3, "slower", 2))
+    assert (found.baseline_id, found.mark, found.chained) == (1, "same", True)
+
+
+def test_a_release_is_set_against_a_release_and_never_against_its_own_variant():
+    assert step(3, (1, 2, "slower", 2), (2, 3, "same", 1)).mark == "slower"
+    assert step(4, (3, 4, "slower", 2)) is None
+
+
+def test_a_nearer_build_replaces_a_further_one_but_not_the_other_way():
+    near = Step(1, "same", 1)
+    assert step(3, (1, 3, "same", 1), before=Step(0, "slower", 2)) == near
+    assert step(3, (0, 3, "slower", 2), before=near) == near
+
+
+@pytest.mark.parametrize(("verdict", "mark"), [("unsure", "slower"), ("same", "same")])
+def test_a_verdict_gives_way_only_to_another_verdict(verdict, mark):
+    assert step(1, (0, 1, verdict, 1), before=Step(0, "slower", 2)).mark == mark
+
+
+def test_a_failure_is_new_once_and_goes_when_the_case_runs_again():
+    assert [step(into, failing=(1, 3)).mark for into in (1, 3)] == ["broken", "fails"]
+    assert step(1, before=Step(0, "broken")) is None
+
+
+def test_noise_picks_no_winner_and_a_build_in_which_cases_fail_is_not_the_best():
+    noisy = {1: Step(0, "unsure", 1.4), 2: Step(1, "same", 1.02)}
+    assert standings([0, 1, 2], [noisy], 2).best == 2
+    gaining = {1: Step(0, "same", 1), 2: Step(1, "faster", 0.5)}
+    found = standings([0, 1, 2], [gaining, {2: Step(1, "broken")}], 2)
+    assert (found.best, found.ratios) == (1, {0: 2, 1: 2, 2: 1})

@@ -1,0 +1,165 @@
+"""In Chromium, against `torchtrend serve`."""
+
+import re
+from urllib.parse import urlencode
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from tests.support.history import NASTY, WORKLOADS
+from tests.support.product import write_workloads
+
+CASE = f"rows[text={NASTY}]"
+DRAWN = """document.querySelector("h1") && !document.querySelector(".loading")
+    && [...document.querySelectorAll(".graph")].every(graph => graph.querySelector(".ytick"))"""
+
+
+def title(page):
+    return page.get_by_role("heading", level=1)
+
+
+def pick(page, label, *options):
+    page.get_by_role("group", name=label).get_by_role("button").press("Enter")
+    for option in options:
+        if label == "Workloads":
+            page.locator(".dash-dropdown-search").fill(option)
+        page.get_by_role("option", name=option).first.click()
+    page.keyboard.press("Escape")
+
+
+def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product, watched):
+    page = watched
+    write_workloads(product.folder / "team" / "w.py", WORKLOADS)
+    with product.serving() as server:
+        page.goto(server.address)
+        expect(title(page)).to_have_text("No runs yet")
+        page.get_by_role("link", name="Start a run").click()
+        page.get_by_role("button", name="Start", exact=True).click()
+        expect(page.get_by_role("status")).to_contain_text("Choose two versions")
+        pick(page, "Versions", "2.10.0", "2.9.1")
+        pick(page, "Workloads", "rows", "mended")
+        page.get_by_role("button", name="Start", exact=True).click()
+        expect(page).to_have_url(f"{server.address}/runs/1")
+        expect(title(page)).to_have_text("2 of 3 cases regressed")
+        assert page.locator(".card.regressed .xtick").all_text_contents()[:2] == ["2.9.1", "2.10.0"]
+        page.get_by_text(re.compile("Job 1 of .: finished")).click()
+        expect(page.locator("pre").first).to_contain_text("Attempt 1")
+
+        page.get_by_role("link", name="Overview").click()
+        expect(title(page)).to_have_text("torch 2.10.0 is slower than 2.9.1 in 2 of 3 cases")
+        page.get_by_role("link", name="2.10.0 against 2.9.1: 2 slower; up to 3.00x").click()
+        page.get_by_role("rowheader").get_by_role("link", name="sort", exact=True).click()
+        page.get_by_role("rowheader").get_by_role("link", name=CASE).click()
+        expect(title(page)).to_have_text(CASE)
+        page.get_by_role("group", name="Regressions").get_by_role("link", name=CASE).click()
+        expect(title(page)).to_have_text("3.00x slower in 2.10.0 than in 2.9.1")
+        expect(page.locator(".ytick", has_text="aten::sort")).to_be_visible()
+        page.get_by_label("Note").fill("<b>told upstream</b>")
+        pick(page, "State", "Acknowledged")
+        page.get_by_role("button", name="Save").click()
+        expect(page.get_by_role("group", name="History")).to_contain_text("<b>told upstream</b>")
+        saved = server.get(f"/regressions/{page.url.rpartition('/')[2]}")
+        assert (saved["state"], saved["note"]) == ("acknowledged", "<b>told upstream</b>")
+
+        page.get_by_role("button", name="Bisect").click()
+        expect(title(page)).to_have_text("2.10.0 is the first bad build")
+        page.go_back()
+        page.get_by_role("button", name="Measure again").click()
+        expect(title(page)).to_have_text("1 of 1 case regressed")
+
+
+def test_views_have_addresses_and_live_updates_keep_zoom_and_typing(
+    product_with_history, history, watched
+):
+    page = watched
+    with product_with_history.serving("--no-worker") as server:
+        page.goto(f"{server.address}/compare")
+        page.get_by_label("Verdict").select_option("slower")
+        rows = page.get_by_role("group", name="Comparisons").locator("tbody tr")
+        expect(rows).to_have_count(2)
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download CSV").click()
+        assert download.value.path().read_text().count(",slower,") == 2
+        page.get_by_label("From").select_option("2.8.0")
+        expect(title(page)).to_have_text("2.8.0 and 2.10.0 were never measured together")
+        page.go_back()
+        expect(page.get_by_label("From")).to_have_value("2.9.1")
+        page.reload()
+        expect(rows).to_have_count(2)
+        page.go_forward()
+        page.get_by_role("link", name="Measure 2.8.0 against 2.10.0").click()
+        page.get_by_label("Threads").fill("many")
+        page.get_by_label("Threads").press("Enter")
+        expect(page.get_by_role("status")).to_contain_text("threads: ")
+        page.get_by_label("Threads").fill("1")
+        pick(page, "Workloads", "mended")
+        page.get_by_label("Threads").press("Enter")
+        page.get_by_text("Waiting for a worker").wait_for()
+        page.get_by_role("button", name="Cancel the run").click()
+        expect(page.locator(".state")).to_have_text("cancelled")
+
+        page.keyboard.press("/")
+        page.keyboard.type("ROWS img")
+        expect(page.locator("#suggestions a")).to_have_text([f"case{CASE}"])
+        page.keyboard.press("ArrowDown")
+        page.keyboard.press("Enter")
+        page.get_by_role("group", name="Regressions").get_by_role("link", name=CASE).click()
+        page.get_by_label("Note").fill("half a thought")
+        page.wait_for_function(DRAWN)
+        chart = page.locator(".js-plotly-plot").first
+        chart.scroll_into_view_if_needed()
+        box = chart.bounding_box()
+        page.mouse.move(box["x"] + box["width"] * 0.5, box["y"] + 50)
+        page.mouse.down()
+        page.mouse.move(box["x"] + box["width"] * 0.9, box["y"] + 200, steps=3)
+        page.mouse.up()
+        page.wait_for_function(
+            "document.querySelector('.js-plotly-plot').layout.xaxis.range[0] > 0"
+        )
+        zoom = chart.evaluate("plot => plot._fullLayout.xaxis.range")
+        history.run("1.13.1", "2.8.0", workloads="rows")
+        page.get_by_role("heading", name="Time, against 1.13.1").wait_for()
+        page.wait_for_function("document.querySelector('.js-plotly-plot').data[1].x.length == 5")
+        assert chart.evaluate("plot => plot._fullLayout.xaxis.range") == zoom
+        expect(page.get_by_label("Note")).to_have_value("half a thought")
+
+
+def test_through_a_proxy_a_button_needs_a_token(product_with_history, watched):
+    page, product = watched, product_with_history
+    page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})
+    with product.serving("--no-worker") as server:
+        page.goto(f"{server.address}/workers?page=1")
+
+        def subscribe():
+            page.get_by_role("textbox", name="Address").fill("me@example.com")
+            page.get_by_role("button", name="Subscribe").click()
+
+        subscribe()
+        page.get_by_role("link", name="Log in").click()
+        assert server.get("/subscriptions")["items"] == []
+        page.get_by_label("Token").fill(product.run("token", "create", "me").stdout.strip())
+        page.get_by_role("button", name="Log in").click()
+        expect(page).to_have_url(f"{server.address}/workers?page=1")
+        subscribe()
+        page.get_by_role("button", name="Delete the subscription of me@example.com").click()
+        page.get_by_text("Nobody gets mail yet").wait_for()
+
+
+def test_each_page_passes_axe_in_both_themes_and_fits_a_phone(product_with_history, watched):
+    page, trend = watched, urlencode({"case": "step.slow[n=2]"})
+    paths = ["/", f"/trend?{trend}", "/compare", "/regressions?state=all", "/regressions/3"]
+    paths += ["/findings", "/runs", "/runs/1", "/workers"]
+    looks = [("light", 1280), ("dark", 360)]
+    with product_with_history.serving("--no-worker") as server:
+        for path in paths:
+            page.goto(server.address + path)
+            page.wait_for_function(DRAWN)
+            for theme, width in looks:
+                page.emulate_media(color_scheme=theme)
+                page.set_viewport_size({"width": width, "height": 800})
+                page.wait_for_function(f"document.documentElement.scrollWidth <= {width}")
+                found = Axe().run(page).response["violations"]
+                serious = [one for one in found if one["impact"] in ("serious", "critical")]
+                assert [(path, one["id"], one["nodes"][0]["html"]) for one in serious] == []
+            assert page.locator(".advice, main img, main i").count() == 0
+            looks.reverse()

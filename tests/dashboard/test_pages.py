@@ -1,0 +1,162 @@
+"""Pages as the server draws them, with no browser."""
+
+import html
+from urllib.parse import urlencode
+
+import plotly.graph_objects as go
+import pytest
+from dash import dcc
+
+from tests.support.history import NASTY
+from torchtrend.dashboard import actions, drawing, routing
+from torchtrend.dashboard.figures import readings
+from torchtrend.dashboard.parts.layout import Steady
+from torchtrend.dashboard.visit import Visit
+
+
+def walk(node):
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from walk(child)
+    elif node is not None:
+        yield (node := node.panel if isinstance(node, Steady) else node)
+        yield from walk(getattr(node, "children", None))
+
+
+class Shown:
+    def __init__(self, lab, path, **query):
+        href = f"{path}?{urlencode(query)}" if query else path
+        self.panels = routing.page(Visit(lab.service, href)).panels
+        nodes = list(walk(self.panels))
+        self.text = "".join(node for node in nodes if isinstance(node, str))
+        self.links = {node.href for node in nodes if hasattr(node, "href")}
+        self.figures = [node.figure for node in nodes if isinstance(node, dcc.Graph)]
+
+
+def test_every_link_leads_to_a_page_with_sound_figures_or_to_the_api(history):
+    seen, waiting = set(), {f"/{section}" for section in routing.PAGES}
+    while waiting:
+        seen.add(href := waiting.pop())
+        if href.startswith("/api/"):
+            assert history.client.get(f"http://127.0.0.1{href}").is_success, href
+            continue
+        shown = Shown(history, href)
+        assert "advice" not in repr(shown.panels) and len(shown.panels) <= drawing.SLOTS, href
+        for figure in shown.figures if "show=" not in href else ():
+            drawn = go.Figure(figure, layout_template="none").to_json(pretty=False)
+            assert not any(
+                tag in drawn for tag in (r"\u003cimg", r"\u003ci\u003e", r"\u003cb\u003e")
+            )
+        waiting |= shown.links - seen
+    assert len(seen) > 60
+
+
+def test_a_case_has_its_variants_phases_sweep_and_findings(history):
+    shown = Shown(history, "/trend", case="step.slow[n=2]")
+    _, variants, phases, sweep, *_ = shown.figures
+    assert [line["name"] for line in variants["data"]] == ["quick", "slow"]
+    assert [html.unescape(bar["name"]) for bar in phases["data"]] == ["<i>forward</i>", "backward"]
+    assert [label["text"] for label in sweep["layout"]["annotations"]] == ["cliff"]
+    assert "times as long as step.slow[n=1]" in shown.text
+
+
+def test_host_and_device_times_share_an_axis_with_a_fitting_unit():
+    drawn = readings.lines(["2.9", "2.10"], {"host": [2e-5, None], "device": [4e-5, 6e-5]})
+    assert drawn["layout"]["yaxis"]["ticksuffix"] == " µs"
+    assert drawn["data"][0]["y"] == [pytest.approx(20), None]
+
+
+def test_a_trend_marks_its_regression_and_fix_and_says_why_it_has_a_gap(history):
+    labels = Shown(history, "/trend", case="mended").figures[0]["layout"]["annotations"]
+    assert [(one["x"], one["text"]) for one in labels] == [(1, "first bad"), (2, "fixed")]
+    assert (
+        "No time in 2.9.0: error: RuntimeError: <b>no kernel"
+        in Shown(history, "/trend", case="fragile").text
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "best"), [("", "2.9.1"), ("mended", "2.10.0"), ("sorting, fragile", "2.9.1")]
+)
+def test_the_best_version_depends_on_the_workloads(history, query, best):
+    assert f"{best} is the best" in Shown(history, "/compare", q=query).text
+
+
+@pytest.mark.parametrize(
+    ("href", "words"),
+    [
+        ("/?run=1", "2 of 8 cases regressed"),
+        ("/?run=nonsense", "There is no such run"),
+        (f"/runs/{10**30}", "There is no such run"),
+        ("/regressions/99", "There is no regression 99"),
+        ("/regressions?after=2.9.1&min_ratio=2&q=IMG", "1 of 1 regression open"),
+        ("/regressions?q=%25&min_ratio=nan", "No regressions"),
+        ("/regressions?after=soon", "neither a version"),
+        ("/nowhere", "There is no such page"),
+        ("/?testbed=7", "No run has ended on a testbed 7"),
+        ("/?page=²", "a whole number"),
+        ("/?family=%00", "None of these builds"),
+        ("/compare?baseline=2.10.0", "two different builds"),
+        ("/compare?baseline=2.10.0&candidate=2.9.1", "shows no regression in 8 cases"),
+        ("/compare?baseline=2.7.0", "never measured together"),
+        ("/trend?op=sinh", "sinh has not been measuredMeasure it"),
+        ("/search?q=aten::sinh", "2 ops and"),
+        ("/findings?kind=cliff&build=2.9.0", "the time goes to the backward phase"),
+    ],
+)
+def test_an_address_as_typed_gets_its_page_or_a_reason(history, href, words):
+    assert words in Shown(history, href).text
+
+
+def test_testbeds_are_named_and_kept_apart(history):
+    history.run("2.8.0", "2.9.0", workloads="mended", hold_heap=False)
+    assert "2.9.0 is slower than 2.8.0 in 1 of 1 case" in Shown(history, "/").text
+    assert "2.10.0 is slower than 2.9.1" in Shown(history, "/", testbed=1).text
+    lines = [Shown(history, "/trend", case="mended", testbed=id).figures[0] for id in (1, 2)]
+    assert [len(line["data"][1]["x"]) for line in lines] == [4, 2]
+    assert "See it on" in Shown(history, "/trend", case=f"rows[text={NASTY}]", testbed=2).text
+
+
+def test_a_live_update_sends_only_what_has_changed_and_never_a_form(history):
+    visit = Visit(history.service, "/regressions/3")
+    drawn, first = drawing.draw(visit, 0, drawing.Drawn())
+    assert len(first) == drawing.SLOTS and drawing.draw(visit, 0, drawn)[1] == {}
+    history.client.patch("/regressions/3", json={"state": "ignored"})
+    changed = repr(drawing.draw(visit, 0, drawn)[1])
+    assert "ignored" in changed and "Graph" not in changed and "Form" not in changed
+
+
+def test_saving_a_note_does_not_undo_a_state_that_changed_meanwhile(history):
+    history.client.patch("/regressions/3", json={"state": "ignored"})
+    press = actions.Press(history.service, "3/open", {"state": "open", "note": "Seen."})
+    assert not actions.perform("triage", press).failed
+    saved = history.client.get("/regressions/3").json()
+    assert (saved["state"], saved["note"]) == ("ignored", "Seen.")
+
+
+def test_watches_and_rules_are_set_changed_and_deleted(history):
+    def press(name, of="", **fields):
+        return actions.perform(name, actions.Press(history.service, of, fields))
+
+    press("watch", channel="releases", workloads=["suite:team"], where="cpu/lab", backfill="0")
+    press("pause", "1")
+    assert [(one["pool"], one["paused"]) for one in history.items("/watches")] == [("lab", True)]
+    assert "not a number" in press("rule", pattern="rows", percent="much").message
+    press("rule", pattern="rows", percent="20 %")
+    press("rule", pattern="step", percent="")
+    assert "rows20 %Deletestepmuted" in Shown(history, "/workers").text
+    assert [press("delete_watch", "1").failed for _ in "ab"] == [False, True]
+
+
+def test_any_two_builds_and_findings_can_be_read_through_the_api(history):
+    def compared(baseline, candidate, **more):
+        query = {"baseline": baseline, "candidate": candidate, **more}
+        return history.client.get("/comparisons", params=query).json()
+
+    assert history.items("/testbeds")[0]["builds"] == ["2.8.0", "2.9.0", "2.9.1", "2.10.0"]
+    apart = compared("2.8.0", "2.9.1", workloads="mended")
+    assert apart["summary"]["ratio"] == pytest.approx(0.5, rel=0.01)
+    assert [one["verdict"] for one in apart["comparisons"]] == ["faster"]
+    assert compared("2.8.0", "2.10.0")["runs"] == []
+    cliffs = history.items("/findings", kind="cliff")
+    assert [(one["case"], len(one["builds"])) for one in cliffs][-1] == ("step.slow[n=2]", 4)
