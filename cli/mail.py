@@ -7,7 +7,7 @@ import typer
 from torchtrend.errors import UsageError
 
 if TYPE_CHECKING:
-    from torchtrend.server.actions import Service
+    from torchtrend.server.service import Service
 
 LISTED = 50
 
@@ -62,7 +62,7 @@ def test(
 
 
 def _service() -> "Service":
-    from torchtrend.server.actions import Service
+    from torchtrend.server.service import Service
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
 

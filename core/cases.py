@@ -31,6 +31,11 @@ class Case:
         return f"{self.workload}{self._bracket}"
 
     @property
+    def subject(self) -> str:
+        """What it is listed under: its op, or where it names none, its workload."""
+        return self.op or self.workload
+
+    @property
     def _bracket(self) -> str:
         values = ",".join(f"{name}={value}" for name, value in self.params.items())
         return f"[{values}]" if values else ""

@@ -1,7 +1,10 @@
 """The `TORCHTREND_` variables."""
 
+import difflib
+import logging
 import os
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +18,7 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -25,12 +29,19 @@ SMTP_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _ATOM, _LABEL = r"[A-Za-z0-9!#$%&'*+/^_`{|}~-]+", r"[A-Za-z0-9-]+"
 _ADDRESS = rf"{_ATOM}(?:[.=]{_ATOM})*@{_LABEL}(?:\.{_LABEL})*"
 
+log = logging.getLogger(__name__)
+
+
+def _unquoted(text: str) -> str:
+    found = re.fullmatch(r"""(['"])((?:(?!\1).)*)\1""", text.strip())
+    return (found[2] if found else text).strip()
+
 
 def _items(value: object) -> object:
     """A list as people type it: separated by commas, or by colons as PATH is."""
     if not isinstance(value, str):
         return value
-    return [item.strip() for item in re.split(f"[,;\n{os.pathsep}]", value) if item.strip()]
+    return [_unquoted(item) for item in re.split(f"[,;\n{os.pathsep}]", value) if item.strip()]
 
 
 def _names(value: object) -> object:
@@ -115,6 +126,13 @@ class Settings(BaseSettings):
     keep_samples_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
     public_url: Annotated[str, AfterValidator(_web_address)] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, given: dict[str, object]) -> dict[str, object]:
+        """`docker run --env-file` keeps quotes, and a file from Windows leaves a CR behind."""
+        texts = {name: _unquoted(text) for name, text in given.items() if isinstance(text, str)}
+        return {name: value for name, value in (given | texts).items() if value != ""}
+
     def redacted(self, text: str) -> str:
         """For what a library may have put into an error. Short passwords hide only in their URL."""
         for secret in (value for value in vars(self).values() if isinstance(value, SecretStr)):
@@ -127,8 +145,24 @@ class Settings(BaseSettings):
         return text
 
 
+def misspellings(variables: Iterable[str]) -> Iterator[str]:
+    """Not errors: Kubernetes, for one, sets variables with the prefix of a service's name."""
+    known = [name.upper() for name in Settings.model_fields]
+    for variable in sorted(variables):
+        found = re.fullmatch(r"(TORCH_?TR[A-Z]{1,5}_+)(.+)", variable.upper())
+        if not found or (found[1] == PREFIX and found[2] in known):
+            continue
+        close = difflib.get_close_matches(found[2], known, n=1, cutoff=0.7)
+        if close := close or [name for name in known if name.startswith(found[2])]:
+            yield f"{variable} is no setting, and is ignored. Did you mean {PREFIX}{close[0]}?"
+        elif found[1] == PREFIX and not re.search(r"SERVICE_|PORT_\d", variable):
+            yield f"{variable} is no setting, and is ignored. The settings: {', '.join(known)}."
+
+
 def load_settings() -> Settings:
     """Read the environment. A bad value is named but not repeated: it may hold a password."""
+    for warning in misspellings(os.environ):
+        log.warning("Warning: %s", warning)
     try:
         return Settings()
     except ValidationError as error:

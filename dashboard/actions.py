@@ -10,7 +10,6 @@ from torchtrend.builds import version_key
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.runs import bisecting, concluding
 from torchtrend.server import actions, alerts, triage, watching
-from torchtrend.server.actions import Service
 from torchtrend.server.schemas import (
     RuleRequest,
     RunRequest,
@@ -19,6 +18,7 @@ from torchtrend.server.schemas import (
     WatchRequest,
     explain,
 )
+from torchtrend.server.service import Service
 
 
 @dataclass(frozen=True)

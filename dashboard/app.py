@@ -17,7 +17,7 @@ from torchtrend.dashboard.drawing import SLOTS, Drawn
 from torchtrend.dashboard.pages import search
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server import access
-from torchtrend.server.actions import Service
+from torchtrend.server.service import Service
 from torchtrend.store.database import Database
 
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 from torchtrend.errors import NotFoundError, UsageError
 from torchtrend.runs.history import beds
 from torchtrend.runs.history.beds import Bed
-from torchtrend.server.actions import Service
+from torchtrend.server.service import Service
 from torchtrend.store.database import Database
 from torchtrend.store.rows import MAX_ID
 from torchtrend.wording import printable

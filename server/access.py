@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from torchtrend.limits import MAX_BODY_BYTES
-from torchtrend.server.actions import Service
+from torchtrend.server.service import Service
 from torchtrend.store import tokens
 
 COOKIE = "torchtrend_token"

@@ -1,11 +1,9 @@
-"""What the service does when it is asked to. The routes and the dashboard both call these."""
+"""Queuing runs and bisections. The routes and the dashboard both call these."""
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
-from celery import Celery
 from sqlalchemy.exc import IntegrityError
 
 from torchtrend import wording
@@ -18,33 +16,11 @@ from torchtrend.runs.catalog import list_catalog
 from torchtrend.runs.planning import Plan, plan_run
 from torchtrend.runs.resolve import latest_releases
 from torchtrend.server import rules
-from torchtrend.server.offer import Offer
 from torchtrend.server.schemas import BisectionRequest, BuildInfo, RunRequest
-from torchtrend.settings import Settings
+from torchtrend.server.service import Service
 from torchtrend.store import jobs, rows, runs
-from torchtrend.store.database import Database
 from torchtrend.store.tables import RuleRow, RunRow
 from torchtrend.testbeds import Testbed
-
-
-@dataclass(frozen=True)
-class Service:
-    settings: Settings
-    database: Database
-    address: str = "http://127.0.0.1:8000"
-    exposed: bool = False  # it listens on more than loopback
-
-    @property
-    def public_url(self) -> str:
-        return self.settings.public_url or self.address
-
-    @cached_property
-    def offer(self) -> Offer:
-        return Offer(self.settings, self.database)
-
-    @cached_property
-    def celery(self) -> Celery:
-        return queue.celery_app(self.settings)
 
 
 def submit(service: Service, request: RunRequest, idempotency_key: str | None = None) -> int:

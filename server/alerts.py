@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from torchtrend.server.actions import Service
 from torchtrend.server.mail import posting, rendering
 from torchtrend.server.schemas import (
     Mail,
@@ -12,6 +11,7 @@ from torchtrend.server.schemas import (
     SubscriptionRequest,
     Watch,
 )
+from torchtrend.server.service import Service
 from torchtrend.store import outbox, rows, watches
 from torchtrend.store.tables import MailRow, RuleRow, SubscriptionRow, WatchRow
 

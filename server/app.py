@@ -17,10 +17,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from torchtrend.errors import NotFoundError, TooManyError, TorchtrendError, UsageError
 from torchtrend.server import background
 from torchtrend.server.access import Guard
-from torchtrend.server.actions import Service
 from torchtrend.server.metrics import Metrics
 from torchtrend.server.routes import login, router, unsubscribe
 from torchtrend.server.schemas import explain
+from torchtrend.server.service import Service
 from torchtrend.wording import printable
 
 STATUSES = {UsageError: 422, NotFoundError: 404, TooManyError: 429, TorchtrendError: 503}

@@ -10,8 +10,8 @@ from sqlalchemy.exc import OperationalError
 
 from torchtrend.runs.history import charting
 from torchtrend.server import retention, reviewing, stalls, sweeper, watching
-from torchtrend.server.actions import Service
 from torchtrend.server.mail import sending
+from torchtrend.server.service import Service
 from torchtrend.store import charts, runs
 
 PAUSE_SECONDS, PRUNING_PAUSE_SECONDS = 2, 600

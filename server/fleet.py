@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from torchtrend.server.actions import Service
 from torchtrend.server.schemas import Job, WorkerInfo
+from torchtrend.server.service import Service
 from torchtrend.store import counts, jobs, rows, runs, workers
 from torchtrend.store.tables import JobRow
 

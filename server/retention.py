@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from torchtrend.server.actions import Service
+from torchtrend.runs import queue
+from torchtrend.server.service import Service
 from torchtrend.store import results, runs, workers
 from torchtrend.store.columns import now
 
@@ -13,6 +14,7 @@ def prune(service: Service) -> None:
     """One run at a time, so that no writer waits long."""
     with service.database.write() as session:
         workers.forget(session, now() - timedelta(days=DEAD_WORKER_DAYS))
+    queue.forget_delivered(service.celery)
     days = service.settings.keep_samples_days
     while days is not None:
         with service.database.write() as session:

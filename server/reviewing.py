@@ -24,8 +24,9 @@ from torchtrend.runs import linking
 from torchtrend.runs.planning import split_into_jobs
 from torchtrend.runs.resolve import with_unique_names
 from torchtrend.server import rules, triage
-from torchtrend.server.actions import Service, wake
+from torchtrend.server.actions import wake
 from torchtrend.server.mail import posting
+from torchtrend.server.service import Service
 from torchtrend.store import jobs, regressions, results, rows, runs, series
 from torchtrend.store.tables import EventRow, RuleRow, RunRow
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from datetime import timedelta
 
 from torchtrend.runs import progress, queue
-from torchtrend.server.actions import Service
 from torchtrend.server.mail import composing, posting
+from torchtrend.server.service import Service
 from torchtrend.store import runs, workers
 from torchtrend.store.columns import now
 

@@ -4,7 +4,8 @@ import logging
 from datetime import timedelta
 
 from torchtrend.runs import bisecting, concluding, queue
-from torchtrend.server.actions import Service, wake
+from torchtrend.server.actions import wake
+from torchtrend.server.service import Service
 from torchtrend.store import bisections, jobs, workers
 from torchtrend.store.columns import now
 

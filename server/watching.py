@@ -12,9 +12,10 @@ from torchtrend.options import Options, device_type
 from torchtrend.runs.catalog import list_catalog, select
 from torchtrend.runs.planning import Plan
 from torchtrend.runs.resolve import offered, resolve_builds
-from torchtrend.server.actions import Service, plan_reviewed, wake
+from torchtrend.server.actions import plan_reviewed, wake
 from torchtrend.server.mail import composing, posting
 from torchtrend.server.schemas import WatchRequest
+from torchtrend.server.service import Service
 from torchtrend.settings import Settings
 from torchtrend.store import rows, runs, watches
 from torchtrend.store.columns import now

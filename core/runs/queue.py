@@ -58,6 +58,15 @@ def prepare_broker(app: Celery) -> None:
             connection.default_channel.queue_declare("cpu")
 
 
+def forget_delivered(app: Celery) -> None:
+    """The embedded transport only marks the messages that it has delivered."""
+    if app.conf.broker_url.startswith("sqla+"):
+        with app.connection_for_write() as connection:
+            channel = connection.default_channel
+            channel.session.query(channel.message_cls).filter_by(visible=False).delete()
+            channel.session.commit()
+
+
 def queues(pool: str, device: str) -> list[str]:
     """What a worker listens to."""
     return [f"{device_type(device)}.{pool}", device_type(device)]

@@ -7,7 +7,7 @@ from torchtrend import wording
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import GREY, Figure
 from torchtrend.report import Comparison
-from torchtrend.steps import Mark, mark_of
+from torchtrend.steps import mark_of
 
 AT_EACH_END, IN_THE_MIDDLE = 100, 100  # of a long ranking, whose flat middle is thinned
 
@@ -47,7 +47,7 @@ def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
     seconds |= {change.candidate: change.candidate_seconds for change in changes}
     axis, unit = style.time_axis(seconds.values())
     values = [(one := seconds.get(build)) and one / unit for build in builds]
-    marks: list[Mark] = [mark_of(into[build]) if build in into else "same" for build in builds]
+    marks = [mark_of(into[build]) if build in into else None for build in builds]
     bars = _bars(list(zip(map(into.get, builds), values, strict=True)), GREY)
     line = {
         "type": "scatter",

@@ -16,7 +16,8 @@ BAND = "rgba(131, 140, 153, 0.2)"
 COLOURS = [BLUE, ORANGE, "#12a07a", PURPLE, AMBER, GREY, "#6cb8e6", "#8d78dd"]
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "x", "star", "hexagon"]
 PATTERNS = ["", "/", ".", "\\", "x", "-", "|", "+"]
-MARKERS: dict[Mark, tuple[str, str, int]] = {
+MARKERS: dict[Mark | None, tuple[str, str, int]] = {
+    None: (GREY, "square", 5),
     "broken": (PURPLE, "x", 11),
     "differs": (PURPLE, "star", 12),
     "slower": (ORANGE, "triangle-up", 12),
@@ -102,7 +103,7 @@ def time_axis(seconds: Iterable[float | None], *, log: bool = False) -> tuple[Fi
     return {"ticksuffix": f" {unit}", "rangemode": "tozero"}, length
 
 
-def marker(marks: Iterable[Mark], scale: float = 1) -> Figure:
+def marker(marks: Iterable[Mark | None], scale: float = 1) -> Figure:
     colours, symbols, sizes = zip(*(MARKERS[mark] for mark in marks), strict=True)
     sized = [size * scale for size in sizes]
     return {

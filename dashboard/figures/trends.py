@@ -61,7 +61,7 @@ def _segment(of: Trend, places: list[int], marks: Mapping[str, Mark]) -> Iterato
         "mode": "lines+markers",
         "line": {"color": GREY, "width": 2},
         "marker": style.marker(
-            (marks.get(point.build, "same") for point in points),
+            (marks.get(point.build) for point in points),
             min(1, 6 / math.sqrt(len(of.points))),
         ),
         **style.hover(_said(point, points[0], marks.get(point.build)) for point in points),

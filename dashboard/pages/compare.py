@@ -24,6 +24,7 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.regressions import Regression
 from torchtrend.report import Summary
+from torchtrend.runs.catalog.selection import at_commas
 from torchtrend.runs.history import heat, names, pairs
 from torchtrend.runs.history.beds import Bed
 from torchtrend.server import triage
@@ -120,7 +121,7 @@ def _apart(visit: Visit, bed: Bed, pair: pairs.Pair) -> Component:
     run = {
         "device": bed.device,
         "threads": bed.testbed.threads,
-        "workloads": names.split(visit.get("q")),
+        "workloads": at_commas(visit.get("q")),
     }
     why = (
         "Times from separate runs differ by more than most regressions do, so no ratio is shown. "

@@ -56,7 +56,7 @@ def selectors(visit: Visit, name: str) -> list[str]:
     cases = _runnable(visit)
     if any(case.name == name for case in cases):
         return [name]
-    return sorted({case.workload for case in cases if name == (case.op or case.workload)})
+    return sorted({case.workload for case in cases if name == case.subject})
 
 
 def _starters(visit: Visit) -> Component | None:

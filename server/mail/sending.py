@@ -9,8 +9,8 @@ from datetime import timedelta
 from urllib.parse import unquote, urlsplit
 
 from torchtrend.errors import TorchtrendError, UsageError
-from torchtrend.server.actions import Service
 from torchtrend.server.mail import composing, posting, rendering
+from torchtrend.server.service import Service
 from torchtrend.settings import SMTP_PORTS, Settings, mail_address
 from torchtrend.store import outbox
 from torchtrend.store.columns import now

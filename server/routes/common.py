@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 
-from torchtrend.server.actions import Service
 from torchtrend.server.schemas import Item, Page, Refusal
+from torchtrend.server.service import Service
 from torchtrend.store.rows import MAX_ID
 
 PREFIX = "/api/v1"

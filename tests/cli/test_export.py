@@ -15,8 +15,8 @@ from uv import find_uv_bin
 from tests.support.product import Product, write_workloads
 from torchtrend.runs import reports
 from torchtrend.runs.exports.markdown import render
-from torchtrend.server.actions import Service
 from torchtrend.server.app import create_app
+from torchtrend.server.service import Service
 from torchtrend.store.database import open_database
 
 ODD = "<b>|`@me ```"

@@ -35,3 +35,34 @@ def test_a_bad_mail_server_is_refused_at_the_start(monkeypatch, url):
     with pytest.raises(UsageError, match="TORCHTREND_SMTP_URL: write smtp://") as refused:
         load_settings()
     assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize("form", ["{}", " {} ", "{}\r", '"{}"', "'{}'\r"])
+def test_values_may_keep_the_quotes_and_line_ends_of_an_env_file(monkeypatch, form):
+    typed = {"HOME": "/a b", "PRIVATE": "yes", "ENVS_MAX_SIZE": "20 GB", "WORKLOADS": "/x, /y z"}
+    typed |= {"DATABASE_URL": "postgres://db/x", "ALERT_TO": "a@b.example", "PYTHON": ""}
+    for name, value in typed.items():
+        monkeypatch.setenv(f"TORCHTREND_{name}", form.format(value))
+    read = load_settings()
+    assert (str(read.home), read.private, read.envs_max_size) == ("/a b", True, 20 * 10**9)
+    assert (list(map(str, read.workloads)), read.alert_to) == (["/x", "/y z"], ["a@b.example"])
+    assert (read.database_url.get_secret_value(), read.python) == ("postgres://db/x", None)
+
+
+@pytest.mark.parametrize(
+    ("variable", "said"),
+    [
+        ("TORCHTREND_DATABSE_URL", "Did you mean TORCHTREND_DATABASE_URL?"),
+        ("TORCHTREND_SMTP", "Did you mean TORCHTREND_SMTP_URL?"),
+        ("TORCH_TREND_HOME", "Did you mean TORCHTREND_HOME?"),
+        ("TORCHTRENDS_WORKLOAD", "Did you mean TORCHTREND_WORKLOADS?"),
+        ("TORCHTREND_COLOUR", "The settings: HOME, "),
+        ("TORCHTREND_SERVICE_HOST", None),
+        ("TORCH_TRACE", None),
+        ("torchtrend_python", None),
+    ],
+)
+def test_a_misspelt_variable_is_pointed_out_without_its_value(monkeypatch, caplog, variable, said):
+    monkeypatch.setenv(variable, "s3cret")
+    load_settings()
+    assert (said in caplog.text if said else not caplog.text) and "s3cret" not in caplog.text

@@ -10,8 +10,8 @@ from fastapi.testclient import TestClient
 from tests.support.services import free_port
 from torchtrend.dashboard.app import create_dashboard
 from torchtrend.server import sweeper
-from torchtrend.server.actions import Service
 from torchtrend.server.app import create_app
+from torchtrend.server.service import Service
 from torchtrend.store import jobs, workers
 from torchtrend.store.columns import now
 from torchtrend.store.database import open_database

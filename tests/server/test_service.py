@@ -1,11 +1,14 @@
 """Server and worker as processes: embedded, and on Postgres and Redis."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from tests.support.product import gone, probes_of, write_workloads
 from tests.support.services import wait_for
+from torchtrend.server import retention
 
 WORKLOADS = """
 @workload()
@@ -80,3 +83,13 @@ def test_the_demo_queues_the_two_latest_releases_on_an_empty_database_only(produ
         assert len(server.get("/runs")["items"]) == 1
         taken = product.run("serve", "--port", server.address.rpartition(":")[2])
     assert taken.returncode == 2 and "already in use" in taken.stdout
+
+
+def test_the_embedded_queue_forgets_what_it_has_delivered_and_keeps_the_rest(lab):
+    for _ in "ab":
+        lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")
+    with lab.service.celery.connection_for_read() as connection:
+        assert connection.default_channel.basic_get("cpu", no_ack=True)
+    retention.prune(lab.service)
+    with closing(sqlite3.connect(lab.service.settings.home / "queue.db")) as queue:
+        assert queue.execute("SELECT visible FROM kombu_message").fetchall() == [(1,)]

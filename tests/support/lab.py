@@ -8,9 +8,9 @@ from fastapi.testclient import TestClient
 
 from tests.support.product import write_workloads
 from torchtrend.server import background
-from torchtrend.server.actions import Service
 from torchtrend.server.app import create_app
 from torchtrend.server.mail import sending
+from torchtrend.server.service import Service
 from torchtrend.store.database import open_database
 from torchtrend.store.tables import WorkerRow
 from torchtrend.worker import taking

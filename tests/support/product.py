@@ -83,10 +83,11 @@ class Compared:
 class Product:
     folder: Path
     variables: dict
+    command = COMMAND
 
     def start(self, *arguments):
         log = (self.folder / f"{arguments[0]}.log").open("a")
-        command = [*COMMAND, *map(str, arguments)]
+        command = [*self.command, *map(str, arguments)]
         with log:
             return subprocess.Popen(command, stdout=log, stderr=log, **self._where())
 

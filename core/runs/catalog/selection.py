@@ -17,6 +17,11 @@ def split_selectors(texts: Sequence[str]) -> list[str | Path]:
     return [_path_or_name(text.strip()) for text in texts]
 
 
+def at_commas(text: str) -> list[str]:
+    """Not at those between a case's parameters."""
+    return [part.strip() for part in re.split(r",(?![^\[]*\])", text) if part.strip()]
+
+
 def _path_or_name(text: str) -> str | Path:
     path = Path(text).expanduser()
     name = text.partition("[")[0]
@@ -30,7 +35,7 @@ def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) 
     for selector in dict.fromkeys(selectors or [DEFAULT_SUITE]):
         cases = _matches(catalog, selector, device_type)
         if not cases and isinstance(selector, str) and "," in selector:
-            parts = [part for part in re.split(r",(?![^\[]*\])", selector) if part.strip()]
+            parts = at_commas(selector)
             cases = select(catalog, parts, device_type) if parts and parts != [selector] else []
         if not cases:
             raise UsageError(_why_nothing(catalog, selector, device_type))

@@ -78,7 +78,7 @@ def _save_steps(session: Session, placed: linking.Placed, changes: Sequence[Chan
             charts.forget_step(session, placed.testbed_id, build_id, case.name)
             continue
         key = {"testbed_id": placed.testbed_id, "build_id": build_id, "case": case.name}
-        groups = {"family": case.family or "", "op": case.op or case.workload}
+        groups = {"family": case.family or "", "op": case.subject}
         new.append({**key, **groups, "series_id": placed.series[case.name], **vars(step)})
     rows.upsert(session, StepRow, new)
 

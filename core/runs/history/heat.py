@@ -58,7 +58,7 @@ def place(database: Database, bed: Bed, case: str) -> tuple[str | None, str]:
     """The family and the op under which the heat map has a case."""
     with database.read() as session:
         row = series.find(session, case=case, testbed_id=bed.id)[0]
-        return row.family, row.op or row.workload
+        return row.family, row.case.subject
 
 
 def ranking(

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from torchtrend.cases import Case
-from torchtrend.runs.catalog import covers
+from torchtrend.runs.catalog.selection import at_commas, covers
 from torchtrend.runs.history.beds import Bed
 from torchtrend.store import series
 from torchtrend.store.database import Database
@@ -18,7 +18,7 @@ class Found:
 
 def chosen(database: Database, bed: Bed, text: str) -> set[str] | None:
     """None is all. Of selectors between commas, one that selects nothing is searched for."""
-    if not (parts := split(text)):
+    if not (parts := at_commas(text)):
         return None
     with database.read() as session:
         cases = series.cases(session, bed.id)
@@ -29,10 +29,6 @@ def chosen(database: Database, bed: Bed, text: str) -> set[str] | None:
     return names
 
 
-def split(text: str) -> list[str]:
-    return [part.strip() for part in re.split(r",(?![^\[]*\])", text) if part.strip()]
-
-
 def matches(text: str, name: str) -> bool:
     return all(word in name.lower() for word in _words(text))
 
@@ -41,7 +37,7 @@ def search(database: Database, text: str, runnable: list[Case]) -> Found:
     """Among all that were measured or can be. The closest names come first."""
     with database.read() as session:
         ops = dict(series.names(session))
-    ops |= {case.name: case.op or case.workload for case in runnable}
+    ops |= {case.name: case.subject for case in runnable}
     words = _words(text)
 
     def ranked(names: set[str]) -> list[str]:

@@ -62,8 +62,9 @@ def compare(
         else replace(found, baseline=baseline, candidate=candidate)
         for _, found in kept
     ]
+    used = sorted({run_id for run_id, _ in chosen.values()}, reverse=True)
     summary = _overall(baseline, candidate, kept, summaries)
-    return Pair(bed.id, list(summaries), summary, sorted(named, key=lambda found: found.rank))
+    return Pair(bed.id, used, summary, sorted(named, key=lambda found: found.rank))
 
 
 @lru_cache(maxsize=MAX_RUNS // 4)

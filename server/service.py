@@ -1,0 +1,31 @@
+"""What a running server has: its settings, database, broker and address."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from celery import Celery
+
+from torchtrend.runs import queue
+from torchtrend.server.offer import Offer
+from torchtrend.settings import Settings
+from torchtrend.store.database import Database
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    database: Database
+    address: str = "http://127.0.0.1:8000"
+    exposed: bool = False  # it listens on more than loopback
+
+    @property
+    def public_url(self) -> str:
+        return self.settings.public_url or self.address
+
+    @cached_property
+    def offer(self) -> Offer:
+        return Offer(self.settings, self.database)
+
+    @cached_property
+    def celery(self) -> Celery:
+        return queue.celery_app(self.settings)
