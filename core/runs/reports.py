@@ -137,9 +137,11 @@ def as_json(document: object) -> str:
     return to_json(document, indent=2).decode() + "\n"
 
 
-def overviews(database: Database, limit: int, before: int | None = None) -> list[RunOverview]:
+def overviews(
+    database: Database, limit: int, before: int | None = None, *, checks: bool = True
+) -> list[RunOverview]:
     with database.read() as session:
-        return _overviews(session, runs.newest(session, limit, before))
+        return _overviews(session, runs.newest(session, limit, before, checks=checks))
 
 
 def locks(database: Database, run_id: int) -> list[EnvironmentRow]:

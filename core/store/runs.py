@@ -51,8 +51,13 @@ def with_key(session: Session, idempotency_key: str) -> RunRow | None:
     return session.scalar(select(RunRow).where(RunRow.idempotency_key == idempotency_key))
 
 
-def newest(session: Session, limit: int, before: int | None = None) -> Sequence[RunRow]:
+def newest(
+    session: Session, limit: int, before: int | None = None, *, checks: bool = True
+) -> Sequence[RunRow]:
+    """Without `checks`, those that have finished are left out."""
     query = select(RunRow).order_by(RunRow.id.desc()).limit(limit)
+    if not checks:
+        query = query.where(RunRow.confirms_id.is_(None) | (RunRow.state != "finished"))
     return session.scalars(query if before is None else query.where(RunRow.id < before)).all()
 
 

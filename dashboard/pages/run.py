@@ -73,6 +73,9 @@ def _answer(visit: Visit, report: Report) -> Component:
             kind="row apart",
         ),
         progress.progress(report),
+        quiet(f"In {wording.count(tally.total(), 'comparison')}:")
+        if len(report.builds) > 2 and tally
+        else None,
         marks.tiles(tally, lambda mark: visit.changed(show=mark)) if tally else None,
         row(*(quiet(wording.summary(one)) for one in report.summaries), kind="summaries"),
         *map(problem, problems + report.notes),

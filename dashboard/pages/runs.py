@@ -23,7 +23,8 @@ from torchtrend.server import actions
 
 
 def page(visit: Visit) -> Page:
-    found = reports.overviews(visit.database, PAGE_ROWS + 1, visit.number("before") or None)
+    before, checks = visit.number("before") or None, visit.get("checks")
+    found = reports.overviews(visit.database, PAGE_ROWS + 1, before, checks=bool(checks))
     shown, active = found[:PAGE_ROWS], sum(run.state in ACTIVE for run in found)
     paging = row(
         link("← Newest", visit.changed(before=None), "button") if visit.get("before") else None,
@@ -34,10 +35,13 @@ def page(visit: Visit) -> Page:
     )
     listed = progress.runs(shown) if shown else quiet("No runs yet. Start the first one above.")
     doing = f"{wording.count(active, 'run')} under way" if active else "Nothing is being measured."
+    which = controls.choice(
+        "Finished checks", "checks", {"": "Hidden", "shown": "Shown"}, checks, "before"
+    )
     top = heading("Runs", html.P(doing, className="lead"))
     return Page(
         "Runs",
-        [top, Steady(_form(visit)), panel("The newest first", listed, paging)],
+        [top, Steady(_form(visit)), panel("The newest first", listed, paging, aside=which)],
         live=bool(active),
     )
 

@@ -115,7 +115,7 @@ def chart_of(visit: Visit, bed: Bed, trend: Trend, regressions: Sequence[Regress
         folded("As a table", table("Points", ["Build", "Ratio", "A call", "Last in"], points))
         if trend.case
         else None,
-        aside=html.Span("The band is the 95 % interval. Drag to zoom.", className="quiet"),
+        aside=html.Span("The band is the 95 % interval.", className="quiet"),
     )
 
 

@@ -45,15 +45,22 @@ def _workers(alive: Sequence[WorkerInfo]) -> Component:
 
 
 def _queue(backlog: Sequence[fleet.Backlog]) -> Component | None:
-    rows = [[one.pool or "any", f"{one.jobs:,}", wording.moment(one.since)] for one in backlog]
-    listed = table("Queue", ["Pool", "Jobs", "Oldest run"], rows, "figures")
+    rows = [
+        [one.pool or "any", wording.count(one.jobs, "job"), wording.moment(one.since)]
+        for one in backlog
+    ]
+    listed = table("Queue", ["Pool", "Waiting", "Oldest run"], rows, "figures")
     return panel("Queue", listed, aside=link("Runs →", "/runs")) if rows else None
 
 
 def _testbeds(visit: Visit) -> Component | None:
     rows = [
-        [link(bed.name, address("/", testbed=bed.id)), f"{len(bed.builds):,}", bed.builds[-1].name]
+        [
+            link(bed.name, address("/", testbed=bed.id)),
+            wording.count(len(bed.builds), "build"),
+            f"to {bed.builds[-1].name}",
+        ]
         for bed in visit.beds
     ]
-    listed = table("Testbeds", ["Testbed", "Builds", "Newest"], rows, "figures")
+    listed = table("Testbeds", ["Testbed", "Measured", "Newest"], rows, "figures")
     return panel("Testbeds", listed) if rows else None

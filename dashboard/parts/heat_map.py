@@ -75,7 +75,6 @@ def _cell(bed: Bed, build_id: int, tally: Tally | None, href: str) -> Component:
     share = f"{tally.marks[mark]}/{total}" if total > 1 else None
     text = f"{marks.SIGNS[mark]} {wording.short_change(ratio)}" if ratio else marks.SIGNS[mark]
     more = attributes(title=said, aria_label=said, data_share=share)
-    if mark == "unsure" and tally.marks["same"]:  # hatched as far as it is unsure
-        text = f"? {tally.marks['unsure']} · = {tally.marks['same']}"
-        more |= {"data-share": None, "style": {"--part": f"{tally.marks['unsure'] / total:.0%}"}}
+    if mark == "unsure":  # hatched as far as it is unsure
+        more["style"] = {"--part": f"{tally.marks['unsure'] / total:.0%}"}
     return html.Td(link(text, href, f"{mark} shade{shade}", **more))
