@@ -34,9 +34,14 @@ DRAWN = """() => document.querySelector("h1")
     && performance.now()"""
 
 
+def run_of(build: int) -> int:
+    """Each build has a run and a check, and each size of history leaves a run in the queue."""
+    return 2 * build - 1 + sum(build >= size for size in SIZES)
+
+
 def routes(builds: int) -> dict[str, list[str]]:
     """Of each, a reader asks for any one address."""
-    run, cases = 2 * builds - 3, random.Random(0).sample(CASES, 200)
+    run, cases = run_of(builds - 1), random.Random(0).sample(CASES, 200)
     pair = f"baseline={version(builds - 2)}&candidate={version(builds - 1)}"
     return {
         "runs": ["/runs"],
@@ -68,7 +73,7 @@ def pages(builds: int, visit: int) -> dict[str, str]:
         "a regression": f"/regressions/{8 * builds + visit}",
         "findings": "/findings",
         "runs": "/runs",
-        "a run": f"/runs/{2 * new - 1}",
+        "a run": f"/runs/{run_of(new)}",
         "workers": "/workers",
     }
 
@@ -144,6 +149,7 @@ def main() -> None:
             database, browser, columns = open_database(settings), launch_chromium(playwright), []
             for start, end in zip((0, *SIZES), SIZES, strict=False):
                 synthetic.grow(database, start, end)
+                synthetic.queue_a_run(database)
                 if backend == "postgres":  # as autovacuum would have by then
                     with database.engine.connect() as connection:
                         connection.execution_options(isolation_level="AUTOCOMMIT").execute(

@@ -19,7 +19,7 @@ from torchtrend.letters import Letter
 from torchtrend.measurements import Measurement, Sample, Survey, Timing
 from torchtrend.options import Options
 from torchtrend.report import Comparison, OpChange, Summary, Verdict
-from torchtrend.store import rows, series, tables
+from torchtrend.store import rows, runs, series, tables
 from torchtrend.store.columns import now
 from torchtrend.store.database import Database
 from torchtrend.testbeds import Testbed
@@ -45,6 +45,13 @@ def grow(database: Database, start: int, end: int) -> None:
     for number in range(max(1, start), end):
         with database.write() as session:
             _add_build(session, number, random.Random(number))
+
+
+def queue_a_run(database: Database) -> None:
+    """While one is active, the server cannot keep the list of runs."""
+    run = tables.RunRow(local=False, builds=[], selectors=["synthetic"], options=Options())
+    with database.write() as session:
+        runs.add(session, run, [CASES[:1]])
 
 
 def _add_build(session: Session, number: int, rng: random.Random) -> None:

@@ -1,5 +1,6 @@
 """Puts the API, the dashboard and a worker together on one port."""
 
+import gc
 import ipaddress
 import logging
 import signal
@@ -47,6 +48,7 @@ def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, d
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if demo:
         _demo(service, address)
+    gc.freeze()  # or each full collection would search all that was imported, for 0.3 s
     with suppress(KeyboardInterrupt), _own_worker() if with_worker else nullcontext():
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
         uvicorn.Server(config).run([listener])
@@ -55,12 +57,15 @@ def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, d
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         reason = (error.strerror or str(error)).partition(" (while")[0]
         raise UsageError(
             f"Cannot listen on {host}:{port}: {reason}. Choose another with --host or --port."
         ) from None
+    # asyncio does this only for sockets of its own. Without it, answers wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _demo(service: Service, address: str) -> None:

@@ -26,7 +26,7 @@ class Drawn:
     view: str = ""  # the address, and how many actions have been done
     title: str = ""
     live: bool = True
-    stamp: list[int | None] | None = None  # of the database
+    stamp: list[int] | None = None  # of the database
     slots: list[str] = field(default_factory=lambda: [""] * SLOTS)  # a fingerprint of each
 
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote, urlsplit
 
 from fastapi import Request, Response
@@ -32,7 +33,9 @@ class Guard:
         request, body = Request(scope, receive), b""
         reading = request.method in READING or scope["path"] == DASH_CALLBACKS
         try:
-            answer = await run_in_threadpool(_refusal, scope["app"].state.service, request, reading)
+            check = partial(_refusal, scope["app"].state.service, request, reading)
+            has_token = "authorization" in request.headers or COOKIE in request.cookies
+            answer = await run_in_threadpool(check) if has_token else check()  # with no database
         except OperationalError:
             answer = _no(503, "The database is down.")
         more = answer is None

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from torchtrend.errors import NotFoundError, TooManyError, TorchtrendError, UsageError
 from torchtrend.server import background
 from torchtrend.server.access import Guard
+from torchtrend.server.keeping import Keeper
 from torchtrend.server.metrics import Metrics
 from torchtrend.server.routes import login, router, unsubscribe
 from torchtrend.server.schemas import explain
@@ -40,7 +41,8 @@ def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.service = service
-    app.add_middleware(Guard)
+    app.add_middleware(Keeper)
+    app.add_middleware(Guard)  # the last is the outermost
     # The guard does the checking. This only gives the API's docs a field for the token.
     app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(login.router)

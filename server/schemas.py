@@ -1,6 +1,7 @@
 """The bodies of requests and answers, where they are not the report itself."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from torchtrend.authoring import Params
+from torchtrend.cases import Case
 from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
 from torchtrend.regressions import RegressionState
 from torchtrend.report import State
@@ -212,7 +214,8 @@ class Lock(BaseModel):
     requirements: str
 
 
-class CaseInfo(BaseModel):
+@dataclass(frozen=True)
+class CaseInfo:
     case: str
     workload: str
     variant: str | None
@@ -222,6 +225,11 @@ class CaseInfo(BaseModel):
     op: str | None
     family: str | None
     revision: str
+
+    @classmethod
+    def of(cls, case: Case) -> Self:
+        named = case.name, case.workload, case.variant, case.params, case.description
+        return cls(*named, list(case.suites), case.op, case.family, case.revision)
 
 
 class TestbedInfo(BaseModel):

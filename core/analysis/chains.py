@@ -40,7 +40,8 @@ class Chain:
         free = [place for place, anchor in enumerate(self._first) if place != anchor]
         self._covariance = np.zeros_like(weights)
         self._covariance[np.ix_(free, free)] = np.linalg.inv(weights[np.ix_(free, free)])
-        self._levels = self._covariance @ pulls
+        self._levels: list[float] = (self._covariance @ pulls).tolist()
+        self._variances: list[float] = self._covariance.diagonal().tolist()
 
     def first(self, build: int) -> int:
         """The oldest build of its segment."""
@@ -51,8 +52,8 @@ class Chain:
         a, b = self._at.get(baseline), self._at.get(candidate)
         if a is None or b is None or self._first[a] != self._first[b]:
             return None
-        square = self._covariance[a, a] + self._covariance[b, b] - 2 * self._covariance[a, b]
-        centre = float(self._levels[b] - self._levels[a])
+        square = self._variances[a] + self._variances[b] - 2 * self._covariance.item(a, b)
+        centre = self._levels[b] - self._levels[a]
         return Link(baseline, candidate, centre, math.sqrt(max(0.0, square)))
 
 

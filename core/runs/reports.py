@@ -1,9 +1,7 @@
 """Reading a run as the document that users see."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
@@ -29,31 +27,12 @@ from torchtrend.store.tables import EnvironmentRow, RunRow
 
 Met = tuple[str, BuildFacts | None, str | None]
 
-KEPT_REPORTS = 8  # one of 2,000 cases takes about 4 MB
+KEPT_OVERVIEWS = 1000
 
 
 def report(database: Database, run_id: int, *, measurements: bool = True) -> Report:
     with database.read() as session:
         return _report(session, runs.get(session, run_id), measurements)
-
-
-def report_json(database: Database, run_id: int) -> bytes:
-    """A large report takes a while to read, and one that has ended is asked for again and again."""
-    with database.read() as session:
-        run = runs.get(session, run_id)
-        if run.state in ACTIVE:
-            return to_json(_report(session, run, True))
-        pruned = run.pruned
-    with _one_at_a_time:
-        return _ended_json(database, run_id, pruned)
-
-
-_one_at_a_time = threading.Lock()  # or many who ask at once would each read it
-
-
-@lru_cache(maxsize=KEPT_REPORTS)
-def _ended_json(database: Database, run_id: int, pruned: bool) -> bytes:
-    return to_json(report(database, run_id))
 
 
 def report_of(
@@ -129,7 +108,7 @@ def require_samples(run: RunRow) -> None:
 
 def overview(database: Database, run_id: int) -> RunOverview:
     with database.read() as session:
-        return _overviews(session, [runs.get(session, run_id)])[0]
+        return _overviews(session, [runs.get(session, run_id).id])[0]
 
 
 def as_json(document: object) -> str:
@@ -141,7 +120,7 @@ def overviews(
     database: Database, limit: int, before: int | None = None, *, checks: bool = True
 ) -> list[RunOverview]:
     with database.read() as session:
-        return _overviews(session, runs.newest(session, limit, before, checks=checks))
+        return _overviews(session, runs.newest_ids(session, limit, before, checks=checks))
 
 
 def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
@@ -153,7 +132,7 @@ def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
 def _report(session: Session, run: RunRow, measurements: bool) -> Report:
     its_jobs = jobs.of_run(session, run.id)
     notes = [note for job in its_jobs for note in (*job.notes, job.error)]
-    (overview,) = _overviews(session, [run])
+    overview = _overview(session, run, results.builds_met(session, [run.id])[run.id])
     pairs = run.options.pairs([build.name for build in overview.builds if not build.error])
     return Report(
         **vars(overview),
@@ -178,9 +157,19 @@ def _worst_first(comparisons: list[Comparison]) -> list[Comparison]:
     return sorted(comparisons, key=lambda comparison: comparison.rank)
 
 
-def _overviews(session: Session, some: Sequence[RunRow]) -> list[RunOverview]:
-    met = results.builds_met(session, [run.id for run in some])
-    return [_overview(session, run, met[run.id]) for run in some]
+def _overviews(session: Session, ids: Sequence[int]) -> list[RunOverview]:
+    """That of a run which has ended never changes, so readers share it."""
+    memo = session.info.get("memo", {})
+    if len(ended := memo.setdefault("overviews", {})) > KEPT_OVERVIEWS:
+        ended = memo["overviews"] = {}
+    found = {id: ended[id] for id in ids if id in ended}
+    if missing := [id for id in ids if id not in found]:
+        met = results.builds_met(session, missing)
+        found |= {
+            run.id: _overview(session, run, met[run.id]) for run in runs.with_ids(session, missing)
+        }
+        ended |= {id: found[id] for id in missing if found[id].state not in ACTIVE}
+    return [found[id] for id in ids]
 
 
 def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:

@@ -9,7 +9,7 @@ from torchtrend.analysis.comparisons import bounds
 from torchtrend.builds import KnownBuild
 from torchtrend.store import series
 from torchtrend.store.database import Database
-from torchtrend.store.tables import ReadingRow, SeriesRow
+from torchtrend.store.tables import SeriesRow
 from torchtrend.trends import Point, Trend
 
 DEFAULT_BUILDS = 60
@@ -65,7 +65,7 @@ def _window(known: Mapping[int, KnownBuild], measured: set[int], last: int) -> l
 
 
 def _points(
-    chain: Chain, known: Mapping[int, KnownBuild], readings: Mapping[int, ReadingRow]
+    chain: Chain, known: Mapping[int, KnownBuild], readings: Mapping[int, series.Stored]
 ) -> list[Point]:
     points, segments = [], dict[int, int]()
     for build in (known[build_id] for build_id in chain.builds):

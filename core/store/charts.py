@@ -20,6 +20,12 @@ from torchtrend.store.tables import (
 
 Level = Literal["family", "op", "case"]
 _STEP = StepRow.baseline_id, StepRow.mark, StepRow.ratio, StepRow.chained
+_COUNTED = RunRow.state.in_(ACTIVE), RunRow.charted, RunRow.unreviewed, RunRow.pruned
+_STAMP = select(
+    func.count(RunRow.id),
+    *(func.count().filter(condition) for condition in _COUNTED),
+    select(func.count(EventRow.id)).scalar_subquery(),
+)
 
 
 def uncharted(session: Session) -> Sequence[int]:
@@ -28,15 +34,9 @@ def uncharted(session: Session) -> Sequence[int]:
     return session.scalars(query.order_by(RunRow.id)).all()
 
 
-def stamp(session: Session) -> list[int | None]:
-    """Changes whenever a run starts or ends or is charted, or a regression changes."""
-    parts = [
-        select(func.max(RunRow.id)),
-        select(func.count()).where(RunRow.state.in_(ACTIVE)),
-        select(func.count()).where(~RunRow.charted),
-        select(func.max(EventRow.id)),
-    ]
-    return list(session.execute(select(*(part.scalar_subquery() for part in parts))).one())
+def stamp(session: Session) -> list[int]:
+    """Changes when a run is added, ends, or is charted, reviewed or pruned; and with any triage."""
+    return list(session.connection().execute(_STAMP).one())
 
 
 def placed_builds(session: Session) -> dict[int, set[int]]:
@@ -71,7 +71,9 @@ def steps(
     if only is not None:
         query = query.where(StepRow.case.in_(only), StepRow.series_id.in_(only.values()))
     found: dict[str, dict[int, Step]] = defaultdict(dict)
-    for name, build_id, baseline_id, mark, ratio, chained in session.connection().execute(query):
+    for name, build_id, baseline_id, mark, ratio, chained in (
+        session.connection().execute(query).all()
+    ):
         found[name][build_id] = Step(baseline_id, mark, ratio, chained)
     return found
 

@@ -9,6 +9,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
+from pydantic_core import from_json
 from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
@@ -25,7 +26,9 @@ class Database:
         self._memo: dict[str, object] = {}  # for what readers keep of rows that never change
         self._sqlite = url.get_backend_name() == "sqlite"
         wait = {"timeout": 60} if self._sqlite else {"connect_timeout": 10}
-        self.engine = create_engine(url, pool_pre_ping=not self._sqlite, connect_args=wait)
+        self.engine = create_engine(
+            url, pool_pre_ping=not self._sqlite, connect_args=wait, json_deserializer=from_json
+        )
         if self._sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)

@@ -51,14 +51,25 @@ def with_key(session: Session, idempotency_key: str) -> RunRow | None:
     return session.scalar(select(RunRow).where(RunRow.idempotency_key == idempotency_key))
 
 
-def newest(
-    session: Session, limit: int, before: int | None = None, *, checks: bool = True
-) -> Sequence[RunRow]:
+def newest(session: Session, limit: int, before: int | None = None) -> Sequence[RunRow]:
+    return with_ids(session, newest_ids(session, limit, before))
+
+
+def newest_ids(
+    session: Session, limit: int, before: int | None, *, checks: bool = True
+) -> Sequence[int]:
     """Without `checks`, those that have finished are left out."""
-    query = select(RunRow).order_by(RunRow.id.desc()).limit(limit)
+    query = select(RunRow.id).order_by(RunRow.id.desc()).limit(limit)
     if not checks:
         query = query.where(RunRow.confirms_id.is_(None) | (RunRow.state != "finished"))
     return session.scalars(query if before is None else query.where(RunRow.id < before)).all()
+
+
+def with_ids(session: Session, ids: Sequence[int]) -> Sequence[RunRow]:
+    """The newest first."""
+    return session.scalars(
+        select(RunRow).where(RunRow.id.in_(ids)).order_by(RunRow.id.desc())
+    ).all()
 
 
 def active(session: Session) -> Sequence[RunRow]:

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session, joinedload
@@ -14,9 +15,15 @@ from torchtrend.options import Options
 from torchtrend.store import rows
 from torchtrend.store.tables import BuildRow, LinkRow, ReadingRow, SeriesRow, TestbedRow
 from torchtrend.testbeds import Testbed
-from torchtrend.trends import Link
+from torchtrend.trends import Link, Reading
 
+_BUILDS = select(func.count(BuildRow.id))
 _OP = func.coalesce(SeriesRow.op, SeriesRow.workload)
+
+
+class Stored(NamedTuple):
+    run_id: int
+    reading: Reading
 
 
 def know_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
@@ -59,7 +66,7 @@ def know_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> dic
 def builds(session: Session) -> dict[int, KnownBuild]:
     """By id, oldest first. Builds are only ever added, so readers share what they have read."""
     memo = session.info.get("memo", {})
-    count = session.scalar(select(func.count(BuildRow.id)))
+    count = session.connection().scalar(_BUILDS)
     known: dict[int, KnownBuild] = memo.get("builds", {})
     if len(known) != count:
         read = sorted(map(_known, session.scalars(select(BuildRow))), key=lambda build: build.order)
@@ -95,19 +102,21 @@ def find(
 
 def measured_builds(session: Session, series_ids: Collection[int]) -> set[int]:
     query = select(ReadingRow.build_id).where(ReadingRow.series_id.in_(series_ids))
-    return set(session.scalars(query.distinct()))
+    return set(session.connection().scalars(query.distinct()).all())
 
 
 def readings(
     session: Session, series_ids: Collection[int], build_ids: Collection[int] | None = None
-) -> dict[int, dict[int, ReadingRow]]:
+) -> dict[int, dict[int, Stored]]:
     """By series, then build."""
-    query = select(ReadingRow).where(ReadingRow.series_id.in_(series_ids))
+    row = ReadingRow
+    query = select(row.series_id, row.build_id, row.run_id, row.reading)
+    query = query.where(row.series_id.in_(series_ids))
     if build_ids is not None:
-        query = query.where(ReadingRow.build_id.in_(build_ids))
-    found: dict[int, dict[int, ReadingRow]] = defaultdict(dict)
-    for row in session.scalars(query):
-        found[row.series_id][row.build_id] = row
+        query = query.where(row.build_id.in_(build_ids))
+    found: dict[int, dict[int, Stored]] = defaultdict(dict)
+    for series_id, build_id, run_id, reading in session.connection().execute(query).all():
+        found[series_id][build_id] = Stored(run_id, reading)
     return found
 
 
@@ -121,7 +130,7 @@ def links(
     columns = LinkRow.baseline_id, LinkRow.candidate_id, LinkRow.centre, LinkRow.radius
     found = defaultdict(list)
     query = select(LinkRow.series_id, *columns).where(*wanted)
-    for series_id, baseline, candidate, centre, radius in session.execute(query):
+    for series_id, baseline, candidate, centre, radius in session.connection().execute(query).all():
         found[series_id].append(Link(baseline, candidate, centre, radius))
     return found
 

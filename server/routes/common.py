@@ -13,7 +13,8 @@ PREFIX = "/api/v1"
 NOT_FOUND: dict[int | str, dict[str, Any]] = {404: {"model": Refusal}}
 
 
-def _service(request: Request) -> Service:
+async def _service(request: Request) -> Service:
+    """`async` spares it a thread."""
     service: Service = request.app.state.service
     return service
 

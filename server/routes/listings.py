@@ -1,10 +1,11 @@
 """What there is to ask for."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 
-from torchtrend.runs.catalog import list_catalog, select
+from torchtrend.runs.catalog import Catalog, list_catalog, select
 from torchtrend.server import actions, fleet
 from torchtrend.server.routes.common import Limit, Offset, TheService, paged
 from torchtrend.server.schemas import BuildInfo, CaseInfo, Page, WorkerInfo
@@ -22,9 +23,13 @@ def list_cases(
     offset: Offset = 0,
 ) -> Page[CaseInfo]:
     """The cases that runs can ask for. A team's own come first."""
-    cases = select(list_catalog(service.settings.workloads), [selector], device)
-    items = [CaseInfo(case=case.name, **vars(case)) for case in cases[offset:][: limit + 1]]
-    return paged(request, items, limit, offset)
+    cases = _described(list_catalog(service.settings.workloads), selector, device)
+    return paged(request, cases[offset:], limit, offset)
+
+
+@lru_cache(maxsize=8)
+def _described(catalog: Catalog, selector: str, device: str) -> list[CaseInfo]:
+    return list(map(CaseInfo.of, select(catalog, [selector], device)))
 
 
 @router.get("/builds", tags=["builds"])

@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from torchtrend.report import Report, RunOverview
+from torchtrend.report import ACTIVE, Report, RunOverview
 from torchtrend.runs import concluding, reports
 from torchtrend.server import actions, fleet
+from torchtrend.server.keeping import CHANGING
 from torchtrend.server.routes.common import NOT_FOUND, PREFIX, Limit, TheService, here
 from torchtrend.server.schemas import Job, Lock, Page, RunRequest
 from torchtrend.store.rows import MAX_ID
@@ -32,23 +33,29 @@ def start_run(
 def list_runs(
     service: TheService,
     request: Request,
+    response: Response,
     limit: Limit = 50,
     before: Annotated[int | None, Query(ge=1, le=MAX_ID)] = None,
 ) -> Page[RunOverview]:
     """Newest first, without their results."""
     found = reports.overviews(service.database, limit + 1, before)
+    response.headers.update(CHANGING if any(run.state in ACTIVE for run in found) else {})
     more = here(request, before=found[limit - 1].id) if len(found) > limit else None
     return Page(items=found[:limit], next=more)
 
 
-@router.get("/runs/{id}", responses=NOT_FOUND, response_model=Report)
+@router.get("/runs/{id}", responses=NOT_FOUND)
 def read_run(
-    id: int, service: TheService, baseline: str | None = None, candidate: str | None = None
-) -> Report | Response:
+    id: int,
+    service: TheService,
+    response: Response,
+    baseline: str | None = None,
+    candidate: str | None = None,
+) -> Report:
     """The report so far. With `baseline` and `candidate`, it compares those two builds."""
-    if baseline is None and candidate is None:
-        return Response(reports.report_json(service.database, id), media_type="application/json")
-    return reports.report_of(service.database, id, baseline, candidate)
+    report = reports.report_of(service.database, id, baseline, candidate)
+    response.headers.update(CHANGING if report.state in ACTIVE else {})
+    return report
 
 
 @router.get("/runs/{id}/overview", responses=NOT_FOUND)

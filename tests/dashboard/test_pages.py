@@ -12,6 +12,7 @@ from torchtrend.dashboard import actions, drawing, routing
 from torchtrend.dashboard.figures import readings
 from torchtrend.dashboard.parts.layout import Steady
 from torchtrend.dashboard.visit import Visit
+from torchtrend.server import retention
 
 
 def walk(node):
@@ -160,3 +161,23 @@ def test_any_two_builds_and_findings_can_be_read_through_the_api(history):
     assert compared("2.8.0", "2.10.0")["runs"] == []
     cliffs = history.items("/findings", kind="cliff")
     assert [(one["case"], len(one["builds"])) for one in cliffs][-1] == ("step.slow[n=2]", 4)
+
+
+def test_kept_answers_give_way_to_triage_progress_and_pruning(history):
+    def read(path):
+        answers = [history.client.get(path) for _ in "ab"]
+        assert answers[0].content == answers[1].content
+        return answers[1].json()
+
+    assert read("/regressions/3")["state"] == "open"
+    history.client.patch("/regressions/3", json={"state": "ignored"})
+    assert read("/regressions/3")["state"] == "ignored"
+    id, seen = history.post("/runs", builds=["2.9.1", "2.10.0"], workloads="rows")["id"], set()
+    history.work(lambda text: seen.add(history.client.get(f"/runs/{id}").json()["state"]))
+    assert seen == {"running"} and read(f"/runs/{id}")["comparisons"][0]["ops"]
+    assert read("/regressions/3")["seen"] == 1
+    history.settle()
+    assert read("/regressions/3")["seen"] == 2
+    history.set(keep_samples_days=0)
+    retention.prune(history.service)
+    assert read(f"/runs/{id}")["comparisons"][0]["ops"] == []

@@ -1,9 +1,9 @@
 """The catalog: the built-in workloads, and those of the user's files and folders."""
 
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ class Problem:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Catalog:
     """Cases by device type. `other_sizes` are declared for the other one, and chosen by name."""
 
@@ -51,16 +51,25 @@ class Catalog:
 
 def list_catalog(paths: Sequence[Path] = (), *, built_in: bool = True) -> Catalog:
     """Earlier paths win over later ones, and all of them over the built-in workloads."""
-    groups = [tuple(_user_files(path)) for path in paths] + [tuple(_built_in_files())] * built_in
-    folders = {Path(root) for group in groups for _, _, root in group}
-    edits = frozenset(
-        (file, file.stat().st_mtime_ns)
-        for file in {*(Path(path) for group in groups for _, path, _ in group)}.union(
-            *(folder.glob("*.py") for folder in folders)
-        )
-        if file.exists()
-    )
+    groups = [tuple(_user_files(path)) for path in paths]
+    watched = _watched(file for group in groups for file in group)
+    if built_in:
+        groups.append(_built_in_files())
+        watched |= _built_in_watched()
+    edits = frozenset((file, file.stat().st_mtime_ns) for file in watched if file.exists())
     return _list(tuple(groups), edits)
+
+
+def _watched(files: Iterable[File]) -> set[Path]:
+    """The files, and the neighbours that they may import."""
+    places = [(Path(path), Path(root)) for _, path, root in files]
+    neighbours = (root.glob("*.py") for root in {root for _, root in places})
+    return {path for path, _ in places}.union(*neighbours)
+
+
+@cache
+def _built_in_watched() -> set[Path]:
+    return _watched(_built_in_files())
 
 
 @lru_cache(maxsize=4)
@@ -116,11 +125,11 @@ def built_in_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def _built_in_files() -> Iterator[File]:
+@cache
+def _built_in_files() -> tuple[File, ...]:
     root = built_in_folder()
-    for file in _python_files(root):
-        module = ".".join((BUILT_IN_PACKAGE, *file.relative_to(root).with_suffix("").parts))
-        yield file_of(module)
+    modules = (file.relative_to(root).with_suffix("").parts for file in _python_files(root))
+    return tuple(file_of(".".join((BUILT_IN_PACKAGE, *parts))) for parts in modules)
 
 
 def _user_files(path: Path) -> Iterator[File]:

@@ -58,7 +58,7 @@ def _matches(catalog: Catalog, selector: str | Path, device_type: str) -> list[C
     if selector.startswith("suite:"):
         return _suite(cases, selector.removeprefix("suite:").strip())
     for wanted in dict.fromkeys([selector, re.sub(r"\s*([,=])\s*", r"\1", selector)]):
-        named = [case for case in cases if wanted in _names(case)] or [
+        named = [c for c in cases if wanted.startswith(c.workload) and wanted in _names(c)] or [
             case for case in catalog.other_sizes[device_type] if wanted in (case.name, case.setup)
         ]
         if named:
