@@ -106,6 +106,12 @@ def interval(of: Comparison | Summary | BisectionStep | Regression | Point) -> s
     return f"{_three_digits(of.ratio)} ({_three_digits(of.low)} to {_three_digits(of.high)})"
 
 
+def has_moved(of: Summary | Point) -> bool:
+    """Whether a mean or a chain, which gets no verdict, is worth calling slower or faster."""
+    clear = of.low is not None and of.high is not None and not of.low <= 1 <= of.high
+    return clear and not 1 / 1.01 < (of.ratio or 1) < 1.01
+
+
 def summary(of: Summary) -> str:
     pair = f"{of.candidate} against {of.baseline}"
     if of.ratio is None:

@@ -57,7 +57,7 @@ def create_dashboard(database: Database | None = None) -> ASGIApp:
         State("address", "href"),
         prevent_initial_call=True,
     )(_suggest)
-    in_the_browser = {
+    in_the_browser: dict[str, list[object]] = {
         "tick": [Output("tick", "data"), Input("clock", "n_intervals"), State("drawing", "data")],
         "drawn": [Input("drawn", "data")],
         "acted": [Output("done", "data"), Input("outcome", "data"), State("done", "data")],

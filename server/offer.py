@@ -3,10 +3,11 @@
 import math
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from torchtrend.build_specs import IndexSpec
-from torchtrend.builds import version_key
+from torchtrend.builds import KnownBuild, version_key
 from torchtrend.errors import TorchtrendError
 from torchtrend.runs.resolve import offered
 from torchtrend.server.schemas import BuildInfo
@@ -21,18 +22,17 @@ class Offer:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._releases: list[str] = []
+        self._listed: tuple[object, list[BuildInfo]] = None, []
         self._asked_at, self._asking = -math.inf, threading.Lock()
 
     def builds(self) -> list[BuildInfo]:
         """Newest first. While the index is down, those that are known without it."""
-        found = {name: BuildInfo(name=name) for name in (*self._settings.builds, *self._on_index())}
         with self._database.read() as session:
-            for one in series.builds(session).values():
-                if not one.request.interpreter:
-                    found[one.name] = BuildInfo(
-                        name=one.name, version=one.version, git=one.git, measured=True
-                    )
-        return [found[name] for name in sorted(found, key=version_key, reverse=True)]
+            known = series.builds(session)
+        names = (*self._settings.builds, *self._on_index())
+        if (names, len(known)) != self._listed[0]:  # builds are only ever added
+            self._listed = (names, len(known)), _described(names, known.values())
+        return self._listed[1]
 
     def _on_index(self) -> list[str]:
         """Only one caller waits for the index. Others get its last answer, if there is one."""
@@ -45,3 +45,10 @@ class Offer:
             finally:
                 self._asking.release()
         return self._releases
+
+
+def _described(names: Iterable[str], known: Iterable[KnownBuild]) -> list[BuildInfo]:
+    found = {name: BuildInfo(name=name) for name in names}
+    for one in (one for one in known if not one.request.interpreter):
+        found[one.name] = BuildInfo(name=one.name, version=one.version, git=one.git, measured=True)
+    return [found[name] for name in sorted(found, key=version_key, reverse=True)]

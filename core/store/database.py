@@ -18,6 +18,7 @@ from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.settings import Settings
 
 LOCKS = 0x746F_7263  # any number that no other user of the database takes
+KEPT_CONNECTIONS = 15  # made as they are needed; beyond these, each read would connect afresh
 
 
 class Database:
@@ -27,7 +28,11 @@ class Database:
         self._sqlite = url.get_backend_name() == "sqlite"
         wait = {"timeout": 60} if self._sqlite else {"connect_timeout": 10}
         self.engine = create_engine(
-            url, pool_pre_ping=not self._sqlite, connect_args=wait, json_deserializer=from_json
+            url,
+            pool_size=KEPT_CONNECTIONS,
+            pool_pre_ping=not self._sqlite,
+            connect_args=wait,
+            json_deserializer=from_json,
         )
         if self._sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)

@@ -9,7 +9,7 @@ from torchtrend.measurements import Sample
 from torchtrend.report import Comparison
 
 OPS_SHOWN, SMALLEST_SHARE = 6, 0.02  # of the time added
-LABEL_LENGTH = 26
+LABEL_LENGTH = 24
 
 
 def waterfall(found: Comparison) -> Figure:
@@ -49,7 +49,7 @@ def waterfall(found: Comparison) -> Figure:
     }
     names = [style.plain(name[:LABEL_LENGTH]) for name, _, _ in bars]
     y = {"tickvals": trace["y"], "ticktext": names, "autorange": "reversed", "showgrid": False}
-    margin = {"l": 8, "r": 64, "t": 8, "b": 8}
+    margin = {"l": 16 + 7 * max(map(len, names)), "r": 64, "t": 8, "b": 30}
     return style.figure([trace], 260, axis, y, margin=margin, waterfallgap=0.4)
 
 

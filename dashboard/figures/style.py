@@ -31,10 +31,16 @@ MOST_TICKS, MOST_BUILD_TICKS = 7, 10
 
 
 def figure(traces: Iterable[Figure], height: int, x: Figure, y: Figure, **more: object) -> Figure:
-    axis = {"automargin": True, "zeroline": False, "gridcolor": BAND, "ticklabelstandoff": 6}
+    # Margins are fixed, because Plotly draws twice to find them.
+    axis = {"zeroline": False, "gridcolor": BAND, "ticklabelstandoff": 6}
     layout = {
         "height": height,
-        "margin": {"l": 8, "r": 12, "t": 24, "b": 8},
+        "margin": {
+            "l": 84 if "ticktext" in y else 60,
+            "r": 12,
+            "t": 24,
+            "b": 50 if "title" in x else 30,
+        },
         "font": {"family": "Inter, system-ui, sans-serif", "color": GREY, "size": 12},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
@@ -52,9 +58,13 @@ def builds_axis(names: Sequence[str]) -> Figure:
     """Builds go by place, so that they keep their order and 2.10 is never read as a number."""
     places = list(range(len(names)))[:: -math.ceil(len(names) / MOST_BUILD_TICKS) or 1][::-1]
     ticks = [plain(wording.short_build(names[place])) for place in places]
-    return {"tickvals": places, "ticktext": ticks, "showgrid": False} | reach(
-        -0.5, len(names) - 0.5
-    )
+    crowded = len("".join(ticks)) > 32  # on a phone they may then be slanted
+    return {
+        "tickvals": places,
+        "ticktext": ticks,
+        "showgrid": False,
+        "automargin": crowded,
+    } | reach(-0.5, len(names) - 0.5)
 
 
 def ratio_axis(ratios: Iterable[float]) -> Figure:

@@ -5,7 +5,15 @@ from dash import html
 from torchtrend import wording
 from torchtrend.builds import version_key
 from torchtrend.dashboard.parts import controls, marks
-from torchtrend.dashboard.parts.layout import Page, heading, link, panel, quiet, row, table
+from torchtrend.dashboard.parts.layout import (
+    Page,
+    heading,
+    panel,
+    quiet,
+    row,
+    run_link,
+    table,
+)
 from torchtrend.dashboard.visit import Visit, id_of
 from torchtrend.report import ACTIVE
 from torchtrend.runs import bisecting, reports
@@ -19,7 +27,7 @@ def page(visit: Visit, id: str) -> Page:
             step.build,
             marks.state(step.outcome),
             step.reason or wording.interval(step),
-            link(f"Run {step.run}", f"/runs/{step.run}"),
+            run_link(step.run),
         ]
         for step in sorted(found.steps, key=lambda step: version_key(step.build))
     )

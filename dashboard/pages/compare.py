@@ -1,6 +1,7 @@
 """Any two builds."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 from dash import html
@@ -55,38 +56,30 @@ def page(visit: Visit) -> Page:
         return Page(title, [tools, _apart(visit, bed, pair), _known(visit, bed, old, new), best])
     href = partial(_trend, visit)
     shown, total = lists.page_of(visit, pair.comparisons)
-    causes = _causes(visit, bed, old, new, [one.case for one in shown])
-    query = {
-        "baseline": old,
-        "candidate": new,
-        "workloads": visit.get("q"),
-        "show": visit.get("show"),
-    }
-    download = link(
-        "Download CSV",
-        visit.to("/api/v1/comparisons.csv", **query),
-        "button",
-        download="comparisons.csv",
-    )
+    causes = _causes(visit, bed, old, new, [one.case for one in shown if one.regressed])
     plot = None
     if pair.summary.cases:
-        drawn = graph(
-            f"{title}/{bed.id}/{visit.get('q')}",
-            figures.ranked(pair.comparisons, href),
-            _overall(pair.summary),
-        )
+        name, figure = f"{title}/{bed.id}/{visit.get('q')}", figures.ranked(pair.comparisons, href)
+        drawn = graph(name, figure, _overall(pair.summary))
         plot = panel("Every case, with its 95 % interval", drawn, half=best is not None)
     listed = lists.comparisons(visit, shown, total, href, causes=causes)
-    aside = row(*lists.comparison_controls(visit), download)
-    return Page(
-        title, [tools, _answer(visit, pair), plot, best, panel("Cases", *listed, aside=aside)]
-    )
+    cases_panel = panel("Cases", *listed, aside=_table_tools(visit, old, new))
+    return Page(title, [tools, _answer(visit, pair), plot, best, cases_panel])
+
+
+def _table_tools(visit: Visit, old: str, new: str) -> Component:
+    filters = {"workloads": visit.get("q"), "show": visit.get("show")}
+    file = visit.to("/api/v1/comparisons.csv", baseline=old, candidate=new, **filters)
+    download = link("Download CSV", file, "button", download="comparisons.csv")
+    return row(*lists.comparison_controls(visit), download)
 
 
 def _answer(visit: Visit, pair: pairs.Pair) -> Component:
     tally, summary = lists.tally(pair.comparisons), pair.summary
     worse, cases = sum(tally[mark] for mark in WORSE), wording.count(tally.total(), "case")
     verb = f"regresses in {worse:,} of {cases}" if worse else f"shows no regression in {cases}"
+    if not worse and tally["unsure"] + tally["fails"] > tally.total() / 2:
+        verb = "has no verdict in most cases"
     runs = [
         part for id in pair.runs[:RUNS_SHOWN] for part in (", ", link(f"run {id}", f"/runs/{id}"))
     ]
@@ -106,12 +99,9 @@ def _answer(visit: Visit, pair: pairs.Pair) -> Component:
 def _overall(summary: Summary) -> str:
     if summary.ratio is None:
         return "No case ran in both."
-    clear = summary.low and summary.high and not summary.low <= 1 <= summary.high
-    change = (
-        f"Overall it is {wording.change(summary.ratio)}"
-        if clear
-        else "Overall there is no clear change"
-    )
+    change = "Overall there is no clear change"
+    if wording.has_moved(summary):
+        change = f"Overall it is {wording.change(summary.ratio)}"
     return f"{change}: the geometric mean ratio is {wording.interval(summary)}."
 
 
@@ -131,6 +121,8 @@ def _apart(visit: Visit, bed: Bed, pair: pairs.Pair) -> Component:
         f"Measure {old} against {new}", address("/runs", builds=[old, new], **run), "button main"
     )
     title = f"{old} and {new} were never measured together{what}"
+    if pair.pruned:
+        title = f"The samples that could set {new} against {old} have been dropped"
     return heading(title, html.P(why, className="lead"), html.P(offer))
 
 
@@ -158,28 +150,25 @@ def _best(
     return panel(title, listed, quiet(how), half=True)
 
 
-def _between(bed: Bed, old: str, new: str, cases: Collection[str] | None = None) -> Filter:
+def _between(bed: Bed, old: str, new: str) -> Filter:
     ends = [build.order for name in (old, new) if (build := bed.find(name))]
     ids = [build.id for build in bed.builds if len(ends) == 2 and ends[0] < build.order <= ends[1]]
-    return Filter(
-        testbed_id=bed.id,
-        candidate_ids=ids,
-        cases=cases,
-        states=["open", "acknowledged", "ignored"],
-    )
+    return Filter(testbed_id=bed.id, candidate_ids=ids)
 
 
 def _known(visit: Visit, bed: Bed, old: str, new: str) -> Component | None:
     groups = triage.groups(visit.database, _between(bed, old, new), GROUPS_SHOWN)
-    every = link("All of them →", visit.to("/regressions", after=old, up_to=new))
-    title = "Unfixed regressions that other runs found between them"
+    every = link("All of them →", visit.to("/regressions", after=old, up_to=new, state="all"))
+    title = "Regressions that other runs found between them"
     return panel(title, lists.regression_groups(groups), aside=every) if groups else None
 
 
 def _causes(visit: Visit, bed: Bed, old: str, new: str, cases: list[str]) -> dict[str, Regression]:
-    """Of each case, the worst."""
-    found = triage.find(visit.database, _between(bed, old, new, cases=cases))
-    return {one.case: one for one in reversed(found)}
+    """Of each case, the worst regression that `new` still has."""
+    between = _between(bed, old, new)
+    gone = {build.name for build in bed.builds if build.id in (between.candidate_ids or ())}
+    found = triage.find(visit.database, replace(between, cases=cases))
+    return {one.case: one for one in reversed(found) if one.fixed_in not in gone}
 
 
 def _trend(visit: Visit, case: str) -> str:

@@ -22,6 +22,7 @@ from torchtrend.dashboard.parts.layout import (
     problem,
     quiet,
     row,
+    run_link,
     table,
 )
 from torchtrend.dashboard.visit import Visit, address, id_of
@@ -96,11 +97,8 @@ def _blame(one: RegressionDetail) -> Component | None:
     if one.kind != "slower":
         return None
     if not found.ops:
-        return panel(
-            "Ops to blame",
-            quiet(found.cause or "No profile was taken.", " Measure it again for one."),
-            half=True,
-        )
+        why = "No ranking of ops is stored. “Measure again” profiles it afresh."
+        return panel("Where the time went", quiet(why), half=True)
     drawn = graph(f"blame/{one.id}", evidence.waterfall(found), found.cause or "The ops to blame")
     return panel("Where the time went", drawn, half=True)
 
@@ -109,7 +107,7 @@ def _samples(visit: Visit, one: RegressionDetail) -> Component | None:
     try:
         found = reports.samples(visit.database, one.run, one.comparison)
     except NotFoundError as error:
-        return panel("Raw samples", quiet(f"{error} Measure it again for new ones."), half=True)
+        return panel("Raw samples", quiet(str(error)), half=True)
     if not all(found.values()):
         return None
     drawn = graph(f"samples/{one.id}", evidence.samples(found), "The time of every block, by round")
@@ -156,12 +154,7 @@ def _to_copy(visit: Visit, one: RegressionDetail, report: Report) -> Component:
 
 def _history(one: RegressionDetail) -> Component:
     rows = (
-        [
-            wording.moment(event.at),
-            event.what,
-            event.text,
-            link(f"Run {event.run}", f"/runs/{event.run}") if event.run else None,
-        ]
+        [wording.moment(event.at), event.what, event.text, run_link(event.run)]
         for event in reversed(one.history[-EVENTS_SHOWN:])
     )
     return panel(

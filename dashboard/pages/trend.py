@@ -23,6 +23,7 @@ from torchtrend.dashboard.parts.layout import (
     panel,
     quiet,
     row,
+    run_link,
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
@@ -99,24 +100,17 @@ def chart_of(visit: Visit, bed: Bed, trend: Trend, regressions: Sequence[Regress
         _sentence(trend),
     )
     what = "Time" if trend.case else f"Geometric mean of {wording.count(len(trend.cases), 'case')}"
-    points = (
-        [
-            p.build,
-            p.gap or wording.interval(p),
-            wording.duration(p.seconds),
-            link(f"Run {p.run}", f"/runs/{p.run}") if p.run else None,
-        ]
+    band = html.Span("The band is the 95 % interval.", className="quiet")
+    title = f"{what}, against {start}" if start else what
+    return panel(title, drawn, *_gaps(trend), folded("As a table", _table(trend)), aside=band)
+
+
+def _table(trend: Trend) -> Component:
+    rows = (
+        [p.build, p.gap or wording.interval(p), wording.duration(p.seconds), run_link(p.run)]
         for p in reversed(trend.points[-PAGE_ROWS:])
     )
-    return panel(
-        f"{what}, against {start}" if start else what,
-        drawn,
-        *_gaps(trend),
-        folded("As a table", table("Points", ["Build", "Ratio", "A call", "Last in"], points))
-        if trend.case
-        else None,
-        aside=html.Span("The band is the 95 % interval.", className="quiet"),
-    )
+    return table("Points", ["Build", "Ratio", "A call", "Last in"], rows)
 
 
 def _sentence(trend: Trend) -> str:
@@ -126,7 +120,7 @@ def _sentence(trend: Trend) -> str:
     start = next(point for point in trend.points if point.segment == last.segment)
     if start is last or not last.ratio:
         return f"{last.build} has not been compared with an older build yet."
-    if not (last.low and last.high) or last.low <= 1 <= last.high:
+    if not wording.has_moved(last):
         return (
             f"No clear change from {start.build} to {last.build}: ratio {wording.interval(last)}."
         )

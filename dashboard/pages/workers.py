@@ -8,7 +8,16 @@ from dash.development.base_component import Component
 from torchtrend import wording
 from torchtrend.dashboard.pages import alerts
 from torchtrend.dashboard.parts import marks
-from torchtrend.dashboard.parts.layout import Page, copyable, heading, link, panel, quiet, table
+from torchtrend.dashboard.parts.layout import (
+    Page,
+    copyable,
+    heading,
+    link,
+    panel,
+    quiet,
+    run_link,
+    table,
+)
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.server import fleet
 from torchtrend.server.schemas import WorkerInfo
@@ -37,7 +46,7 @@ def _workers(alive: Sequence[WorkerInfo]) -> Component:
         [
             html.Div([one.name, html.Small(str(one.testbed))]),
             one.pool,
-            link(f"Run {one.run}", f"/runs/{one.run}") if one.run else marks.state("idle"),
+            run_link(one.run) or marks.state("idle"),
         ]
         for one in sorted(alive, key=lambda one: one.pool)
     )

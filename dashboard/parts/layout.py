@@ -46,6 +46,10 @@ def link(
     return html.A(text, href=href, **attributes(className=kind, **more))
 
 
+def run_link(run_id: int | None) -> Child:
+    return link(f"Run {run_id}", f"/runs/{run_id}") if run_id else None
+
+
 def row(*children: Child, kind: str = "row") -> Component:
     return html.Div([child for child in children if child is not None], className=kind)
 

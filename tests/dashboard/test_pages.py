@@ -99,6 +99,7 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
         ("/?family=%00", "None of these builds"),
         ("/compare?baseline=2.10.0", "two different builds"),
         ("/compare?baseline=2.10.0&candidate=2.9.1", "shows no regression in 8 cases"),
+        ("/compare?baseline=2.8.0&candidate=2.9.0", "Regression in 2.9.0, fixed"),
         ("/compare?baseline=2.7.0", "never measured together"),
         ("/trend?op=sinh", "sinh has not been measuredMeasure it"),
         ("/search?q=aten::sinh", "2 ops and"),
@@ -181,3 +182,5 @@ def test_kept_answers_give_way_to_triage_progress_and_pruning(history):
     history.set(keep_samples_days=0)
     retention.prune(history.service)
     assert read(f"/runs/{id}")["comparisons"][0]["ops"] == []
+    assert "have been dropped" in Shown(history, "/compare?baseline=2.8.0&candidate=2.9.1").text
+    assert "No ranking of ops is stored" in Shown(history, "/regressions/3").text

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.product import Product, write_workloads
+from tests.support.services import wait_for
 
 # The workload makes the slowdown, so that the test does not depend on the processor.
 WORKLOADS = """
@@ -21,6 +22,7 @@ def test_a_regression_between_releases_is_charted(tmp_path, postgres_url, redis_
     with product.serving("--no-worker") as server, product.running("worker"):
         workloads = ["planted", "token_logprobs.gather"]
         server.post("/runs", builds=["2.6.0", "2.7.1"], workloads=workloads, threshold=0.5)
+        wait_for(lambda: server.get("/runs/1/overview")["seconds_left"] is not None, 800)
         report = server.outcome(1, seconds=800)
         assert report["state"] == "finished", report["error"]
         page.goto(f"{server.address}/?run=1")

@@ -27,6 +27,7 @@ class Pair:
     runs: list[int]  # that measured both; none where they were never measured together
     summary: Summary
     comparisons: list[Comparison]  # the worst first
+    pruned: list[int]  # runs that had both, but paired others and have lost their samples
 
 
 def compare(
@@ -64,7 +65,8 @@ def compare(
     ]
     used = sorted({run_id for run_id, _ in chosen.values()}, reverse=True)
     summary = _overall(baseline, candidate, kept, summaries)
-    return Pair(bed.id, used, summary, sorted(named, key=lambda found: found.rank))
+    lost = [run_id for run_id, *_ in both if run_id not in summaries]
+    return Pair(bed.id, used, summary, sorted(named, key=lambda found: found.rank), lost)
 
 
 @lru_cache(maxsize=MAX_RUNS // 4)
