@@ -63,10 +63,14 @@ class Review:
             for kind in seen.kinds:
                 self._follow(seen, kind)
         self._look_for_drift()
-        for life in self.lives:
-            if life.id is None:  # later builds may have been measured first
-                self._look_for_recovery(life, {build.id for build in self.past().working})
+        self._close_new_ones()
         return self.happenings
+
+    def _close_new_ones(self, until: KnownBuild | None = None) -> None:
+        """Later builds may be in the same run, or have been measured first."""
+        for life in (life for life in self.lives if life.id is None):
+            later = {b.id for b in self.past().working if until is None or b.order <= until.order}
+            self._look_for_recovery(life, later)
 
     def _follow(self, seen: Sighting, kind: Kind) -> None:
         known = [life for life in self.lives if life.kind == kind and _overlaps(life, seen)]
@@ -100,6 +104,7 @@ class Review:
         if (check := self._confirmed(older, newer, kind)) is None:
             return
         life = Life(kind, older, newer, check, released=newer.released, gradual=slowly)
+        self._close_new_ones(until=older)
         earlier = [
             other
             for other in self.lives

@@ -107,6 +107,13 @@ def test_a_newer_build_that_is_faster_or_another_variant_is_no_regression():
     assert world.run("2.7", "2.6") == world.run("2.7", "2.7+cpu") == world.checked == []
 
 
+@pytest.mark.parametrize(("between", "news"), [(1, "new"), (2, "worsened")])
+def test_within_one_run_a_step_is_on_top_only_of_what_has_not_been_fixed(between, news):
+    world = World({"2.6": 1, "2.7": 2, "2.8": between, "2.9": 4})
+    assert world.run("2.6", "2.7", "2.8", "2.9")[-1] == news
+    assert any("on top" in one.text for one in world.happened) == (news == "worsened")
+
+
 def test_a_narrower_run_moves_the_regression_to_its_step():
     world = World({"2.6": 1, "2.7": 1, "2.8": 2, "2.9": 2})
     world.run("2.6", "2.9")
