@@ -123,6 +123,11 @@ def overviews(
         return _overviews(session, runs.newest_ids(session, limit, before, checks=checks))
 
 
+def checks(database: Database, run_id: int) -> list[RunOverview]:
+    with database.read() as session:
+        return _overviews(session, sorted(check.id for check in runs.checks(session, run_id)))
+
+
 def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
     with database.read() as session:
         runs.get(session, run_id)

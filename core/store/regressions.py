@@ -32,6 +32,7 @@ class Filter:
     min_ratio: float | None = None  # passes all that are not `slower`
     candidate_ids: Collection[int] | None = None
     cases: Collection[str] | None = None
+    check_ids: Collection[int] | None = None  # one of these runs is its evidence
     words: Collection[str] = ()  # each is part of the op's name or of the case's
 
 
@@ -83,6 +84,8 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
         query = query.where(or_(row.kind != "slower", row.ratio >= wanted.min_ratio))
     if wanted.candidate_ids is not None:
         query = query.where(row.candidate_id.in_(wanted.candidate_ids))
+    if wanted.check_ids is not None:
+        query = query.where(row.run_id.in_(wanted.check_ids))
     return query
 
 

@@ -83,6 +83,7 @@ def _answer(visit: Visit, pair: pairs.Pair) -> Component:
     runs = [
         part for id in pair.runs[:RUNS_SHOWN] for part in (", ", link(f"run {id}", f"/runs/{id}"))
     ]
+    lost = f"{wording.count(len(pair.pruned), 'run')} with both builds lost the samples"
     return heading(
         f"From {summary.baseline}, torch {summary.candidate} {verb}",
         html.P(_overall(summary), className="lead"),
@@ -93,6 +94,7 @@ def _answer(visit: Visit, pair: pairs.Pair) -> Component:
             ),
             kind="row apart",
         ),
+        quiet(f"Cases may be missing: {lost} to compare them.") if pair.pruned else None,
     )
 
 

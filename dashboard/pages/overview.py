@@ -107,7 +107,7 @@ def _worst(visit: Visit, bed: Bed) -> Component:
             quiet(how),
             aside=link("All regressions", visit.to("/regressions", state="all")),
         )
-    every = f"All {triage.count(visit.database, wanted).total():,} open →"
+    every = f"{triage.count(visit.database, wanted).total():,} open →"
     aside = link(every, visit.to("/regressions", state="open"))
     return panel("Worst open regressions", lists.regression_groups(groups), aside=aside)
 

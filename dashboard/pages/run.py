@@ -26,9 +26,10 @@ from torchtrend.report import ACTIVE, Comparison, Report
 from torchtrend.runs import reports
 from torchtrend.runs.history import names
 from torchtrend.runs.history.findings import Known
-from torchtrend.server import fleet
+from torchtrend.server import fleet, triage
+from torchtrend.store.regressions import Filter
 
-CARDS, LOG_LINES, LOGS = 3, 40, 12
+CARDS, GROUPS, LOG_LINES, LOGS = 3, 3, 40, 12
 
 
 def page(visit: Visit, id: str) -> Page:
@@ -51,7 +52,8 @@ def page(visit: Visit, id: str) -> Page:
         kind="row tools",
     )
     results = [tools, _cards(report, found, shown, href), panel("Cases", *listed)]
-    panels = [_answer(visit, report), *(results if report.comparisons else [None] * len(results))]
+    panels = [_answer(visit, report), _checked(visit, report)]
+    panels += results if report.comparisons else [None] * len(results)
     panels += [_findings(report, href), _logs(visit, report)]
     return Page(f"Run {report.id}", panels, live=report.state in ACTIVE)
 
@@ -85,6 +87,21 @@ def _answer(visit: Visit, report: Report) -> Component:
             kind="row apart",
         ),
     )
+
+
+def _checked(visit: Visit, report: Report) -> Component | None:
+    """A check may confirm what the run itself was unsure of."""
+    if not (checks := reports.checks(visit.database, report.id)):
+        return None
+    wanted = Filter(check_ids=[check.id for check in checks])
+    groups = triage.groups(visit.database, wanted, GROUPS)
+    confirmed = triage.count(visit.database, wanted).total()
+    title = f"Its checks confirmed {wording.count(confirmed, 'new regression')}"
+    if any(check.state in ACTIVE for check in checks):
+        title = "What it suggests is being measured again"
+    listed = folded(wording.count(len(checks), "check"), progress.runs(checks[:PAGE_ROWS]))
+    every = link("All regressions →", "/regressions") if groups else None
+    return panel(title, lists.regression_groups(groups) if groups else None, listed, aside=every)
 
 
 def _cards(

@@ -87,6 +87,7 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
     ("href", "words"),
     [
         ("/?run=1", "2 of 8 cases regressed"),
+        ("/runs/1", "Its checks confirmed 2 new regressions"),
         ("/?run=nonsense", "There is no such run"),
         (f"/runs/{10**30}", "There is no such run"),
         ("/regressions/99", "There is no regression 99"),
@@ -182,5 +183,7 @@ def test_kept_answers_give_way_to_triage_progress_and_pruning(history):
     history.set(keep_samples_days=0)
     retention.prune(history.service)
     assert read(f"/runs/{id}")["comparisons"][0]["ops"] == []
-    assert "have been dropped" in Shown(history, "/compare?baseline=2.8.0&candidate=2.9.1").text
-    assert "No ranking of ops is stored" in Shown(history, "/regressions/3").text
+    unpaired = "/compare?baseline=2.8.0&candidate=2.9.1"
+    assert "have been dropped" in Shown(history, f"{unpaired}&q=rows").text
+    assert "Cases may be missing: 1 run" in Shown(history, unpaired).text
+    assert "have outlived" in Shown(history, "/regressions/3").text
