@@ -64,6 +64,7 @@ def builds_axis(names: Sequence[str]) -> Figure:
         "ticktext": ticks,
         "showgrid": False,
         "automargin": crowded,
+        "autotickangles": [0, -45],  # slanted the other way, the newest is cut off
     } | reach(-0.5, len(names) - 0.5)
 
 

@@ -66,11 +66,12 @@ def _answer(visit: Visit, report: Report) -> Component:
         controls.button("Cancel the run", "cancel", report.id) if report.state in ACTIVE else None
     )
     tally = lists.tally(report.comparisons)
+    asked = f" Queued {wording.moment(report.created_at)} · {progress.workloads(report)}"
     return heading(
         wording.headline(report),
-        html.P(f"{progress.builds(report)} · {progress.workloads(report)}", className="lead"),
+        html.P(progress.builds(report), className="lead"),
         row(
-            quiet(marks.state(report.state), f" Queued {wording.moment(report.created_at)}"),
+            quiet(marks.state(report.state), asked),
             cancel,
             kind="row apart",
         ),

@@ -79,7 +79,7 @@ def _page(visit: Visit, bed: Bed, trend: Trend, tools: Component) -> Page:
     listed = panel("Regressions", lists.regression_groups(groups)) if groups else None
     top = heading(
         html.Code(name),
-        html.P(_sentence(trend), className="lead"),
+        html.P(_sentence(trend) + _unfixed(regressions), className="lead"),
         above=row(_crumbs(visit, bed, trend), tools, kind="row apart"),
     )
     if trend.case:
@@ -100,7 +100,8 @@ def chart_of(visit: Visit, bed: Bed, trend: Trend, regressions: Sequence[Regress
         _sentence(trend),
     )
     what = "Time" if trend.case else f"Geometric mean of {wording.count(len(trend.cases), 'case')}"
-    band = html.Span("The band is the 95 % interval.", className="quiet")
+    unsure = " ◇ is an unsure step." * ("unsure" in marks.values())
+    band = html.Span(f"The band is the 95 % interval.{unsure}", className="quiet")
     title = f"{what}, against {start}" if start else what
     return panel(title, drawn, *_gaps(trend), folded("As a table", _table(trend)), aside=band)
 
@@ -127,6 +128,12 @@ def _sentence(trend: Trend) -> str:
     mean = "On average " if trend.case is None and len(trend.cases) > 1 else ""
     time = f", at {wording.duration(last.seconds)} a call" if last.seconds else ""
     return f"{mean}{wording.change(last.ratio)} in {last.build} than in {start.build}{time}."
+
+
+def _unfixed(regressions: Sequence[Regression]) -> str:
+    """A confirmed step can be lost in the width of a long chain, or in a mean."""
+    count = sum(one.state in ("open", "acknowledged") for one in regressions)
+    return f" It has {wording.count(count, 'unfixed regression')}." * bool(count)
 
 
 def _gaps(trend: Trend) -> list[Child]:

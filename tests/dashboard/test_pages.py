@@ -102,6 +102,7 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
         ("/compare?baseline=2.10.0&candidate=2.9.1", "shows no regression in 8 cases"),
         ("/compare?baseline=2.8.0&candidate=2.9.0", "Regression in 2.9.0, fixed"),
         ("/compare?baseline=2.7.0", "never measured together"),
+        ("/trend?op=sort", "It has 2 unfixed regressions"),
         ("/trend?op=sinh", "sinh has not been measuredMeasure it"),
         ("/search?q=aten::sinh", "2 ops and"),
         ("/findings?kind=cliff&build=2.9.0", "the time goes to the backward phase"),
