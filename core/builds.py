@@ -68,6 +68,11 @@ class KnownBuild:
     def released(self) -> bool:
         return not self.public.is_prerelease
 
+    def precedes(self, other: "KnownBuild") -> bool:
+        """Of two wheel variants of a version neither does. Interpreters may be patched, and do."""
+        from_index = self.request.version and other.request.version
+        return self.public < other.public or (self.order < other.order and not from_index)
+
     @property
     def variant(self) -> str | None:
         """The one that was asked for by name."""

@@ -10,6 +10,7 @@ from torchtrend.testbeds import Testbed
 
 Kind = Literal["slower", "broken", "differs"]
 RegressionState = Literal["open", "acknowledged", "ignored", "fixed"]
+UNFIXED: tuple[RegressionState, ...] = ("open", "acknowledged")  # and still cared about
 News = Literal["new", "worsened", "fixed"]
 
 

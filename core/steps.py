@@ -42,6 +42,11 @@ class Tally:
             self.fastest = min(self.fastest, step.ratio or 1)
 
 
+def mostly_undecided(marks: Counter[Mark]) -> bool:
+    """Then finding no regression is no all-clear."""
+    return marks["unsure"] + marks["fails"] > marks.total() / 2
+
+
 def mark_of(comparison: Comparison) -> Mark:
     if comparison.verdict == "error" or comparison.verdict == "unsupported":
         return "broken" if comparison.newly_fails else "fails"

@@ -14,7 +14,7 @@ from torchtrend.analysis.bisection import BAD_SHARE, WHOLE_SHARE
 from torchtrend.analysis.chains import Chain
 from torchtrend.analysis.sightings import Sighting, kinds
 from torchtrend.builds import KnownBuild
-from torchtrend.regressions import Check, Kind, Life, News
+from torchtrend.regressions import UNFIXED, Check, Kind, Life, News
 
 DRIFT_RELEASES = 8  # how far back small steps are added up; each may need an environment
 
@@ -109,7 +109,7 @@ class Review:
             other
             for other in self.lives
             if other.kind == kind == "slower"
-            and other.state in ("open", "acknowledged")
+            and other.state in UNFIXED
             and other.candidate.order <= older.order
         ]
         text = f"{_shown(life)} in {newer.name} against {older.name}"
@@ -224,7 +224,7 @@ class Review:
         return self.checks[older.id, newer.id]
 
     def _tell(self, life: Life, what: str, text: str, news: News | None = None) -> None:
-        wanted = life.state in ("open", "acknowledged")
+        wanted = life.state in UNFIXED
         self.happenings.append(Happening(life, what, text, news if wanted else None))
 
 

@@ -35,7 +35,7 @@ def standings(
     """
     joined, failing = [], Counter[int]()
     for steps in cases:
-        failing.update(build for build, step in steps.items() if step.mark in ("broken", "fails"))
+        failing.update(_failures(steps))
         if len(levels := _levels(builds, steps, around)) > 1:
             joined.append((levels, any(step.mark == "unsure" for step in steps.values())))
     cover = Counter(build for levels, _ in joined for build in levels)
@@ -46,6 +46,14 @@ def standings(
     means = {build: fmean(levels[build] for levels, _ in common) for build in shown}
     ratios = {build: math.exp(mean - min(means.values())) for build, mean in means.items()}
     return Standings(ratios, failing, len(common), sum(unsure for _, unsure in common))
+
+
+def _failures(steps: Mapping[int, Step]) -> set[int]:
+    """A case that is not seen to run anywhere speaks against no build."""
+    failed = {build: step for build, step in steps.items() if step.mark in ("broken", "fails")}
+    if all(step.mark == "fails" for step in steps.values()):
+        return set()
+    return {*failed, *(step.baseline_id for step in failed.values() if step.mark == "fails")}
 
 
 def _levels(builds: Sequence[int], steps: Mapping[int, Step], around: int) -> dict[int, float]:

@@ -29,7 +29,7 @@ def step_into(build: KnownBuild, evidence: Evidence, before: Step | None) -> Ste
     works = evidence.works[build.id]
     if before and works == (before.mark in ("broken", "fails")):
         before = None
-    older = [other for id in evidence.works if _precedes(other := evidence.builds[id], build)]
+    older = [other for id in evidence.works if (other := evidence.builds[id]).precedes(build)]
     floor = _nearness(evidence.builds[before.baseline_id], build) if before else ()
     for other in sorted(older, key=lambda other: _nearness(other, build), reverse=True):
         if _nearness(other, build) < floor:
@@ -46,12 +46,6 @@ def step_into(build: KnownBuild, evidence: Evidence, before: Step | None) -> Ste
         if link := evidence.chain().between(other.id, build.id):
             return Step(other.id, _mark(link, evidence.threshold), math.exp(link.centre), True)
     return before
-
-
-def _precedes(other: KnownBuild, build: KnownBuild) -> bool:
-    """Of two wheel variants of a version neither does. Interpreters may be patched, and do."""
-    from_index = other.request.version and build.request.version
-    return other.public < build.public or (other.order < build.order and not from_index)
 
 
 def _nearness(other: KnownBuild, build: KnownBuild) -> tuple[object, ...]:

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from sqlalchemy.orm import Session
+
 from torchtrend.analysis.chains import Chain, mean_chain
 from torchtrend.analysis.comparisons import bounds
 from torchtrend.builds import KnownBuild
@@ -48,10 +50,21 @@ def of_op(
         for its in beds.values():
             ids = [row.id for row in its]
             window = _window(known, series.measured_builds(session, ids), last)
-            chains = [Chain(window, links) for links in series.links(session, ids, window).values()]
-            points = _points(mean_chain(window, chains), known, {})
+            links = series.links(session, ids, window).values()
+            linked = {id for some in links for one in some for id in (one.baseline, one.candidate)}
+            gaps = _gaps(session, ids, set(window) - linked)
+            points = _points(
+                mean_chain(window, [Chain(window, some) for some in links]), known, gaps
+            )
             trends += [_trend(its, None, points)] * bool(window)
     return trends
+
+
+def _gaps(session: Session, ids: Sequence[int], builds: set[int]) -> dict[int, series.Stored]:
+    """For those of the builds in which every case failed, one case's reason."""
+    every = series.readings(session, ids, builds).values() if builds else ()
+    met = {build: [its[build] for its in every if build in its] for build in builds}
+    return {build: its[0] for build, its in met.items() if all(one.reading.gap for one in its)}
 
 
 def _window(known: Mapping[int, KnownBuild], measured: set[int], last: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, case, delete, func, select
 from sqlalchemy.orm import Session, aliased
@@ -28,6 +28,17 @@ _STAMP = select(
 )
 
 
+class Meeting(NamedTuple):
+    """A run that measured two builds, with its own names for them."""
+
+    run_id: int
+    cases: int
+    pruned: bool
+    baseline_id: int
+    baseline: str
+    candidate: str
+
+
 def uncharted(session: Session) -> Sequence[int]:
     """Runs that have ended, oldest first."""
     query = select(RunRow.id).where(~RunRow.charted, RunRow.state.not_in(ACTIVE))
@@ -48,16 +59,20 @@ def placed_builds(session: Session) -> dict[int, set[int]]:
     return found
 
 
-def runs_with_both(
-    session: Session, testbed_id: int, one_id: int, other_id: int, limit: int
-) -> Sequence[tuple[int, bool, str, str]]:
-    """Newest first: the run, whether it is pruned, and its names for the two builds."""
+def testbed_of_run(session: Session, run_id: int) -> int | None:
+    return session.scalar(select(PlacingRow.testbed_id).where(PlacingRow.run_id == run_id).limit(1))
+
+
+def meetings(
+    session: Session, testbed_id: int, baseline_ids: Collection[int], candidate_id: int
+) -> list[Meeting]:
+    """The newest first."""
     one, other = PlacingRow, aliased(PlacingRow)
-    query = select(RunRow.id, RunRow.pruned, one.name, other.name).join(one)
+    query = select(RunRow.id, RunRow.cases, RunRow.pruned, one.build_id, one.name, other.name)
+    query = query.join(one).where(one.testbed_id == testbed_id, one.build_id.in_(baseline_ids))
     query = query.join(other, (other.run_id == one.run_id) & (other.testbed_id == one.testbed_id))
-    query = query.where(one.testbed_id == testbed_id, one.build_id == one_id)
-    query = query.where(other.build_id == other_id).order_by(RunRow.id.desc())
-    return session.execute(query.limit(limit)).all()
+    query = query.where(other.build_id == candidate_id).order_by(RunRow.id.desc())
+    return [Meeting(*row) for row in session.execute(query)]
 
 
 def steps(
@@ -118,6 +133,17 @@ def findings(
     if series_ids is not None:
         query = query.where(row.series_id.in_(series_ids))
     return session.execute(query.order_by(row.series_id)).all()
+
+
+def forget_findings(
+    session: Session, testbed_id: int, build_ids: Collection[int], current: Mapping[str, int]
+) -> None:
+    """Those of other revisions of these cases. `current` holds series by their cases' names."""
+    query = select(SeriesRow.name, SeriesRow.id).join(FindingRow).distinct()
+    found = session.execute(query.where(SeriesRow.testbed_id == testbed_id))
+    others = [id for name, id in found if current.get(name, id) != id]
+    stale = FindingRow.series_id.in_(others), FindingRow.build_id.in_(build_ids)
+    session.execute(delete(FindingRow).where(*stale))
 
 
 def _within(testbed_id: int, build_ids: Collection[int]) -> list[ColumnElement[bool]]:

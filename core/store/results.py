@@ -115,6 +115,11 @@ def cases(session: Session, run_id: int) -> list[tuple[int, Case]]:
     return [(row.job_id, row.case) for row in session.scalars(query)]
 
 
+def revisions(session: Session, run_id: int) -> dict[str, str]:
+    """By the names of its cases."""
+    return dict(session.execute(_of_run(select(CaseRow.name, CaseRow.revision), run_id)).all())
+
+
 def count_cases(session: Session, run_id: int) -> int:
     query = select(func.count()).select_from(CaseRow).join(JobRow).where(JobRow.run_id == run_id)
     return session.scalar(query) or 0

@@ -25,11 +25,10 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.regressions import Regression
 from torchtrend.report import Summary
-from torchtrend.runs.catalog.selection import at_commas
 from torchtrend.runs.history import heat, names, pairs
 from torchtrend.runs.history.beds import Bed
 from torchtrend.server import triage
-from torchtrend.steps import WORSE
+from torchtrend.steps import WORSE, mostly_undecided
 from torchtrend.store.regressions import Filter
 
 GROUPS_SHOWN, RUNS_SHOWN = 8, 6
@@ -38,8 +37,9 @@ GROUPS_SHOWN, RUNS_SHOWN = 8, 6
 def page(visit: Visit) -> Page:
     if (bed := visit.bed) is None:
         return first.no_history(visit)
-    last = [bed.names[build.id] for build in bed.releases[-2:]]
-    old, new = visit.get("baseline", last[0]), visit.get("candidate", last[-1])
+    last = pairs.newest(visit.database, bed) or [bed.names[one.id] for one in bed.releases[-2:]]
+    old = bed.name_of(visit.get("baseline", last[0]))
+    new = bed.name_of(visit.get("candidate", last[-1]))
     tools = row(
         controls.build_choice("From", "baseline", bed, old),
         controls.build_choice("To", "candidate", bed, new),
@@ -78,12 +78,11 @@ def _answer(visit: Visit, pair: pairs.Pair) -> Component:
     tally, summary = lists.tally(pair.comparisons), pair.summary
     worse, cases = sum(tally[mark] for mark in WORSE), wording.count(tally.total(), "case")
     verb = f"regresses in {worse:,} of {cases}" if worse else f"shows no regression in {cases}"
-    if not worse and tally["unsure"] + tally["fails"] > tally.total() / 2:
+    if not worse and mostly_undecided(tally):
         verb = "has no verdict in most cases"
     runs = [
         part for id in pair.runs[:RUNS_SHOWN] for part in (", ", link(f"run {id}", f"/runs/{id}"))
     ]
-    lost = f"{wording.count(len(pair.pruned), 'run')} with both builds lost the samples"
     return heading(
         f"From {summary.baseline}, torch {summary.candidate} {verb}",
         html.P(_overall(summary), className="lead"),
@@ -94,8 +93,14 @@ def _answer(visit: Visit, pair: pairs.Pair) -> Component:
             ),
             kind="row apart",
         ),
-        quiet(f"Cases may be missing: {lost} to compare them.") if pair.pruned else None,
+        _left_out(pair),
     )
+
+
+def _left_out(pair: pairs.Pair) -> Component | None:
+    reasons = {"lost the samples to compare them": len(pair.pruned), "went unread": pair.unread}
+    said = [f"{wording.count(n, 'run')} with both builds {why}" for why, n in reasons.items() if n]
+    return quiet(f"Cases may be missing: {'; '.join(said)}.") if said else None
 
 
 def _overall(summary: Summary) -> str:
@@ -113,11 +118,11 @@ def _apart(visit: Visit, bed: Bed, pair: pairs.Pair) -> Component:
     run = {
         "device": bed.device,
         "threads": bed.testbed.threads,
-        "workloads": at_commas(visit.get("q")),
+        "workloads": names.selectors(visit.database, bed, visit.get("q")),
     }
     why = (
         "Times from separate runs differ by more than most regressions do, so no ratio is shown. "
-        "One run of both builds on this testbed will give it."
+        "One run of both builds will give it."
     )
     offer = link(
         f"Measure {old} against {new}", address("/runs", builds=[old, new], **run), "button main"
@@ -125,7 +130,7 @@ def _apart(visit: Visit, bed: Bed, pair: pairs.Pair) -> Component:
     title = f"{old} and {new} were never measured together{what}"
     if pair.pruned:
         title = f"The samples that could set {new} against {old} have been dropped"
-    return heading(title, html.P(why, className="lead"), html.P(offer))
+    return heading(title, html.P(why, className="lead"), _left_out(pair), html.P(offer))
 
 
 def _best(

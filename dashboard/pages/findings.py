@@ -60,7 +60,7 @@ def page(visit: Visit) -> Page:
             heading(wording.count(len(found), "finding") if found else "No findings", lead),
             tools,
             panel(
-                "In the words of the newest build that has each",
+                "By kind and case",
                 listed,
                 pager(visit, len(shown) > start + PAGE_ROWS, len(shown)),
             ),

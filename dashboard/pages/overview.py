@@ -1,6 +1,8 @@
 """What changed in the newest release, the worst open regressions, and the heat map."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from dash import html
 from dash.development.base_component import Component
@@ -9,13 +11,15 @@ from torchtrend import wording
 from torchtrend.builds import KnownBuild
 from torchtrend.dashboard.pages import first, run
 from torchtrend.dashboard.parts import controls, lists, marks
-from torchtrend.dashboard.parts.heat_map import COLUMNS, NO_FAMILY, baseline, heat_map
+from torchtrend.dashboard.parts.heat_map import COLUMNS, NO_FAMILY, heat_map
 from torchtrend.dashboard.parts.layout import Child, Page, heading, link, panel, quiet, row
 from torchtrend.dashboard.visit import Visit
-from torchtrend.runs.history import heat
+from torchtrend.regressions import UNFIXED
+from torchtrend.report import Comparison
+from torchtrend.runs.history import heat, pairs
 from torchtrend.runs.history.beds import Bed
 from torchtrend.server import triage
-from torchtrend.steps import WORSE, Tally
+from torchtrend.steps import WORSE, Mark, mark_of, mostly_undecided
 from torchtrend.store.regressions import Filter
 
 WORST_SHOWN = 4
@@ -30,71 +34,62 @@ def page(visit: Visit) -> Page:
 
 
 def _answer(visit: Visit, bed: Bed) -> Component:
-    where = controls.testbed(bed, visit.beds)
-    for build in reversed(bed.releases[-COLUMNS:]):
-        ops = heat.heat(visit.database, bed, [build], "op")
-        if tally := ops.columns.get(build.id):
-            break
-    else:
+    """From the two builds as they were measured together, which is what Compare shows."""
+    where, names = controls.testbed(bed, visit.beds), pairs.newest(visit.database, bed)
+    found = pairs.compare(visit.database, bed, *names).comparisons if names else []
+    if not (names and found):
         start = link("Start a run of two versions", "/runs", "button main")
-        return heading("No two versions have been compared here", html.P(start), above=where)
-    new, old, worst = bed.names[build.id], baseline(bed, tally), next(iter(ops.rows))
-    pair = {"baseline": old, "candidate": new}
-    others = tally.marks.total() - max(tally.baselines.values())
-    lead = [*_harm(visit, worst, ops.rows[worst][build.id]), _gain(tally)]
-    lead += _inherited(visit, bed, old)
+        return heading("The newest version has not been compared here", html.P(start), above=where)
+    (old, new), tally = names, lists.tally(found)
+    compare = partial(visit.to, "/compare", baseline=old, candidate=new)
+    lead = [*_harm(visit, bed, found[0]), _gain(found)]
+    lead += _unfixed(visit, bed, old if found[0].regressed else new)
     return heading(
         _sentence(new, old, tally),
         html.P(lead, className="lead"),
-        quiet(
-            f"{others:,} were not measured in {old}, and are set against the build before."
-            * bool(others)
-        ),
         row(
-            marks.tiles(tally.marks, lambda mark: visit.to("/compare", **pair, show=mark)),
-            link("Compare any two builds →", visit.to("/compare", **pair), "button"),
+            marks.tiles(tally, lambda mark: compare(show=mark)),
+            link("Compare any two builds →", compare(), "button"),
             kind="row apart",
         ),
         above=where,
     )
 
 
-def _sentence(new: str, old: str, tally: Tally) -> str:
-    worse = sum(tally.marks[mark] for mark in WORSE)
-    cases, undecided = wording.count(tally.marks.total(), "case"), tally.marks["unsure"]
+def _sentence(new: str, old: str, tally: Counter[Mark]) -> str:
+    worse, cases = sum(tally[mark] for mark in WORSE), wording.count(tally.total(), "case")
     if worse:
-        how = "slower" if worse == tally.marks["slower"] else "worse"
+        how = "slower" if worse == tally["slower"] else "worse"
         return f"torch {new} is {how} than {old} in {worse:,} of {cases}"
-    if undecided + tally.marks["fails"] > tally.marks.total() / 2:
+    if mostly_undecided(tally):
         return f"torch {new} against {old}: most cases have no verdict"
     return f"No regression was found from {old} to torch {new} in {cases}"
 
 
-def _harm(visit: Visit, op: str, tally: Tally) -> list[Child]:
-    harms = {
-        "broken": "newly fails",
-        "differs": "gives other results",
-        "slower": f"is {'up to ' * (tally.marks.total() > 1)}{wording.change(tally.slowest)}",
-    }
-    name = link(op, visit.to("/trend", op=op), "name")
-    return ["The worst is ", name, f", which {harms[tally.mark]}. "] if tally.mark in harms else []
+def _harm(visit: Visit, bed: Bed, worst: Comparison) -> list[Child]:
+    if not worst.regressed:
+        return []
+    _, op = heat.place(visit.database, bed, worst.case)
+    harms = {"broken": "newly fails", "differs": "gives other results"}
+    harm = harms.get(mark_of(worst)) or f"is up to {wording.change(worst.ratio or 1)}"
+    return ["The worst is ", link(op, visit.to("/trend", op=op), "name"), f", which {harm}. "]
 
 
-def _gain(tally: Tally) -> str:
-    faster = tally.marks["faster"]
-    size = f"{'up to ' * (faster > 1)}{wording.change(tally.fastest)}"
-    return f"{wording.count(faster, 'case')} got better, {size}. " * bool(faster)
+def _gain(found: Sequence[Comparison]) -> str:
+    if not (ratios := [one.ratio or 1 for one in found if mark_of(one) == "faster"]):
+        return ""
+    size = f"{'up to ' * (len(ratios) > 1)}{wording.change(min(ratios))}"
+    return f"{wording.count(len(ratios), 'case')} got better, {size}. "
 
 
-def _inherited(visit: Visit, bed: Bed, old: str) -> list[Child]:
-    """What someone who comes from further back would meet too."""
-    ids = list(bed.names)[: list(bed.names.values()).index(old) + 1]
-    wanted = Filter(states=["open", "acknowledged"], testbed_id=bed.id, candidate_ids=ids)
-    unfixed = triage.count(visit.database, wanted).total()
-    words = (
-        f"{wording.count(unfixed, 'older regression')} {'is' if unfixed == 1 else 'are'} unfixed"
-    )
-    return [link(words, visit.to("/regressions", up_to=old)), "."] if unfixed else []
+def _unfixed(visit: Visit, bed: Bed, up_to: str) -> list[Child]:
+    """What someone who comes from further back, or with other cases, would meet too."""
+    ids = list(bed.names)[: list(bed.names.values()).index(up_to) + 1]
+    wanted = Filter(states=UNFIXED, testbed_id=bed.id, candidate_ids=ids)
+    if not (count := triage.count(visit.database, wanted).total()):
+        return []
+    words = f"{wording.count(count, 'regression')} up to {up_to} {'is' if count == 1 else 'are'}"
+    return [link(f"{words} unfixed", visit.to("/regressions", up_to=up_to)), "."]
 
 
 def _worst(visit: Visit, bed: Bed) -> Component:
@@ -145,7 +140,7 @@ def _paging(visit: Visit, bed: Bed, builds: Sequence[KnownBuild], end: int) -> l
     def until(words: str, place: int) -> Component:
         return link(words, visit.changed(until=bed.names[builds[place].id]), "button")
 
-    which = {"": "Releases", "all": "With nightlies"}
+    which = {"": "Releases", "all": "All builds"}
     return [
         controls.choice("Builds", "builds", which, visit.get("builds"), "until")
         if len(bed.builds) > len(bed.releases)

@@ -1,5 +1,6 @@
 """The list of regressions."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -22,12 +23,11 @@ from torchtrend.dashboard.parts.layout import (
     row,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.regressions import Group, RegressionState
+from torchtrend.regressions import UNFIXED, Group, RegressionState
 from torchtrend.server import triage
 from torchtrend.store.regressions import Filter
 
-UNFIXED: list[RegressionState] = ["open", "acknowledged"]
-STATES: dict[str, list[RegressionState]] = {
+STATES: dict[str, Sequence[RegressionState]] = {
     "": UNFIXED,
     **{state: [state] for state in get_args(RegressionState)},
     "all": [],

@@ -24,7 +24,7 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address, id_of
 from torchtrend.report import ACTIVE, Comparison, Report
 from torchtrend.runs import reports
-from torchtrend.runs.history import names
+from torchtrend.runs.history import beds, names
 from torchtrend.runs.history.findings import Known
 from torchtrend.server import fleet, triage
 from torchtrend.store.regressions import Filter
@@ -34,7 +34,7 @@ CARDS, GROUPS, LOG_LINES, LOGS = 3, 3, 40, 12
 
 def page(visit: Visit, id: str) -> Page:
     report = reports.report(visit.database, id_of("run", id), measurements=False)
-    bed = next((one.id for one in visit.beds if one.testbed == report.testbed), None)
+    bed = beds.id_of_run(visit.database, report.id)
 
     def href(case: str) -> str:
         return address("/trend", case=case, testbed=bed)

@@ -27,7 +27,7 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.regressions import Regression
+from torchtrend.regressions import UNFIXED, Regression
 from torchtrend.runs import trends
 from torchtrend.runs.history import heat
 from torchtrend.runs.history.beds import Bed
@@ -132,7 +132,7 @@ def _sentence(trend: Trend) -> str:
 
 def _unfixed(regressions: Sequence[Regression]) -> str:
     """A confirmed step can be lost in the width of a long chain, or in a mean."""
-    count = sum(one.state in ("open", "acknowledged") for one in regressions)
+    count = sum(one.state in UNFIXED for one in regressions)
     return f" It has {wording.count(count, 'unfixed regression')}." * bool(count)
 
 

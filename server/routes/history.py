@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from torchtrend.errors import UsageError
 from torchtrend.report import FindingKind
 from torchtrend.runs.exports.tables import comparisons_csv
 from torchtrend.runs.history import beds, findings, names, pairs
@@ -26,7 +27,10 @@ def _pair(
 ) -> pairs.Pair:
     bed = beds.one(service.database, testbed)
     cases = names.chosen(service.database, bed, workloads)
-    return pairs.compare(service.database, bed, baseline.strip(), candidate.strip(), cases)
+    if cases == set():
+        raise UsageError(f"No case that was measured on {bed.name} matches {workloads!r}.")
+    old, new = (bed.names[bed.build(name).id] for name in (baseline, candidate))
+    return pairs.compare(service.database, bed, old, new, cases)
 
 
 ThePair = Annotated[pairs.Pair, Depends(_pair)]

@@ -1,5 +1,6 @@
 """The testbeds that have a history, each with its builds."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,11 +37,18 @@ class Bed:
     @property
     def releases(self) -> list[KnownBuild]:
         """All builds, where there are not two releases to set against each other."""
-        released = [build for build in self.builds if build.released]
+        released = [build for build in self.builds if build.released and build.request.version]
         return released if len(released) > 1 else self.builds
 
     def find(self, name: str) -> KnownBuild | None:
-        return next((build for build in self.builds if self.names[build.id] == name), None)
+        """By its name, or as a version is typed: `v2.9.0`, or `2.9` for its newest patch."""
+        named = {name: build for build in self.builds for name in [self.names[build.id]]}
+        typed = re.sub(r"^(torch==|v)(?=\d)", "", name)
+        patches = [one for one in named if re.fullmatch(rf"{re.escape(typed)}\.\d+", one)]
+        return next((named[one] for one in (name, typed, *patches[-1:]) if one in named), None)
+
+    def name_of(self, typed: str) -> str:
+        return self.names[found.id] if (found := self.find(typed)) else typed
 
     def build(self, name: str) -> KnownBuild:
         if (found := self.find(name.strip())) is None:
@@ -58,6 +66,12 @@ def every(database: Database) -> list[Bed]:
             for id, its in charts.placed_builds(session).items()
             for bed in [beds[id]]
         ]
+
+
+def id_of_run(database: Database, run_id: int) -> int | None:
+    """None until it has been charted."""
+    with database.read() as session:
+        return charts.testbed_of_run(session, run_id)
 
 
 def one(database: Database, testbed_id: int | None) -> Bed:

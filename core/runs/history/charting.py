@@ -98,4 +98,6 @@ def _save_the_rest(session: Session, run: RunRow, placed: linking.Placed) -> Non
         {"series_id": id, "kind": kind, "build_id": build_id, "message": message, "run_id": run.id}
         for (id, kind, build_id), message in messages.items()
     ]
+    builds = [build.id for build in placed.builds.values()]
+    charts.forget_findings(session, placed.testbed_id, builds, placed.series)
     rows.upsert(session, FindingRow, findings)

@@ -1,7 +1,7 @@
 """Finding measured cases by what people type."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchtrend.cases import Case
 from torchtrend.runs.catalog.selection import at_commas, covers
@@ -18,15 +18,33 @@ class Found:
 
 def chosen(database: Database, bed: Bed, text: str) -> set[str] | None:
     """None is all. Of selectors between commas, one that selects nothing is searched for."""
+    found = _by_part(database, bed, text)
+    return {case.name for cases in found.values() for case in cases} if found else None
+
+
+def selectors(database: Database, bed: Bed, text: str) -> list[str]:
+    """What a run must ask for to measure the chosen cases. It knows no families or word parts."""
+    return [
+        selector
+        for part, cases in _by_part(database, bed, text).items()
+        for selector in (
+            [part]
+            if all(covers(part, replace(case, op=None)) for case in cases)
+            else sorted({case.workload for case in cases})
+        )
+    ]
+
+
+def _by_part(database: Database, bed: Bed, text: str) -> dict[str, list[Case]]:
     if not (parts := at_commas(text)):
-        return None
+        return {}
     with database.read() as session:
         cases = series.cases(session, bed.id)
-    names: set[str] = set()
-    for part in parts:
-        selected = {case.name for case in cases if covers(part, case) or part == case.family}
-        names |= selected or {case.name for case in cases if matches(part, case.name)}
-    return names
+    return {
+        part: [case for case in cases if covers(part, case) or part == case.family]
+        or [case for case in cases if matches(part, case.name)]
+        for part in parts
+    }
 
 
 def matches(text: str, name: str) -> bool:
@@ -49,4 +67,6 @@ def search(database: Database, text: str, runnable: list[Case]) -> Found:
 
 def _words(text: str) -> list[str]:
     """As an op is written in a profile or in code, too."""
-    return re.sub(r"\b(aten::|torch\.(nn\.functional\.)?|f\.)", "", text.lower()).split()
+    return re.sub(
+        r"\b(aten::|torch\.(nn\.functional\.)?|f\.)", "", text.lower().replace("*", " ")
+    ).split()

@@ -5,18 +5,26 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from heapq import nlargest
 from statistics import fmean
+from threading import Lock
+from typing import NamedTuple
+
+from cachetools import LRUCache, cached
+from sqlalchemy.orm import Session
 
 from torchtrend.analysis.comparisons import bounds
 from torchtrend.errors import NotFoundError, UsageError
 from torchtrend.report import Comparison, Summary
 from torchtrend.runs import reports
 from torchtrend.runs.history.beds import Bed
-from torchtrend.store import charts, runs
+from torchtrend.steps import mark_of
+from torchtrend.store import charts, results, runs
+from torchtrend.store.charts import Meeting
 from torchtrend.store.database import Database
 
-MAX_RUNS = 40
+NEWEST_RUNS, LARGEST_RUNS = 30, 10  # of those that had both builds, these are read
+KEPT_COMPARISONS = 20_000  # about 30 MB
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,27 @@ class Pair:
     summary: Summary
     comparisons: list[Comparison]  # the worst first
     pruned: list[int]  # runs that had both, but paired others and have lost their samples
+    unread: int  # how many more had both, beyond the newest and the largest
+
+
+class _Results(NamedTuple):
+    comparisons: list[Comparison]
+    summary: Summary
+    revisions: dict[str, str]  # by case
+
+
+def newest(database: Database, bed: Bed) -> tuple[str, str] | None:
+    """The newest release that has met an older one, after the one that its largest run had."""
+    with database.read() as session:
+        for new in reversed(bed.releases):
+            older = [build.id for build in bed.releases if build.precedes(new)]
+            if met := charts.meetings(session, bed.id, older, new.id):
+                most = max(one.cases for one in met)
+                largest = [one for one in met if one.cases == most]
+                paired = [one for one in largest if _is_paired(session, one)]
+                old = max((one.baseline_id for one in paired or largest), key=older.index)
+                return bed.names[old], bed.names[new.id]
+    return None
 
 
 def compare(
@@ -37,25 +66,19 @@ def compare(
     candidate: str,
     cases: Collection[str] | None = None,
 ) -> Pair:
-    """Of each case the newest comparison that has a verdict, or else the newest."""
+    """Of each case's newest revision, the newest comparison that has a verdict, or else any."""
     one, other = bed.find(baseline), bed.find(candidate)
+    baseline, candidate = bed.name_of(baseline), bed.name_of(candidate)
     if baseline == candidate:
         raise UsageError("Choose two different builds.")
     with database.read() as session:
-        both = (
-            charts.runs_with_both(session, bed.id, one.id, other.id, MAX_RUNS)
-            if one and other
-            else []
-        )
-    chosen: dict[str, tuple[int, Comparison]] = {}
-    summaries = {}
-    for run_id, pruned, *names in both:
+        met = charts.meetings(session, bed.id, [one.id], other.id) if one and other else []
+    largest = nlargest(LARGEST_RUNS, met, key=lambda meeting: meeting.cases)
+    wanted, read = sorted({*met[:NEWEST_RUNS], *largest}, reverse=True), {}
+    for meeting in wanted:
         with suppress(NotFoundError):  # its samples are gone, and it had paired other builds
-            comparisons, summaries[run_id] = _of_run(database, run_id, pruned, *names)
-            for found in (found for found in comparisons if found.ratio or found.error):
-                newer = chosen.get(found.case)
-                if newer is None or newer[1].verdict == "unsure" != found.verdict:
-                    chosen[found.case] = run_id, found
+            read[meeting.run_id] = _of_run(database, meeting)
+    chosen = _choose(read)
     kept = [found for name, found in chosen.items() if cases is None or name in cases]
     named = [
         found
@@ -63,19 +86,39 @@ def compare(
         else replace(found, baseline=baseline, candidate=candidate)
         for _, found in kept
     ]
-    used = sorted({run_id for run_id, _ in chosen.values()}, reverse=True)
-    summary = _overall(baseline, candidate, kept, summaries)
-    lost = [run_id for run_id, *_ in both if run_id not in summaries]
-    return Pair(bed.id, used, summary, sorted(named, key=lambda found: found.rank), lost)
+    return Pair(
+        testbed_id=bed.id,
+        runs=sorted({run_id for run_id, _ in chosen.values()}, reverse=True),
+        summary=_overall(baseline, candidate, kept, {id: read[id].summary for id in read}),
+        comparisons=sorted(named, key=lambda found: found.rank),
+        pruned=[meeting.run_id for meeting in wanted if meeting.run_id not in read],
+        unread=len(met) - len(wanted),
+    )
 
 
-@lru_cache(maxsize=MAX_RUNS // 4)
-def _of_run(
-    database: Database, run_id: int, pruned: bool, baseline: str, candidate: str
-) -> tuple[list[Comparison], Summary]:
+def _is_paired(session: Session, met: Meeting) -> bool:
+    pairs = [(one.baseline, one.candidate) for one in runs.get(session, met.run_id).summaries]
+    return (met.baseline, met.candidate) in pairs
+
+
+@cached(LRUCache(KEPT_COMPARISONS, lambda kept: len(kept.comparisons) + 10), lock=Lock())
+def _of_run(database: Database, met: Meeting) -> _Results:
     """A run that has ended changes only by being pruned."""
     with database.read() as session:
-        return reports.pair(session, runs.get(session, run_id), baseline, candidate)
+        found = reports.pair(session, runs.get(session, met.run_id), met.baseline, met.candidate)
+        return _Results(*found, results.revisions(session, met.run_id))
+
+
+def _choose(read: Mapping[int, _Results]) -> dict[str, tuple[int, Comparison]]:
+    """By case, with its run. `read` has the newest run first."""
+    chosen: dict[str, tuple[int, Comparison]] = {}
+    for run_id, its in read.items():
+        for found in (found for found in its.comparisons if found.ratio or found.error):
+            newer_run, newer = chosen.setdefault(found.case, (run_id, found))
+            alike = read[newer_run].revisions[found.case] == its.revisions[found.case]
+            if alike and found.ratio and mark_of(newer) == "unsure" != found.verdict:
+                chosen[found.case] = run_id, found
+    return chosen
 
 
 def _overall(
