@@ -93,7 +93,10 @@ def compare(
     if markdown is not None:
         inputs.write(markdown, text())
     terminal.print_report(report, address, to_stderr=inputs.STANDARD_OUTPUT in (json, markdown))
-    raise typer.Exit(exit_status(report, fail_on_regression, unlisted))
+    status = exit_status(report, fail_on_regression, unlisted)
+    if fail_on_regression:
+        terminal.print_gate(report, status)
+    raise typer.Exit(status)
 
 
 def exit_status(report: Report, gate: bool, unlisted: bool = False) -> int:

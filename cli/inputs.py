@@ -59,6 +59,8 @@ def options(device: str, threshold: str, **others: Any) -> Options:
 
 
 def fraction(text: str) -> float:
+    if text.strip().isdecimal() and 1 <= int(text) < 100:
+        raise UsageError(f"The threshold is a fraction, or has a sign: write {text.strip()}%.")
     try:
         number = float(text.strip().removesuffix("%"))
     except ValueError:

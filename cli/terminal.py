@@ -18,7 +18,6 @@ from torchtrend.worker.progress import Sparingly
 
 MAX_QUIET_ROWS = 40  # beyond this, rows that show no change are only counted
 MAX_ALIGNED_NAME = 64
-TRACEBACK_LINES = 6
 STYLES = {"slower": "bold red", "faster": "green", "unsure": "yellow", "error": "bold magenta"}
 
 
@@ -66,6 +65,22 @@ def print_report(report: Report, server: str | None, *, to_stderr: bool = False)
         console.print(Text(f"{ending} Browse it {where}", "dim"))
 
 
+def print_gate(report: Report, status: int) -> None:
+    """Why a gate ends as it does. Other statuses have said so already."""
+    worse = wording.count(len({one.case for one in report.comparisons if one.regressed}), "case")
+    lines = {
+        0: ("The gate passed.", "green"),
+        1: (f"The gate failed: {worse} regressed.", "red"),
+        4: ("The gate failed: a selected file, case or build got no comparison.", "red"),
+    }
+    unsure = {one.case for one in report.comparisons if one.verdict == "unsure"}
+    if unsure:
+        doubt = f"{len(unsure):,} of {wording.count(report.cases, 'case')} got no verdict"
+        lines[0] = f"The gate passed, but {doubt}. A larger --budget may give one.", "yellow"
+    if status in lines:
+        Console(stderr=True, soft_wrap=True).print(Text(*lines[status]))
+
+
 def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:
     console = Console(stderr=to_stderr, soft_wrap=True)
     console.print(Text(f"\n{found.case or 'Measured'} against {found.good}", "bold"))
@@ -99,10 +114,7 @@ def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> N
         console.print(_row(heading, widths, ""), style="dim")
     for comparison, row in zip(shown, rows, strict=True):
         console.print(_row(row, widths, STYLES.get(comparison.verdict, "")))
-        lines = wording.remarks(comparison)
-        if comparison.verdict == "error" and comparison.error:
-            lines += comparison.error.splitlines()[1:][-TRACEBACK_LINES:]
-        for line in lines:
+        for line in wording.remarks(comparison) + wording.error_places(comparison):
             _indented(console, line, "dim")
 
 

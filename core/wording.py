@@ -19,6 +19,8 @@ from torchtrend.report import (
 from torchtrend.trends import Point
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+\n    (.+)', re.MULTILINE)
+PLACES_SHOWN = 2
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
@@ -142,6 +144,13 @@ def remarks(comparison: Comparison) -> list[str]:
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
     return [line for line in lines if line]
+
+
+def error_places(comparison: Comparison) -> list[str]:
+    """The last lines of the workload's own code that an error went through, or else a library's."""
+    frames = FRAME.findall(comparison.error or "") if comparison.verdict == "error" else []
+    own = [frame for frame in frames if not re.search("(site|dist)-packages", frame[0])]
+    return [f"At {file}:{line}: {code}" for file, line, code in (own or frames)[-PLACES_SHOWN:]]
 
 
 def op_change(op: OpChange) -> str:

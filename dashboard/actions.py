@@ -7,8 +7,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from torchtrend.builds import version_key
-from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.dashboard.parts.layout import fingerprint
+from torchtrend.errors import TorchtrendError, UsageError, closest
 from torchtrend.runs import bisecting, concluding
+from torchtrend.runs.catalog import list_catalog
+from torchtrend.runs.catalog.selection import at_commas, covers
 from torchtrend.server import actions, alerts, triage, watching
 from torchtrend.server.schemas import (
     RuleRequest,
@@ -66,7 +69,10 @@ def _start(press: Press) -> str:
     builds = sorted(press.fields["builds"] or [], key=version_key)
     if len(builds) < 2:
         raise UsageError("Choose two versions or more.")
-    request = RunRequest(builds=builds, **press.given("workloads", "threads", "budget_seconds"))
+    chosen = [*(press.fields["workloads"] or []), *at_commas(press.fields.get("selectors") or "")]
+    request = RunRequest(
+        builds=builds, workloads=chosen, **press.given("threads", "budget_seconds")
+    )
     return f"/runs/{actions.submit(press.service, request)}"
 
 
@@ -81,11 +87,15 @@ def _bisect(press: Press) -> str:
 
 
 def _triage(press: Press) -> None:
-    """A state that was left as it was drawn stays as it is now: a run may have changed it."""
-    id, _, drawn = press.of.partition("/")
+    """What was left as it was drawn stays as it is now: someone else may have changed it."""
+    database, (id, old_state, old_note) = press.service.database, press.of.split("/")
     asked = Triage(state=press.fields["state"], note=press.fields["note"] or "")
-    state = None if asked.state == drawn else asked.state
-    triage.decide(press.service.database, int(id), state, asked.note)
+    state = None if asked.state == old_state else asked.state
+    note = None if fingerprint(asked.note or "") == old_note else asked.note
+    triage.decide(database, int(id), state, note)
+    if press.fields.get("scope") == "group":
+        for other in triage.siblings(database, triage.detail(database, int(id))):
+            triage.decide(database, other.id, asked.state, note)
 
 
 def _watch(press: Press) -> None:
@@ -96,15 +106,25 @@ def _subscribe(press: Press) -> None:
     request = SubscriptionRequest(
         **press.given("email", "pattern"), min_change=press.fraction() or 0
     )
+    _check_covers(press, request.pattern)
     alerts.subscribe(press.service, request)
 
 
 def _rule(press: Press) -> None:
     threshold = press.fraction()
     muted = True if threshold is None else None
-    alerts.add_rule(
-        press.service, RuleRequest(**press.given("pattern"), threshold=threshold, muted=muted)
-    )
+    request = RuleRequest(**press.given("pattern"), threshold=threshold, muted=muted)
+    _check_covers(press, request.pattern)
+    alerts.add_rule(press.service, request)
+
+
+def _check_covers(press: Press, pattern: str) -> None:
+    """Typed by hand, one that covers nothing is a slip. The API allows it, for cases to come."""
+    by_device = list_catalog(press.service.settings.workloads).cases
+    cases = [case for its in by_device.values() for case in its]
+    if not any(covers(pattern, case) for case in cases):
+        hint = closest(pattern, {case.subject for case in cases})
+        raise UsageError(f"No op, case or suite matches {pattern!r}.{hint}")
 
 
 ACTIONS: dict[str, tuple[Callable[[Press], str | None], str]] = {

@@ -4,7 +4,6 @@ A page's panels go into a fixed row of slots, and a slot is sent only when it ha
 update leaves the zoom, the focus and half-typed text of all other panels alone.
 """
 
-import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,7 +11,7 @@ from dash.development.base_component import Component
 from sqlalchemy.exc import OperationalError
 
 from torchtrend.dashboard import routing
-from torchtrend.dashboard.parts.layout import Steady
+from torchtrend.dashboard.parts.layout import Steady, fingerprint
 from torchtrend.dashboard.visit import Visit
 from torchtrend.store import charts
 
@@ -44,7 +43,7 @@ def draw(
     prints, changed = [], {}
     for slot, panel in enumerate([*page.panels, *[None] * (SLOTS - len(page.panels))]):
         text = view if isinstance(panel, Steady) else repr(panel)
-        prints.append(hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16])
+        prints.append(fingerprint(text))
         if prints[slot] != before.slots[slot]:
             changed[slot] = panel.panel if isinstance(panel, Steady) else panel
     return Drawn(view, page.title, page.live, stamp, prints), changed

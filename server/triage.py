@@ -66,6 +66,12 @@ def grouped(found: Iterable[Regression]) -> list[Group]:
     return [Group(name, its) for name, its in groups.items()]
 
 
+def siblings(database: Database, of: Regression) -> list[Regression]:
+    """The others of its group that no build has fixed."""
+    its_op = find(database, regressions.Filter(op=of.op, testbed_id=of.testbed_id))
+    return [one for one in its_op if one.group == of.group and one.id != of.id and not one.fixed_in]
+
+
 def detail(database: Database, regression_id: int) -> RegressionDetail:
     with database.read() as session:
         row = regressions.get(session, regression_id)

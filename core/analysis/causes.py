@@ -14,7 +14,7 @@ Pair = tuple[Profile, Profile]  # of the baseline and the candidate, taken one a
 FEWEST_PAIRS = 3
 KEPT_OPS, KEPT_DETAILS = 20, 3
 BLAMED_SHARE = 0.15  # of the time added; an op that added less is not named as the cause
-PHASE_SHARE = 0.6
+OUTSIDE_SHARE, PHASE_SHARE = 0.5, 0.6
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,13 @@ def settled(pairs: Sequence[Pair], on_device: bool) -> bool:
     firsts = Counter(max(added, key=lambda op: added[op][index]) for index in range(len(pairs)))
     best, second, *_ = [*sorted(firsts.values(), reverse=True), 0]
     return best - second >= FEWEST_PAIRS
+
+
+def blames_no_op(comparison: Comparison, pairs: Sequence[Pair]) -> bool:
+    """Spoilt profiles look just like time outside any op, so that claim needs all the pairs."""
+    added = (comparison.candidate_seconds or 0) - (comparison.baseline_seconds or 0)
+    left = explain(comparison, Profiles(list(pairs))).unexplained_seconds or 0
+    return left >= added * OUTSIDE_SHARE
 
 
 def _seconds(op: OpSample, on_device: bool) -> float:
@@ -134,7 +141,7 @@ def _sentence(comparison: Comparison, added: float) -> str:
     blamed = [op for op in comparison.ops[:2] if op.added_seconds >= added * BLAMED_SHARE > 0]
     parts = [wording.op_change(op) for op in blamed]
     left = comparison.unexplained_seconds or 0.0
-    if left >= added / 2:
+    if left >= added * OUTSIDE_SHARE:
         parts.append(f"{wording.duration(left)} is outside any op (Python and dispatch overhead)")
     elif not blamed:
         parts.append("The time is spread over many ops")

@@ -128,6 +128,11 @@ def checks(database: Database, run_id: int) -> list[RunOverview]:
         return _overviews(session, sorted(check.id for check in runs.checks(session, run_id)))
 
 
+def is_reviewed(database: Database, run_id: int) -> bool:
+    with database.read() as session:
+        return not runs.get(session, run_id).unreviewed
+
+
 def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
     with database.read() as session:
         runs.get(session, run_id)

@@ -92,6 +92,8 @@
       event.preventDefault();
       $("#search").focus();
     }
+    // It would submit the form around the picker, and so start a run that is half chosen.
+    if (key === "Enter" && target.matches(".dash-dropdown-search")) event.preventDefault();
     if (!target.closest(".search")) return;
     if (key === "Escape") closeSearch();
     if (key === "ArrowDown" || key === "ArrowUp") {

@@ -14,6 +14,7 @@ from torchtrend.dashboard.parts.layout import (
     Panel,
     Steady,
     copyable,
+    fingerprint,
     folded,
     graph,
     heading,
@@ -45,7 +46,7 @@ def page(visit: Visit, id: str) -> Page:
         _trend(visit, one),
         _blame(one),
         _samples(visit, one),
-        Steady(_triage(one)),
+        Steady(_triage(one, len(triage.siblings(visit.database, one)))),
         _environment(report),
         _to_copy(visit, one, report),
         _history(one),
@@ -115,12 +116,16 @@ def _samples(visit: Visit, one: RegressionDetail) -> Component | None:
     return panel("Raw samples", drawn, aside=download, half=True)
 
 
-def _triage(one: RegressionDetail) -> Component:
+def _triage(one: RegressionDetail, siblings: int) -> Component:
+    scopes = {"case": "This case", "group": f"All {siblings + 1} of {one.op}"}
     states = {state: state.capitalize() for state in get_args(RegressionState)}
     fields = controls.form(
         controls.note("Note", "triage", "note", one.note),
         controls.picker("State", "triage", "state", states, one.state),
-        controls.button("Save", "triage", f"{one.id}/{one.state}", main=True),
+        controls.picker("For", "triage", "scope", scopes, "case") if siblings else None,
+        controls.button(
+            "Save", "triage", f"{one.id}/{one.state}/{fingerprint(one.note)}", main=True
+        ),
     )
     return panel(
         "Triage", fields, quiet("An ignored regression sends no mail when it is fixed."), half=True

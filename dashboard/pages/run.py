@@ -98,7 +98,7 @@ def _checked(visit: Visit, report: Report) -> Component | None:
     groups = triage.groups(visit.database, wanted, GROUPS)
     confirmed = triage.count(visit.database, wanted).total()
     title = f"Its checks confirmed {wording.count(confirmed, 'new regression')}"
-    if any(check.state in ACTIVE for check in checks):
+    if not reports.is_reviewed(visit.database, report.id):
         title = "What it suggests is being measured again"
     listed = folded(wording.count(len(checks), "check"), progress.runs(checks[:PAGE_ROWS]))
     every = link("All regressions →", "/regressions") if groups else None
@@ -114,8 +114,9 @@ def _cards(
     changes = defaultdict(list)
     for one in found:
         changes[one.case].append(one)
+    timed = {one.case for one in found if one.baseline_seconds or one.candidate_seconds}
     builds, cards = [one.name for one in report.builds if not one.error], []
-    for case in list(dict.fromkeys(one.case for one in shown))[:CARDS]:
+    for case in list(dict.fromkeys(one.case for one in shown if one.case in timed))[:CARDS]:
         worst = changes[case][0]
         said = f"{case}: {wording.verdict(worst)} in {worst.candidate}"
         drawn = graph(f"{report.id}/{case}", figures.case(builds, changes[case]), said)

@@ -52,6 +52,7 @@ def _form(visit: Visit) -> Component:
     fields = controls.form(
         controls.picker("Versions", "start", "builds", labels, visit.all("builds")),
         pickers.workloads(visit, "start"),
+        controls.field("Or by selector", "start", "selectors", example="op_conv*float32*"),
         pickers.where(visit, "start"),
         controls.field("Threads", "start", "threads", visit.get("threads", "1"), keys="numeric"),
         controls.field(

@@ -57,7 +57,8 @@ def page(visit: Visit) -> Page:
     trend = next((one for one in its if one.revision == visit.get("revision")), its[0])
     tools = [controls.testbed(bed, having)]
     if len(its) > 1:
-        labels = {str(one.revision): f"{one.revision} (to {one.points[-1].build})" for one in its}
+        runs = {str(one.revision): max(point.run or 0 for point in one.points) for one in its}
+        labels = {revision: f"{revision} (as in run {run})" for revision, run in runs.items()}
         tools.append(
             controls.choice("Revision of the workload", "revision", labels, str(trend.revision))
         )

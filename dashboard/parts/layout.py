@@ -35,6 +35,10 @@ class Page:
     live: bool = False  # it shows what changes by the second, and not only when a run ends
 
 
+def fingerprint(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 def attributes(**named: object) -> dict[str, Any]:
     """For `aria_label` and the like."""
     return {name.replace("_", "-"): value for name, value in named.items() if value is not None}
@@ -103,7 +107,7 @@ def copyable(name: str, text: str) -> Component:
 
 def graph(name: str, figure: Figure, description: str) -> Component:
     """`name` stands for what is drawn: while it stays the same, so does the zoom."""
-    key = hashlib.sha256(name.encode()).hexdigest()[:16]
+    key = fingerprint(name)
     drawn = dcc.Graph(
         id={"graph": key},
         figure=figure | {"layout": figure["layout"] | {"uirevision": key}},

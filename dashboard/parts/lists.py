@@ -75,7 +75,7 @@ def comparisons(
     rows = []
     for one in shown:
         case: list[Child] = [link(one.case, href(one.case), "name")]
-        case += map(html.Small, wording.remarks(one))
+        case += map(html.Small, wording.remarks(one) + wording.error_places(one))
         if known := (causes or {}).get(one.case):
             words = f"Regression in {known.candidate}, {known.state}"
             cause = f": {known.cause}" if known.cause and not one.cause else ""
@@ -108,8 +108,8 @@ def regression_groups(
                 link(words, address("/regressions", op=worst.op, state="all", **query), "more")
             )
         case.append(html.Small(worst.cause))
-        state = [
-            marks.state(worst.state),
+        state: list[Child] = [
+            *map(marks.state, dict.fromkeys(one.state for one in (worst, *others))),
             html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None,
         ]
         step = f"{wording.short_build(worst.baseline)} → {wording.short_build(worst.candidate)}"

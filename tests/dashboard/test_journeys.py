@@ -23,6 +23,7 @@ def pick(page, label, *options):
     for option in options:
         if label == "Workloads":
             page.locator(".dash-dropdown-search").fill(option)
+            page.keyboard.press("Enter")  # which must not start the run
         page.get_by_role("option", name=option).first.click()
     page.keyboard.press("Escape")
 
@@ -37,7 +38,8 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         page.get_by_role("button", name="Start", exact=True).click()
         expect(page.get_by_role("status")).to_contain_text("Choose two versions")
         pick(page, "Versions", "2.10.0", "2.9.1")
-        pick(page, "Workloads", "rows", "mended")
+        pick(page, "Workloads", "rows")
+        page.get_by_label("Or by selector").fill("mend*")
         page.get_by_role("button", name="Start", exact=True).click()
         expect(page).to_have_url(f"{server.address}/runs/1")
         expect(title(page)).to_have_text("2 of 3 cases regressed")

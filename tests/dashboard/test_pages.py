@@ -10,7 +10,7 @@ from dash import dcc
 from tests.support.history import NASTY
 from torchtrend.dashboard import actions, drawing, routing
 from torchtrend.dashboard.figures import readings
-from torchtrend.dashboard.parts.layout import Steady
+from torchtrend.dashboard.parts.layout import Steady, fingerprint
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server import retention
 
@@ -103,6 +103,9 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
         ("/compare?baseline=2.8.0&candidate=2.9.0", "Regression in 2.9.0, fixed"),
         ("/compare?baseline=2.7.0", "never measured together"),
         ("/trend?op=sort", "It has 2 unfixed regressions"),
+        ("/trend?op=fragile", "No time in 2.9.0: error"),
+        ("/compare?baseline=v2.8.0&candidate=2.9", "From 2.8.0, torch 2.9.1"),
+        ("/search?q=op_sinh*", "op_sinh"),
         ("/trend?op=sinh", "sinh has not been measuredMeasure it"),
         ("/search?q=aten::sinh", "2 ops and"),
         ("/findings?kind=cliff&build=2.9.0", "the time goes to the backward phase"),
@@ -118,6 +121,7 @@ def test_testbeds_are_named_and_kept_apart(history):
     assert "2.10.0 is slower than 2.9.1" in Shown(history, "/", testbed=1).text
     lines = [Shown(history, "/trend", case="mended", testbed=id).figures[0] for id in (1, 2)]
     assert [len(line["data"][1]["x"]) for line in lines] == [4, 2]
+    assert "/trend?case=mended&testbed=1" in Shown(history, "/runs/1").links
     assert "See it on" in Shown(history, "/trend", case=f"rows[text={NASTY}]", testbed=2).text
 
 
@@ -132,10 +136,20 @@ def test_a_live_update_sends_only_what_has_changed_and_never_a_form(history):
 
 def test_saving_a_note_does_not_undo_a_state_that_changed_meanwhile(history):
     history.client.patch("/regressions/3", json={"state": "ignored"})
-    press = actions.Press(history.service, "3/open", {"state": "open", "note": "Seen."})
+    press = actions.Press(
+        history.service, f"3/open/{fingerprint('')}", {"state": "open", "note": "Seen."}
+    )
     assert not actions.perform("triage", press).failed
     saved = history.client.get("/regressions/3").json()
     assert (saved["state"], saved["note"]) == ("ignored", "Seen.")
+
+
+def test_a_state_for_the_whole_group_keeps_a_note_that_came_meanwhile(history):
+    history.client.patch("/regressions/3", json={"note": "A colleague's."})
+    fields = {"state": "ignored", "note": "", "scope": "group"}
+    actions.perform("triage", actions.Press(history.service, f"3/open/{fingerprint('')}", fields))
+    ignored = {one["id"]: one["note"] for one in history.items("/regressions", state="ignored")}
+    assert ignored == {3: "A colleague's.", 4: ""}
 
 
 def test_watches_and_rules_are_set_changed_and_deleted(history):
@@ -146,6 +160,10 @@ def test_watches_and_rules_are_set_changed_and_deleted(history):
     press("pause", "1")
     assert [(one["pool"], one["paused"]) for one in history.items("/watches")] == [("lab", True)]
     assert "not a number" in press("rule", pattern="rows", percent="much").message
+    assert (
+        "Closest: sort"
+        in press("subscribe", email="a@b.example", pattern="sotr", percent="").message
+    )
     press("rule", pattern="rows", percent="20 %")
     press("rule", pattern="step", percent="")
     assert "rows20 %Deletestepmuted" in Shown(history, "/workers").text
@@ -162,6 +180,11 @@ def test_any_two_builds_and_findings_can_be_read_through_the_api(history):
     assert apart["summary"]["ratio"] == pytest.approx(0.5, rel=0.01)
     assert [one["verdict"] for one in apart["comparisons"]] == ["faster"]
     assert compared("2.8.0", "2.10.0")["runs"] == []
+    assert "has not been measured" in compared("2.7", "2.10")["detail"]
+    assert "matches 'nevr'" in compared("2.9", "2.10", workloads="nevr")["detail"]
+    assert "/runs?builds=2.8.0&builds=2.10.0&device=cpu&threads=1&workloads=rows" in (
+        Shown(history, "/compare?baseline=2.8.0&q=sorting").links
+    )
     cliffs = history.items("/findings", kind="cliff")
     assert [(one["case"], len(one["builds"])) for one in cliffs][-1] == ("step.slow[n=2]", 4)
 

@@ -47,7 +47,8 @@ def _profiles(probes: Probes, ledger: Ledger, case: Case, comparison: Comparison
         patience = time.monotonic() + PATIENCE_SECONDS
         while all(replies.values()) and len(pairs) < MAX_PAIRS:
             impatient = len(pairs) >= causes.FEWEST_PAIRS and time.monotonic() > patience
-            if impatient or causes.settled(pairs, on_device):
+            clear = causes.settled(pairs, on_device) and not causes.blames_no_op(comparison, pairs)
+            if impatient or clear:
                 break
             if all((replies := profile_both()).values()):
                 pairs.append((_profile(replies[builds[0]]), _profile(replies[builds[1]])))

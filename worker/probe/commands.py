@@ -86,6 +86,8 @@ class Commands:
             return None
         heap.grow()
         with self.stage.turn(variant) as call:
+            if calls > 1:  # a short call would be timed with the caches of another probe's turn
+                call()
             plain_seconds = self._clock.block(call, calls)["seconds"]
             seen = profiles.events(call, calls, self._clock, self.stage.device)
         return {"ops": profiles.ops(seen, calls), "plain_seconds": plain_seconds}

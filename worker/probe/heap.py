@@ -9,7 +9,7 @@ from pathlib import Path
 # From <malloc.h>.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_PERTURB = -1, -3, -4, -6
 OWN_MAPPING_BYTES = 64 * 2**10
-HEADROOM_BYTES = 128 * 2**20
+HEADROOM_BYTES, PIECE_BYTES = 128 * 2**20, 16 * 2**10
 
 _libc = ctypes.CDLL(None)
 _GLIBC = hasattr(_libc, "gnu_get_libc_version")
@@ -37,14 +37,14 @@ def scribble(on: bool) -> None:
 
 
 def grow() -> None:
-    """Touch and free a large block, once for each case.
+    """Touch and free much of the heap, once for each case.
 
-    Under the profiler a held heap keeps growing, and the page faults would be charged to
-    whichever op happens to allocate.
+    Under the profiler tensors keep landing in new places, and the page faults would be charged to
+    whichever op happens to allocate. Small pieces reach the heap's holes as well as its end.
     """
     global _grown
     if not _grown:
-        _grown = bool(b"\1" * HEADROOM_BYTES)
+        _grown = bool([b"\1" * PIECE_BYTES for _ in range(HEADROOM_BYTES // PIECE_BYTES)])
 
 
 def give_back() -> None:

@@ -80,8 +80,11 @@ def _why_nothing(catalog: Catalog, selector: str | Path, device_type: str) -> st
         if _matches(catalog, selector, other):
             return f"{selector} has no case for {device_type}: it runs on {other} only."
     problems = "".join(f"\n{problem}" for problem in catalog.problems)
-    if isinstance(selector, Path):
-        return f"{selector} has no usable function with @workload.{problems}"
+    if isinstance(selector, Path):  # only a command takes paths, and it has printed the problems
+        broken = any(problem.hides([selector]) for problem in catalog.problems)
+        return (
+            f"{selector} {'could not be loaded' if broken else 'has no function with @workload'}."
+        )
     cases = catalog.cases[device_type]
     known = {"all", *(suite for case in cases for suite in case.suites)}
     known |= {case.name if set(selector) & set(".[") else case.workload for case in cases}

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from torchtrend.analysis.causes import Profiles, explain, settled
+from torchtrend.analysis.causes import Profiles, blames_no_op, explain, settled
 from torchtrend.measurements import OpSample, Profile
 from torchtrend.report import Comparison
 
@@ -56,3 +56,9 @@ def test_profiling_goes_on_while_the_first_place_is_in_doubt():
     assert settled([exp_first] * 3, on_device=False)
     assert not settled([exp_first, mm_first, exp_first, exp_first], on_device=False)
     assert settled([exp_first, mm_first, *[exp_first] * 3], on_device=False)
+
+
+def test_profiling_goes_on_while_spoilt_profiles_look_like_overhead():
+    spoilt, sound = ((profile(div=before), profile(div=5e-4)) for before in (4e-4, 6e-5))
+    assert blames_no_op(slower(6e-5, 5e-4), [spoilt, spoilt, sound])
+    assert not blames_no_op(slower(6e-5, 5e-4), [spoilt, spoilt, *[sound] * 3])

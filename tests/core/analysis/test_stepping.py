@@ -61,3 +61,8 @@ def test_noise_picks_no_winner_and_a_build_in_which_cases_fail_is_not_the_best()
     gaining = {1: Step(0, "same", 1), 2: Step(1, "faster", 0.5)}
     found = standings([0, 1, 2], [gaining, {2: Step(1, "broken")}], 2)
     assert (found.best, found.ratios) == (1, {0: 2, 1: 2, 2: 1})
+
+
+def test_a_case_that_runs_nowhere_does_not_favour_the_oldest_build():
+    gaining = {1: Step(0, "faster", 0.5), 2: Step(1, "faster", 0.5)}
+    assert standings([0, 1, 2], [gaining, {1: Step(0, "fails"), 2: Step(1, "fails")}], 2).best == 2
