@@ -103,8 +103,16 @@
     }
   });
 
-  // Dash has Tab stop at a field that screen readers cannot see. Here it stops at the picker itself.
+  // Dash gives up on Plotly's 5 MB after 30 s, and leaves every chart blank without a word. It waits
+  // for a promise in that place for as long as it takes, so the script is fetched here, when first needed.
+  const plotly = document.createElement("script");
+  plotly.src = "/_dash-component-suites/plotly/package_data/plotly.min.js";
+  plotly.onerror = () => notify("The charts could not be loaded. Reload the page.", { failed: true });
+  window.Plotly = new Promise((loaded) => (plotly.onload = loaded));
+
   new MutationObserver(() => {
+    if (!plotly.isConnected && $(".graph")) document.head.append(plotly);
+    // Dash has Tab stop at a field that screen readers cannot see. Here it stops at the picker itself.
     for (const picker of document.querySelectorAll(".dash-dropdown[tabindex='-1']")) picker.tabIndex = 0;
   }).observe(document.body, { childList: true, subtree: true });
 

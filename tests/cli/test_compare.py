@@ -98,8 +98,8 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
-        ("2.8.0 2.9.1 -w worse --fail-on-regression", 1, "slower"),
-        ("2.8.0 2.9.1 -w better --fail-on-regression", 0, "faster"),
+        ("2.8.0 2.9.1 -w worse --fail-on-regression", 1, "The gate failed: 1 case regressed"),
+        ("2.8.0 2.9.1 -w better --fail-on-regression", 0, "The gate passed."),
         ("2.8.0 2.9.1 -w steady -w broken --fail-on-regression", 4, "[bold]always[/bold]"),
         ("2.8.0 2.9.7 2.9.1 -w steady --fail-on-regression", 4, "left out"),
         ("2.8.0 2.9.1 -w broken", 3, "No case ran in two builds"),
@@ -109,7 +109,8 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
         ("2.8.0 2.9.1 -w stedy", 2, "Closest: steady"),
         ("2.8.0 2.9.1 -w absent.py", 2, "no workload file"),
         ("2.8.0 2.9.1 --setup x=1", 2, "needs a --stmt"),
-        ("2.8.0 2.9.1 --threshold 5", 2, "0.05 is 5 %"),
+        ("2.8.0 2.9.1 --threshold 5", 2, "write 5%"),
+        ("2.8.0 2.9.1 --threshold 1.5", 2, "0.05 is 5 %"),
         ("2.8.0 2.9.1 --threads 1000", 2, "as many cores"),
         ("2.8.0 2.9.1 --device tpu", 2, "not a device"),
         ("2.8.0 2.9.1 --json absent/report.json", 2, "cannot write"),

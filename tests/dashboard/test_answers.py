@@ -6,6 +6,7 @@ from tests.dashboard.test_pages import Shown
 from tests.support.lab import Lab, write_team
 from tests.support.product import write_workloads
 from torchtrend.runs.history import pairs
+from torchtrend.worker.measuring import rounds
 
 EDITED = """
 @workload(params={{"n": [1, 2]}}, work=lambda n: n)
@@ -34,14 +35,15 @@ def test_small_runs_of_builds_between_or_of_other_cases_give_no_all_clear(lab, m
     assert "From 2.8.0, torch 2.10.0 regresses in 1" in said and "2 runs with both builds" in said
 
 
-def test_what_an_earlier_revision_showed_goes_with_it(lab):
-    def run(fails_in, power, **more):
+def test_what_an_earlier_revision_showed_goes_with_it(lab, monkeypatch):
+    def run(fails_in, power):
         file = lab.service.settings.workloads[0] / "edited.py"
         write_workloads(file, EDITED.format(fails_in=fails_in, power=power))
-        lab.run("2.9.1", "2.10.0", workloads="edited", **more)
+        lab.run("2.9.1", "2.10.0", workloads="edited")
         return Shown(lab, "/compare").text
 
     said = run("2.10.0", 6)
     assert "regresses in 2 of 2" in said and "edited.py:" in said and lab.items("/findings")
-    assert "has no verdict in most cases" in run("", 1, budget_seconds=0.001)
+    monkeypatch.setattr(rounds, "MAX_ROUNDS", 2)
+    assert "has no verdict in most cases" in run("", 1)
     assert lab.items("/findings") == []

@@ -126,6 +126,26 @@ def test_views_have_addresses_and_live_updates_keep_zoom_and_typing(
         expect(page.get_by_label("Note")).to_have_value("half a thought")
 
 
+def test_charts_wait_for_a_slow_link_and_a_broken_one_is_said(product_with_history, watched):
+    page, asked = watched, []
+    page.clock.install()
+    page.route("**/plotly.min.js", lambda route: asked.append(route))
+    with product_with_history.serving("--no-worker") as server:
+
+        def visit():
+            page.goto(f"{server.address}/compare", wait_until="commit")
+            while not asked:
+                page.wait_for_timeout(100)
+            return asked.pop()
+
+        visit().abort()
+        expect(page.get_by_role("status")).to_contain_text("The charts could not be loaded")
+        script = visit()
+        page.clock.fast_forward("01:00")
+        script.continue_()
+        page.locator(".graph .ytick").first.wait_for()
+
+
 def test_through_a_proxy_a_button_needs_a_token(product_with_history, watched):
     page, product = watched, product_with_history
     page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})
