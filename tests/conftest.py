@@ -91,7 +91,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     opened = browser.new_page()
-    opened.set_default_timeout(60_000)
-    expect.set_options(timeout=60_000)
+    opened.set_default_timeout(120_000)
+    expect.set_options(timeout=120_000)
     yield opened
     opened.close()

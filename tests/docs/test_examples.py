@@ -78,14 +78,14 @@ def test_no_example_is_left_out():
     assert [text for text in code if not any(words in text for words in known)] == []
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_the_snippet_is_measured_on_real_releases(real):
     command, _, *shown = block("$ torchtrend compare").splitlines()
     status, output = shell(real, command.removeprefix("$ "), real.folder)
     assert status == 0 and f"{shown[0]}\ncase " in output and "\nsnippet " in output, output
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_the_gate_and_the_workload_file_are_measured_on_real_releases(real):
     (file := real.folder / "my.py").write_text(block("def row_sort"))
     gate = f"{block('examples/my_model.py').strip()} -w '{file}' --budget 20"

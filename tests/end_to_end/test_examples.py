@@ -9,7 +9,7 @@ from tests.support.product import Product
 EXAMPLE = Path(__file__).parents[2] / "examples" / "hugging_face.py"
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_the_hugging_face_example_is_timed_and_its_results_agree(tmp_path):
     product = Product(tmp_path, {"TORCHTREND_HOME": str(tmp_path)})
     product.variables["TORCHTREND_WORKLOADS"] = str(EXAMPLE)

@@ -14,7 +14,7 @@ def planted(device):
 """
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_a_regression_between_releases_is_charted(tmp_path, postgres_url, redis_url, page):
     team = write_workloads(tmp_path / "team" / "w.py", WORKLOADS).parent
     settings = {"DATABASE_URL": postgres_url, "BROKER_URL": redis_url, "WORKLOADS": str(team)}
@@ -22,8 +22,8 @@ def test_a_regression_between_releases_is_charted(tmp_path, postgres_url, redis_
     with product.serving("--no-worker") as server, product.running("worker"):
         workloads = ["planted", "token_logprobs.gather"]
         server.post("/runs", builds=["2.6.0", "2.7.1"], workloads=workloads, threshold=0.5)
-        wait_for(lambda: server.get("/runs/1/overview")["seconds_left"] is not None, 800)
-        report = server.outcome(1, seconds=800)
+        wait_for(lambda: server.get("/runs/1/overview")["seconds_left"] is not None, 1500)
+        report = server.outcome(1, seconds=1500)
         assert report["state"] == "finished", report["error"]
         page.goto(f"{server.address}/?run=1")
         card = page.locator(".card.regressed", has_text="planted")

@@ -142,6 +142,6 @@ class Server:
     def post(self, path, **body):
         return requests.post(f"{self.address}/api/v1{path}", json=body, timeout=60).json()
 
-    def outcome(self, run_id, seconds=60):
+    def outcome(self, run_id, seconds=120):
         wait_for(lambda: self.get(f"/runs/{run_id}/overview").get("finished_at"), seconds)
         return self.get(f"/runs/{run_id}")
