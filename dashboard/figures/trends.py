@@ -79,6 +79,6 @@ def _events(
 ) -> Iterator[tuple[int, str, str]]:
     for place, point in enumerate(points):
         if any(one.candidate == point.build for one in regressions):
-            yield place, "first bad", ORANGE
+            yield place, "regressed", ORANGE
         elif any(one.fixed_in == point.build for one in regressions):
             yield place, "fixed", BLUE

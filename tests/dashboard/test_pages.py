@@ -69,7 +69,7 @@ def test_host_and_device_times_share_an_axis_with_a_fitting_unit():
 
 def test_a_trend_marks_its_regression_and_fix_and_says_why_it_has_a_gap(history):
     labels = Shown(history, "/trend", case="mended").figures[0]["layout"]["annotations"]
-    assert [(one["x"], one["text"]) for one in labels] == [(1, "first bad"), (2, "fixed")]
+    assert [(one["x"], one["text"]) for one in labels] == [(1, "regressed"), (2, "fixed")]
     assert (
         "No time in 2.9.0: error: RuntimeError: <b>no kernel"
         in Shown(history, "/trend", case="fragile").text

@@ -106,7 +106,7 @@ def test_a_release_appears_and_the_mail_arrives_with_a_link_to_its_page(
         assert mail["Subject"] == "[torchtrend] step is 2.00x slower in torch 2.10.0"
         page.set_content(mail.get_body("html").get_content())
         page.goto(page.get_by_role("link", name="step").get_attribute("href"))
-        page.locator(".annotation-text", has_text="first bad").wait_for()
+        page.locator(".annotation-text", has_text="regressed").wait_for()
         assert page.locator(".graph").first.locator(".xtick").all_text_contents() == [
             "2.9.0",
             "2.10.0",
