@@ -98,6 +98,8 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
+        ("2.8.0 2.9.1 -w worse --fail-on-regression", 1, "slower"),
+        ("2.8.0 2.9.1 -w better --fail-on-regression", 0, "faster"),
         ("2.8.0 2.9.1 -w worse --fail-on-regression", 1, "The gate failed: 1 case regressed"),
         ("2.8.0 2.9.1 -w better --fail-on-regression", 0, "The gate passed."),
         ("2.8.0 2.9.1 -w steady -w broken --fail-on-regression", 4, "[bold]always[/bold]"),

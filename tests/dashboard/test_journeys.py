@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.history import NASTY, WORKLOADS
 from tests.support.product import write_workloads
+from tests.support.services import wait_for
 
 CASE = f"rows[text={NASTY}]"
 DRAWN = """document.querySelector("h1") && !document.querySelector(".loading")
@@ -134,8 +135,7 @@ def test_charts_wait_for_a_slow_link_and_a_broken_one_is_said(product_with_histo
 
         def visit():
             page.goto(f"{server.address}/compare", wait_until="commit")
-            while not asked:
-                page.wait_for_timeout(100)
+            wait_for(lambda: page.wait_for_timeout(50) or asked)  # handlers run only in its calls
             return asked.pop()
 
         visit().abort()
