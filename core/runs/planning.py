@@ -23,7 +23,7 @@ CASES_PER_JOB = 400
 # A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
 # each build. That buys a ratio for all, and a verdict first for what seems to have moved.
 SCREENED_CASES, SCREENING_SECONDS = 1000, 0.26
-QUICK_SECONDS = 32  # for each build, so that two take about a minute
+QUICK_SECONDS = 30  # for each build, so that two take about a minute
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def test_the_snippet_is_measured_on_real_releases(real):
 @pytest.mark.timeout(1800)
 def test_the_gate_and_the_workload_file_are_measured_on_real_releases(real):
     (file := real.folder / "my.py").write_text(block("def row_sort"))
-    gate = f"{block('examples/my_model.py').strip()} -w '{file}' --budget 20"
+    gate = f"{block('examples/my_model.py').strip()} -w '{file}' --threshold 90%"
     status, output = shell(real, gate, ROOT)
     assert status in (0, 1), output  # which of the two depends on the processor
     timed = re.findall(r"^(\S+) .* [mµ]s +[\d.]+ [mµ]s$", output, re.MULTILINE)

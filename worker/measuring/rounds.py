@@ -15,7 +15,7 @@ from torchtrend.worker.measuring.ledger import Ledger
 from torchtrend.worker.measuring.probes import Bench, Probes
 from torchtrend.worker.measuring.turn_taking import time_setup
 
-SCREENING_ROUNDS = 2  # however short the budget, every case gets these before any gets more
+SCREENING_ROUNDS = 2  # every case gets these before any gets more
 FEWEST_ROUNDS = 3  # also for a case that has no other build to be compared with
 # Importing torch takes seconds and forking does not, but forks of one import share their addresses.
 # Two keep the error rates (docs/method.md). Where the heap is not held, addresses decide too much.
@@ -37,6 +37,7 @@ class Rounds:
     def begin(self, probes: Probes, ledger: Ledger) -> None:
         """The survey, and the first round where the survey's probes are fit for it."""
         self._startups.append(self._bench.clock() - self._started)
+        self._deadline += self._startups[0]  # from a cold disk, it can outlast a whole budget
         surveying.survey(probes, ledger, self._out_of_time)
         self._bench.late_imports = probes.tell(ledger.builds, "late_imports")
         # The survey leaves glibc with settings that only holding the heap overrides, and on CUDA
@@ -51,10 +52,10 @@ class Rounds:
         between_rounds(ledger)
         while setups := self._next_setups(ledger):
             before = self._bench.clock()
-            if before + self._startup_seconds >= self._deadline:
+            if before + (self._startup_seconds if self._must_import else 0) >= self._deadline:
                 break
             self._bench.progress(f"Round {self._round + 1}: starting probes")
-            if self._rounds_of_import >= (ROUNDS_AN_IMPORT if ledger.options.hold_heap else 1):
+            if self._must_import:
                 self._import_again()
             needed = {build for cases in setups for case in cases for build in ledger.working(case)}
             with self._bench.probes(random.sample(sorted(needed), len(needed))) as probes:
@@ -67,6 +68,10 @@ class Rounds:
     @property
     def _startup_seconds(self) -> float:
         return fmean(self._startups[-ROUNDS_AN_IMPORT:])
+
+    @property
+    def _must_import(self) -> bool:
+        return self._rounds_of_import >= (ROUNDS_AN_IMPORT if self._bench.options.hold_heap else 1)
 
     def _import_again(self) -> None:
         self._bench.end_importers()
@@ -143,4 +148,6 @@ def _need(ledger: Ledger, case: Case, has_variants: bool) -> schedule.Need | Non
                 wanted.append(verdicts.rounds_to_decide(found, threshold) or 0)
                 moved |= verdicts.seems_moved(found, threshold)
     nearest = min((rounds for rounds in wanted if rounds > 0), default=0)
+    if moved:  # or the others would be given the time that its verdict takes
+        nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)
     return schedule.Need(nearest, 0.0, moved) if nearest else None

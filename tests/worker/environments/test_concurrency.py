@@ -2,12 +2,12 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
+from tests.support.services import wait_for
 from torchtrend.errors import Stopped
 from torchtrend.worker.environments.inventory import prune, take_inventory
 
@@ -99,10 +99,7 @@ def test_a_build_that_was_killed_is_done_again(gate, index, opened, settings, tm
             [uv] = installers(builder.pid)
         finally:
             builder.kill()
-    deadline = time.monotonic() + 10
-    while not is_gone(uv):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    wait_for(lambda: is_gone(uv))
     assert states(settings) == ["unfinished"]
     gate.released.set()
     assert opened("2.8.0").ready["2.8.0"].facts.version == "2.8.0"

@@ -3,7 +3,9 @@
 import fcntl
 import os
 import threading
+from collections import Counter
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +15,7 @@ from torchtrend.options import Options
 from torchtrend.runs.catalog import list_catalog
 from torchtrend.store.database import open_database
 from torchtrend.worker.local import Here
-from torchtrend.worker.measuring import process, sitting, turns
+from torchtrend.worker.measuring import probes, process, sitting, turns
 
 WORKLOADS = """
 import gc, random, weakref
@@ -87,11 +89,10 @@ def killed_once(device, call):
 
 @workload()
 def endless(device):
-    return lambda: time.sleep(0.02) or torch.spend(random.SystemRandom().uniform(0.004, 0.02))
+    return lambda: torch.spend(random.SystemRandom().uniform(0.004, 0.02))
 
 @workload(params={"copy": list("abcdef")})
 def costly(device, copy):
-    time.sleep(0.5)
     cost = 0.004 * random.SystemRandom().uniform(1, 1.02) * (9 if NEW and copy == "a" else 1)
     return lambda: torch.spend(cost)
 
@@ -114,6 +115,24 @@ def run(tmp_path, scripted_index, scripted_envs):
 
     run.log = lambda: [line.split() for line in (tmp_path / "calls.log").read_text().splitlines()]
     return run
+
+
+@pytest.fixture
+def prices(monkeypatch):
+    """Seconds for an import, and for each command to a probe. Budgets see no other time."""
+    prices, sent, send, importer = Counter(), Counter(), probes.Probes.send, probes.Importer
+
+    def counted(self, build, command, **arguments):
+        sent[command] += 1
+        send(self, build, command, **arguments)
+
+    def now():
+        return sum(prices[command] * times for command, times in sent.items())
+
+    monkeypatch.setattr(probes.Probes, "send", counted)
+    monkeypatch.setattr(probes, "Importer", lambda *how: sent.update(imports=1) or importer(*how))
+    monkeypatch.setattr(probes, "time", SimpleNamespace(monotonic=now))
+    return prices
 
 
 def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run):
@@ -172,16 +191,31 @@ def test_a_probe_that_is_killed_once_fails_no_case(run, call):
     assert (found.verdict, found.error) == ("same", None)
 
 
-def test_the_budget_ends_a_run_that_is_still_unsure(run):
-    report = run("endless", budget_seconds=2, threshold=0.001)
+def test_the_budget_ends_a_run_that_is_still_unsure(run, prices):
+    prices.update(set_up=0.5)
+    report = run("endless", budget_seconds=4, threshold=0.001)
     assert (report.state, report.comparisons[0].verdict) == ("finished", "unsure")
-    assert report.comparisons[0].rounds < 13
+    assert report.comparisons[0].rounds == 4
 
 
-def test_a_budget_too_short_for_all_still_decides_what_moved(run):
-    worst, *others = run("costly", budget_seconds=22).comparisons
+@pytest.mark.parametrize("hold_heap", [True, False])
+def test_a_first_import_that_outlasts_the_budget_takes_none_of_it(run, prices, hold_heap):
+    prices.update(imports=500, set_up=0.5)
+    report = run("logs", budget_seconds=20, hold_heap=hold_heap)
+    assert report.state == "finished" and report.comparisons[0].baseline_seconds
+
+
+def test_a_budget_that_first_calls_use_up_fails_the_run_and_says_so(run, prices):
+    prices.update(survey=30)
+    report = run("logs", budget_seconds=20)
+    assert report.state == "failed" and "The budget ran out" in report.error
+
+
+def test_a_budget_too_short_for_all_still_decides_what_moved(run, prices):
+    prices.update(set_up=0.5)
+    worst, *others = run("costly", budget_seconds=17).comparisons
     assert (worst.case, worst.verdict) == ("costly[copy=a]", "slower")
-    assert all(one.ratio for one in others)
+    assert all(one.ratio for one in others) and min(one.rounds for one in others) == 2
 
 
 def test_a_probe_sees_no_secret_and_none_of_the_hosts_packages(run, monkeypatch):
