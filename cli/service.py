@@ -1,7 +1,9 @@
 """`torchtrend serve` and `torchtrend worker`."""
 
+import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -22,8 +24,9 @@ def serve(
     ] = False,
 ) -> None:
     """Start the REST API and the dashboard."""
-    from torchtrend.cli.serving import run_server
-    from torchtrend.settings import load_settings
+    with _uncollected():
+        from torchtrend.cli.serving import run_server
+        from torchtrend.settings import load_settings
 
     settings = load_settings()
     _log_to_stderr(settings.redacted)
@@ -41,12 +44,22 @@ def worker(
     ] = None,
 ) -> None:
     """Take jobs from the queue and measure them on one device."""
-    from torchtrend.settings import load_settings
-    from torchtrend.worker.service import work
+    with _uncollected():
+        from torchtrend.settings import load_settings
+        from torchtrend.worker.service import work
 
     settings = load_settings()
     _log_to_stderr(settings.redacted)
     work(settings, device.strip().lower(), pool, alive_file and alive_file.expanduser())
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What is imported stays, so the garbage collector would search it in vain, again and again."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _log_to_stderr(redacted: Callable[[str], str]) -> None:
