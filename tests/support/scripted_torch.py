@@ -6,6 +6,7 @@ A workload says what a call costs with `torch.spend(seconds)` on the host, or wi
 
 import contextlib
 import os
+import sys
 import time
 import warnings
 from types import SimpleNamespace
@@ -124,7 +125,12 @@ def get_rng_state():
     return SimpleNamespace(tolist=list)
 
 
-set_num_threads = manual_seed = set_flush_denormal = _nothing
+def set_num_threads(threads):
+    if heap := sys.modules.get("torchtrend.worker.probe.heap"):
+        heap.HEADROOM_BYTES = 0  # it is for tensors, and would take a fifth of a scripted run
+
+
+manual_seed = set_flush_denormal = _nothing
 profiler = SimpleNamespace(
     profile=_profile, record_function=_record, ProfilerActivity=SimpleNamespace(CPU=0, CUDA=1)
 )
