@@ -51,13 +51,18 @@ def trial() -> Letter:
     return Letter("A test mail", ["This came the way that news of regressions will come."])
 
 
-def _rank(item: Item) -> tuple[bool, int, float]:
+def _rank(item: Item) -> tuple[bool, bool, int, float]:
     kind = ["broken", "differs", "slower"].index(item.regression.kind)
-    return item.news == "fixed", kind, -(item.regression.ratio or 1)
+    over = bool(item.regression.fixed_in)
+    return item.news == "fixed", over, kind, -(item.regression.ratio or 1)
+
+
+def _counted_as(item: Item) -> str:
+    return "already fixed" if item.regression.fixed_in and item.news != "fixed" else item.news
 
 
 def _subject(news: Sequence[Item], first: Item) -> str:
-    worst, counts = first.regression, Counter(item.news for item in news)
+    worst, counts = first.regression, Counter(map(_counted_as, sorted(news, key=_rank)))
     name = worst.case if len(news) == 1 else worst.op
     if first.news == "fixed":
         where = max((item.regression.fixed_in or "" for item in news), key=version_key)
@@ -65,6 +70,8 @@ def _subject(news: Sequence[Item], first: Item) -> str:
         return f"Fixed in torch {where}: {what}"
     harm = f"{name} {'is ' * (worst.kind == 'slower')}{wording.harm(worst.kind, worst.ratio)}"
     harm += f" in torch {worst.candidate}"
+    if worst.fixed_in:
+        harm += f", fixed in {worst.fixed_in}"
     if len(news) == 1:
         return harm if first.news == "new" else f"Worsened: {harm}"
     return f"{harm} ({', '.join(f'{number} {kind}' for kind, number in counts.items())})"

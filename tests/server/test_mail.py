@@ -67,6 +67,17 @@ def test_two_hundred_regressions_make_a_short_mail_with_the_worst_first():
     assert len(rendering.as_text(letter, "http://127.0.0.1").splitlines()) < 80
 
 
+def test_a_regression_that_is_already_fixed_neither_leads_the_subject_nor_counts_as_new(lab):
+    lab.cost(rows={"2.9.0": 9}, step={"2.9.0": 2, "2.9.1": 2})
+    lab.post("/subscriptions", email="all@example.com")
+    lab.post("/subscriptions", email="rows@example.com", pattern="rows*wide*")
+    lab.run("2.8.0", "2.9.0", "2.9.1")
+    assert {mail["subject"].removeprefix("[torchtrend] ") for mail in lab.items("/mails")} == {
+        "sort is 2.00x slower in torch 2.9.0 (1 new, 2 already fixed)",
+        "rows[shape=wide] is 9.00x slower in torch 2.9.0, fixed in 2.9.1",
+    }
+
+
 @pytest.mark.parametrize("name", ["a\r\nBcc: x@example.com", "=?utf-8?q?a=0ABcc:_x?=", "é" * 999])
 def test_a_name_stays_text_in_the_subject(lab, inbox, name):
     post(lab, "a@example.com", subject=name)
