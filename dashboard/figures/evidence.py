@@ -50,7 +50,7 @@ def waterfall(found: Comparison) -> Figure:
     names = [style.plain(name[:LABEL_LENGTH]) for name, _, _ in bars]
     y = {"tickvals": trace["y"], "ticktext": names, "autorange": "reversed", "showgrid": False}
     margin = {"l": 16 + 7 * max(map(len, names)), "r": 64, "t": 8, "b": 30}
-    return style.figure([trace], 260, axis, y, margin=margin, waterfallgap=0.4)
+    return style.figure([trace], 260, axis | {"nticks": 4}, y, margin=margin, waterfallgap=0.4)
 
 
 def samples(by_build: Mapping[str, Sequence[Sample]]) -> Figure:

@@ -133,13 +133,20 @@ def _triage(one: RegressionDetail, siblings: int) -> Component:
 
 
 def _environment(report: Report) -> Component:
-    rows = [[one.name, one.before or "none", one.after or "none"] for one in report.differences]
+    rows = [[one.name, _words(one.before), _words(one.after)] for one in report.differences]
     columns = ["What", *(build.name for build in report.builds)]
     same = quiet("Nothing but torch itself: libraries, compiler and defaults are the same.")
     return panel(
         "What else changed",
         table("Differences", columns, rows, "wrapping") if rows else same,
         half=True,
+    )
+
+
+def _words(value: str | None) -> Component:
+    """A line breaks between compiler flags, not at their hyphens."""
+    return html.Span(
+        [html.Span(f"{word} ") for word in (value or "none").split()], className="words"
     )
 
 
