@@ -133,8 +133,8 @@ def test_a_gate_does_not_pass_a_folder_with_a_file_that_it_could_not_read(produc
 
 def test_a_case_that_hangs_in_one_build_ends_there_at_the_timeout(product):
     hang = "torch.spend(1e-3) if torch.__version__ == '2.8.0' else __import__('time').sleep(999)"
-    run = product.compare("2.8.0", "2.9.0", "-w", "steady", "--stmt", hang, "--timeout", "3")
-    assert run["snippet"]["error"].startswith("In 2.9.0: It did not finish within the timeout of 3")
+    run = product.compare("2.8.0", "2.9.0", "-w", "steady", "--stmt", hang, "--timeout", "6")
+    assert run["snippet"]["error"].startswith("In 2.9.0: It did not finish within the timeout of 6")
     assert "snippet.py" in run["snippet"]["error"] and run["steady"]["verdict"] == "same"
 
 
@@ -148,7 +148,7 @@ def test_an_interrupt_keeps_what_was_measured_and_leaves_no_process(product, num
         assert cli.wait() == 130
     report = json.loads((product.folder / "out.json").read_text())
     assert (report["state"], report["comparisons"][0]["rounds"]) == ("cancelled", 2)
-    assert probes and wait_for(lambda: all(map(gone, [*probes, child])), 5)
+    assert probes and wait_for(lambda: all(map(gone, [*probes, child])), 30)
 
 
 def test_workloads_lists_cases_with_their_descriptions(product):

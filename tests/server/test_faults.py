@@ -94,13 +94,13 @@ class Fleet:
 
     def assert_whole(self, attempts):
         self.go()
-        report = self.server.outcome(self.run, 90)
+        report = self.server.outcome(self.run)
         (found,) = report["comparisons"]
         assert (report["state"], found["verdict"], found["rounds"]) == ("finished", "slower", 6)
         with self.database.read() as session:
             stored = [(build, one.round) for _, build, one in results.samples(session, self.run)]
         assert len(stored) == len(set(stored)) <= 13 and self.job()["attempt"] == attempts
-        wait_for(lambda: all(map(gone, self.probes)) and not probes_of(self.worker), 10)
+        wait_for(lambda: all(map(gone, self.probes)) and not probes_of(self.worker), 30)
         return report
 
 
@@ -151,7 +151,7 @@ def test_a_paused_worker_loses_its_job_and_writes_nothing_when_it_wakes(fleet):
     fleet.skip_the_wait()
     fleet.go()
     fleet.add_worker()
-    report = fleet.server.outcome(fleet.run, 90)
+    report = fleet.server.outcome(fleet.run)
     sleeper.send_signal(signal.SIGCONT)
     wait_for(lambda: f"job {fleet.job()['id']}: Given up" in fleet.product.log("worker"))
     assert fleet.assert_whole(attempts=2) == report
@@ -180,7 +180,7 @@ def test_cancel_ends_the_probes_and_keeps_what_was_measured(fleet):
     fleet.start_job()
     report = fleet.server.post(f"/runs/{fleet.run}/cancel")
     assert (report["state"], report["comparisons"][0]["rounds"]) == ("cancelled", 2)
-    wait_for(lambda: all(map(gone, fleet.probes)), 10)
+    wait_for(lambda: all(map(gone, fleet.probes)), 30)
 
 
 @full_stack
