@@ -14,8 +14,8 @@ MAX_ITEMS, MAX_FIXED_ITEMS, MAX_LINES, MAX_LINE_LENGTH = 10, 3, 5, 600
 
 def digest(run: RunRow, news: Sequence[Item], troubles: Sequence[str]) -> Letter:
     """Cases that moved together make one item, so that the mail stays short."""
-    groups = defaultdict(list)
-    for item in sorted(news, key=_rank):
+    news, groups = sorted(news, key=_rank), defaultdict(list)
+    for item in news:
         groups[item.news, item.regression.group].append(item)
     items = [replace(its[0], others=len(its) - 1) for its in groups.values()]
     bad = [item for item in items if item.news != "fixed"]
@@ -62,7 +62,7 @@ def _counted_as(item: Item) -> str:
 
 
 def _subject(news: Sequence[Item], first: Item) -> str:
-    worst, counts = first.regression, Counter(map(_counted_as, sorted(news, key=_rank)))
+    worst, counts = first.regression, Counter(map(_counted_as, news))
     name = worst.case if len(news) == 1 else worst.op
     if first.news == "fixed":
         where = max((item.regression.fixed_in or "" for item in news), key=version_key)
