@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.support.product import gone
 from tests.support.services import wait_for
 from torchtrend.errors import Stopped
 from torchtrend.worker.environments.inventory import prune, take_inventory
@@ -50,13 +51,6 @@ def installers(pid):
     return [child for child in psutil.Process(pid).children() if "sync" in child.cmdline()]
 
 
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_of_two_that_want_one_environment_one_builds_and_the_other_waits(gate, opened, settings):
     lines = []
 
@@ -86,7 +80,7 @@ def test_stopping_kills_uv_and_leaves_nothing_finished(gate, opened, settings, s
 
     with pytest.raises(stop):
         opened("2.8.0", progress=stop_while_downloading)
-    assert [is_gone(process) for process in running] == [True]
+    assert [gone(process) for process in running] == [True]
     assert states(settings) == ["unfinished"]
     assert len(prune(settings, progress=len).removed) == 1
 
@@ -99,7 +93,7 @@ def test_a_build_that_was_killed_is_done_again(gate, index, opened, settings, tm
             [uv] = installers(builder.pid)
         finally:
             builder.kill()
-    wait_for(lambda: is_gone(uv))
+    wait_for(lambda: gone(uv))
     assert states(settings) == ["unfinished"]
     gate.released.set()
     assert opened("2.8.0").ready["2.8.0"].facts.version == "2.8.0"
