@@ -92,8 +92,6 @@
       event.preventDefault();
       $("#search").focus();
     }
-    // It would submit the form around the picker, and so start a run that is half chosen.
-    if (key === "Enter" && target.matches(".dash-dropdown-search")) event.preventDefault();
     if (!target.closest(".search")) return;
     if (key === "Escape") closeSearch();
     if (key === "ArrowDown" || key === "ArrowUp") {
@@ -112,8 +110,6 @@
 
   new MutationObserver(() => {
     if (!plotly.isConnected && $(".graph")) document.head.append(plotly);
-    // Dash has Tab stop at a field that screen readers cannot see. Here it stops at the picker itself.
-    for (const picker of document.querySelectorAll(".dash-dropdown[tabindex='-1']")) picker.tabIndex = 0;
   }).observe(document.body, { childList: true, subtree: true });
 
   dash.torchtrend = {

@@ -87,7 +87,7 @@ def picker(
         options=[{"value": key, "label": text} for key, text in (unlisted | dict(options)).items()],
         value=value,
         multi=several,
-        clearable=False,
+        clearable=several,  # or the last one could not be unticked
         searchable=several,
         closeOnSelect=not several,
         placeholder=unset,

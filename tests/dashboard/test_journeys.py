@@ -13,6 +13,12 @@ from tests.support.services import wait_for
 CASE = f"rows[text={NASTY}]"
 DRAWN = """document.querySelector("h1") && !document.querySelector(".loading")
     && [...document.querySelectorAll(".graph")].every(graph => graph.querySelector(".ytick"))"""
+TYPE_AND_ENTER_BEFORE_THE_NEXT_FRAME = """async (search, text) => {
+    search.focus();
+    document.execCommand("insertText", false, text);
+    await null;
+    search.dispatchEvent(new KeyboardEvent("keyup", { key: "Enter", bubbles: true }));
+}"""
 
 
 def title(page):
@@ -20,12 +26,15 @@ def title(page):
 
 
 def pick(page, label, *options):
-    page.get_by_role("group", name=label).get_by_role("button").press("Enter")
+    picker = page.get_by_role("group", name=label).locator(".dash-dropdown")
+    picker.press("Enter")
     for option in options:
         if label == "Workloads":
             page.locator(".dash-dropdown-search").fill(option)
             page.keyboard.press("Enter")  # which must not start the run
-        page.get_by_role("option", name=option).first.click()
+        else:
+            page.get_by_role("option", name=option).first.click()
+        expect(picker).to_contain_text(option)
     page.keyboard.press("Escape")
 
 
@@ -127,6 +136,21 @@ def test_views_have_addresses_and_live_updates_keep_zoom_and_typing(
         expect(page.get_by_label("Note")).to_have_value("half a thought")
 
 
+def test_a_picker_takes_what_was_typed_however_fast_and_gives_it_back(
+    product_with_history, watched
+):
+    page = watched
+    with product_with_history.serving("--no-worker") as server:
+        page.goto(f"{server.address}/runs")
+        picker = page.get_by_role("group", name="Workloads").locator(".dash-dropdown")
+        picker.click()
+        page.get_by_role("option", name="quick (suite)").first.wait_for()
+        page.locator(".dash-dropdown-search").evaluate(TYPE_AND_ENTER_BEFORE_THE_NEXT_FRAME, "MEND")
+        expect(picker).to_have_text("mended")
+        page.get_by_role("option", name="mended").click()
+        expect(picker).to_have_text("The suite quick, or choose…")
+
+
 def test_charts_wait_for_a_slow_link_and_a_broken_one_is_said(product_with_history, watched):
     page, asked = watched, []
     page.clock.install()
@@ -170,7 +194,7 @@ def test_through_a_proxy_a_button_needs_a_token(product_with_history, watched):
 def test_each_page_passes_axe_in_both_themes_and_fits_a_phone(product_with_history, watched):
     page, trend = watched, urlencode({"case": "step.slow[n=2]"})
     paths = ["/", f"/trend?{trend}", "/compare", "/regressions?state=all", "/regressions/3"]
-    paths += ["/findings", "/runs", "/runs/1", "/workers"]
+    paths += ["/findings", "/runs?builds=2.9.1", "/runs/1", "/workers"]
     looks = [("light", 1280), ("dark", 360)]
     with product_with_history.serving("--no-worker") as server:
         for path in paths:

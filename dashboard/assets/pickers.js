@@ -1,0 +1,29 @@
+// Mends how Dash's dropdown takes the keyboard.
+(() => {
+  const isEnterInSearch = ({ key, target }) => key === "Enter" && target.matches(".dash-dropdown-search");
+
+  function listHasCaughtUp(search) {
+    const words = search.value.toLowerCase().split(/\s+/);
+    const options = search.closest(".dash-dropdown-content").querySelectorAll("[role=option]");
+    return [...options].every((option) => {
+      const searched = `${option.querySelector("input").value} ${option.textContent}`.toLowerCase();
+      return words.every((word) => searched.includes(word));
+    });
+  }
+
+  // It would submit the form around the picker, and so start a run that is half chosen.
+  document.addEventListener("keydown", (event) => isEnterInSearch(event) && event.preventDefault());
+
+  // Enter ticks the first option of a list that lags behind the typing, so it waits for the list.
+  document.addEventListener("keyup", (event) => {
+    if (!isEnterInSearch(event) || listHasCaughtUp(event.target)) return;
+    event.stopPropagation();
+    const { target } = event;
+    requestAnimationFrame(() => target.dispatchEvent(new KeyboardEvent("keyup", event)));
+  }, { capture: true });
+
+  // Dash has Tab stop at a field that screen readers cannot see. Here it stops at the picker itself.
+  new MutationObserver(() => {
+    for (const picker of document.querySelectorAll(".dash-dropdown[tabindex='-1']")) picker.tabIndex = 0;
+  }).observe(document.body, { childList: true, subtree: true });
+})();
