@@ -14,6 +14,10 @@ class Item:
     others: int = 0
     remark: str | None = None
 
+    @property
+    def tag(self) -> str:
+        return "already fixed" if self.regression.fixed_in and self.news != "fixed" else self.news
+
 
 @dataclass(frozen=True)
 class Letter:

@@ -57,12 +57,8 @@ def _rank(item: Item) -> tuple[bool, bool, int, float]:
     return item.news == "fixed", over, kind, -(item.regression.ratio or 1)
 
 
-def _counted_as(item: Item) -> str:
-    return "already fixed" if item.regression.fixed_in and item.news != "fixed" else item.news
-
-
 def _subject(news: Sequence[Item], first: Item) -> str:
-    worst, counts = first.regression, Counter(map(_counted_as, news))
+    worst, counts = first.regression, Counter(item.tag for item in news)
     name = worst.case if len(news) == 1 else worst.op
     if first.news == "fixed":
         where = max((item.regression.fixed_in or "" for item in news), key=version_key)

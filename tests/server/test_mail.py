@@ -76,6 +76,9 @@ def test_a_regression_that_is_already_fixed_neither_leads_the_subject_nor_counts
         "sort is 2.00x slower in torch 2.9.0 (1 new, 2 already fixed)",
         "rows[shape=wide] is 9.00x slower in torch 2.9.0, fixed in 2.9.1",
     }
+    mail = next(mail for mail in lab.items("/mails") if "rows[" in mail["subject"])
+    for body in (mail["text"], lab.client.get(f"/mails/{mail['id']}/html").text):
+        assert "ALREADY FIXED" in body and "NEW" not in body
 
 
 @pytest.mark.parametrize("name", ["a\r\nBcc: x@example.com", "=?utf-8?q?a=0ABcc:_x?=", "é" * 999])
