@@ -46,7 +46,7 @@ def create_dashboard(database: Database | None = None) -> ASGIApp:
     )(_draw)
     app.callback(
         Output("outcome", "data"),
-        Input({"action": ALL, "of": ALL}, "n_clicks"),
+        Input("press", "data"),
         State({"form": ALL, "field": ALL}, "value"),
         running=[(Output("frame", "className"), "acting", "")],
         prevent_initial_call=True,
@@ -76,11 +76,7 @@ def _draw(href: str | None, done: int | None, _: int, before: dict[str, Any] | N
     return [asdict(drawn), *(changed.get(slot, no_update) for slot in range(SLOTS))]
 
 
-def _act(*_: object) -> dict[str, Any]:
-    """Dash also calls this when a button is only drawn."""
-    pressed = ctx.triggered_id
-    if not pressed or not ctx.triggered[0]["value"]:
-        raise PreventUpdate
+def _act(pressed: dict[str, str], _: object) -> dict[str, Any]:
     if not access.may_write(_service(), flask.request.environ["asgi.scope"]):
         return {"failed": True, "message": "This needs a token.", "login": True}
     name, (states,) = pressed["action"], ctx.states_list

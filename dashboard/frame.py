@@ -7,6 +7,7 @@ from torchtrend.dashboard.drawing import SLOTS
 from torchtrend.dashboard.parts.layout import attributes, link
 
 REFRESH_MILLISECONDS = 2000
+STORES = ("tick", "drawing", "drawn", "press", "outcome", "done")
 SECTIONS = {
     "/": "Overview",
     "/trend": "Trend",
@@ -51,7 +52,7 @@ def frame() -> Component:
         [
             dcc.Location(id="address", refresh=False),
             dcc.Interval(id="clock", interval=REFRESH_MILLISECONDS),
-            *(dcc.Store(id=name) for name in ("tick", "drawing", "drawn", "outcome", "done")),
+            *(dcc.Store(id=name) for name in STORES),
             html.Header([link("Skip to the page", "#page", "skip"), *bar], className="bar"),
             html.Main(slots, id="page", tabIndex=-1),
             html.Footer([html.Div(id="notice", role="status"), link("API", "/docs")]),

@@ -43,6 +43,11 @@
     $("#page").focus({ preventScroll: true });
   }
 
+  // Not through Dash's n_clicks, which also calls the server whenever a button is drawn.
+  function press({ action, of }) {
+    if (!$(".acting")) dash.set_props("press", { data: { action, of, at: Date.now() } });
+  }
+
   async function copy(text) {
     if (navigator.clipboard) await navigator.clipboard.writeText(text.textContent);
     else {
@@ -66,6 +71,7 @@
     const { target } = event, link = target.closest("a[href]");
     if (target.closest("#theme")) switchTheme();
     if (target.closest("#notice") && !link) notify("");
+    if (target.matches("[data-action]")) press(target.dataset);
     if (target.matches("[data-copy]")) copy(target.nextElementSibling);
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey || NOT_PAGES.test(link.pathname)) return;
     event.preventDefault();

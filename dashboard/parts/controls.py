@@ -46,9 +46,9 @@ def button(
     text: str, action: str, of: object = "", *, main: bool = False, about: str = ""
 ) -> Component:
     """`action` is a key of `actions.ACTIONS`. It gets `of`, and the fields of its own name."""
-    label = attributes(aria_label=f"{text} {about}" if about else None)
-    kind = "main" if main else None
-    return html.Button(text, id={"action": action, "of": str(of)}, className=kind, **label)
+    label = f"{text} {about}" if about else None
+    marked = attributes(aria_label=label, data_action=action, data_of=str(of))
+    return html.Button(text, className="main" if main else None, **marked)
 
 
 def field(

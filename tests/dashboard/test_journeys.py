@@ -53,7 +53,7 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         page.get_by_role("button", name="Start", exact=True).click()
         expect(page).to_have_url(f"{server.address}/runs/1")
         expect(title(page)).to_have_text("2 of 3 cases regressed")
-        assert page.locator(".card.regressed .xtick").all_text_contents()[:2] == ["2.9.1", "2.10.0"]
+        expect(page.locator(".card.regressed .xtick")).to_have_text(["2.9.1", "2.10.0"] * 2)
         page.get_by_text(re.compile("Job 1 of .: finished")).click()
         expect(page.locator("pre").first).to_contain_text("Attempt 1")
 
@@ -149,6 +149,28 @@ def test_a_picker_takes_what_was_typed_however_fast_and_gives_it_back(
         expect(picker).to_have_text("mended")
         page.get_by_role("option", name="mended").click()
         expect(picker).to_have_text("The suite quick, or choose…")
+
+
+def test_only_a_press_asks_for_an_action_and_one_at_a_time(product_with_history, watched):
+    page, held = watched, []
+
+    def hold_actions(route):
+        if route.request.post_data_json["output"] == "outcome.data":
+            held.append(route)
+        else:
+            route.continue_()
+
+    page.route("**/_dash-update-component*", hold_actions)
+    with product_with_history.serving("--no-worker") as server:
+        page.goto(f"{server.address}/runs?builds=2.8.0&builds=2.9.0")
+        start = page.get_by_role("button", name="Start", exact=True)
+        start.click()
+        expect(start).to_have_css("pointer-events", "none")
+        start.press("Enter")
+        wait_for(lambda: page.wait_for_timeout(50) or held)  # handlers run only in its calls
+        held[0].continue_()
+        page.get_by_role("button", name="Cancel the run").wait_for()
+        assert len(held) == 1
 
 
 def test_charts_wait_for_a_slow_link_and_a_broken_one_is_said(product_with_history, watched):
