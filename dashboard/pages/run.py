@@ -66,6 +66,7 @@ def _answer(visit: Visit, report: Report) -> Component:
         controls.button("Cancel the run", "cancel", report.id) if report.state in ACTIVE else None
     )
     tally = lists.tally(report.comparisons)
+    means = [wording.summary(one) for one in report.summaries if one.cases != 1]
     asked = f" Queued {wording.moment(report.created_at)} · {progress.workloads(report)}"
     return heading(
         wording.headline(report),
@@ -80,7 +81,7 @@ def _answer(visit: Visit, report: Report) -> Component:
         if len(report.builds) > 2 and tally
         else None,
         marks.tiles(tally, lambda mark: visit.changed(show=mark)) if tally else None,
-        row(*(quiet(wording.summary(one)) for one in report.summaries), kind="summaries"),
+        row(*map(quiet, means), kind="summaries") if means else None,
         *map(problem, problems + report.notes),
         above=row(
             crumbs,

@@ -54,6 +54,7 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         expect(page).to_have_url(f"{server.address}/runs/1")
         expect(title(page)).to_have_text("2 of 3 cases regressed")
         expect(page.locator(".card.regressed .xtick")).to_have_text(["2.9.1", "2.10.0"] * 2)
+        expect(page.get_by_text("geometric mean")).to_contain_text("over 3 cases")
         page.get_by_text(re.compile("Job 1 of .: finished")).click()
         expect(page.locator("pre").first).to_contain_text("Attempt 1")
 
@@ -78,6 +79,7 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         page.go_back()
         page.get_by_role("button", name="Measure again").click()
         expect(title(page)).to_have_text("1 of 1 case regressed")
+        expect(page.get_by_text("geometric mean")).to_have_count(0)
 
 
 def test_views_have_addresses_and_live_updates_keep_zoom_and_typing(
