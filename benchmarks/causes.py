@@ -12,14 +12,14 @@ from unittest.mock import patch
 
 from benchmarks.cases.buried import OPS, STEPS
 from benchmarks.harness import CASES, HOME, SCRATCH, share
-from torchtrend.options import Options
-from torchtrend.report import Comparison
-from torchtrend.runs.catalog import list_catalog
+from torchtrend.catalog import list_catalog
+from torchtrend.model.options import Options
+from torchtrend.model.report import Comparison
 from torchtrend.settings import Settings
 from torchtrend.store.database import open_database
-from torchtrend.worker.local import Here
-from torchtrend.worker.measuring import explaining
-from torchtrend.worker.measuring.ledger import Ledger
+from torchtrend.worker.local import LocalWorker
+from torchtrend.worker.measuring import profiling
+from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Probes
 
 BUILDS = ["2.6.0", "2.7.1"]
@@ -32,16 +32,16 @@ def measure(cases: Cases) -> tuple[dict[str, Comparison], float, float]:
     file = Path(tempfile.mkdtemp(dir=SCRATCH.name), "buried.py")
     rows = "".join(f"declare{(name, *case)}\n" for name, case in cases.items())
     file.write_text((CASES / "buried.py").read_text() + rows)
-    explain, spent = explaining.explain, []
+    explain, spent = profiling.explain, []
 
-    def timed(probes: Probes, ledger: Ledger) -> None:
+    def timed(probes: Probes, ledger: JobResults) -> None:
         before = time.monotonic()
         explain(probes, ledger)
         spent.append(time.monotonic() - before)
 
     settings, start = Settings(home=HOME), time.monotonic()
-    here = Here(settings, open_database(settings), Options(), lambda progress: None)
-    with patch.object(explaining, "explain", timed):
+    here = LocalWorker(settings, open_database(settings), Options(), lambda progress: None)
+    with patch.object(profiling, "explain", timed):
         report = here.compare(list_catalog([file], built_in=False), BUILDS, [file])
     return {one.case: one for one in report.comparisons}, time.monotonic() - start, sum(spent)
 

@@ -45,7 +45,7 @@ def time_forum(device: str) -> int:
     for setup in forum_setups(device):
         values = ",".join(f"{name}={value}" for name, value in setup["params"].items())
         rows = {}
-        for variant in probe.survey(setup, None, False)["variants"]:
+        for variant in probe.first_pass(setup, None, False)["variants"]:
             try:
                 rows[variant] = time_case(probe, setup, variant)
             except Exception as error:
@@ -65,7 +65,7 @@ def time_forum(device: str) -> int:
 
 
 def time_case(probe: Any, setup: dict[str, Any], variant: str) -> tuple[Any, ...]:
-    syncs = probe.survey(setup, variant, False)["survey"]["syncs"]
+    syncs = probe.first_pass(setup, variant, False)["survey"]["syncs"]
     calls = max(1, int(0.002 / probe.warm_up(variant, 0.05)))
     blocks = [probe.block(variant, calls, 0) for _ in range(3)]
     wall, host = (statistics.median(b[key] for b in blocks) for key in ("seconds", "host_seconds"))

@@ -10,8 +10,8 @@ import json
 import sys
 from collections import defaultdict
 
-from torchtrend.analysis.pairing import round_values
 from torchtrend.settings import load_settings
+from torchtrend.stats.pairing import round_values
 from torchtrend.store import results, runs
 from torchtrend.store.database import open_database
 

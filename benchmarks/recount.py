@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import SCRATCH
-from torchtrend.builds import Build
+from torchtrend.exports.reproducer import reproducer
+from torchtrend.model.builds import Build
 from torchtrend.runs import reports
-from torchtrend.runs.exports.reproducer import reproducer
 from torchtrend.settings import load_settings
 from torchtrend.store.database import open_database
 from torchtrend.worker.environments import open_environments

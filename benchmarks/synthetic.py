@@ -13,17 +13,17 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
-from torchtrend.builds import Build, BuildFacts, KnownBuild
-from torchtrend.cases import Case
-from torchtrend.letters import Letter
-from torchtrend.measurements import Measurement, Sample, Survey, Timing
-from torchtrend.options import Options
-from torchtrend.report import Comparison, OpChange, Summary, Verdict
+from torchtrend.model.builds import Build, BuildFacts, KnownBuild
+from torchtrend.model.cases import Case
+from torchtrend.model.mail import MailContent
+from torchtrend.model.measurements import Measurement, Sample, Survey, Timing
+from torchtrend.model.options import Options
+from torchtrend.model.report import Comparison, OpChange, Summary, Verdict
+from torchtrend.model.testbeds import Testbed
+from torchtrend.model.trends import Reading
 from torchtrend.store import rows, runs, series, tables
 from torchtrend.store.columns import now
 from torchtrend.store.database import Database
-from torchtrend.testbeds import Testbed
-from torchtrend.trends import Reading
 
 TESTBED = Testbed("Synthetic: nothing here was measured", 1)
 VERDICTS: dict[Verdict, float] = {"slower": 0.005, "faster": 0.005, "unsure": 0.2, "same": 0.79}
@@ -56,29 +56,29 @@ def queue_a_run(database: Database) -> None:
 
 def _add_build(session: Session, number: int, rng: random.Random) -> None:
     pair = [_known(session, at) for at in (number - 1, number)]
-    bed = series.know_testbed(session, TESTBED, Options())
-    ids = series.know_series(session, bed, CASES)
+    testbed = series.know_testbed(session, TESTBED, Options())
+    ids = series.know_series(session, testbed, CASES)
     found = [_comparison(case, pair, rng) for case in CASES]
-    run = _add_run(session, bed, pair, CASES, found, None)
+    run = _add_run(session, testbed, pair, CASES, found, None)
     old, new = (build.id for build in pair)
-    readings, links, steps = [], [], []
+    readings, links, deltas = [], [], []
     for case, one in zip(CASES, found, strict=True):
         seconds, ratio, id = one.candidate_seconds or 0, one.ratio or 1, ids[case.name]
         phases = {"forward": seconds / 3, "backward": seconds / 1.5}
         reading = Reading(seconds, peak_bytes=2**20, phases=phases)
         readings += [(id, build, run, reading) for build in ((old, new) if number == 1 else (new,))]
         links.append((id, new, old, run, one.verdict, math.log(ratio), 0.03))
-        steps.append(
-            (bed, new, case.name, id, case.family, case.op, old, one.verdict, ratio, False)
+        deltas.append(
+            (testbed, new, case.name, id, case.family, case.op, old, one.verdict, ratio, False)
         )
     _fill(session, tables.ReadingRow, readings)
     _fill(session, tables.LinkRow, links)
-    _fill(session, tables.StepRow, steps)
+    _fill(session, tables.DeltaRow, deltas)
     message = "a takes 2.0 times as long as b, with equal results."
     slow = [ids[case.name] for case in CASES[:: len(CASES) // FINDINGS_A_BUILD]]
     _fill(session, tables.FindingRow, [(id, "faster_variant", new, message, run) for id in slow])
     worse = [(case, one) for case, one in zip(CASES, found, strict=True) if one.regressed]
-    check = _add_run(session, bed, pair, [c for c, _ in worse], [one for _, one in worse], run)
+    check = _add_run(session, testbed, pair, [c for c, _ in worse], [one for _, one in worse], run)
     for case, one in worse:
         row = tables.RegressionRow(series_id=ids[case.name], op=case.op, kind="slower", seen=1)
         row.state, row.ratio = rng.choice(["open", "acknowledged", "ignored"]), one.ratio
@@ -87,7 +87,7 @@ def _add_build(session: Session, number: int, rng: random.Random) -> None:
         session.add(
             tables.EventRow(regression_id=rows.add(session, row).id, what="opened", text="")
         )
-    mail = {"letter": Letter("Synthetic"), "message_id": "", "token": str(number)}
+    mail = {"content": MailContent("Synthetic"), "message_id": "", "token": str(number)}
     session.add(tables.MailRow(state="kept", **mail))
 
 
@@ -121,7 +121,7 @@ def _comparison(case: Case, pair: Sequence[KnownBuild], rng: random.Random) -> C
 
 def _add_run(
     session: Session,
-    bed: int,
+    testbed: int,
     pair: Sequence[KnownBuild],
     cases: Sequence[Case],
     found: Sequence[Comparison],
@@ -133,7 +133,7 @@ def _add_run(
     run.testbed, run.confirms_id, run.charted, run.finished_at = TESTBED, confirms, True, now()
     run.summaries = [Summary(old, new, 1.0, 0.99, 1.01, len(cases), 0)]
     job = rows.add(session, tables.JobRow(run_id=rows.add(session, run).id, state="finished")).id
-    _fill(session, tables.PlacingRow, [(bed, build.id, run.id, build.name) for build in pair])
+    _fill(session, tables.PlacingRow, [(testbed, build.id, run.id, build.name) for build in pair])
     lock = "synthetic==1.0\n" * 100
     _fill(session, tables.EnvironmentRow, [(job, name, _facts(name), lock, None) for name in names])
     _fill(session, tables.CaseRow, [(job, c.name, at, "1", c.op, c) for at, c in enumerate(cases)])

@@ -6,7 +6,7 @@ import typer
 
 from torchtrend.cli import options as flags
 from torchtrend.errors import UsageError
-from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
+from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 
 STATUSES = {"finished": 0, "cancelled": 130}
 
@@ -29,7 +29,7 @@ def bisect(
     from torchtrend.runs.reports import as_json
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
-    from torchtrend.worker.local import Here
+    from torchtrend.worker.local import LocalWorker
 
     if not workloads and stmt is None:
         raise UsageError("Say what to bisect, with -w or --stmt.")
@@ -42,7 +42,7 @@ def bisect(
         inputs.chosen_workloads(settings, workloads or [], setup, stmt) as (catalog, selectors),
         terminal.live_progress() as show,
     ):
-        here = Here(settings, open_database(settings), options, show)
+        here = LocalWorker(settings, open_database(settings), options, show)
         found = here.bisect(catalog, [good, bad], selectors)
     if json is not None:
         inputs.write(json, as_json(found))

@@ -8,8 +8,8 @@ import typer
 
 from torchtrend.cli import options as flags
 from torchtrend.errors import UsageError
-from torchtrend.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
-from torchtrend.report import Report
+from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
+from torchtrend.model.report import Report
 
 
 def compare(
@@ -51,11 +51,11 @@ def compare(
     """Measure builds side by side, and set each against the one before it."""
     from torchtrend.cli import inputs, terminal
     from torchtrend.cli.remote import Remote
-    from torchtrend.runs.exports.markdown import markdown as as_markdown
+    from torchtrend.exports.markdown import markdown as as_markdown
     from torchtrend.runs.reports import as_json
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
-    from torchtrend.worker.local import Here
+    from torchtrend.worker.local import LocalWorker
 
     settings = load_settings()
     inputs.check_writable(json, "--json")
@@ -85,7 +85,9 @@ def compare(
             terminal.live_progress() as show,
         ):
             database = open_database(settings)
-            report = Here(settings, database, options, show).compare(catalog, builds, selectors)
+            report = LocalWorker(settings, database, options, show).compare(
+                catalog, builds, selectors
+            )
         text = partial(as_markdown, database, settings, report)
         unlisted = any(problem.hides(selectors) for problem in catalog.problems)
     if json is not None:

@@ -7,7 +7,7 @@ from torchtrend.errors import TorchtrendError
 
 def doctor() -> None:
     """Check the database, broker, index, disk, GPU and mail, and say how to mend each."""
-    from torchtrend.cli.checkups import CHECKUPS, Absent
+    from torchtrend.cli.doctor_checks import CHECKUPS, Absent
     from torchtrend.settings import load_settings
 
     settings, failed = load_settings(), False

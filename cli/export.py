@@ -32,9 +32,9 @@ def export(
 ) -> None:
     """Write a stored run's comparisons, raw samples, report or a reproducer."""
     from torchtrend.cli import inputs
+    from torchtrend.exports import markdown, tables
+    from torchtrend.exports.reproducer import reproducer as program
     from torchtrend.runs import reports
-    from torchtrend.runs.exports import markdown, tables
-    from torchtrend.runs.exports.reproducer import reproducer as program
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from torchtrend.catalog import Catalog, list_catalog, split_selectors
+from torchtrend.catalog.snippet import NAME, snippet_source
 from torchtrend.errors import UsageError
-from torchtrend.options import Options
-from torchtrend.runs.catalog import Catalog, list_catalog, split_selectors
-from torchtrend.runs.catalog.snippet import NAME, snippet_source
+from torchtrend.model.options import Options
 from torchtrend.settings import Settings
 
 STANDARD_OUTPUT = Path("-")

@@ -16,7 +16,7 @@ app = typer.Typer(help="List and read mail, or send a test mail.", rich_markup_m
 
 @app.callback(invoke_without_command=True)
 def list_mail(context: typer.Context) -> None:
-    from torchtrend.server import alerts
+    from torchtrend.server.services import alerts
 
     if context.invoked_subcommand is None:
         mails = alerts.mails(_service(), LISTED)
@@ -32,8 +32,8 @@ def list_mail(context: typer.Context) -> None:
 @app.command()
 def show(id: Annotated[int, typer.Argument(metavar="ID")]) -> None:
     """Print a mail's text."""
-    from torchtrend.server import alerts
-    from torchtrend.wording import printable
+    from torchtrend.formatting import printable
+    from torchtrend.server.services import alerts
 
     print(printable(alerts.mail(_service(), id).text))
 
@@ -46,7 +46,7 @@ def test(
     ] = None,
 ) -> None:
     """Send a test mail the way that real ones go."""
-    from torchtrend.server.mail.sending import send_trial
+    from torchtrend.server.mail.send import send_trial
     from torchtrend.settings import mail_address
 
     service = _service()

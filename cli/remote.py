@@ -10,12 +10,12 @@ from uuid import uuid4
 import requests
 from pydantic import TypeAdapter
 
+from torchtrend.catalog import split_selectors
 from torchtrend.errors import TorchtrendError, UsageError
-from torchtrend.options import Options
-from torchtrend.report import ACTIVE, Report
-from torchtrend.runs.catalog import split_selectors
+from torchtrend.formatting import printable
+from torchtrend.model.options import Options
+from torchtrend.model.report import ACTIVE, Report
 from torchtrend.settings import Settings
-from torchtrend.wording import printable
 
 POLL_SECONDS, TIMEOUT_SECONDS = 1.0, 120
 FIRST_PATIENCE_SECONDS, PATIENCE_SECONDS = 5, 300  # a server may restart during a long run

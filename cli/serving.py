@@ -13,13 +13,13 @@ from contextlib import contextmanager, nullcontext, suppress
 
 import uvicorn
 
+from torchtrend.catalog import list_catalog
 from torchtrend.dashboard.app import create_dashboard
 from torchtrend.errors import TorchtrendError, UsageError
-from torchtrend.runs.catalog import list_catalog
 from torchtrend.runs.queue import prepare_broker
-from torchtrend.server.actions import queue_demo
-from torchtrend.server.app import create_app
+from torchtrend.server.api.app import create_app
 from torchtrend.server.service import Service
+from torchtrend.server.services.submit import queue_demo
 from torchtrend.settings import Settings
 from torchtrend.store.database import open_database
 from torchtrend.worker.processes import die_with_parent

@@ -10,10 +10,10 @@ from rich.padding import Padding
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from torchtrend import wording
-from torchtrend.analysis.estimates import LEVEL
-from torchtrend.builds import version_key
-from torchtrend.report import Bisection, Comparison, Finding, Report
+from torchtrend import formatting
+from torchtrend.model.builds import version_key
+from torchtrend.model.report import Bisection, Comparison, Finding, Report
+from torchtrend.stats.estimates import LEVEL
 from torchtrend.worker.progress import Sparingly
 
 MAX_QUIET_ROWS = 40  # beyond this, rows that show no change are only counted
@@ -48,9 +48,9 @@ def print_report(report: Report, server: str | None, *, to_stderr: bool = False)
         verdicts = Counter(comparison.verdict for comparison in comparisons)
         console.print(Text(", ".join(f"{n} {verdict}" for verdict, n in verdicts.items()) + "."))
         if pair in summaries and len(comparisons) > 1:
-            console.print(Text(wording.summary(summaries[pair])))
+            console.print(Text(formatting.summary(summaries[pair])))
         others = [d for d in report.differences if (d.baseline, d.candidate) == pair]
-        changed = [wording.difference(one) for one in others if one.kind != "compiler"]
+        changed = [formatting.difference(one) for one in others if one.kind != "compiler"]
         if changed and any(comparison.regressed for comparison in comparisons):
             console.print(Text(f"Also changed: {', '.join(changed)}.", "dim"))
     _print_findings(console, report.findings)
@@ -67,7 +67,7 @@ def print_report(report: Report, server: str | None, *, to_stderr: bool = False)
 
 def print_gate(report: Report, status: int) -> None:
     """Why a gate ends as it does. Other statuses have said so already."""
-    worse = wording.count(len({one.case for one in report.comparisons if one.regressed}), "case")
+    worse = formatting.count(len({one.case for one in report.comparisons if one.regressed}), "case")
     lines = {
         0: ("The gate passed.", "green"),
         1: (f"The gate failed: {worse} regressed.", "red"),
@@ -75,7 +75,7 @@ def print_gate(report: Report, status: int) -> None:
     }
     unsure = {one.case for one in report.comparisons if one.verdict == "unsure"}
     if unsure:
-        doubt = f"{len(unsure):,} of {wording.count(report.cases, 'case')} got no verdict"
+        doubt = f"{len(unsure):,} of {formatting.count(report.cases, 'case')} got no verdict"
         lines[0] = f"The gate passed, but {doubt}. A larger --budget may give one.", "yellow"
     if status in lines:
         Console(stderr=True, soft_wrap=True).print(Text(*lines[status]))
@@ -86,7 +86,7 @@ def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:
     console.print(Text(f"\n{found.case or 'Measured'} against {found.good}", "bold"))
     width = max(len(step.build) for step in found.steps)
     for step in sorted(found.steps, key=lambda step: version_key(step.build)):
-        line = f"{step.build:{width}}  {step.outcome:7}  {step.reason or wording.interval(step)}"
+        line = f"{step.build:{width}}  {step.outcome:7}  {step.reason or formatting.interval(step)}"
         console.print(Text(line, STYLES["slower"] if step.outcome == "bad" else ""))
     console.print(Text(f"\n{found.message}"))
     if found.cause:
@@ -100,10 +100,10 @@ def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> N
     rows = [
         (
             one.case,
-            wording.verdict(one),
-            wording.interval(one),
-            wording.duration(one.baseline_seconds),
-            wording.duration(one.candidate_seconds),
+            formatting.verdict(one),
+            formatting.interval(one),
+            formatting.duration(one.baseline_seconds),
+            formatting.duration(one.candidate_seconds),
         )
         for one in shown
     ]
@@ -114,7 +114,7 @@ def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> N
         console.print(_row(heading, widths, ""), style="dim")
     for comparison, row in zip(shown, rows, strict=True):
         console.print(_row(row, widths, STYLES.get(comparison.verdict, "")))
-        for line in wording.remarks(comparison) + wording.error_places(comparison):
+        for line in formatting.remarks(comparison) + formatting.error_places(comparison):
             _indented(console, line, "dim")
 
 
@@ -130,7 +130,7 @@ def _row(cells: Sequence[str], widths: Sequence[int], verdict_style: str) -> Tex
 def _print_findings(console: Console, findings: Sequence[Finding]) -> None:
     if findings:
         console.print(Text("\nFindings", "bold"))
-    for group in wording.grouped_findings(findings):
+    for group in formatting.grouped_findings(findings):
         console.print(Text(f"{group[-1].case} in {', '.join(one.build for one in group)}"))
         _indented(console, group[-1].message)
 

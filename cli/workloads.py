@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from torchtrend.cli import options as flags
-from torchtrend.options import check_device, device_type
+from torchtrend.model.options import check_device, device_type
 
 
 def workloads(
@@ -16,10 +16,10 @@ def workloads(
     device: flags.Device = "cpu",
 ) -> None:
     """List cases with their suites and descriptions."""
+    from torchtrend.catalog import select
     from torchtrend.cli.inputs import chosen_workloads
-    from torchtrend.runs.catalog import select
+    from torchtrend.formatting import printable
     from torchtrend.settings import load_settings
-    from torchtrend.wording import printable
 
     check_device(device)
     texts = [*(selectors or []), *(more or [])] or ["all"]

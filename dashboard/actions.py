@@ -6,14 +6,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from torchtrend.builds import version_key
+from torchtrend.catalog import list_catalog
+from torchtrend.catalog.selection import at_commas, covers
 from torchtrend.dashboard.parts.layout import fingerprint
 from torchtrend.errors import TorchtrendError, UsageError, closest
-from torchtrend.runs import bisecting, concluding
-from torchtrend.runs.catalog import list_catalog
-from torchtrend.runs.catalog.selection import at_commas, covers
-from torchtrend.server import actions, alerts, triage, watching
-from torchtrend.server.schemas import (
+from torchtrend.model.builds import version_key
+from torchtrend.runs import bisecting, finish
+from torchtrend.server.api.schemas import (
     RuleRequest,
     RunRequest,
     SubscriptionRequest,
@@ -22,6 +21,8 @@ from torchtrend.server.schemas import (
     explain,
 )
 from torchtrend.server.service import Service
+from torchtrend.server.services import alerts, submit, triage
+from torchtrend.server.tasks import watching
 
 
 @dataclass(frozen=True)
@@ -73,17 +74,17 @@ def _start(press: Press) -> str:
     request = RunRequest(
         builds=builds, workloads=chosen, **press.given("threads", "budget_seconds")
     )
-    return f"/runs/{actions.submit(press.service, request)}"
+    return f"/runs/{submit.submit(press.service, request)}"
 
 
 def _again(press: Press) -> str:
     regression = triage.detail(press.service.database, press.id)
-    return f"/runs/{actions.measure_again(press.service, regression)}"
+    return f"/runs/{submit.measure_again(press.service, regression)}"
 
 
 def _bisect(press: Press) -> str:
     regression = triage.detail(press.service.database, press.id)
-    return f"/bisections/{actions.bisect_regression(press.service, regression)}"
+    return f"/bisections/{submit.bisect_regression(press.service, regression)}"
 
 
 def _triage(press: Press) -> None:
@@ -135,7 +136,7 @@ ACTIONS: dict[str, tuple[Callable[[Press], str | None], str]] = {
     "watch": (_watch, "The watch is set."),
     "subscribe": (_subscribe, "Subscribed."),
     "rule": (_rule, "The rule is set."),
-    "cancel": (lambda p: concluding.cancel(p.service.database, p.id), "Cancelled."),
+    "cancel": (lambda p: finish.cancel(p.service.database, p.id), "Cancelled."),
     "cancel_bisection": (lambda p: bisecting.cancel(p.service.database, p.id), "Cancelled."),
     "poll": (lambda p: watching.poll(p.service, p.id), "The index was asked."),
     "pause": (lambda p: alerts.pause(p.service, p.id, True), "Paused."),

@@ -16,7 +16,7 @@ from torchtrend.dashboard import actions, drawing, frame
 from torchtrend.dashboard.drawing import SLOTS, Drawn
 from torchtrend.dashboard.pages import search
 from torchtrend.dashboard.visit import Visit
-from torchtrend.server import access
+from torchtrend.server.api import auth
 from torchtrend.server.service import Service
 from torchtrend.store.database import Database
 
@@ -77,7 +77,7 @@ def _draw(href: str | None, done: int | None, _: int, before: dict[str, Any] | N
 
 
 def _act(pressed: dict[str, str], _: object) -> dict[str, Any]:
-    if not access.may_write(_service(), flask.request.environ["asgi.scope"]):
+    if not auth.may_write(_service(), flask.request.environ["asgi.scope"]):
         return {"failed": True, "message": "This needs a token.", "login": True}
     name, (states,) = pressed["action"], ctx.states_list
     fields = {one["id"]["field"]: one.get("value") for one in states if one["id"]["form"] == name}

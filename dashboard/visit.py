@@ -5,12 +5,12 @@ from functools import cached_property
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 from torchtrend.errors import NotFoundError, UsageError
-from torchtrend.runs.history import beds
-from torchtrend.runs.history.beds import Bed
+from torchtrend.formatting import printable
+from torchtrend.history import testbeds
+from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.server.service import Service
 from torchtrend.store.database import Database
 from torchtrend.store.rows import MAX_ID
-from torchtrend.wording import printable
 
 MAX_VALUE_LENGTH = 1000
 
@@ -45,14 +45,14 @@ class Visit:
         return parse_qs(urlsplit(self.href).query)
 
     @cached_property
-    def beds(self) -> list[Bed]:
-        return beds.every(self.database)
+    def testbeds(self) -> list[KnownTestbed]:
+        return testbeds.every(self.database)
 
     @cached_property
-    def bed(self) -> Bed | None:
+    def testbed(self) -> KnownTestbed | None:
         """None until a run has ended."""
         wanted = self.number("testbed")
-        found = next((bed for bed in self.beds if wanted in (0, bed.id)), None)
+        found = next((testbed for testbed in self.testbeds if wanted in (0, testbed.id)), None)
         if wanted and not found:
             raise NotFoundError(f"No run has ended on a testbed {wanted}.")
         return found
@@ -75,4 +75,4 @@ class Visit:
 
     def to(self, path: str, **query: object) -> str:
         """Another page, on the same testbed."""
-        return address(path, **query, testbed=self.bed.id if self.bed else None)
+        return address(path, **query, testbed=self.testbed.id if self.testbed else None)

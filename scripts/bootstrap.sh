@@ -29,6 +29,21 @@ use_pip_index() {
   fi
 }
 
+# Editors, mypy and import-linter cannot follow the package-dir mapping of pyproject.toml. So the
+# package is laid out as links in .links, and that folder is put on the path of .venv.
+link_package() {
+  local path
+  mkdir -p .links/torchtrend
+  find .links/torchtrend -xtype l -delete
+  for path in core/* cli dashboard migrations server worker workloads; do
+    [ "$path" = core/__pycache__ ] || [ -L ".links/torchtrend/${path#core/}" ] ||
+      ln -s "../../$path" ".links/torchtrend/${path#core/}"
+  done
+  for path in .venv/lib/python3*/site-packages; do
+    echo "$PWD/.links" >"$path/torchtrend-links.pth"
+  done
+}
+
 # Installs system packages, or prints the command for someone who has the right to.
 install_packages() {
   local command

@@ -1,1 +1,1 @@
-"""What the service does, and the REST routes over it."""
+"""The service: its REST API, what that does, background tasks and mail."""

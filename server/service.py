@@ -6,7 +6,7 @@ from functools import cached_property
 from celery import Celery
 
 from torchtrend.runs import queue
-from torchtrend.server.offer import Offer
+from torchtrend.server.services.available_builds import AvailableBuilds
 from torchtrend.settings import Settings
 from torchtrend.store.database import Database
 
@@ -23,8 +23,8 @@ class Service:
         return self.settings.public_url or self.address
 
     @cached_property
-    def offer(self) -> Offer:
-        return Offer(self.settings, self.database)
+    def available_builds(self) -> AvailableBuilds:
+        return AvailableBuilds(self.settings, self.database)
 
     @cached_property
     def celery(self) -> Celery:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
-from torchtrend.cases import Case
 from torchtrend.errors import Stopped, TorchtrendError
-from torchtrend.report import State
-from torchtrend.runs.concluding import conclude_if_done
+from torchtrend.model.cases import Case
+from torchtrend.model.report import State
+from torchtrend.runs.finish import finish_if_done
 from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.database import Database
@@ -24,7 +24,7 @@ from torchtrend.worker import saving
 from torchtrend.worker.environments import Opened, open_environments
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
-from torchtrend.worker.measuring.ledger import Ledger
+from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Bench
 from torchtrend.worker.measuring.rounds import Rounds
 from torchtrend.worker.measuring.staging import stage
@@ -64,7 +64,7 @@ def run_job(worker: Worker, claim: Claim) -> None:
 
     def end(session: Session) -> None:
         run = jobs.release(session, claim, state, error, log=heartbeat.log, seconds=seconds)
-        conclude_if_done(session, run)
+        finish_if_done(session, run)
 
     with suppress(Stopped):
         heartbeat.write(end, brief=False)  # summing up a large run takes a while
@@ -99,7 +99,7 @@ def _bench(
         try:
             yield bench, opened, cases
         finally:
-            bench.end_importers()
+            bench.end_fork_servers()
 
 
 def _measure(
@@ -107,13 +107,13 @@ def _measure(
 ) -> None:
     _usable_builds(line, claim, opened, opened.failed)
     rounds, started = Rounds(bench, claim.budget_seconds), time.monotonic()
-    ledger: Ledger | None = None
+    measured: JobResults | None = None
 
-    def between_rounds(so_far: Ledger) -> None:
+    def between_rounds(so_far: JobResults) -> None:
         saving.save_results(line, claim, so_far, bench.notes)
         while other := worker.cut_in(claim, time.monotonic() - started):
             bench.progress(f"Letting the shorter run {other.run_id} go first")
-            bench.end_importers()
+            bench.end_fork_servers()
             with bench.off_the_clock():
                 run_job(replace(worker, cut_in=lambda claim, seconds: None), other)
 
@@ -124,13 +124,13 @@ def _measure(
                 facts = replace(opened.ready[build].facts, defaults=defaults)
                 opened.ready[build] = replace(opened.ready[build], facts=facts)
             builds = _usable_builds(line, claim, opened, opened.failed | probes.unusable)
-            ledger = Ledger(cases, builds, claim.options)
-            rounds.begin(probes, ledger)
-        rounds.finish(ledger, between_rounds)
+            measured = JobResults(cases, builds, claim.options)
+            rounds.begin(probes, measured)
+        rounds.finish(measured, between_rounds)
     finally:
-        if ledger is not None:  # after Ctrl-C too
-            saving.save_results(line, claim, ledger, bench.notes, last=True)
-    saving.save_reproducers(line, claim, ledger)
+        if measured is not None:  # after Ctrl-C too
+            saving.save_results(line, claim, measured, bench.notes, last=True)
+    saving.save_reproducers(line, claim, measured)
 
 
 def _usable_builds(

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from torchtrend.build_specs import split_label, split_list
-from torchtrend.options import Options
-from torchtrend.report import Bisection, Report
-from torchtrend.runs import bisecting, concluding, reports
-from torchtrend.runs.catalog import Catalog
-from torchtrend.runs.planning import plan_run
-from torchtrend.runs.resolve import with_unique_names
+from torchtrend.catalog import Catalog
+from torchtrend.model.build_specs import split_label, split_list
+from torchtrend.model.options import Options
+from torchtrend.model.report import Bisection, Report
+from torchtrend.releases.resolve import with_unique_names
+from torchtrend.runs import bisecting, finish, reports
+from torchtrend.runs.plan import plan_run
 from torchtrend.settings import Settings
 from torchtrend.store import jobs, runs
 from torchtrend.store.database import Database
@@ -27,7 +27,7 @@ from torchtrend.worker.machine import Machine
 Selectors = Sequence[str | Path]
 
 
-class Here:
+class LocalWorker:
     """This process as a worker. On Ctrl-C a run is cancelled, and keeps what was measured."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Here:
         try:
             self._measure(plan.run, "")
         except KeyboardInterrupt:
-            concluding.cancel(self._database, plan.run.id)
+            finish.cancel(self._database, plan.run.id)
         return reports.report(self._database, plan.run.id)
 
     def bisect(self, catalog: Catalog, ends: Sequence[str], selectors: Selectors) -> Bisection:

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from torchtrend.errors import UsageError
-from torchtrend.options import check_device, device_type
-from torchtrend.testbeds import Testbed
+from torchtrend.model.options import check_device, device_type
+from torchtrend.model.testbeds import Testbed
 from torchtrend.worker.gpu import Card
 
 CPUS = Path("/sys/devices/system/cpu")

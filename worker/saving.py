@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from sqlalchemy.orm import Session
 
-from torchtrend.runs.catalog import reproducers
+from torchtrend.catalog import reproducers
 from torchtrend.store import jobs, results
 from torchtrend.store.jobs import Claim
 from torchtrend.store.tables import EnvironmentRow
 from torchtrend.worker.environments import Opened
 from torchtrend.worker.heartbeat import Heartbeat
-from torchtrend.worker.measuring.ledger import Ledger
+from torchtrend.worker.measuring.job_results import JobResults
 
 
 def save_builds(line: Heartbeat, claim: Claim, opened: Opened, failed: Mapping[str, str]) -> None:
@@ -26,28 +26,30 @@ def save_builds(line: Heartbeat, claim: Claim, opened: Opened, failed: Mapping[s
 
 
 def save_results(
-    line: Heartbeat, claim: Claim, ledger: Ledger, notes: list[str], *, last: bool = False
+    line: Heartbeat, claim: Claim, measured: JobResults, notes: list[str], *, last: bool = False
 ) -> None:
-    cases, samples = ledger.changes()
-    measurements = [ledger.record(c, build).measurement for c in cases for build in ledger.builds]
-    comparisons = [comparison for case in cases for comparison in ledger.comparisons(case)]
-    findings = ledger.findings() if last else []
+    cases, samples = measured.changes()
+    measurements = [
+        measured.record(c, build).measurement for c in cases for build in measured.builds
+    ]
+    comparisons = [comparison for case in cases for comparison in measured.comparisons(case)]
+    findings = measured.findings() if last else []
 
     def write(session: Session) -> None:
         jobs.hold(session, claim, notes=list(dict.fromkeys(notes)), findings=findings)
-        if [case.name for case in ledger.cases] != [case.name for case in claim.cases]:
-            results.replace_cases(session, claim.job_id, ledger.cases)
+        if [case.name for case in measured.cases] != [case.name for case in claim.cases]:
+            results.replace_cases(session, claim.job_id, measured.cases)
         results.save_samples(session, claim.job_id, samples)
         results.save_measurements(session, claim.job_id, measurements)
         results.save_comparisons(session, claim.job_id, comparisons)
 
     line.write(write)
-    ledger.mark_saved()
+    measured.mark_saved()
 
 
-def save_reproducers(line: Heartbeat, claim: Claim, ledger: Ledger) -> None:
+def save_reproducers(line: Heartbeat, claim: Claim, measured: JobResults) -> None:
     """Now, while the files are as they were measured."""
-    cases = [c for c in ledger.cases if any(one.regressed for one in ledger.comparisons(c))]
+    cases = [c for c in measured.cases if any(one.regressed for one in measured.comparisons(c))]
     programs = reproducers(cases, claim.options)
 
     def write(session: Session) -> None:

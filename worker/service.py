@@ -14,17 +14,17 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 from sqlalchemy.exc import DBAPIError
 
+from torchtrend.catalog import list_catalog
 from torchtrend.errors import UsageError
 from torchtrend.runs import queue
-from torchtrend.runs.catalog import list_catalog
 from torchtrend.settings import Settings
 from torchtrend.store import workers
 from torchtrend.store.database import open_database
 from torchtrend.store.tables import WorkerRow
-from torchtrend.worker import taking
+from torchtrend.worker import claim
 from torchtrend.worker.job import Worker
 from torchtrend.worker.machine import Machine
-from torchtrend.worker.measuring import turns
+from torchtrend.worker.measuring import host_lock
 
 ANNOUNCE_SECONDS = 10
 
@@ -34,7 +34,9 @@ log = logging.getLogger(__name__)
 def work(settings: Settings, device: str, pool: str | None, alive_file: Path | None) -> None:
     """Until SIGTERM or Ctrl-C, on which the job in hand goes back to the queue."""
     machine = Machine.open(device)
-    with turns.only_worker(settings.turns, machine.card.uuid) if machine.card else nullcontext():
+    with (
+        host_lock.only_worker(settings.turns, machine.card.uuid) if machine.card else nullcontext()
+    ):
         _work(settings, machine, pool, alive_file)
 
 
@@ -49,13 +51,13 @@ def _work(settings: Settings, machine: Machine, pool: str | None, alive_file: Pa
     testbed = machine.testbed(len(machine.cores))
     device = "cuda:0" if device == "cuda" else device
     me = WorkerRow(name=name, pool=pool, device=device, testbed=testbed)
-    database, find_cases = open_database(settings), partial(taking.own_cases, settings)
-    cut_in = partial(taking.cut_in, database, me)
+    database, find_cases = open_database(settings), partial(claim.own_cases, settings)
+    cut_in = partial(claim.cut_in, database, me)
     worker = Worker(name, settings, database, machine, find_cases, cut_in=cut_in)
     app = queue.celery_app(settings)
 
     def task(job_id: int) -> None:
-        taking.take_jobs(worker, me)
+        claim.take_jobs(worker, me)
 
     app.task(name=queue.TASK)(task)
     signals.worker_shutting_down.connect(lambda **_: worker.stop.set(), weak=False)

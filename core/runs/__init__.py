@@ -1,1 +1,1 @@
-"""A run from request to report."""
+"""The way of one run: plan, queue, progress, finish and report."""

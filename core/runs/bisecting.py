@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from torchtrend import wording
-from torchtrend.analysis import bisection as logic
+from torchtrend import formatting
 from torchtrend.errors import UsageError
-from torchtrend.report import ACTIVE, Bisection, BisectionStep, Comparison
-from torchtrend.runs import concluding
-from torchtrend.runs.planning import Plan
-from torchtrend.runs.resolve import builds_between
+from torchtrend.model.report import ACTIVE, Bisection, BisectionStep, Comparison
+from torchtrend.releases.resolve import builds_between
+from torchtrend.runs import finish
+from torchtrend.runs.plan import Plan
 from torchtrend.settings import Settings
 from torchtrend.store import bisections, results, rows, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import BisectionRow, RunRow
+from torchtrend.tracking import bisection as logic
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def cancel(database: Database, bisection_id: int) -> None:
         if bisection.state == "running":
             bisection.state = "cancelled"
         last = bisections.steps(session, bisection_id)[-1].id
-    concluding.cancel(database, last)
+    finish.cancel(database, last)
 
 
 def report(database: Database, bisection_id: int) -> Bisection:
@@ -151,7 +151,7 @@ def _ends_alike(good: str, bad: str, found: Sequence[Comparison]) -> str:
         how = f"{bad} is faster than {good}"
     else:
         how = f"{good} and {bad} do not differ"
-    ratio = f" (ratio {wording.interval(found[0])})" if len(found) == 1 else ""
+    ratio = f" (ratio {formatting.interval(found[0])})" if len(found) == 1 else ""
     return f"{how}{ratio}, so there is nothing to bisect."
 
 
@@ -162,7 +162,7 @@ def _with_the_answer(
     before, after = progress.comparisons.get(good), progress.comparisons[bad]
     message = f"{names[bad]} is the first bad build, and {names[good]} the last good one."
     if ends.verdict == "slower":
-        message += f" {ends.case} is {wording.change(after.ratio or 1)} than in {names[0]}."
+        message += f" {ends.case} is {formatting.change(after.ratio or 1)} than in {names[0]}."
     else:
         message += f" {ends.case} {'fails' if ends.newly_fails else 'gives other results'} there."
     if skipped := names[good + 1 : bad]:

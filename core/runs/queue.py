@@ -11,7 +11,7 @@ from kombu.exceptions import OperationalError
 from sqlalchemy.orm import Session
 
 from torchtrend.errors import UsageError
-from torchtrend.options import Options, device_type
+from torchtrend.model.options import Options, device_type
 from torchtrend.settings import Settings
 from torchtrend.store import jobs, workers
 from torchtrend.store.tables import JobRow, RunRow, WorkerRow

@@ -6,21 +6,20 @@ from dataclasses import replace
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
-from torchtrend.analysis.comparisons import compare
-from torchtrend.analysis.differences import differences
-from torchtrend.builds import Build, BuildFacts
+from torchtrend.diagnosis.differences import differences
 from torchtrend.errors import NotFoundError, UsageError, closest
-from torchtrend.measurements import Sample
-from torchtrend.report import (
+from torchtrend.history.pairs import in_run
+from torchtrend.model.builds import Build, BuildFacts
+from torchtrend.model.measurements import Sample
+from torchtrend.model.report import (
     ACTIVE,
     BuildReport,
     Comparison,
     Difference,
     Report,
     RunOverview,
-    Summary,
 )
-from torchtrend.runs import concluding, progress
+from torchtrend.runs import progress
 from torchtrend.store import jobs, results, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import EnvironmentRow, RunRow
@@ -51,33 +50,13 @@ def report_of(
                 hint = closest(name, names) or f" It has {', '.join(names)}."
                 raise UsageError(f"Run {run_id} has no build named {name!r}.{hint}")
         whole = _report(session, run, True)
-        comparisons, summary = pair(session, run, baseline, candidate)
+        comparisons, summary = in_run(session, run, baseline, candidate)
         return replace(
             whole,
             comparisons=_worst_first(comparisons),
             summaries=[summary],
             differences=_differences(run, whole.builds, [(baseline, candidate)]),
         )
-
-
-def pair(
-    session: Session, run: RunRow, baseline: str, candidate: str
-) -> tuple[list[Comparison], Summary]:
-    """As stored where the run has paired the two, and else from their raw samples."""
-    stored = results.comparisons(session, run.id, (baseline, candidate))
-    for summary in run.summaries:
-        if (summary.baseline, summary.candidate) == (baseline, candidate):
-            return stored, summary
-    require_samples(run)
-    cases = results.cases(session, run.id)
-    records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
-    comparisons = stored or [
-        compare(case, one, other, run.options.threshold_of(case.name))
-        for _, case in cases
-        if (one := records.get((case.name, baseline)))
-        and (other := records.get((case.name, candidate)))
-    ]
-    return comparisons, concluding.summary(baseline, candidate, cases, records)
 
 
 def of_case(database: Database, run_id: int, case: str) -> Report:
@@ -93,17 +72,10 @@ def samples(database: Database, run_id: int, of: Comparison) -> dict[str, list[S
     """By build, the baseline first."""
     found: dict[str, list[Sample]] = {of.baseline: [], of.candidate: []}
     with database.read() as session:
-        require_samples(runs.get(session, run_id))
+        runs.require_samples(runs.get(session, run_id))
         for _, build, sample in results.samples(session, run_id, results.Only([of.case], found)):
             found[build].append(sample)
     return found
-
-
-def require_samples(run: RunRow) -> None:
-    if run.pruned:
-        raise NotFoundError(
-            f"The raw samples of run {run.id} have outlived TORCHTREND_KEEP_SAMPLES_DAYS."
-        )
 
 
 def overview(database: Database, run_id: int) -> RunOverview:

@@ -1,4 +1,4 @@
-"""Placings, steps and findings."""
+"""Placings, deltas and findings."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -7,19 +7,19 @@ from typing import Literal, NamedTuple
 from sqlalchemy import ColumnElement, case, delete, func, select
 from sqlalchemy.orm import Session, aliased
 
-from torchtrend.report import ACTIVE, FindingKind
-from torchtrend.steps import Step, Tally
+from torchtrend.model.deltas import Delta, Tally
+from torchtrend.model.report import ACTIVE, FindingKind
 from torchtrend.store.tables import (
+    DeltaRow,
     EventRow,
     FindingRow,
     PlacingRow,
     RunRow,
     SeriesRow,
-    StepRow,
 )
 
 Level = Literal["family", "op", "case"]
-_STEP = StepRow.baseline_id, StepRow.mark, StepRow.ratio, StepRow.chained
+_DELTA = DeltaRow.baseline_id, DeltaRow.mark, DeltaRow.ratio, DeltaRow.chained
 _COUNTED = RunRow.state.in_(ACTIVE), RunRow.charted, RunRow.unreviewed, RunRow.pruned
 _STAMP = select(
     func.count(RunRow.id),
@@ -75,26 +75,26 @@ def meetings(
     return [Meeting(*row) for row in session.execute(query)]
 
 
-def steps(
+def deltas(
     session: Session,
     testbed_id: int,
     build_ids: Collection[int],
     only: Mapping[str, int] | None = None,
-) -> dict[str, dict[int, Step]]:
+) -> dict[str, dict[int, Delta]]:
     """By case, then build. `only` holds the series that are wanted, by their cases' names."""
-    query = select(StepRow.case, StepRow.build_id, *_STEP).where(*_within(testbed_id, build_ids))
+    query = select(DeltaRow.case, DeltaRow.build_id, *_DELTA).where(*_within(testbed_id, build_ids))
     if only is not None:
-        query = query.where(StepRow.case.in_(only), StepRow.series_id.in_(only.values()))
-    found: dict[str, dict[int, Step]] = defaultdict(dict)
+        query = query.where(DeltaRow.case.in_(only), DeltaRow.series_id.in_(only.values()))
+    found: dict[str, dict[int, Delta]] = defaultdict(dict)
     for name, build_id, baseline_id, mark, ratio, chained in (
         session.connection().execute(query).all()
     ):
-        found[name][build_id] = Step(baseline_id, mark, ratio, chained)
+        found[name][build_id] = Delta(baseline_id, mark, ratio, chained)
     return found
 
 
-def forget_step(session: Session, testbed_id: int, build_id: int, name: str) -> None:
-    session.execute(delete(StepRow).where(*_within(testbed_id, [build_id]), StepRow.case == name))
+def forget_delta(session: Session, testbed_id: int, build_id: int, name: str) -> None:
+    session.execute(delete(DeltaRow).where(*_within(testbed_id, [build_id]), DeltaRow.case == name))
 
 
 def tallies(
@@ -107,16 +107,16 @@ def tallies(
     op: str | None = None,
 ) -> dict[str, dict[int, Tally]]:
     """By the name of a family, op or case, then by build."""
-    keys = getattr(StepRow, level), StepRow.build_id, StepRow.baseline_id, StepRow.mark
+    keys = getattr(DeltaRow, level), DeltaRow.build_id, DeltaRow.baseline_id, DeltaRow.mark
     furthest = case(
-        (StepRow.mark == "faster", func.min(StepRow.ratio)), else_=func.max(StepRow.ratio)
+        (DeltaRow.mark == "faster", func.min(DeltaRow.ratio)), else_=func.max(DeltaRow.ratio)
     )
     query = select(*keys, furthest, func.count()).where(*_within(testbed_id, build_ids))
-    narrowed = [(StepRow.family, family), (StepRow.op, op)]
+    narrowed = [(DeltaRow.family, family), (DeltaRow.op, op)]
     query = query.where(*(column == value for column, value in narrowed if value is not None))
     found: dict[str, dict[int, Tally]] = defaultdict(lambda: defaultdict(Tally))
     for name, build_id, baseline_id, mark, ratio, cases in session.execute(query.group_by(*keys)):
-        found[name][build_id].add(Step(baseline_id, mark, ratio), cases)
+        found[name][build_id].add(Delta(baseline_id, mark, ratio), cases)
     return {name: dict(row) for name, row in found.items()}
 
 
@@ -147,4 +147,4 @@ def forget_findings(
 
 
 def _within(testbed_id: int, build_ids: Collection[int]) -> list[ColumnElement[bool]]:
-    return [StepRow.testbed_id == testbed_id, StepRow.build_id.in_(build_ids)]
+    return [DeltaRow.testbed_id == testbed_id, DeltaRow.build_id.in_(build_ids)]

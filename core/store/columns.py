@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import JSON, DateTime, Dialect, Text, TypeDecorator
 
-from torchtrend.wording import printable
+from torchtrend.formatting import printable
 
 
 def now() -> datetime:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 from zlib import crc32
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from filelock import FileLock
 from pydantic_core import from_json
 from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
+from torchtrend import files
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.settings import Settings
 
@@ -59,7 +60,7 @@ class Database:
     def alone(self, task: str) -> Iterator[None]:
         """Other processes that want to do the same wait, without holding up other writers."""
         if self._sqlite:
-            with FileLock(f"{self.url.database}.{task}.lock"):
+            with files.locked(Path(f"{self.url.database}.{task}.lock")):
                 yield
             return
         with self.engine.begin() as connection:

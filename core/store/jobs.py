@@ -7,16 +7,16 @@ from datetime import timedelta
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from torchtrend.builds import Build
-from torchtrend.cases import Case
 from torchtrend.errors import Stopped
 from torchtrend.limits import MAX_LOG_CHARACTERS
-from torchtrend.options import Options
-from torchtrend.report import ACTIVE, State
+from torchtrend.model.builds import Build
+from torchtrend.model.cases import Case
+from torchtrend.model.options import Options
+from torchtrend.model.report import ACTIVE, State
+from torchtrend.model.testbeds import Testbed
 from torchtrend.store import results, runs
 from torchtrend.store.columns import now
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
-from torchtrend.testbeds import Testbed
 
 SHORT_RUN_CASES = 30
 

@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import Select, Text, case, cast, func, or_, select
 from sqlalchemy.orm import Session, joinedload
 
-from torchtrend.builds import KnownBuild
-from torchtrend.cases import Case
-from torchtrend.regressions import Check, Kind, Life, RegressionState
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.cases import Case
+from torchtrend.model.regressions import Check, Kind, RegressionState, TrackedRegression
 from torchtrend.store import rows
 from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow
 
@@ -63,7 +63,7 @@ def count_by_state(session: Session, wanted: Filter) -> dict[RegressionState, in
 
 def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[Any, ...]]:
     row = RegressionRow
-    query = query.select_from(row).join(row.series).join(SeriesRow.bed)
+    query = query.select_from(row).join(row.series).join(SeriesRow.testbed)
     equal = [
         (row.kind, wanted.kind),
         (row.op, wanted.op),
@@ -91,7 +91,9 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
 
 def _with_ids(session: Session, ids: Sequence[int]) -> Sequence[RegressionRow]:
     """Documents are read only for the page, once it has been chosen."""
-    its_series = joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.bed)
+    its_series = (
+        joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.testbed)
+    )
     query = select(RegressionRow).where(RegressionRow.id.in_(ids)).options(its_series)
     return session.scalars(query.order_by(*_WORST_FIRST)).all()
 
@@ -105,15 +107,15 @@ def history(session: Session, regression_id: int) -> Sequence[EventRow]:
     return session.scalars(query.order_by(EventRow.id)).all()
 
 
-def lives(
+def tracked(
     session: Session, testbed_id: int, builds: Mapping[int, KnownBuild]
-) -> dict[int, list[Life]]:
+) -> dict[int, list[TrackedRegression]]:
     """By series, oldest first."""
     query = select(RegressionRow).join(SeriesRow).where(SeriesRow.testbed_id == testbed_id)
     found = defaultdict(list)
     for row in session.scalars(query.order_by(RegressionRow.id)):
         found[row.series_id].append(
-            Life(
+            TrackedRegression(
                 kind=row.kind,
                 baseline=builds[row.baseline_id],
                 candidate=builds[row.candidate_id],
@@ -125,18 +127,24 @@ def lives(
     return found
 
 
-def save(session: Session, life: Life, series_id: int, of: Case) -> RegressionRow:
-    """Gives a new life its id."""
-    row = get(session, life.id) if life.id else RegressionRow(series_id=series_id, kind=life.kind)
-    found = life.evidence.comparison
+def save(
+    session: Session, regression: TrackedRegression, series_id: int, of: Case
+) -> RegressionRow:
+    """Gives a new regression its id."""
+    row = (
+        get(session, regression.id)
+        if regression.id
+        else RegressionRow(series_id=series_id, kind=regression.kind)
+    )
+    found = regression.evidence.comparison
     blamed = [op.op for op in found.ops[:1] if (found.cause or "").startswith(op.op)]
     row.op = of.op or next((op.removeprefix("aten::") for op in blamed), of.workload)
-    row.baseline_id, row.candidate_id = life.baseline.id, life.candidate.id
-    row.fixed_in_id = life.fixed_in.id if life.fixed_in else None
-    row.run_id, row.comparison, row.ratio = life.evidence.run, found, found.ratio
+    row.baseline_id, row.candidate_id = regression.baseline.id, regression.candidate.id
+    row.fixed_in_id = regression.fixed_in.id if regression.fixed_in else None
+    row.run_id, row.comparison, row.ratio = regression.evidence.run, found, found.ratio
     for name in _AS_THEY_ARE:
-        setattr(row, name, getattr(life, name))
-    life.id = rows.add(session, row).id
+        setattr(row, name, getattr(regression, name))
+    regression.id = rows.add(session, row).id
     return row
 
 

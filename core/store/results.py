@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, delete, func, select
 from sqlalchemy.orm import Session
 
-from torchtrend.builds import BuildFacts
-from torchtrend.cases import Case
-from torchtrend.measurements import Measurement, Record, Sample
-from torchtrend.report import Comparison
+from torchtrend.model.builds import BuildFacts
+from torchtrend.model.cases import Case
+from torchtrend.model.measurements import Measurement, Record, Sample
+from torchtrend.model.report import Comparison
 from torchtrend.store import runs
 from torchtrend.store.rows import upsert
 from torchtrend.store.tables import (

@@ -7,8 +7,9 @@ from importlib.metadata import version
 from sqlalchemy import exists, func, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
-from torchtrend.cases import Case
-from torchtrend.report import ACTIVE, State
+from torchtrend.errors import NotFoundError
+from torchtrend.model.cases import Case
+from torchtrend.model.report import ACTIVE, State
 from torchtrend.store.columns import now
 from torchtrend.store.rows import with_id
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
@@ -106,3 +107,10 @@ def end(session: Session, run: RunRow, state: State, error: str | None = None) -
     run.state, run.error, run.finished_at = state, error, now()
     open_jobs = update(JobRow).where(JobRow.run_id == run.id, JobRow.state.in_(ACTIVE))
     session.execute(open_jobs.values(state=state, progress=None))
+
+
+def require_samples(run: RunRow) -> None:
+    if run.pruned:
+        raise NotFoundError(
+            f"The raw samples of run {run.id} have outlived TORCHTREND_KEEP_SAMPLES_DAYS."
+        )

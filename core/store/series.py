@@ -9,13 +9,13 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session, joinedload
 
-from torchtrend.builds import Build, BuildFacts, KnownBuild
-from torchtrend.cases import Case
-from torchtrend.options import Options
+from torchtrend.model.builds import Build, BuildFacts, KnownBuild
+from torchtrend.model.cases import Case
+from torchtrend.model.options import Options
+from torchtrend.model.testbeds import Testbed
+from torchtrend.model.trends import Link, Reading
 from torchtrend.store import rows
 from torchtrend.store.tables import BuildRow, LinkRow, ReadingRow, SeriesRow, TestbedRow
-from torchtrend.testbeds import Testbed
-from torchtrend.trends import Link, Reading
 
 _BUILDS = select(func.count(BuildRow.id))
 _OP = func.coalesce(SeriesRow.op, SeriesRow.workload)
@@ -96,7 +96,7 @@ def find(
     query = select(SeriesRow).filter_by(**{k: v for k, v in wanted.items() if v is not None})
     if op is not None:
         query = query.where(or_(SeriesRow.op == op, SeriesRow.workload == op), _OP.in_([op]))
-    query = query.options(joinedload(SeriesRow.bed)).order_by(SeriesRow.id.desc())
+    query = query.options(joinedload(SeriesRow.testbed)).order_by(SeriesRow.id.desc())
     return session.scalars(query).all()
 
 

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from torchtrend.model.testbeds import Testbed
 from torchtrend.store.columns import now
 from torchtrend.store.tables import WorkerRow
-from torchtrend.testbeds import Testbed
 
 QUIET_SECONDS = 45  # a worker or job that is not heard from for this long is taken for dead
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import GREY, Figure
-from torchtrend.report import Comparison
-from torchtrend.steps import mark_of
+from torchtrend.model.deltas import mark_of
+from torchtrend.model.report import Comparison
 
 AT_EACH_END, IN_THE_MIDDLE = 100, 100  # of a long ranking, whose flat middle is thinned
 
@@ -31,12 +31,12 @@ def ranked(found: Sequence[Comparison], href: Callable[[str], str]) -> Figure:
         "error_y": _bars([(one, one.ratio) for one in shown.values()], "rgba(131, 140, 153, 0.45)"),
         "customdata": [href(one.case) for one in shown.values()],
         **style.hover(
-            [one.case, wording.verdict(one), wording.interval(one)] for one in shown.values()
+            [one.case, formatting.verdict(one), formatting.interval(one)] for one in shown.values()
         ),
     }
     x = style.reach(0.5 - len(timed) / 80, len(timed) * 1.0125 + 0.5)
     x |= {"showgrid": False, "showticklabels": False}
-    x["title"] = {"text": f"{wording.count(len(timed), 'case')}, ranked", "standoff": 4}
+    x["title"] = {"text": f"{formatting.count(len(timed), 'case')}, ranked", "standoff": 4}
     return style.figure([points], 300, x, style.ratio_axis(ratios), shapes=[style.no_change_line()])
 
 
@@ -64,7 +64,7 @@ def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
         {
             "x": at,
             "y": tops[at],
-            "text": wording.verdict(into[build]),
+            "text": formatting.verdict(into[build]),
             "yshift": 15,
             "showarrow": False,
         }
@@ -86,7 +86,7 @@ def _bars(points: Sequence[tuple[Comparison | None, float | None]], colour: str)
 
 
 def _said(build: str, seconds: float | None, change: Comparison | None) -> list[str]:
-    lines = [f"{build}: {wording.duration(seconds)}"]
+    lines = [f"{build}: {formatting.duration(seconds)}"]
     if change and change.ratio:
-        lines += [f"{change.verdict}, against {change.baseline}", wording.interval(change)]
+        lines += [f"{change.verdict}, against {change.baseline}", formatting.interval(change)]
     return lines

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import BLUE, GREY, ORANGE, SYMBOLS, Figure
-from torchtrend.measurements import Sample
-from torchtrend.report import Comparison
+from torchtrend.model.measurements import Sample
+from torchtrend.model.report import Comparison
 
 OPS_SHOWN, SMALLEST_SHARE = 6, 0.02  # of the time added
 LABEL_LENGTH = 24
@@ -17,7 +17,9 @@ def waterfall(found: Comparison) -> Figure:
     before, after = found.baseline_seconds or 0, found.candidate_seconds or 0
     large = [op for op in found.ops if abs(op.added_seconds) >= (after - before) * SMALLEST_SHARE]
     largest = sorted(large, key=lambda op: -abs(op.added_seconds))[:OPS_SHOWN]
-    steps = [(op.op, op.added_seconds, wording.op_change(op)) for op in found.ops if op in largest]
+    steps = [
+        (op.op, op.added_seconds, formatting.op_change(op)) for op in found.ops if op in largest
+    ]
     outside = found.unexplained_seconds or 0
     rest = after - before - outside - sum(seconds for _, seconds, _ in steps)
     for name, seconds, said in [
@@ -38,7 +40,7 @@ def waterfall(found: Comparison) -> Figure:
         "measure": ["absolute", *["relative"] * len(steps), "absolute"],
         "y": list(range(len(bars))),
         "x": [seconds / unit for _, seconds, _ in bars],
-        "text": [sign + wording.duration(bar[1]) for sign, bar in zip(signs, bars, strict=True)],
+        "text": [sign + formatting.duration(bar[1]) for sign, bar in zip(signs, bars, strict=True)],
         "textposition": "outside",
         "cliponaxis": False,
         "increasing": {"marker": {"color": ORANGE}},

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import BLUE, COLOURS, PATTERNS, SYMBOLS, Figure
 
@@ -46,7 +46,7 @@ def phases(builds: Sequence[str], seconds: Lines) -> Figure:
                 },
             },
             **style.hover(
-                [b, f"{name}: {wording.duration(s)}"] for b, s in zip(builds, its, strict=True)
+                [b, f"{name}: {formatting.duration(s)}"] for b, s in zip(builds, its, strict=True)
             ),
         }
         for at, (name, its) in enumerate(seconds.items())
@@ -57,8 +57,8 @@ def phases(builds: Sequence[str], seconds: Lines) -> Figure:
 
 def memory(builds: Sequence[str], peaks: Sequence[int | None]) -> Figure:
     largest = max(filter(None, peaks), default=0)
-    unit, length = wording.size_unit(largest)
-    said = ([b, wording.size(peak or 0)] for b, peak in zip(builds, peaks, strict=True))
+    unit, length = formatting.size_unit(largest)
+    said = ([b, formatting.size(peak or 0)] for b, peak in zip(builds, peaks, strict=True))
     sizes = [peak and peak / length for peak in peaks]
     bars = {"type": "bar", "y": sizes, "marker": {"color": BLUE}, **style.hover(said)}
     axis = {"ticksuffix": f" {unit}"}
@@ -77,7 +77,7 @@ def _lines(x: Sequence[float], words: Sequence[str], x_axis: Figure, seconds: Li
             "line": {"color": COLOURS[at], "width": 1.5},
             "marker": {"symbol": SYMBOLS[at], "size": 7},
             **style.hover(
-                [w, f"{name}: {wording.duration(s)}"] for w, s in zip(words, its, strict=True)
+                [w, f"{name}: {formatting.duration(s)}"] for w, s in zip(words, its, strict=True)
             ),
         }
         for at, (name, its) in enumerate(seconds.items())

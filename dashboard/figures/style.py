@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from torchtrend import wording
-from torchtrend.steps import Mark
+from torchtrend import formatting
+from torchtrend.model.deltas import Mark
 
 Figure = dict[str, Any]
 
@@ -57,7 +57,7 @@ def figure(traces: Iterable[Figure], height: int, x: Figure, y: Figure, **more: 
 def builds_axis(names: Sequence[str]) -> Figure:
     """Builds go by place, so that they keep their order and 2.10 is never read as a number."""
     places = list(range(len(names)))[:: -math.ceil(len(names) / MOST_BUILD_TICKS) or 1][::-1]
-    ticks = [plain(wording.short_build(names[place])) for place in places]
+    ticks = [plain(formatting.short_build(names[place])) for place in places]
     crowded = len("".join(ticks)) > 32  # on a phone they may then be slanted
     return {
         "tickvals": places,
@@ -105,7 +105,7 @@ def no_change_line() -> Figure:
 def time_axis(seconds: Iterable[float | None], *, log: bool = False) -> tuple[Figure, float]:
     """With the length of its unit in seconds."""
     times = [one for one in seconds if one] or [1e-3]
-    unit, length = wording.time_unit(max(times))
+    unit, length = formatting.time_unit(max(times))
     if log and max(times) > 5 * min(times):
         steps = (1, 2, 5) if max(times) < 100 * min(times) else (1,)
         ticks = [step * 10.0**power for power in range(-9, 4) for step in steps]
@@ -138,5 +138,5 @@ def plain(text: str) -> str:
 
 
 def _in_its_unit(seconds: float) -> tuple[float, str]:
-    unit, length = wording.time_unit(seconds)
+    unit, length = formatting.time_unit(seconds)
     return seconds / length, unit

@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import BAND, BLUE, GREY, ORANGE, Figure
-from torchtrend.regressions import Regression
-from torchtrend.steps import Mark
-from torchtrend.trends import Point, Trend
+from torchtrend.model.deltas import Mark
+from torchtrend.model.regressions import Regression
+from torchtrend.model.trends import Point, Trend
 
 MOST_LABELS = 6
 WIDEST_BAND = 1.5  # beyond the line's own reach: one wide interval must not flatten the rest
@@ -69,8 +69,8 @@ def _segment(of: Trend, places: list[int], marks: Mapping[str, Mark]) -> Iterato
 
 
 def _said(point: Point, first: Point, mark: Mark | None) -> list[str | None]:
-    against = f"Against {first.build}: {wording.interval(point)}" if point is not first else None
-    time = point.seconds and f"{wording.duration(point.seconds)} a call, as last measured"
+    against = f"Against {first.build}: {formatting.interval(point)}" if point is not first else None
+    time = point.seconds and f"{formatting.duration(point.seconds)} a call, as last measured"
     return [point.build, against, mark and f"From the build before: {mark}", time or None]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.parts import controls, marks, pickers
 from torchtrend.dashboard.parts.controls import button, field
 from torchtrend.dashboard.parts.layout import (
@@ -22,7 +22,7 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit
-from torchtrend.server import alerts
+from torchtrend.server.services import alerts
 
 CHANNELS = {"releases": "Releases", "nightlies": "Nightlies"}
 
@@ -72,7 +72,7 @@ def _watches(visit: Visit) -> Component:
             ),
             one.pool or f"any {one.device}",
             marks.state("paused" if one.paused else "failed" if one.error else "watching"),
-            wording.moment(one.polled_at) if one.polled_at else "never",
+            formatting.moment(one.polled_at) if one.polled_at else "never",
             row(
                 button("Ask now", "poll", one.id, about=f"for watch {one.id}"),
                 button(
@@ -132,7 +132,7 @@ def _mail(visit: Visit) -> Component:
             html.Div([link(one.subject, f"/api/v1/mails/{one.id}/html"), html.Small(one.error)]),
             one.recipient or "nobody",
             marks.state(one.state),
-            wording.moment(one.sent_at or one.created_at),
+            formatting.moment(one.sent_at or one.created_at),
         ]
         for one in found[:PAGE_ROWS]
     ]

@@ -2,8 +2,7 @@
 
 from dash import html
 
-from torchtrend import wording
-from torchtrend.builds import version_key
+from torchtrend import formatting
 from torchtrend.dashboard.parts import controls, marks
 from torchtrend.dashboard.parts.layout import (
     Page,
@@ -15,7 +14,8 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, id_of
-from torchtrend.report import ACTIVE
+from torchtrend.model.builds import version_key
+from torchtrend.model.report import ACTIVE
 from torchtrend.runs import bisecting, reports
 
 
@@ -26,7 +26,7 @@ def page(visit: Visit, id: str) -> Page:
         [
             step.build,
             marks.state(step.outcome),
-            step.reason or wording.interval(step),
+            step.reason or formatting.interval(step),
             run_link(step.run),
         ]
         for step in sorted(found.steps, key=lambda step: version_key(step.build))

@@ -5,34 +5,36 @@ from collections.abc import Sequence
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend.builds import KnownBuild
 from torchtrend.dashboard.figures import readings as figures
 from torchtrend.dashboard.figures.style import Figure
 from torchtrend.dashboard.parts import lists
 from torchtrend.dashboard.parts.layout import Child, Panel, graph, link, panel, row
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.runs.history import findings, relatives
-from torchtrend.runs.history.beds import Bed
-from torchtrend.runs.history.relatives import Relative
-from torchtrend.trends import Reading, Trend
+from torchtrend.history import findings, relatives
+from torchtrend.history.relatives import Relative
+from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.trends import Reading, Trend
 
 MOST_BUILDS, BUILDS_IN_A_SWEEP, MOST_SWEEPS = 20, 3, 2
 
 
-def case_panels(visit: Visit, bed: Bed, trend: Trend, builds: Sequence[KnownBuild]) -> list[Panel]:
+def case_panels(
+    visit: Visit, testbed: KnownTestbed, trend: Trend, builds: Sequence[KnownBuild]
+) -> list[Panel]:
     builds, case = builds[-MOST_BUILDS:], trend.case or ""
-    ids, names = [build.id for build in builds], [bed.names[build.id] for build in builds]
-    kin = relatives.of(visit.database, bed.id, case, trend.revision or "", ids)
+    ids, names = [build.id for build in builds], [testbed.names[build.id] for build in builds]
+    kin = relatives.of(visit.database, testbed.id, case, trend.revision or "", ids)
     sweeps = list(kin.sweeps.items())[:MOST_SWEEPS]
     near = {one.series_id for one in (kin.own, *(one for _, its in sweeps for one in its))}
-    known = findings.find(visit.database, bed, builds, near)
+    known = findings.find(visit.database, testbed, builds, near)
 
     def href(name: str) -> str:
-        return address("/trend", case=name, testbed=bed.id)
+        return address("/trend", case=name, testbed=testbed.id)
 
     def chart(title: str, figure: Figure, others: Sequence[tuple[str, Relative]] = ()) -> Component:
         links = [link(words, href(one.case.name)) for words, one in others if one != kin.own]
-        drawn = graph(f"{case}/{bed.id}/{title}", figure, f"{title}, of {case}")
+        drawn = graph(f"{case}/{testbed.id}/{title}", figure, f"{title}, of {case}")
         aside = html.Span("As last measured", className="quiet")
         also: Child = row(html.Span("Open"), *links, kind="row quiet") if links else None
         return panel(title, drawn, also, aside=aside, half=True)
@@ -49,7 +51,7 @@ def case_panels(visit: Visit, bed: Bed, trend: Trend, builds: Sequence[KnownBuil
         stacked = {name: [reading.phases.get(name) for reading in own] for name in phases}
         charts.append(chart("Phases", figures.phases(names, stacked)))
     for name, its in sweeps:
-        sizes = {one.case.name: relatives.size(one.case, name) for one in its}
+        sizes = {one.case.name: one.case.size(name) for one in its}
         cliffs = [sizes[one.case] for one in known if one.kind == "cliff" and one.case in sizes]
         lines = {
             names[at]: [readings(one)[at].seconds for one in its]

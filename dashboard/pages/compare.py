@@ -7,8 +7,7 @@ from functools import partial
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
-from torchtrend.analysis.standings import TIE
+from torchtrend import formatting
 from torchtrend.dashboard.figures import comparisons as figures
 from torchtrend.dashboard.pages import first
 from torchtrend.dashboard.parts import controls, lists, marks
@@ -23,43 +22,51 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.regressions import Regression
-from torchtrend.report import Summary
-from torchtrend.runs.history import heat, names, pairs
-from torchtrend.runs.history.beds import Bed
-from torchtrend.server import triage
-from torchtrend.steps import WORSE, mostly_undecided
+from torchtrend.history import heatmap, pairs, search
+from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.deltas import WORSE, mostly_undecided
+from torchtrend.model.regressions import Regression
+from torchtrend.model.report import Summary
+from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
+from torchtrend.tracking.ranking import TIE
 
 GROUPS_SHOWN, RUNS_SHOWN = 8, 6
 
 
 def page(visit: Visit) -> Page:
-    if (bed := visit.bed) is None:
+    if (testbed := visit.testbed) is None:
         return first.no_history(visit)
-    last = pairs.newest(visit.database, bed) or [bed.names[one.id] for one in bed.releases[-2:]]
-    old = bed.name_of(visit.get("baseline", last[0]))
-    new = bed.name_of(visit.get("candidate", last[-1]))
+    last = pairs.newest(visit.database, testbed) or [
+        testbed.names[one.id] for one in testbed.releases[-2:]
+    ]
+    old = testbed.name_of(visit.get("baseline", last[0]))
+    new = testbed.name_of(visit.get("candidate", last[-1]))
     tools = row(
-        controls.build_choice("From", "baseline", bed, old),
-        controls.build_choice("To", "candidate", bed, new),
+        controls.build_choice("From", "baseline", testbed, old),
+        controls.build_choice("To", "candidate", testbed, new),
         controls.text_filter(visit, "Workloads", "q", "All; or models, op_conv*, bfloat16"),
-        controls.testbed(bed, visit.beds),
+        controls.testbed_choice(testbed, visit.testbeds),
         kind="row tools",
     )
     if old == new:
         return Page("Compare", [tools, heading("Choose two different builds")])
-    cases = names.chosen(visit.database, bed, visit.get("q"))
-    pair = pairs.compare(visit.database, bed, old, new, cases)
-    title, best = f"{old} → {new}", _best(visit, bed, old, new, cases)
+    cases = search.chosen(visit.database, testbed, visit.get("q"))
+    pair = pairs.compare_builds(visit.database, testbed, old, new, cases)
+    title, best = f"{old} → {new}", _best(visit, testbed, old, new, cases)
     if not pair.comparisons:
-        return Page(title, [tools, _apart(visit, bed, pair), _known(visit, bed, old, new), best])
+        return Page(
+            title, [tools, _apart(visit, testbed, pair), _known(visit, testbed, old, new), best]
+        )
     href = partial(_trend, visit)
     shown, total = lists.page_of(visit, pair.comparisons)
-    causes = _causes(visit, bed, old, new, [one.case for one in shown if one.regressed])
+    causes = _causes(visit, testbed, old, new, [one.case for one in shown if one.regressed])
     plot = None
     if pair.summary.cases:
-        name, figure = f"{title}/{bed.id}/{visit.get('q')}", figures.ranked(pair.comparisons, href)
+        name, figure = (
+            f"{title}/{testbed.id}/{visit.get('q')}",
+            figures.ranked(pair.comparisons, href),
+        )
         drawn = graph(name, figure, _overall(pair.summary))
         plot = panel("Every case, with its 95 % interval", drawn, half=best is not None)
     listed = lists.comparisons(visit, shown, total, href, causes=causes)
@@ -76,7 +83,7 @@ def _table_tools(visit: Visit, old: str, new: str) -> Component:
 
 def _answer(visit: Visit, pair: pairs.Pair) -> Component:
     tally, summary = lists.tally(pair.comparisons), pair.summary
-    worse, cases = sum(tally[mark] for mark in WORSE), wording.count(tally.total(), "case")
+    worse, cases = sum(tally[mark] for mark in WORSE), formatting.count(tally.total(), "case")
     verb = f"regresses in {worse:,} of {cases}" if worse else f"shows no regression in {cases}"
     if not worse and mostly_undecided(tally):
         verb = "has no verdict in most cases"
@@ -99,7 +106,9 @@ def _answer(visit: Visit, pair: pairs.Pair) -> Component:
 
 def _left_out(pair: pairs.Pair) -> Component | None:
     reasons = {"lost the samples to compare them": len(pair.pruned), "went unread": pair.unread}
-    said = [f"{wording.count(n, 'run')} with both builds {why}" for why, n in reasons.items() if n]
+    said = [
+        f"{formatting.count(n, 'run')} with both builds {why}" for why, n in reasons.items() if n
+    ]
     return quiet(f"Cases may be missing: {'; '.join(said)}.") if said else None
 
 
@@ -107,18 +116,18 @@ def _overall(summary: Summary) -> str:
     if summary.ratio is None:
         return "No case ran in both."
     change = "Overall there is no clear change"
-    if wording.has_moved(summary):
-        change = f"Overall it is {wording.change(summary.ratio)}"
-    return f"{change}: the geometric mean ratio is {wording.interval(summary)}."
+    if formatting.has_moved(summary):
+        change = f"Overall it is {formatting.change(summary.ratio)}"
+    return f"{change}: the geometric mean ratio is {formatting.interval(summary)}."
 
 
-def _apart(visit: Visit, bed: Bed, pair: pairs.Pair) -> Component:
+def _apart(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
     old, new = pair.summary.baseline, pair.summary.candidate
     what = " for these workloads" * bool(pair.runs)
     run = {
-        "device": bed.device,
-        "threads": bed.testbed.threads,
-        "workloads": names.selectors(visit.database, bed, visit.get("q")),
+        "device": testbed.device,
+        "threads": testbed.hardware.threads,
+        "workloads": search.selectors(visit.database, testbed, visit.get("q")),
     }
     why = (
         "Times from separate runs differ by more than most regressions do, so no ratio is shown. "
@@ -134,46 +143,52 @@ def _apart(visit: Visit, bed: Bed, pair: pairs.Pair) -> Component:
 
 
 def _best(
-    visit: Visit, bed: Bed, old: str, new: str, cases: Collection[str] | None
+    visit: Visit, testbed: KnownTestbed, old: str, new: str, cases: Collection[str] | None
 ) -> Component | None:
-    known = [build for name in (old, new) if (build := bed.find(name))]
-    found = heat.ranking(visit.database, bed, known or bed.releases[-1:], cases)
+    known = [build for name in (old, new) if (build := testbed.find(name))]
+    found = heatmap.ranking(visit.database, testbed, known or testbed.releases[-1:], cases)
     if found is None:
         return None
     rows, slowest = [], max(found.ratios.values())
     for id, ratio in reversed(found.ratios.items()):
-        words = "best" if id == found.best else wording.change(ratio) if ratio > TIE else "as fast"
+        words = (
+            "best" if id == found.best else formatting.change(ratio) if ratio > TIE else "as fast"
+        )
         failing = (
             marks.badge("fails", f"{found.failing[id]:,} not run") if found.failing[id] else None
         )
         bar = html.Meter(value=f"{ratio / slowest:.3f}", title="Time")
-        name = link(bed.names[id], visit.changed(candidate=bed.names[id]))
+        name = link(testbed.names[id], visit.changed(candidate=testbed.names[id]))
         rows.append([name, row(html.B(words) if id == found.best else words, failing), bar])
-    how = f"Geometric mean of {wording.count(found.cases, 'case')}, step by step."
+    how = f"Geometric mean of {formatting.count(found.cases, 'case')}, from version to version."
     if found.unsure:
-        how += f" {found.unsure:,} have an unsure step, which counts as no change."
-    listed = table("Standings", ["Version", "Against the fastest", "Time"], rows, "standings")
-    title = f"{bed.names[found.best]} is the best for these workloads"
+        how += f" {found.unsure:,} have an unsure delta, which counts as no change."
+    listed = table("Ranking", ["Version", "Against the fastest", "Time"], rows, "ranking")
+    title = f"{testbed.names[found.best]} is the best for these workloads"
     return panel(title, listed, quiet(how), half=True)
 
 
-def _between(bed: Bed, old: str, new: str) -> Filter:
-    ends = [build.order for name in (old, new) if (build := bed.find(name))]
-    ids = [build.id for build in bed.builds if len(ends) == 2 and ends[0] < build.order <= ends[1]]
-    return Filter(testbed_id=bed.id, candidate_ids=ids)
+def _between(testbed: KnownTestbed, old: str, new: str) -> Filter:
+    ends = [build.order for name in (old, new) if (build := testbed.find(name))]
+    ids = [
+        build.id for build in testbed.builds if len(ends) == 2 and ends[0] < build.order <= ends[1]
+    ]
+    return Filter(testbed_id=testbed.id, candidate_ids=ids)
 
 
-def _known(visit: Visit, bed: Bed, old: str, new: str) -> Component | None:
-    groups = triage.groups(visit.database, _between(bed, old, new), GROUPS_SHOWN)
+def _known(visit: Visit, testbed: KnownTestbed, old: str, new: str) -> Component | None:
+    groups = triage.groups(visit.database, _between(testbed, old, new), GROUPS_SHOWN)
     every = link("All of them →", visit.to("/regressions", after=old, up_to=new, state="all"))
     title = "Regressions that other runs found between them"
     return panel(title, lists.regression_groups(groups), aside=every) if groups else None
 
 
-def _causes(visit: Visit, bed: Bed, old: str, new: str, cases: list[str]) -> dict[str, Regression]:
+def _causes(
+    visit: Visit, testbed: KnownTestbed, old: str, new: str, cases: list[str]
+) -> dict[str, Regression]:
     """Of each case, the worst regression that `new` still has."""
-    between = _between(bed, old, new)
-    gone = {build.name for build in bed.builds if build.id in (between.candidate_ids or ())}
+    between = _between(testbed, old, new)
+    gone = {build.name for build in testbed.builds if build.id in (between.candidate_ids or ())}
     found = triage.find(visit.database, replace(between, cases=cases))
     return {one.case: one for one in reversed(found) if one.fixed_in not in gone}
 

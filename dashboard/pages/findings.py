@@ -4,7 +4,7 @@ from collections import Counter
 
 from dash import html
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.pages import first
 from torchtrend.dashboard.parts import controls, lists
 from torchtrend.dashboard.parts.layout import (
@@ -19,18 +19,18 @@ from torchtrend.dashboard.parts.layout import (
     row,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.runs.history import findings, names
+from torchtrend.history import findings, search
 
 
 def page(visit: Visit) -> Page:
-    if (bed := visit.bed) is None:
+    if (testbed := visit.testbed) is None:
         return first.no_history(visit)
     build, start = visit.get("build"), offset(visit)
-    builds = [bed.build(build)] if build else findings.recent_builds(bed)
+    builds = [testbed.build(build)] if build else findings.recent_builds(testbed)
     found = [
         one
-        for one in findings.find(visit.database, bed, builds)
-        if names.matches(visit.get("q"), one.case)
+        for one in findings.find(visit.database, testbed, builds)
+        if search.matches(visit.get("q"), one.case)
     ]
     shown = [one for one in found if visit.get("kind") in ("", one.kind)]
     counts = Counter(one.kind for one in found)
@@ -39,9 +39,9 @@ def page(visit: Visit) -> Page:
     }
     tools = row(
         controls.choice("Kind", "kind", kinds, visit.get("kind")),
-        controls.build_choice("Build", "build", bed, build, "The latest"),
+        controls.build_choice("Build", "build", testbed, build, "The latest"),
         controls.text_filter(visit, "Case", "q", "textcnn"),
-        controls.testbed(bed, visit.beds),
+        controls.testbed_choice(testbed, visit.testbeds),
         kind="row tools",
     )
     if shown:
@@ -57,7 +57,7 @@ def page(visit: Visit) -> Page:
     return Page(
         "Findings",
         [
-            heading(wording.count(len(found), "finding") if found else "No findings", lead),
+            heading(formatting.count(len(found), "finding") if found else "No findings", lead),
             tools,
             panel(
                 "By kind and case",

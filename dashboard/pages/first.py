@@ -5,7 +5,7 @@ from dash import html
 from torchtrend.dashboard.parts import progress
 from torchtrend.dashboard.parts.layout import Page, advice, copyable, heading, link, panel, quiet
 from torchtrend.dashboard.visit import Visit
-from torchtrend.report import ACTIVE
+from torchtrend.model.report import ACTIVE
 from torchtrend.runs import reports
 
 RUNS_SHOWN = 5

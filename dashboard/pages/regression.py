@@ -5,7 +5,7 @@ from typing import get_args
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.figures import evidence
 from torchtrend.dashboard.pages.trend import chart_of
 from torchtrend.dashboard.parts import controls, marks
@@ -28,12 +28,13 @@ from torchtrend.dashboard.parts.layout import (
 )
 from torchtrend.dashboard.visit import Visit, address, id_of
 from torchtrend.errors import NotFoundError
-from torchtrend.regressions import RegressionDetail, RegressionState
-from torchtrend.report import Report
-from torchtrend.runs import reports, trends
-from torchtrend.runs.exports.markdown import render
-from torchtrend.runs.exports.reproducer import reproducer
-from torchtrend.server import triage
+from torchtrend.exports.markdown import render
+from torchtrend.exports.reproducer import reproducer
+from torchtrend.history import trends
+from torchtrend.model.regressions import RegressionDetail, RegressionState
+from torchtrend.model.report import Report
+from torchtrend.runs import reports
+from torchtrend.server.services import triage
 
 EVENTS_SHOWN = 20
 
@@ -51,14 +52,14 @@ def page(visit: Visit, id: str) -> Page:
         _to_copy(visit, one, report),
         _history(one),
     ]
-    return Page(f"{one.case}: {wording.harm(one.kind, one.ratio)}", panels)
+    return Page(f"{one.case}: {formatting.harm(one.kind, one.ratio)}", panels)
 
 
 def _answer(one: RegressionDetail) -> Component:
-    ratio = f"Ratio {wording.interval(one)}. " * (one.kind == "slower")
+    ratio = f"Ratio {formatting.interval(one)}. " * (one.kind == "slower")
     crumbs = row(link("Regressions", "/regressions"), html.Span(f"#{one.id}"), kind="crumbs")
     return heading(
-        wording.regression(one).removesuffix("."),
+        formatting.regression(one).removesuffix("."),
         html.P(
             link(one.case, address("/trend", case=one.case, testbed=one.testbed_id), "name"),
             className="lead",
@@ -69,7 +70,7 @@ def _answer(one: RegressionDetail) -> Component:
                 marks.state(one.state),
                 f" {ratio}Confirmed by ",
                 link(f"run {one.run}", f"/runs/{one.run}"),
-                f", and seen in {wording.count(one.seen, 'run')}.",
+                f", and seen in {formatting.count(one.seen, 'run')}.",
             ),
             row(
                 controls.button("Measure again", "again", one.id),
@@ -82,13 +83,13 @@ def _answer(one: RegressionDetail) -> Component:
 
 
 def _trend(visit: Visit, one: RegressionDetail) -> Component | None:
-    bed = next((bed for bed in visit.beds if bed.id == one.testbed_id), None)
+    testbed = next((testbed for testbed in visit.testbeds if testbed.id == one.testbed_id), None)
     for last in (trends.DEFAULT_BUILDS, 1000):  # as far back as it lies
         its = trends.of_cases(visit.database, case=one.case, testbed_id=one.testbed_id, last=last)
         trend = next(trend for trend in its if trend.revision == one.revision)
         if {one.baseline, one.candidate} <= {point.build for point in trend.points}:
             break
-    return chart_of(visit, bed, trend, [one]) if bed else None
+    return chart_of(visit, testbed, trend, [one]) if testbed else None
 
 
 def _blame(one: RegressionDetail) -> Component | None:
@@ -166,7 +167,7 @@ def _to_copy(visit: Visit, one: RegressionDetail, report: Report) -> Component:
 
 def _history(one: RegressionDetail) -> Component:
     rows = (
-        [wording.moment(event.at), event.what, event.text, run_link(event.run)]
+        [formatting.moment(event.at), event.what, event.text, run_link(event.run)]
         for event in reversed(one.history[-EVENTS_SHOWN:])
     )
     return panel(

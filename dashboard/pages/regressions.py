@@ -7,8 +7,7 @@ from typing import get_args
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
-from torchtrend.builds import version_key
+from torchtrend import formatting
 from torchtrend.dashboard.pages import first
 from torchtrend.dashboard.parts import controls, lists
 from torchtrend.dashboard.parts.layout import (
@@ -23,8 +22,9 @@ from torchtrend.dashboard.parts.layout import (
     row,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.regressions import UNFIXED, Group, RegressionState
-from torchtrend.server import triage
+from torchtrend.model.builds import version_key
+from torchtrend.model.regressions import UNFIXED, Group, RegressionState
+from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
 
 STATES: dict[str, Sequence[RegressionState]] = {
@@ -42,7 +42,7 @@ SIZES = {
 
 
 def page(visit: Visit) -> Page:
-    if not visit.beds:
+    if not visit.testbeds:
         return first.no_history(visit)
     wanted = _wanted(visit)
     counts = triage.count(visit.database, replace(wanted, states=()))
@@ -51,8 +51,8 @@ def page(visit: Visit) -> Page:
         groups = [Group(one.group, [one]) for one in found]
     else:
         groups = triage.groups(visit.database, wanted, PAGE_ROWS + 1, offset(visit))
-    several = len(visit.beds) > 1 and wanted.testbed_id is None
-    testbeds = {bed.id: bed.name for bed in visit.beds} if several else None
+    several = len(visit.testbeds) > 1 and wanted.testbed_id is None
+    testbeds = {testbed.id: testbed.name for testbed in visit.testbeds} if several else None
     listed = lists.regression_groups(groups[:PAGE_ROWS], testbeds=testbeds)
     if not groups:
         listed = quiet(
@@ -60,7 +60,7 @@ def page(visit: Visit) -> Page:
             link("Show all", address("/regressions", state="all")),
         )
     unfixed = sum(counts[state] for state in UNFIXED)
-    title = f"{unfixed:,} of {wording.count(counts.total(), 'regression')} open"
+    title = f"{unfixed:,} of {formatting.count(counts.total(), 'regression')} open"
     by_state = ", ".join(
         f"{counts[state]:,} {state}" for state in get_args(RegressionState) if counts[state]
     )
@@ -68,7 +68,7 @@ def page(visit: Visit) -> Page:
     name = (
         f"Cases of {wanted.op}"
         if wanted.op
-        else "The worst first, with the cases of one op and step together"
+        else "The worst first, with the cases of one op and pair of builds together"
     )
     return Page(
         "Regressions",
@@ -96,18 +96,18 @@ def _wanted(visit: Visit) -> Filter:
 
 
 def _tools(visit: Visit) -> Component:
-    names = {build.name for bed in visit.beds for build in bed.builds}
+    names = {build.name for testbed in visit.testbeds for build in testbed.builds}
     builds = {"": "Any"} | {name: name for name in sorted(names, key=version_key, reverse=True)}
     states = {state: state.capitalize() or "Open or acknowledged" for state in STATES}
-    beds = {"": "All"} | {str(bed.id): bed.name for bed in visit.beds}
+    choices = {"": "All"} | {str(testbed.id): testbed.name for testbed in visit.testbeds}
     return row(
         controls.choice("State", "state", states, visit.get("state")),
         controls.choice("After", "after", builds, visit.get("after")),
         controls.choice("Up to", "up_to", builds, visit.get("up_to")),
         controls.choice("Size", "min_ratio", SIZES, visit.get("min_ratio")),
         controls.text_filter(visit, "Op or case", "q", "sinh"),
-        controls.choice("Testbed", "testbed", beds, visit.get("testbed"))
-        if len(visit.beds) > 1
-        else controls.testbed(visit.beds[0], visit.beds),
+        controls.choice("Testbed", "testbed", choices, visit.get("testbed"))
+        if len(visit.testbeds) > 1
+        else controls.testbed_choice(visit.testbeds[0], visit.testbeds),
         kind="row tools",
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.figures import comparisons as figures
 from torchtrend.dashboard.parts import controls, lists, marks, progress
 from torchtrend.dashboard.parts.layout import (
@@ -22,11 +22,11 @@ from torchtrend.dashboard.parts.layout import (
     row,
 )
 from torchtrend.dashboard.visit import Visit, address, id_of
-from torchtrend.report import ACTIVE, Comparison, Report
+from torchtrend.history import search, testbeds
+from torchtrend.history.findings import Known
+from torchtrend.model.report import ACTIVE, Comparison, Report
 from torchtrend.runs import reports
-from torchtrend.runs.history import beds, names
-from torchtrend.runs.history.findings import Known
-from torchtrend.server import fleet, triage
+from torchtrend.server.services import triage, workers
 from torchtrend.store.regressions import Filter
 
 CARDS, GROUPS, LOG_LINES, LOGS = 3, 3, 40, 12
@@ -34,12 +34,12 @@ CARDS, GROUPS, LOG_LINES, LOGS = 3, 3, 40, 12
 
 def page(visit: Visit, id: str) -> Page:
     report = reports.report(visit.database, id_of("run", id), measurements=False)
-    bed = beds.id_of_run(visit.database, report.id)
+    testbed = testbeds.id_of_run(visit.database, report.id)
 
     def href(case: str) -> str:
-        return address("/trend", case=case, testbed=bed)
+        return address("/trend", case=case, testbed=testbed)
 
-    found = [one for one in report.comparisons if names.matches(visit.get("q"), one.case)]
+    found = [one for one in report.comparisons if search.matches(visit.get("q"), one.case)]
     shown, total = lists.page_of(visit, found)
     listed = lists.comparisons(visit, shown, total, href, builds=len(report.builds) > 2)
     tools = row(
@@ -66,10 +66,10 @@ def _answer(visit: Visit, report: Report) -> Component:
         controls.button("Cancel the run", "cancel", report.id) if report.state in ACTIVE else None
     )
     tally = lists.tally(report.comparisons)
-    means = [wording.summary(one) for one in report.summaries if one.cases != 1]
-    asked = f" Queued {wording.moment(report.created_at)} · {progress.workloads(report)}"
+    means = [formatting.summary(one) for one in report.summaries if one.cases != 1]
+    asked = f" Queued {formatting.moment(report.created_at)} · {progress.workloads(report)}"
     return heading(
-        wording.headline(report),
+        formatting.headline(report),
         html.P(progress.builds(report), className="lead"),
         row(
             quiet(marks.state(report.state), asked),
@@ -77,7 +77,7 @@ def _answer(visit: Visit, report: Report) -> Component:
             kind="row apart",
         ),
         progress.progress(report),
-        quiet(f"In {wording.count(tally.total(), 'comparison')}:")
+        quiet(f"In {formatting.count(tally.total(), 'comparison')}:")
         if len(report.builds) > 2 and tally
         else None,
         marks.tiles(tally, lambda mark: visit.changed(show=mark)) if tally else None,
@@ -98,10 +98,10 @@ def _checked(visit: Visit, report: Report) -> Component | None:
     wanted = Filter(check_ids=[check.id for check in checks])
     groups = triage.groups(visit.database, wanted, GROUPS)
     confirmed = triage.count(visit.database, wanted).total()
-    title = f"Its checks confirmed {wording.count(confirmed, 'new regression')}"
+    title = f"Its checks confirmed {formatting.count(confirmed, 'new regression')}"
     if not reports.is_reviewed(visit.database, report.id):
         title = "What it suggests is being measured again"
-    listed = folded(wording.count(len(checks), "check"), progress.runs(checks[:PAGE_ROWS]))
+    listed = folded(formatting.count(len(checks), "check"), progress.runs(checks[:PAGE_ROWS]))
     every = link("All regressions →", "/regressions") if groups else None
     return panel(title, lists.regression_groups(groups) if groups else None, listed, aside=every)
 
@@ -119,7 +119,7 @@ def _cards(
     builds, cards = [one.name for one in report.builds if not one.error], []
     for case in list(dict.fromkeys(one.case for one in shown if one.case in timed))[:CARDS]:
         worst = changes[case][0]
-        said = f"{case}: {wording.verdict(worst)} in {worst.candidate}"
+        said = f"{case}: {formatting.verdict(worst)} in {worst.candidate}"
         drawn = graph(f"{report.id}/{case}", figures.case(builds, changes[case]), said)
         kind = "card regressed" if worst.regressed else "card"
         cards.append(html.Section([html.H2(link(case, href(case), "name")), drawn], className=kind))
@@ -129,17 +129,17 @@ def _cards(
 def _findings(report: Report, href: Callable[[str], str]) -> Component | None:
     known = [
         Known(**vars(group[-1]), builds=[one.build for one in group], run=report.id)
-        for group in wording.grouped_findings(report.findings)
+        for group in formatting.grouped_findings(report.findings)
     ]
     more = link(f"All {len(known):,} →", "/findings") if known[PAGE_ROWS:] else None
     return panel("Findings", lists.findings(known[:PAGE_ROWS], href), aside=more) if known else None
 
 
 def _logs(visit: Visit, report: Report) -> Component:
-    its, logs = fleet.jobs_of(visit.service, report.id), []
+    its, logs = workers.jobs_of(visit.service, report.id), []
     for number, job in enumerate(its, 1):
         title = f"Job {number} of {len(its)}: {job.state}" + f" on {job.worker}" * bool(job.worker)
-        lines = fleet.log_of(visit.service, job.id).splitlines() if number <= LOGS else []
+        lines = workers.log_of(visit.service, job.id).splitlines() if number <= LOGS else []
         text = html.Pre("\n".join(lines[-LOG_LINES:]), tabIndex=0) if lines else None
         logs.append(
             folded(title, text, html.P(link("The whole log", f"/api/v1/jobs/{job.id}/log")))

@@ -3,7 +3,7 @@
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.parts import controls, pickers, progress
 from torchtrend.dashboard.parts.layout import (
     PAGE_ROWS,
@@ -17,9 +17,9 @@ from torchtrend.dashboard.parts.layout import (
     row,
 )
 from torchtrend.dashboard.visit import Visit
-from torchtrend.report import ACTIVE
+from torchtrend.model.report import ACTIVE
 from torchtrend.runs import reports
-from torchtrend.server import actions
+from torchtrend.server.services import submit
 
 
 def page(visit: Visit) -> Page:
@@ -34,7 +34,9 @@ def page(visit: Visit) -> Page:
         kind="row pager",
     )
     listed = progress.runs(shown) if shown else quiet("No runs yet. Start the first one above.")
-    doing = f"{wording.count(active, 'run')} under way" if active else "Nothing is being measured."
+    doing = (
+        f"{formatting.count(active, 'run')} under way" if active else "Nothing is being measured."
+    )
     which = controls.choice(
         "Finished checks", "checks", {"": "Hidden", "shown": "Shown"}, checks, "before"
     )
@@ -47,7 +49,7 @@ def page(visit: Visit) -> Page:
 
 
 def _form(visit: Visit) -> Component:
-    offered = actions.builds(visit.service)
+    offered = submit.builds(visit.service)
     labels = {one.name: one.name + " (measured)" * one.measured for one in offered}
     fields = controls.form(
         controls.picker("Versions", "start", "builds", labels, visit.all("builds")),

@@ -3,14 +3,14 @@
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
-from torchtrend.cases import Case
+from torchtrend import formatting
+from torchtrend.catalog import list_catalog
 from torchtrend.dashboard.parts import controls
 from torchtrend.dashboard.parts.layout import Page, heading, link, panel, quiet, row
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.runs.catalog import list_catalog
-from torchtrend.runs.history import heat, names
-from torchtrend.runs.history.heat import RANKED_RELEASES
+from torchtrend.history import heatmap, search
+from torchtrend.history.heatmap import RANKED_RELEASES
+from torchtrend.model.cases import Case
 
 SHOWN, SUGGESTED = 60, 5
 
@@ -20,11 +20,13 @@ def page(visit: Visit) -> Page:
     box = row(controls.text_filter(visit, "An op or a case", "q", "sinh, or conv2d bfloat16"))
     if not text:
         return Page("Trend", [heading("Choose an op or a case", box), _starters(visit)])
-    found = names.search(visit.database, text, _runnable(visit))
+    found = search.search(visit.database, text, _runnable(visit))
     if not (found.ops or found.cases):
         how = quiet("Try fewer words. `torchtrend workloads` lists every case.")
         return Page("Search", [heading(f"Nothing is named like “{text}”", box, how)])
-    title = f"{wording.count(len(found.ops), 'op')} and {wording.count(len(found.cases), 'case')}"
+    title = (
+        f"{formatting.count(len(found.ops), 'op')} and {formatting.count(len(found.cases), 'case')}"
+    )
     more = quiet(f"The first {SHOWN}. Add a word to narrow them.")
     return Page(
         "Search",
@@ -42,7 +44,7 @@ def page(visit: Visit) -> Page:
 def suggestions(visit: Visit, text: str) -> list[Component]:
     if not text.strip():
         return []
-    found = names.search(visit.database, text, _runnable(visit))
+    found = search.search(visit.database, text, _runnable(visit))
     items = [
         link([html.Small(kind), name], _href(visit, kind, name))
         for kind, its in [("op", found.ops), ("case", found.cases)]
@@ -60,11 +62,13 @@ def selectors(visit: Visit, name: str) -> list[str]:
 
 
 def _starters(visit: Visit) -> Component | None:
-    if (bed := visit.bed) is None:
+    if (testbed := visit.testbed) is None:
         return None
-    ops = heat.heat(visit.database, bed, bed.releases[-RANKED_RELEASES // 2 :], "op").rows
+    ops = heatmap.tallies(
+        visit.database, testbed, testbed.releases[-RANKED_RELEASES // 2 :], "op"
+    ).rows
     title = "Ops, those that moved most in the last releases first"
-    return panel(title, _links(visit, "op", list(ops)[:SHOWN]), aside=quiet(bed.name))
+    return panel(title, _links(visit, "op", list(ops)[:SHOWN]), aside=quiet(testbed.name))
 
 
 def _links(visit: Visit, kind: str, its: list[str]) -> Component:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.pages import alerts
 from torchtrend.dashboard.parts import marks
 from torchtrend.dashboard.parts.layout import (
@@ -19,20 +19,24 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.server import fleet
-from torchtrend.server.schemas import WorkerInfo
+from torchtrend.server.api.schemas import WorkerInfo
+from torchtrend.server.services import workers
 
 
 def page(visit: Visit) -> Page:
-    alive, backlog = fleet.alive(visit.service), fleet.backlog(visit.service)
+    alive, backlog = workers.alive(visit.service), workers.backlog(visit.service)
     busy, waiting = (
         sum(worker.run is not None for worker in alive),
         sum(one.jobs for one in backlog),
     )
     title = (
-        f"{wording.count(len(alive), 'worker')}, {busy or 'none'} busy" if alive else "No workers"
+        f"{formatting.count(len(alive), 'worker')}, {busy or 'none'} busy"
+        if alive
+        else "No workers"
     )
-    queue = f"{wording.count(waiting, 'job')} in the queue." if waiting else "The queue is empty."
+    queue = (
+        f"{formatting.count(waiting, 'job')} in the queue." if waiting else "The queue is empty."
+    )
     top = heading(title, html.P(queue, className="lead"))
     panels = [top, _workers(alive), _queue(backlog), _testbeds(visit), *alerts.panels(visit)]
     return Page("Workers and alerts", panels, live=True)
@@ -53,9 +57,9 @@ def _workers(alive: Sequence[WorkerInfo]) -> Component:
     return panel("Workers", table("Workers", ["Worker", "Pool", "Doing"], rows, "figures"))
 
 
-def _queue(backlog: Sequence[fleet.Backlog]) -> Component | None:
+def _queue(backlog: Sequence[workers.Backlog]) -> Component | None:
     rows = [
-        [one.pool or "any", wording.count(one.jobs, "job"), wording.moment(one.since)]
+        [one.pool or "any", formatting.count(one.jobs, "job"), formatting.moment(one.since)]
         for one in backlog
     ]
     listed = table("Queue", ["Pool", "Waiting", "Oldest run"], rows, "figures")
@@ -65,11 +69,11 @@ def _queue(backlog: Sequence[fleet.Backlog]) -> Component | None:
 def _testbeds(visit: Visit) -> Component | None:
     rows = [
         [
-            link(bed.name, address("/", testbed=bed.id)),
-            wording.count(len(bed.builds), "build"),
-            f"to {bed.builds[-1].name}",
+            link(testbed.name, address("/", testbed=testbed.id)),
+            formatting.count(len(testbed.builds), "build"),
+            f"to {testbed.builds[-1].name}",
         ]
-        for bed in visit.beds
+        for testbed in visit.testbeds
     ]
     listed = table("Testbeds", ["Testbed", "Measured", "Newest"], rows, "figures")
     return panel("Testbeds", listed) if rows else None

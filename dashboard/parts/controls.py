@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 
 from torchtrend.dashboard.parts.layout import Child, attributes
 from torchtrend.dashboard.visit import Visit
-from torchtrend.runs.history.beds import Bed
+from torchtrend.history.testbeds import KnownTestbed
 
 
 def choice(
@@ -26,16 +26,18 @@ def text_filter(visit: Visit, label: str, name: str, example: str) -> Component:
     return html.Label([html.Span(label), box], className="view grow")
 
 
-def build_choice(label: str, name: str, bed: Bed, value: str, nothing: str = "") -> Component:
-    names = {name: name for name in reversed(bed.names.values())}
+def build_choice(
+    label: str, name: str, testbed: KnownTestbed, value: str, nothing: str = ""
+) -> Component:
+    names = {name: name for name in reversed(testbed.names.values())}
     return choice(label, name, ({"": nothing} if nothing else {}) | names, value)
 
 
-def testbed(bed: Bed, beds: Sequence[Bed]) -> Component:
-    if len(beds) < 2:
-        return html.P(f"On {bed.name}", className="testbed")
-    options = {str(one.id): one.name for one in beds}
-    return choice("Testbed", "testbed", options, str(bed.id), "revision until build")
+def testbed_choice(testbed: KnownTestbed, testbeds: Sequence[KnownTestbed]) -> Component:
+    if len(testbeds) < 2:
+        return html.P(f"On {testbed.name}", className="testbed")
+    options = {str(one.id): one.name for one in testbeds}
+    return choice("Testbed", "testbed", options, str(testbed.id), "revision until build")
 
 
 def form(*children: Child, kind: str = "fields") -> Component:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
-from torchtrend.analysis.estimates import LEVEL
+from torchtrend import formatting
 from torchtrend.dashboard.parts import controls, marks
 from torchtrend.dashboard.parts.layout import (
     PAGE_ROWS,
@@ -19,10 +18,11 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.regressions import Group, Regression
-from torchtrend.report import Comparison, FindingKind
-from torchtrend.runs.history.findings import Known
-from torchtrend.steps import MARKS, Mark, mark_of
+from torchtrend.history.findings import Known
+from torchtrend.model.deltas import MARKS, Mark, mark_of
+from torchtrend.model.regressions import Group, Regression
+from torchtrend.model.report import Comparison, FindingKind
+from torchtrend.stats.estimates import LEVEL
 
 ORDERS: dict[str, tuple[str, Callable[[Comparison], float | str]]] = {
     "": ("Worst first", lambda found: 0),
@@ -75,16 +75,16 @@ def comparisons(
     rows = []
     for one in shown:
         case: list[Child] = [link(one.case, href(one.case), "name")]
-        case += map(html.Small, wording.remarks(one) + wording.error_places(one))
+        case += map(html.Small, formatting.remarks(one) + formatting.error_places(one))
         if known := (causes or {}).get(one.case):
             words = f"Regression in {known.candidate}, {known.state}"
             cause = f": {known.cause}" if known.cause and not one.cause else ""
             case.append(html.Small([link(words, f"/regressions/{known.id}"), cause]))
-        times = " → ".join(map(wording.duration, (one.baseline_seconds, one.candidate_seconds)))
+        times = " → ".join(map(formatting.duration, (one.baseline_seconds, one.candidate_seconds)))
         cells = [
             html.Div(case),
             marks.of_comparison(one),
-            wording.interval(one),
+            formatting.interval(one),
             times * bool(one.ratio),
         ]
         rows.append(cells + [f"{one.baseline} → {one.candidate}"] * builds)
@@ -112,7 +112,9 @@ def regression_groups(
             *map(marks.state, dict.fromkeys(one.state for one in (worst, *others))),
             html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None,
         ]
-        step = f"{wording.short_build(worst.baseline)} → {wording.short_build(worst.candidate)}"
+        step = (
+            f"{formatting.short_build(worst.baseline)} → {formatting.short_build(worst.candidate)}"
+        )
         cells = [html.Div(case), marks.of_regression(worst), step, html.Div(state)]
         rows.append(cells + ([html.Small(testbeds.get(worst.testbed_id))] if testbeds else []))
     columns = ["Case", "Change", "Builds", "State"] + ["Testbed"] * bool(testbeds)
@@ -124,7 +126,7 @@ def findings(found: Sequence[Known], href: Callable[[str], str]) -> Component:
         [
             html.Div([link(one.case, href(one.case), "name"), html.P(one.message)]),
             marks.state(FINDINGS[one.kind]),
-            html.Small(", ".join(map(wording.short_build, one.builds))),
+            html.Small(", ".join(map(formatting.short_build, one.builds))),
         ]
         for one in found
     )

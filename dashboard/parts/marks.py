@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import link, row
-from torchtrend.regressions import Regression
-from torchtrend.report import Comparison
-from torchtrend.steps import MARKS, Mark, mark_of
+from torchtrend.model.deltas import MARKS, Mark, mark_of
+from torchtrend.model.regressions import Regression
+from torchtrend.model.report import Comparison
 
 SIGNS: dict[Mark, str] = {
     "broken": "✕",
@@ -34,12 +34,12 @@ def badge(mark: Mark, text: str | None = None) -> Component:
 
 def of_comparison(found: Comparison) -> Component:
     mark = mark_of(found)
-    return badge(mark, None if mark == "differs" else wording.verdict(found))
+    return badge(mark, None if mark == "differs" else formatting.verdict(found))
 
 
 def of_regression(found: Regression) -> Component:
     return badge(
-        found.kind, None if found.kind == "differs" else wording.harm(found.kind, found.ratio)
+        found.kind, None if found.kind == "differs" else formatting.harm(found.kind, found.ratio)
     )
 
 

@@ -2,13 +2,13 @@
 
 from dash.development.base_component import Component
 
+from torchtrend.catalog import list_catalog
+from torchtrend.catalog.selection import DEFAULT_SUITE
 from torchtrend.dashboard.parts import controls
 from torchtrend.dashboard.visit import Visit
 from torchtrend.loading import BUILT_IN_PACKAGE
-from torchtrend.options import device_type
-from torchtrend.runs.catalog import list_catalog
-from torchtrend.runs.catalog.selection import DEFAULT_SUITE
-from torchtrend.server import fleet
+from torchtrend.model.options import device_type
+from torchtrend.server.services import workers
 
 
 def workloads(visit: Visit, action: str) -> Component:
@@ -26,6 +26,6 @@ def workloads(visit: Visit, action: str) -> Component:
 def where(visit: Visit, action: str) -> Component:
     """A device, and after a slash a pool."""
     options = {"cpu": "Any CPU", "cuda": "Any GPU"}
-    for worker in fleet.alive(visit.service):
+    for worker in workers.alive(visit.service):
         options[f"{device_type(worker.device)}/{worker.pool}"] = worker.pool
     return controls.picker("Where", action, "where", options, visit.get("device", "cpu"))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dash import html
 from dash.development.base_component import Component
 
-from torchtrend import wording
+from torchtrend import formatting
 from torchtrend.dashboard.parts import marks
 from torchtrend.dashboard.parts.layout import Child, attributes, link, table
-from torchtrend.report import ACTIVE, RunOverview
+from torchtrend.model.report import ACTIVE, RunOverview
 from torchtrend.store.columns import now
 
 SELECTORS_SHOWN = 3
@@ -20,7 +20,7 @@ def builds(run: RunOverview) -> str:
 
 def workloads(run: RunOverview) -> str:
     if run.confirms:
-        return f"Checks {wording.count(len(run.workloads), 'case')} of run {run.confirms}"
+        return f"Checks {formatting.count(len(run.workloads), 'case')} of run {run.confirms}"
     rest = len(run.workloads) - SELECTORS_SHOWN
     return ", ".join(run.workloads[:SELECTORS_SHOWN]) + f" and {rest} more" * (rest > 0)
 
@@ -33,7 +33,7 @@ def progress(run: RunOverview) -> Child:
     left, share = "Time left is known after the first round", None
     if run.seconds_left is not None:
         spent = (now() - run.created_at).total_seconds()
-        left = f"{wording.about(run.seconds_left).capitalize()} left"
+        left = f"{formatting.about(run.seconds_left).capitalize()} left"
         share = f"{spent / max(1, spent + run.seconds_left):.2f}"
     bar = html.Progress(**attributes(value=share, aria_label=f"Run {run.id}"))
     return html.Div([bar, html.B(left), html.Small(run.progress)], className="progress")
@@ -50,7 +50,7 @@ def runs(found: Sequence[RunOverview]) -> Component:
                 ]
             ),
             marks.state(run.state),
-            wording.moment(run.created_at),
+            formatting.moment(run.created_at),
         ]
         for run in found
     )

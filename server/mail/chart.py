@@ -1,19 +1,19 @@
-"""A letter's slowdowns as one small picture."""
+"""A mail's slowdowns as one small picture."""
 
 import io
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from torchtrend import wording
-from torchtrend.letters import Item
+from torchtrend import formatting
+from torchtrend.model.mail import MailItem
 
 SLOWER, FIXED, INK = "#d55e00", "#0072b2", "#57606a"
 WIDTH_INCHES, ROW_INCHES, DOTS_AN_INCH = 6.0, 0.26, 200
 LABEL_LENGTH = 26
 
 
-def chart(items: Sequence[Item]) -> bytes | None:
+def chart(items: Sequence[MailItem]) -> bytes | None:
     """Bars on a log scale, each with its interval. None where nothing got slower."""
     shown = [item for item in items if item.regression.kind == "slower"]
     if not shown:
@@ -38,7 +38,7 @@ def chart(items: Sequence[Item]) -> bytes | None:
         axes.barh(row, ratio - 1, 0.6, left=1, color=FIXED if fixed else SLOWER)
         axes.plot([low, high], [row, row], color="#1f2328", linewidth=1)
         name = found.op[:LABEL_LENGTH]
-        size = f"was {wording.change(ratio)}" if fixed else wording.change(ratio)
+        size = f"was {formatting.change(ratio)}" if fixed else formatting.change(ratio)
         for text, at, shift, side in [(name, 1, -5, "right"), (size, high, 5, "left")]:
             axes.annotate(text, (at, row), (shift, 0), textcoords="offset points", ha=side, **words)
     png = io.BytesIO()

@@ -4,9 +4,9 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support.index import serve_index
-from torchtrend.builds import Build
 from torchtrend.cli.envs import app
 from torchtrend.errors import UsageError
+from torchtrend.model.builds import Build
 from torchtrend.worker.environments import open_environments
 
 

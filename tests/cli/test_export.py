@@ -13,9 +13,9 @@ from markdown_it import MarkdownIt
 from uv import find_uv_bin
 
 from tests.support.product import Product, write_workloads
+from torchtrend.exports.markdown import render
 from torchtrend.runs import reports
-from torchtrend.runs.exports.markdown import render
-from torchtrend.server.app import create_app
+from torchtrend.server.api.app import create_app
 from torchtrend.server.service import Service
 from torchtrend.store.database import open_database
 

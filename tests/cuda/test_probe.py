@@ -44,13 +44,13 @@ def case(tmp_path):
 
 
 def test_a_sync_is_counted_once_with_its_line(probe, case):
-    assert probe.survey(case("waits"), "reads", False)["survey"]["syncs"] == [
+    assert probe.first_pass(case("waits"), "reads", False)["survey"]["syncs"] == [
         {"line": "w.py:13: y[0, 0].item()", "count": 1}
     ]
 
 
 def test_a_call_with_no_sync_has_none_and_its_peak_is_its_result(probe, case):
-    found = probe.survey(case("waits"), "flows", False)["survey"]
+    found = probe.first_pass(case("waits"), "flows", False)["survey"]
     assert (found["syncs"], found["peak_bytes"]) == ([], 4096 * 4096 * 4)
 
 
@@ -71,6 +71,6 @@ def test_a_profile_names_the_kernels_of_an_op(probe, case):
 
 def test_running_out_of_memory_is_an_error_that_spoils_nothing(probe, case):
     with pytest.raises(RuntimeError) as raised:
-        probe.survey(case("too_large"), None, False)
+        probe.first_pass(case("too_large"), None, False)
     described = failures.describe(raised.value)
     assert described["verdict"] == "error" and "out of memory" in described["reason"]

@@ -5,7 +5,7 @@ import pytest
 from tests.dashboard.test_pages import Shown
 from tests.support.lab import Lab, write_team
 from tests.support.product import write_workloads
-from torchtrend.runs.history import pairs
+from torchtrend.history import pairs
 from torchtrend.worker.measuring import rounds
 
 EDITED = """

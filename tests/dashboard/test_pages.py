@@ -12,7 +12,7 @@ from torchtrend.dashboard import actions, drawing, routing
 from torchtrend.dashboard.figures import readings
 from torchtrend.dashboard.parts.layout import Steady, fingerprint
 from torchtrend.dashboard.visit import Visit
-from torchtrend.server import retention
+from torchtrend.server.tasks import retention
 
 
 def walk(node):

@@ -20,7 +20,7 @@ from uv import find_uv_bin
 
 from tests.support.history import WORKLOADS
 from tests.support.product import write_workloads
-from torchtrend.runs.index_config import default_index
+from torchtrend.releases.index_config import default_index
 from torchtrend.settings import Settings
 
 ROOT = Path(__file__).parents[2]

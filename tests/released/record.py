@@ -17,7 +17,7 @@ from sqlalchemy import MetaData
 from tests.support.history import BUILDS, make_history
 from tests.support.index import serve_index
 from tests.support.product import add_scripted_torch
-from torchtrend.server import sweeper
+from torchtrend.server.tasks import sweeper
 from torchtrend.store import outbox, tokens
 
 HERE = Path(__file__).parent

@@ -10,9 +10,9 @@ from alembic import command
 from fastapi.testclient import TestClient
 from sqlalchemy import DateTime, MetaData, func, null, select
 
-from torchtrend.server import background
-from torchtrend.server.app import create_app
+from torchtrend.server.api.app import create_app
 from torchtrend.server.service import Service
+from torchtrend.server.tasks import background
 from torchtrend.store.database import Database, alembic_config, database_url, open_database
 from torchtrend.store.tables import Base
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from torchtrend.server.app import create_app
+from torchtrend.server.api.app import create_app
 
 FIXTURES = sorted(Path(__file__).parent.glob("openapi-*.json.gz"))
 LOWER, UPPER = (

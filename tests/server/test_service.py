@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.product import gone, probes_of, write_workloads
 from tests.support.services import wait_for
-from torchtrend.server import retention
+from torchtrend.server.tasks import retention
 
 WORKLOADS = """
 @workload()

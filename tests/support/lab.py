@@ -7,13 +7,13 @@ from functools import partial
 from fastapi.testclient import TestClient
 
 from tests.support.product import write_workloads
-from torchtrend.server import background
-from torchtrend.server.app import create_app
-from torchtrend.server.mail import sending
+from torchtrend.server.api.app import create_app
+from torchtrend.server.mail import send
 from torchtrend.server.service import Service
+from torchtrend.server.tasks import background
 from torchtrend.store.database import open_database
 from torchtrend.store.tables import WorkerRow
-from torchtrend.worker import taking
+from torchtrend.worker import claim
 from torchtrend.worker.job import Worker
 from torchtrend.worker.machine import Machine
 
@@ -71,13 +71,13 @@ class Lab:
         """Returns how many jobs it took."""
         settings, database = self.service.settings, self.service.database
         me = WorkerRow(name="lab", pool="lab", device="cpu", testbed=self.testbed)
-        cases, cut_in = partial(taking.own_cases, settings), partial(taking.cut_in, database, me)
+        cases, cut_in = partial(claim.own_cases, settings), partial(claim.cut_in, database, me)
         worker = Worker("lab", settings, database, self.machine, cases, show, cut_in)
-        return taking.take_jobs(worker, me)
+        return claim.take_jobs(worker, me)
 
     def settle(self):
         background.review_due(self.service)
         while self.work():
             background.review_due(self.service)
         background.chart_due(self.service)
-        sending.send_due(self.service)
+        send.send_due(self.service)

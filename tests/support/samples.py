@@ -1,7 +1,7 @@
 """Records made to order."""
 
-from torchtrend.analysis.pairing import overall, overall_phases
-from torchtrend.measurements import Measurement, Record, Sample, Survey, Timing
+from torchtrend.model.measurements import Measurement, Record, Sample, Survey, Timing
+from torchtrend.stats.pairing import overall, overall_phases
 
 WOBBLE = [1.0, 1.004, 0.997, 1.002, 0.995, 1.001]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from torchtrend.builds import Build
 from torchtrend.errors import TorchtrendError, closest
+from torchtrend.model.builds import Build
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.inspection import Inspection, inspect
 from torchtrend.worker.environments.layout import Layout

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from torchtrend.builds import BuildFacts
 from torchtrend.errors import TorchtrendError
+from torchtrend.model.builds import BuildFacts
 from torchtrend.worker.environments.commands import run_command
 from torchtrend.worker.environments.model import Progress
 

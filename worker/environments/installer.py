@@ -8,7 +8,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from torchtrend.errors import TorchtrendError
-from torchtrend.runs.index_config import Index
+from torchtrend.releases.index_config import Index
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.commands import run_command
 from torchtrend.worker.environments.layout import Layout

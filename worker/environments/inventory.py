@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from torchtrend.builds import version_key
 from torchtrend.errors import UsageError, closest
+from torchtrend.model.builds import version_key
 from torchtrend.settings import Settings
 from torchtrend.worker.environments import eviction
 from torchtrend.worker.environments.disk import file_sizes, used_bytes

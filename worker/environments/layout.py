@@ -1,12 +1,13 @@
 """What lies where under TORCHTREND_ENVS."""
 
 import hashlib
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter
+
+from torchtrend.files import write_atomically
 
 T = TypeVar("T")
 
@@ -53,8 +54,4 @@ def read_record(path: Path, kind: type[T]) -> T | None:
 
 
 def write_record(path: Path, kind: type[T], value: T) -> None:
-    """A reader sees all of it or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
-    draft.write_bytes(TypeAdapter(kind).dump_json(value, indent=1))
-    draft.replace(path)
+    write_atomically(path, TypeAdapter(kind).dump_json(value, indent=1))

@@ -7,8 +7,8 @@ from datetime import timedelta
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from torchtrend.runs.index import Release
-from torchtrend.runs.index_config import Index
+from torchtrend.releases.index import Release
+from torchtrend.releases.index_config import Index
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.installer import UvError, run_uv
 from torchtrend.worker.environments.layout import digest

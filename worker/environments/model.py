@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchtrend.builds import BuildFacts
+from torchtrend.model.builds import BuildFacts
 
 # Gets a short line at least once a second during any wait. It may raise, which ends the wait.
 Progress = Callable[[str], None]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from torchtrend.builds import Build
 from torchtrend.errors import TorchtrendError
+from torchtrend.model.builds import Build
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.building import load_or_build
 from torchtrend.worker.environments.existing import interpreter_of, open_existing

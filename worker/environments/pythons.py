@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchtrend.errors import TorchtrendError
-from torchtrend.runs.index import Release
+from torchtrend.releases.index import Release
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.installer import UvError, run_uv
 from torchtrend.worker.environments.model import Progress

@@ -1,13 +1,13 @@
-"""What the index says of one exact version, remembered so that reuse needs no network."""
+"""What the index says of one exact version, cached_listing so that reuse needs no network."""
 
 import platform
 
 from packaging.version import Version
 
-from torchtrend.build_specs import IndexSpec, parse_spec
 from torchtrend.errors import TorchtrendError
-from torchtrend.runs.index import Release, fetch_releases, nearest
-from torchtrend.runs.index_config import Index, default_index, torch_index
+from torchtrend.model.build_specs import IndexSpec, parse_spec
+from torchtrend.releases.index import Release, fetch_releases, nearest
+from torchtrend.releases.index_config import Index, default_index, torch_index
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.layout import Layout, digest, read_record, write_record
 
@@ -27,8 +27,8 @@ def look_up(version: str, settings: Settings) -> Release:
 
     index = indexes_of(version, settings)[0]
     path = Layout(settings.envs).records / f"release-{digest(version, index, platform.machine())}"
-    if remembered := read_record(path, Release):
-        return remembered
+    if cached_listing := read_record(path, Release):
+        return cached_listing
 
     releases = fetch_releases(index, keep_variants=bool(spec.variant))
     release = next((r for r in releases if Version(r.version) == Version(version)), None)

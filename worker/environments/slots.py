@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from torchtrend.builds import BuildFacts
-from torchtrend.worker.environments import flocks
+from torchtrend import files
+from torchtrend.model.builds import BuildFacts
 from torchtrend.worker.environments.layout import Layout, read_record, write_record
 from torchtrend.worker.environments.model import Environment, Progress
 
@@ -70,22 +70,21 @@ class Slot:
 
     def using(self, progress: Progress) -> AbstractContextManager[None]:
         """Keeps it from being removed. Held by everyone who builds it or runs in it."""
-        return flocks.hold(
+        return files.locked(
             self.layout.flocks / f"{self.name}.use",
             shared=True,
             waiting=lambda: progress("waiting for another process to remove the old environment"),
         )
 
     def building(self, progress: Progress) -> AbstractContextManager[None]:
-        return flocks.hold(
+        return files.locked(
             self.layout.flocks / f"{self.name}.build",
-            shared=False,
             waiting=lambda: progress("waiting for another process to build the environment"),
         )
 
     def if_unused(self) -> AbstractContextManager[bool]:
         """Yields whether nobody uses it, and then lets nobody begin."""
-        return flocks.hold_if_free(self.layout.flocks / f"{self.name}.use")
+        return files.locked_if_free(self.layout.flocks / f"{self.name}.use")
 
 
 def all_slots(layout: Layout) -> list[Slot]:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchtrend.cases import Case
 from torchtrend.errors import TorchtrendError
-from torchtrend.options import Options
+from torchtrend.model.cases import Case
+from torchtrend.model.options import Options
 from torchtrend.worker.environments import Environment
 from torchtrend.worker.machine import Machine, on_cores
-from torchtrend.worker.measuring.importer import Importer
+from torchtrend.worker.measuring.fork_server import ForkServer
+from torchtrend.worker.measuring.host_lock import host_lock
 from torchtrend.worker.measuring.process import KILLED, ProbeFailed, ProbeProcess
-from torchtrend.worker.measuring.turns import host_turn
 
 START_SECONDS = 600  # an import from a network disk, with no bytecode yet
 CLEAR_SECONDS = 60
@@ -38,7 +38,7 @@ class Bench:
     lost_seconds: float = 0.0  # to waiting, explaining and failed cases: outside the budget
     late_imports: dict[str, list[str]] = field(default_factory=dict)  # by build
     expect: Callable[[float], None] = lambda seconds: None  # hears how long the job has to go
-    _importers: dict[str, Importer] = field(default_factory=dict)
+    _fork_servers: dict[str, ForkServer] = field(default_factory=dict)
 
     def clock(self) -> float:
         return time.monotonic() - self.lost_seconds
@@ -54,7 +54,7 @@ class Bench:
         """Probes of one `cache` share what torch.compile has compiled for their build."""
         card, asked = self.machine.card, time.monotonic()
         waiting = "Waiting for another measurement on this host"
-        with host_turn(self.turns, card.uuid if card else None, lambda: self.progress(waiting)):
+        with host_lock(self.turns, card.uuid if card else None, lambda: self.progress(waiting)):
             self.lost_seconds += time.monotonic() - asked
             if card and card.users():
                 self.notes.append(f"Another process was using the {card.name}: expect noise.")
@@ -66,7 +66,7 @@ class Bench:
                 probes.close()
 
     def fork(self, build: str) -> ProbeProcess:
-        if build not in self._importers or not self._importers[build].alive:
+        if build not in self._fork_servers or not self._fork_servers[build].alive:
             environment, threads = self.environments[build], str(self.options.threads)
             variables = {
                 **self.variables,
@@ -79,8 +79,8 @@ class Bench:
                 **self.cache_variables(build, "rounds"),
             }
             command = [str(environment.python), str(self.script)]
-            self._importers[build] = Importer(command, variables)
-        return ProbeProcess(self._importers[build], self.late_imports.get(build, []), self.pulse)
+            self._fork_servers[build] = ForkServer(command, variables)
+        return ProbeProcess(self._fork_servers[build], self.late_imports.get(build, []), self.pulse)
 
     def cache_variables(self, build: str, cache: str) -> dict[str, str]:
         compiled = self.script.parent / cache / str(list(self.environments).index(build))
@@ -89,12 +89,12 @@ class Bench:
             "TRITON_CACHE_DIR": str(compiled / "triton"),
         }
 
-    def end_importers(self) -> None:
+    def end_fork_servers(self) -> None:
         """The next probes come from new imports, with addresses and hash seeds of their own."""
-        for importer in self._importers.values():
-            importer.kill()
-        for importer in self._importers.values():
-            importer.close()
+        for fork_server in self._fork_servers.values():
+            fork_server.kill()
+        for fork_server in self._fork_servers.values():
+            fork_server.close()
 
 
 class Probes:

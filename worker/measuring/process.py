@@ -9,10 +9,10 @@ from typing import Any
 
 import psutil
 
-from torchtrend import wording
-from torchtrend.measurements import Failure
+from torchtrend import formatting
+from torchtrend.model.measurements import Failure
 from torchtrend.worker.machine import available_bytes
-from torchtrend.worker.measuring.importer import Importer
+from torchtrend.worker.measuring.fork_server import ForkServer
 
 POLL_SECONDS = 0.1
 DYING_SECONDS = 60  # a killed process may have many gigabytes to give back
@@ -30,10 +30,10 @@ class ProbeProcess:
     """Stopped between a reply and the next request, so that its idle threads cannot spin."""
 
     def __init__(
-        self, importer: Importer, imports: Sequence[str], pulse: Callable[[], None]
+        self, fork_server: ForkServer, imports: Sequence[str], pulse: Callable[[], None]
     ) -> None:
         """The first `receive` waits for the imports and the fork."""
-        self._importer, self._pulse = importer, pulse
+        self._fork_server, self._pulse = fork_server, pulse
         self._pid: int | None = None
         self._idle_bytes = 0
         self.alive = True
@@ -42,12 +42,12 @@ class ProbeProcess:
     def send(self, command: str, **arguments: object) -> None:
         if self.alive:
             self._signal(signal.SIGCONT)
-            self._importer.write({"command": command, **arguments})
+            self._fork_server.write({"command": command, **arguments})
 
     def receive(self, seconds: float, limit: str) -> Any:
         """`limit` names the time limit, of which `seconds` are left."""
         checked = start = time.monotonic()
-        while (answer := self._importer.read(POLL_SECONDS)) is None:
+        while (answer := self._fork_server.read(POLL_SECONDS)) is None:
             if (now := time.monotonic()) - checked >= POLL_SECONDS:
                 checked = now
                 self._watch(now - start > seconds, limit)
@@ -58,27 +58,27 @@ class ProbeProcess:
             self._idle_bytes = self._resident_bytes()
         self._signal(signal.SIGSTOP)
         if failure := answer.get("failure"):
-            reason, traceback = map(wording.printable, (failure["reason"], failure["traceback"]))
+            reason, traceback = map(formatting.printable, (failure["reason"], failure["traceback"]))
             raise ProbeFailed(Failure(failure["verdict"], reason, traceback))
         return answer["value"]
 
     def take_output(self) -> str:
-        return self._importer.take_output()
+        return self._fork_server.take_output()
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
 
     def close(self) -> None:
-        """The importer is then ready for another fork, or else closed too."""
+        """The fork_server is then ready for another fork, or else closed too."""
         if not self.alive:
             return
         self.kill()
         self.alive = False
         deadline = time.monotonic() + DYING_SECONDS
         while self._pid is not None and time.monotonic() < deadline:
-            if "ended" in (self._importer.read(POLL_SECONDS) or ()):
+            if "ended" in (self._fork_server.read(POLL_SECONDS) or ()):
                 return
-        self._importer.close()
+        self._fork_server.close()
 
     def _watch(self, late: bool, limit: str) -> None:
         self._pulse()
@@ -87,7 +87,7 @@ class ProbeProcess:
         if available_bytes() < MEMORY_RESERVE_BYTES:
             taken = self._resident_bytes() - self._idle_bytes
             if taken > MEMORY_RESERVE_BYTES / 2:
-                raise self._end(f"It ran out of memory, having taken {wording.size(taken)}.")
+                raise self._end(f"It ran out of memory, having taken {formatting.size(taken)}.")
 
     def _end(self, reason: str) -> ProbeFailed:
         self._signal(signal.SIGUSR1)  # it prints where it is

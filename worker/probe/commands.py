@@ -12,8 +12,8 @@ import torch
 
 from torchtrend.worker.probe import heap, profiles
 from torchtrend.worker.probe.clocks import Clock, CudaClock
+from torchtrend.worker.probe.first_pass import first_pass
 from torchtrend.worker.probe.stage import Stage
-from torchtrend.worker.probe.survey import survey
 
 Reply = Any
 # Imported by the first backward pass that is given gradients, and by the first optimizer.
@@ -44,11 +44,11 @@ class Commands:
     def hold_heap(self) -> Reply:
         heap.hold()
 
-    def survey(self, case: dict[str, Any], variant: str | None, second_look: bool) -> Reply:
+    def first_pass(self, case: dict[str, Any], variant: str | None, second_look: bool) -> Reply:
         heap.follow_use()
         heap.scribble(second_look)
         try:
-            return survey(self.stage, self._clock, case, variant, second_look)
+            return first_pass(self.stage, self._clock, case, variant, second_look)
         finally:
             heap.scribble(False)
 

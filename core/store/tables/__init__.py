@@ -9,7 +9,7 @@ from torchtrend.store.tables.alerts import (
     WatchRow,
 )
 from torchtrend.store.tables.base import Base
-from torchtrend.store.tables.charts import FindingRow, PlacingRow, StepRow
+from torchtrend.store.tables.charts import DeltaRow, FindingRow, PlacingRow
 from torchtrend.store.tables.history import (
     BuildRow,
     EventRow,
@@ -39,6 +39,7 @@ __all__ = [
     "BuildRow",
     "CaseRow",
     "ComparisonRow",
+    "DeltaRow",
     "EnvironmentRow",
     "EventRow",
     "FindingRow",
@@ -55,7 +56,6 @@ __all__ = [
     "RunRow",
     "SampleRow",
     "SeriesRow",
-    "StepRow",
     "SubscriptionRow",
     "TestbedRow",
     "TokenRow",

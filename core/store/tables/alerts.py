@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from torchtrend.letters import Letter
+from torchtrend.model.mail import MailContent
 from torchtrend.store.columns import now
 from torchtrend.store.tables.base import Base, Id, Key
 
@@ -80,7 +80,7 @@ class MailRow(Base):
     id: Mapped[Id]
     state: Mapped[str] = mapped_column(index=True)
     recipient: Mapped[str | None]
-    letter: Mapped[Letter]
+    content: Mapped[MailContent] = mapped_column("letter")
     message_id: Mapped[str]
     token: Mapped[str] = mapped_column(unique=True)  # whoever has it can unsubscribe the recipient
     attempts: Mapped[int] = mapped_column(default=0)

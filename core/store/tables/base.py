@@ -6,17 +6,17 @@ from typing import Annotated, Any, ClassVar
 from sqlalchemy import MetaData, String
 from sqlalchemy.orm import DeclarativeBase, mapped_column
 
-from torchtrend.builds import Build, BuildFacts
-from torchtrend.cases import Case
-from torchtrend.letters import Letter
-from torchtrend.measurements import Measurement, Sample
-from torchtrend.options import Options
-from torchtrend.regressions import Kind, RegressionState
-from torchtrend.report import Comparison, Finding, FindingKind, State, Summary, Verdict
-from torchtrend.steps import Mark
+from torchtrend.model.builds import Build, BuildFacts
+from torchtrend.model.cases import Case
+from torchtrend.model.deltas import Mark
+from torchtrend.model.mail import MailContent
+from torchtrend.model.measurements import Measurement, Sample
+from torchtrend.model.options import Options
+from torchtrend.model.regressions import Kind, RegressionState
+from torchtrend.model.report import Comparison, Finding, FindingKind, State, Summary, Verdict
+from torchtrend.model.testbeds import Testbed
+from torchtrend.model.trends import Reading
 from torchtrend.store.columns import Document, Moment, Words
-from torchtrend.testbeds import Testbed
-from torchtrend.trends import Reading
 
 Id = Annotated[int, mapped_column(primary_key=True)]
 Key = Annotated[str, mapped_column(primary_key=True)]
@@ -40,7 +40,7 @@ class Base(DeclarativeBase):
             kind: Document(kind)
             for kind in [
                 *(BuildFacts, Case, Comparison, Measurement, Options, Sample, Testbed),
-                *(Build, Letter, Reading),
+                *(Build, MailContent, Reading),
                 *(list[Build], list[Finding], list[Summary], list[int], list[str]),
             ]
         },

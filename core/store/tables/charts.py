@@ -5,8 +5,8 @@ from typing import Annotated
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from torchtrend.report import FindingKind
-from torchtrend.steps import Mark
+from torchtrend.model.deltas import Mark
+from torchtrend.model.report import FindingKind
 from torchtrend.store.tables.base import Base, Key
 from torchtrend.store.tables.history import BuildKey, OfBuild, SeriesKey
 
@@ -24,7 +24,7 @@ class PlacingRow(Base):
     name: Mapped[str]
 
 
-class StepRow(Base):
+class DeltaRow(Base):
     """Of the revision of the case that last met the build."""
 
     __tablename__ = "steps"

@@ -6,14 +6,14 @@ from typing import Annotated
 from sqlalchemy import ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from torchtrend.builds import Build
-from torchtrend.cases import Case
-from torchtrend.regressions import Kind, RegressionState
-from torchtrend.report import Comparison, Verdict
+from torchtrend.model.builds import Build
+from torchtrend.model.cases import Case
+from torchtrend.model.regressions import Kind, RegressionState
+from torchtrend.model.report import Comparison, Verdict
+from torchtrend.model.testbeds import Testbed
+from torchtrend.model.trends import Reading
 from torchtrend.store.columns import now
 from torchtrend.store.tables.base import Base, Id
-from torchtrend.testbeds import Testbed
-from torchtrend.trends import Reading
 
 SeriesKey = Annotated[int, mapped_column(ForeignKey("series.id"), primary_key=True)]
 BuildKey = Annotated[int, mapped_column(ForeignKey("builds.id"), primary_key=True)]
@@ -38,7 +38,7 @@ class TestbedRow(Base):
     key: Mapped[str] = mapped_column(unique=True)
     device: Mapped[str]
     hold_heap: Mapped[bool]
-    testbed: Mapped[Testbed]
+    hardware: Mapped[Testbed] = mapped_column("testbed")
 
 
 class SeriesRow(Base):
@@ -54,7 +54,7 @@ class SeriesRow(Base):
     family: Mapped[str | None]
     case: Mapped[Case]
 
-    bed: Mapped[TestbedRow] = relationship()
+    testbed: Mapped[TestbedRow] = relationship()
 
 
 class ReadingRow(Base):

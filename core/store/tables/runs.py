@@ -6,14 +6,14 @@ from typing import Annotated
 from sqlalchemy import ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column
 
-from torchtrend.builds import Build, BuildFacts
-from torchtrend.cases import Case
-from torchtrend.measurements import Measurement, Sample
-from torchtrend.options import Options
-from torchtrend.report import Comparison, Finding, State, Summary, Verdict
+from torchtrend.model.builds import Build, BuildFacts
+from torchtrend.model.cases import Case
+from torchtrend.model.measurements import Measurement, Sample
+from torchtrend.model.options import Options
+from torchtrend.model.report import Comparison, Finding, State, Summary, Verdict
+from torchtrend.model.testbeds import Testbed
 from torchtrend.store.columns import now
 from torchtrend.store.tables.base import Base, Id, Key
-from torchtrend.testbeds import Testbed
 
 JobKey = Annotated[int, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)]
 OfRun = Annotated[int, mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), index=True)]

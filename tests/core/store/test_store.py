@@ -6,17 +6,17 @@ from datetime import UTC
 import pytest
 
 from tests.support.samples import record
-from torchtrend.analysis.comparisons import compare
-from torchtrend.builds import Build
-from torchtrend.cases import Case
 from torchtrend.errors import NotFoundError, Stopped, TorchtrendError, UsageError
-from torchtrend.options import Options
-from torchtrend.runs import concluding, reports
+from torchtrend.model.builds import Build
+from torchtrend.model.cases import Case
+from torchtrend.model.options import Options
+from torchtrend.model.testbeds import Testbed
+from torchtrend.runs import finish, reports
 from torchtrend.settings import Settings
+from torchtrend.stats.comparisons import compare
 from torchtrend.store import jobs, results, runs
 from torchtrend.store.database import open_database
 from torchtrend.store.tables import RunRow
-from torchtrend.testbeds import Testbed
 
 CASE = Case("naïve", params={"text": "'; DROP TABLE runs; --"})
 
@@ -81,7 +81,7 @@ def test_a_cancelled_run_keeps_its_results_and_stops_its_worker(database):
     run_id = add_run(database)
     held = claim(database)
     save(database, held, {"a": 1.0, "b": 2.0})
-    concluding.cancel(database, run_id)
+    finish.cancel(database, run_id)
     with pytest.raises(Stopped), database.write() as session:
         jobs.hold(session, held)
     report = reports.report(database, run_id)
@@ -97,7 +97,7 @@ def test_two_jobs_that_end_at_once_end_the_run(database):
     def end(one):
         with database.write() as session:
             error = None if one.job_id == 1 else "with a \0 in it"
-            concluding.conclude_if_done(session, jobs.release(session, one, "finished", error))
+            finish.finish_if_done(session, jobs.release(session, one, "finished", error))
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(end, held))

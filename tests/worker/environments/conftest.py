@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.index import serve_index
-from torchtrend.builds import Build
+from torchtrend.model.builds import Build
 from torchtrend.worker.environments import open_environments
 
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from tests.support.index import TORCH_SOURCE
-from torchtrend.builds import Build
+from torchtrend.model.builds import Build
 from torchtrend.worker.environments.building import describe
 from torchtrend.worker.environments.requirements import pins
 

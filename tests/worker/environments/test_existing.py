@@ -3,7 +3,7 @@ import venv
 import pytest
 
 from tests.support.index import HOST_PYTHON, TORCH_SOURCE
-from torchtrend.builds import Build
+from torchtrend.model.builds import Build
 
 
 @pytest.fixture

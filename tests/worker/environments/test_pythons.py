@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.index import HOST_PYTHON, tag_for
-from torchtrend.builds import BuildFacts
-from torchtrend.runs.index import Release
+from torchtrend.model.builds import BuildFacts
+from torchtrend.releases.index import Release
 from torchtrend.worker.environments import Environment
 from torchtrend.worker.environments.notes import differences
 from torchtrend.worker.environments.pythons import Python, Pythons

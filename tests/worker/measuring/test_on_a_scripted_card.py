@@ -7,13 +7,13 @@ import pytest
 
 from tests.support.product import write_workloads
 from tests.support.scripted_nvml import ScriptedNvml
-from torchtrend.options import Options
-from torchtrend.runs.catalog import list_catalog
+from torchtrend.catalog import list_catalog
+from torchtrend.model.options import Options
 from torchtrend.store import results
 from torchtrend.store.database import open_database
 from torchtrend.worker import machine
 from torchtrend.worker.gpu import Card, NoDeviceError
-from torchtrend.worker.local import Here
+from torchtrend.worker.local import LocalWorker
 
 WORKLOADS = """
 NEW = torch.__version__ == "2.9.0"
@@ -59,7 +59,7 @@ def run(tmp_path, scripted_index, scripted_envs, nvml):
     database, options = open_database(settings), Options(device="cuda:1")
 
     def run(selector, builds=("2.8.0", "2.9.0")):
-        return Here(settings, database, options, len).compare(catalog, builds, [selector])
+        return LocalWorker(settings, database, options, len).compare(catalog, builds, [selector])
 
     run.database = database
     return run

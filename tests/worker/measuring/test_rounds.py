@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.product import write_workloads
+from torchtrend.catalog import list_catalog
 from torchtrend.errors import TorchtrendError
-from torchtrend.options import Options
-from torchtrend.runs.catalog import list_catalog
+from torchtrend.model.options import Options
 from torchtrend.store.database import open_database
-from torchtrend.worker.local import Here
-from torchtrend.worker.measuring import probes, process, sitting, turns
+from torchtrend.worker.local import LocalWorker
+from torchtrend.worker.measuring import host_lock, loaded_case, probes, process
 
 WORKLOADS = """
 import gc, random, weakref
@@ -111,7 +111,9 @@ def run(tmp_path, scripted_index, scripted_envs):
 
     def run(*selectors, **options):
         builds, database = ["2.8.0", "2.9.0"], open_database(settings)
-        return Here(settings, database, Options(**options), len).compare(catalog, builds, selectors)
+        return LocalWorker(settings, database, Options(**options), len).compare(
+            catalog, builds, selectors
+        )
 
     run.log = lambda: [line.split() for line in (tmp_path / "calls.log").read_text().splitlines()]
     return run
@@ -120,7 +122,7 @@ def run(tmp_path, scripted_index, scripted_envs):
 @pytest.fixture
 def prices(monkeypatch):
     """Seconds for an import, and for each command to a probe. Budgets see no other time."""
-    prices, sent, send, importer = Counter(), Counter(), probes.Probes.send, probes.Importer
+    prices, sent, send, importer = Counter(), Counter(), probes.Probes.send, probes.ForkServer
 
     def counted(self, build, command, **arguments):
         sent[command] += 1
@@ -130,7 +132,7 @@ def prices(monkeypatch):
         return sum(prices[command] * times for command, times in sent.items())
 
     monkeypatch.setattr(probes.Probes, "send", counted)
-    monkeypatch.setattr(probes, "Importer", lambda *how: sent.update(imports=1) or importer(*how))
+    monkeypatch.setattr(probes, "ForkServer", lambda *how: sent.update(imports=1) or importer(*how))
     monkeypatch.setattr(probes, "time", SimpleNamespace(monotonic=now))
     return prices
 
@@ -166,7 +168,7 @@ def test_an_idle_probes_threads_do_not_run_during_anothers_block(run):
 
 
 def test_a_case_that_fits_only_once_is_never_held_twice(run, monkeypatch):
-    monkeypatch.setattr(sitting, "available_bytes", lambda: 200 * 2**20)
+    monkeypatch.setattr(loaded_case, "available_bytes", lambda: 200 * 2**20)
     assert run("large").comparisons[0].ratio == pytest.approx(2)
     changes = [int(change) for (change,) in run.log()]
     assert changes == [1, -1] * (len(changes) // 2)
@@ -206,7 +208,7 @@ def test_a_first_import_that_outlasts_the_budget_takes_none_of_it(run, prices, h
 
 
 def test_a_budget_that_first_calls_use_up_fails_the_run_and_says_so(run, prices):
-    prices.update(survey=30)
+    prices.update(first_pass=30)
     report = run("logs", budget_seconds=20)
     assert report.state == "failed" and "The budget ran out" in report.error
 
@@ -239,9 +241,9 @@ def refuse():
     [(None, None, True), (None, "a", True), ("a", None, True), ("a", "a", True), ("a", "b", False)],
 )
 def test_measurements_take_turns_unless_each_has_a_card(tmp_path, held, wanted, waits):
-    with turns.host_turn(tmp_path, held, refuse):
+    with host_lock.host_lock(tmp_path, held, refuse):
         try:
-            with turns.host_turn(tmp_path, wanted, refuse):
+            with host_lock.host_lock(tmp_path, wanted, refuse):
                 assert not waits
         except Waited:
             assert waits
@@ -251,13 +253,13 @@ def test_one_who_waits_goes_before_the_holders_next_round(tmp_path):
     order, waiting = [], threading.Event()
 
     def other():
-        with turns.host_turn(tmp_path, None, waiting.set):
+        with host_lock.host_lock(tmp_path, None, waiting.set):
             order.append("other")
 
-    with turns.host_turn(tmp_path, None, refuse):
+    with host_lock.host_lock(tmp_path, None, refuse):
         threading.Thread(target=other).start()
         waiting.wait()
-    with turns.host_turn(tmp_path, None, lambda: None):
+    with host_lock.host_lock(tmp_path, None, lambda: None):
         order.append("holder")
     assert order == ["other", "holder"]
 
@@ -267,14 +269,14 @@ def test_a_holder_that_has_been_paused_holds_up_nobody_but_the_others_still_take
     fcntl.flock(paused, fcntl.LOCK_EX)
     os.utime(paused.name, (0, 0))
     patience = iter(range(9))
-    with paused, turns.host_turn(tmp_path, None, lambda: None), pytest.raises(Waited):
-        turns.host_turn(
+    with paused, host_lock.host_lock(tmp_path, None, lambda: None), pytest.raises(Waited):
+        host_lock.host_lock(
             tmp_path, None, lambda: next(patience, None) is None and refuse()
         ).__enter__()
 
 
 def test_a_card_has_one_worker(tmp_path):
-    with turns.only_worker(tmp_path, "GPU-a"), turns.only_worker(tmp_path, "GPU-b"):
-        second = turns.only_worker(tmp_path, "GPU-a")
+    with host_lock.only_worker(tmp_path, "GPU-a"), host_lock.only_worker(tmp_path, "GPU-b"):
+        second = host_lock.only_worker(tmp_path, "GPU-a")
         with pytest.raises(TorchtrendError, match="already has the card GPU-a"):
             second.__enter__()

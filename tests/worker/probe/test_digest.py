@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from torchtrend.analysis.outputs import between_builds
-from torchtrend.digests import Digest, Leaf
+from torchtrend.diagnosis.outputs import between_builds
+from torchtrend.model.digests import Digest, Leaf
 from torchtrend.worker.probe import digest
 
 X = torch.randn(700, 900, generator=torch.Generator().manual_seed(0))

@@ -1,1 +1,0 @@
-"""Samples in; verdicts, summaries and findings out. Pure functions."""

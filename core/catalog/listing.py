@@ -1,0 +1,161 @@
+"""The catalog: the built-in workloads, and those of the user's files and folders."""
+
+import importlib.util
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from torchtrend.authoring import DEVICE_TYPES
+from torchtrend.catalog import isolation
+from torchtrend.catalog.cache import cached_listing
+from torchtrend.errors import UsageError
+from torchtrend.loading import BUILT_IN_PACKAGE
+from torchtrend.model.cases import Case
+
+File = tuple[str, str, str]  # source, path, and the folder from which it imports neighbours
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    line: int
+    message: str
+    workload: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}"
+
+    def hides(self, selectors: Sequence[str | Path]) -> bool:
+        """Whether the selectors might have chosen a case that is missing because of this."""
+        return any(
+            Path(self.file).is_relative_to(selector)
+            if isinstance(selector, Path)
+            else selector == "all" or selector.startswith("suite:") or "*" in selector
+            for selector in selectors
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    """Cases by device type. `other_sizes` are declared for the other one, and chosen by name."""
+
+    cases: dict[str, list[Case]]
+    other_sizes: dict[str, list[Case]]
+    problems: list[Problem] = field(default_factory=list)
+
+    def setups(self, device_type: str) -> dict[str, Case]:
+        return {c.setup: c for c in self.other_sizes[device_type] + self.cases[device_type]}
+
+
+def list_catalog(paths: Sequence[Path] = (), *, built_in: bool = True) -> Catalog:
+    """Earlier paths win over later ones, and all of them over the built-in workloads."""
+    groups = [tuple(_user_files(path)) for path in paths]
+    watched = _watched(file for group in groups for file in group)
+    if built_in:
+        groups.append(_built_in_files())
+        watched |= _built_in_watched()
+    edits = frozenset((file, file.stat().st_mtime_ns) for file in watched if file.exists())
+    return _list(tuple(groups), edits)
+
+
+def _watched(files: Iterable[File]) -> set[Path]:
+    """The files, and the neighbours that they may import."""
+    places = [(Path(path), Path(root)) for _, path, root in files]
+    neighbours = (root.glob("*.py") for root in {root for _, root in places})
+    return {path for path, _ in places}.union(*neighbours)
+
+
+@cache
+def _built_in_watched() -> set[Path]:
+    return _watched(_built_in_files())
+
+
+@lru_cache(maxsize=4)
+def _list(groups: tuple[tuple[File, ...], ...], edits: object) -> Catalog:
+    files = list(dict.fromkeys(file for group in groups for file in group))
+    catalog = Catalog({d: [] for d in DEVICE_TYPES}, {d: [] for d in DEVICE_TYPES})
+    taken: dict[str, tuple[int, str]] = {}
+    for file, listing in zip(files, _listings(files), strict=True):
+        group = next(index for index, group in enumerate(groups) if file in group)
+        for found in listing["problems"]:
+            catalog.problems.append(problem := Problem(**found))
+            if problem.workload:  # a built-in must not run in the place of a user's broken one
+                taken.setdefault(problem.workload, (group, f"{problem.file}:{problem.line}"))
+        for found in listing["workloads"]:
+            name = found["workload"]
+            if name not in taken:
+                taken[name] = group, f"{found['file']}:{found['line']}"
+                _add(catalog, found)
+            elif not file[0].startswith(BUILT_IN_PACKAGE) or taken[name][0] == group:
+                message = f"the workload {name} is already declared at {taken[name][1]}; rename one"
+                catalog.problems.append(Problem(found["file"], found["line"], message, name))
+    return catalog
+
+
+def _listings(files: Sequence[File]) -> list[Any]:
+    """The built-in files, if any, come last."""
+    built_in = [file for file in files if file[0].startswith(BUILT_IN_PACKAGE)]
+    users = files[: len(files) - len(built_in)]
+    listings = isolation.ask("lister", users) if users else []
+    if built_in:
+        listings += cached_listing(built_in_folder(), lambda: isolation.ask("lister", built_in))
+    return listings
+
+
+def _add(catalog: Catalog, found: dict[str, Any]) -> None:
+    shared = {**found["shared"], "packages": tuple(found["shared"]["packages"])}
+    for into, key in [(catalog.cases, "cases"), (catalog.other_sizes, "other_sizes")]:
+        for device, cases in found[key].items():
+            into[device] += [Case(**shared, **{**c, "suites": tuple(c["suites"])}) for c in cases]
+
+
+def file_of(source: str) -> File:
+    if not source.startswith(BUILT_IN_PACKAGE):
+        return source, source, str(Path(source).parent)
+    root = built_in_folder()
+    parts = source.removeprefix(BUILT_IN_PACKAGE).split(".")
+    return source, f"{root.joinpath(*parts)}.py", str(root)
+
+
+def built_in_folder() -> Path:
+    spec = importlib.util.find_spec(BUILT_IN_PACKAGE)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent
+
+
+@cache
+def _built_in_files() -> tuple[File, ...]:
+    root = built_in_folder()
+    modules = (file.relative_to(root).with_suffix("").parts for file in _python_files(root))
+    return tuple(file_of(".".join((BUILT_IN_PACKAGE, *parts))) for parts in modules)
+
+
+def _user_files(path: Path) -> Iterator[File]:
+    if not path.exists():
+        raise UsageError(f"There is no workload file or folder at {path}.")
+    path = path.resolve()
+    # Importing runs a file, so a folder's unrelated scripts are left alone.
+    files = filter(_mentions_workloads, _python_files(path)) if path.is_dir() else [path]
+    for file in files:
+        yield file_of(str(file))
+
+
+def _mentions_workloads(file: Path) -> bool:
+    try:
+        content = file.read_bytes().replace(b"\0", b"")
+    except OSError:
+        return True  # listing it reports the reason
+    return b"workload" in content or b"torchtrend" in content
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith(("_", ".")):
+            continue
+        if not entry.is_dir():
+            if entry.suffix == ".py":
+                yield entry
+        elif not entry.is_symlink() and not (entry / "pyvenv.cfg").exists():
+            yield from _python_files(entry)

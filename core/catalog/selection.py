@@ -1,0 +1,92 @@
+"""Selectors: which cases a run measures."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchtrend.catalog.globs import matcher
+from torchtrend.catalog.listing import Catalog
+from torchtrend.errors import UsageError, closest
+from torchtrend.model.cases import Case
+
+DEFAULT_SUITE = "quick"
+
+
+def split_selectors(texts: Sequence[str]) -> list[str | Path]:
+    """The command line's selectors, with those that name a file or folder as paths."""
+    return [_path_or_name(text.strip()) for text in texts]
+
+
+def at_commas(text: str) -> list[str]:
+    """Not at those between a case's parameters."""
+    return [part.strip() for part in re.split(r",(?![^\[]*\])", text) if part.strip()]
+
+
+def _path_or_name(text: str) -> str | Path:
+    path = Path(text).expanduser()
+    name = text.partition("[")[0]
+    looks_like_one = "/" in name or name in (".", "..") or text.endswith(".py")
+    return path.resolve() if looks_like_one else text
+
+
+def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) -> list[Case]:
+    """Every selector must choose something. A case chosen twice is measured once."""
+    chosen: dict[str, Case] = {}
+    for selector in dict.fromkeys(selectors or [DEFAULT_SUITE]):
+        cases = _matches(catalog, selector, device_type)
+        if not cases and isinstance(selector, str) and "," in selector:
+            parts = at_commas(selector)
+            cases = select(catalog, parts, device_type) if parts and parts != [selector] else []
+        if not cases:
+            raise UsageError(_why_nothing(catalog, selector, device_type))
+        chosen.update((case.name, case) for case in cases)
+    return list(chosen.values())
+
+
+def covers(pattern: str, case: Case) -> bool:
+    """For rules and subscriptions: any selector, or a glob over the case's op."""
+    if pattern == "all" or pattern.removeprefix("suite:") in case.suites:
+        return True
+    return any(map(matcher(pattern), filter(None, (*_names(case), case.op))))
+
+
+def _matches(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
+    cases = catalog.cases[device_type]
+    if isinstance(selector, Path):
+        return [case for case in cases if Path(case.source).is_relative_to(selector)]
+    selector = selector.strip()
+    if selector.startswith("suite:"):
+        return _suite(cases, selector.removeprefix("suite:").strip())
+    for wanted in dict.fromkeys([selector, re.sub(r"\s*([,=])\s*", r"\1", selector)]):
+        named = [c for c in cases if wanted.startswith(c.workload) and wanted in _names(c)] or [
+            case for case in catalog.other_sizes[device_type] if wanted in (case.name, case.setup)
+        ]
+        if named:
+            return named
+    match = matcher(selector)
+    return _suite(cases, selector) or [case for case in cases if any(map(match, _names(case)))]
+
+
+def _names(case: Case) -> tuple[str, ...]:
+    return case.workload, case.name, case.setup, case.name.partition("[")[0]
+
+
+def _suite(cases: list[Case], suite: str) -> list[Case]:
+    return [case for case in cases if suite == "all" or suite in case.suites]
+
+
+def _why_nothing(catalog: Catalog, selector: str | Path, device_type: str) -> str:
+    for other in catalog.cases:
+        if _matches(catalog, selector, other):
+            return f"{selector} has no case for {device_type}: it runs on {other} only."
+    problems = "".join(f"\n{problem}" for problem in catalog.problems)
+    if isinstance(selector, Path):  # only a command takes paths, and it has printed the problems
+        broken = any(problem.hides([selector]) for problem in catalog.problems)
+        return (
+            f"{selector} {'could not be loaded' if broken else 'has no function with @workload'}."
+        )
+    cases = catalog.cases[device_type]
+    known = {"all", *(suite for case in cases for suite in case.suites)}
+    known |= {case.name if set(selector) & set(".[") else case.workload for case in cases}
+    hint = closest(selector.removeprefix("suite:"), known) or " `torchtrend workloads` lists them."
+    return f"No workload, case or suite matches {selector!r}.{hint}{problems}"

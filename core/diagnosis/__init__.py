@@ -1,0 +1,1 @@
+"""Why a case changed, and what else is worth knowing about it. Pure functions."""

@@ -1,0 +1,158 @@
+"""A report that can be pasted into an issue or a pull request. Users' text stands in code spans."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from torchtrend import formatting
+from torchtrend.errors import NotFoundError
+from torchtrend.exports.reproducer import reproducer
+from torchtrend.model.report import Comparison, Report
+from torchtrend.settings import Settings
+from torchtrend.stats.estimates import LEVEL
+from torchtrend.store.database import Database
+
+MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment
+MAX_ROWS, MAX_OPS, MAX_DETAILED = 30, 5, 10
+
+
+def markdown(database: Database, settings: Settings, report: Report) -> str:
+    def program(of: Comparison) -> str | None:
+        with suppress(NotFoundError):
+            return reproducer(database, settings, report.id, of.case, of.key[1:])
+        return None
+
+    return render(report, program)
+
+
+def render(report: Report, program: Callable[[Comparison], str | None]) -> str:
+    regressed = [one for one in report.comparisons if one.regressed]
+    start = [f"## {formatting.headline(report)}", *_overview(report)]
+    end = [*_findings(report), *_environment(report)]
+    room, details = MAX_CHARACTERS - sum(len(block) + 2 for block in start + end), []
+    for comparison in regressed[:MAX_DETAILED]:
+        text = program(comparison)
+        folded = [_folded("Reproducer", _fenced(text, "python"))] if text else []
+        for block in ["\n\n".join(_regression(comparison)), *folded]:
+            fits = len(block) + 2 <= room
+            details.append(block if fits else "_Left out for length: see `torchtrend export`._")
+            room -= len(details[-1]) + 2
+    return "\n\n".join([*start, *details, *end]) + "\n"
+
+
+def _overview(report: Report) -> Iterator[str]:
+    if report.state != "finished":
+        yield f"The run is {report.state}. {_code(report.error) if report.error else ''}".strip()
+    for summary in report.summaries:
+        pair = summary.baseline, summary.candidate
+        verdicts = Counter(one.verdict for one in report.comparisons if one.key[1:] == pair)
+        counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
+        mean = f" Geometric mean ratio {formatting.interval(summary)}." if summary.cases > 1 else ""
+        yield f"{_code(pair[0])} → {_code(pair[1])}: {counts}.{mean}"
+    few = len(report.comparisons) <= MAX_ROWS
+    shown = [one for one in report.comparisons if few or one.notable]
+    if shown:
+        columns = ["case", "builds", "verdict", f"ratio ({LEVEL * 100:g} % interval)", "a call"]
+        yield _table(columns, map(_row, shown[:MAX_ROWS]))
+    if len(shown) > MAX_ROWS:
+        yield f"And {len(shown) - MAX_ROWS} more that moved or failed."
+    for build in report.builds:
+        if build.error:
+            yield f"{_code(build.name)} was left out: {_code(build.error)}"
+    yield from (f"Note: {_code(note)}" for note in report.notes)
+
+
+def _row(one: Comparison) -> list[str]:
+    verdict = formatting.verdict(one) + ", other results" * (one.outputs == "differ")
+    return [
+        _code(one.case),
+        f"{_code(one.baseline)} → {_code(one.candidate)}",
+        f"**{verdict}**" if one.regressed else verdict,
+        formatting.interval(one),
+        _step(one.baseline_seconds, one.candidate_seconds) if one.ratio else "",
+    ]
+
+
+def _regression(one: Comparison) -> Iterator[str]:
+    yield f"### {_code(one.case)}: {formatting.verdict(one)} in {_code(one.candidate)}"
+    if one.error:
+        yield _fenced(one.error, "text")
+        return
+    yield from map(_code, formatting.remarks(one))
+    if one.outputs != "differ":
+        yield "The results agree." if one.outputs == "agree" else "The results were not compared."
+    if one.phases:
+        rows = (
+            [_code(p.phase), _step(p.baseline_seconds, p.candidate_seconds)] for p in one.phases
+        )
+        yield _table(["phase", "a call"], rows)
+    if one.ops:
+        vanished = [op for op in one.ops[MAX_OPS:] if op.change == "vanished"][-MAX_OPS:]
+        ops = [
+            [
+                _code(op.op) + (f" ({op.change})" if op.change else ""),
+                " ".join(map(_code, op.shapes[:1])),
+                f"{op.baseline_calls:g} → {op.candidate_calls:g}",
+                _step(op.baseline_seconds, op.candidate_seconds),
+                " → ".join(map(_code, op.baseline_kernels[:1] + op.candidate_kernels[:1])),
+            ]
+            for op in one.ops[:MAX_OPS] + vanished
+        ]
+        width = 5 if any(row[4] for row in ops) else 4
+        yield _table(["op", "shapes", "calls", "time", "kernel"][:width], (r[:width] for r in ops))
+        yield f"Outside any op: {formatting.duration(one.unexplained_seconds)} of the time added."
+
+
+def _findings(report: Report) -> Iterator[str]:
+    if groups := formatting.grouped_findings(report.findings)[:MAX_ROWS]:
+        yield "### Findings"
+        yield "\n".join(f"- {_code(g[-1].case)}: {_code(g[-1].message)}" for g in groups)
+
+
+def _environment(report: Report) -> Iterator[str]:
+    yield "### Environment"
+    yield (
+        f"Measured on {_code(str(report.testbed or report.device))} by torchtrend, with the builds "
+        f"taking turns in fresh processes. A change counts from {report.threshold * 100:g} %."
+    )
+    builds = (
+        [_code(cell or "") for cell in (build.name, build.version, build.git, build.python)]
+        for build in report.builds
+    )
+    yield _table(["build", "torch", "git", "Python"], builds)
+    if changes := report.differences[: 2 * MAX_ROWS]:
+        rows = (
+            [_code(cell or "") for cell in (one.candidate, one.name, one.before, one.after)]
+            for one in changes
+        )
+        yield _folded("What else changed", _table(["in", "what", "before", "after"], rows))
+
+
+def _step(before: float | None, after: float | None) -> str:
+    return f"{formatting.duration(before)} → {formatting.duration(after)}"
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [columns, ["---"] * len(columns), *rows]
+    escaped = ([re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in escaped)
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _code(text: str) -> str:
+    text = " ".join(formatting.printable(text).split())
+    ticks, space = _more_ticks(text), " " * ("`" in text)
+    return f"{ticks}{space}{text}{space}{ticks}" if text else ""
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = _more_ticks(text + " ``")
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _more_ticks(text: str) -> str:
+    return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))

@@ -1,0 +1,193 @@
+"""How times, sizes and ratios read, wherever they are shown."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from torchtrend.model.regressions import Kind, Regression
+from torchtrend.model.report import (
+    ACTIVE,
+    BisectionStep,
+    Comparison,
+    Difference,
+    Finding,
+    OpChange,
+    Report,
+    Summary,
+)
+from torchtrend.model.trends import Point
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+\n    (.+)', re.MULTILINE)
+PLACES_SHOWN = 2
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit that suits a time, and its length in seconds."""
+    units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]
+    return next((unit for unit in units if abs(seconds) >= unit[1] * 0.9995), ("ns", 1e-9))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, length = time_unit(seconds)
+    return f"{_three_digits(seconds / length)} {unit}"
+
+
+def size_unit(count: float) -> tuple[str, int]:
+    units = [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]
+    return next((unit for unit in units if count >= unit[1]), ("B", 1))
+
+
+def size(count: float) -> str:
+    unit, length = size_unit(count)
+    return f"{_three_digits(count / length)} {unit}" if length > 1 else f"{count:.0f} B"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 9.95 else f"{ratio:.1f}"
+
+
+def change(ratio: float) -> str:
+    """Such as "2.30x slower"."""
+    return f"{_three_digits(max(ratio, 1 / ratio))}x {'slower' if ratio >= 1 else 'faster'}"
+
+
+def short_change(ratio: float) -> str:
+    """Such as "2.3x", whichever way it goes."""
+    size = max(ratio, 1 / ratio)
+    return f"{size:.2f}x" if size < 1.195 else f"{times(size)}x"
+
+
+def short_build(name: str) -> str:
+    """A nightly by its day."""
+    return re.sub(r"^\d+\.\d+\.\d+\.dev\d{4}(\d\d)(\d\d)(\+.*)?$", r"dev \1-\2", name)
+
+
+def about(seconds: float) -> str:
+    """For an estimate, which should not look exact."""
+    if seconds < 50:
+        return "less than a minute"
+    minutes = round(seconds / 60)
+    return f"about {count(minutes, 'minute') if minutes < 100 else f'{minutes / 60:.1f} hours'}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
+
+
+def verdict(comparison: Comparison) -> str:
+    if comparison.verdict in ("slower", "faster") and comparison.ratio is not None:
+        return change(comparison.ratio)
+    return "newly fails" if comparison.newly_fails else comparison.verdict
+
+
+def harm(kind: Kind, ratio: float | None) -> str:
+    if kind == "slower" and ratio:
+        return change(ratio)
+    return "newly fails" if kind == "broken" else "gives other results"
+
+
+def regression(of: Regression) -> str:
+    """Such as "2.30x slower in 2.9.0 than in 2.8.0; fixed in 2.9.1."."""
+    what = harm(of.kind, of.ratio)
+    than = "than" if of.kind != "broken" else "and ran"
+    text = f"{what[0].upper()}{what[1:]} in {of.candidate} {than} in {of.baseline}"
+    text += ", in small steps" * of.gradual
+    return f"{text}; fixed in {of.fixed_in}." if of.fixed_in else f"{text}."
+
+
+def interval(of: Comparison | Summary | BisectionStep | Regression | Point) -> str:
+    """Such as "1.31 (1.27 to 1.35)"."""
+    if of.ratio is None:
+        return ""
+    if of.low is None or of.high is None:
+        return _three_digits(of.ratio)
+    return f"{_three_digits(of.ratio)} ({_three_digits(of.low)} to {_three_digits(of.high)})"
+
+
+def has_moved(of: Summary | Point) -> bool:
+    """Whether a mean or a chain, which gets no verdict, is worth calling slower or faster."""
+    clear = of.low is not None and of.high is not None and not of.low <= 1 <= of.high
+    return clear and not 1 / 1.01 < (of.ratio or 1) < 1.01
+
+
+def summary(of: Summary) -> str:
+    pair = f"{of.candidate} against {of.baseline}"
+    if of.ratio is None:
+        return f"{pair}: no case ran in both."
+    left_out = f", {of.left_out} left out" if of.left_out else ""
+    return f"{pair}: geometric mean ratio {interval(of)} over {count(of.cases, 'case')}{left_out}."
+
+
+def headline(report: Report) -> str:
+    regressed = len({one.case for one in report.comparisons if one.regressed})
+    if report.state in ACTIVE:
+        found = f": {count(regressed, 'regression')} so far" if regressed else ""
+        return f"Measuring {count(report.cases, 'case')}{found}"
+    if not any(one.ratio for one in report.comparisons):
+        return "Nothing was measured"
+    unsure = {one.case for one in report.comparisons if one.verdict == "unsure"}
+    unsure -= {one.case for one in report.comparisons if one.regressed}
+    doubt = f", {len(unsure):,} unsure" if unsure else ""
+    return f"{regressed or 'None'} of {count(report.cases, 'case')} regressed{doubt}"
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """What a reader should know beside the verdict, a line each."""
+    lines = [comparison.cause, comparison.reason, (comparison.error or "").partition("\n")[0]]
+    if comparison.outputs == "differ":
+        lines.append("The two builds compute different results.")
+    if comparison.memory_grew:
+        before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
+        lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
+    return [line for line in lines if line]
+
+
+def error_places(comparison: Comparison) -> list[str]:
+    """The last lines of the workload's own code that an error went through, or else a library's."""
+    frames = FRAME.findall(comparison.error or "") if comparison.verdict == "error" else []
+    own = [frame for frame in frames if not re.search("(site|dist)-packages", frame[0])]
+    return [f"At {file}:{line}: {code}" for file, line, code in (own or frames)[-PLACES_SHOWN:]]
+
+
+def op_change(op: OpChange) -> str:
+    """Such as "aten::sort on [32, 1024]: 900 µs → 1.20 ms"."""
+    name = op.op + (f" on {op.shapes[0]}" if op.shapes else "")
+    name += f" (in {op.inside})" if op.inside else ""
+    if op.change == "appeared":
+        return f"{name} is new: {duration(op.candidate_seconds)}"
+    text = f"{name}: {duration(op.baseline_seconds)} → {duration(op.candidate_seconds)}"
+    if op.baseline_calls != op.candidate_calls:
+        text += f", {op.baseline_calls:g} → {op.candidate_calls:g} calls"
+    if op.baseline_kernels[:1] != op.candidate_kernels[:1]:
+        text += ", with another kernel"
+    return text
+
+
+def difference(of: Difference) -> str:
+    return f"{of.name} {of.before or 'none'} → {of.after or 'none'}"
+
+
+def grouped_findings(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """What several builds have in common is told once, in the words of the last."""
+    groups = defaultdict(list)
+    for finding in findings:
+        words = finding.message if finding.kind == "hidden_sync" else None
+        groups[finding.case, finding.kind, words].append(finding)
+    return list(groups.values())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def printable(text: str) -> str:
+    """Without what would drive a terminal, or be refused by UTF-8 or Postgres."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

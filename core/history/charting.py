@@ -1,0 +1,103 @@
+"""From a run that has ended to placings, deltas and findings, so that no page has to read runs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
+
+from sqlalchemy.orm import Session
+
+from torchtrend.history import ingest
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.cases import Case
+from torchtrend.model.deltas import Delta
+from torchtrend.model.report import Comparison
+from torchtrend.store import charts, jobs, results, rows, runs, series
+from torchtrend.store.database import Database
+from torchtrend.store.tables import DeltaRow, FindingRow, PlacingRow, RunRow
+from torchtrend.tracking.chains import Chain
+from torchtrend.tracking.deltas import Evidence, delta_into
+
+NEIGHBOURS = 3  # builds, and releases, on either side of a run's whose deltas it may change
+CASES_AT_ONCE = 200
+
+Change = tuple[Case, int, Delta | None]  # with the build's id
+
+
+def chart(database: Database, run_id: int) -> None:
+    with database.alone("charting"):
+        with database.write() as session:
+            if (run := runs.get(session, run_id)).charted:
+                return
+            placed = ingest.place(session, run)
+        with database.read() as session:
+            changes = list(_changes(session, run, placed)) if placed else []
+        with database.write() as session:
+            if placed:
+                _save_deltas(session, placed, changes)
+                _save_the_rest(session, run, placed)
+            runs.get(session, run_id, lock=True).charted = True
+
+
+def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[Change]:
+    known, ids = series.builds(session), {name: one.id for name, one in placed.builds.items()}
+    on_testbed = charts.placed_builds(session)[placed.testbed_id] | set(ids.values())
+    near = _near([one for one in known.values() if one.id in on_testbed], ids.values())
+    affected = near[min(map(near.index, ids.values())) :]
+    compared: dict[str, dict[tuple[int, int], Comparison]] = defaultdict(dict)
+    for one in results.comparisons(session, run.id):
+        compared[one.case][ids[one.baseline], ids[one.candidate]] = one
+    names = list(placed.cases)
+    for start in range(0, len(names), CASES_AT_ONCE):
+        some = {name: placed.series[name] for name in names[start : start + CASES_AT_ONCE]}
+        readings = series.readings(session, some.values(), near)
+        links = series.links(session, some.values(), near)
+        so_far = charts.deltas(session, placed.testbed_id, affected, some)
+        for name, series_id in some.items():
+            works = {id: not row.reading.gap for id, row in readings[series_id].items()}
+            chain = cache(partial(Chain, [id for id in near if id in works], links[series_id]))
+            evidence = Evidence(known, works, compared[name], chain, run.options.threshold_of(name))
+            for build_id in filter(works.__contains__, affected):
+                before = so_far[name].get(build_id)
+                if (delta := delta_into(known[build_id], evidence, before)) != before:
+                    yield placed.cases[name], build_id, delta
+
+
+def _near(builds: Sequence[KnownBuild], own: Collection[int]) -> list[int]:
+    """Oldest first, as `builds` are."""
+    near = set()
+    for row in (builds, [build for build in builds if build.released or build.id in own]):
+        for at in (at for at, build in enumerate(row) if build.id in own):
+            near |= {build.id for build in row[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1]}
+    return [build.id for build in builds if build.id in near]
+
+
+def _save_deltas(session: Session, placed: ingest.Placed, changes: Sequence[Change]) -> None:
+    new: list[Mapping[str, object]] = []
+    for case, build_id, delta in changes:
+        if delta is None:
+            charts.forget_delta(session, placed.testbed_id, build_id, case.name)
+            continue
+        key = {"testbed_id": placed.testbed_id, "build_id": build_id, "case": case.name}
+        groups = {"family": case.family or "", "op": case.subject}
+        new.append({**key, **groups, "series_id": placed.series[case.name], **vars(delta)})
+    rows.upsert(session, DeltaRow, new)
+
+
+def _save_the_rest(session: Session, run: RunRow, placed: ingest.Placed) -> None:
+    placings = [
+        {"testbed_id": placed.testbed_id, "build_id": build.id, "run_id": run.id, "name": name}
+        for name, build in placed.builds.items()
+    ]
+    rows.add_missing(session, PlacingRow, placings)
+    messages = {
+        (placed.series[one.case], one.kind, placed.builds[one.build].id): one.message
+        for job in jobs.of_run(session, run.id)
+        for one in job.findings
+    }
+    findings = [
+        {"series_id": id, "kind": kind, "build_id": build_id, "message": message, "run_id": run.id}
+        for (id, kind, build_id), message in messages.items()
+    ]
+    builds = [build.id for build in placed.builds.values()]
+    charts.forget_findings(session, placed.testbed_id, builds, placed.series)
+    rows.upsert(session, FindingRow, findings)

@@ -1,0 +1,88 @@
+"""Deltas by family, op or case and by build."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.deltas import MARKS, Mark, Tally
+from torchtrend.model.trends import Trend
+from torchtrend.store import charts, series
+from torchtrend.store.database import Database
+from torchtrend.tracking.ranking import Ranking, rank_builds
+
+RANKED_RELEASES = 8
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    level: charts.Level
+    columns: dict[int, Tally]  # by build, oldest first: all the rows together
+    rows: dict[str, dict[int, Tally]]  # the worst first
+
+
+def tallies(
+    database: Database,
+    testbed: KnownTestbed,
+    builds: Sequence[KnownBuild],
+    level: charts.Level,
+    *,
+    family: str | None = None,
+    op: str | None = None,
+) -> Heatmap:
+    ids = [build.id for build in builds]
+    with database.read() as session:
+        rows = charts.tallies(session, testbed.id, ids, level, family=family, op=op)
+    columns = {id: _sum(its) for id in ids if (its := [r[id] for r in rows.values() if id in r])}
+
+    def badness(name: str) -> tuple[object, ...]:
+        total = _sum(rows[name].values())
+        return MARKS.index(total.mark), -total.slowest, total.fastest, name
+
+    return Heatmap(level, columns, {name: rows[name] for name in sorted(rows, key=badness)})
+
+
+def marks(database: Database, testbed: KnownTestbed, trend: Trend) -> dict[str, Mark]:
+    """Of a case's deltas, by the names of the builds."""
+    names = {build.id: build.name for build in testbed.builds}
+    shown = {point.build for point in trend.points}
+    with database.read() as session:
+        its = series.find(session, case=trend.case, testbed_id=testbed.id)
+        ids = [row.id for row in its if row.revision == trend.revision]
+        builds = [id for id, name in names.items() if name in shown]
+        deltas = charts.deltas(session, testbed.id, builds, {trend.cases[0]: ids[0]})
+    return {names[id]: delta.mark for id, delta in deltas[trend.cases[0]].items()}
+
+
+def place(database: Database, testbed: KnownTestbed, case: str) -> tuple[str | None, str]:
+    """The family and the op under which the heat map has a case."""
+    with database.read() as session:
+        row = series.find(session, case=case, testbed_id=testbed.id)[0]
+        return row.family, row.case.subject
+
+
+def ranking(
+    database: Database,
+    testbed: KnownTestbed,
+    pair: Sequence[KnownBuild],
+    cases: Collection[str] | None,
+) -> Ranking | None:
+    """Of the last of `pair` and the releases around it, for these cases or for all."""
+    newest = max(pair, key=lambda build: build.order)
+    releases = [build.id for build in testbed.releases]
+    at = sum(build.order <= newest.order for build in testbed.releases)
+    wanted = {newest.id, *releases[: at + RANKED_RELEASES // 2][-RANKED_RELEASES:]}
+    with database.read() as session:
+        deltas = charts.deltas(session, testbed.id, wanted)
+    chosen = [its for name, its in deltas.items() if cases is None or name in cases]
+    return rank_builds(list(testbed.names), chosen, newest.id)
+
+
+def _sum(tallies: Collection[Tally]) -> Tally:
+    total = Tally()
+    for tally in tallies:
+        total.marks += tally.marks
+        total.baselines += tally.baselines
+        total.slowest = max(total.slowest, tally.slowest)
+        total.fastest = min(total.fastest, tally.fastest)
+    return total

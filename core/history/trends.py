@@ -1,0 +1,106 @@
+"""Reading series as the trends that users see."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy.orm import Session
+
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.trends import Point, Trend
+from torchtrend.stats.comparisons import bounds
+from torchtrend.store import series
+from torchtrend.store.database import Database
+from torchtrend.store.tables import SeriesRow
+from torchtrend.tracking.chains import Chain, mean_chain
+
+DEFAULT_BUILDS = 60
+
+
+def of_cases(
+    database: Database,
+    *,
+    case: str | None = None,
+    workload: str | None = None,
+    op: str | None = None,
+    testbed_id: int | None = None,
+    last: int = DEFAULT_BUILDS,
+) -> list[Trend]:
+    """One for each case, revision and testbed, the newest series first, over its `last` builds."""
+    trends = []
+    with database.read() as session:
+        known = series.builds(session)
+        for row in series.find(session, case=case, workload=workload, op=op, testbed_id=testbed_id):
+            window = _window(known, series.measured_builds(session, [row.id]), last)
+            chain = Chain(window, series.links(session, [row.id], window)[row.id])
+            readings = series.readings(session, [row.id], window)[row.id]
+            trends += [_trend([row], row, _points(chain, known, readings))] * bool(window)
+    return trends
+
+
+def of_op(
+    database: Database, op: str, testbed_id: int | None = None, last: int = DEFAULT_BUILDS
+) -> list[Trend]:
+    """One for each testbed."""
+    trends, by_id = [], defaultdict(list)
+    with database.read() as session:
+        known = series.builds(session)
+        for row in series.find(session, op=op, testbed_id=testbed_id):
+            by_id[row.testbed_id].append(row)
+        for its in by_id.values():
+            ids = [row.id for row in its]
+            window = _window(known, series.measured_builds(session, ids), last)
+            links = series.links(session, ids, window).values()
+            linked = {id for some in links for one in some for id in (one.baseline, one.candidate)}
+            gaps = _gaps(session, ids, set(window) - linked)
+            points = _points(
+                mean_chain(window, [Chain(window, some) for some in links]), known, gaps
+            )
+            trends += [_trend(its, None, points)] * bool(window)
+    return trends
+
+
+def _gaps(session: Session, ids: Sequence[int], builds: set[int]) -> dict[int, series.Stored]:
+    """For those of the builds in which every case failed, one case's reason."""
+    every = series.readings(session, ids, builds).values() if builds else ()
+    met = {build: [its[build] for its in every if build in its] for build in builds}
+    return {build: its[0] for build, its in met.items() if all(one.reading.gap for one in its)}
+
+
+def _window(known: Mapping[int, KnownBuild], measured: set[int], last: int) -> list[int]:
+    """The last builds, and however many nightlies those are, the releases before them."""
+    ordered = [build for build in known.values() if build.id in measured]
+    releases = [build for build in ordered if build.released][-(last // 2 or 1) :]
+    taken = {build.id for build in releases}
+    others = [build for build in ordered if build.id not in taken]
+    chosen = releases + others[max(0, len(others) - last + len(releases)) :]
+    return [build.id for build in sorted(chosen, key=lambda build: build.order)]
+
+
+def _points(
+    chain: Chain, known: Mapping[int, KnownBuild], readings: Mapping[int, series.Stored]
+) -> list[Point]:
+    points, segments = [], dict[int, int]()
+    for build in (known[build_id] for build_id in chain.builds):
+        row, first = readings.get(build.id), chain.first(build.id)
+        figures = {"run": row.run_id, **vars(row.reading)} if row else {}
+        link = chain.between(first, build.id)
+        if link and not (row and row.reading.gap):
+            figures["segment"] = segments.setdefault(first, len(segments))
+            figures["ratio"] = math.exp(link.centre)
+            figures["low"], figures["high"] = bounds(link.centre, link.radius)
+        points.append(Point(build=build.name, version=build.version, **figures))
+    return points
+
+
+def _trend(its: Sequence[SeriesRow], only: SeriesRow | None, points: list[Point]) -> Trend:
+    return Trend(
+        case=only.name if only else None,
+        revision=only.revision if only else None,
+        op=its[0].op or (None if only else its[0].workload),
+        cases=sorted({row.name for row in its}),
+        device=its[0].testbed.device,
+        testbed_id=its[0].testbed_id,
+        testbed=its[0].testbed.hardware,
+        points=points,
+    )

@@ -1,0 +1,48 @@
+"""A case: a workload with its parameters and variant chosen."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from torchtrend.authoring import Params
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    variant: str | None = None
+    params: Params = field(default_factory=dict)
+    revision: str = ""
+    description: str = ""
+    op: str | None = None
+    family: str | None = None
+    work: float | None = None
+    suites: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # from the file's PEP 723 header
+    source: str = ""  # what `torchtrend.loading.load` takes
+
+    @cached_property
+    def name(self) -> str:
+        variant = "" if self.variant is None else f".{self.variant}"
+        return f"{self.workload}{variant}{self._bracket}"
+
+    @cached_property
+    def setup(self) -> str:
+        """The name without the variant. Cases that share it come from one call of the workload."""
+        return f"{self.workload}{self._bracket}"
+
+    @property
+    def subject(self) -> str:
+        """What it is listed under: its op, or where it names none, its workload."""
+        return self.op or self.workload
+
+    def size(self, parameter: str) -> float:
+        """The parameter's value where it can be the size of a sweep, and else zero."""
+        value = self.params.get(parameter)
+        return (
+            max(0, value) if isinstance(value, int | float) and not isinstance(value, bool) else 0
+        )
+
+    @property
+    def _bracket(self) -> str:
+        values = ",".join(f"{name}={value}" for name, value in self.params.items())
+        return f"[{values}]" if values else ""

@@ -1,0 +1,91 @@
+"""A regression: a confirmed change for the worse in a newer build."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.report import Comparison
+from torchtrend.model.testbeds import Testbed
+
+Kind = Literal["slower", "broken", "differs"]
+RegressionState = Literal["open", "acknowledged", "ignored", "fixed"]
+UNFIXED: tuple[RegressionState, ...] = ("open", "acknowledged")  # and still cared about
+News = Literal["new", "worsened", "fixed"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """A comparison from a run of its own, which was made to confirm something."""
+
+    run: int
+    comparison: Comparison
+
+
+@dataclass
+class TrackedRegression:
+    """What measuring has shown of a regression so far."""
+
+    kind: Kind
+    baseline: KnownBuild
+    candidate: KnownBuild
+    evidence: Check
+    id: int | None = None
+    state: RegressionState = "open"
+    released: bool = False  # a release has it, and not only nightlies
+    gradual: bool = False  # no one step was over the threshold
+    recovering: bool = False  # a nightly is rid of it
+    fixed_in: KnownBuild | None = None
+    seen: int = 1  # in how many runs
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    what: str
+    text: str
+    run: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression:
+    """An item of `GET /api/v1/regressions`."""
+
+    id: int
+    kind: Kind
+    state: RegressionState
+    case: str
+    workload: str
+    revision: str
+    op: str  # the case's, or else the op to blame, or else the workload
+    group: str  # equal for cases that moved together
+    baseline: str
+    candidate: str
+    ratio: float | None
+    low: float | None
+    high: float | None
+    cause: str | None
+    gradual: bool
+    released: bool
+    fixed_in: str | None
+    seen: int
+    note: str
+    device: str
+    testbed_id: int
+    testbed: Testbed
+    run: int  # the one that confirmed it
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionDetail(Regression):
+    comparison: Comparison
+    history: list[Event] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Cases that moved together: one op, one step, one testbed. The worst comes first."""
+
+    group: str
+    regressions: list[Regression]

@@ -1,0 +1,209 @@
+"""The document that `compare --json` and `GET /api/v1/runs/{id}` give."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from torchtrend.model.measurements import Measurement, Outputs
+from torchtrend.model.testbeds import Testbed
+
+State = Literal["queued", "running", "finished", "failed", "cancelled"]
+ACTIVE: tuple[State, ...] = ("queued", "running")
+Verdict = Literal["slower", "faster", "same", "unsure", "unsupported", "error"]
+FindingKind = Literal[
+    "faster_variant", "variants_disagree", "cliff", "hidden_sync", "slow_first_call"
+]
+
+
+@dataclass(frozen=True)
+class PhaseChange:
+    """On CUDA the seconds are the device's, so that waiting is not charged to the phase."""
+
+    phase: str
+    baseline_seconds: float
+    candidate_seconds: float
+    baseline_host_seconds: float | None = None
+    candidate_host_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class OpChange:
+    """Time per call of the case that is spent in the op itself, not in ops that it calls."""
+
+    op: str
+    baseline_seconds: float
+    candidate_seconds: float
+    baseline_calls: float = 0
+    candidate_calls: float = 0
+    change: Literal["appeared", "vanished"] | None = None
+    inside: str | None = None  # the outermost op that called it
+    shapes: list[str] = field(default_factory=list)  # those that added most come first
+    baseline_kernels: list[str] = field(default_factory=list)
+    candidate_kernels: list[str] = field(default_factory=list)
+
+    @property
+    def added_seconds(self) -> float:
+        return self.candidate_seconds - self.baseline_seconds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    case: str
+    workload: str
+    baseline: str
+    candidate: str
+    verdict: Verdict
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None  # why the verdict is `unsure`
+    rounds: int = 0
+    op: str | None = None
+    family: str | None = None
+    baseline_seconds: float | None = None
+    candidate_seconds: float | None = None
+    baseline_host_seconds: float | None = None
+    candidate_host_seconds: float | None = None
+    baseline_device_seconds: float | None = None
+    candidate_device_seconds: float | None = None
+    baseline_first_call_seconds: float | None = None
+    candidate_first_call_seconds: float | None = None
+    baseline_peak_bytes: int | None = None
+    candidate_peak_bytes: int | None = None
+    memory_grew: bool = False
+    outputs: Outputs = "unchecked"
+    error: str | None = None  # the reason, then the traceback
+    newly_fails: bool = False
+    phases: list[PhaseChange] = field(default_factory=list)
+    ops: list[OpChange] = field(default_factory=list)
+    unexplained_seconds: float | None = None  # of the time added, what no op accounts for
+    cause: str | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.case, self.baseline, self.candidate
+
+    @property
+    def regressed(self) -> bool:
+        return self.verdict == "slower" or self.newly_fails or self.outputs == "differ"
+
+    @property
+    def notable(self) -> bool:
+        """Worth a row even in a long report. `unsure` is, where its interval leaves out 1."""
+        moved = self.verdict == "unsure" and not (self.low or 0) <= 1 <= (self.high or math.inf)
+        return self.verdict not in ("same", "unsure") or moved or self.regressed or self.memory_grew
+
+    @property
+    def rank(self) -> tuple[bool, int, float, str]:
+        """Sorts the worst regression first."""
+        order = ["slower", "error", "faster", "unsure", "unsupported", "same"].index(self.verdict)
+        return not self.regressed, order, -abs(math.log(self.ratio or 1)), self.case
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: FindingKind
+    case: str
+    build: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The geometric mean of the ratios of the cases that both builds ran."""
+
+    baseline: str
+    candidate: str
+    ratio: float | None
+    low: float | None
+    high: float | None
+    cases: int
+    left_out: int
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Something other than torch's own code that is not the same in two builds."""
+
+    baseline: str
+    candidate: str
+    kind: Literal["library", "compiler", "default"]
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    name: str
+    version: str | None = None
+    git: str | None = None
+    python: str | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, str] = field(default_factory=dict)
+    config: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOverview:
+    """A run without its results."""
+
+    id: int
+    state: State
+    device: str
+    testbed: Testbed | None
+    builds: list[BuildReport]
+    workloads: list[str]
+    pool: str | None
+    threshold: float
+    confirms: int | None  # the run whose results this one measures again
+    watch: int | None  # the watch that queued it
+    progress: str | None
+    error: str | None
+    created_at: datetime
+    finished_at: datetime | None
+    seconds_left: float | None = None  # an estimate, once a worker has one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(RunOverview):
+    cases: int  # how many the run selected
+    notes: list[str]
+    summaries: list[Summary]
+    comparisons: list[Comparison]
+    differences: list[Difference]
+    findings: list[Finding]
+    measurements: list[Measurement]
+
+
+@dataclass(frozen=True)
+class BisectionStep:
+    """One build, measured against the good one."""
+
+    build: str
+    run: int
+    outcome: Literal["good", "bad", "skipped", "measuring"]
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None  # why it was skipped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bisection:
+    """The document that `bisect --json` and `GET /api/v1/bisections/{id}` give."""
+
+    id: int
+    state: State
+    good: str
+    bad: str
+    case: str | None = None
+    last_good: str | None = None
+    first_bad: str | None = None
+    skipped: list[str] = field(default_factory=list)  # between the two, so any may be the first
+    several_steps: bool = False
+    cause: str | None = None
+    message: str
+    steps: list[BisectionStep]

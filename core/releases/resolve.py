@@ -1,0 +1,203 @@
+"""From builds as typed to exact builds, once for a whole run."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count as count_from
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchtrend.errors import TorchtrendError, UsageError, closest
+from torchtrend.model.build_specs import (
+    AliasSpec,
+    IndexSpec,
+    PathSpec,
+    Spec,
+    parse_spec,
+    split_label,
+    split_list,
+)
+from torchtrend.model.builds import Build, version_key
+from torchtrend.releases.index import (
+    IndexUnavailableError,
+    Release,
+    fetch_releases,
+    installable,
+    nearest,
+)
+from torchtrend.releases.index_config import Index, default_index, torch_index
+from torchtrend.settings import Settings
+
+# What each index said, so that one which is down costs one time-out.
+_Answers = dict[Index, list[Release] | IndexUnavailableError]
+
+
+def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: bool) -> list[Build]:
+    """Malformed builds raise `UsageError`; well-formed ones that cannot be had get a `problem`."""
+    typed = [split_label(text) for text in split_list(texts)]
+    if not typed:
+        raise UsageError("No build was given. Name some versions, such as 2.8.0 and latest.")
+    labels = [label for label, _ in typed]
+    for label in labels:
+        if label is not None and labels.count(label) > 1:
+            raise UsageError(f"The label {label!r} is used twice. Give each build its own.")
+    specs = [parse_spec(text, settings.builds) for _, text in typed]
+    if not allow_paths and any(isinstance(spec, PathSpec) for spec in specs):
+        raise UsageError(
+            "A path to an interpreter is a build on the local command line only. "
+            "Give it a name in TORCHTREND_BUILDS, on the server and the workers, and ask for that."
+        )
+    answers: _Answers = {}
+    return with_unique_names([_resolve(spec, settings, answers) for spec in specs], labels)
+
+
+def find_build(text: str, builds: Sequence[Build]) -> Build:
+    """The one of `builds` that `text` means: by its name, or by any way of typing it."""
+    label, rest = split_label(text.strip())
+    for build in builds:
+        if build.name in (text.strip(), label):
+            return build
+    matches: list[Build] = []
+    with suppress(UsageError):
+        match parse_spec(rest, [build.alias for build in builds if build.alias]):
+            case AliasSpec(name):
+                matches = [build for build in builds if build.alias == name]
+            case PathSpec(path):
+                matches = [build for build in builds if build.interpreter == _interpreter(path)]
+            case IndexSpec() as spec:
+                matches = _newest_first(spec, builds)
+    if not matches:
+        names = [build.name for build in builds]
+        raise UsageError(
+            f"{text!r} is not a build of this run ({', '.join(names)}).{closest(text, names)}"
+        )
+    return matches[0]
+
+
+def latest_releases(settings: Settings, count: int) -> list[Release]:
+    """The newest patches of the latest `count` minor releases, oldest first."""
+    index = default_index(settings)
+    newest = {
+        Version(release.version).release[:2]: release
+        for release in installable(fetch_releases(index, keep_variants=False))
+        if not Version(release.version).is_prerelease
+    }
+    if not newest:
+        raise TorchtrendError(
+            f"The index {index} has no torch for this platform. Check TORCHTREND_INDEX_URL."
+        )
+    return list(newest.values())[max(0, len(newest) - count) :]
+
+
+def offered(spec: IndexSpec, settings: Settings) -> list[Version]:
+    """Oldest first: those that are not yanked, and have a wheel for this platform."""
+    index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
+    releases = installable(fetch_releases(index, keep_variants=bool(spec.variant)))
+    return [version for one in releases if spec.matches(version := Version(one.version))]
+
+
+def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
+    """Oldest first: every release, and where an end is a nightly, every nightly."""
+    for end in (good, bad):
+        if end.problem:
+            raise UsageError(end.problem)
+        if end.version is None:
+            raise UsageError(f"{end.name} is no version on an index, so nothing lies next to it.")
+    first, last = (Version(end.version or "") for end in (good, bad))
+    low, high = Version(first.public), Version(last.public)
+    if low >= high:
+        raise UsageError(f"The good build comes first and must be the older: {low} is not.")
+    # Releases are of the released end's variant, and nightlies of the nightly end's.
+    variants = {version.is_devrelease: version.local for version in (last, first)}
+    specs = [IndexSpec(nightly=nightly, variant=variant) for nightly, variant in variants.items()]
+    found = [v for spec in specs for v in offered(spec, settings) if low < Version(v.public) < high]
+    return [Build(str(version), version=str(version)) for version in sorted(found)]
+
+
+def _resolve(spec: Spec, settings: Settings, answers: _Answers) -> Build:
+    if isinstance(spec, AliasSpec):
+        return Build(spec.name, alias=spec.name)
+    if isinstance(spec, PathSpec):
+        return Build(spec.path, interpreter=_interpreter(spec.path))
+    if spec.nightly and not spec.variant:
+        return _resolve_any_nightly(spec, settings, answers)
+    return _resolve_on_index(spec, settings, answers)
+
+
+def _resolve_on_index(spec: IndexSpec, settings: Settings, answers: _Answers) -> Build:
+    index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
+    if index not in answers:
+        try:
+            answers[index] = fetch_releases(index, keep_variants=bool(spec.variant or spec.nightly))
+        except IndexUnavailableError as error:
+            answers[index] = error
+    releases = answers[index]
+    if isinstance(releases, IndexUnavailableError):
+        if spec.exact and (spec.variant or not spec.nightly):
+            return Build(str(spec), version=str(spec))  # a worker may well have it already
+        return Build(str(spec), problem=f"torch {spec} cannot be looked up. {releases}")
+
+    # Whether an exact version has a wheel is for the worker to say: its platform may differ.
+    candidates = releases if spec.exact else installable(releases)
+    versions = [Version(release.version) for release in candidates]
+    if matches := [version for version in versions if spec.matches(version)]:
+        version = max(matches, key=_preference)
+        return Build(str(version) if spec.variant else version.public, version=str(version))
+    exists = any(spec.matches(Version(release.version)) for release in releases)
+    what = "has no wheel for this platform" if exists else "does not exist"
+    wanted = spec.exact or (Version(".".join(map(str, spec.minor))) if spec.minor else None)
+    advice = nearest(wanted, releases) or " Check the index's address and the variant's name."
+    return Build(str(spec), problem=f"torch {spec} {what} on {index}.{advice}")
+
+
+def _resolve_any_nightly(spec: IndexSpec, settings: Settings, answers: _Answers) -> Build:
+    """Every nightly has a variant. A mirror may lack the page that lists them all."""
+    build = _resolve_on_index(spec, settings, answers)
+    if build.problem:
+        on_cpu = _resolve_on_index(replace(spec, variant="cpu"), settings, answers)
+        index = torch_index(settings, variant="cpu", nightly=True)
+        if on_cpu.version and isinstance(answers[index], list):
+            return replace(on_cpu, name=Version(on_cpu.version).public)
+    return build
+
+
+def _preference(version: Version) -> tuple[Version, int, int]:
+    """The newest; of its variants the oldest CUDA, which most drivers run, and then the CPU."""
+    variant = version.local or ""
+    if variant.startswith("cu") and variant[2:].isdigit():
+        return Version(version.public), 2, -int(variant[2:])
+    return Version(version.public), int(variant == "cpu"), 0
+
+
+def _interpreter(typed: str) -> str:
+    # Not resolved: a virtual environment's python is a symlink that must be called by its own path.
+    text = os.path.expanduser(typed) if "/" in typed else shutil.which(typed) or typed  # noqa: PTH111
+    path = Path(text).absolute()
+    for candidate in (path, path / "bin" / "python"):
+        if shutil.which(candidate):
+            return str(candidate)
+    raise UsageError(f"{typed} is not an interpreter. Give the path of a python that has torch.")
+
+
+def with_unique_names(builds: Sequence[Build], labels: Sequence[str | None]) -> list[Build]:
+    taken = {label for label in labels if label}
+    named = []
+    for build, label in zip(builds, labels, strict=True):
+        names = (build.name if n == 1 else f"{build.name} ({n})" for n in count_from(1))
+        name = label or next(name for name in names if name not in taken)
+        taken.add(name)
+        named.append(replace(build, name=name))
+    return named
+
+
+def _newest_first(spec: IndexSpec, builds: Sequence[Build]) -> list[Build]:
+    """Of equal versions the plain one comes first, and then the order is as given."""
+    matches = []
+    for build in builds:
+        is_label, version, _ = version_key(build.version or build.name)
+        if not is_label and spec.matches(version):
+            matches.append(((Version(version.public), version.local is None), build))
+    return [build for _, build in sorted(matches, key=lambda match: match[0], reverse=True)]

@@ -1,0 +1,52 @@
+"""The end of a job, and of its run."""
+
+from sqlalchemy.orm import Session
+
+from torchtrend.history import ingest
+from torchtrend.model.report import ACTIVE, State, Summary
+from torchtrend.stats.summary import summarize_records
+from torchtrend.store import jobs, results, runs
+from torchtrend.store.database import Database
+from torchtrend.store.tables import RunRow
+
+
+def finish_if_done(session: Session, run: RunRow) -> None:
+    """For a locked run. It fails only where nothing at all could be compared."""
+    if run.state not in ACTIVE or not jobs.all_ended(session, run.id):
+        return
+    run.summaries = _summaries(session, run)
+    if any(summary.cases for summary in run.summaries):
+        runs.end(session, run, "finished")
+    else:
+        runs.end(session, run, "failed", _why_nothing(session, run))
+    ingest.link(session, run)
+
+
+def end(session: Session, run: RunRow, state: State, error: str | None = None) -> None:
+    """End a locked run early, and keep what it has measured."""
+    runs.end(session, run, state, error)
+    run.summaries = _summaries(session, run)
+    ingest.link(session, run)
+
+
+def cancel(database: Database, run_id: int) -> None:
+    """A run that has ended is left as it is."""
+    with database.write() as session:
+        run = runs.get(session, run_id, lock=True)
+        if run.state in ACTIVE:
+            end(session, run, "cancelled")
+
+
+def _summaries(session: Session, run: RunRow) -> list[Summary]:
+    cases, records = results.cases(session, run.id), results.records(session, run.id)
+    used = {build for _, build in records}
+    pairs = run.options.pairs([build.name for build in run.builds if build.name in used])
+    return [summarize_records(baseline, candidate, cases, records) for baseline, candidate in pairs]
+
+
+def _why_nothing(session: Session, run: RunRow) -> str:
+    if errors := [job.error for job in jobs.of_run(session, run.id) if job.error]:
+        return errors[0]
+    if any(comparison.error for comparison in results.comparisons(session, run.id)):
+        return "No case ran in two builds."
+    return "The budget ran out before a case was timed. Give the run a larger one."

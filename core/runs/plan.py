@@ -1,0 +1,95 @@
+"""From a request to a run and its jobs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchtrend.catalog import Catalog, select
+from torchtrend.catalog.selection import DEFAULT_SUITE
+from torchtrend.errors import UsageError
+from torchtrend.limits import MAX_BUILDS, MAX_CASES
+from torchtrend.loading import BUILT_IN_PACKAGE
+from torchtrend.model.builds import Build
+from torchtrend.model.cases import Case
+from torchtrend.model.options import Options
+from torchtrend.releases.resolve import find_build, resolve_builds
+from torchtrend.settings import Settings
+from torchtrend.store.tables import RunRow
+
+# Every job starts its own probes each round, so small jobs waste time; large ones do not spread.
+CASES_PER_JOB = 400
+# A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
+# each build. That buys a ratio for all, and a verdict first for what seems to have moved.
+SCREENED_CASES, SCREENING_SECONDS = 1000, 0.26
+QUICK_SECONDS = 30  # for each build, so that two take about a minute
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: RunRow
+    jobs: list[list[Case]]
+
+
+def plan_run(
+    settings: Settings,
+    catalog: Catalog,
+    builds: Sequence[str],
+    selectors: Sequence[str | Path],
+    options: Options,
+    *,
+    local: bool,
+    workers: int = 1,
+) -> Plan:
+    """`options.baseline` may be as the user typed it. Only a local run may name paths."""
+    cases = select(catalog, selectors, options.device_type)
+    if len(cases) > MAX_CASES:
+        raise UsageError(f"A run has at most {MAX_CASES:,} cases, not {len(cases):,}. Split it.")
+    resolved = _builds(settings, builds, local)
+    if options.baseline is not None:
+        options = replace(options, baseline=find_build(options.baseline, resolved).name)
+    named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
+    if options.budget_seconds is None and (seconds := _default_budget(named, cases, options)):
+        options = replace(options, budget_seconds=seconds * len(resolved))
+    run = RunRow(local=local, builds=resolved, selectors=named, options=options)
+    return Plan(run, split_into_jobs(cases, workers))
+
+
+def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Options) -> float | None:
+    """For each build. Two suites promise a time on CPU."""
+    if options.device != "cpu":
+        return None
+    if sum("ops" in case.suites for case in cases) >= max(SCREENED_CASES, 0.99 * len(cases)):
+        return SCREENING_SECONDS * len(cases)
+    built_in = all(case.source.startswith(BUILT_IN_PACKAGE) for case in cases)
+    return QUICK_SECONDS if built_in and list(named) == [DEFAULT_SUITE] else None
+
+
+def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build]:
+    builds = resolve_builds(texts, settings, allow_paths=local)
+    if not 2 <= len(builds) <= MAX_BUILDS:
+        raise UsageError(
+            f"A run compares from 2 to {MAX_BUILDS} builds, not {len(builds)}. To set a build "
+            "against itself, give it two labels: a=2.8.0 b=2.8.0."
+        )
+    return builds
+
+
+def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]:
+    """Whole workloads, in a job for each worker or more. Other packages need other environments."""
+    groups: dict[tuple[str, ...], dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        groups[case.packages][case.workload].append(case)
+    jobs: list[list[Case]] = []
+    for workloads in groups.values():
+        total = sum(map(len, workloads.values()))
+        count = min(max(math.ceil(total / CASES_PER_JOB), workers), len(workloads))
+        parts: list[list[Case]] = [[]]
+        for left, workload in zip(range(len(workloads), 0, -1), workloads.values(), strict=True):
+            full = len(parts[-1]) >= total / count or left <= count - len(parts)
+            if parts[-1] and full and len(parts) < count:
+                parts.append([])
+            parts[-1] += workload
+        jobs += parts
+    return jobs

@@ -1,0 +1,1 @@
+"""From timed samples to verdicts. Pure functions: no database, clock or process."""

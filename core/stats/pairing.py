@@ -1,0 +1,68 @@
+"""From blocks to one value a round. The process is the unit of evidence, and a round has one."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from torchtrend.model.measurements import Sample, Timing
+from torchtrend.stats.estimates import trimmed_mean
+
+NEIGHBOURS = 2  # a block is set against the other side's of its own turn, and of so many around it
+
+
+def round_values(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> dict[int, float]:
+    """For each round that has both: the median log ratio of blocks that lay close in time."""
+    others = {sample.round: sample for sample in candidate}
+    values = {}
+    for one in baseline:
+        if (other := others.get(one.round)) is None:
+            continue
+        before, after = _logs(one), _logs(other)
+        ratios = [
+            after[near] - log
+            for index, log in before.items()
+            for near in range(index - NEIGHBOURS, index + NEIGHBOURS + 1)
+            if near in after
+        ]
+        if ratios:
+            values[one.round] = median(ratios)
+    return values
+
+
+def _logs(sample: Sample) -> dict[int, float]:
+    blocks = enumerate(sample.seconds)
+    return {index: math.log(each) for index, each in blocks if index not in sample.disturbed}
+
+
+def round_seconds(sample: Sample) -> float | None:
+    kept = [seconds for i, seconds in enumerate(sample.seconds) if i not in sample.disturbed]
+    return median(kept) if kept else None
+
+
+def overall(samples: Sequence[Sample]) -> Timing | None:
+    return _typical(
+        Timing(seconds, sample.host_seconds, sample.device_seconds)
+        for sample in samples
+        if (seconds := round_seconds(sample)) is not None
+    )
+
+
+def overall_phases(samples: Sequence[Sample]) -> dict[str, Timing]:
+    names = dict.fromkeys(name for sample in samples for name in sample.phases)
+    typical = {n: _typical(s.phases[n] for s in samples if n in s.phases) for n in names}
+    return {name: timing for name, timing in typical.items() if timing is not None}
+
+
+def _typical(rounds: Iterable[Timing]) -> Timing | None:
+    timings = list(rounds)
+    seconds = _centre(timing.seconds for timing in timings)
+    if seconds is None:
+        return None
+    host = _centre(timing.host_seconds for timing in timings)
+    return Timing(seconds, host, _centre(timing.device_seconds for timing in timings))
+
+
+def _centre(values: Iterable[float | None]) -> float | None:
+    """Averaged as ratios are, so that two builds' times come close to their ratio."""
+    logs = [math.log(max(value, 1e-12)) for value in values if value is not None]
+    return math.exp(trimmed_mean(logs)) if logs else None

@@ -1,0 +1,97 @@
+"""Where the next round's time goes. Knows no clock: it is told what things cost."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
+
+# Short, so that most blocks fall between two interrupts and neighbours see the same weather.
+# On CUDA longer, so that draining the device at each end counts for little.
+BLOCK_SECONDS = {"cpu": 0.0003, "cuda": 0.002}
+# Another probe's turn leaves the caches cold. A call longer than this does not notice.
+LEAD_IN_BELOW_SECONDS = {"cpu": 0.003, "cuda": 0.02}
+MIN_BLOCKS, MAX_BLOCKS = 3, 80
+STEADY_BLOCKS, STEADY_ERROR = 8, 0.008  # past this, more blocks gain less than another round
+MIN_TURN_SECONDS, MAX_TURN_SECONDS = 0.01, 0.25  # of blocks, for a case in a build in a round
+SLOW_CALL_SECONDS = 0.1  # such a call averages over the weather by itself, and two blocks do
+CALLS_SPREAD = 3  # builds make equally many calls a block unless one is this much slower
+# With no budget, later rounds may take this many times the first six's time, or these seconds.
+REFINING_FACTOR, REFINING_SECONDS = 1.25, 30.0
+LIKELY_REFINING = 0.5  # the share of that which a run tends to use
+
+
+@dataclass(frozen=True)
+class Need:
+    """What an undecided set-up asks for."""
+
+    rounds: int
+    round_seconds: float
+    moved: bool = False  # it looks as if it had changed
+
+    @property
+    def seconds(self) -> float:
+        return self.rounds * self.round_seconds
+
+
+def choose(needs: Mapping[str, Need], seconds_left: float) -> list[str]:
+    """As many set-ups as there is time to decide: those that moved, then the cheapest."""
+    chosen: list[str] = []
+    for name in sorted(needs, key=lambda name: (not needs[name].moved, needs[name].seconds)):
+        seconds_left -= needs[name].seconds
+        if chosen and seconds_left < 0:
+            break
+        chosen.append(name)
+    return chosen
+
+
+def refining_seconds(first_rounds_seconds: float) -> float:
+    return max(REFINING_FACTOR * first_rounds_seconds, REFINING_SECONDS)
+
+
+def seconds_left(needs: Collection[Need], startup: float, spent: float, early: bool) -> float:
+    """A guess. While it is `early`, the needs cover the first rounds alone."""
+    rounds = max((need.rounds for need in needs), default=0)
+    asked = sum(need.seconds for need in needs) + rounds * startup
+    return asked + refining_seconds(spent + asked) * LIKELY_REFINING * (early and bool(needs))
+
+
+def turn_seconds(turns: int, startup_seconds: float, seconds_left: float, round: int) -> float:
+    """Fresh probes cost the same for one case as for many, so fewer cases get more blocks each."""
+    affordable = seconds_left / max(1, ROUNDS_FOR_A_CHANGE - round) - startup_seconds
+    wanted = min(max(startup_seconds / turns, MIN_TURN_SECONDS), MAX_TURN_SECONDS)
+    return max(0.0, min(wanted, affordable / 2 / turns))
+
+
+@dataclass(frozen=True)
+class Turns:
+    """How one case is timed in one round."""
+
+    blocks: int  # at most
+    calls: dict[str, int]  # in a block, by build
+    lead_in: int  # untimed calls before each block
+
+
+def plan_turns(call_seconds: Mapping[str, float], seconds: float, device_type: str) -> Turns:
+    """Equal numbers of calls make a block's fixed costs, such as draining the device, cancel."""
+    block, slowest = BLOCK_SECONDS[device_type], max(call_seconds.values())
+    common = block / min(call_seconds.values())
+    calls = {
+        build: math.ceil(min(common, CALLS_SPREAD * block / each))
+        for build, each in call_seconds.items()
+    }
+    lead_in = math.ceil(block / 3 / slowest) if slowest < LEAD_IN_BELOW_SECONDS[device_type] else 0
+    longest = max((calls[build] + lead_in) * each for build, each in call_seconds.items())
+    fewest = 2 if longest > SLOW_CALL_SECONDS else MIN_BLOCKS
+    return Turns(min(max(round(seconds / longest), fewest), MAX_BLOCKS), calls, lead_in)
+
+
+def steady(seconds: Sequence[float]) -> bool:
+    """Whether these blocks are enough. It looks at their spread alone, never at a difference."""
+    if len(seconds) < STEADY_BLOCKS:
+        return False
+    step = median(abs(math.log(after / before)) for before, after in pairwise(seconds))
+    # From a median absolute step to a standard deviation, and on to the error of a median.
+    return 1.48 * step * 1.25 / math.sqrt(len(seconds)) <= STEADY_ERROR

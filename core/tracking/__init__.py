@@ -1,0 +1,1 @@
+"""Following a case across builds: regressions, chains, deltas and bisection. Pure functions."""

@@ -1,0 +1,62 @@
+"""Which build a case's delta is taken from, and what it shows."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.deltas import Delta, Mark, mark_of
+from torchtrend.model.report import Comparison
+from torchtrend.stats.verdicts import decide_interval
+from torchtrend.tracking.chains import Chain
+
+MIRRORED: dict[Mark, Mark] = {"slower": "faster", "faster": "slower"}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Of one series, just after a run. Builds go by id."""
+
+    builds: Mapping[int, KnownBuild]
+    works: Mapping[int, bool]  # for the builds that have met the case
+    compared: Mapping[tuple[int, int], Comparison]  # in this run, by baseline and candidate
+    chain: Callable[[], Chain]  # asked only where it is needed
+    threshold: float
+
+
+def delta_into(build: KnownBuild, evidence: Evidence, before: Delta | None) -> Delta | None:
+    """From the nearest older build that runs join it to. `before` is the delta so far."""
+    works = evidence.works[build.id]
+    if before and works == (before.mark in ("broken", "fails")):
+        before = None
+    older = [other for id in evidence.works if (other := evidence.builds[id]).precedes(build)]
+    floor = _nearness(evidence.builds[before.baseline_id], build) if before else ()
+    for other in sorted(older, key=lambda other: _nearness(other, build), reverse=True):
+        if _nearness(other, build) < floor:
+            break
+        if not works:
+            return Delta(other.id, "broken" if evidence.works[other.id] else "fails")
+        direct = (
+            before if before and before.baseline_id == other.id and not before.chained else None
+        )
+        if delta := _compared(other.id, build.id, evidence):
+            return direct if direct and delta.mark == "unsure" != direct.mark else delta
+        if direct:
+            return direct
+        if link := evidence.chain().between(other.id, build.id):
+            mark = decide_interval(link.centre, link.radius, evidence.threshold)
+            return Delta(other.id, mark, math.exp(link.centre), True)
+    return before
+
+
+def _nearness(other: KnownBuild, build: KnownBuild) -> tuple[object, ...]:
+    """A release is set against a release, however many nightlies lie between."""
+    return other.released or not build.released, other.variant == build.variant, other.order
+
+
+def _compared(older: int, newer: int, evidence: Evidence) -> Delta | None:
+    if (found := evidence.compared.get((older, newer))) and found.ratio:
+        return Delta(older, mark_of(found), found.ratio)
+    if (found := evidence.compared.get((newer, older))) and found.ratio:
+        return Delta(older, MIRRORED.get(mark_of(found), mark_of(found)), 1 / found.ratio)
+    return None

@@ -1,0 +1,1 @@
+"""The REST API: routes, their schemas, and the middleware around them."""

@@ -1,0 +1,19 @@
+"""The REST routes under /api/v1."""
+
+from fastapi import APIRouter
+
+from torchtrend.server.api.routes import (
+    alerts,
+    bisections,
+    exports,
+    history,
+    listings,
+    regressions,
+    runs,
+)
+from torchtrend.server.api.routes.common import PREFIX
+from torchtrend.server.api.schemas import Refusal
+
+router = APIRouter(prefix=PREFIX, responses={422: {"model": Refusal}})
+for part in (runs, exports, bisections, regressions, history, alerts, listings):
+    router.include_router(part.router)

@@ -1,0 +1,44 @@
+"""A run as files."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from torchtrend.exports import tables
+from torchtrend.exports.markdown import markdown
+from torchtrend.exports.reproducer import reproducer
+from torchtrend.runs import reports
+from torchtrend.server.api.routes.common import NOT_FOUND, TheService
+
+MEDIA_TYPES = {"csv": "text/csv", "json": "application/json"}
+
+router = APIRouter(tags=["exports"], responses=NOT_FOUND, default_response_class=PlainTextResponse)
+
+
+@router.get("/runs/{id}/report.md")
+def read_markdown(id: int, service: TheService, case: str | None = None) -> Response:
+    """The report for an issue or a pull request: of the whole run, or of one `case`."""
+    database = service.database
+    report = reports.report(database, id) if case is None else reports.of_case(database, id, case)
+    text = markdown(database, service.settings, report)
+    return Response(text, media_type="text/markdown")
+
+
+@router.get("/runs/{id}/reproducer.py")
+def read_reproducer(id: int, case: str, service: TheService) -> Response:
+    """The case as one Python file, headed by the commands that run it on each build."""
+    text = reproducer(service.database, service.settings, id, case)
+    return PlainTextResponse(text)
+
+
+@router.get("/runs/{id}/comparisons.{format}")
+def export_comparisons(id: int, format: tables.Format, service: TheService) -> Response:
+    """The worst regression first."""
+    text = tables.table(service.database, id, "comparisons", format)
+    return Response(text, media_type=MEDIA_TYPES[format])
+
+
+@router.get("/runs/{id}/samples.{format}")
+def export_samples(id: int, format: tables.Format, service: TheService) -> Response:
+    """Seconds per call of every timed block: in CSV a row for a block, in JSON one for a round."""
+    text = tables.table(service.database, id, "samples", format)
+    return Response(text, media_type=MEDIA_TYPES[format])

@@ -1,0 +1,90 @@
+"""Regressions and trends."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Query, Request
+
+from torchtrend.errors import UsageError
+from torchtrend.history import trends
+from torchtrend.model.regressions import Group, Kind, Regression, RegressionDetail, RegressionState
+from torchtrend.model.trends import Trend
+from torchtrend.server.api.routes.common import (
+    NOT_FOUND,
+    Limit,
+    Name,
+    Offset,
+    RowId,
+    TheService,
+    paged,
+)
+from torchtrend.server.api.schemas import Page, Triage
+from torchtrend.server.services import triage
+from torchtrend.store.regressions import Filter
+
+router = APIRouter(tags=["regressions"])
+
+
+def _filter(
+    service: TheService,
+    state: Annotated[list[RegressionState] | None, Query()] = None,
+    kind: Kind | None = None,
+    op: Name = None,
+    case: Annotated[str | None, Query(max_length=1000, description="Or a workload.")] = None,
+    device: Literal["cpu", "cuda"] | None = None,
+    testbed: RowId = None,
+    min_ratio: Annotated[float | None, Query(ge=0, le=1e9)] = None,
+    after: Name = None,
+    up_to: Name = None,
+) -> Filter:
+    wanted = Filter(state or (), kind, op, case, device, testbed, min_ratio)
+    return triage.between(service.database, wanted, after, up_to)
+
+
+Wanted = Annotated[Filter, Depends(_filter)]
+
+
+@router.get("/regressions")
+def list_regressions(
+    service: TheService, request: Request, wanted: Wanted, limit: Limit = 100, offset: Offset = 0
+) -> Page[Regression]:
+    """The worst first. `after` and `up_to` are versions that bound the first bad build."""
+    found = triage.find(service.database, wanted, limit=limit + 1, offset=offset)
+    return paged(request, found, limit, offset)
+
+
+@router.get("/regressions/groups")
+def list_groups(
+    service: TheService, request: Request, wanted: Wanted, limit: Limit = 100, offset: Offset = 0
+) -> Page[Group]:
+    """The same, with the cases that moved together in one item."""
+    return paged(request, triage.groups(service.database, wanted, limit + 1, offset), limit, offset)
+
+
+@router.get("/regressions/{id}", responses=NOT_FOUND)
+def read_regression(id: int, service: TheService) -> RegressionDetail:
+    return triage.detail(service.database, id)
+
+
+@router.patch("/regressions/{id}", responses=NOT_FOUND)
+def triage_regression(id: int, body: Triage, service: TheService) -> RegressionDetail:
+    """Set the state, the note or both. Each change goes into the history."""
+    triage.decide(service.database, id, body.state, body.note)
+    return triage.detail(service.database, id)
+
+
+@router.get("/trends", tags=["trends"])
+def list_trends(
+    service: TheService,
+    case: Name = None,
+    op: Name = None,
+    testbed: RowId = None,
+    last: Limit = trends.DEFAULT_BUILDS,
+) -> Page[Trend]:
+    """A case's series, one for each testbed and revision; or an op's mean on each testbed."""
+    if case is not None and op is None:
+        return Page(
+            items=trends.of_cases(service.database, case=case, testbed_id=testbed, last=last)
+        )
+    if op is not None and case is None:
+        return Page(items=trends.of_op(service.database, op, testbed, last))
+    raise UsageError("Give either case or op. GET /api/v1/workloads lists both.")

@@ -1,0 +1,248 @@
+"""The bodies of requests and answers, where they are not the report itself."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
+
+from torchtrend.authoring import Params
+from torchtrend.model.cases import Case
+from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
+from torchtrend.model.regressions import RegressionState
+from torchtrend.model.report import State
+from torchtrend.model.testbeds import Testbed
+from torchtrend.runs.queue import POOL_PATTERN
+from torchtrend.settings import mail_address
+
+Item = TypeVar("Item")
+
+
+def explain(errors: Iterable[Mapping[str, Any]], skip: int) -> str:
+    """What pydantic refused. The first `skip` parts of each place say nothing to a user."""
+    return "; ".join(
+        f"{'.'.join(map(str, item['loc'][skip:] or item['loc']))}: "
+        f"{item['msg'].removeprefix('Value error, ')}"
+        for item in errors
+    )
+
+
+def _not_a_number(value: object) -> object:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        raise ValueError(
+            f'a build must be a string, such as "2.10", not the number {value}: '
+            "as a JSON number, 2.10 would arrive as 2.1"
+        )
+    return value
+
+
+def _one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+Text = Annotated[str, StringConstraints(max_length=1000)]
+BuildText = Annotated[Text, BeforeValidator(_not_a_number)]
+
+
+Selectors = Annotated[list[Text], BeforeValidator(_one_or_many)]
+Pool = Annotated[str | None, Field(pattern=f"^{POOL_PATTERN}$")]
+Pattern = Annotated[
+    str, Field(min_length=1, max_length=1000, description="A selector, or a glob over ops.")
+]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, from_attributes=True)
+
+
+class Measuring(Body):
+    """Where and how to measure."""
+
+    device: Text = "cpu"
+    pool: Pool = None
+    threads: int = 1
+    budget_seconds: float | None = Field(default=None, description="Bounds a run's measuring time.")
+    timeout_seconds: float = Field(
+        default=DEFAULT_TIMEOUT_SECONDS, description="Bounds one case in one round."
+    )
+    threshold: float = Field(
+        default=DEFAULT_THRESHOLD, description="The smallest change that counts; 0.05 is 5 %."
+    )
+    hold_heap: bool = Field(default=True, description="Keep freed memory, against page faults.")
+
+    def options(self, baseline: str | None = None) -> Options:
+        given = self.model_dump(include=Measuring.model_fields.keys() - {"device", "pool"})
+        return Options(device=self.device.lower(), baseline=baseline, **given)
+
+
+class RunRequest(Measuring):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"builds": ["2.6.0", "2.7.1"], "workloads": ["quick"]}]}
+    )
+
+    builds: Annotated[list[BuildText], BeforeValidator(_one_or_many)] = Field(
+        max_length=200, description="Each is set against the one before it."
+    )
+    workloads: Selectors = Field(
+        default=[], max_length=5000, description="Selectors. By default, the suite `quick`."
+    )
+    baseline: BuildText | None = Field(default=None, description="Set all builds against this one.")
+
+
+class BisectionRequest(Measuring):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"good": "2.5.1", "bad": "2.8.0", "workloads": ["known_exponential"]}]
+        }
+    )
+
+    good: BuildText
+    bad: BuildText
+    workloads: Selectors = Field(
+        min_length=1, max_length=5000, description="Of several cases, the worst is followed."
+    )
+
+
+class Triage(Body):
+    state: RegressionState | None = None
+    note: Annotated[str, StringConstraints(max_length=10_000)] | None = None
+
+
+class RuleRequest(Body):
+    pattern: Pattern
+    muted: bool | None = Field(default=None, description="Muted cases open no regression.")
+    threshold: float | None = Field(default=None, gt=0, lt=1, description="0.2 is 20 %.")
+    note: Text = ""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.muted is None and self.threshold is None:
+            raise ValueError("a rule needs muted or threshold")
+        return self
+
+
+class Rule(RuleRequest):
+    id: int
+
+
+class SubscriptionRequest(Body):
+    email: Annotated[str, StringConstraints(max_length=254), AfterValidator(mail_address)]
+    pattern: Pattern = "all"
+    device: Literal["cpu", "cuda"] | None = Field(default=None, description="By default, both.")
+    min_change: float = Field(
+        default=0, ge=0, le=1000, description="The smallest slowdown to hear of; 0.2 is 20 %."
+    )
+
+
+class Subscription(SubscriptionRequest):
+    id: int
+
+
+class WatchRequest(Body):
+    channel: Literal["releases", "nightlies"] = "releases"
+    variant: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9.]{0,15}$", examples=["cpu"])
+    workloads: Selectors = Field(default=["quick"], min_length=1, max_length=5000)
+    device: Text = "cpu"
+    pool: Pool = None
+    threads: int = 1
+    backfill: int = Field(default=0, ge=0, le=50, description="Also measure the last so many.")
+    poll_seconds: int = Field(default=600, ge=1, le=7 * 86_400)
+    paused: bool = False
+
+
+class Watch(WatchRequest):
+    id: int
+    polled_at: datetime | None = Field(description="When the index last answered.")
+    error: str | None
+
+
+class WatchChange(Body):
+    paused: bool
+
+
+class Mail(BaseModel):
+    id: int
+    state: Literal["waiting", "sent", "failed", "kept"]
+    recipient: str | None
+    subject: str
+    text: str
+    message_id: str
+    attempts: int
+    error: str | None
+    created_at: datetime
+    sent_at: datetime | None
+
+
+class BuildInfo(BaseModel):
+    name: str = Field(description="What a run can ask for.")
+    version: str | None = None
+    git: str | None = None
+    measured: bool = False
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(default=None, description="The address of the next page.")
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+class Job(BaseModel):
+    id: int
+    state: State
+    attempt: int
+    worker: str | None
+    progress: str | None
+    error: str | None
+    seconds: float | None
+
+
+class Lock(BaseModel):
+    job: int
+    build: str
+    requirements: str
+
+
+@dataclass(frozen=True)
+class CaseInfo:
+    case: str
+    workload: str
+    variant: str | None
+    params: Params
+    description: str
+    suites: list[str]
+    op: str | None
+    family: str | None
+    revision: str
+
+    @classmethod
+    def of(cls, case: Case) -> Self:
+        named = case.name, case.workload, case.variant, case.params, case.description
+        return cls(*named, list(case.suites), case.op, case.family, case.revision)
+
+
+class TestbedInfo(BaseModel):
+    id: int
+    device: str
+    hold_heap: bool
+    testbed: Testbed
+    builds: list[str] = Field(description="Those that were measured on it, oldest first.")
+
+
+class WorkerInfo(BaseModel):
+    name: str
+    pool: str
+    device: str
+    testbed: Testbed = Field(description="With the most threads that it can give a run.")
+    run: int | None = Field(default=None, description="The one that it is measuring.")

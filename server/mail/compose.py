@@ -1,0 +1,80 @@
+"""The mails that the service writes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchtrend import formatting
+from torchtrend.model.builds import version_key
+from torchtrend.model.mail import MailContent, MailItem
+from torchtrend.store.tables import RunRow
+
+MAX_ITEMS, MAX_FIXED_ITEMS, MAX_LINES, MAX_LINE_LENGTH = 10, 3, 5, 600
+
+
+def digest(run: RunRow, news: Sequence[MailItem], troubles: Sequence[str]) -> MailContent:
+    """Cases that moved together make one item, so that the mail stays short."""
+    news, groups = sorted(news, key=_rank), defaultdict(list)
+    for item in news:
+        groups[item.news, item.regression.group].append(item)
+    items = [replace(its[0], others=len(its) - 1) for its in groups.values()]
+    bad = [item for item in items if item.news != "fixed"]
+    fixed = [item for item in items if item.news == "fixed"]
+    shown = bad[: MAX_ITEMS - min(len(fixed), MAX_FIXED_ITEMS)]
+    shown += fixed[: MAX_ITEMS - len(shown)]
+    builds = " → ".join(build.name for build in run.builds)
+    lines = [f"Run {run.id} measured {builds} on {run.testbed or run.options.device}."]
+    if troubles:
+        how = "failed" if run.state == "failed" else "is incomplete"
+        trouble = f"The scheduled run of torch {run.builds[-1].name} {how}"
+        lines = lines * bool(news) + [f"{trouble}, so it may have missed regressions."]
+        lines += _short(troubles)
+    subject = _subject(news, shown[0]) if news else trouble
+    left_out = len(news) - sum(1 + item.others for item in shown)
+    return MailContent(subject, lines, shown, left_out, run.id)
+
+
+def stalled(waiting: Sequence[tuple[int, str]], minutes: float) -> MailContent:
+    """`waiting` holds each run's id, and what it waits for."""
+    runs = f"Run {waiting[0][0]} has" if len(waiting) == 1 else f"{len(waiting)} runs have"
+    subject = f"{runs} waited {minutes:g} minutes with no worker"
+    lines = _short([f"Run {run_id}: {what}" for run_id, what in waiting])
+    return MailContent(
+        subject, [f"{subject}, so nothing is being measured.", *lines], run=waiting[0][0]
+    )
+
+
+def blind_watch(watch_id: int, error: str) -> MailContent:
+    subject = f"Watch {watch_id} cannot queue new builds"
+    return MailContent(subject, [f"{subject}, and keeps trying.", *_short([error])])
+
+
+def trial() -> MailContent:
+    return MailContent("A test mail", ["This came the way that news of regressions will come."])
+
+
+def _rank(item: MailItem) -> tuple[bool, bool, int, float]:
+    kind = ["broken", "differs", "slower"].index(item.regression.kind)
+    over = bool(item.regression.fixed_in)
+    return item.news == "fixed", over, kind, -(item.regression.ratio or 1)
+
+
+def _subject(news: Sequence[MailItem], first: MailItem) -> str:
+    worst, counts = first.regression, Counter(item.tag for item in news)
+    name = worst.case if len(news) == 1 else worst.op
+    if first.news == "fixed":
+        where = max((item.regression.fixed_in or "" for item in news), key=version_key)
+        what = name if len(news) == 1 else formatting.count(len(news), "regression")
+        return f"Fixed in torch {where}: {what}"
+    harm = f"{name} {'is ' * (worst.kind == 'slower')}{formatting.harm(worst.kind, worst.ratio)}"
+    harm += f" in torch {worst.candidate}"
+    if worst.fixed_in:
+        harm += f", fixed in {worst.fixed_in}"
+    if len(news) == 1:
+        return harm if first.news == "new" else f"Worsened: {harm}"
+    return f"{harm} ({', '.join(f'{number} {kind}' for kind, number in counts.items())})"
+
+
+def _short(lines: Sequence[str]) -> list[str]:
+    more = [f"And {len(lines) - MAX_LINES} more."] * (len(lines) > MAX_LINES)
+    return [line[:MAX_LINE_LENGTH] for line in lines[:MAX_LINES]] + more

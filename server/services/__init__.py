@@ -1,0 +1,1 @@
+"""What a route or a dashboard button does."""

@@ -1,0 +1,86 @@
+"""Managing rules, subscriptions, watches and mail. The routes and the dashboard both call these."""
+
+from typing import Literal
+
+from torchtrend.server.api.schemas import (
+    Mail,
+    Rule,
+    RuleRequest,
+    Subscription,
+    SubscriptionRequest,
+    Watch,
+)
+from torchtrend.server.mail import enqueue, render
+from torchtrend.server.service import Service
+from torchtrend.store import outbox, rows, watches
+from torchtrend.store.tables import MailRow, RuleRow, SubscriptionRow, WatchRow
+
+TABLES = {"rule": RuleRow, "subscription": SubscriptionRow, "watch": WatchRow}
+
+
+def rules(service: Service) -> list[Rule]:
+    with service.database.read() as session:
+        return [Rule.model_validate(row) for row in rows.every(session, RuleRow)]
+
+
+def add_rule(service: Service, request: RuleRequest) -> Rule:
+    with service.database.write() as session:
+        return Rule.model_validate(rows.add(session, RuleRow(**request.model_dump())))
+
+
+def subscriptions(service: Service) -> list[Subscription]:
+    with service.database.read() as session:
+        return [Subscription.model_validate(row) for row in rows.every(session, SubscriptionRow)]
+
+
+def standing_recipients(service: Service) -> list[str]:
+    with service.database.read() as session:
+        return enqueue.standing_recipients(session, service.settings)
+
+
+def subscribe(service: Service, request: SubscriptionRequest) -> Subscription:
+    with service.database.write() as session:
+        outbox.opt_in(session, request.email)
+        row = rows.add(session, SubscriptionRow(**request.model_dump()))
+        return Subscription.model_validate(row)
+
+
+def all_watches(service: Service) -> list[Watch]:
+    with service.database.read() as session:
+        return [Watch.model_validate(row) for row in rows.every(session, WatchRow)]
+
+
+def watch(service: Service, watch_id: int) -> Watch:
+    with service.database.read() as session:
+        return Watch.model_validate(watches.get(session, watch_id))
+
+
+def pause(service: Service, watch_id: int, paused: bool) -> None:
+    with service.database.write() as session:
+        watches.get(session, watch_id, lock=True).paused = paused
+
+
+def delete(service: Service, noun: Literal["rule", "subscription", "watch"], id: int) -> None:
+    with service.database.write() as session:
+        session.delete(rows.with_id(session, TABLES[noun], noun, id))
+
+
+def mails(service: Service, limit: int, offset: int = 0) -> list[Mail]:
+    with service.database.read() as session:
+        return [_mail(service, row) for row in outbox.newest(session, limit, offset)]
+
+
+def mail(service: Service, mail_id: int) -> Mail:
+    with service.database.read() as session:
+        return _mail(service, rows.with_id(session, MailRow, "mail", mail_id))
+
+
+def mail_page(service: Service, mail_id: int) -> str:
+    with service.database.read() as session:
+        content = rows.with_id(session, MailRow, "mail", mail_id).content
+    return render.as_page(content, service.public_url)
+
+
+def _mail(service: Service, row: MailRow) -> Mail:
+    text = render.as_text(row.content, service.public_url)
+    return Mail(**vars(row), subject=render.subject(row.content), text=text)

@@ -1,0 +1,168 @@
+"""From a run that has ended to regressions and mail, by way of the checks that it calls for.
+
+A review is worked out afresh each time that its checks have ended, and writes nothing but further
+checks until it lacks none. Then it writes the regressions and their mail in one transaction.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from sqlalchemy.orm import Session
+
+from torchtrend import formatting
+from torchtrend.history import ingest
+from torchtrend.model.builds import KnownBuild
+from torchtrend.model.cases import Case
+from torchtrend.model.mail import MailItem
+from torchtrend.model.regressions import Check, TrackedRegression
+from torchtrend.model.report import ACTIVE
+from torchtrend.releases.resolve import with_unique_names
+from torchtrend.runs.plan import split_into_jobs
+from torchtrend.server.mail import enqueue
+from torchtrend.server.service import Service
+from torchtrend.server.services import rules, triage
+from torchtrend.server.services.submit import wake
+from torchtrend.store import jobs, regressions, results, rows, runs, series
+from torchtrend.store.tables import EventRow, RuleRow, RunRow
+from torchtrend.tracking.chains import Chain
+from torchtrend.tracking.observations import Observation, observe
+from torchtrend.tracking.regression_rules import Event, Past, Review, Unmeasured
+
+Pair = tuple[int, int]
+Checks = dict[str, dict[Pair, Check | None]]  # by case name
+
+
+@dataclass
+class _Outcome:
+    wanted: dict[Pair, list[Case]] = field(default_factory=lambda: defaultdict(list))
+    changed: list[tuple[Case, TrackedRegression]] = field(default_factory=list)
+    events: list[tuple[Case, Event]] = field(default_factory=list)
+    thresholds: dict[str, float] = field(default_factory=dict)
+
+
+def review(service: Service, run_id: int) -> None:
+    database, added = service.database, []
+    with database.alone(triage.LOCK):
+        with database.write() as session:
+            run, earlier = runs.get(session, run_id), runs.checks(session, run_id)
+            if not run.unreviewed or any(one.state in ACTIVE for one in [run, *earlier]):
+                return
+            placed = ingest.place(session, run) if run.state != "cancelled" else None
+            checks = _checks(session, run)
+        with database.read() as session:
+            outcome = _work_out(session, run, placed, checks) if placed else _Outcome()
+        with database.write() as session:
+            known = series.builds(session)
+            for pair, cases in outcome.wanted.items():
+                added.append(_check_run(run, [known[id] for id in pair], cases, outcome))
+                runs.add(session, added[-1], split_into_jobs(cases))
+            if not added:
+                news = _record(session, run, placed, outcome) if placed else []
+                enqueue.post_digest(session, service.settings, run, news, _troubles(session, run))
+                runs.get(session, run_id, lock=True).unreviewed = False
+    for check in added:
+        wake(service, check)
+
+
+def _checks(session: Session, run: RunRow) -> Checks:
+    """One that met other builds than it was meant to, such as a rebuilt one, proves nothing."""
+    checks: Checks = defaultdict(dict)
+    for check in runs.checks(session, run.id):
+        older, newer = check.checked or (0, 0)
+        placed = ingest.place(session, check)
+        sound = placed and [build.id for build in placed.builds.values()] == check.checked
+        for _, case in results.cases(session, check.id):
+            checks[case.name][older, newer] = None
+        for found in results.comparisons(session, check.id) if sound else ():
+            checks[found.case][older, newer] = Check(check.id, found)
+    return checks
+
+
+def _work_out(session: Session, run: RunRow, placed: ingest.Placed, checks: Checks) -> _Outcome:
+    outcome, ruled, known = _Outcome(), rows.every(session, RuleRow), series.builds(session)
+    for case in placed.cases.values():
+        own = rules.threshold(ruled, case)
+        outcome.thresholds[case.name] = own or run.options.threshold_of(case.name)
+    observations: dict[str, list[Observation]] = defaultdict(list)
+    for found in results.comparisons(session, run.id):
+        pair = placed.builds[found.baseline], placed.builds[found.candidate]
+        if seen := observe(found, *pair, outcome.thresholds[found.case]):
+            observations[found.case].append(seen)
+    tracked = regressions.tracked(session, placed.testbed_id, known)
+    for name, seen_here in observations.items():
+        case, its = placed.cases[name], tracked[placed.series[name]]
+        if rules.muted(ruled, case):
+            continue
+        before = [replace(regression) for regression in its]
+        past = cache(partial(_past, session, placed.series[name], known))
+        try:
+            events = Review(its, seen_here, outcome.thresholds[name], checks[name], past).run()
+        except Unmeasured as lacking:
+            outcome.wanted[lacking.pair[0].id, lacking.pair[1].id].append(case)
+        else:
+            outcome.changed += [
+                (case, regression) for regression in its if regression not in before
+            ]
+            outcome.events += [(case, event) for event in events]
+    return outcome
+
+
+def _past(session: Session, series_id: int, known: Mapping[int, KnownBuild]) -> Past:
+    readings = series.readings(session, [series_id])[series_id]
+    measured = [build for build in known.values() if build.id in readings]
+    chain = Chain([build.id for build in measured], series.links(session, [series_id])[series_id])
+    working = [b for b in measured if readings[b.id].reading.seconds and not b.request.interpreter]
+    return Past(chain, working)
+
+
+def _check_run(
+    run: RunRow, builds: list[KnownBuild], cases: list[Case], outcome: _Outcome
+) -> RunRow:
+    """On the run's testbed, and with no budget: a check is small, and must be decided."""
+    thresholds = {case.name: outcome.thresholds[case.name] for case in cases}
+    plain = replace(run.options, baseline=None, chosen_pairs=None, budget_seconds=None)
+    return RunRow(
+        local=False,
+        builds=with_unique_names([build.request for build in builds], [None, None]),
+        selectors=[case.name for case in cases],
+        options=replace(plain, thresholds=thresholds),
+        confirms_id=run.id,
+        checked=[build.id for build in builds],
+        pool=run.pool,
+        testbed=run.testbed,
+    )
+
+
+def _record(
+    session: Session, run: RunRow, placed: ingest.Placed, outcome: _Outcome
+) -> list[tuple[Case, MailItem]]:
+    """Returns the news: of each regression, the first."""
+    for case, regression in outcome.changed:
+        regressions.save(session, regression, placed.series[case.name], case)
+    known, news = series.builds(session), {}
+    for case, event in outcome.events:
+        id, what, text = event.regression.id or 0, event.what, event.text
+        session.add(EventRow(regression_id=id, what=what, text=text, run_id=run.id))
+        if event.news and id not in news:
+            document = triage.document(regressions.get(session, id), known)
+            remark = text if event.news == "worsened" else None
+            news[id] = case, MailItem(event.news, document, remark=remark)
+    return list(news.values())
+
+
+def _troubles(session: Session, run: RunRow) -> list[str]:
+    """Whoever starts a run by hand sees it fail. Nobody is looking at a watch's."""
+    if run.watch_id is None or run.state == "cancelled":
+        return []
+    if run.error:
+        return [run.error]
+    troubles = [job.error for job in jobs.of_run(session, run.id) if job.error]
+    met = results.environments(session, run.id)
+    troubles += [f"{row.build} was left out: {row.error}" for row in met if row.error]
+    for check in runs.checks(session, run.id):
+        if errors := [job.error for job in jobs.of_run(session, check.id) if job.error]:
+            cases = formatting.count(len(check.selectors), "case")
+            troubles.append(f"{cases} could not be measured again in run {check.id}: {errors[0]}")
+    return list(dict.fromkeys(troubles))

@@ -1,0 +1,100 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from tests.support.samples import record
+from torchtrend.model.cases import Case
+from torchtrend.model.measurements import Failure, Sample
+from torchtrend.stats import schedule
+from torchtrend.stats.comparisons import compare
+from torchtrend.stats.pairing import round_values
+from torchtrend.stats.summary import summarize
+
+CASE = Case("case")
+
+
+def test_the_ratio_is_the_candidate_over_the_baseline_and_lies_in_its_interval():
+    found = compare(CASE, record(0.001), record(0.00131, build="b"), 0.05)
+    assert (found.verdict, found.rounds) == ("slower", 6)
+    assert found.low < found.ratio == pytest.approx(1.31) and found.ratio < found.high
+    assert found.candidate_seconds / found.baseline_seconds == pytest.approx(found.ratio)
+
+
+def test_a_machine_that_drifts_within_a_round_cancels():
+    drift = [1.02**block for block in range(40)]
+    before, after = Sample(0, 1, drift), Sample(0, 1, [1.1 * seconds for seconds in drift])
+    assert math.exp(round_values([before], [after])[0]) == pytest.approx(1.1)
+
+
+def test_blocks_taken_while_the_card_throttled_do_not_count():
+    throttled = Sample(0, 1, [9.0, 9.0, 9.0, 1.0], disturbed=[0, 1, 2])
+    assert round_values([Sample(0, 1, [1.0] * 4)], [throttled]) == {0: 0.0}
+    assert (
+        round_values([Sample(0, 1, [1.0] * 4)], [replace(throttled, disturbed=[0, 1, 2, 3])]) == {}
+    )
+
+
+def test_two_rounds_give_a_ratio_but_no_interval():
+    found = compare(CASE, record(1.0, rounds=2), record(2.0, build="b", rounds=2), 0.05)
+    assert (found.verdict, found.low, found.high) == ("unsure", None, None)
+    assert found.ratio == pytest.approx(2, rel=0.01)
+
+
+@pytest.mark.parametrize(("broken", "newly"), [("a", False), ("b", True)])
+def test_a_case_newly_fails_only_where_the_baseline_ran(broken, newly):
+    records = {build: record(1.0, build=build) for build in "ab"}
+    records[broken].measurement.failure = Failure("error", "Boom", "Traceback")
+    found = compare(CASE, records["a"], records["b"], 0.05)
+    assert (found.verdict, found.newly_fails, found.regressed) == ("error", newly, newly)
+    assert found.error == f"In {broken}: Boom\nTraceback"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "grew"),
+    [(10, 20, True), (0, 1, False), (1000, 1020, False), (20, 10, False)],
+)
+def test_memory_growth_needs_both_a_share_and_a_size(before, after, grew):
+    old, new = record(1.0, peak_bytes=before * 2**20), record(1.0, peak_bytes=after * 2**20)
+    assert compare(CASE, old, new, 0.05).memory_grew is grew
+
+
+def test_the_summary_is_a_geometric_mean():
+    cases = [dict.fromkeys(range(4), math.log(ratio)) for ratio in (4, 1, 0.5)]
+    found = summarize("a", "b", cases, left_out=2)
+    assert (found.ratio, found.cases, found.left_out) == (pytest.approx(2 ** (1 / 3)), 3, 2)
+
+
+def test_the_summarys_interval_allows_for_cases_that_share_a_slow_process():
+    dice, held = random.Random(0), 0
+    for _ in range(1000):
+        shared = [dice.gauss(0, 0.02) for _ in range(12)]
+        cases = [
+            {round: shared[round] + dice.gauss(0, 0.02) for round in range(dice.choice([4, 6, 12]))}
+            for _ in range(30)
+        ]
+        found = summarize("a", "b", cases, 0)
+        held += found.low <= 1 <= found.high
+    assert held >= 1000 * 0.95
+
+
+def test_a_short_budget_goes_to_what_is_cheapest_to_decide():
+    needs = {"slow": schedule.Need(2, 10), "far": schedule.Need(30, 1), "near": schedule.Need(2, 1)}
+    assert schedule.choose(needs, 25) == ["near", "slow"]
+    assert schedule.choose(needs, math.inf) == ["near", "slow", "far"]
+
+
+def test_what_seems_to_have_moved_is_refined_before_what_is_cheap():
+    needs = {"moved": schedule.Need(3, 5, moved=True), "cheap": schedule.Need(2, 1)}
+    assert schedule.choose(needs, 16) == ["moved"]
+
+
+def test_builds_make_equal_numbers_of_calls_unless_one_is_far_slower():
+    calls = schedule.plan_turns({"a": 1e-5, "b": 1.3e-5, "c": 1e-3}, 0.02, "cpu").calls
+    assert calls["a"] == calls["b"] > calls["c"] == 1
+
+
+def test_blocks_go_on_while_they_scatter():
+    assert schedule.steady([1.0, 1.002] * 4)
+    assert not schedule.steady([1.0, 1.1] * 4)

@@ -1,0 +1,54 @@
+"""The stopping rule on rounds of real torch against itself, drawn again in a seeded order.
+
+benchmarks/record.py made the recordings, on the machine that docs/method.md describes.
+"""
+
+import json
+import math
+import random
+from collections import Counter
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from torchtrend.stats.estimates import estimate
+from torchtrend.stats.verdicts import MAX_ROUNDS, decide, rounds_to_decide
+
+
+def replay(name, ratio=1.0):
+    """Endless functions, each of which measures one statement afresh and gives the verdict."""
+    dice = random.Random(0)
+    recorded = json.loads((Path(__file__).with_name("recordings") / f"{name}.json").read_text())
+
+    def verdict(pairs):
+        values = []
+        for pair in dice.choices(pairs, k=MAX_ROUNDS // 2):
+            sign = dice.choice([-1, 1])  # the builds are the same, so either may be the baseline
+            for value in pair:
+                values.append(math.log(ratio) + sign * value / 1e4)
+                found = estimate(values)
+                if decide(found, 0.05) != "unsure" or rounds_to_decide(found, 0.05) is None:
+                    return decide(found, 0.05)
+        return "unsure"
+
+    # A statement comes as often as it was recorded: a handful of rounds makes no distribution.
+    while True:
+        (pairs,) = dice.choices(list(recorded.values()), list(map(len, recorded.values())))
+        yield partial(verdict, pairs)
+
+
+@pytest.mark.parametrize("name", ["alone", "beside_a_neighbour"])
+def test_five_thousand_verdicts_raise_few_alarms_and_a_check_confirms_none(name):
+    verdicts, confirmed = Counter(), 0
+    for measure in islice(replay(name), 5000):
+        verdicts[first := measure()] += 1
+        confirmed += first == "slower" and measure() == "slower"
+    assert verdicts["slower"] + verdicts["faster"] <= 5 and confirmed == 0
+
+
+@pytest.mark.parametrize(("ratio", "verdict", "share"), [(1, "same", 0.9), (1.1, "slower", 0.95)])
+def test_the_right_verdict_is_reached(ratio, verdict, share):
+    verdicts = Counter(measure() for measure in islice(replay("alone", ratio), 600))
+    assert verdicts[verdict] >= 600 * share

@@ -1,0 +1,108 @@
+"""The stopping rule on seeded noise, looked at after every round as a run does."""
+
+import math
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, stats
+
+from torchtrend.stats import estimates
+from torchtrend.stats.estimates import Estimate, estimate
+from torchtrend.stats.verdicts import MAX_ROUNDS, decide, rounds_to_decide, why_unsure
+
+
+def heavy_tails(dice, round):
+    return 0.012 * dice.gauss(0, 1) / math.sqrt(dice.gammavariate(1.5, 1 / 1.5))  # Student's t(3)
+
+
+def two_kinds_of_process(share):
+    def noise(dice, round):
+        return math.log(3) * ((dice.random() < share) - (dice.random() < share)) + dice.gauss(
+            0, 0.01
+        )
+
+    return noise
+
+
+NOISES = {
+    "calm": lambda dice, round: dice.gauss(0, 0.02),
+    "heavy tails": heavy_tails,
+    "drifting spread": lambda dice, round: dice.gauss(0, 0.02 * (1 + math.sin(round / 2) * 0.7)),
+    "one process in thirty slow": two_kinds_of_process(1 / 30),
+    "loud": lambda dice, round: dice.gauss(0, 0.1),
+    "one process in four slow": two_kinds_of_process(1 / 4),
+}
+DECIDABLE = list(NOISES)[:4]
+
+
+def trials(noise, ratio, count):
+    dice = random.Random(1)
+    for _ in range(count):
+        values = []
+        for round in range(MAX_ROUNDS):
+            values.append(math.log(ratio) + NOISES[noise](dice, round))
+            found = estimate(values)
+            if decide(found, 0.05) != "unsure" or rounds_to_decide(found, 0.05) is None:
+                break
+        yield decide(found, 0.05), found
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_equal_builds_raise_at_most_one_alarm_in_a_thousand_and_intervals_hold(noise):
+    results = list(trials(noise, 1.0, 3000))
+    verdicts = Counter(verdict for verdict, _ in results)
+    assert verdicts["slower"] + verdicts["faster"] <= 3
+    assert sum(found.low <= 0 <= found.high for _, found in results) >= 3000 * estimates.LEVEL
+    assert noise not in DECIDABLE or verdicts["same"] >= 2700
+
+
+@pytest.mark.parametrize("noise", DECIDABLE)
+@pytest.mark.parametrize(("ratio", "at_least"), [(1.1, 0.95), (1.2, 0.995)])
+def test_a_planted_slowdown_is_found(noise, ratio, at_least):
+    assert sum(verdict == "slower" for verdict, _ in trials(noise, ratio, 600)) >= 600 * at_least
+
+
+@pytest.mark.parametrize("count", [4, 6, 20])
+def test_the_critical_value_is_where_the_mixture_of_likelihood_ratios_reaches_its_bound(count):
+    t, prior = (
+        estimates.critical_value(count, 0.99),
+        stats.norm(scale=estimates.PRIOR_PRECISION**-0.5),
+    )
+
+    def weighted(effect):
+        return stats.nct.pdf(t, count - 1, effect * math.sqrt(count)) * prior.pdf(effect)
+
+    mixture = integrate.quad(weighted, -3, 45, points=[0, 5, 15])[0] / stats.t.pdf(t, count - 1)
+    assert mixture == pytest.approx(100, rel=0.01)
+
+
+@given(st.lists(st.floats(-3, 3), min_size=1, max_size=MAX_ROUNDS))
+def test_swapping_the_builds_mirrors_the_verdict(values):
+    mirror = {"slower": "faster", "faster": "slower", "same": "same", "unsure": "unsure"}
+    swapped = estimate([-value for value in values])
+    assert decide(swapped, 0.05) == mirror[decide(estimate(values), 0.05)]
+
+
+def test_a_sure_but_small_change_is_same_until_the_threshold_is_lowered():
+    found = Estimate(math.log(1.03), 0.0005, 8)
+    assert (decide(found, 0.05), decide(found, 0.02)) == ("same", "slower")
+
+
+@pytest.mark.parametrize(
+    ("found", "reason"),
+    [
+        (Estimate(2.0, 0.001, 5), "5 of the 6 rounds"),
+        (Estimate(0.045, 0.002, 20), "too close to the 5 % threshold"),
+        (Estimate(0.0, 0.05, 20), "Too noisy"),
+    ],
+)
+def test_unsure_comes_with_its_reason(found, reason):
+    assert decide(found, 0.05) == "unsure"
+    assert reason in why_unsure(found, 0.05)
+
+
+def test_a_hopeless_case_asks_for_no_more_rounds():
+    assert rounds_to_decide(Estimate(0.0, 0.1, 20), 0.05) is None

@@ -1,0 +1,98 @@
+"""Which worker gets which job, and what operators see of it."""
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from torchtrend.model.cases import Case
+from torchtrend.runs import plan
+from torchtrend.server.services import submit
+from torchtrend.server.tasks import retention
+from torchtrend.store import jobs, runs, workers
+
+BUILDS = ["2.8.0", "2.9.0"]
+on_both = pytest.mark.parametrize("lab", ["sqlite", "postgres"], indirect=True)
+
+
+def announce(lab, *names):
+    with lab.service.database.write() as session:
+        for name in names:
+            workers.announce(session, name, "lab", "cpu", lab.testbed)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "takers", "split"),
+    [([1, 1, 9], 3, [1, 1, 9]), ([2] * 4, 2, [4, 4]), ([5, 5], 1, [10]), ([300] * 2, 1, [300] * 2)],
+)
+def test_a_run_has_a_job_of_whole_workloads_for_each_worker(sizes, takers, split):
+    cases = [Case(f"w{n}", str(k)) for n, size in enumerate(sizes) for k in range(size)]
+    assert list(map(len, plan.split_into_jobs(cases, takers))) == split
+
+
+@pytest.mark.parametrize(("names", "count"), [(["a"], 1), (["a", "b", "c"], 2)])
+def test_the_live_workers_decide_how_a_run_is_split(lab, names, count):
+    announce(lab, *names)
+    lab.post("/runs", builds=BUILDS, workloads="team")
+    assert len(lab.items("/runs/1/jobs")) == count
+
+
+@on_both
+def test_a_short_run_goes_between_two_rounds_of_a_long_one(lab):
+    def submit_once(progress):
+        if progress.startswith("Round 2") and len(lab.items("/runs")) == 2:
+            lab.post("/runs", builds=BUILDS, workloads="step")
+
+    announce(lab, "lab")
+    lab.post("/runs", builds=BUILDS, workloads="step", pool="elsewhere")
+    lab.post("/runs", builds=BUILDS, workloads="team")
+    assert lab.work(submit_once) == 1
+    short, long, other = lab.items("/runs")
+    assert short["finished_at"] < long["finished_at"] and other["state"] == "queued"
+    assert [short["state"], long["state"]] == ["finished"] * 2
+
+
+def test_a_worker_of_another_torchtrend_says_so(lab, monkeypatch):
+    lab.post("/runs", builds=BUILDS, workloads="step")
+    monkeypatch.setattr(runs, "VERSION", "0.0.1")
+    lab.work()
+    assert "has torchtrend 0.0.1, and the run expects" in lab.items("/runs")[0]["error"]
+
+
+def test_limits_refuse_with_their_size(lab, monkeypatch):
+    monkeypatch.setattr(plan, "MAX_CASES", 2)
+    monkeypatch.setattr(submit, "MAX_ACTIVE_RUNS", 1)
+    bodies = [(["2.8.0"] * 65, "step"), (BUILDS, "team"), (BUILDS, "step"), (BUILDS, "step")]
+    answers = [lab.client.post("/runs", json={"builds": b, "workloads": w}) for b, w in bodies]
+    assert [answer.status_code for answer in answers] == [422, 422, 202, 429]
+    assert "to 64 builds" in answers[0].text and "at most 2 cases" in answers[1].text
+    assert jobs.log_line("x" * 10**6, "end")[-65_537:].count("x") < 65_536
+
+
+@on_both
+def test_metrics_tell_of_the_queue_the_jobs_the_workers_and_the_outbox(lab):
+    lab.cost(step={"2.9.0": 2})
+    lab.run(*BUILDS, workloads="step")
+    lab.post("/runs", builds=BUILDS, workloads="step", pool="h100")
+    announce(lab, 'a"b')
+    families = text_string_to_metric_families(lab.client.get("http://127.0.0.1/metrics").text)
+    found = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    assert found["torchtrend_queue_depth", "h100"] == found["torchtrend_outbox_mails", "kept"] == 1
+    assert found["torchtrend_job_seconds_count",] == found["torchtrend_jobs", "finished"] == 2
+    assert 0 <= found["torchtrend_worker_heartbeat_age_seconds", "lab", 'a"b'] < 45
+
+
+@on_both
+def test_retention_drops_samples_and_profiles_and_keeps_the_answers(lab):
+    lab.cost(step={"2.9.0": 2})
+    lab.run(*BUILDS, "2.10.0", workloads="step")
+    for days in (None, 1):
+        lab.set(keep_samples_days=days)
+        retention.prune(lab.service)
+    assert lab.client.get("/runs/1/samples.json").json()
+    lab.set(keep_samples_days=0)
+    retention.prune(lab.service)
+    worst = lab.client.get("/runs/1?baseline=2.8.0&candidate=2.9.0").json()["comparisons"][0]
+    assert (worst["verdict"], worst["ops"], worst["cause"][:10]) == ("slower", [], "aten::sort")
+    for path in ("/runs/1/samples.csv", "/runs/1?baseline=2.8.0&candidate=2.10.0"):
+        assert "KEEP_SAMPLES_DAYS" in lab.client.get(path).json()["detail"]
+    assert lab.client.get("/regressions/1").json()["comparison"]["ops"]
+    assert len(lab.items("/trends", case="step")[0]["points"]) == 3

@@ -1,0 +1,164 @@
+"""What a job knows so far, and what follows from it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+from torchtrend.diagnosis import causes, findings, outputs
+from torchtrend.diagnosis.cliffs import cliffs
+from torchtrend.model.cases import Case
+from torchtrend.model.digests import Digest
+from torchtrend.model.measurements import Failure, Measurement, Outputs, Record, Sample
+from torchtrend.model.options import Options
+from torchtrend.model.report import Comparison, Finding
+from torchtrend.stats import pairing
+from torchtrend.stats.comparisons import compare
+from torchtrend.worker.measuring.process import KILLED
+
+KEPT_PRINT_CHARACTERS = 4096
+
+
+class JobResults:
+    def __init__(self, cases: Sequence[Case], builds: Sequence[str], options: Options) -> None:
+        self.cases = list(cases)
+        self.builds = list(builds)
+        self.options = options
+        self.pairs = options.pairs(self.builds)
+        self.digests: dict[tuple[str, str], Digest] = {}
+        self.looked_twice: set[str] = set()  # only these cases may be said to differ
+        self._records: dict[tuple[str, str], Record] = {}
+        self._profiles: dict[tuple[str, str, str], causes.Profiles] = {}
+        self._new_samples: list[tuple[Measurement, Sample]] = []
+        self._killed: set[tuple[str, str]] = set()
+        self._changed = {case.name for case in cases}
+
+    def record(self, case: Case, build: str) -> Record:
+        if (case.name, build) not in self._records:
+            self._records[case.name, build] = Record(Measurement(case.name, build))
+        return self._records[case.name, build]
+
+    def change(self, case: Case, build: str) -> Measurement:
+        self._changed.add(case.name)
+        return self.record(case, build).measurement
+
+    def working(self, case: Case) -> list[str]:
+        """The builds in which it has run, and never failed."""
+        measured = (self.record(case, build).measurement for build in self.builds)
+        return [one.build for one in measured if one.survey and not one.failure]
+
+    def add_sample(self, case: Case, build: str, sample: Sample) -> None:
+        measurement, samples = self.change(case, build), self.record(case, build).samples
+        samples.append(sample)
+        measurement.timing = pairing.overall(samples)
+        measurement.phases = pairing.overall_phases(samples)
+        self._new_samples.append((measurement, sample))
+
+    def fail(self, case: Case, build: str, failure: Failure) -> bool:
+        """Whether it counts. The first SIGKILL does not: it may have come from outside."""
+        if failure.reason == KILLED and (case.name, build) not in self._killed:
+            self._killed.add((case.name, build))
+            return False
+        self.change(case, build).failure = failure
+        return True
+
+    def add_printed(self, case: Case, build: str, text: str) -> None:
+        if text and text not in (measurement := self.change(case, build)).printed:
+            measurement.printed = (measurement.printed + text)[:KEPT_PRINT_CHARACTERS]
+
+    def expand(self, case: Case, variants: Sequence[str]) -> list[Case]:
+        """For a workload whose variants could not be listed without torch."""
+        at, found = self.cases.index(case), [replace(case, variant=name) for name in variants]
+        self.cases[at : at + 1] = found
+        for build in self.builds:
+            if failure := self.record(case, build).measurement.failure:
+                for one in found:
+                    self.change(one, build).failure = failure
+        return found
+
+    def check_outputs(self, case: Case) -> bool:
+        """Compare the case's results between all builds. Returns whether any seem to differ."""
+        seem_to_differ = False
+        for one, other in combinations(self.builds, 2):
+            mine, theirs = self.digests.get((case.name, one)), self.digests.get((case.name, other))
+            if mine and theirs:
+                found = outputs.between_builds(mine, theirs, self.options.device_type)
+                seem_to_differ |= found == "differ"
+                self.change(case, one).outputs[other] = self._believed(found, case.name)
+                self.change(case, other).outputs[one] = self._believed(found, case.name)
+        return seem_to_differ
+
+    def variant_outputs(self, build: str, one: str, other: str) -> Outputs:
+        mine, theirs = self.digests.get((one, build)), self.digests.get((other, build))
+        if not mine or not theirs:
+            return "unchecked"
+        return outputs.between_variants(mine, theirs, self.options.device_type)
+
+    def grouped(self, key: Callable[[Case], str]) -> dict[str, list[Case]]:
+        groups = defaultdict(list)
+        for case in self.cases:
+            groups[key(case)].append(case)
+        return groups
+
+    def comparisons(self, case: Case) -> list[Comparison]:
+        return [
+            causes.explain(one, self._profiles[one.key])
+            if one.verdict == "slower" and one.key in self._profiles
+            else one
+            for one in self._compared(case)
+        ]
+
+    def unexplained(self) -> list[tuple[Case, Comparison]]:
+        """What has become `slower` since the last save."""
+        return [
+            (case, one)
+            for case in self.changes()[0]
+            for one in self._compared(case)
+            if one.verdict == "slower" and one.key not in self._profiles
+        ]
+
+    def add_profiles(self, comparison: Comparison, profiles: causes.Profiles) -> None:
+        self._profiles[comparison.key] = profiles
+
+    def changes(self) -> tuple[list[Case], list[tuple[Measurement, Sample]]]:
+        """The cases that have changed since they were saved, and the samples that were added."""
+        return [case for case in self.cases if case.name in self._changed], self._new_samples
+
+    def mark_saved(self) -> None:
+        self._changed, self._new_samples = set(), []
+
+    def findings(self) -> list[Finding]:
+        return list(dict.fromkeys(one for build in self.builds for one in self._findings(build)))
+
+    def _compared(self, case: Case) -> list[Comparison]:
+        threshold = self.options.threshold_of(case.name)
+        return [
+            compare(case, self.record(case, one), self.record(case, other), threshold)
+            for one, other in self.pairs
+        ]
+
+    def _findings(self, build: str) -> Iterator[Finding]:
+        records = {case.name: self.record(case, build) for case in self.cases}
+        equal = partial(self._believed_of_variants, build)
+        for variants in self.grouped(lambda case: case.setup).values():
+            yield from findings.variant_findings(variants, records, equal)
+        for sweep in self.grouped(lambda case: case.workload).values():
+            yield from cliffs(sweep, records)
+        baselines = [one for one, other in self.pairs if other == build]
+        partners = baselines + [other for one, other in self.pairs if one == build]
+        for case in self.cases:
+            mine = records[case.name].measurement
+            before = self.record(case, baselines[0]).measurement if baselines else None
+            yield from findings.hidden_sync(mine, before)
+            if case.name in self.looked_twice:
+                for partner in partners:
+                    yield from findings.slow_first_call(
+                        mine, self.record(case, partner).measurement
+                    )
+
+    def _believed_of_variants(self, build: str, one: str, other: str) -> Outputs:
+        return self._believed(self.variant_outputs(build, one, other), one)
+
+    def _believed(self, found: Outputs, case: str) -> Outputs:
+        return "unchecked" if found == "differ" and case not in self.looked_twice else found

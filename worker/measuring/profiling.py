@@ -1,0 +1,60 @@
+"""Profiles of the cases that got slower, in probes whose round is over."""
+
+import math
+import random
+import time
+
+from pydantic import TypeAdapter
+
+from torchtrend.diagnosis import causes
+from torchtrend.diagnosis.causes import Profiles
+from torchtrend.model.cases import Case
+from torchtrend.model.measurements import Profile
+from torchtrend.model.report import Comparison
+from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.loaded_case import LoadedCase, builds_that_fit
+from torchtrend.worker.measuring.probes import Probes
+
+# Reading an event costs far more than a small op does, so a profile is short and has few calls.
+PROFILE_SECONDS, MAX_CALLS = 0.002, 20
+MAX_PAIRS = 15
+PATIENCE_SECONDS = 2.0  # after this, a case makes do with the fewest pairs
+
+_profile = TypeAdapter(Profile).validate_python
+
+
+def explain(probes: Probes, results: JobResults) -> None:
+    """A case that fails under the profiler keeps its verdict."""
+    for case, comparison in results.unexplained():
+        probes.bench.progress(f"Looking for the cause in {case.name}")
+        results.add_profiles(comparison, _profiles(probes, results, case, comparison))
+
+
+def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Comparison) -> Profiles:
+    if builds_that_fit(probes, results, [case]) < 2:
+        return Profiles(missing="No cause is known: there was no memory to profile two builds.")
+    builds, on_device = [comparison.baseline, comparison.candidate], causes.is_on_device(comparison)
+    calls = min(MAX_CALLS, math.ceil(PROFILE_SECONDS / (comparison.candidate_seconds or 1)))
+    loaded = LoadedCase(probes, results, [case])
+    pairs: list[causes.Pair] = []
+    with loaded.held_by(builds):
+
+        def profile_both() -> dict[str, object]:
+            in_turn = random.sample(builds, 2)
+            return {build: loaded.ask(case, build, "profile", calls=calls) for build in in_turn}
+
+        replies = profile_both()  # not kept: the profiler's first use loads and allocates
+        patience = time.monotonic() + PATIENCE_SECONDS
+        while all(replies.values()) and len(pairs) < MAX_PAIRS:
+            impatient = len(pairs) >= causes.FEWEST_PAIRS and time.monotonic() > patience
+            clear = causes.settled(pairs, on_device) and not causes.blames_no_op(comparison, pairs)
+            if impatient or clear:
+                break
+            if all((replies := profile_both()).values()):
+                pairs.append((_profile(replies[builds[0]]), _profile(replies[builds[1]])))
+    if pairs:
+        return Profiles(pairs)
+    for (_, build), failure in loaded.failures.items():
+        return Profiles(missing=f"No cause is known: profiling {build} failed. {failure.reason}")
+    old = " and ".join(build for build in builds if not replies[build])
+    return Profiles(missing=f"The cause is not available: {old} is older than torch 1.13.")
