@@ -1,7 +1,10 @@
 """Writes this release's fixtures: `python -m tests.released.record NAME`. Never write one again.
 
-A small database, filled through the product on scripted torch, with what the API answers of it;
-and the OpenAPI document.
+database: A small database, filled through the product on scripted torch, and the API's answers.
+queue: That database with a job still queued, the job's message, and its workload file.
+openapi: The OpenAPI document.
+commands: Every command's arguments and flags, and the settings.
+revisions: The revision of every built-in case, which decides its series.
 """
 
 import gzip
@@ -12,8 +15,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sqlalchemy import MetaData
+from sqlalchemy import MetaData, create_engine
 
+from tests.released import interface
 from tests.support.history import BUILDS, make_history
 from tests.support.index import serve_index
 from tests.support.product import add_scripted_torch
@@ -45,26 +49,44 @@ def paths(lab):
     yield from (f"/regressions/{one['id']}" for one in lab.items("/regressions"))
 
 
+def tables_of(engine):
+    metadata = MetaData()
+    metadata.reflect(engine)
+    with engine.connect() as connection:
+        return {
+            table.name: [dict(row) for row in connection.execute(table.select()).mappings()]
+            for table in metadata.sorted_tables
+        }
+
+
+def queued(lab):
+    lab.post("/runs", builds=BUILDS[2:], workloads="rows")
+    broker = create_engine(lab.service.celery.conf.broker_url.removeprefix("sqla+"))
+    return {
+        "tables": tables_of(lab.service.database.engine),
+        "message": tables_of(broker)["kombu_message"][-1]["payload"],
+        "workloads": (lab.service.settings.workloads[0] / "w.py").read_text(),
+    }
+
+
 def main(name):
     with tempfile.TemporaryDirectory() as folder, serve_index() as index:
         add_scripted_torch(index, *BUILDS)
         lab = make_history(index.settings(Path(folder), workloads=[Path(folder, "team")]))
         fill(lab)
-        metadata, engine = MetaData(), lab.service.database.engine
-        metadata.reflect(engine)
-        with engine.connect() as connection:
-            tables = {
-                table.name: [dict(row) for row in connection.execute(table.select()).mappings()]
-                for table in metadata.sorted_tables
-            }
         answers = {path: lab.client.get(path).json() for path in paths(lab)}
-        text = json.dumps({"tables": tables, "answers": answers}, default=str)
-        openapi = json.dumps(lab.client.app.openapi(), separators=(",", ":"))
-    text = re.sub(rf"{tempfile.gettempdir()}/[\w-]+", "", text)
-    text = text.replace(f"@{socket.gethostname()}", "@host")
-    for kind, content in [("database", text), ("openapi", openapi)]:
+        fixtures = {
+            "database": {"tables": tables_of(lab.service.database.engine), "answers": answers},
+            "queue": queued(lab),
+            "openapi": lab.client.app.openapi(),
+            "commands": interface.commands(),
+            "revisions": interface.revisions(),
+        }
+    for kind, content in fixtures.items():
+        text = re.sub(rf"{tempfile.gettempdir()}/[\w-]+", "", json.dumps(content, default=str))
+        text = text.replace(f"@{socket.gethostname()}", "@host")
         with (HERE / f"{kind}-{name}.json.gz").open("xb") as file:
-            file.write(gzip.compress(content.encode(), mtime=0))
+            file.write(gzip.compress(text.encode(), mtime=0))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
 """A client written against any released OpenAPI document keeps working."""
 
 import copy
-import gzip
 import json
-from pathlib import Path
 
 import pytest
 
+from tests.released.fixtures import of_each_release
 from torchtrend.server.api.app import create_app
 
-FIXTURES = sorted(Path(__file__).parent.glob("openapi-*.json.gz"))
 LOWER, UPPER = (
     ("minimum", "exclusiveMinimum", "minLength", "minItems"),
     ("maximum", "exclusiveMaximum", "maxLength", "maxItems"),
@@ -81,9 +79,9 @@ def today():
     return json.loads(json.dumps(create_app(None).openapi()))
 
 
-@pytest.mark.parametrize("file", FIXTURES, ids=lambda file: file.name)
-def test_nothing_that_was_released_is_broken(file, today):
-    assert list(breaks(json.loads(gzip.decompress(file.read_bytes())), today)) == []
+@of_each_release("openapi")
+def test_nothing_that_was_released_is_broken(released, today):
+    assert list(breaks(released, today)) == []
 
 
 def test_breaks_are_seen(today):

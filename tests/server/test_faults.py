@@ -127,10 +127,10 @@ def test_the_worker_is_killed(fleet):
     assert log.index("went quiet") < log.index("Attempt 2") < log.index("Finished")
 
 
-@pytest.mark.parametrize("importers", [False, True])
-def test_a_probe_or_its_importer_is_killed(fleet, importers):
+@pytest.mark.parametrize("fork_servers", [False, True])
+def test_a_probe_or_its_fork_server_is_killed(fleet, fork_servers):
     fleet.start_job()
-    next(p for p in fleet.probes if (p.ppid() == fleet.worker.pid) == importers).kill()
+    next(p for p in fleet.probes if (p.ppid() == fleet.worker.pid) == fork_servers).kill()
     fleet.assert_whole(attempts=1)
 
 

@@ -8,7 +8,6 @@ from torchtrend.model.report import Comparison
 from torchtrend.model.trends import Link
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.deltas import Evidence, delta_into
-from torchtrend.tracking.ranking import rank_builds
 
 VERSIONS = ["2.8.0", "2.9.0", "2.10.0.dev20261201+cpu", "2.10.0", "2.10.0+cpu"]
 BUILDS = {id: KnownBuild(id, name, None, Build(name, name)) for id, name in enumerate(VERSIONS)}
@@ -53,18 +52,3 @@ def test_a_verdict_gives_way_only_to_another_verdict(verdict, mark):
 def test_a_failure_is_new_once_and_goes_when_the_case_runs_again():
     assert [delta(into, failing=(1, 3)).mark for into in (1, 3)] == ["broken", "fails"]
     assert delta(1, before=Delta(0, "broken")) is None
-
-
-def test_noise_picks_no_winner_and_a_build_in_which_cases_fail_is_not_the_best():
-    noisy = {1: Delta(0, "unsure", 1.4), 2: Delta(1, "same", 1.02)}
-    assert rank_builds([0, 1, 2], [noisy], 2).best == 2
-    gaining = {1: Delta(0, "same", 1), 2: Delta(1, "faster", 0.5)}
-    found = rank_builds([0, 1, 2], [gaining, {2: Delta(1, "broken")}], 2)
-    assert (found.best, found.ratios) == (1, {0: 2, 1: 2, 2: 1})
-
-
-def test_a_case_that_runs_nowhere_does_not_favour_the_oldest_build():
-    gaining = {1: Delta(0, "faster", 0.5), 2: Delta(1, "faster", 0.5)}
-    assert (
-        rank_builds([0, 1, 2], [gaining, {1: Delta(0, "fails"), 2: Delta(1, "fails")}], 2).best == 2
-    )

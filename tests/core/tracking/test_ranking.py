@@ -1,0 +1,17 @@
+from torchtrend.model.deltas import Delta
+from torchtrend.tracking.ranking import rank_builds
+
+
+def test_noise_picks_no_winner_and_a_build_in_which_cases_fail_is_not_the_best():
+    noisy = {1: Delta(0, "unsure", 1.4), 2: Delta(1, "same", 1.02)}
+    assert rank_builds([0, 1, 2], [noisy], 2).best == 2
+    gaining = {1: Delta(0, "same", 1), 2: Delta(1, "faster", 0.5)}
+    found = rank_builds([0, 1, 2], [gaining, {2: Delta(1, "broken")}], 2)
+    assert (found.best, found.ratios) == (1, {0: 2, 1: 2, 2: 1})
+
+
+def test_a_case_that_runs_nowhere_does_not_favour_the_oldest_build():
+    gaining = {1: Delta(0, "faster", 0.5), 2: Delta(1, "faster", 0.5)}
+    assert (
+        rank_builds([0, 1, 2], [gaining, {1: Delta(0, "fails"), 2: Delta(1, "fails")}], 2).best == 2
+    )
