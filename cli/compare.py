@@ -11,6 +11,8 @@ from torchtrend.errors import UsageError
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 from torchtrend.model.report import Report
 
+STRICT_STATUSES = {"safe": 0, "not_safe": 1, "unknown": 4}
+
 
 def compare(
     builds: Annotated[
@@ -42,6 +44,9 @@ def compare(
             "--fail-on-regression",
             help="Exit 1 on a regression, else 4 where a case got no comparison.",
         ),
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 0 if safe, 1 if not safe, 4 if not known.")
     ] = False,
     server: Annotated[
         str | None, typer.Option(metavar="URL", help="Measure on that server's workers.")
@@ -95,20 +100,23 @@ def compare(
     if markdown is not None:
         inputs.write(markdown, text())
     terminal.print_report(report, address, to_stderr=inputs.STANDARD_OUTPUT in (json, markdown))
-    status = exit_status(report, fail_on_regression, unlisted)
-    if fail_on_regression:
+    status = exit_status(report, fail_on_regression, strict, unlisted)
+    if fail_on_regression or strict:
         terminal.print_gate(report, status)
     raise typer.Exit(status)
 
 
-def exit_status(report: Report, gate: bool, unlisted: bool = False) -> int:
+def exit_status(report: Report, gate: bool, strict: bool, unlisted: bool = False) -> int:
     """`unlisted` says that a selected file could not be read. A gate passes only what it saw."""
+    regressed = gate and any(comparison.regressed for comparison in report.comparisons)
+    compared = {one.case for one in report.comparisons if one.ratio is not None}
+    missed = unlisted or len(compared) < report.cases or any(one.error for one in report.builds)
+    if strict:
+        return 1 if regressed else STRICT_STATUSES[report.decision.answer] or 4 * (gate and missed)
     if report.state == "cancelled":
         return 130
-    if gate and any(comparison.regressed for comparison in report.comparisons):
+    if regressed:
         return 1
     if report.state == "failed":
         return 3
-    compared = {one.case for one in report.comparisons if one.ratio is not None}
-    missed = unlisted or len(compared) < report.cases or any(one.error for one in report.builds)
     return 4 if gate and missed else 0

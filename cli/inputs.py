@@ -10,7 +10,7 @@ from typing import Any
 
 from torchtrend.catalog import Catalog, list_catalog, split_selectors
 from torchtrend.catalog.snippet import NAME, snippet_source
-from torchtrend.errors import UsageError
+from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.model.options import Options
 from torchtrend.settings import Settings
 
@@ -78,7 +78,10 @@ def check_writable(file: Path | None, flag: str) -> None:
 
 
 def write(file: Path, text: str) -> None:
-    if file == STANDARD_OUTPUT:
-        sys.stdout.write(text)
-    else:
-        file.write_text(text, encoding="utf-8", newline="")
+    try:
+        if file == STANDARD_OUTPUT:
+            print(text, end="", flush=True)
+        else:
+            file.write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise TorchtrendError(f"Cannot write to {file}: {error.strerror}.") from None

@@ -1,6 +1,7 @@
 """The `torchtrend` command. Commands import what they need as they run, so --help is quick."""
 
 import sys
+import traceback
 from importlib.metadata import version
 from typing import Annotated
 
@@ -49,3 +50,6 @@ def main() -> None:
     except TorchtrendError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError | NotFoundError) else 3)
+    except Exception:  # Python would exit with 1, which a gate keeps for regressions
+        traceback.print_exc()
+        sys.exit(3)

@@ -1,11 +1,12 @@
 """Progress and the report on a terminal. All is Text, so that no name is read as markup."""
 
+import os
 import signal
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich.console import Console
+import rich.console
 from rich.padding import Padding
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
@@ -19,6 +20,14 @@ from torchtrend.worker.progress import Sparingly
 MAX_QUIET_ROWS = 40  # beyond this, rows that show no change are only counted
 MAX_ALIGNED_NAME = 64
 STYLES = {"slower": "bold red", "faster": "green", "unsure": "yellow", "error": "bold magenta"}
+ANSWER_STYLES = {"safe": "bold green", "not_safe": "bold red", "unknown": "bold yellow"}
+
+
+class Console(rich.console.Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which a gate keeps for regressions."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 @contextmanager
@@ -38,6 +47,9 @@ def live_progress() -> Iterator[Callable[[str], None]]:
 
 def print_report(report: Report, server: str | None, *, to_stderr: bool = False) -> None:
     console, errors = Console(stderr=to_stderr, soft_wrap=True), Console(stderr=True)
+    console.print(Text(f"\n{report.decision.sentence}", ANSWER_STYLES[report.decision.answer]))
+    if report.decision.answer != "safe" and report.decision.last_good:
+        console.print(Text(f"The last build that is safe is {report.decision.last_good}."))
     pairs = defaultdict(list)
     for comparison in report.comparisons:
         pairs[comparison.baseline, comparison.candidate].append(comparison)
@@ -45,7 +57,7 @@ def print_report(report: Report, server: str | None, *, to_stderr: bool = False)
     for pair, comparisons in pairs.items():  # the pair with the worst regression comes first
         console.print(Text(f"\n{pair[0]} → {pair[1]}", "bold"))
         _print_comparisons(console, comparisons)
-        verdicts = Counter(comparison.verdict for comparison in comparisons)
+        verdicts = Counter("screened" if one.screened else one.verdict for one in comparisons)
         console.print(Text(", ".join(f"{n} {verdict}" for verdict, n in verdicts.items()) + "."))
         if pair in summaries and len(comparisons) > 1:
             console.print(Text(formatting.summary(summaries[pair])))
@@ -67,16 +79,17 @@ def print_report(report: Report, server: str | None, *, to_stderr: bool = False)
 
 def print_gate(report: Report, status: int) -> None:
     """Why a gate ends as it does. Other statuses have said so already."""
-    worse = formatting.count(len({one.case for one in report.comparisons if one.regressed}), "case")
+    worse = len({one.case for one in report.comparisons if one.regressed})
+    why = f"{formatting.count(worse, 'case')} regressed." if worse else report.decision.sentence
+    lacking = "a selected file, case or build got no comparison."
+    unknown = report.decision.answer == "unknown"
     lines = {
         0: ("The gate passed.", "green"),
-        1: (f"The gate failed: {worse} regressed.", "red"),
-        4: ("The gate failed: a selected file, case or build got no comparison.", "red"),
+        1: (f"The gate failed: {why}", "red"),
+        4: (f"The gate failed: {report.decision.sentence if unknown else lacking}", "red"),
     }
-    unsure = {one.case for one in report.comparisons if one.verdict == "unsure"}
-    if unsure:
-        doubt = f"{len(unsure):,} of {formatting.count(report.cases, 'case')} got no verdict"
-        lines[0] = f"The gate passed, but {doubt}. A larger --budget may give one.", "yellow"
+    if report.decision.answer != "safe":
+        lines[0] = f"The gate passed, but --strict would not. {report.decision.sentence}", "yellow"
     if status in lines:
         Console(stderr=True, soft_wrap=True).print(Text(*lines[status]))
 
@@ -113,7 +126,13 @@ def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> N
     if rows:
         console.print(_row(heading, widths, ""), style="dim")
     for comparison, row in zip(shown, rows, strict=True):
-        console.print(_row(row, widths, STYLES.get(comparison.verdict, "")))
+        console.print(
+            _row(
+                row,
+                widths,
+                STYLES.get("slower" if comparison.is_slower else comparison.verdict, ""),
+            )
+        )
         for line in formatting.remarks(comparison) + formatting.error_places(comparison):
             _indented(console, line, "dim")
 

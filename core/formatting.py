@@ -1,5 +1,6 @@
 """How times, sizes and ratios read, wherever they are shown."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,13 +8,11 @@ from datetime import datetime
 
 from torchtrend.model.regressions import Kind, Regression
 from torchtrend.model.report import (
-    ACTIVE,
     BisectionStep,
     Comparison,
     Difference,
     Finding,
     OpChange,
-    Report,
     Summary,
 )
 from torchtrend.model.trends import Point
@@ -55,6 +54,13 @@ def change(ratio: float) -> str:
     return f"{_three_digits(max(ratio, 1 / ratio))}x {'slower' if ratio >= 1 else 'faster'}"
 
 
+def at_most(ratio: float) -> str:
+    """A bound above 1, rounded away from it: "8 %", or "2.4x"."""
+    if ratio < 2:
+        return f"{max(1, math.ceil(round((ratio - 1) * 100, 6)))} %"
+    return f"{math.ceil(ratio * 10) / 10:g}x" if ratio < 10 else f"{math.ceil(ratio):,}x"
+
+
 def short_change(ratio: float) -> str:
     """Such as "2.3x", whichever way it goes."""
     size = max(ratio, 1 / ratio)
@@ -81,13 +87,17 @@ def moment(at: datetime) -> str:
 def verdict(comparison: Comparison) -> str:
     if comparison.verdict in ("slower", "faster") and comparison.ratio is not None:
         return change(comparison.ratio)
+    if comparison.is_slower:
+        return f"at least {change(comparison.low or 1)}"
+    if comparison.screened:
+        return "screened"
     return "newly fails" if comparison.newly_fails else comparison.verdict
 
 
 def harm(kind: Kind, ratio: float | None) -> str:
     if kind == "slower" and ratio:
         return change(ratio)
-    return "newly fails" if kind == "broken" else "gives other results"
+    return {"slower": "slower", "broken": "newly fails", "differs": "gives other results"}[kind]
 
 
 def regression(of: Regression) -> str:
@@ -122,24 +132,13 @@ def summary(of: Summary) -> str:
     return f"{pair}: geometric mean ratio {interval(of)} over {count(of.cases, 'case')}{left_out}."
 
 
-def headline(report: Report) -> str:
-    regressed = len({one.case for one in report.comparisons if one.regressed})
-    if report.state in ACTIVE:
-        found = f": {count(regressed, 'regression')} so far" if regressed else ""
-        return f"Measuring {count(report.cases, 'case')}{found}"
-    if not any(one.ratio for one in report.comparisons):
-        return "Nothing was measured"
-    unsure = {one.case for one in report.comparisons if one.verdict == "unsure"}
-    unsure -= {one.case for one in report.comparisons if one.regressed}
-    doubt = f", {len(unsure):,} unsure" if unsure else ""
-    return f"{regressed or 'None'} of {count(report.cases, 'case')} regressed{doubt}"
-
-
 def remarks(comparison: Comparison) -> list[str]:
     """What a reader should know beside the verdict, a line each."""
     lines = [comparison.cause, comparison.reason, (comparison.error or "").partition("\n")[0]]
     if comparison.outputs == "differ":
         lines.append("The two builds compute different results.")
+    if not comparison.took_turns:
+        lines.append("Memory held one build at a time, so they were timed one after the other.")
     if comparison.memory_grew:
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")

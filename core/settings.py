@@ -110,6 +110,7 @@ class Settings(BaseSettings):
     envs_max_size: ByteSize = ByteSize(50 * 10**9)
     # Not under home or TMPDIR: other users and other installs share the same cores.
     turns: UserPath = Path("/tmp")
+    lanes: Annotated[int, Field(ge=1, le=2)] = 2
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     workloads: Annotated[list[UserPath], NoDecode, BeforeValidator(_items)] = []

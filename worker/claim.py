@@ -53,7 +53,7 @@ def own_cases(settings: Settings, claim: Claim) -> list[Case]:
         if case is None or (case.revision, case.packages) != (asked.revision, asked.packages):
             lacks = "has another revision of" if case else "does not have"
             raise TorchtrendError(f"{here} {lacks} {asked.setup}. {advice}")
-        cases.append(replace(case, variant=asked.variant))
+        cases.append(replace(case, variant=asked.variant, screen=asked.screen))
     return cases
 
 

@@ -24,8 +24,9 @@ from torchtrend.worker import saving
 from torchtrend.worker.environments import Opened, open_environments
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
+from torchtrend.worker.measuring import lanes
+from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.job_results import JobResults
-from torchtrend.worker.measuring.probes import Bench
 from torchtrend.worker.measuring.rounds import Rounds
 from torchtrend.worker.measuring.staging import stage
 from torchtrend.worker.processes import child_variables
@@ -90,6 +91,7 @@ def _bench(
             environments=opened.ready,
             script=stage(Path(folder)),
             turns=settings.turns,
+            max_lanes=settings.lanes,
             variables=child_variables(settings),
             progress=progress,
             pulse=heartbeat.pulse,
@@ -99,7 +101,7 @@ def _bench(
         try:
             yield bench, opened, cases
         finally:
-            bench.end_fork_servers()
+            bench.close()
 
 
 def _measure(
@@ -119,18 +121,24 @@ def _measure(
 
     try:
         bench.progress("Starting probes")
-        with bench.probes(list(opened.ready)) as probes:
-            for build, defaults in probes.tell(list(opened.ready), "defaults").items():
+        count = lanes.how_many(bench, len({case.setup for case in cases}))
+        with lanes.open_lanes(bench, list(opened.ready), count) as first:
+            unusable = {build: why for probes in first for build, why in probes.unusable.items()}
+            for build, defaults in first[0].tell(list(opened.ready), "defaults").items():
                 facts = replace(opened.ready[build].facts, defaults=defaults)
                 opened.ready[build] = replace(opened.ready[build], facts=facts)
-            builds = _usable_builds(line, claim, opened, opened.failed | probes.unusable)
-            measured = JobResults(cases, builds, claim.options)
-            rounds.begin(probes, measured)
+            builds = _usable_builds(line, claim, opened, opened.failed | unusable)
+            measured = JobResults(cases, builds, claim.options, _decision_pairs(claim))
+            rounds.begin(first, measured)
         rounds.finish(measured, between_rounds)
     finally:
         if measured is not None:  # after Ctrl-C too
             saving.save_results(line, claim, measured, bench.notes, last=True)
     saving.save_reproducers(line, claim, measured)
+
+
+def _decision_pairs(claim: Claim) -> list[tuple[str, str]]:
+    return claim.options.decision_pairs([build.name for build in claim.builds])
 
 
 def _usable_builds(

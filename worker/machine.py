@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -42,6 +43,10 @@ class Machine:
         if self.card is None:
             return Testbed(cpu_model(), threads)
         return Testbed(cpu_model(), threads, self.card.name, self.card.driver)
+
+    @cached_property
+    def physical_cores(self) -> int:
+        return sum(not _is_sibling(core) for core in self.cores)
 
     @property
     def default_pool(self) -> str:

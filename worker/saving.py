@@ -33,6 +33,7 @@ def save_results(
         measured.record(c, build).measurement for c in cases for build in measured.builds
     ]
     comparisons = [comparison for case in cases for comparison in measured.comparisons(case)]
+    extra = [one for case in cases for one in measured.compared(case, measured.extra_pairs)]
     findings = measured.findings() if last else []
 
     def write(session: Session) -> None:
@@ -42,6 +43,7 @@ def save_results(
         results.save_samples(session, claim.job_id, samples)
         results.save_measurements(session, claim.job_id, measurements)
         results.save_comparisons(session, claim.job_id, comparisons)
+        results.save_comparisons(session, claim.job_id, extra, for_decision=True)
 
     line.write(write)
     measured.mark_saved()

@@ -8,9 +8,8 @@ from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement, Outputs, Record, Survey
 from torchtrend.model.report import Finding
 from torchtrend.stats.comparisons import paired_estimate
-from torchtrend.stats.verdicts import decide
+from torchtrend.stats.verdicts import VARIANT_THRESHOLD, decide
 
-VARIANT_THRESHOLD = 0.2  # less is not worth rewriting code for
 # A first call is timed once, so only a gross change is believed.
 FIRST_CALL_RATIO, FIRST_CALL_SECONDS = 3.0, 0.1
 

@@ -28,7 +28,7 @@ def markdown(database: Database, settings: Settings, report: Report) -> str:
 
 def render(report: Report, program: Callable[[Comparison], str | None]) -> str:
     regressed = [one for one in report.comparisons if one.regressed]
-    start = [f"## {formatting.headline(report)}", *_overview(report)]
+    start = [f"## {_decision(report)}", *_overview(report)]
     end = [*_findings(report), *_environment(report)]
     room, details = MAX_CHARACTERS - sum(len(block) + 2 for block in start + end), []
     for comparison in regressed[:MAX_DETAILED]:
@@ -41,7 +41,15 @@ def render(report: Report, program: Callable[[Comparison], str | None]) -> str:
     return "\n\n".join([*start, *details, *end]) + "\n"
 
 
+def _decision(report: Report) -> str:
+    """Versions and plain labels need no code span."""
+    plain = all(re.fullmatch(r"[A-Za-z0-9.+() -]+", build.name) for build in report.builds)
+    return report.decision.sentence if plain else _code(report.decision.sentence)
+
+
 def _overview(report: Report) -> Iterator[str]:
+    if report.decision.answer != "safe" and report.decision.last_good:
+        yield f"The last build that is safe is {_code(report.decision.last_good)}."
     if report.state != "finished":
         yield f"The run is {report.state}. {_code(report.error) if report.error else ''}".strip()
     for summary in report.summaries:
@@ -57,6 +65,9 @@ def _overview(report: Report) -> Iterator[str]:
         yield _table(columns, map(_row, shown[:MAX_ROWS]))
     if len(shown) > MAX_ROWS:
         yield f"And {len(shown) - MAX_ROWS} more that moved or failed."
+    unsure = [one for one in shown[:MAX_ROWS] if one.reason and not one.regressed]
+    if unsure:
+        yield "\n".join(f"- {_code(one.case)}: {one.reason}" for one in unsure)
     for build in report.builds:
         if build.error:
             yield f"{_code(build.name)} was left out: {_code(build.error)}"

@@ -16,10 +16,11 @@ from sqlalchemy.orm import Session
 from torchtrend.errors import NotFoundError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.deltas import mark_of
-from torchtrend.model.report import Comparison, Summary
+from torchtrend.model.report import ACTIVE, Comparison, Decision, Summary
 from torchtrend.stats.comparisons import bounds, compare
+from torchtrend.stats.decision import decide_upgrade
 from torchtrend.stats.summary import summarize_records
-from torchtrend.store import charts, results, runs
+from torchtrend.store import charts, jobs, results, runs
 from torchtrend.store.charts import Meeting
 from torchtrend.store.database import Database
 from torchtrend.store.tables import RunRow
@@ -33,6 +34,7 @@ class Pair:
     """The document that `GET /api/v1/comparisons` gives."""
 
     testbed_id: int
+    decision: Decision
     runs: list[int]  # that measured both; none where they were never measured together
     summary: Summary
     comparisons: list[Comparison]  # the worst first
@@ -44,6 +46,7 @@ class _Results(NamedTuple):
     comparisons: list[Comparison]
     summary: Summary
     revisions: dict[str, str]  # by case
+    gaps: list[str]
 
 
 def newest(database: Database, testbed: KnownTestbed) -> tuple[str, str] | None:
@@ -87,8 +90,13 @@ def compare_builds(
         else replace(found, baseline=baseline, candidate=candidate)
         for _, found in kept
     ]
+    selected = {name for its in read.values() for name in its.revisions}
+    selected = selected if cases is None else selected.intersection(cases)
+    gaps = [gap for run_id in sorted({id for id, _ in kept}) for gap in read[run_id].gaps]
+    gaps += ["some runs of the two could not be read"] * (len(read) < len(wanted))
     return Pair(
         testbed_id=testbed.id,
+        decision=decide_upgrade(baseline, candidate, named, len(selected), [*dict.fromkeys(gaps)]),
         runs=sorted({run_id for run_id, _ in chosen.values()}, reverse=True),
         summary=_overall(baseline, candidate, kept, {id: read[id].summary for id in read}),
         comparisons=sorted(named, key=lambda found: found.rank),
@@ -97,24 +105,44 @@ def compare_builds(
     )
 
 
-def in_run(
+def comparisons_in_run(
     session: Session, run: RunRow, baseline: str, candidate: str
-) -> tuple[list[Comparison], Summary]:
-    """As stored where the run has paired the two, and else from their raw samples."""
-    stored = results.comparisons(session, run.id, (baseline, candidate))
-    for summary in run.summaries:
-        if (summary.baseline, summary.candidate) == (baseline, candidate):
-            return stored, summary
+) -> list[Comparison]:
+    """As stored where the run has compared the two, and else from their raw samples."""
+    if stored := results.comparisons(session, run.id, (baseline, candidate)):
+        return stored
     runs.require_samples(run)
-    cases = results.cases(session, run.id)
     records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
-    comparisons = stored or [
-        compare(case, one, other, run.options.threshold_of(case.name))
-        for _, case in cases
+    return [
+        compare(case, one, other, run.options.threshold_of(case.name), run.options.strict_same)
+        for _, case in results.cases(session, run.id)
         if (one := records.get((case.name, baseline)))
         and (other := records.get((case.name, candidate)))
     ]
-    return comparisons, summarize_records(baseline, candidate, cases, records)
+
+
+def summary_in_run(session: Session, run: RunRow, baseline: str, candidate: str) -> Summary:
+    for summary in run.summaries:
+        if (summary.baseline, summary.candidate) == (baseline, candidate):
+            return summary
+    runs.require_samples(run)
+    records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
+    return summarize_records(baseline, candidate, results.cases(session, run.id), records)
+
+
+def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) -> list[str]:
+    """Why the run can give no all-clear for these two, whatever its comparisons say."""
+    if run.state in ACTIVE:
+        return ["the run is still going" if run.state == "running" else "the run has not started"]
+    met = results.builds_met(session, [run.id])[run.id]
+    lacking = {name for name, _, error in met if error}
+    lacking |= {build.name for build in run.builds if build.problem}
+    gaps = [f"{name} could not be used" for name in (baseline, candidate) if name in lacking]
+    if run.state == "cancelled":
+        gaps.append("the run was cancelled")
+    elif not gaps and any(job.state == "failed" for job in jobs.of_run(session, run.id)):
+        gaps.append("the run failed" if run.state == "failed" else "a part of the run failed")
+    return gaps + ["a selected file could not be read"] * run.unreadable
 
 
 def _is_paired(session: Session, met: Meeting) -> bool:
@@ -126,8 +154,9 @@ def _is_paired(session: Session, met: Meeting) -> bool:
 def _of_run(database: Database, met: Meeting) -> _Results:
     """A run that has ended changes only by being pruned."""
     with database.read() as session:
-        found = in_run(session, runs.get(session, met.run_id), met.baseline, met.candidate)
-        return _Results(*found, results.revisions(session, met.run_id))
+        where = session, runs.get(session, met.run_id), met.baseline, met.candidate
+        found = comparisons_in_run(*where), summary_in_run(*where)
+        return _Results(*found, results.revisions(session, met.run_id), gaps_of_run(*where))
 
 
 def _choose(read: Mapping[int, _Results]) -> dict[str, tuple[int, Comparison]]:

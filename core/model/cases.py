@@ -19,6 +19,7 @@ class Case:
     suites: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # from the file's PEP 723 header
     source: str = ""  # what `torchtrend.loading.load` takes
+    screen: float | None = None  # only a change of so many times is looked for in this run
 
     @cached_property
     def name(self) -> str:

@@ -42,13 +42,9 @@ class Tally:
             self.fastest = min(self.fastest, delta.ratio or 1)
 
 
-def mostly_undecided(marks: Counter[Mark]) -> bool:
-    """Then finding no regression is no all-clear."""
-    return marks["unsure"] + marks["fails"] > marks.total() / 2
-
-
 def mark_of(comparison: Comparison) -> Mark:
     if comparison.verdict == "error" or comparison.verdict == "unsupported":
         return "broken" if comparison.newly_fails else "fails"
-    differs = comparison.outputs == "differ" and comparison.verdict != "slower"
-    return "differs" if differs else comparison.verdict
+    if comparison.is_slower:
+        return "slower"
+    return "differs" if comparison.outputs == "differ" else comparison.verdict

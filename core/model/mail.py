@@ -26,3 +26,4 @@ class MailContent:
     items: list[MailItem] = field(default_factory=list)
     left_out: int = 0  # regressions with news that no item stands for
     run: int | None = None
+    decision: str | None = None  # the run's, which heads the body

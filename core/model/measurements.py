@@ -17,7 +17,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Sample:
-    """The blocks of one round. Blocks at the same index, in any build or variant, took turns."""
+    """The blocks of one round. Within a group, blocks at the same index took turns."""
 
     round: int
     calls: int  # in each block
@@ -26,6 +26,9 @@ class Sample:
     host_seconds: float | None = None
     device_seconds: float | None = None
     phases: dict[str, Timing] = field(default_factory=dict)
+    new_setups: list[int] = field(default_factory=list)  # blocks before which it was set up afresh
+    group: int = 0  # where memory does not hold all builds, they are timed in several groups
+    alone: bool = False  # memory held only this build
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Options:
     baseline: str | None = None  # a build's name; by default each build's is the one before it
     chosen_pairs: list[tuple[str, str]] | None = None  # in place of either
     thresholds: dict[str, float] = field(default_factory=dict)  # of cases that have their own
+    strict_same: bool = False  # `same` needs its whole interval within the threshold
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -52,6 +53,11 @@ class Options:
         if self.baseline not in builds:
             return []
         return [(self.baseline, build) for build in builds if build != self.baseline]
+
+    def decision_pairs(self, builds: list[str]) -> list[tuple[str, str]]:
+        """The baseline, or else the first build, with each other one. The last pair decides."""
+        first = self.baseline or builds[0]
+        return [(first, build) for build in builds if build != first]
 
 
 def check_device(device: str) -> None:

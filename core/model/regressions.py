@@ -89,3 +89,17 @@ class Group:
 
     group: str
     regressions: list[Regression]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unconfirmed:
+    """An item of `GET /api/v1/regressions/unconfirmed`: a run showed it, no check settled it."""
+
+    case: str
+    kind: Kind
+    baseline: str
+    candidate: str
+    ratio: float | None
+    status: str  # what has become of its checks
+    testbed_id: int
+    run: int  # the one that showed it

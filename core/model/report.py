@@ -11,6 +11,7 @@ from torchtrend.model.testbeds import Testbed
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
 ACTIVE: tuple[State, ...] = ("queued", "running")
 Verdict = Literal["slower", "faster", "same", "unsure", "unsupported", "error"]
+Answer = Literal["safe", "not_safe", "unknown"]
 FindingKind = Literal[
     "faster_variant", "variants_disagree", "cliff", "hidden_sync", "slow_first_call"
 ]
@@ -79,14 +80,25 @@ class Comparison:
     ops: list[OpChange] = field(default_factory=list)
     unexplained_seconds: float | None = None  # of the time added, what no op accounts for
     cause: str | None = None
+    threshold: float | None = None  # that the verdict was reached with
+    took_turns: bool = True  # false where memory held only one of the builds at a time
+    screened: bool = (
+        False  # only a large change was looked for, and `low` and `high` are its bounds
+    )
 
     @property
     def key(self) -> tuple[str, str, str]:
         return self.case, self.baseline, self.candidate
 
     @property
+    def is_slower(self) -> bool:
+        """An `unsure` one is too, where its whole interval lies above the threshold."""
+        above = self.threshold is not None and (self.low or 0) > 1 + self.threshold
+        return self.verdict == "slower" or (self.verdict == "unsure" and above)
+
+    @property
     def regressed(self) -> bool:
-        return self.verdict == "slower" or self.newly_fails or self.outputs == "differ"
+        return self.is_slower or self.newly_fails or self.outputs == "differ"
 
     @property
     def notable(self) -> bool:
@@ -98,7 +110,17 @@ class Comparison:
     def rank(self) -> tuple[bool, int, float, str]:
         """Sorts the worst regression first."""
         order = ["slower", "error", "faster", "unsure", "unsupported", "same"].index(self.verdict)
+        order = 0 if self.is_slower else order
         return not self.regressed, order, -abs(math.log(self.ratio or 1)), self.case
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Whether it is safe to move from the baseline to the last build."""
+
+    answer: Answer
+    sentence: str
+    last_good: str | None = None  # the last build that is safe against the baseline
 
 
 @dataclass(frozen=True)
@@ -169,6 +191,7 @@ class RunOverview:
 
 @dataclass(frozen=True, kw_only=True)
 class Report(RunOverview):
+    decision: Decision
     cases: int  # how many the run selected
     notes: list[str]
     summaries: list[Summary]

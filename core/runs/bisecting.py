@@ -161,7 +161,7 @@ def _with_the_answer(
     good, bad = logic.bracket(progress.outcomes)
     before, after = progress.comparisons.get(good), progress.comparisons[bad]
     message = f"{names[bad]} is the first bad build, and {names[good]} the last good one."
-    if ends.verdict == "slower":
+    if ends.is_slower:
         message += f" {ends.case} is {formatting.change(after.ratio or 1)} than in {names[0]}."
     else:
         message += f" {ends.case} {'fails' if ends.newly_fails else 'gives other results'} there."

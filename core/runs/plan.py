@@ -19,10 +19,10 @@ from torchtrend.settings import Settings
 from torchtrend.store.tables import RunRow
 
 # Every job starts its own probes each round, so small jobs waste time; large ones do not spread.
-CASES_PER_JOB = 400
+CASES_PER_JOB = 2000
 # A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
 # each build. That buys a ratio for all, and a verdict first for what seems to have moved.
-SCREENED_CASES, SCREENING_SECONDS = 1000, 0.26
+SCREENED_CASES, SCREENING_SECONDS = 1000, 0.24
 QUICK_SECONDS = 30  # for each build, so that two take about a minute
 
 
@@ -53,6 +53,7 @@ def plan_run(
     if options.budget_seconds is None and (seconds := _default_budget(named, cases, options)):
         options = replace(options, budget_seconds=seconds * len(resolved))
     run = RunRow(local=local, builds=resolved, selectors=named, options=options)
+    run.unreadable = any(problem.hides(selectors) for problem in catalog.problems)
     return Plan(run, split_into_jobs(cases, workers))
 
 

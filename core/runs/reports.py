@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from torchtrend.diagnosis.differences import differences
 from torchtrend.errors import NotFoundError, UsageError, closest
-from torchtrend.history.pairs import in_run
+from torchtrend.history.pairs import comparisons_in_run, gaps_of_run, summary_in_run
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.measurements import Sample
 from torchtrend.model.report import (
@@ -19,7 +19,8 @@ from torchtrend.model.report import (
     Report,
     RunOverview,
 )
-from torchtrend.runs import progress
+from torchtrend.runs import decision, progress
+from torchtrend.stats.decision import decide_upgrade
 from torchtrend.store import jobs, results, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import EnvironmentRow, RunRow
@@ -50,11 +51,12 @@ def report_of(
                 hint = closest(name, names) or f" It has {', '.join(names)}."
                 raise UsageError(f"Run {run_id} has no build named {name!r}.{hint}")
         whole = _report(session, run, True)
-        comparisons, summary = in_run(session, run, baseline, candidate)
+        comparisons = comparisons_in_run(session, run, baseline, candidate)
         return replace(
             whole,
             comparisons=_worst_first(comparisons),
-            summaries=[summary],
+            decision=decision.of_pair(session, run, baseline, candidate, comparisons),
+            summaries=[summary_in_run(session, run, baseline, candidate)],
             differences=_differences(run, whole.builds, [(baseline, candidate)]),
         )
 
@@ -65,7 +67,12 @@ def of_case(database: Database, run_id: int, case: str) -> Report:
     if not (its := [one for one in whole.comparisons if one.case == case]):
         raise NotFoundError(f"Run {run_id} has no comparison of {case!r}.")
     findings = [one for one in whole.findings if one.case == case]
-    return replace(whole, cases=1, comparisons=its, findings=findings, summaries=[])
+    with database.read() as session:
+        gaps = gaps_of_run(session, runs.get(session, run_id), *its[0].key[1:])
+    decided = decide_upgrade(*its[0].key[1:], its[:1], 1, gaps)
+    return replace(
+        whole, decision=decided, cases=1, comparisons=its, findings=findings, summaries=[]
+    )
 
 
 def samples(database: Database, run_id: int, of: Comparison) -> dict[str, list[Sample]]:
@@ -116,12 +123,14 @@ def _report(session: Session, run: RunRow, measurements: bool) -> Report:
     notes = [note for job in its_jobs for note in (*job.notes, job.error)]
     overview = _overview(session, run, results.builds_met(session, [run.id])[run.id])
     pairs = run.options.pairs([build.name for build in overview.builds if not build.error])
+    comparisons = results.comparisons(session, run.id)
     return Report(
         **vars(overview),
+        decision=decision.of_run(session, run, comparisons),
         cases=results.count_cases(session, run.id),
         notes=[note for note in dict.fromkeys(notes) if note and note != run.error],
         summaries=run.summaries,
-        comparisons=_worst_first(results.comparisons(session, run.id)),
+        comparisons=_worst_first(comparisons),
         differences=_differences(run, overview.builds, pairs),
         findings=[finding for job in its_jobs for finding in job.findings],
         measurements=results.measurements(session, run.id) if measurements else [],

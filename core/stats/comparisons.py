@@ -5,14 +5,13 @@ from dataclasses import replace
 
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement, Record, Survey, Timing
-from torchtrend.model.report import Comparison, PhaseChange
-from torchtrend.stats.estimates import Estimate, estimate
-from torchtrend.stats.pairing import round_values
-from torchtrend.stats.verdicts import decide, why_unsure
+from torchtrend.model.report import Comparison, PhaseChange, Verdict
+from torchtrend.stats.estimates import MAX_LOG_RATIO, Estimate, estimate
+from torchtrend.stats.pairing import round_values, took_turns
+from torchtrend.stats.verdicts import decide, passes_screen, why_unsure
 
 # Peaks repeat to within a few pages, or one huge page; beyond that, growth must matter.
 MEMORY_GROWTH_BYTES, MEMORY_GROWTH_RATIO = 3 * 2**20, 1.1
-MAX_LOG_RATIO = 50.0  # keeps the bounds of a hopeless interval within a float
 
 
 def paired_estimate(baseline: Record, candidate: Record) -> Estimate | None:
@@ -20,26 +19,72 @@ def paired_estimate(baseline: Record, candidate: Record) -> Estimate | None:
     return estimate(list(values.values())) if values else None
 
 
-def compare(case: Case, baseline: Record, candidate: Record, threshold: float) -> Comparison:
+def compare(
+    case: Case, baseline: Record, candidate: Record, threshold: float, strict_same: bool = False
+) -> Comparison:
     before, after = baseline.measurement, candidate.measurement
-    comparison = _figures(case, before, after)
+    comparison = _figures(case, before, after, threshold)
     if before.failure or after.failure:
         return _failed(comparison, before, after)
-    found = paired_estimate(baseline, candidate)
-    if found is None:
-        throttled = baseline.samples and candidate.samples
-        why = "The card throttled throughout." if throttled else "Measuring ended before its turn."
-        return replace(comparison, reason=why)
-    verdict = decide(found, threshold)
+    values = list(round_values(baseline.samples, candidate.samples).values())
+    if not values or not before.timing or not after.timing:
+        return replace(comparison, reason=_why_untimed(baseline, candidate))
+    found = estimate(values)
+    verdict = decide(found, threshold, strict_same)
     low, high = bounds(found.centre, found.radius)
-    return replace(
+    # The paired ratio is more exact than either time, so the two times are made to give it.
+    middle = math.sqrt(before.timing.seconds * after.timing.seconds)
+    timed = replace(
         comparison,
         verdict=verdict,
         ratio=math.exp(found.centre),
         low=low,
         high=high,
+        baseline_seconds=middle * math.exp(-found.centre / 2),
+        candidate_seconds=middle * math.exp(found.centre / 2),
         rounds=found.rounds,
-        reason=why_unsure(found, threshold) if verdict == "unsure" else None,
+        took_turns=took_turns(baseline.samples, candidate.samples),
+    )
+    if case.screen and verdict in ("same", "unsure") and passes_screen(values, case.screen):
+        why = (
+            f"Only screened, which rules out a change of {case.screen:g} times or more. "
+            "Select it by its name to have it decided."
+        )
+        bound = case.screen
+        return replace(
+            timed, verdict="unsure", screened=True, low=1 / bound, high=bound, reason=why
+        )
+    if verdict == "unsure":
+        return replace(timed, reason=why_unsure(found, threshold, strict_same))
+    return timed
+
+
+def _why_untimed(baseline: Record, candidate: Record) -> str:
+    samples = baseline.samples + candidate.samples
+    if baseline.samples and candidate.samples and any(sample.disturbed for sample in samples):
+        return "The card throttled throughout. That rules out nothing. Let it cool, and run again."
+    return (
+        "Measuring ended before the two builds had taken turns at it. That rules out nothing. "
+        "Raise the budget, or measure this case alone."
+    )
+
+
+def mirrored(found: Comparison) -> Comparison:
+    """Its verdict and interval, had the builds been given the other way round."""
+    opposite: dict[Verdict, Verdict] = {"slower": "faster", "faster": "slower"}
+    baseline_alone_failed = (found.error or "").startswith(f"In {found.baseline}: ")
+    return Comparison(
+        case=found.case,
+        workload=found.workload,
+        baseline=found.candidate,
+        candidate=found.baseline,
+        verdict=opposite.get(found.verdict, found.verdict),
+        ratio=found.ratio and 1 / found.ratio,
+        low=found.high and 1 / found.high,
+        high=found.low and 1 / found.low,
+        outputs=found.outputs,
+        newly_fails=baseline_alone_failed and found.candidate_first_call_seconds is not None,
+        threshold=found.threshold,
     )
 
 
@@ -56,7 +101,7 @@ def memory_grew(before: Survey | None, after: Survey | None) -> bool:
     return after.peak_bytes > allowed
 
 
-def _figures(case: Case, before: Measurement, after: Measurement) -> Comparison:
+def _figures(case: Case, before: Measurement, after: Measurement, threshold: float) -> Comparison:
     old, new = before.timing, after.timing
     return Comparison(
         case=case.name,
@@ -66,6 +111,7 @@ def _figures(case: Case, before: Measurement, after: Measurement) -> Comparison:
         baseline=before.build,
         candidate=after.build,
         verdict="unsure",
+        threshold=threshold,
         baseline_seconds=old.seconds if old else None,
         candidate_seconds=new.seconds if new else None,
         baseline_host_seconds=old.host_seconds if old else None,

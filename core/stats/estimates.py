@@ -7,6 +7,7 @@ from functools import cache
 from statistics import fmean
 
 LEVEL = 0.95
+MAX_LOG_RATIO = 50.0  # keeps the bounds of a hopeless interval within a float
 # The mixture's prior precision. A larger one would narrow late intervals a little more, but
 # leave none after three rounds.
 PRIOR_PRECISION = 0.1

@@ -1,8 +1,9 @@
-"""From blocks to one value a round. The process is the unit of evidence, and a round has one."""
+"""From blocks to one value a round. Each fresh pair of processes counts as one sample."""
 
 import math
-from collections.abc import Iterable, Sequence
-from statistics import median
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from statistics import fmean, median
 
 from torchtrend.model.measurements import Sample, Timing
 from torchtrend.stats.estimates import trimmed_mean
@@ -11,26 +12,45 @@ NEIGHBOURS = 2  # a block is set against the other side's of its own turn, and o
 
 
 def round_values(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> dict[int, float]:
-    """For each round that has both: the median log ratio of blocks that lay close in time."""
+    """For each round that has both: the median log ratio of blocks that lay close in time.
+
+    Of several set-ups in a round it is the mean, without the highest and the lowest.
+    Builds that were timed in different groups give no value, unless neither could have had company.
+    Then all that can be set against each other is their medians, a moment apart.
+    """
     others = {sample.round: sample for sample in candidate}
     values = {}
     for one in baseline:
         if (other := others.get(one.round)) is None:
             continue
-        before, after = _logs(one), _logs(other)
-        ratios = [
-            after[near] - log
-            for index, log in before.items()
-            for near in range(index - NEIGHBOURS, index + NEIGHBOURS + 1)
-            if near in after
-        ]
-        if ratios:
-            values[one.round] = median(ratios)
+        if one.group != other.group:
+            old, new = round_seconds(one), round_seconds(other)
+            if one.alone and other.alone and old and new:
+                values[one.round] = math.log(new / old)
+            continue
+        ends = [0, *one.new_setups, len(one.seconds)]
+        of_setups = (_paired(_logs(one, *span), _logs(other, *span)) for span in pairwise(ends))
+        if found := sorted(value for value in of_setups if value is not None):
+            values[one.round] = fmean(found[1:-1] or found)
     return values
 
 
-def _logs(sample: Sample) -> dict[int, float]:
-    blocks = enumerate(sample.seconds)
+def _paired(before: Mapping[int, float], after: Mapping[int, float]) -> float | None:
+    ratios = [
+        after[near] - log
+        for index, log in before.items()
+        for near in range(index - NEIGHBOURS, index + NEIGHBOURS + 1)
+        if near in after
+    ]
+    return median(ratios) if ratios else None
+
+
+def took_turns(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> bool:
+    return not any(sample.alone for sample in (*baseline, *candidate))
+
+
+def _logs(sample: Sample, start: int, end: int) -> dict[int, float]:
+    blocks = enumerate(sample.seconds[start:end], start)
     return {index: math.log(each) for index, each in blocks if index not in sample.disturbed}
 
 

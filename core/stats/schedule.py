@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import median, stdev
 
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
 
@@ -14,8 +14,14 @@ BLOCK_SECONDS = {"cpu": 0.0003, "cuda": 0.002}
 # Another probe's turn leaves the caches cold. A call longer than this does not notice.
 LEAD_IN_BELOW_SECONDS = {"cpu": 0.003, "cuda": 0.02}
 MIN_BLOCKS, MAX_BLOCKS = 3, 80
-STEADY_BLOCKS, STEADY_ERROR = 8, 0.008  # past this, more blocks gain less than another round
-MIN_TURN_SECONDS, MAX_TURN_SECONDS = 0.01, 0.25  # of blocks, for a case in a build in a round
+STEADY_BLOCKS, STEADY_ERROR = 8, 0.012  # past this, more blocks gain less than another round
+# Of blocks, for a case in a build in a round. Processes differ more than blocks do, so in a large
+# run a dozen blocks and another round tell more than two dozen blocks.
+MIN_TURN_SECONDS, MAX_TURN_SECONDS = 0.006, 0.25
+# Where its tensors lie moves a case by several percent, and each set-up puts them elsewhere. So a
+# case whose rounds scatter by this much spends its turn on several set-ups, not on more blocks.
+SCATTER, MAX_SETUPS = 0.015, 6
+TURN_WITH_SETUPS = 3  # times the seconds of its blocks, for the set-ups and all else around them
 SLOW_CALL_SECONDS = 0.1  # such a call averages over the weather by itself, and two blocks do
 CALLS_SPREAD = 3  # builds make equally many calls a block unless one is this much slower
 # With no budget, later rounds may take this many times the first six's time, or these seconds.
@@ -74,18 +80,35 @@ class Turns:
     lead_in: int  # untimed calls before each block
 
 
-def plan_turns(call_seconds: Mapping[str, float], seconds: float, device_type: str) -> Turns:
-    """Equal numbers of calls make a block's fixed costs, such as draining the device, cancel."""
+def plan_turns(
+    call_seconds: Mapping[str, float],
+    seconds: float,
+    device_type: str,
+    cycles: Mapping[str, int] | None = None,
+) -> Turns:
+    """Equal numbers of calls make a block's fixed costs, such as draining the device, cancel.
+
+    `cycles` holds, by build, the number of calls after which uneven ones have evened out.
+    """
     block, slowest = BLOCK_SECONDS[device_type], max(call_seconds.values())
     common = block / min(call_seconds.values())
     calls = {
         build: math.ceil(min(common, CALLS_SPREAD * block / each))
         for build, each in call_seconds.items()
     }
+    if cycles and (longest_cycle := max(cycles.values())) > 1:
+        for build in calls:
+            own = cycles.get(build, 1)
+            calls[build] = math.ceil(max(calls[build], longest_cycle) / own) * own
     lead_in = math.ceil(block / 3 / slowest) if slowest < LEAD_IN_BELOW_SECONDS[device_type] else 0
     longest = max((calls[build] + lead_in) * each for build, each in call_seconds.items())
     fewest = 2 if longest > SLOW_CALL_SECONDS else MIN_BLOCKS
     return Turns(min(max(round(seconds / longest), fewest), MAX_BLOCKS), calls, lead_in)
+
+
+def scatters(values: Collection[float]) -> bool:
+    """Of the log ratios of the rounds so far."""
+    return len(values) > 1 and stdev(values) > SCATTER
 
 
 def steady(seconds: Sequence[float]) -> bool:
@@ -95,3 +118,19 @@ def steady(seconds: Sequence[float]) -> bool:
     step = median(abs(math.log(after / before)) for before, after in pairwise(seconds))
     # From a median absolute step to a standard deviation, and on to the error of a median.
     return 1.48 * step * 1.25 / math.sqrt(len(seconds)) <= STEADY_ERROR
+
+
+def groups(
+    builds: Sequence[str], rounds_together: Mapping[tuple[str, str], int], size: int
+) -> list[list[str]]:
+    """Where memory holds only `size` builds. The pairs that have met least often go together.
+
+    `rounds_together` holds the pairs that are to be compared. A build with no partner waits.
+    """
+    group_of = {build: [build] for build in builds}
+    for one, other in sorted(rounds_together, key=rounds_together.__getitem__):
+        joined = list(dict.fromkeys(group_of[one] + group_of[other]))
+        if len(joined) <= size:
+            group_of |= dict.fromkeys(joined, joined)
+    distinct = {tuple(group) for group in group_of.values()}
+    return sorted(list(group) for group in distinct if len(group) > 1 or not rounds_together)

@@ -12,7 +12,7 @@ from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.regressions import Check, Kind, RegressionState, TrackedRegression
 from torchtrend.store import rows
-from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow
+from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow, UnconfirmedRow
 
 _BY_KIND = case({"broken": 0, "differs": 1}, value=RegressionRow.kind, else_=2)
 _SIZE = func.coalesce(RegressionRow.ratio, 1)
@@ -149,3 +149,15 @@ def save(
 
 
 _AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")
+
+
+def unconfirmed(
+    session: Session, testbed_id: int | None, run_id: int | None
+) -> Sequence[tuple[UnconfirmedRow, str, int]]:
+    """The worst first, each with its case's name and its testbed."""
+    row = UnconfirmedRow
+    query = select(row, SeriesRow.name, SeriesRow.testbed_id).join(SeriesRow)
+    equal = [(SeriesRow.testbed_id, testbed_id), (row.run_id, run_id)]
+    query = query.where(*(column == value for column, value in equal if value is not None))
+    order = row.ratio.desc().nulls_first(), SeriesRow.name, row.candidate_id
+    return session.execute(query.order_by(*order)).all()

@@ -76,9 +76,14 @@ def save_measurements(session: Session, job_id: int, found: Iterable[Measurement
     _upsert(session, MeasurementRow, job_id, rows)
 
 
-def save_comparisons(session: Session, job_id: int, found: Iterable[Comparison]) -> None:
+def save_comparisons(
+    session: Session, job_id: int, found: Iterable[Comparison], *, for_decision: bool = False
+) -> None:
     columns = ("case", "baseline", "candidate", "verdict", "ratio")
-    rows = [{"comparison": one, **{c: getattr(one, c) for c in columns}} for one in found]
+    rows = [
+        {"comparison": one, "for_decision": for_decision, **{c: getattr(one, c) for c in columns}}
+        for one in found
+    ]
     _upsert(session, ComparisonRow, job_id, rows)
 
 
@@ -131,11 +136,17 @@ def measurements(session: Session, run_id: int, only: Only = ALL) -> list[Measur
 
 
 def comparisons(session: Session, run_id: int, pair: Sequence[str] = ()) -> list[Comparison]:
-    """Of all the run's pairs of builds, or of one."""
+    """Those that the run reports, or all that it has of one pair of builds."""
     query = _of_run(select(ComparisonRow.comparison), run_id)
     if pair:
         query = query.where(ComparisonRow.baseline == pair[0], ComparisonRow.candidate == pair[1])
-    return list(session.scalars(query.order_by(ComparisonRow.case, ComparisonRow.candidate)))
+    else:
+        query = query.where(~ComparisonRow.for_decision)
+    found = list(session.scalars(query.order_by(ComparisonRow.case, ComparisonRow.candidate)))
+    if any(one.threshold is None for one in found):  # stored before schema 0004
+        options = runs.get(session, run_id).options
+        return [replace(one, threshold=options.threshold_of(one.case)) for one in found]
+    return found
 
 
 def records(session: Session, run_id: int, only: Only = ALL) -> dict[tuple[str, str], Record]:

@@ -23,7 +23,7 @@ def outcome(step: Comparison | None, ends: Comparison) -> Outcome:
         return "skipped"
     if ends.newly_fails:
         return "good"
-    if ends.verdict != "slower":
+    if not ends.is_slower:
         outcomes: dict[str, Outcome] = {"agree": "good", "differ": "bad"}
         return outcomes.get(step.outputs, "skipped")
     cut = (ends.ratio or 1) ** BAD_SHARE
@@ -55,7 +55,7 @@ def next_place(outcomes: Mapping[int, Outcome], ready: Collection[int]) -> int |
 
 def several_steps(last_good: Comparison | None, first_bad: Comparison, ends: Comparison) -> bool:
     """Whether a clear part of the slowdown came before the step that was found, or after it."""
-    if ends.verdict != "slower" or not (ends.ratio and first_bad.ratio):
+    if not ends.is_slower or not (ends.ratio and first_bad.ratio):
         return False
     before = last_good.ratio if last_good and last_good.verdict == "slower" else None
     after = (first_bad.high or math.inf) < (ends.low or 0)

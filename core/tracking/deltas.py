@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.deltas import Delta, Mark, mark_of
+from torchtrend.model.deltas import Delta, mark_of
 from torchtrend.model.report import Comparison
+from torchtrend.stats.comparisons import mirrored
 from torchtrend.stats.verdicts import decide_interval
 from torchtrend.tracking.chains import Chain
-
-MIRRORED: dict[Mark, Mark] = {"slower": "faster", "faster": "slower"}
 
 
 @dataclass(frozen=True)
@@ -58,5 +57,5 @@ def _compared(older: int, newer: int, evidence: Evidence) -> Delta | None:
     if (found := evidence.compared.get((older, newer))) and found.ratio:
         return Delta(older, mark_of(found), found.ratio)
     if (found := evidence.compared.get((newer, older))) and found.ratio:
-        return Delta(older, MIRRORED.get(mark_of(found), mark_of(found)), 1 / found.ratio)
+        return Delta(older, mark_of(mirrored(found)), 1 / found.ratio)
     return None

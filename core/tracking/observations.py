@@ -1,11 +1,14 @@
 """What a comparison says of an older build and a newer one, whichever the run put first."""
 
+import math
 from dataclasses import dataclass
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.measurements import Outputs
 from torchtrend.model.regressions import Kind
 from torchtrend.model.report import Comparison
+from torchtrend.stats.comparisons import mirrored
+from torchtrend.stats.verdicts import same_margin
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Observation:
     low: float = 1.0  # the ratio is at least this
     faster: bool = False
     outputs: Outputs = "unchecked"
+    ratio: float | None = None
 
 
 def observe(
@@ -28,24 +32,34 @@ def observe(
     named = baseline.request.alias or candidate.request.alias
     if baseline.id == candidate.id or (baseline.public == candidate.public and not named):
         return None
-    if baseline.public <= candidate.public:
-        shown, faster = kinds(found, threshold), found.verdict == "faster"
-        if found.verdict == "unsure" and (found.low or 0) > 1 + threshold:
-            shown += ("slower",)  # a budget cut it short, and a check has none
-        return Observation(baseline, candidate, shown, found.low or 1, faster, found.outputs)
-    mirrored: dict[Kind, bool] = {
-        "slower": found.verdict == "faster" and (found.ratio or 1) <= 1 / (1 + threshold),
-        "broken": bool(found.error and found.candidate_seconds and not found.baseline_seconds),
-        "differs": found.outputs == "differ",
-    }
-    shown, faster = tuple(kind for kind in mirrored if mirrored[kind]), found.verdict == "slower"
-    return Observation(candidate, baseline, shown, 1 / (found.high or 1), faster, found.outputs)
+    if baseline.public > candidate.public:
+        found, baseline, candidate = mirrored(found), candidate, baseline
+    shown, faster = kinds(found, threshold), found.verdict == "faster"
+    return Observation(
+        baseline, candidate, shown, found.low or 1, faster, found.outputs, found.ratio
+    )
 
 
 def kinds(found: Comparison, threshold: float) -> tuple[Kind, ...]:
+    """`threshold` may be a rule's that is newer than the comparison."""
+    size = found.ratio if found.verdict == "slower" else found.low
     shown: dict[Kind, bool] = {
-        "slower": found.verdict == "slower" and (found.ratio or 1) >= 1 + threshold,
+        "slower": (size or 0) >= 1 + threshold and found.verdict in ("slower", "unsure"),
         "broken": found.newly_fails,
         "differs": found.outputs == "differ",
     }
     return tuple(kind for kind in shown if shown[kind])
+
+
+def confirms(check: Comparison, kind: Kind, threshold: float) -> bool:
+    return kind in kinds(check, threshold) and (kind != "slower" or check.verdict == "slower")
+
+
+def refutes(check: Comparison, kind: Kind, threshold: float) -> bool:
+    """A check that failed, or is unsure, neither confirms nor refutes."""
+    if check.ratio is None or confirms(check, kind, threshold):
+        return False
+    if kind != "slower":
+        return kind == "broken" or check.outputs == "agree"
+    small = check.ratio < 1 + threshold and (check.high or math.inf) < 1 + same_margin(threshold)
+    return check.verdict != "unsure" or small

@@ -9,6 +9,10 @@ from statistics import fmean
 from torchtrend.model.deltas import Delta
 
 TIE = 1.01  # of builds this close to the fastest, the newest is the one to take
+DOUBT = 1.02  # a build is not called the best if, unsure deltas included, another beats it by this
+
+# By build: the log of its time by the deltas that have a verdict, and by the unsure ones too.
+Levels = dict[int, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -17,13 +21,7 @@ class Ranking:
     failing: Counter[int]  # by build: cases that do not run in it
     cases: int  # that all of these builds ran
     unsure: int  # of those, how many have a delta that got no verdict
-
-    @property
-    def best(self) -> int:
-        """Of those in which the fewest cases fail."""
-        fewest = min(self.failing[build] for build in self.ratios)
-        sound = {b: ratio for b, ratio in self.ratios.items() if self.failing[b] == fewest}
-        return [build for build, ratio in sound.items() if ratio <= min(sound.values()) * TIE][-1]
+    best: int | None  # None where unsure deltas could decide it
 
 
 def rank_builds(
@@ -43,9 +41,22 @@ def rank_builds(
     common = [(levels, unsure) for levels, unsure in joined if all(b in levels for b in shown)]
     if len(shown) < 2 or not common:
         return None
-    means = {build: fmean(levels[build] for levels, _ in common) for build in shown}
-    ratios = {build: math.exp(mean - min(means.values())) for build, mean in means.items()}
-    return Ranking(ratios, failing, len(common), sum(unsure for _, unsure in common))
+    ratios, seeming = (_ratios(shown, [levels for levels, _ in common], at) for at in (0, 1))
+    unsure, best = sum(unsure for _, unsure in common), _best(ratios, failing)
+    doubted = seeming[best] > seeming[_best(seeming, failing)] * DOUBT or unsure > len(common) / 2
+    return Ranking(ratios, failing, len(common), unsure, None if doubted else best)
+
+
+def _ratios(builds: Sequence[int], cases: Sequence[Levels], at: int) -> dict[int, float]:
+    means = {build: fmean(levels[build][at] for levels in cases) for build in builds}
+    return {build: math.exp(mean - min(means.values())) for build, mean in means.items()}
+
+
+def _best(ratios: Mapping[int, float], failing: Counter[int]) -> int:
+    """Of those in which the fewest cases fail."""
+    fewest = min(failing[build] for build in ratios)
+    sound = {build: ratio for build, ratio in ratios.items() if failing[build] == fewest}
+    return [build for build, ratio in sound.items() if ratio <= min(sound.values()) * TIE][-1]
 
 
 def _failures(deltas: Mapping[int, Delta]) -> set[int]:
@@ -56,12 +67,12 @@ def _failures(deltas: Mapping[int, Delta]) -> set[int]:
     return {*failed, *(delta.baseline_id for delta in failed.values() if delta.mark == "fails")}
 
 
-def _levels(builds: Sequence[int], deltas: Mapping[int, Delta], around: int) -> dict[int, float]:
-    found: dict[int, tuple[int, float]] = {}  # the first build of its segment, and its level
+def _levels(builds: Sequence[int], deltas: Mapping[int, Delta], around: int) -> Levels:
+    first, found = dict[int, int](), Levels()  # `first` is the first build of each one's segment
     for build in builds:
         if (delta := deltas.get(build)) and delta.ratio:
-            first, level = found.setdefault(delta.baseline_id, (delta.baseline_id, 0.0))
-            changed = delta.mark in ("slower", "faster")
-            found[build] = first, level + math.log(delta.ratio) * changed
-    segment = found.get(around, (None, 0))[0]
-    return {build: level for build, (first, level) in found.items() if first == segment}
+            first[build] = first.setdefault(delta.baseline_id, delta.baseline_id)
+            sure, seeming = found.setdefault(delta.baseline_id, (0.0, 0.0))
+            size, changed = math.log(delta.ratio), delta.mark in ("slower", "faster")
+            found[build] = sure + size * changed, seeming + size * (delta.mark != "same")
+    return {build: level for build, level in found.items() if first[build] == first.get(around)}

@@ -14,9 +14,10 @@ from torchtrend.model.builds import KnownBuild
 from torchtrend.model.regressions import UNFIXED, Check, Kind, News, TrackedRegression
 from torchtrend.tracking.bisection import BAD_SHARE, WHOLE_SHARE
 from torchtrend.tracking.chains import Chain
-from torchtrend.tracking.observations import Observation, kinds
+from torchtrend.tracking.observations import Observation, confirms, refutes
 
 DRIFT_RELEASES = 8  # how far back small steps are added up; each may need an environment
+MAX_CHECKS = 3  # of one suspicion, while they fail or are unsure
 
 
 class Unmeasured(Exception):
@@ -35,6 +36,18 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Suspicion:
+    """What would open or worsen a regression, with the checks that it has had."""
+
+    older: KnownBuild
+    newer: KnownBuild
+    kind: Kind
+    ratio: float | None
+    checks: Sequence[Check | None]
+    settled: bool
+
+
+@dataclass(frozen=True)
 class Past:
     """The series in all runs so far."""
 
@@ -49,9 +62,12 @@ class Review:
     tracked: list[TrackedRegression]
     observations: Sequence[Observation]
     threshold: float
-    checks: Mapping[tuple[int, int], Check | None]  # by the builds' ids; None where one failed
+    # By the builds' ids, oldest first. None stands for a check that failed.
+    checks: Mapping[tuple[int, int], Sequence[Check | None]]
     past: Callable[[], Past]  # asked only where it is needed
+    max_checks: int = MAX_CHECKS
     events: list[Event] = field(default_factory=list)
+    suspicions: list[Suspicion] = field(default_factory=list)
 
     def run(self) -> list[Event]:
         measured = {seen.newer.id for seen in self.observations}
@@ -107,7 +123,7 @@ class Review:
         )
 
     def _open(self, older: KnownBuild, newer: KnownBuild, kind: Kind, slowly: bool = False) -> None:
-        if (check := self._confirmed(older, newer, kind)) is None:
+        if (check := self._confirmed(older, newer, kind, news=True)) is None:
             return
         regression = TrackedRegression(
             kind, older, newer, check, released=newer.released, gradual=slowly
@@ -130,7 +146,7 @@ class Review:
         self._tell(regression, "opened", f"Confirmed: {text}.", "worsened" if earlier else "new")
 
     def _worsen(self, regression: TrackedRegression, seen: Observation, explained: float) -> None:
-        check = self._confirmed(seen.older, seen.newer, "slower")
+        check = self._confirmed(seen.older, seen.newer, "slower", news=True)
         if check and (check.comparison.low or 0) > explained * (1 + self.threshold):
             before = _shown(regression)
             regression.baseline, regression.candidate, regression.evidence = (
@@ -248,16 +264,36 @@ class Review:
         if regression.kind != "slower":
             return regression.kind == "broken" or found.outputs == "agree"
         nearly = (found.high or math.inf) < (regression.evidence.comparison.ratio or 1) ** BAD_SHARE
-        return found.verdict in ("same", "faster") or (found.verdict == "unsure" and nearly)
+        # The strict rule: the whole interval lies below the threshold.
+        level = (found.high or math.inf) < 1 + self.threshold
+        return level or found.verdict == "faster" or (found.verdict == "unsure" and nearly)
 
-    def _confirmed(self, older: KnownBuild, newer: KnownBuild, kind: Kind) -> Check | None:
-        check = self._check(older, newer)
-        return check if check and kind in kinds(check.comparison, self.threshold) else None
+    def _confirmed(
+        self, older: KnownBuild, newer: KnownBuild, kind: Kind, *, news: bool = False
+    ) -> Check | None:
+        """What would be `news` is checked again while its checks fail or are unsure."""
+        tried = self.checks.get((older.id, newer.id), ())
+        ended = [check for check in tried if check]
+        proof = next((c for c in ended if confirms(c.comparison, kind, self.threshold)), None)
+        settled = bool(proof) or any(refutes(c.comparison, kind, self.threshold) for c in ended)
+        if news:
+            ratio = self._ratio(older, newer) if kind == "slower" else None
+            self.suspicions.append(Suspicion(older, newer, kind, ratio, tried, settled))
+        if not settled and len(tried) < (self.max_checks if news else 1):
+            raise Unmeasured(older, newer)
+        return proof
+
+    def _ratio(self, older: KnownBuild, newer: KnownBuild) -> float | None:
+        for seen in self.observations:
+            if (seen.older, seen.newer) == (older, newer):
+                return seen.ratio
+        link = self.past().chain.between(older.id, newer.id)
+        return math.exp(link.centre) if link else None
 
     def _check(self, older: KnownBuild, newer: KnownBuild) -> Check | None:
-        if (older.id, newer.id) not in self.checks:
+        if not (tried := self.checks.get((older.id, newer.id))):
             raise Unmeasured(older, newer)
-        return self.checks[older.id, newer.id]
+        return tried[-1]
 
     def _tell(
         self, regression: TrackedRegression, what: str, text: str, news: News | None = None

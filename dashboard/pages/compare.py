@@ -24,7 +24,6 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import heatmap, pairs, search
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.model.deltas import WORSE, mostly_undecided
 from torchtrend.model.regressions import Regression
 from torchtrend.model.report import Summary
 from torchtrend.server.services import triage
@@ -83,15 +82,11 @@ def _table_tools(visit: Visit, old: str, new: str) -> Component:
 
 def _answer(visit: Visit, pair: pairs.Pair) -> Component:
     tally, summary = lists.tally(pair.comparisons), pair.summary
-    worse, cases = sum(tally[mark] for mark in WORSE), formatting.count(tally.total(), "case")
-    verb = f"regresses in {worse:,} of {cases}" if worse else f"shows no regression in {cases}"
-    if not worse and mostly_undecided(tally):
-        verb = "has no verdict in most cases"
     runs = [
         part for id in pair.runs[:RUNS_SHOWN] for part in (", ", link(f"run {id}", f"/runs/{id}"))
     ]
     return heading(
-        f"From {summary.baseline}, torch {summary.candidate} {verb}",
+        pair.decision.sentence,
         html.P(_overall(summary), className="lead"),
         row(
             marks.tiles(tally, lambda mark: visit.changed(show=mark)),
@@ -116,7 +111,9 @@ def _overall(summary: Summary) -> str:
     if summary.ratio is None:
         return "No case ran in both."
     change = "Overall there is no clear change"
-    if formatting.has_moved(summary):
+    if summary.high is None:
+        change = "Too few rounds were measured to tell"
+    elif formatting.has_moved(summary):
         change = f"Overall it is {formatting.change(summary.ratio)}"
     return f"{change}: the geometric mean ratio is {formatting.interval(summary)}."
 
@@ -149,6 +146,12 @@ def _best(
     found = heatmap.ranking(visit.database, testbed, known or testbed.releases[-1:], cases)
     if found is None:
         return None
+    if found.best is None:
+        why = (
+            f"{found.unsure:,} of {formatting.count(found.cases, 'case')} changed by an amount "
+            "that is unsure, which could decide it. Measure them again with a larger budget."
+        )
+        return panel("No version can be called the best yet", quiet(why), half=True)
     rows, slowest = [], max(found.ratios.values())
     for id, ratio in reversed(found.ratios.items()):
         words = (

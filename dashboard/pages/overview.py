@@ -1,6 +1,5 @@
 """What changed in the newest release, the worst open regressions, and the heat map."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
@@ -16,7 +15,7 @@ from torchtrend.dashboard.visit import Visit
 from torchtrend.history import heatmap, pairs
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.deltas import WORSE, Mark, mark_of, mostly_undecided
+from torchtrend.model.deltas import mark_of
 from torchtrend.model.regressions import UNFIXED
 from torchtrend.model.report import Comparison
 from torchtrend.server.services import triage
@@ -30,7 +29,9 @@ def page(visit: Visit) -> Page:
         return run.page(visit, asked)
     if (testbed := visit.testbed) is None:
         return first.no_history(visit)
-    return Page("Overview", [_answer(visit, testbed), _worst(visit, testbed), _map(visit, testbed)])
+    unconfirmed = lists.unconfirmed(triage.unconfirmed(visit.database, testbed_id=testbed.id))
+    panels = [_answer(visit, testbed), _worst(visit, testbed), unconfirmed, _map(visit, testbed)]
+    return Page("Overview", panels)
 
 
 def _answer(visit: Visit, testbed: KnownTestbed) -> Component:
@@ -39,8 +40,8 @@ def _answer(visit: Visit, testbed: KnownTestbed) -> Component:
         controls.testbed_choice(testbed, visit.testbeds),
         pairs.newest(visit.database, testbed),
     )
-    found = pairs.compare_builds(visit.database, testbed, *names).comparisons if names else []
-    if not (names and found):
+    pair = pairs.compare_builds(visit.database, testbed, *names) if names else None
+    if not (names and pair and (found := pair.comparisons)):
         start = link("Start a run of two versions", "/runs", "button main")
         return heading("The newest version has not been compared here", html.P(start), above=where)
     (old, new), tally = names, lists.tally(found)
@@ -48,7 +49,7 @@ def _answer(visit: Visit, testbed: KnownTestbed) -> Component:
     lead = [*_harm(visit, testbed, found[0]), _gain(found)]
     lead += _unfixed(visit, testbed, old if found[0].regressed else new)
     return heading(
-        _sentence(new, old, tally),
+        pair.decision.sentence,
         html.P(lead, className="lead"),
         row(
             marks.tiles(tally, lambda mark: compare(show=mark)),
@@ -57,16 +58,6 @@ def _answer(visit: Visit, testbed: KnownTestbed) -> Component:
         ),
         above=where,
     )
-
-
-def _sentence(new: str, old: str, tally: Counter[Mark]) -> str:
-    worse, cases = sum(tally[mark] for mark in WORSE), formatting.count(tally.total(), "case")
-    if worse:
-        how = "slower" if worse == tally["slower"] else "worse"
-        return f"torch {new} is {how} than {old} in {worse:,} of {cases}"
-    if mostly_undecided(tally):
-        return f"torch {new} against {old}: most cases have no verdict"
-    return f"No regression was found from {old} to torch {new} in {cases}"
 
 
 def _harm(visit: Visit, testbed: KnownTestbed, worst: Comparison) -> list[Child]:

@@ -74,10 +74,11 @@ def page(visit: Visit) -> Page:
         "Regressions",
         [
             heading(
-                title if counts else "No regressions",
+                title if counts else "No confirmed regressions",
                 html.P(by_state * (len(counts) > 1), className="lead"),
             ),
             _tools(visit),
+            lists.unconfirmed(triage.unconfirmed(visit.database, testbed_id=wanted.testbed_id)),
             panel(name, listed, pager(visit, len(groups) > PAGE_ROWS), aside=every_op),
         ],
     )

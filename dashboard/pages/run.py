@@ -53,6 +53,7 @@ def page(visit: Visit, id: str) -> Page:
     )
     results = [tools, _cards(report, found, shown, href), panel("Cases", *listed)]
     panels = [_answer(visit, report), _checked(visit, report)]
+    panels.append(lists.unconfirmed(triage.unconfirmed(visit.database, run_id=report.id)))
     panels += results if report.comparisons else [None] * len(results)
     panels += [_findings(report, href), _logs(visit, report)]
     return Page(f"Run {report.id}", panels, live=report.state in ACTIVE)
@@ -69,8 +70,8 @@ def _answer(visit: Visit, report: Report) -> Component:
     means = [formatting.summary(one) for one in report.summaries if one.cases != 1]
     asked = f" Queued {formatting.moment(report.created_at)} · {progress.workloads(report)}"
     return heading(
-        formatting.headline(report),
-        html.P(progress.builds(report), className="lead"),
+        report.decision.sentence,
+        html.P(progress.builds(report) + _last_good(report), className="lead"),
         row(
             quiet(marks.state(report.state), asked),
             cancel,
@@ -89,6 +90,12 @@ def _answer(visit: Visit, report: Report) -> Component:
             kind="row apart",
         ),
     )
+
+
+def _last_good(report: Report) -> str:
+    decision = report.decision
+    shown = decision.last_good and decision.answer != "safe"
+    return f". The last build that is safe is {decision.last_good}." if shown else ""
 
 
 def _checked(visit: Visit, report: Report) -> Component | None:

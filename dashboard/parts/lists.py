@@ -14,16 +14,18 @@ from torchtrend.dashboard.parts.layout import (
     link,
     offset,
     pager,
+    panel,
     quiet,
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history.findings import Known
 from torchtrend.model.deltas import MARKS, Mark, mark_of
-from torchtrend.model.regressions import Group, Regression
+from torchtrend.model.regressions import Group, Regression, Unconfirmed
 from torchtrend.model.report import Comparison, FindingKind
 from torchtrend.stats.estimates import LEVEL
 
+UNCONFIRMED_SHOWN = 8
 ORDERS: dict[str, tuple[str, Callable[[Comparison], float | str]]] = {
     "": ("Worst first", lambda found: 0),
     "best": ("Best first", lambda found: found.ratio or float("inf")),
@@ -119,6 +121,23 @@ def regression_groups(
         rows.append(cells + ([html.Small(testbeds.get(worst.testbed_id))] if testbeds else []))
     columns = ["Case", "Change", "Builds", "State"] + ["Testbed"] * bool(testbeds)
     return table("Regressions", columns, rows, "figures")
+
+
+def unconfirmed(found: Sequence[Unconfirmed]) -> Component | None:
+    rows = (
+        [
+            html.Div([link(one.case, f"/runs/{one.run}", "name"), html.Small(one.status)]),
+            marks.badge(one.kind, formatting.harm(one.kind, one.ratio)),
+            " → ".join(map(formatting.short_build, (one.baseline, one.candidate))),
+            marks.state("unconfirmed"),
+        ]
+        for one in found[:UNCONFIRMED_SHOWN]
+    )
+    listed = table("Unconfirmed", ["Case", "Change", "Builds", "State"], rows, "figures")
+    rest = len(found) - UNCONFIRMED_SHOWN
+    more = quiet(f"And {rest:,} more.") if rest > 0 else None
+    title = formatting.count(len(found), "unconfirmed regression")
+    return panel(title, listed, more) if found else None
 
 
 def findings(found: Sequence[Known], href: Callable[[str], str]) -> Component:

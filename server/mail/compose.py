@@ -1,37 +1,63 @@
 """The mails that the service writes."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from torchtrend import formatting
 from torchtrend.model.builds import version_key
 from torchtrend.model.mail import MailContent, MailItem
+from torchtrend.model.regressions import Regression, Unconfirmed
+from torchtrend.model.report import Decision
 from torchtrend.store.tables import RunRow
 
 MAX_ITEMS, MAX_FIXED_ITEMS, MAX_LINES, MAX_LINE_LENGTH = 10, 3, 5, 600
 
 
-def digest(run: RunRow, news: Sequence[MailItem], troubles: Sequence[str]) -> MailContent:
+@dataclass(frozen=True)
+class Digest:
+    """What all recipients are told of a run."""
+
+    run: RunRow
+    decision: Decision
+    troubles: Sequence[str]
+
+    def content(self, news: Sequence[MailItem], unconfirmed: Sequence[Unconfirmed]) -> MailContent:
+        run, news = self.run, sorted(news, key=_rank)
+        shown, subjects = _shown(news), []
+        builds = " → ".join(build.name for build in run.builds)
+        lines = [f"Run {run.id} measured {builds} on {run.testbed or run.options.device}."]
+        lines *= bool(news or unconfirmed)
+        if news:
+            subjects.append(_subject(news, shown[0]))
+        if unconfirmed:
+            worst_first = sorted(unconfirmed, key=lambda one: -(one.ratio or math.inf))
+            subjects.append(f"Unconfirmed: {_harm(worst_first[0].case, worst_first[0])}")
+            lines += _short([f"Unconfirmed: {_harm(u.case, u)}. {u.status}" for u in worst_first])
+        if self.troubles:
+            how = "failed" if run.state == "failed" else "is incomplete"
+            subjects.append(f"The scheduled run of torch {run.builds[-1].name} {how}")
+            lines += [f"{subjects[-1]}, so it may have missed regressions.", *_short(self.troubles)]
+        left_out = len(news) - sum(1 + item.others for item in shown)
+        return MailContent(subjects[0], lines, shown, left_out, run.id, self.decision.sentence)
+
+
+def _shown(news: Sequence[MailItem]) -> list[MailItem]:
     """Cases that moved together make one item, so that the mail stays short."""
-    news, groups = sorted(news, key=_rank), defaultdict(list)
+    groups = defaultdict(list)
     for item in news:
         groups[item.news, item.regression.group].append(item)
     items = [replace(its[0], others=len(its) - 1) for its in groups.values()]
     bad = [item for item in items if item.news != "fixed"]
     fixed = [item for item in items if item.news == "fixed"]
     shown = bad[: MAX_ITEMS - min(len(fixed), MAX_FIXED_ITEMS)]
-    shown += fixed[: MAX_ITEMS - len(shown)]
-    builds = " → ".join(build.name for build in run.builds)
-    lines = [f"Run {run.id} measured {builds} on {run.testbed or run.options.device}."]
-    if troubles:
-        how = "failed" if run.state == "failed" else "is incomplete"
-        trouble = f"The scheduled run of torch {run.builds[-1].name} {how}"
-        lines = lines * bool(news) + [f"{trouble}, so it may have missed regressions."]
-        lines += _short(troubles)
-    subject = _subject(news, shown[0]) if news else trouble
-    left_out = len(news) - sum(1 + item.others for item in shown)
-    return MailContent(subject, lines, shown, left_out, run.id)
+    return shown + fixed[: MAX_ITEMS - len(shown)]
+
+
+def _harm(name: str, of: Regression | Unconfirmed) -> str:
+    harm = formatting.harm(of.kind, of.ratio)
+    return f"{name} {'is ' * (of.kind == 'slower')}{harm} in torch {of.candidate}"
 
 
 def stalled(waiting: Sequence[tuple[int, str]], minutes: float) -> MailContent:
@@ -66,8 +92,7 @@ def _subject(news: Sequence[MailItem], first: MailItem) -> str:
         where = max((item.regression.fixed_in or "" for item in news), key=version_key)
         what = name if len(news) == 1 else formatting.count(len(news), "regression")
         return f"Fixed in torch {where}: {what}"
-    harm = f"{name} {'is ' * (worst.kind == 'slower')}{formatting.harm(worst.kind, worst.ratio)}"
-    harm += f" in torch {worst.candidate}"
+    harm = _harm(name, worst)
     if worst.fixed_in:
         harm += f", fixed in {worst.fixed_in}"
     if len(news) == 1:

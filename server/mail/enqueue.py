@@ -1,5 +1,6 @@
 """Putting mail into the outbox, in the transaction of whatever they tell of."""
 
+import math
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,24 +11,26 @@ from sqlalchemy.orm import Session
 from torchtrend.catalog import covers
 from torchtrend.model.cases import Case
 from torchtrend.model.mail import MailContent, MailItem
+from torchtrend.model.regressions import Regression, Unconfirmed
 from torchtrend.server.mail import compose
 from torchtrend.settings import Settings
 from torchtrend.store import rows
-from torchtrend.store.tables import MailRow, OptOutRow, RunRow, SubscriptionRow
+from torchtrend.store.tables import MailRow, OptOutRow, SubscriptionRow
 
 
 def post_digest(
     session: Session,
     settings: Settings,
-    run: RunRow,
+    digest: compose.Digest,
     news: Sequence[tuple[Case, MailItem]],
-    troubles: Sequence[str],
+    unconfirmed: Sequence[tuple[Case, Unconfirmed]],
 ) -> None:
     """One for each recipient who has news."""
-    for recipient, its in _audience(session, settings, run.options.device_type).items():
-        wanted = [item for case, item in news if any(_wants(one, case, item) for one in its)]
-        if wanted or troubles:
-            post(session, settings, recipient, compose.digest(run, wanted, troubles))
+    for recipient, its in _audience(session, settings, digest.run.options.device_type).items():
+        wanted = [item for case, item in news if _wanted(its, case, item.regression)]
+        suspected = [one for case, one in unconfirmed if _wanted(its, case, one)]
+        if wanted or suspected or digest.troubles:
+            post(session, settings, recipient, digest.content(wanted, suspected))
 
 
 def post_to_all(
@@ -72,7 +75,6 @@ def _audience(
     return {its[0].email: its for its in by_address.values()}
 
 
-def _wants(subscription: SubscriptionRow, case: Case, item: MailItem) -> bool:
-    found = item.regression
-    large = found.kind != "slower" or (found.ratio or 1) >= 1 + subscription.min_change
-    return large and covers(subscription.pattern, case)
+def _wanted(by: Sequence[SubscriptionRow], case: Case, found: Regression | Unconfirmed) -> bool:
+    size = (found.ratio or 1) if found.kind == "slower" else math.inf
+    return any(size >= 1 + one.min_change and covers(one.pattern, case) for one in by)

@@ -8,7 +8,14 @@ from packaging.version import Version
 
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import KnownBuild, version_key
-from torchtrend.model.regressions import Event, Group, Regression, RegressionDetail, RegressionState
+from torchtrend.model.regressions import (
+    Event,
+    Group,
+    Regression,
+    RegressionDetail,
+    RegressionState,
+    Unconfirmed,
+)
 from torchtrend.store import regressions, series
 from torchtrend.store.database import Database
 from torchtrend.store.tables import EventRow, RegressionRow
@@ -49,6 +56,26 @@ def groups(
             regressions.find_groups(session, wanted, limit, offset),
         )
         return grouped(document(row, known) for row in found)
+
+
+def unconfirmed(
+    database: Database, *, testbed_id: int | None = None, run_id: int | None = None
+) -> list[Unconfirmed]:
+    with database.read() as session:
+        known = series.builds(session)
+        return [
+            Unconfirmed(
+                case=case,
+                kind=row.kind,
+                baseline=known[row.baseline_id].name,
+                candidate=known[row.candidate_id].name,
+                ratio=row.ratio,
+                status=row.status,
+                testbed_id=testbed,
+                run=row.run_id,
+            )
+            for row, case, testbed in regressions.unconfirmed(session, testbed_id, run_id)
+        ]
 
 
 def count(database: Database, wanted: regressions.Filter) -> Counter[RegressionState]:

@@ -19,19 +19,29 @@ from torchtrend.model.mail import MailItem
 from torchtrend.model.regressions import Check, TrackedRegression
 from torchtrend.model.report import ACTIVE
 from torchtrend.releases.resolve import with_unique_names
+from torchtrend.runs import decision
 from torchtrend.runs.plan import split_into_jobs
 from torchtrend.server.mail import enqueue
+from torchtrend.server.mail.compose import Digest
 from torchtrend.server.service import Service
 from torchtrend.server.services import rules, triage
 from torchtrend.server.services.submit import wake
+from torchtrend.server.tasks import unconfirmed
 from torchtrend.store import jobs, regressions, results, rows, runs, series
 from torchtrend.store.tables import EventRow, RuleRow, RunRow
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import Observation, observe
-from torchtrend.tracking.regression_rules import Event, Past, Review, Unmeasured
+from torchtrend.tracking.regression_rules import (
+    MAX_CHECKS,
+    Event,
+    Past,
+    Review,
+    Suspicion,
+    Unmeasured,
+)
 
 Pair = tuple[int, int]
-Checks = dict[str, dict[Pair, Check | None]]  # by case name
+Checks = dict[str, dict[Pair, list[Check | None]]]  # by case name
 
 
 @dataclass
@@ -39,6 +49,7 @@ class _Outcome:
     wanted: dict[Pair, list[Case]] = field(default_factory=lambda: defaultdict(list))
     changed: list[tuple[Case, TrackedRegression]] = field(default_factory=list)
     events: list[tuple[Case, Event]] = field(default_factory=list)
+    suspicions: list[tuple[Case, Suspicion]] = field(default_factory=list)
     thresholds: dict[str, float] = field(default_factory=dict)
 
 
@@ -51,16 +62,23 @@ def review(service: Service, run_id: int) -> None:
                 return
             placed = ingest.place(session, run) if run.state != "cancelled" else None
             checks = _checks(session, run)
+            # Whoever cancels a check does not want it queued again.
+            most = 1 if any(one.state == "cancelled" for one in earlier) else MAX_CHECKS
         with database.read() as session:
-            outcome = _work_out(session, run, placed, checks) if placed else _Outcome()
+            outcome = _work_out(session, run, placed, checks, most) if placed else _Outcome()
         with database.write() as session:
             known = series.builds(session)
             for pair, cases in outcome.wanted.items():
                 added.append(_check_run(run, [known[id] for id in pair], cases, outcome))
                 runs.add(session, added[-1], split_into_jobs(cases))
+            unsettled = []
+            if placed:
+                suspicions = outcome.suspicions
+                unsettled = unconfirmed.record(session, run, placed, suspicions, final=not added)
             if not added:
                 news = _record(session, run, placed, outcome) if placed else []
-                enqueue.post_digest(session, service.settings, run, news, _troubles(session, run))
+                digest = Digest(run, decision.of_run(session, run), _troubles(session, run))
+                enqueue.post_digest(session, service.settings, digest, news, unsettled)
                 runs.get(session, run_id, lock=True).unreviewed = False
     for check in added:
         wake(service, check)
@@ -68,19 +86,21 @@ def review(service: Service, run_id: int) -> None:
 
 def _checks(session: Session, run: RunRow) -> Checks:
     """One that met other builds than it was meant to, such as a rebuilt one, proves nothing."""
-    checks: Checks = defaultdict(dict)
-    for check in runs.checks(session, run.id):
+    checks: Checks = defaultdict(lambda: defaultdict(list))
+    for check in sorted(runs.checks(session, run.id), key=lambda check: check.id):
         older, newer = check.checked or (0, 0)
         placed = ingest.place(session, check)
         sound = placed and [build.id for build in placed.builds.values()] == check.checked
         for _, case in results.cases(session, check.id):
-            checks[case.name][older, newer] = None
+            checks[case.name][older, newer].append(None)
         for found in results.comparisons(session, check.id) if sound else ():
-            checks[found.case][older, newer] = Check(check.id, found)
+            checks[found.case][older, newer][-1] = Check(check.id, found)
     return checks
 
 
-def _work_out(session: Session, run: RunRow, placed: ingest.Placed, checks: Checks) -> _Outcome:
+def _work_out(
+    session: Session, run: RunRow, placed: ingest.Placed, checks: Checks, max_checks: int
+) -> _Outcome:
     outcome, ruled, known = _Outcome(), rows.every(session, RuleRow), series.builds(session)
     for case in placed.cases.values():
         own = rules.threshold(ruled, case)
@@ -97,8 +117,10 @@ def _work_out(session: Session, run: RunRow, placed: ingest.Placed, checks: Chec
             continue
         before = [replace(regression) for regression in its]
         past = cache(partial(_past, session, placed.series[name], known))
+        threshold = outcome.thresholds[name]
+        reviewed = Review(its, seen_here, threshold, checks[name], past, max_checks)
         try:
-            events = Review(its, seen_here, outcome.thresholds[name], checks[name], past).run()
+            events = reviewed.run()
         except Unmeasured as lacking:
             outcome.wanted[lacking.pair[0].id, lacking.pair[1].id].append(case)
         else:
@@ -106,6 +128,7 @@ def _work_out(session: Session, run: RunRow, placed: ingest.Placed, checks: Chec
                 (case, regression) for regression in its if regression not in before
             ]
             outcome.events += [(case, event) for event in events]
+        outcome.suspicions += [(case, suspicion) for suspicion in reviewed.suspicions]
     return outcome
 
 
@@ -127,7 +150,7 @@ def _check_run(
         local=False,
         builds=with_unique_names([build.request for build in builds], [None, None]),
         selectors=[case.name for case in cases],
-        options=replace(plain, thresholds=thresholds),
+        options=replace(plain, thresholds=thresholds, strict_same=True),
         confirms_id=run.id,
         checked=[build.id for build in builds],
         pool=run.pool,

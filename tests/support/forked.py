@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -9,22 +10,53 @@ from pathlib import Path
 
 from torchtrend.cli.main import main
 
+PRELOADED = ["cli.main", "cli.terminal", "cli.remote", "cli.serving", "cli.doctor_checks"]
+PRELOADED += ["worker.local", "worker.service", "exports.markdown"]
+
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    [f"torchtrend.{name}" for name in ("cli.main", "cli.terminal", "worker.local", "server.alerts")]
-    + ["scipy.special"]
+    [f"torchtrend.{name}" for name in PRELOADED]
+    + ["scipy.special", "psycopg", "celery.apps.worker", "kombu.transport.redis", __name__]
 )
+
+
+class Process:
+    """As much of `subprocess.Popen` as the tests use. Both streams are appended to `output`."""
+
+    def __init__(self, arguments, output, env, cwd):
+        self._process = _forks.Process(target=_command, args=(arguments, env, cwd, str(output)))
+        self._process.start()
+        self.pid = self._process.pid
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.wait()
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self):
+        self._process.join()
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 def run(arguments, env, cwd):
     """Standard error goes into `stdout` too."""
     with tempfile.NamedTemporaryFile() as output:
-        process = _forks.Process(target=_command, args=(arguments, env, cwd, output.name))
-        process.start()
-        process.join()
-        return subprocess.CompletedProcess(
-            arguments, process.exitcode, Path(output.name).read_text()
-        )
+        status = Process(arguments, output.name, env, cwd).wait()
+        return subprocess.CompletedProcess(arguments, status, Path(output.name).read_text())
 
 
 def _command(arguments, env, cwd, output):

@@ -17,7 +17,6 @@ import requests
 from tests.support import forked
 from tests.support.services import wait_for
 
-COMMAND = [sys.executable, "-P", "-m", "torchtrend.cli"]
 SCRIPTED_TORCH = Path(__file__).with_name("scripted_torch.py").read_text()
 HEADER = "import os, sys, time\nimport torch\nfrom torchtrend import phase, workload\n"
 
@@ -83,13 +82,14 @@ class Compared:
 class Product:
     folder: Path
     variables: dict
-    command = COMMAND
+    command = None  # of another installation
 
     def start(self, *arguments):
-        log = (self.folder / f"{arguments[0]}.log").open("a")
-        command = [*self.command, *map(str, arguments)]
-        with log:
-            return subprocess.Popen(command, stdout=log, stderr=log, **self._where())
+        file, words = self.folder / f"{arguments[0]}.log", list(map(str, arguments))
+        with file.open("a") as log:
+            if self.command is None:
+                return forked.Process(words, file, **self._where())
+            return subprocess.Popen(self.command + words, stdout=log, stderr=log, **self._where())
 
     def run(self, *arguments):
         return forked.run(list(map(str, arguments)), **self._where())

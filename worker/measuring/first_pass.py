@@ -1,8 +1,8 @@
 """The untimed pass: each case once, in one build at a time, and again where something is odd."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations, permutations
+from itertools import combinations, count, permutations
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -13,27 +13,43 @@ from torchtrend.model.cases import Case
 from torchtrend.model.digests import Digest
 from torchtrend.model.measurements import Survey
 from torchtrend.stats.comparisons import memory_grew
+from torchtrend.worker.measuring import lanes, uneven
+from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.job_results import JobResults
-from torchtrend.worker.measuring.probes import Bench, Probes, setup_of
-from torchtrend.worker.measuring.process import ProbeFailed
+from torchtrend.worker.measuring.probes import Probes, setup_of
+from torchtrend.worker.measuring.process import KILLED, OUT_OF_MEMORY, ProbeFailed
 
 _figures, _digest = TypeAdapter(Survey).validate_python, TypeAdapter(Digest).validate_python
 
 
-def run(probes: Probes, results: JobResults, out_of_time: Callable[[], bool]) -> None:
-    waiting = list(results.cases)
-    while waiting and not out_of_time():
-        case = waiting.pop(0)
-        done = len(results.cases) - len(waiting)
-        probes.bench.progress(f"First calls, {done} of {len(results.cases)}: {case.name}")
+class _Crowded(Exception):
+    """A case ran out of memory while another lane held some."""
+
+
+def run(in_lanes: Sequence[Probes], results: JobResults) -> None:
+    seconds = uneven.stretch_seconds(len(results.cases) * len(results.builds))
+    numbers, too_large = count(1), []
+
+    def visit(probes: Probes, case: Case, shared: bool = len(in_lanes) > 1) -> None:
+        total = len(results.cases)
+        probes.bench.progress(f"First calls, {min(next(numbers), total)} of {total}: {case.name}")
         for build in results.builds:
-            reply = _ask(probes, results, case, build, second_look=False)
+            try:
+                reply = _ask(probes, results, case, build, seconds, shared=shared)
+            except _Crowded:
+                too_large.append(case)
+                return
             if reply and "variants" in reply:
-                waiting[:0] = results.expand(case, reply["variants"])
-                break
+                for variant in results.expand(case, reply["variants"]):
+                    visit(probes, variant, shared)
+                return
             if reply:
                 results.change(case, build).survey = _figures(reply["survey"])
                 results.digests[case.name, build] = _digest(reply["digest"])
+
+    lanes.share(in_lanes, results.cases, visit)
+    for case in too_large:
+        visit(in_lanes[0], case, shared=False)
 
 
 def suspects(results: JobResults) -> list[Case]:
@@ -53,11 +69,11 @@ def suspects(results: JobResults) -> list[Case]:
 
 def look_again(bench: Bench, results: JobResults, cases: Sequence[Case]) -> None:
     """In fresh probes, with nothing compiled. Of a first call or a peak, the smaller is kept."""
-    with bench.probes(results.builds, cache="second-look") as probes:
+    with lanes.open_lanes(bench, results.builds, cache="second-look") as (probes,):
         for case in cases:
             bench.progress(f"A second look at {case.name}")
             for build in results.working(case):
-                reply = _ask(probes, results, case, build, second_look=True)
+                reply = _ask(probes, results, case, build, None)
                 if reply and "survey" in reply:
                     _merge(
                         results, case, build, _figures(reply["survey"]), _digest(reply["digest"])
@@ -66,14 +82,28 @@ def look_again(bench: Bench, results: JobResults, cases: Sequence[Case]) -> None
             results.check_outputs(case)
 
 
-def _ask(probes: Probes, results: JobResults, case: Case, build: str, second_look: bool) -> Any:
+def _ask(
+    probes: Probes,
+    results: JobResults,
+    case: Case,
+    build: str,
+    stretch_seconds: float | None,
+    *,
+    shared: bool = False,
+) -> Any:
+    """With no `stretch_seconds`, it is the second look."""
     while True:
         probes.revive(build)
         try:
-            return probes.ask(
-                build, case, "first_pass", case=setup_of(case), second_look=second_look
-            )
+            again = stretch_seconds is None
+            reply = probes.ask(build, case, "first_pass", case=setup_of(case), second_look=again)
+            if stretch_seconds and "survey" in reply and not case.screen:
+                cycle = uneven.cycle_calls(probes, case, build, stretch_seconds)
+                results.cycles[case.name][build] = cycle
+            return reply
         except ProbeFailed as failed:
+            if shared and failed.failure.reason.startswith((KILLED, OUT_OF_MEMORY)):
+                raise _Crowded from None
             if results.fail(case, build, failed.failure):
                 return None
         finally:

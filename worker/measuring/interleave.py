@@ -2,13 +2,15 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Sample, Timing
 from torchtrend.stats import schedule
+from torchtrend.stats.pairing import round_values
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.loaded_case import LoadedCase, builds_that_fit
 from torchtrend.worker.measuring.probes import Probes
@@ -16,23 +18,68 @@ from torchtrend.worker.measuring.probes import Probes
 DEVICE_TIME_CALLS = 9
 
 
+@dataclass
+class _Taken:
+    """The blocks of one case in one build, in this round."""
+
+    blocks: list[Any] = field(default_factory=list)
+    new_setups: list[int] = field(default_factory=list)
+    on_device: Any = None
+
+
 def time_setup(
     probes: Probes, results: JobResults, cases: Sequence[Case], round: int, turn_seconds: float
 ) -> None:
-    for builds in _groups_that_fit(probes, results, cases):
-        loaded = LoadedCase(probes, results, cases)
-        with loaded.held_by(builds):
-            _take_turns(loaded, round, turn_seconds)
+    size = builds_that_fit(probes, results, cases)
+    for group, builds in enumerate(_groups(results, cases, size, round)):
+        plans: dict[str, schedule.Turns] = {}
+        taken: dict[tuple[str, str], _Taken] = defaultdict(_Taken)
+        for loaded, seconds in _setups(probes, results, cases, builds, turn_seconds):
+            with loaded.held_by(builds):
+                _take_turns(loaded, plans, seconds, taken)
         for case in cases:
             for build in results.working(case):
                 if failure := loaded.failures.get((case.name, build)):
                     results.fail(case, build, failure)
+                elif (its := taken[case.name, build]).blocks:
+                    sample = _sample(round, plans[case.name].calls[build], its)
+                    results.add_sample(case, build, replace(sample, group=group, alone=size == 1))
 
 
-def _take_turns(loaded: LoadedCase, round: int, turn_seconds: float) -> None:
+def _setups(
+    probes: Probes,
+    results: JobResults,
+    cases: Sequence[Case],
+    builds: Sequence[str],
+    turn_seconds: float,
+) -> Iterator[tuple[LoadedCase, float]]:
+    """One, or for a case that scatters as many as its turn has time for; with seconds of blocks."""
+    most = schedule.MAX_SETUPS if any(_scatters(results, case) for case in cases) else 1
+    seconds = max(turn_seconds / most, min(turn_seconds, schedule.MIN_TURN_SECONDS))
+    allowed = schedule.TURN_WITH_SETUPS * turn_seconds * len(builds) * len(cases)
+    started = probes.bench.clock()
+    for done in range(1, most + 1):
+        yield (loaded := LoadedCase(probes, results, cases)), seconds
+        if loaded.failures or (probes.bench.clock() - started) * (done + 1) / done > allowed:
+            return
+
+
+def _scatters(results: JobResults, case: Case) -> bool:
+    samples = ([results.record(case, build).samples for build in pair] for pair in results.pairs)
+    return any(schedule.scatters(round_values(*both).values()) for both in samples)
+
+
+def _take_turns(
+    loaded: LoadedCase,
+    plans: dict[str, schedule.Turns],
+    turn_seconds: float,
+    taken: Mapping[tuple[str, str], _Taken],
+) -> None:
+    """Adds to `taken`. A plan is made at a round's first set-up, and holds for the others."""
     card = loaded.probes.bench.machine.card
     cases = [case for case in loaded.cases if loaded.call_seconds[case.name]]
-    plans = {case.name: _plan(loaded, case, turn_seconds) for case in cases}
+    for case in (case for case in cases if case.name not in plans):
+        plans[case.name] = _plan(loaded, case, turn_seconds)
     blocks: dict[tuple[str, str], list[Any]] = defaultdict(list)
     going, done = cases, 0
     while going:
@@ -50,11 +97,12 @@ def _take_turns(loaded: LoadedCase, round: int, turn_seconds: float) -> None:
             going = [case for case in going if case.name in unsteady]
     for case in cases:
         for build, calls in plans[case.name].calls.items():
-            if taken := blocks[case.name, build]:
-                cold = min(DEVICE_TIME_CALLS, len(taken) * calls)
-                on_device = loaded.ask(case, build, "device_time", calls=cold) if card else None
-                if loaded.can_run(case, build):
-                    loaded.results.add_sample(case, build, _sample(round, calls, taken, on_device))
+            its, new = taken[case.name, build], blocks[case.name, build]
+            if card and new and not its.blocks:
+                cold = min(DEVICE_TIME_CALLS, len(new) * calls)
+                its.on_device = loaded.ask(case, build, "device_time", calls=cold)
+            its.new_setups += [len(its.blocks)] * bool(its.blocks)
+            its.blocks += new
 
 
 def _plan(loaded: LoadedCase, case: Case, turn_seconds: float) -> schedule.Turns:
@@ -62,10 +110,14 @@ def _plan(loaded: LoadedCase, case: Case, turn_seconds: float) -> schedule.Turns
     for build in each:  # earlier rounds know better than a warm-up does
         if timing := loaded.results.record(case, build).measurement.timing:
             each[build] = timing.seconds
-    return schedule.plan_turns(each, turn_seconds, loaded.results.options.device_type)
+    results = loaded.results
+    return schedule.plan_turns(
+        each, turn_seconds, results.options.device_type, results.cycles[case.name]
+    )
 
 
-def _sample(round: int, calls: int, blocks: list[Any], on_device: Any) -> Sample:
+def _sample(round: int, calls: int, taken: _Taken) -> Sample:
+    blocks, on_device = taken.blocks, taken.on_device
     calm = [block for block in blocks if not block["disturbed"]] or blocks
     names = dict.fromkeys(name for block in calm for name in block["phases"])
     on_host = {name: median(block["phases"].get(name, 0.0) for block in calm) for name in names}
@@ -81,14 +133,23 @@ def _sample(round: int, calls: int, blocks: list[Any], on_device: Any) -> Sample
         host_seconds=median(block["host_seconds"] for block in calm) if on_device else None,
         device_seconds=on_device["seconds"] if on_device else None,
         phases=phases,
+        new_setups=taken.new_setups,
     )
 
 
-def _groups_that_fit(probes: Probes, results: JobResults, cases: Sequence[Case]) -> list[list[str]]:
-    """All builds together, or where memory does not allow that, random groups one after another."""
-    builds = _shuffled(sorted({build for case in cases for build in results.working(case)}))
-    size = builds_that_fit(probes, results, cases)
-    return [builds[start : start + size] for start in range(0, len(builds), size)]
+def _groups(results: JobResults, cases: Sequence[Case], size: int, round: int) -> list[list[str]]:
+    """All builds together, or where memory holds only `size`, groups one after another."""
+    builds = sorted({build for case in cases for build in results.working(case)})
+    if len(builds) <= size:
+        return [_shuffled(builds)]
+    if size == 1:  # in alternating order, so that going first favours no build
+        return [[build] for build in builds[:: -1 if round % 2 else 1]]
+    met = {
+        one.key[1:]: one.rounds
+        for one in results.compared(cases[0], results.pairs + results.extra_pairs)
+        if one.baseline in builds and one.candidate in builds
+    }
+    return _shuffled(schedule.groups(builds, met, size))
 
 
 def _shuffled(items: Sequence[Any]) -> list[Any]:

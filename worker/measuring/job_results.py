@@ -1,5 +1,6 @@
 """What a job knows so far, and what follows from it."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -13,19 +14,32 @@ from torchtrend.model.digests import Digest
 from torchtrend.model.measurements import Failure, Measurement, Outputs, Record, Sample
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison, Finding
-from torchtrend.stats import pairing
+from torchtrend.stats import needs, pairing
 from torchtrend.stats.comparisons import compare
+from torchtrend.stats.decision import leaves_doubt
+from torchtrend.stats.schedule import Need
 from torchtrend.worker.measuring.process import KILLED
 
 KEPT_PRINT_CHARACTERS = 4096
 
 
 class JobResults:
-    def __init__(self, cases: Sequence[Case], builds: Sequence[str], options: Options) -> None:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        builds: Sequence[str],
+        options: Options,
+        decision_pairs: Sequence[tuple[str, str]],
+    ) -> None:
         self.cases = list(cases)
         self.builds = list(builds)
         self.options = options
         self.pairs = options.pairs(self.builds)
+        # What the run's decision compares beside those, where it has more than two builds.
+        self.extra_pairs = [
+            pair for pair in decision_pairs if pair not in self.pairs and set(pair) <= set(builds)
+        ]
+        self.cycles: dict[str, dict[str, int]] = defaultdict(dict)  # in calls, by case and build
         self.digests: dict[tuple[str, str], Digest] = {}
         self.looked_twice: set[str] = set()  # only these cases may be said to differ
         self._records: dict[tuple[str, str], Record] = {}
@@ -33,6 +47,7 @@ class JobResults:
         self._new_samples: list[tuple[Measurement, Sample]] = []
         self._killed: set[tuple[str, str]] = set()
         self._changed = {case.name for case in cases}
+        self._lock = threading.Lock()  # two lanes may write at once
 
     def record(self, case: Case, build: str) -> Record:
         if (case.name, build) not in self._records:
@@ -50,10 +65,11 @@ class JobResults:
 
     def add_sample(self, case: Case, build: str, sample: Sample) -> None:
         measurement, samples = self.change(case, build), self.record(case, build).samples
-        samples.append(sample)
-        measurement.timing = pairing.overall(samples)
-        measurement.phases = pairing.overall_phases(samples)
-        self._new_samples.append((measurement, sample))
+        with self._lock:
+            samples.append(sample)
+            measurement.timing = pairing.overall(samples)
+            measurement.phases = pairing.overall_phases(samples)
+            self._new_samples.append((measurement, sample))
 
     def fail(self, case: Case, build: str, failure: Failure) -> bool:
         """Whether it counts. The first SIGKILL does not: it may have come from outside."""
@@ -69,8 +85,10 @@ class JobResults:
 
     def expand(self, case: Case, variants: Sequence[str]) -> list[Case]:
         """For a workload whose variants could not be listed without torch."""
-        at, found = self.cases.index(case), [replace(case, variant=name) for name in variants]
-        self.cases[at : at + 1] = found
+        found = [replace(case, variant=name) for name in variants]
+        with self._lock:
+            at = self.cases.index(case)
+            self.cases[at : at + 1] = found
         for build in self.builds:
             if failure := self.record(case, build).measurement.failure:
                 for one in found:
@@ -106,15 +124,29 @@ class JobResults:
             causes.explain(one, self._profiles[one.key])
             if one.verdict == "slower" and one.key in self._profiles
             else one
-            for one in self._compared(case)
+            for one in self.compared(case, self.pairs)
         ]
+
+    def needs(self, variants: Sequence[Case]) -> dict[str, Need]:
+        """Of the variants of one set-up, those that ask for more rounds, by name."""
+        found: dict[str, Need] = {}
+        for build in self.builds if len(variants) > 1 else ():
+            records = {c.name: self.record(c, build) for c in variants if build in self.working(c)}
+            found.update(needs.of_variants(records))
+        for case in variants:
+            records = {build: self.record(case, build) for build in self.working(case)}
+            extra = [c.key[1:] for c in self.compared(case, self.extra_pairs) if leaves_doubt(c)]
+            pairs = self.pairs + extra
+            if need := needs.of_case(case, records, pairs, self.options, len(variants) > 1):
+                found.setdefault(case.name, need)
+        return found
 
     def unexplained(self) -> list[tuple[Case, Comparison]]:
         """What has become `slower` since the last save."""
         return [
             (case, one)
             for case in self.changes()[0]
-            for one in self._compared(case)
+            for one in self.compared(case, self.pairs)
             if one.verdict == "slower" and one.key not in self._profiles
         ]
 
@@ -131,11 +163,12 @@ class JobResults:
     def findings(self) -> list[Finding]:
         return list(dict.fromkeys(one for build in self.builds for one in self._findings(build)))
 
-    def _compared(self, case: Case) -> list[Comparison]:
-        threshold = self.options.threshold_of(case.name)
+    def compared(self, case: Case, pairs: Sequence[tuple[str, str]]) -> list[Comparison]:
+        """Without their causes."""
+        rule = self.options.threshold_of(case.name), self.options.strict_same
         return [
-            compare(case, self.record(case, one), self.record(case, other), threshold)
-            for one, other in self.pairs
+            compare(case, self.record(case, one), self.record(case, other), *rule)
+            for one, other in pairs
         ]
 
     def _findings(self, build: str) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from torchtrend.model.cases import Case
@@ -13,8 +13,9 @@ from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Probes, setup_of
 from torchtrend.worker.measuring.process import ProbeFailed
 
-WARM_UP_SECONDS = 0.002
+WARM_UP_SECONDS = 0.001
 HELD_HEAP_GROWTH = 1.5  # a heap that is never given back grows beyond what is in use
+NEGLIGIBLE_BYTES = 2**24
 SHARED_BYTES = 6 * 2**30  # that more than two probes may hold of one set-up together
 
 
@@ -31,8 +32,6 @@ class LoadedCase:
         probes = self.probes
         for build in builds:
             probes.revive(build)
-        if self.results.options.hold_heap:
-            probes.tell(builds, "hold_heap")
         ready = self._set_up([build for build in builds if probes.alive(build)])
         for case in self.cases:
             self._warm_up(case, [build for build in ready if self.can_run(case, build)])
@@ -56,8 +55,8 @@ class LoadedCase:
     def _set_up(self, builds: Sequence[str]) -> list[str]:
         ready = []
         for build in builds:
-            layout = random.getrandbits(32)
-            self.probes.send(build, "set_up", case=setup_of(self.cases[0]), layout=layout)
+            heap = {"layout": random.getrandbits(32), "hold_heap": self.results.options.hold_heap}
+            self.probes.send(build, "set_up", case=setup_of(self.cases[0]), **heap)
         for build in builds:
             with self._blaming(self.cases, build):
                 self.probes.receive(build)
@@ -83,13 +82,19 @@ class LoadedCase:
                 self.failures.setdefault((case.name, build), failed.failure)
 
 
-def builds_that_fit(probes: Probes, results: JobResults, cases: Sequence[Case]) -> int:
+def held_bytes(results: JobResults, cases: Sequence[Case]) -> tuple[float, float]:
+    """The most that one probe takes to hold any of them: of the host's memory, and the device's."""
     records = (results.record(case, build) for case in cases for build in results.builds)
     surveys = [record.measurement.survey for record in records if record.measurement.survey]
-    host = max((one.needs_host_bytes for one in surveys), default=0) * HELD_HEAP_GROWTH
-    device = max((one.needs_device_bytes for one in surveys), default=0) * HELD_HEAP_GROWTH
+    host = max((one.needs_host_bytes for one in surveys), default=0)
+    device = max((one.needs_device_bytes for one in surveys), default=0)
+    return host * HELD_HEAP_GROWTH, device * HELD_HEAP_GROWTH
+
+
+def builds_that_fit(probes: Probes, results: JobResults, cases: Sequence[Case]) -> int:
+    host, device = held_bytes(results, cases)
     fit = float(len(results.builds))
-    with suppress(ZeroDivisionError):
+    if host > NEGLIGIBLE_BYTES:  # asking the system takes a millisecond
         fit = min(fit, max(2, SHARED_BYTES / host), 0.7 * available_bytes() / host)
     if device and probes.bench.machine.card and (free := probes.bench.machine.card.free_bytes()):
         fit = min(fit, free / device)

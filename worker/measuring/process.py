@@ -17,6 +17,7 @@ from torchtrend.worker.measuring.fork_server import ForkServer
 POLL_SECONDS = 0.1
 DYING_SECONDS = 60  # a killed process may have many gigabytes to give back
 MEMORY_RESERVE_BYTES = 2**30  # a case is ended before the kernel has to choose a victim
+OUT_OF_MEMORY = "It ran out of memory"
 KILLED = "The process was killed by SIGKILL, most likely for want of memory."
 
 
@@ -87,7 +88,7 @@ class ProbeProcess:
         if available_bytes() < MEMORY_RESERVE_BYTES:
             taken = self._resident_bytes() - self._idle_bytes
             if taken > MEMORY_RESERVE_BYTES / 2:
-                raise self._end(f"It ran out of memory, having taken {formatting.size(taken)}.")
+                raise self._end(f"{OUT_OF_MEMORY}, having taken {formatting.size(taken)}.")
 
     def _end(self, reason: str) -> ProbeFailed:
         self._signal(signal.SIGUSR1)  # it prints where it is

@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
@@ -11,23 +12,28 @@ from torchtrend.diagnosis.causes import Profiles
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Profile
 from torchtrend.model.report import Comparison
+from torchtrend.worker.measuring import lanes
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.loaded_case import LoadedCase, builds_that_fit
 from torchtrend.worker.measuring.probes import Probes
 
 # Reading an event costs far more than a small op does, so a profile is short and has few calls.
 PROFILE_SECONDS, MAX_CALLS = 0.002, 20
+MAX_CYCLE_CALLS = 500
 MAX_PAIRS = 15
 PATIENCE_SECONDS = 2.0  # after this, a case makes do with the fewest pairs
 
 _profile = TypeAdapter(Profile).validate_python
 
 
-def explain(probes: Probes, results: JobResults) -> None:
+def explain(in_lanes: Sequence[Probes], results: JobResults) -> None:
     """A case that fails under the profiler keeps its verdict."""
-    for case, comparison in results.unexplained():
-        probes.bench.progress(f"Looking for the cause in {case.name}")
-        results.add_profiles(comparison, _profiles(probes, results, case, comparison))
+
+    def explain_one(probes: Probes, slower: tuple[Case, Comparison]) -> None:
+        probes.bench.progress(f"Looking for the cause in {slower[0].name}")
+        results.add_profiles(slower[1], _profiles(probes, results, *slower))
+
+    lanes.share(in_lanes, results.unexplained(), explain_one)
 
 
 def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Comparison) -> Profiles:
@@ -35,6 +41,9 @@ def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Compa
         return Profiles(missing="No cause is known: there was no memory to profile two builds.")
     builds, on_device = [comparison.baseline, comparison.candidate], causes.is_on_device(comparison)
     calls = min(MAX_CALLS, math.ceil(PROFILE_SECONDS / (comparison.candidate_seconds or 1)))
+    if (cycle := max(results.cycles[case.name].values(), default=1)) > MAX_CYCLE_CALLS:
+        return Profiles(missing="No cause is known: its slow calls are too rare to profile.")
+    calls = math.ceil(calls / cycle) * cycle
     loaded = LoadedCase(probes, results, [case])
     pairs: list[causes.Pair] = []
     with loaded.held_by(builds):

@@ -2,53 +2,63 @@
 
 import math
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
 from torchtrend import formatting
 from torchtrend.model.cases import Case
-from torchtrend.stats import schedule, verdicts
-from torchtrend.stats.comparisons import paired_estimate
-from torchtrend.stats.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE
-from torchtrend.worker.measuring import first_pass, profiling
+from torchtrend.stats import schedule
+from torchtrend.stats.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS
+from torchtrend.worker.measuring import first_pass, lanes, profiling
+from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.interleave import time_setup
 from torchtrend.worker.measuring.job_results import JobResults
-from torchtrend.worker.measuring.probes import Bench, Probes
+from torchtrend.worker.measuring.loaded_case import held_bytes
+from torchtrend.worker.measuring.probes import Probes
 
-SCREENING_ROUNDS = 2  # every case gets these before any gets more
-FEWEST_ROUNDS = 3  # also for a case that has no other build to be compared with
 # Importing torch takes seconds and forking does not, but forks of one import share their addresses.
 # Two keep the error rates (docs/method.md). Where the heap is not held, addresses decide too much.
 ROUNDS_AN_IMPORT = 2
 
+Setup = list[Case]  # the variants that come from one call of a workload
+
 
 class Rounds:
+    """Each lane does a round of its own, so two lanes do two rounds at a time."""
+
     def __init__(self, bench: Bench, budget_seconds: float | None) -> None:
         self._bench = bench
         self._budgeted = budget_seconds is not None
         self._started = bench.clock()
         self._deadline = self._started + (budget_seconds or math.inf)
-        self._startups: list[float] = []
+        self._startups: list[float] = []  # for each round
         self._rounds_of_import = 0
         self._round = 0
-        self._costs: dict[str, float] = {}  # of each set-up, in its last round
-        self._settled: set[str] = set()  # cases that ask for no more rounds
+        self._costs: dict[str, float] = {}  # what each set-up added to its last round
+        self._settled: set[str] = set()  # set-ups that ask for no more rounds
 
-    def begin(self, probes: Probes, results: JobResults) -> None:
-        """The first pass, and the first round where the first pass's probes are fit for it."""
-        self._startups.append(self._bench.clock() - self._started)
-        self._deadline += self._startups[0]  # from a cold disk, it can outlast a whole budget
-        first_pass.run(probes, results, self._out_of_time)
-        self._bench.late_imports = probes.tell(results.builds, "late_imports")
+    def begin(self, in_lanes: Sequence[Probes], results: JobResults) -> None:
+        """The first pass, and the first rounds where its probes are fit for them."""
+        startup = self._bench.clock() - self._started
+        self._startups.append(startup / len(in_lanes))
+        self._deadline += startup  # from a cold disk, it can outlast a whole budget
+        with self._bench.off_the_clock():
+            first_pass.run(in_lanes, results)
+        for probes in in_lanes:
+            for build, names in probes.tell(results.builds, "late_imports").items():
+                known = self._bench.late_imports.get(build, [])
+                self._bench.late_imports[build] = list(dict.fromkeys(known + names))
         # The first pass leaves glibc with settings that only holding the heap overrides, and on
         # CUDA its profiler leaves kernel launches slower.
         if results.options.hold_heap and self._bench.machine.card is None:
-            self._run_round(probes, results, self._next_setups(results))
+            setups = self._next_setups(results)
+            self._run_rounds(in_lanes[: self._lanes_for(results, setups)], results, setups)
 
     def finish(self, results: JobResults, between_rounds: Callable[[JobResults], None]) -> None:
         if suspects := first_pass.suspects(results):
             self._import_again()
-            first_pass.look_again(self._bench, results, suspects)
+            with self._bench.off_the_clock():
+                first_pass.look_again(self._bench, results, suspects)
         between_rounds(results)
         while setups := self._next_setups(results):
             before = self._bench.clock()
@@ -57,14 +67,16 @@ class Rounds:
             self._bench.progress(f"Round {self._round + 1}: starting probes")
             if self._must_import:
                 self._import_again()
-            needed = {
-                build for cases in setups for case in cases for build in results.working(case)
-            }
-            with self._bench.probes(random.sample(sorted(needed), len(needed))) as probes:
-                self._startups.append(self._bench.clock() - before)
-                self._run_round(probes, results, setups)
+            needed = {b for cases in setups for case in cases for b in results.working(case)}
+            builds, count = (
+                random.sample(sorted(needed), len(needed)),
+                self._lanes_for(results, setups),
+            )
+            with lanes.open_lanes(self._bench, builds, count) as in_lanes:
+                self._startups.append((self._bench.clock() - before) / count)
+                self._run_rounds(in_lanes, results, setups)
                 with self._bench.off_the_clock():
-                    profiling.explain(probes, results)
+                    profiling.explain(in_lanes, results)
             between_rounds(results)
 
     @property
@@ -79,42 +91,59 @@ class Rounds:
         self._bench.end_fork_servers()
         self._rounds_of_import = 0
 
-    def _run_round(self, probes: Probes, results: JobResults, setups: list[list[Case]]) -> None:
-        clock, undecided = self._bench.clock, sum(map(len, setups))
-        turns = max(1, undecided * len(results.builds))
-        left = self._deadline - clock()
-        seconds = schedule.turn_seconds(turns, self._startup_seconds, left, self._round)
-        for cases in random.sample(setups, len(setups)):
-            if self._out_of_time():
-                break
-            self._bench.progress(
-                f"Round {self._round + 1}, {formatting.count(undecided, 'case')} undecided: "
-                f"{cases[0].setup}"
-            )
-            before = clock()
-            time_setup(probes, results, cases, self._round, seconds)
-            self._costs[cases[0].setup] = clock() - before
-        self._round += 1
-        self._rounds_of_import += 1
-        if self._round == ROUNDS_FOR_A_CHANGE and not self._budgeted:
-            self._deadline = clock() + schedule.refining_seconds(clock() - self._started)
+    def _lanes_for(self, results: JobResults, setups: Sequence[Setup]) -> int:
+        largest, _ = held_bytes(results, [case for cases in setups for case in cases])
+        return lanes.how_many(self._bench, len(setups), largest)
 
-    def _next_setups(self, results: JobResults) -> list[list[Case]]:
-        """The undecided cases that there is time for, as the variants of each set-up."""
+    def _run_rounds(
+        self, in_lanes: Sequence[Probes], results: JobResults, setups: Sequence[Setup]
+    ) -> None:
+        clock, count, undecided = self._bench.clock, len(in_lanes), sum(map(len, setups))
+        turns, left = max(1, undecided * len(results.builds)), self._deadline - clock()
+        seconds = schedule.turn_seconds(
+            turns, self._startup_seconds * count, left * count, self._round
+        )
+        order, timed = random.sample(setups, len(setups)), set[str]()
+
+        def run_round(probes: Probes) -> None:
+            # From opposite ends, so that the first to reach a case may settle it for the other.
+            lane = in_lanes.index(probes)
+            for cases in order[:: -1 if lane else 1]:
+                self._bench.check()
+                if clock() >= self._deadline:
+                    break
+                if cases[0].setup in timed and not results.needs(cases):
+                    continue
+                self._bench.progress(
+                    f"Round {self._round + 1}, {formatting.count(undecided, 'case')} undecided: "
+                    f"{cases[0].setup}"
+                )
+                before = clock()
+                time_setup(probes, results, cases, self._round + lane, seconds)
+                self._costs[cases[0].setup] = max(0.0, clock() - before) / count
+                timed.add(cases[0].setup)
+
+        lanes.in_each(in_lanes, run_round)
+        if self._round < ROUNDS_FOR_A_CHANGE <= self._round + count and not self._budgeted:
+            self._deadline = clock() + schedule.refining_seconds(clock() - self._started)
+        self._round += count
+        self._rounds_of_import += 1
+
+    def _next_setups(self, results: JobResults) -> list[Setup]:
+        """The undecided cases that there is time for."""
         if self._round >= MAX_ROUNDS:
             return []
         open_cases, needs = {}, {}
         for setup, cases in results.grouped(lambda case: case.setup).items():
-            unsettled = [case for case in cases if case.name not in self._settled]
-            wanted = {case.name: _need(results, case, len(cases) > 1) for case in unsettled}
-            self._settled.update(name for name, need in wanted.items() if need is None)
-            if asked := [need for need in wanted.values() if need]:
-                open_cases[setup] = [case for case in unsettled if wanted[case.name]]
-                needs[setup] = schedule.Need(
-                    rounds=min(need.rounds for need in asked),
-                    round_seconds=self._costs.get(setup, 0.0),
-                    moved=any(need.moved for need in asked),
-                )
+            if setup in self._settled or not (asked := results.needs(cases)):
+                self._settled.add(setup)
+                continue
+            open_cases[setup] = [case for case in cases if case.name in asked]
+            needs[setup] = schedule.Need(
+                rounds=min(need.rounds for need in asked.values()),
+                round_seconds=self._costs.get(setup, 0.0),
+                moved=any(need.moved for need in asked.values()),
+            )
         if self._round:
             self._bench.expect(self._seconds_left(needs.values()))
         if self._round < SCREENING_ROUNDS:
@@ -129,27 +158,3 @@ class Rounds:
         return max(
             0.0, min(allowed, schedule.seconds_left(needs, self._startup_seconds, spent, early))
         )
-
-    def _out_of_time(self) -> bool:
-        return self._bench.clock() >= self._deadline
-
-
-def _need(results: JobResults, case: Case, has_variants: bool) -> schedule.Need | None:
-    """For its nearest verdict. None where it is decided, or more rounds would not help."""
-    working, threshold = results.working(case), results.options.threshold_of(case.name)
-    if not working:
-        return None
-    done = min(len(results.record(case, build).samples) for build in working)
-    wanted, moved = [(ROUNDS_FOR_A_CHANGE if has_variants else FEWEST_ROUNDS) - done], False
-    for baseline, candidate in results.pairs:
-        if baseline in working and candidate in working:
-            found = paired_estimate(results.record(case, baseline), results.record(case, candidate))
-            if found is None:
-                wanted.append(ROUNDS_FOR_A_CHANGE - done)
-            elif verdicts.decide(found, threshold) == "unsure":
-                wanted.append(verdicts.rounds_to_decide(found, threshold) or 0)
-                moved |= verdicts.seems_moved(found, threshold)
-    nearest = min((rounds for rounds in wanted if rounds > 0), default=0)
-    if moved:  # or the others would be given the time that its verdict takes
-        nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)
-    return schedule.Need(nearest, 0.0, moved) if nearest else None

@@ -18,7 +18,7 @@ if __name__ == "__main__":
 def stage(folder: Path) -> Path:
     """Returns the script that starts a probe."""
     package, core = folder / "torchtrend", Path(torchtrend.__file__).parent
-    no_caches = shutil.ignore_patterns("__pycache__")
+    no_caches = shutil.ignore_patterns("*.json")  # bytecode stays: it may fit the build's Python
     shutil.copytree(Path(probe.__file__).parent, package / "worker" / "probe", ignore=no_caches)
     shutil.copytree(built_in_folder(), package / "workloads", ignore=no_caches)
     (package / "worker" / "__init__.py").touch()

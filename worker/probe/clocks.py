@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import resource
 import statistics
 from itertools import repeat
-from time import perf_counter
+from time import monotonic, perf_counter, thread_time
 from typing import Any, Callable
 
 import torch
@@ -55,6 +56,20 @@ class Clock:
             "host_seconds": (returned - start) / calls,
             "phases": {name: seconds / calls for name, seconds in phases.seconds.items()},
         }
+
+    def own_seconds(self, call: Call, calls: int) -> float:
+        """A block's time a call, less the time for which the core was taken from this thread.
+
+        Where the call has waited of its own accord, all of the time is its own.
+        """
+        waits, absent = _waits(), monotonic() - thread_time()
+        seconds: float = self.block(call, calls)["seconds"]
+        taken = (monotonic() - thread_time() - absent) / calls
+        return seconds - taken if _waits() == waits and 0 < taken < seconds else seconds
+
+
+def _waits() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 class DevicePhases:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -41,9 +42,6 @@ class Commands:
         """What cases have imported that takes seconds. On CUDA it could spoil a later fork."""
         return [name for name in LATE_IMPORTS if name in sys.modules and self.stage.device == "cpu"]
 
-    def hold_heap(self) -> Reply:
-        heap.hold()
-
     def first_pass(self, case: dict[str, Any], variant: str | None, second_look: bool) -> Reply:
         heap.follow_use()
         heap.scribble(second_look)
@@ -52,7 +50,9 @@ class Commands:
         finally:
             heap.scribble(False)
 
-    def set_up(self, case: dict[str, Any], layout: int) -> Reply:
+    def set_up(self, case: dict[str, Any], layout: int, hold_heap: bool = False) -> Reply:
+        if hold_heap:
+            heap.hold()
         self.stage.shift_heap(layout)
         self.stage.set_up(**case)
 
@@ -67,6 +67,18 @@ class Commands:
                 if spent >= seconds:
                     return each
                 calls *= 2
+
+    def stretch(
+        self, variant: str | None, calls: int, fewest: int, most: int, seconds: float
+    ) -> Reply:
+        """The times of blocks that follow each other with no call between them."""
+        times: list[float] = []
+        with self.stage.turn(variant) as call:
+            while len(times) < fewest or (len(times) < most and seconds > 0):
+                times.append(self._clock.own_seconds(call, calls))
+                seconds -= times[-1] * calls
+                gc.collect(0)
+        return times
 
     def block(self, variant: str | None, calls: int, lead_in: int) -> Reply:
         """The `lead_in` calls are not timed: they refill the caches after another probe's turn."""

@@ -29,7 +29,9 @@ class Stage:
 
     def seed(self) -> None:
         random.seed(SEED)
-        torch.manual_seed(SEED)
+        # torch.manual_seed spends a millisecond on queuing seeds for devices that are not in use.
+        on_cpu = self.device == "cpu" and hasattr(torch, "default_generator")
+        (torch.default_generator if on_cpu else torch).manual_seed(SEED)
         if "numpy" in sys.modules:  # torch imports it where it is installed
             sys.modules["numpy"].random.seed(SEED)
 

@@ -18,6 +18,7 @@ from torchtrend.store.tables.history import (
     RegressionRow,
     SeriesRow,
     TestbedRow,
+    UnconfirmedRow,
 )
 from torchtrend.store.tables.runs import (
     BisectionRow,
@@ -59,6 +60,7 @@ __all__ = [
     "SubscriptionRow",
     "TestbedRow",
     "TokenRow",
+    "UnconfirmedRow",
     "WatchRow",
     "WatchedRow",
     "WorkerRow",

@@ -113,3 +113,17 @@ class EventRow(Base):
     what: Mapped[str]
     text: Mapped[str]
     run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
+
+
+class UnconfirmedRow(Base):
+    """What a run showed, and no check has confirmed or refuted."""
+
+    __tablename__ = "unconfirmed"
+
+    series_id: Mapped[SeriesKey]
+    baseline_id: Mapped[BuildKey]
+    candidate_id: Mapped[BuildKey]
+    kind: Mapped[Kind] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    ratio: Mapped[float | None]
+    status: Mapped[str]

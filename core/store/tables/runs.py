@@ -30,6 +30,8 @@ class RunRow(Base):
     options: Mapped[Options]
     cases: Mapped[int]  # how many it selected
     version: Mapped[str]  # of the torchtrend that planned it
+    # A file that its selectors might have chosen cases from could not be loaded.
+    unreadable: Mapped[bool] = mapped_column(default=False, server_default=false())
     pruned: Mapped[bool] = mapped_column(default=False)  # its samples and profiles are gone
     bisection_id: Mapped[int | None] = mapped_column(ForeignKey("bisections.id"), index=True)
     confirms_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"), index=True)
@@ -122,6 +124,8 @@ class ComparisonRow(Base):
     verdict: Mapped[Verdict]
     ratio: Mapped[float | None]
     comparison: Mapped[Comparison]
+    # Of a later build against the first, where the report sets each against the one before.
+    for_decision: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class ReproducerRow(Base):

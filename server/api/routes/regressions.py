@@ -6,7 +6,14 @@ from fastapi import APIRouter, Depends, Query, Request
 
 from torchtrend.errors import UsageError
 from torchtrend.history import trends
-from torchtrend.model.regressions import Group, Kind, Regression, RegressionDetail, RegressionState
+from torchtrend.model.regressions import (
+    Group,
+    Kind,
+    Regression,
+    RegressionDetail,
+    RegressionState,
+    Unconfirmed,
+)
 from torchtrend.model.trends import Trend
 from torchtrend.server.api.routes.common import (
     NOT_FOUND,
@@ -58,6 +65,20 @@ def list_groups(
 ) -> Page[Group]:
     """The same, with the cases that moved together in one item."""
     return paged(request, triage.groups(service.database, wanted, limit + 1, offset), limit, offset)
+
+
+@router.get("/regressions/unconfirmed")
+def list_unconfirmed(
+    service: TheService,
+    request: Request,
+    testbed: RowId = None,
+    run: RowId = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Page[Unconfirmed]:
+    """What runs showed, and no check has yet confirmed or refuted."""
+    found = triage.unconfirmed(service.database, testbed_id=testbed, run_id=run)
+    return paged(request, found[offset:], limit, offset)
 
 
 @router.get("/regressions/{id}", responses=NOT_FOUND)

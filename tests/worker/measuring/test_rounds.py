@@ -11,7 +11,7 @@ from torchtrend.catalog import list_catalog
 from torchtrend.model.options import Options
 from torchtrend.store.database import open_database
 from torchtrend.worker.local import LocalWorker
-from torchtrend.worker.measuring import loaded_case, probes, process
+from torchtrend.worker.measuring import bench, loaded_case, probes, process
 
 WORKLOADS = """
 import gc, random, weakref
@@ -118,7 +118,7 @@ def run(tmp_path, scripted_index, scripted_envs):
 @pytest.fixture
 def prices(monkeypatch):
     """Seconds for an import, and for each command to a probe. Budgets see no other time."""
-    prices, sent, send, importer = Counter(), Counter(), probes.Probes.send, probes.ForkServer
+    prices, sent, send, importer = Counter(), Counter(), probes.Probes.send, bench.ForkServer
 
     def counted(self, build, command, **arguments):
         sent[command] += 1
@@ -128,8 +128,8 @@ def prices(monkeypatch):
         return sum(prices[command] * times for command, times in sent.items())
 
     monkeypatch.setattr(probes.Probes, "send", counted)
-    monkeypatch.setattr(probes, "ForkServer", lambda *how: sent.update(imports=1) or importer(*how))
-    monkeypatch.setattr(probes, "time", SimpleNamespace(monotonic=now))
+    monkeypatch.setattr(bench, "ForkServer", lambda *how: sent.update(imports=1) or importer(*how))
+    monkeypatch.setattr(bench, "time", SimpleNamespace(monotonic=now))
     return prices
 
 

@@ -1,0 +1,95 @@
+"""From comparisons to one answer: safe, not safe, or not known.
+
+The terminal, the gate, Markdown, mail and every page show what `decide_upgrade` says.
+"""
+
+from collections.abc import Sequence
+
+from torchtrend import formatting
+from torchtrend.model.deltas import mark_of
+from torchtrend.model.options import DEFAULT_THRESHOLD
+from torchtrend.model.report import Comparison, Decision
+
+RULED_OUT_THRESHOLDS = 2  # an `unsure` case is harmless once so many thresholds are ruled out
+
+
+def decide_upgrade(
+    baseline: str,
+    candidate: str,
+    comparisons: Sequence[Comparison],
+    cases: int,
+    gaps: Sequence[str] = (),
+) -> Decision:
+    """`cases` is how many were selected. Each of `gaps` is a clause on evidence that is missing."""
+    move = f"From {baseline} to {candidate}"
+    if harms := _harms(comparisons, cases):
+        return Decision("not_safe", f"Not safe: {move}, {'; '.join([harms, *gaps])}.")
+    if doubts := [*gaps, *_doubts(comparisons, cases)]:
+        return Decision("unknown", f"Not known: {move}, {_listed(doubts)}.")
+    bound = formatting.at_most(max(one.high or 1 for one in comparisons))
+    sentence = f"Safe: Nothing is more than {bound} slower in {candidate} than in {baseline}"
+    sentence += f", in {formatting.count(cases, 'case')}"
+    if grown := sum(one.memory_grew for one in comparisons):
+        sentence += f", though peak memory grew in {grown:,}"
+    return Decision("safe", f"{sentence}.", candidate)
+
+
+def leaves_doubt(comparison: Comparison) -> bool:
+    """Whether it was timed, shows no harm, and yet might hide some."""
+    if comparison.verdict != "unsure" or comparison.ratio is None or comparison.regressed:
+        return False
+    return comparison.high is None or comparison.high >= _harmless(comparison)
+
+
+def _harmless(comparison: Comparison) -> float:
+    return 1 + RULED_OUT_THRESHOLDS * (comparison.threshold or DEFAULT_THRESHOLD)
+
+
+def _harms(comparisons: Sequence[Comparison], cases: int) -> str | None:
+    slower = [one.ratio or 1 for one in comparisons if one.is_slower]
+    size = f"{'up to ' * (len(slower) > 1)}{formatting.change(max(slower, default=1))}"
+    marks = [mark_of(one) for one in comparisons]
+    kinds = [
+        (len(slower), f"is {size}", f"are {size}"),
+        (marks.count("broken"), "newly fails", "newly fail"),
+        (marks.count("differs"), "gives other results", "give other results"),
+    ]
+    return _listed(_counted(kinds, cases)) or None
+
+
+def _doubts(comparisons: Sequence[Comparison], cases: int) -> list[str]:
+    timed = [one for one in comparisons if one.ratio is not None]
+    if not timed:
+        return ["no case was compared"]
+    screened = [one.high or 1 for one in timed if leaves_doubt(one) and one.screened]
+    only = f"only screened, which rules out {formatting.at_most(max(screened, default=1))} slower"
+    unsure = [one for one in timed if leaves_doubt(one) and not one.screened]
+    # With no interval yet, the ratio is all that there is to warn by.
+    looks = max((one.ratio or 1 for one in unsure if one.high is None), default=1)
+    if all(one.high for one in unsure):
+        worst = formatting.at_most(max((one.high or 1 for one in unsure), default=1))
+        doubt = f"unsure and may be up to {worst} slower"
+    elif unsure and looks >= max(map(_harmless, unsure)):
+        doubt = f"unsure (one looks {formatting.change(looks)})"
+    else:
+        doubt = "unsure"
+    kinds = [
+        (len(unsure), f"is {doubt}", f"are {doubt}"),
+        (len(screened), f"was {only}", f"were {only}"),
+        (cases - len(timed), "has no comparison", "have no comparison"),
+    ]
+    return _counted(kinds, cases)
+
+
+def _counted(kinds: Sequence[tuple[int, str, str]], cases: int) -> list[str]:
+    """Such as ["3 of 10 cases are slower", "1 newly fails"]."""
+    clauses: list[str] = []
+    for number, one, many in kinds:
+        if number > 0:
+            of = "" if clauses else f" of {formatting.count(cases, 'case')}"
+            clauses.append(f"{number:,}{of} {one if number == 1 else many}")
+    return clauses
+
+
+def _listed(clauses: Sequence[str]) -> str:
+    return ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))

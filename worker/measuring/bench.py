@@ -1,0 +1,91 @@
+"""What a job's probes are started from, and the clock that its budget runs on."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchtrend.errors import Stopped
+from torchtrend.model.options import Options
+from torchtrend.worker.environments import Environment
+from torchtrend.worker.machine import Machine
+from torchtrend.worker.measuring.fork_server import ForkServer
+from torchtrend.worker.measuring.process import ProbeProcess
+
+
+@dataclass
+class Bench:
+    machine: Machine
+    options: Options
+    environments: dict[str, Environment]
+    script: Path
+    turns: Path  # the folder of the locks by which the processes of a host take turns
+    max_lanes: int
+    variables: Mapping[str, str]
+    progress: Callable[[str], None]  # may raise, which ends the job
+    pulse: Callable[[], None]  # the same, with nothing to say
+    notes: list[str] = field(default_factory=list)
+    lost_seconds: float = 0.0  # to waiting, first calls, profiles and failures: outside the budget
+    late_imports: dict[str, list[str]] = field(default_factory=dict)  # by build
+    expect: Callable[[float], None] = lambda seconds: None  # hears how long the job has to go
+    # The second lane's. It lasts for the job: a fork server dies with the thread that made it.
+    thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "lane"))
+    stopping: threading.Event = field(default_factory=threading.Event)  # a lane has given up
+    _fork_servers: dict[tuple[int, str], ForkServer] = field(default_factory=dict)
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def clock(self) -> float:
+        return self.now() - self.lost_seconds
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        before = self.clock()
+        yield
+        self.lost_seconds = self.now() - before
+
+    def check(self) -> None:
+        """Raises where the job is not to go on."""
+        self.pulse()
+        if self.stopping.is_set():
+            raise Stopped
+
+    def fork(self, lane: int, build: str) -> ProbeProcess:
+        server = self._fork_servers.get((lane, build))
+        if server is None or not server.alive:
+            environment, threads = self.environments[build], str(self.options.threads)
+            variables = {
+                **self.variables,
+                **environment.variables,
+                **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], threads),
+                "OPENBLAS_NUM_THREADS": threads,
+                "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
+                "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timing
+                "PYTHONIOENCODING": "utf-8:replace",
+                **self.cache_variables(build, "rounds"),
+            }
+            command = [str(environment.python), str(self.script)]
+            server = self._fork_servers[lane, build] = ForkServer(command, variables)
+        return ProbeProcess(server, self.late_imports.get(build, []), self.check)
+
+    def cache_variables(self, build: str, cache: str) -> dict[str, str]:
+        compiled = self.script.parent / cache / str(list(self.environments).index(build))
+        return {
+            "TORCHINDUCTOR_CACHE_DIR": str(compiled / "inductor"),
+            "TRITON_CACHE_DIR": str(compiled / "triton"),
+        }
+
+    def end_fork_servers(self) -> None:
+        """The next probes come from new imports, with addresses and hash seeds of their own."""
+        for server in self._fork_servers.values():
+            server.kill()
+        for server in self._fork_servers.values():
+            server.close()
+
+    def close(self) -> None:
+        self.end_fork_servers()
+        self.thread.shutdown()

@@ -1,0 +1,83 @@
+"""Lanes: sets of probes, one for each build, that measure at the same time on cores of their own.
+
+The builds of a lane take turns, so what another lane does to the machine hits them alike.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import wait
+from contextlib import contextmanager
+from typing import TypeVar
+
+from torchtrend.worker.machine import available_bytes
+from torchtrend.worker.measuring.bench import Bench
+from torchtrend.worker.measuring.host_lock import host_lock
+from torchtrend.worker.measuring.probes import Probes
+
+T = TypeVar("T")
+
+FEWEST_SETUPS = 4  # with fewer, a round is mostly the import, which uses both cores anyway
+PROBE_BYTES = 2**30  # torch with a small case
+
+
+def how_many(bench: Bench, setups: int, case_bytes: float = 0) -> int:
+    """Two, where there are cores and memory for them and work to share."""
+    cores = bench.machine.physical_cores >= 2 * bench.options.threads
+    memory = 2 * len(bench.environments) * (PROBE_BYTES + case_bytes) < 0.7 * available_bytes()
+    worthwhile = bench.machine.card is None and setups >= FEWEST_SETUPS
+    return 2 if bench.max_lanes > 1 and cores and worthwhile and memory else 1
+
+
+@contextmanager
+def open_lanes(
+    bench: Bench, builds: Sequence[str], count: int = 1, cache: str = "rounds"
+) -> Iterator[list[Probes]]:
+    """Fresh probes. Those of one `cache` share what torch.compile has compiled for their build."""
+    card, asked = bench.machine.card, bench.now()
+    waiting = "Waiting for another measurement on this host"
+    with host_lock(bench.turns, card.uuid if card else None, lambda: bench.progress(waiting)):
+        bench.lost_seconds += bench.now() - asked
+        if card and card.users():
+            bench.notes.append(f"Another process was using the {card.name}: expect noise.")
+        lanes = [Probes(bench, lane, count, cache) for lane in range(count)]
+        try:
+            in_each(lanes, lambda probes: probes.start(builds))
+            yield lanes
+        finally:
+            for probes in lanes:
+                probes.close()
+
+
+def in_each(lanes: Sequence[Probes], work: Callable[[Probes], None]) -> None:
+    """At the same time. Where one lane raises, the other stops too."""
+    if len(lanes) == 1:
+        work(lanes[0])
+        return
+    (first, second), bench = lanes, lanes[0].bench
+    other = bench.thread.submit(work, second)
+    other.add_done_callback(lambda done: bench.stopping.set() if done.exception() else None)
+    try:
+        work(first)
+        wait([other])
+    except BaseException:
+        if not bench.stopping.is_set():
+            bench.stopping.set()
+            wait([other])
+            raise
+    other.result()
+
+
+def share(lanes: Sequence[Probes], items: Iterable[T], work: Callable[[Probes, T], None]) -> None:
+    """Each item goes to whichever lane is free."""
+    waiting = deque(items)
+
+    def take(probes: Probes) -> None:
+        while True:
+            probes.bench.check()
+            try:
+                item = waiting.popleft()
+            except IndexError:
+                return
+            work(probes, item)
+
+    in_each(lanes, take)
