@@ -23,7 +23,7 @@ HOME = Path(os.environ.get("TORCHTREND_HOME") or SCRATCH.name)
 @dataclass(frozen=True)
 class Planted:
     statement: str
-    percent: int
+    percent: float
     copy: int
 
     @property
@@ -31,13 +31,16 @@ class Planted:
         return f"planted[statement={self.statement},percent={self.percent},copy={self.copy}]"
 
 
-def planted(percent: int, copies: int, statements: Iterable[str] = STATEMENTS) -> list[Planted]:
+def planted(percent: float, copies: int, statements: Iterable[str] = STATEMENTS) -> list[Planted]:
     return [Planted(name, percent, copy) for name in statements for copy in range(copies)]
 
 
-def compare(*arguments: str, workloads: Path | None = None) -> tuple[dict[str, Any], float]:
+def compare(
+    *arguments: str, workloads: Path | None = None, **settings: str
+) -> tuple[dict[str, Any], float]:
     """The report, and the seconds from starting the command to its end."""
     variables = os.environ | {"TORCHTREND_HOME": str(HOME)}
+    variables |= {f"TORCHTREND_{name.upper()}": value for name, value in settings.items()}
     variables["TORCHTREND_WORKLOADS"] = str(workloads or "")
     command = [sys.executable, "-P", "-m", "torchtrend.cli", "compare", *arguments, "--json", "-"]
     start = time.monotonic()
@@ -47,24 +50,29 @@ def compare(*arguments: str, workloads: Path | None = None) -> tuple[dict[str, A
     return json.loads(done.stdout), time.monotonic() - start
 
 
-def compare_planted(cases: Sequence[Planted]) -> tuple[dict[Planted, dict[str, Any]], float]:
-    """One torch on both sides, with default settings. The candidate does the extra work."""
+def compare_planted(
+    cases: Sequence[Planted], *flags: str, installs: Sequence[Path] = (), **settings: str
+) -> tuple[dict[Planted, dict[str, Any]], float]:
+    """One torch on both sides, or two `installs` of it. The candidate does the extra work."""
     builds = [f"a={TORCH}", f"b={TORCH}"]
-    if any(case.percent for case in cases):
-        builds = [f"{side}={interpreter(side)}" for side in ("baseline", "candidate")]
+    if installs or any(case.percent for case in cases):
+        sides = zip(("baseline", "candidate"), installs or [Path(sys.executable)] * 2, strict=True)
+        builds = [f"{side}={interpreter(side, python)}" for side, python in sides]
     folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     (folder / "statements.py").symlink_to(CASES / "statements.py")
     rows = f"declare({[astuple(case) for case in cases]})\n"
     (folder / "planted.py").write_text((CASES / "planted.py").read_text() + rows)
-    report, seconds = compare(*builds, "-w", str(folder / "planted.py"))
+    report, seconds = compare(
+        *builds, "-w", str(folder / "planted.py"), *flags, workloads=None, **settings
+    )
     by_name = {comparison["case"]: comparison for comparison in report["comparisons"]}
     return {case: by_name[case.name] for case in cases}, seconds
 
 
-def interpreter(side: str) -> Path:
-    """This Python, told which side it is."""
+def interpreter(side: str, python: Path = Path(sys.executable)) -> Path:
+    """A Python, told which side it is."""
     script = Path(SCRATCH.name, f"python-{side}")
-    script.write_text(f'#!/bin/sh\nPLANTED_SIDE={side} exec "{sys.executable}" "$@"\n')
+    script.write_text(f'#!/bin/sh\nPLANTED_SIDE={side} exec "{python}" "$@"\n')
     script.chmod(0o755)
     return script
 

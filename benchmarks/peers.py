@@ -22,7 +22,7 @@ class Planted:
 
     def setup(self, key):
         name, percent, _ = key.split("-")
-        self.call = build(name, int(percent))
+        self.call = build(name, float(percent))
 
     def time_call(self, key):
         self.call()

@@ -48,8 +48,8 @@ def live_progress() -> Iterator[Callable[[str], None]]:
 def print_report(report: Report, server: str | None, *, to_stderr: bool = False) -> None:
     console, errors = Console(stderr=to_stderr, soft_wrap=True), Console(stderr=True)
     console.print(Text(f"\n{report.decision.sentence}", ANSWER_STYLES[report.decision.answer]))
-    if report.decision.answer != "safe" and report.decision.last_good:
-        console.print(Text(f"The last build that is safe is {report.decision.last_good}."))
+    for line in formatting.beside_decision(report):
+        console.print(Text(line))
     pairs = defaultdict(list)
     for comparison in report.comparisons:
         pairs[comparison.baseline, comparison.candidate].append(comparison)

@@ -13,6 +13,7 @@ from torchtrend.model.report import (
     Difference,
     Finding,
     OpChange,
+    Report,
     Summary,
 )
 from torchtrend.model.trends import Point
@@ -130,6 +131,15 @@ def summary(of: Summary) -> str:
         return f"{pair}: no case ran in both."
     left_out = f", {of.left_out} left out" if of.left_out else ""
     return f"{pair}: geometric mean ratio {interval(of)} over {count(of.cases, 'case')}{left_out}."
+
+
+def beside_decision(report: Report) -> list[str]:
+    """What a run of several builds adds to its decision, which is about the last one alone."""
+    if report.decision.answer != "safe":
+        good = report.decision.last_good
+        return [f"The last build that is safe is {good}."] if good else []
+    cases = len({one.case for one in report.comparisons if one.regressed})
+    return [f"A build in between regressed in {count(cases, 'case')}."] * bool(cases)
 
 
 def remarks(comparison: Comparison) -> list[str]:

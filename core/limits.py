@@ -2,6 +2,6 @@
 
 MAX_BODY_BYTES = 2**20
 MAX_BUILDS = 64
-MAX_CASES = 20_000  # in a run
+MAX_CASES = 50_000  # in a run
 MAX_ACTIVE_RUNS = 2000
 MAX_LOG_CHARACTERS = 65_536  # of a job; the end is kept

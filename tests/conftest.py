@@ -95,3 +95,10 @@ def page(browser):
     expect.set_options(timeout=120_000)
     yield opened
     opened.close()
+
+
+def pytest_collection_modifyitems(items):
+    """A test that needs a browser or a fleet of processes is slow without saying so."""
+    for item in items:
+        if {"browser", "fleet"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)

@@ -46,7 +46,7 @@ def own_cases(settings: Settings, claim: Claim) -> list[Case]:
         raise TorchtrendError(
             f"{here} has torchtrend {runs.VERSION}, and the run expects {claim.version}. {advice}"
         )
-    own = list_catalog(settings.workloads).setups(claim.options.device_type)
+    own = list_catalog(settings.workloads).setups(claim.options.device_type, claim.cases)
     cases = []
     for asked in claim.cases:
         case = own.get(asked.setup)

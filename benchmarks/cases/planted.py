@@ -10,11 +10,11 @@ from statements import build
 from torchtrend import workload
 
 
-def declare(copies: list[tuple[str, int, int]]) -> None:
+def declare(copies: list[tuple[str, float, int]]) -> None:
     # As text, or the percentages would be taken for the sizes of a sweep.
     params = [dict(zip(("statement", "percent", "copy"), map(str, c), strict=True)) for c in copies]
 
     @workload(name="planted", params=params)
     def case(device: str, statement: str, percent: str, copy: str) -> Callable[[], object]:
-        timed = build(statement, int(percent))
+        timed = build(statement, float(percent))
         return lambda: timed()

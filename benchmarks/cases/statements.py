@@ -35,14 +35,17 @@ STATEMENTS = {
 }
 
 
-def build(name: str, percent: int) -> Callable[[], object]:
+def build(name: str, percent: float) -> Callable[[], object]:
     """In the candidate, the statement runs `percent` % more often: 11 or 12 times for 10."""
     setup, statement, runs = STATEMENTS[name]
     scope = {"torch": torch, "F": F}
     exec(setup, scope)
     run = eval(f"lambda: {statement}", scope)
-    extra = percent // 10 if os.environ.get("PLANTED_SIDE") == "candidate" else 0
-    if runs == 10:
+    share = percent / 100 if os.environ.get("PLANTED_SIDE") == "candidate" else 0
+    extra = round(share * 10)
+    if percent % 10:  # such as 7.5: 43 runs for 40
+        turns = cycle([range(round(40 * (1 + share)))])
+    elif runs == 10:
         turns = cycle([range(10 + extra)])
     else:  # a call this short is timed in blocks of hundreds, of which every tenth does more
         turns = cycle([range(1 + extra), *[range(1)] * 9])

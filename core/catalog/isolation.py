@@ -16,6 +16,7 @@ from typing import Any
 
 from torchtrend.catalog.stubs import Finder
 from torchtrend.errors import TorchtrendError
+from torchtrend.loading import BUILT_IN_PACKAGE
 
 FILE_LIMIT_SECONDS = 30
 
@@ -63,7 +64,8 @@ def _in_fork(
             os._exit(0)
     os.close(writer)
     with os.fdopen(reader) as stream:
-        answered = select.select([stream], [], [], FILE_LIMIT_SECONDS)[0]
+        limit = None if source.startswith(BUILT_IN_PACKAGE) else FILE_LIMIT_SECONDS
+        answered = select.select([stream], [], [], limit)[0]
         text = stream.read() if answered else ""
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)

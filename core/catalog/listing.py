@@ -3,16 +3,18 @@
 import importlib.util
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from torchtrend.authoring import DEVICE_TYPES
 from torchtrend.catalog import isolation
 from torchtrend.catalog.cache import cached_listing
-from torchtrend.errors import UsageError
+from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
+
+WIDE = f"{BUILT_IN_PACKAGE}.ops._wide"
 
 File = tuple[str, str, str]  # source, path, and the folder from which it imports neighbours
 
@@ -45,8 +47,10 @@ class Catalog:
     other_sizes: dict[str, list[Case]]
     problems: list[Problem] = field(default_factory=list)
 
-    def setups(self, device_type: str) -> dict[str, Case]:
-        return {c.setup: c for c in self.other_sizes[device_type] + self.cases[device_type]}
+    def setups(self, device_type: str, wanted: Iterable[Case] = ()) -> dict[str, Case]:
+        """With those of `ops-wide`, where a `wanted` case is one of them."""
+        wide = wide_catalog().cases[device_type] if any(c.source == WIDE for c in wanted) else []
+        return {c.setup: c for c in wide + self.other_sizes[device_type] + self.cases[device_type]}
 
 
 def list_catalog(paths: Sequence[Path] = (), *, built_in: bool = True) -> Catalog:
@@ -58,6 +62,19 @@ def list_catalog(paths: Sequence[Path] = (), *, built_in: bool = True) -> Catalo
         watched |= _built_in_watched()
     edits = frozenset((file, file.stat().st_mtime_ns) for file in watched if file.exists())
     return _list(tuple(groups), edits)
+
+
+@cache
+def wide_catalog() -> Catalog:
+    """`ops-wide` has ten times the cases of all other suites, and is listed only on request."""
+    catalog = Catalog({d: [] for d in DEVICE_TYPES}, {d: [] for d in DEVICE_TYPES})
+    ask = partial(isolation.ask, "lister", [file_of(WIDE)])
+    (listing,) = cached_listing(built_in_folder(), "wide", ask)
+    for problem in listing["problems"]:
+        raise TorchtrendError(f"The suite ops-wide cannot be listed: {Problem(**problem)}")
+    for found in listing["workloads"]:
+        _add(catalog, found)
+    return catalog
 
 
 def _watched(files: Iterable[File]) -> set[Path]:
@@ -100,7 +117,9 @@ def _listings(files: Sequence[File]) -> list[Any]:
     users = files[: len(files) - len(built_in)]
     listings = isolation.ask("lister", users) if users else []
     if built_in:
-        listings += cached_listing(built_in_folder(), lambda: isolation.ask("lister", built_in))
+        listings += cached_listing(
+            built_in_folder(), "cases", lambda: isolation.ask("lister", built_in)
+        )
     return listings
 
 

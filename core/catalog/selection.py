@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchtrend.catalog.globs import matcher
-from torchtrend.catalog.listing import Catalog
+from torchtrend.catalog.listing import Catalog, wide_catalog
 from torchtrend.errors import UsageError, closest
 from torchtrend.model.cases import Case
 
 DEFAULT_SUITE = "quick"
+WIDE_SUITE, WIDE_PREFIX = "ops-wide", "wide_"
+WIDE_SCREEN = 1.5  # as a suite, it is searched only for changes of so many times or more
 
 
 def split_selectors(texts: Sequence[str]) -> list[str | Path]:
@@ -39,7 +42,7 @@ def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) 
             cases = select(catalog, parts, device_type) if parts and parts != [selector] else []
         if not cases:
             raise UsageError(_why_nothing(catalog, selector, device_type))
-        chosen.update((case.name, case) for case in cases)
+        chosen.update((c.name, c) for c in cases if not (c.screen and c.name in chosen))
     return list(chosen.values())
 
 
@@ -51,6 +54,15 @@ def covers(pattern: str, case: Case) -> bool:
 
 
 def _matches(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
+    if (found := _matches_in(catalog, selector, device_type)) or isinstance(selector, Path):
+        return found
+    if selector.strip().removeprefix("suite:").strip() == WIDE_SUITE:
+        return [replace(case, screen=WIDE_SCREEN) for case in wide_catalog().cases[device_type]]
+    wide = selector.strip().startswith(WIDE_PREFIX)
+    return _matches_in(wide_catalog(), selector, device_type) if wide else []
+
+
+def _matches_in(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
     cases = catalog.cases[device_type]
     if isinstance(selector, Path):
         return [case for case in cases if Path(case.source).is_relative_to(selector)]
@@ -86,7 +98,7 @@ def _why_nothing(catalog: Catalog, selector: str | Path, device_type: str) -> st
             f"{selector} {'could not be loaded' if broken else 'has no function with @workload'}."
         )
     cases = catalog.cases[device_type]
-    known = {"all", *(suite for case in cases for suite in case.suites)}
+    known = {"all", WIDE_SUITE, *(suite for case in cases for suite in case.suites)}
     known |= {case.name if set(selector) & set(".[") else case.workload for case in cases}
     hint = closest(selector.removeprefix("suite:"), known) or " `torchtrend workloads` lists them."
     return f"No workload, case or suite matches {selector!r}.{hint}{problems}"

@@ -28,7 +28,7 @@ def markdown(database: Database, settings: Settings, report: Report) -> str:
 
 def render(report: Report, program: Callable[[Comparison], str | None]) -> str:
     regressed = [one for one in report.comparisons if one.regressed]
-    start = [f"## {_decision(report)}", *_overview(report)]
+    start = [f"## {_with_builds(report, report.decision.sentence)}", *_overview(report)]
     end = [*_findings(report), *_environment(report)]
     room, details = MAX_CHARACTERS - sum(len(block) + 2 for block in start + end), []
     for comparison in regressed[:MAX_DETAILED]:
@@ -41,15 +41,14 @@ def render(report: Report, program: Callable[[Comparison], str | None]) -> str:
     return "\n\n".join([*start, *details, *end]) + "\n"
 
 
-def _decision(report: Report) -> str:
+def _with_builds(report: Report, sentence: str) -> str:
     """Versions and plain labels need no code span."""
     plain = all(re.fullmatch(r"[A-Za-z0-9.+() -]+", build.name) for build in report.builds)
-    return report.decision.sentence if plain else _code(report.decision.sentence)
+    return sentence if plain else _code(sentence)
 
 
 def _overview(report: Report) -> Iterator[str]:
-    if report.decision.answer != "safe" and report.decision.last_good:
-        yield f"The last build that is safe is {_code(report.decision.last_good)}."
+    yield from (_with_builds(report, line) for line in formatting.beside_decision(report))
     if report.state != "finished":
         yield f"The run is {report.state}. {_code(report.error) if report.error else ''}".strip()
     for summary in report.summaries:

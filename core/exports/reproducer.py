@@ -52,7 +52,7 @@ def reproducer(
 
 def _afresh(settings: Settings, case: Case, options: Options) -> str:
     """Programs are stored only for cases that regressed."""
-    now = list_catalog(settings.workloads).setups(options.device_type).get(case.setup)
+    now = list_catalog(settings.workloads).setups(options.device_type, [case]).get(case.setup)
     if now and now.revision == case.revision:
         for program in reproducers([replace(now, variant=case.variant)], options).values():
             return program

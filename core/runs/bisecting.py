@@ -69,7 +69,7 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
             pool=first.pool,
             testbed=first.testbed,
         )
-        runs.add(session, run, [cases])
+        runs.add(session, run, [[replace(case, screen=None) for case in cases]])
         return run
 
 

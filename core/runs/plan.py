@@ -20,9 +20,10 @@ from torchtrend.store.tables import RunRow
 
 # Every job starts its own probes each round, so small jobs waste time; large ones do not spread.
 CASES_PER_JOB = 2000
-# A run of `ops` on CPU is a screening: unless it has a budget, it gets so much for each case in
-# each build. That buys a ratio for all, and a verdict first for what seems to have moved.
-SCREENED_CASES, SCREENING_SECONDS = 1000, 0.24
+SCREENED_WEIGHT = 0.1  # most screened cases are done after two rounds
+# Unless it has a budget, a CPU run of `ops` gets so much for each case in each build: two builds
+# then take under 15 minutes. Two builds of `ops-wide` take under 30.
+WHOLE_SUITE_CASES, OPS_SECONDS, SCREENED_SECONDS = 1000, 0.24, 0.026
 QUICK_SECONDS = 30  # for each build, so that two take about a minute
 
 
@@ -58,11 +59,12 @@ def plan_run(
 
 
 def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Options) -> float | None:
-    """For each build. Two suites promise a time on CPU."""
+    """For each build. Three suites promise a time on CPU."""
     if options.device != "cpu":
         return None
-    if sum("ops" in case.suites for case in cases) >= max(SCREENED_CASES, 0.99 * len(cases)):
-        return SCREENING_SECONDS * len(cases)
+    in_ops, screened = sum("ops" in c.suites for c in cases), sum(bool(c.screen) for c in cases)
+    if in_ops + screened >= max(WHOLE_SUITE_CASES, 0.99 * len(cases)):
+        return OPS_SECONDS * (len(cases) - screened) + SCREENED_SECONDS * screened
     built_in = all(case.source.startswith(BUILT_IN_PACKAGE) for case in cases)
     return QUICK_SECONDS if built_in and list(named) == [DEFAULT_SUITE] else None
 
@@ -85,7 +87,8 @@ def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]
     jobs: list[list[Case]] = []
     for workloads in groups.values():
         total = sum(map(len, workloads.values()))
-        count = min(max(math.ceil(total / CASES_PER_JOB), workers), len(workloads))
+        weight = sum(SCREENED_WEIGHT if c.screen else 1 for its in workloads.values() for c in its)
+        count = min(max(math.ceil(weight / CASES_PER_JOB), workers), len(workloads))
         parts: list[list[Case]] = [[]]
         for left, workload in zip(range(len(workloads), 0, -1), workloads.values(), strict=True):
             full = len(parts[-1]) >= total / count or left <= count - len(parts)

@@ -71,7 +71,10 @@ def _answer(visit: Visit, report: Report) -> Component:
     asked = f" Queued {formatting.moment(report.created_at)} · {progress.workloads(report)}"
     return heading(
         report.decision.sentence,
-        html.P(progress.builds(report) + _last_good(report), className="lead"),
+        html.P(
+            ". ".join([progress.builds(report), *formatting.beside_decision(report)]),
+            className="lead",
+        ),
         row(
             quiet(marks.state(report.state), asked),
             cancel,
@@ -90,12 +93,6 @@ def _answer(visit: Visit, report: Report) -> Component:
             kind="row apart",
         ),
     )
-
-
-def _last_good(report: Report) -> str:
-    decision = report.decision
-    shown = decision.last_good and decision.answer != "safe"
-    return f". The last build that is safe is {decision.last_good}." if shown else ""
 
 
 def _checked(visit: Visit, report: Report) -> Component | None:

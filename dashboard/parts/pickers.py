@@ -3,7 +3,7 @@
 from dash.development.base_component import Component
 
 from torchtrend.catalog import list_catalog
-from torchtrend.catalog.selection import DEFAULT_SUITE
+from torchtrend.catalog.selection import DEFAULT_SUITE, WIDE_SUITE
 from torchtrend.dashboard.parts import controls
 from torchtrend.dashboard.visit import Visit
 from torchtrend.loading import BUILT_IN_PACKAGE
@@ -16,7 +16,9 @@ def workloads(visit: Visit, action: str) -> Component:
     by_device = list_catalog(visit.service.settings.workloads).cases
     cases = by_device["cpu"] + by_device["cuda"]
     cases.sort(key=lambda case: case.source.startswith(BUILT_IN_PACKAGE))
-    suites = dict.fromkeys([DEFAULT_SUITE, *(suite for case in cases for suite in case.suites)])
+    suites = dict.fromkeys(
+        [DEFAULT_SUITE, *(suite for case in cases for suite in case.suites), WIDE_SUITE]
+    )
     options = {f"suite:{suite}": f"{suite} (suite)" for suite in suites}
     options |= {case.workload: case.workload for case in cases}
     asked, unset = visit.all("workloads"), f"The suite {DEFAULT_SUITE}, or choose…"

@@ -122,7 +122,9 @@ def _work_out(
         try:
             events = reviewed.run()
         except Unmeasured as lacking:
-            outcome.wanted[lacking.pair[0].id, lacking.pair[1].id].append(case)
+            outcome.wanted[lacking.pair[0].id, lacking.pair[1].id].append(
+                replace(case, screen=None)
+            )
         else:
             outcome.changed += [
                 (case, regression) for regression in its if regression not in before

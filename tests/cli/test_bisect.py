@@ -49,6 +49,7 @@ def bisect(product, good, bad, selector):
     return found
 
 
+@pytest.mark.slow
 def test_the_first_bad_patch_release_is_found_with_its_cause(product):
     found = bisect(product, "2.1.0", "2.3", "in_a_patch,steady")
     assert (found["case"], found["last_good"], found["first_bad"]) == (
@@ -59,6 +60,7 @@ def test_the_first_bad_patch_release_is_found_with_its_cause(product):
     assert found["cause"].startswith("aten::sort") and not found["several_steps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("selector", "last_good", "first_bad", "said"),
     [
@@ -74,6 +76,7 @@ def test_what_is_not_one_clean_step_is_said(product, selector, last_good, first_
     assert said in found["message"]
 
 
+@pytest.mark.slow
 def test_the_service_finds_the_first_bad_nightly_after_a_release(product):
     with product.serving() as server:
         started = server.post("/bisections", good="2.3.0", bad="nightly+cpu", workloads="overnight")
@@ -87,6 +90,7 @@ def test_the_service_finds_the_first_bad_nightly_after_a_release(product):
         assert "must be the older" in swapped["detail"]
 
 
+@pytest.mark.slow
 def test_a_build_from_before_the_profiler_says_so(product):
     cause = product.compare("1.12.1", "2.1.2", "-w", "in_a_patch")["in_a_patch"]["cause"]
     assert cause == "The cause is not available: 1.12.1 is older than torch 1.13."

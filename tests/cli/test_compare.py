@@ -7,9 +7,12 @@ import sys
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from tests.support.product import gone, probes_of, write_workloads
 from tests.support.services import wait_for
+from torchtrend.cli import main
+from torchtrend.worker.measuring import rounds
 
 WORKLOADS = """
 import subprocess
@@ -66,6 +69,7 @@ def test_the_worst_regression_comes_first_in_the_table_and_in_the_report(product
     assert "geometric mean ratio 1.41" in run.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "ratios"),
     [
@@ -88,6 +92,7 @@ def test_a_build_that_does_not_exist_is_reported_and_the_others_go_on(product):
     assert "2.9.7 was left out: torch 2.9.7 does not exist" in run.output and "2.9.1" in run.output
 
 
+@pytest.mark.slow
 def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
     product.compare("2.8.0", "2.9.0", "-w", "steady")
     python = next(scripted_envs.glob("environments/2.8.0*/bin/python"))
@@ -95,6 +100,7 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
     assert (run["snippet"]["baseline"], run["snippet"]["candidate"]) == ("2.8.0", "2.8.0 (2)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
@@ -104,6 +110,10 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
         ("2.8.0 2.9.1 -w better --fail-on-regression", 0, "The gate passed."),
         ("2.8.0 2.9.1 -w steady -w broken --fail-on-regression", 4, "[bold]always[/bold]"),
         ("2.8.0 2.9.7 2.9.1 -w steady --fail-on-regression", 4, "left out"),
+        ("2.8.0 2.9.1 -w better --strict", 0, "Safe: Nothing is more than 1 % slower"),
+        ("2.8.0 2.9.1 -w worse --strict", 1, "Not safe: From 2.8.0 to 2.9.1, 1 of 1 case is 2.00x"),
+        ("2.8.0 2.9.1 -w steady -w broken --strict", 4, "1 of 2 cases has no comparison"),
+        ("2.8.0 2.9.1 2.9.7 -w steady --strict", 4, "2.9.7 could not be used"),
         ("2.8.0 2.9.1 -w broken", 3, "No case ran in two builds"),
         ("2.8.0 2.9.7 -w steady", 3, "does not exist"),
         ("2.8.0 2.9.1 -w steady --device cuda:99", 3, "GPU"),
@@ -123,14 +133,44 @@ def test_the_exit_status_says_what_happened(product, arguments, status, said):
     assert (done.returncode, said in done.stdout) == (status, True), done.stdout
 
 
+@pytest.mark.slow
 def test_a_gate_does_not_pass_a_folder_with_a_file_that_it_could_not_read(product):
     fine = "@workload\ndef fine(device): return lambda: torch.spend(1e-3)"
     write_workloads(product.folder / "gate" / "a.py", fine)
     write_workloads(product.folder / "gate" / "b.py", "def (")
     done = product.run("compare", "2.8.0", "2.9.0", "-w", "gate", "--fail-on-regression")
     assert done.returncode == 4 and "b.py:4: SyntaxError" in done.stdout
+    assert "Not known: From 2.8.0 to 2.9.0, a selected file could not be read." in done.stdout
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "answer", "last_good"),
+    [([], "not_safe", "2.9.0"), (["--baseline", "2.10.0"], "safe", "2.9.1")],
+)
+def test_the_decision_sets_the_last_build_against_the_first(product, flags, answer, last_good):
+    builds = "2.8.0", "2.9.0", "2.10.0", "2.9.1"
+    report = product.compare(*builds, "-w", "worse", *flags).report
+    assert (report["decision"]["answer"], report["decision"]["last_good"]) == (answer, last_good)
+    assert len(report["comparisons"]) == 3
+
+
+def test_an_unsure_interval_wholly_above_the_threshold_fails_the_gate(product, monkeypatch):
+    monkeypatch.setattr(rounds, "MAX_ROUNDS", 4)
+    arguments = ["compare", "2.8.0", "2.10.0", "-w", "worse", "--fail-on-regression"]
+    done = CliRunner().invoke(main.app, arguments, env=product.variables)
+    assert done.exit_code == 1 and "at least 6.00x slower" in done.output
+
+
+def test_a_fault_of_ours_never_exits_with_1(product, monkeypatch):
+    done = product.run("compare", "2.8.0", "2.9.0", "-w", "steady", "--json", "/dev/full")
+    assert done.returncode == 3 and "Cannot write to /dev/full" in done.stdout
+    monkeypatch.setattr(main, "app", lambda **_: 1 / 0)
+    with pytest.raises(SystemExit, match="3"):
+        main.main()
+
+
+@pytest.mark.slow
 def test_a_case_that_hangs_in_one_build_ends_there_at_the_timeout(product):
     hang = "torch.spend(1e-3) if torch.__version__ == '2.8.0' else __import__('time').sleep(999)"
     run = product.compare("2.8.0", "2.9.0", "-w", "steady", "--stmt", hang, "--timeout", "6")
@@ -138,6 +178,7 @@ def test_a_case_that_hangs_in_one_build_ends_there_at_the_timeout(product):
     assert "snippet.py" in run["snippet"]["error"] and run["steady"]["verdict"] == "same"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_what_was_measured_and_leaves_no_process(product, number):
     with product.running("compare", "2.8.0", "2.9.0", "-w", "stalls", "--json", "out.json") as cli:
@@ -157,6 +198,7 @@ def test_workloads_lists_cases_with_their_descriptions(product):
     assert "worst" in listed and "stalls" not in listed
 
 
+@pytest.mark.slow
 def test_the_host_never_imports_torch_and_help_imports_nothing_heavy():
     code = (
         "import sys, torchtrend.cli.main\n"

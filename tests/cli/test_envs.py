@@ -26,6 +26,7 @@ def test_with_no_environments_listing_and_pruning_say_so(envs):
     assert "Freed 0 B" in envs("prune", "--all").output
 
 
+@pytest.mark.slow
 def test_environments_are_listed_in_order_and_pruned_by_version_age_or_size(envs, index, tmp_path):
     versions = ["2.10.0", "2.9.0", "2.8.0"]
     index.add_torch(*versions)

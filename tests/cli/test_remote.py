@@ -11,6 +11,8 @@ import requests
 from tests.support.product import Product, write_workloads
 from tests.support.services import free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 WORKLOADS = """
 @workload()
 def doubled(device):

@@ -22,6 +22,7 @@ def lab(tmp_path, scripted_index, scripted_envs):
     return Lab(scripted_index.settings(tmp_path, envs=scripted_envs, workloads=[team]))
 
 
+@pytest.mark.slow
 def test_small_runs_of_builds_between_or_of_other_cases_give_no_all_clear(lab, monkeypatch):
     lab.cost(step={"2.9.0": 3, "2.10.0": 3})
     lab.run("2.8.0", "2.10.0")
@@ -30,11 +31,12 @@ def test_small_runs_of_builds_between_or_of_other_cases_give_no_all_clear(lab, m
         lab.run("2.8.0", "2.10.0", workloads="rows")
     monkeypatch.setattr(pairs, "NEWEST_RUNS", 1)
     monkeypatch.setattr(pairs, "LARGEST_RUNS", 1)
-    assert "2.10.0 is slower than 2.8.0 in 1 of 3 cases" in Shown(lab, "/").text
+    assert "From 2.8.0 to 2.10.0, 1 of 3 cases is 3.00x slower" in Shown(lab, "/").text
     said = Shown(lab, "/compare").text
-    assert "From 2.8.0, torch 2.10.0 regresses in 1" in said and "2 runs with both builds" in said
+    assert "From 2.8.0 to 2.10.0, 1 of 3" in said and "2 runs with both builds" in said
 
 
+@pytest.mark.slow
 def test_what_an_earlier_revision_showed_goes_with_it(lab, monkeypatch):
     def run(fails_in, power):
         file = lab.service.settings.workloads[0] / "edited.py"
@@ -43,7 +45,61 @@ def test_what_an_earlier_revision_showed_goes_with_it(lab, monkeypatch):
         return Shown(lab, "/compare").text
 
     said = run("2.10.0", 6)
-    assert "regresses in 2 of 2" in said and "edited.py:" in said and lab.items("/findings")
+    assert "2 of 2 cases newly fail" in said and "edited.py:" in said and lab.items("/findings")
     monkeypatch.setattr(rounds, "MAX_ROUNDS", 2)
-    assert "has no verdict in most cases" in run("", 1)
+    assert "Not known: From 2.9.1 to 2.10.0, 2 of 2 cases are unsure." in run("", 1)
     assert lab.items("/findings") == []
+
+
+def cancel_in_round_three(lab):
+    def show(text):
+        if text.startswith("Round 3"):
+            lab.client.post("/runs/1/cancel")
+
+    lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")
+    lab.work(show)
+    lab.settle()
+
+
+@pytest.mark.parametrize(
+    ("millis", "cancelled", "sentence"),
+    [
+        (1, False, "Safe: Nothing is more than 1 % slower in 2.9.0 than in 2.8.0, in 1 case."),
+        (2, False, "Not safe: From 2.8.0 to 2.9.0, 1 of 1 case is 2.00x slower."),
+        (None, False, "Not safe: From 2.8.0 to 2.9.0, 1 of 1 case newly fails."),
+        (
+            15,
+            True,
+            "Not known: From 2.8.0 to 2.9.0, the run was cancelled, and 1 of 1 case is unsure "
+            "(one looks 15.0x slower).",
+        ),
+    ],
+)
+def test_one_sentence_heads_every_view_of_a_run(lab, millis, cancelled, sentence):
+    lab.cost(step={"2.9.0": millis})
+    cancel_in_round_three(lab) if cancelled else lab.run("2.8.0", "2.9.0", workloads="step")
+    pair = {"baseline": "2.8.0", "candidate": "2.9.0"}
+    assert lab.client.get("/runs/1").json()["decision"]["sentence"] == sentence
+    assert lab.client.get("/comparisons", params=pair).json()["decision"]["sentence"] == sentence
+    assert lab.client.get("/runs/1/report.md").text.startswith(f"## {sentence}\n")
+    assert all(sentence in Shown(lab, path).text for path in ("/", "/runs/1", "/compare"))
+    mails = [mail["text"].partition("\n")[0] for mail in lab.items("/mails")]
+    assert mails == [sentence] * sentence.startswith("Not safe")
+    assert not cancelled or "No version can be called the best" in Shown(lab, "/compare").text
+
+
+def test_a_run_that_has_not_started_is_no_good_news(lab):
+    decision = lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")["decision"]
+    assert (decision["answer"], decision["last_good"]) == ("unknown", None)
+    assert "the run has not started, and no case was compared" in Shown(lab, "/runs/1").text
+
+
+@pytest.mark.slow
+def test_what_no_check_settles_is_shown_as_unconfirmed(lab, monkeypatch):
+    lab.cost(step={"2.9.0": 2})
+    lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")
+    lab.work()
+    monkeypatch.setattr(rounds, "MAX_ROUNDS", 2)
+    lab.settle()
+    for path in ("/", "/runs/1", "/regressions"):
+        assert "1 unconfirmed regression" in Shown(lab, path).text

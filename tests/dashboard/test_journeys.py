@@ -52,14 +52,14 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         page.get_by_label("Or by selector").fill("mend*")
         page.get_by_role("button", name="Start", exact=True).click()
         expect(page).to_have_url(f"{server.address}/runs/1")
-        expect(title(page)).to_have_text("2 of 3 cases regressed")
+        expect(title(page)).to_contain_text("2 of 3 cases are up to")
         expect(page.locator(".card.regressed .xtick")).to_have_text(["2.9.1", "2.10.0"] * 2)
         expect(page.get_by_text("geometric mean")).to_contain_text("over 3 cases")
         page.get_by_text(re.compile("Job 1 of .: finished")).click()
         expect(page.locator("pre").first).to_contain_text("Attempt 1")
 
         page.get_by_role("link", name="Overview").click()
-        expect(title(page)).to_have_text("torch 2.10.0 is slower than 2.9.1 in 2 of 3 cases")
+        expect(title(page)).to_contain_text("From 2.9.1 to 2.10.0, 2 of 3 cases are up to")
         page.get_by_role("link", name="2.10.0 against 2.9.1: 2 slower; up to 3.00x").click()
         page.get_by_role("rowheader").get_by_role("link", name="sort", exact=True).click()
         page.get_by_role("rowheader").get_by_role("link", name=CASE).click()
@@ -78,7 +78,7 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         expect(title(page)).to_have_text("2.10.0 is the first bad build")
         page.go_back()
         page.get_by_role("button", name="Measure again").click()
-        expect(title(page)).to_have_text("1 of 1 case regressed")
+        expect(title(page)).to_contain_text("1 of 1 case is 3.00x slower")
         expect(page.get_by_text("geometric mean")).to_have_count(0)
 
 

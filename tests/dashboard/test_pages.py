@@ -34,6 +34,7 @@ class Shown:
         self.figures = [node.figure for node in nodes if isinstance(node, dcc.Graph)]
 
 
+@pytest.mark.slow
 def test_every_link_leads_to_a_page_with_sound_figures_or_to_the_api(history):
     seen, waiting = set(), {f"/{section}" for section in routing.PAGES}
     while waiting:
@@ -86,25 +87,26 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
 @pytest.mark.parametrize(
     ("href", "words"),
     [
-        ("/?run=1", "2 of 8 cases regressed"),
+        ("/runs/1", "A build in between regressed in 2 cases"),
+        ("/?run=1", "in 2.9.1 than in 2.8.0, in 8 cases"),
         ("/runs/1", "Its checks confirmed 2 new regressions"),
         ("/?run=nonsense", "There is no such run"),
         (f"/runs/{10**30}", "There is no such run"),
         ("/regressions/99", "There is no regression 99"),
         ("/regressions?after=2.9.1&min_ratio=2&q=IMG", "1 of 1 regression open"),
-        ("/regressions?q=%25&min_ratio=nan", "No regressions"),
+        ("/regressions?q=%25&min_ratio=nan", "No confirmed regressions"),
         ("/regressions?after=soon", "neither a version"),
         ("/nowhere", "There is no such page"),
         ("/?testbed=7", "No run has ended on a testbed 7"),
         ("/?page=²", "a whole number"),
         ("/?family=%00", "None of these builds"),
         ("/compare?baseline=2.10.0", "two different builds"),
-        ("/compare?baseline=2.10.0&candidate=2.9.1", "shows no regression in 8 cases"),
+        ("/compare?baseline=2.10.0&candidate=2.9.1", "in 2.9.1 than in 2.10.0, in 8 cases"),
         ("/compare?baseline=2.8.0&candidate=2.9.0", "Regression in 2.9.0, fixed"),
         ("/compare?baseline=2.7.0", "never measured together"),
         ("/trend?op=sort", "It has 2 unfixed regressions"),
         ("/trend?op=fragile", "No time in 2.9.0: error"),
-        ("/compare?baseline=v2.8.0&candidate=2.9", "From 2.8.0, torch 2.9.1"),
+        ("/compare?baseline=v2.8.0&candidate=2.9", "in 2.9.1 than in 2.8.0"),
         ("/search?q=op_sinh*", "op_sinh"),
         ("/trend?op=sinh", "sinh has not been measuredMeasure it"),
         ("/search?q=aten::sinh", "2 ops and"),
@@ -115,10 +117,11 @@ def test_an_address_as_typed_gets_its_page_or_a_reason(history, href, words):
     assert words in Shown(history, href).text
 
 
+@pytest.mark.slow
 def test_testbeds_are_named_and_kept_apart(history):
     history.run("2.8.0", "2.9.0", workloads="mended", hold_heap=False)
-    assert "2.9.0 is slower than 2.8.0 in 1 of 1 case" in Shown(history, "/").text
-    assert "2.10.0 is slower than 2.9.1" in Shown(history, "/", testbed=1).text
+    assert "From 2.8.0 to 2.9.0, 1 of 1 case is" in Shown(history, "/").text
+    assert "Not safe: From 2.9.1 to 2.10.0" in Shown(history, "/", testbed=1).text
     lines = [Shown(history, "/trend", case="mended", testbed=id).figures[0] for id in (1, 2)]
     assert [len(line["data"][1]["x"]) for line in lines] == [4, 2]
     assert "/trend?case=mended&testbed=1" in Shown(history, "/runs/1").links
@@ -189,6 +192,7 @@ def test_any_two_builds_and_findings_can_be_read_through_the_api(history):
     assert [(one["case"], len(one["builds"])) for one in cliffs][-1] == ("step.slow[n=2]", 4)
 
 
+@pytest.mark.slow
 def test_kept_answers_give_way_to_triage_progress_and_pruning(history):
     def read(path):
         answers = [history.client.get(path) for _ in "ab"]

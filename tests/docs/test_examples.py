@@ -16,6 +16,8 @@ from tests.support.mail import Inbox
 from tests.support.product import Product, add_scripted_torch, write_workloads
 from tests.support.services import free_port
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 BLOCKS = [

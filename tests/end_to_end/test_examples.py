@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.product import Product
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "hugging_face.py"
 
 

@@ -23,6 +23,8 @@ from tests.support.product import write_workloads
 from torchtrend.releases.index_config import default_index
 from torchtrend.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 FOLDERS = ["cli", "core", "dashboard", "migrations", "server", "worker", "workloads"]
 DEPENDENCIES = [
@@ -140,7 +142,7 @@ def test_the_wheel_does_the_main_job_with_the_oldest_dependencies(
     with product.serving() as server:
         server.post("/runs", builds=["2.8.0", "2.9.0"], workloads="mended")
         page.goto(f"{server.address}/regressions")
-        page.get_by_role("link", name="mended").click()
+        page.locator("a[href^='/regressions/']", has_text="mended").click()
         expect(page.locator(".ytick", has_text="aten::mm")).to_be_visible()
         page.goto(f"{server.address}/api/v1/mails/1/html")
         expect(page.get_by_role("img")).to_be_visible()

@@ -5,6 +5,8 @@ import pytest
 from tests.support.product import Product, write_workloads
 from tests.support.services import wait_for
 
+pytestmark = pytest.mark.slow
+
 # The workload makes the slowdown, so that the test does not depend on the processor.
 WORKLOADS = """
 @workload()

@@ -23,6 +23,7 @@ def test_the_migrations_make_exactly_the_tables_that_the_code_expects(database):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
+@pytest.mark.slow
 def test_processes_that_start_at_once_all_open_a_new_database(database_settings):
     database_settings.home.mkdir()
     command = [sys.executable, "-c", OPEN, database_url(database_settings).render_as_string(False)]

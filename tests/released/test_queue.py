@@ -18,6 +18,7 @@ def lab(released, product, scripted_index, scripted_envs):
     return Lab(settings)
 
 
+@pytest.mark.slow
 @of_each_release("queue")
 def test_its_message_wakes_a_worker(released, lab, product):
     run = released["tables"]["runs"][-1]["id"]
@@ -30,6 +31,7 @@ def test_its_message_wakes_a_worker(released, lab, product):
     ] * 2
 
 
+@pytest.mark.slow
 @of_each_release("queue")
 def test_its_results_join_the_series_that_is_there(released, lab):
     lab.testbed = Testbed(**released["tables"]["testbeds"][0]["testbed"])

@@ -10,6 +10,8 @@ from tests.support.product import gone, probes_of, write_workloads
 from tests.support.services import wait_for
 from torchtrend.server.tasks import retention
 
+pytestmark = pytest.mark.slow
+
 WORKLOADS = """
 @workload()
 def doubled(device):

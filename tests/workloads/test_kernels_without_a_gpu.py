@@ -93,6 +93,7 @@ def test_a_driver_error_names_the_call_and_the_reason(host_driver):
         _nvrtc.launch(SOURCE, "misspelt", 1, 1)
 
 
+@pytest.mark.slow
 def test_the_triton_kernel_matches_torch_in_the_interpreter(tmp_path):
     pytest.importorskip("triton")
     problems, file = [problem(vocabulary) for vocabulary in VOCABULARIES], tmp_path / "tensors.pt"
@@ -102,6 +103,7 @@ def test_the_triton_kernel_matches_torch_in_the_interpreter(tmp_path):
     torch.testing.assert_close(torch.load(file), [expected for *_, expected in problems])
 
 
+@pytest.mark.slow
 def test_the_triton_kernel_compiles_for_an_h100(tmp_path):
     pytest.importorskip("triton")
     code = """

@@ -37,6 +37,7 @@ def test_every_dtype_and_layout_is_used():
     assert {params.get("layout") for _, params in CASES} == {None, *_table.LAYOUTS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", sorted({workload.family for workload in OPS}))
 def test_every_case_is_finite_and_the_same_under_another_seed_and_after_more_calls(family):
     for workload, params in CASES:

@@ -30,6 +30,7 @@ def test_every_workload_has_its_own_name_a_description_and_a_suite():
     assert all(workload.function.__doc__ and workload.suites for workload in WORKLOADS)
 
 
+@pytest.mark.slow
 def test_quick_is_a_dozen_cases_that_touch_every_forum_workload():
     quick = [
         name
@@ -56,6 +57,7 @@ def test_each_model_case_is_in_models_or_in_compiled_by_its_mode():
             assert is_in("compiled", workload, name) == (params["mode"] == "compile")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workload", "params"), SETUPS)
 def test_variants_agree_and_give_the_same_finite_result_after_taking_turns(workload, params):
     variants = set_up(workload, params)

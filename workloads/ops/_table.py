@@ -34,6 +34,17 @@ class Row(NamedTuple):
     tag: str = ""  # tells the rows of one op apart
 
 
+class Declared(NamedTuple):
+    """A row as `ops-wide` takes it up."""
+
+    program: Program
+    shapes: Shapes
+    op: str
+    family: str
+
+
+DECLARED: dict[str, Declared] = {}  # by the workload's name without its `op_`
+
 MATRIX = Shapes(
     "m n",
     large=("256x256", "4096x4096"),
@@ -52,8 +63,10 @@ def table(
         op = row.op or _first_function(row.call)
         program = Program(shapes.dims, row.inputs or inputs, row.call, row.result or result)
         on_cpu, on_cuda = (_grid(row.cases or cases, shapes, device) for device in ("cpu", "cuda"))
+        name = "_".join(filter(None, [op.replace(".", "_"), row.tag]))
+        DECLARED.setdefault(name, Declared(program, shapes, op, family))
         workload(
-            name="_".join(filter(None, ["op", op.replace(".", "_"), row.tag])),
+            name=f"op_{name}",
             params=on_cpu,
             cuda_params=on_cuda,
             devices=["cpu", "cuda"] if on_cuda else ["cpu"],

@@ -48,7 +48,10 @@ ThePair = Annotated[pairs.Pair, Depends(_pair)]
 def list_testbeds(service: TheService) -> Page[TestbedInfo]:
     """The one that was used last comes first, and is the default of the routes below."""
     found = testbeds.every(service.database)
-    infos = (TestbedInfo(**vars(known) | {"builds": list(known.names.values())}) for known in found)
+    infos = (
+        TestbedInfo(**vars(known) | {"testbed": known.hardware, "builds": [*known.names.values()]})
+        for known in found
+    )
     return Page(items=list(infos))
 
 

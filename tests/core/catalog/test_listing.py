@@ -125,6 +125,7 @@ def pinned(device):
 SHAPES = "def side():\n    return 3\n\ndef unused():\n    return 4\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "changed"),
     [
@@ -167,5 +168,5 @@ def test_a_remembered_listing_ends_with_an_edit(tmp_path):
     numbers = []
     for source in ("a = 1", "a = 1", "a = 2"):
         (tmp_path / "w.py").write_text(source)
-        numbers.append(cached_listing(tmp_path, lambda: next(answers))[0]["number"])
+        numbers.append(cached_listing(tmp_path, "cases", lambda: next(answers))[0]["number"])
     assert numbers == [0, 0, 1]

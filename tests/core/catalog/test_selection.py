@@ -67,7 +67,7 @@ def test_a_job_holds_whole_workloads_that_need_the_same_packages():
     many = [Case(f"w{n // 10}", params={"n": n}) for n in range(CASES_PER_JOB + 100)]
     other = Case("hub", packages=("transformers",))
     jobs = split_into_jobs([*many[:5], other, *many[5:]])
-    assert jobs == [many[:250], many[250:], [other]]
+    assert jobs == [many[: len(many) // 2], many[len(many) // 2 :], [other]]
 
 
 @pytest.mark.parametrize(

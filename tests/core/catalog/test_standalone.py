@@ -71,6 +71,7 @@ def catalog(tmp_path_factory):
     return list_catalog([team])
 
 
+@pytest.mark.slow
 def test_each_kind_of_workload_runs_alone_and_computes_its_result(catalog, tmp_path):
     cases = [select(catalog, [selector], "cpu")[0] for selector in RESULTS]
     programs = reproducers(cases, Options())
@@ -88,6 +89,7 @@ def test_a_program_holds_only_what_its_workload_needs(catalog):
         assert not any(word in program for word in ("torchtrend", "unrelated", "FILES"))
 
 
+@pytest.mark.slow
 def test_every_built_in_case_has_a_program_that_compiles(catalog):
     cases = select(catalog, ["all"], "cuda")
     programs = reproducers(cases, Options(device="cuda"))

@@ -68,6 +68,7 @@ def test_a_path_stays_as_typed():
     assert parse_spec("~/venv/bin/python") == PathSpec("~/venv/bin/python")
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["", "2.8", "2.8.0", "2.8.0+", "nightly+"]), st.text())
 def test_whatever_is_accepted_as_a_version_holds_nothing_else(start, rest):
     try:

@@ -98,3 +98,30 @@ def test_builds_make_equal_numbers_of_calls_unless_one_is_far_slower():
 def test_blocks_go_on_while_they_scatter():
     assert schedule.steady([1.0, 1.002] * 4)
     assert not schedule.steady([1.0, 1.1] * 4)
+
+
+def test_the_two_times_give_the_ratio_whatever_the_weather():
+    dice = random.Random(0)
+    before = [dice.uniform(1, 3) for _ in range(12)]
+    after = [seconds * dice.uniform(1.1, 1.6) for seconds in before[:9]]
+    found = compare(CASE, record(before), record(after, build="b"), 0.05)
+    assert found.candidate_seconds / found.baseline_seconds == pytest.approx(found.ratio)
+
+
+def test_builds_that_were_timed_in_different_groups_are_not_paired():
+    one, other = Sample(0, 1, [1.0] * 4), Sample(0, 1, [2.0] * 4, group=1)
+    assert round_values([one], [other]) == {}
+    apart = round_values([replace(one, alone=True)], [replace(other, alone=True)])
+    assert apart == {0: pytest.approx(math.log(2))}
+
+
+def test_the_pairs_that_have_met_least_share_the_memory_next():
+    met = {("a", "b"): 2, ("b", "c"): 1, ("c", "d"): 2}
+    assert schedule.groups("abcd", met, 2) == [["b", "c"]]
+    assert schedule.groups("abcd", met | {("b", "c"): 3}, 2) == [["a", "b"], ["c", "d"]]
+
+
+def test_each_set_up_of_a_round_counts_once_and_an_odd_one_not_at_all():
+    one = Sample(0, 1, [1.0] * 12, new_setups=[2, 4])
+    other = replace(one, seconds=[1.0] * 2 + [1.1] * 2 + [3.0] * 8)
+    assert round_values([one], [other]) == {0: pytest.approx(math.log(1.1))}

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from torchtrend.stats.estimates import estimate
-from torchtrend.stats.verdicts import MAX_ROUNDS, decide, rounds_to_decide
+from torchtrend.stats.verdicts import MAX_ROUNDS, PATIENT_ROUNDS, decide, rounds_to_decide
 
 
 def replay(name, ratio=1.0):
@@ -28,9 +28,10 @@ def replay(name, ratio=1.0):
             sign = dice.choice([-1, 1])  # the builds are the same, so either may be the baseline
             for value in pair:
                 values.append(math.log(ratio) + sign * value / 1e4)
-                found = estimate(values)
-                if decide(found, 0.05) != "unsure" or rounds_to_decide(found, 0.05) is None:
-                    return decide(found, 0.05)
+                verdict = decide(found := estimate(values), 0.05)
+                hopeless = len(values) >= PATIENT_ROUNDS and rounds_to_decide(found, 0.05) is None
+                if verdict != "unsure" or hopeless:
+                    return verdict
         return "unsure"
 
     # A statement comes as often as it was recorded: a handful of rounds makes no distribution.
@@ -52,3 +53,9 @@ def test_five_thousand_verdicts_raise_few_alarms_and_a_check_confirms_none(name)
 def test_the_right_verdict_is_reached(ratio, verdict, share):
     verdicts = Counter(measure() for measure in islice(replay("alone", ratio), 600))
     assert verdicts[verdict] >= 600 * share
+
+
+@pytest.mark.parametrize(("ratio", "share"), [(1.075, 0.02), (1.1, 0.005)])
+def test_a_slowdown_is_seldom_called_same(ratio, share):
+    verdicts = Counter(measure() for measure in islice(replay("alone", ratio), 3000))
+    assert verdicts["same"] <= 3000 * share

@@ -11,7 +11,13 @@ from scipy import integrate, stats
 
 from torchtrend.stats import estimates
 from torchtrend.stats.estimates import Estimate, estimate
-from torchtrend.stats.verdicts import MAX_ROUNDS, decide, rounds_to_decide, why_unsure
+from torchtrend.stats.verdicts import (
+    MAX_ROUNDS,
+    PATIENT_ROUNDS,
+    decide,
+    rounds_to_decide,
+    why_unsure,
+)
 
 
 def heavy_tails(dice, round):
@@ -38,18 +44,22 @@ NOISES = {
 DECIDABLE = list(NOISES)[:4]
 
 
+def trial(dice, noise, ratio):
+    values = []
+    for round in range(MAX_ROUNDS):
+        values.append(math.log(ratio) + NOISES[noise](dice, round))
+        verdict = decide(found := estimate(values), 0.05)
+        hopeless = round + 1 >= PATIENT_ROUNDS and rounds_to_decide(found, 0.05) is None
+        if verdict != "unsure" or hopeless:
+            break
+    return verdict, found
+
+
 def trials(noise, ratio, count):
-    dice = random.Random(1)
-    for _ in range(count):
-        values = []
-        for round in range(MAX_ROUNDS):
-            values.append(math.log(ratio) + NOISES[noise](dice, round))
-            found = estimate(values)
-            if decide(found, 0.05) != "unsure" or rounds_to_decide(found, 0.05) is None:
-                break
-        yield decide(found, 0.05), found
+    return [trial(random.Random(seed), noise, ratio) for seed in range(count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 def test_equal_builds_raise_at_most_one_alarm_in_a_thousand_and_intervals_hold(noise):
     results = list(trials(noise, 1.0, 3000))
@@ -63,6 +73,12 @@ def test_equal_builds_raise_at_most_one_alarm_in_a_thousand_and_intervals_hold(n
 @pytest.mark.parametrize(("ratio", "at_least"), [(1.1, 0.95), (1.2, 0.995)])
 def test_a_planted_slowdown_is_found(noise, ratio, at_least):
     assert sum(verdict == "slower" for verdict, _ in trials(noise, ratio, 600)) >= 600 * at_least
+
+
+@pytest.mark.parametrize("noise", DECIDABLE)
+@pytest.mark.parametrize(("ratio", "at_most"), [(1.075, 0.02), (1.1, 0.005)])
+def test_a_planted_slowdown_is_seldom_called_same(noise, ratio, at_most):
+    assert sum(verdict == "same" for verdict, _ in trials(noise, ratio, 600)) <= 600 * at_most
 
 
 @pytest.mark.parametrize("count", [4, 6, 20])
@@ -95,13 +111,24 @@ def test_a_sure_but_small_change_is_same_until_the_threshold_is_lowered():
     ("found", "reason"),
     [
         (Estimate(2.0, 0.001, 5), "5 of the 6 rounds"),
-        (Estimate(0.045, 0.002, 20), "too close to the 5 % threshold"),
+        (Estimate(2.0, 0.001, 5), "It is at least 7.35x slower. More rounds may settle it"),
+        (Estimate(2.0, 0.001, 2), "That rules out nothing."),
+        (Estimate(0.047, 0.008, 20), "too close to the 5 % threshold"),
         (Estimate(0.0, 0.05, 20), "Too noisy"),
+        (
+            Estimate(0.0, 0.05, 20),
+            "at most 22 % slower. A quieter machine, or a threshold of 16 %,",
+        ),
     ],
 )
 def test_unsure_comes_with_its_reason(found, reason):
     assert decide(found, 0.05) == "unsure"
     assert reason in why_unsure(found, 0.05)
+
+
+def test_same_has_room_for_a_change_just_under_the_threshold_unless_it_is_strict():
+    found = Estimate(0.045, 0.002, 20)
+    assert (decide(found, 0.05), decide(found, 0.05, strict_same=True)) == ("same", "unsure")
 
 
 def test_a_hopeless_case_asks_for_no_more_rounds():

@@ -3,7 +3,7 @@ from torchtrend.tracking.ranking import rank_builds
 
 
 def test_noise_picks_no_winner_and_a_build_in_which_cases_fail_is_not_the_best():
-    noisy = {1: Delta(0, "unsure", 1.4), 2: Delta(1, "same", 1.02)}
+    noisy = {1: Delta(0, "same", 1.04), 2: Delta(1, "same", 1.02)}
     assert rank_builds([0, 1, 2], [noisy], 2).best == 2
     gaining = {1: Delta(0, "same", 1), 2: Delta(1, "faster", 0.5)}
     found = rank_builds([0, 1, 2], [gaining, {2: Delta(1, "broken")}], 2)
@@ -15,3 +15,10 @@ def test_a_case_that_runs_nowhere_does_not_favour_the_oldest_build():
     assert (
         rank_builds([0, 1, 2], [gaining, {1: Delta(0, "fails"), 2: Delta(1, "fails")}], 2).best == 2
     )
+
+
+def test_no_build_is_the_best_where_an_unsure_delta_could_decide_it():
+    steady = [{1: Delta(0, "same", 1)}] * 9
+    assert rank_builds([0, 1], [*steady, {1: Delta(0, "unsure", 15)}], 1).best is None
+    assert rank_builds([0, 1], [*steady, {1: Delta(0, "unsure", 1.04)}], 1).best == 1
+    assert rank_builds([0, 1], [{1: Delta(0, "unsure", 1)}], 1).best is None

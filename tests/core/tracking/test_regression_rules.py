@@ -27,6 +27,7 @@ class World:
         self.builds = {v: KnownBuild(n, v, None, Build(v, v)) for n, v in enumerate(times)}
         self.tracked, self.links, self.measured, self.checked = [], [], set(), []
         self.ids = count(1)
+        self.spoil = lambda check: check
 
     def measure(self, one, other, times):
         records = [record(times[name] or 1, build=name) for name in (one, other)]
@@ -68,7 +69,8 @@ class World:
             except Unmeasured as lacking:
                 one, other = lacking.pair
                 self.checked.append((one.name, other.name))
-                checks[one.id, other.id] = Check(0, self.measure(one.name, other.name, self.times))
+                check = Check(0, self.measure(one.name, other.name, self.times))
+                checks.setdefault((one.id, other.id), []).append(self.spoil(check))
             else:
                 self.tracked = [
                     replace(regression, id=regression.id or next(self.ids))
@@ -215,3 +217,33 @@ def test_a_large_change_that_a_budget_left_unsure_is_worth_a_check():
     found = compare(Case("case"), record(1, rounds=4), record(8, build="b", rounds=4), 0.05)
     seen = observe(found, *World({"2.6": 1, "2.7": 8}).builds.values(), 0.05)
     assert (found.verdict, seen.kinds) == ("unsure", ("slower",))
+
+
+def unsure(check):
+    return Check(0, replace(check.comparison, verdict="unsure", low=0.9))
+
+
+@pytest.mark.parametrize("spoilt", [unsure, lambda check: None])
+@pytest.mark.parametrize(("times", "news"), [(2, ["new"]), (3, [])])
+def test_a_check_that_fails_or_is_unsure_refutes_nothing_and_is_repeated(spoilt, times, news):
+    world = World({"2.7": 1, "2.8": 2})
+    world.spoil = lambda check: spoilt(check) if len(world.checked) <= times else check
+    assert world.run("2.7", "2.8") == news and len(world.checked) == 3
+
+
+def test_only_an_interval_wholly_below_the_threshold_closes_a_regression():
+    world = World({"2.7": 1, "2.8": 1.2, "2.9": 1})
+    world.run("2.7", "2.8")
+    world.spoil = lambda check: Check(0, replace(check.comparison, high=1.06))
+    assert world.run("2.8", "2.9") == []
+    world.spoil = lambda check: check
+    assert world.run("2.8", "2.9") == ["fixed"]
+
+
+def test_an_unsure_slowdown_is_suspected_in_either_order_of_the_builds():
+    old, new = record(1.0, rounds=4), record(8.0, build="b", rounds=4)
+    builds = list(World({"2.7": 1, "2.8": 8}).builds.values())
+    forwards = observe(compare(Case("case"), old, new, 0.05), *builds, 0.05)
+    backwards = observe(compare(Case("case"), new, old, 0.05), *builds[::-1], 0.05)
+    assert forwards.kinds == backwards.kinds == ("slower",)
+    assert forwards.low == pytest.approx(backwards.low)

@@ -41,6 +41,7 @@ def test_a_run_is_accepted_with_its_address_and_says_what_it_waits_for(client):
     assert answer.json()["progress"].endswith("torchtrend worker --device cuda --pool h100")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

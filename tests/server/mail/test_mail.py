@@ -8,9 +8,10 @@ from sqlalchemy import update
 
 from tests.support.mail import LOGIN_IN_A_URL, Inbox
 from torchtrend.model.builds import Build
-from torchtrend.model.mail import Item, MailContent
+from torchtrend.model.mail import MailContent, MailItem
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import Regression
+from torchtrend.model.report import Decision
 from torchtrend.model.testbeds import Testbed
 from torchtrend.server.mail import compose, enqueue, render, send
 from torchtrend.server.tasks import stalls
@@ -58,15 +59,22 @@ def test_two_hundred_regressions_make_a_short_mail_with_the_worst_first():
     alike = dict.fromkeys(Regression.__dataclass_fields__) | {"kind": "slower", "candidate": "2.9"}
     alike["gradual"] = False
     news = [
-        Item("new", Regression(**alike | {"op": f"op{n // 2}", "group": n // 2, "ratio": 2 + n}))
+        MailItem(
+            "new", Regression(**alike | {"op": f"op{n // 2}", "group": n // 2, "ratio": 2 + n})
+        )
         for n in range(200)
     ]
-    content = compose.digest(RunRow(id=1, builds=[Build("2.9")], options=Options()), news, [])
+    content = compose.Digest(
+        RunRow(id=1, builds=[Build("2.9")], options=Options()),
+        Decision("not_safe", "Not safe."),
+        [],
+    ).content(news, [])
     assert content.subject == "op99 is 201x slower in torch 2.9 (200 new)"
     assert ([item.others for item in content.items], content.left_out) == ([1] * 10, 180)
     assert len(render.as_text(content, "http://127.0.0.1").splitlines()) < 80
 
 
+@pytest.mark.slow
 def test_a_regression_that_is_already_fixed_neither_leads_the_subject_nor_counts_as_new(lab):
     lab.cost(rows={"2.9.0": 9}, step={"2.9.0": 2, "2.9.1": 2})
     lab.post("/subscriptions", email="all@example.com")
@@ -90,6 +98,7 @@ def test_a_name_stays_text_in_the_subject(lab, inbox, name):
     assert inbox.mails[0]["Subject"].startswith(f"[torchtrend] {name[0]}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lab", ["sqlite", "postgres"], indirect=True)
 def test_a_mail_outlasts_an_hour_without_a_server_and_keeps_its_id(lab, inbox, monkeypatch):
     clock = [now() + timedelta(seconds=60)]
@@ -130,6 +139,7 @@ def test_a_refused_address_holds_up_no_other(lab, inbox):
     assert states(lab) == ["failed", "waiting", "sent"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["smtp+starttls", "smtps"])
 @pytest.mark.parametrize(
     ("trusted", "host", "login", "error"),
@@ -202,6 +212,7 @@ def test_runs_that_no_worker_can_take_are_told_of_once(lab):
     assert mail["state"] == "kept" and after(60) == [mail]
 
 
+@pytest.mark.slow
 def test_the_command_sends_a_test_mail_or_says_why_not(product):
     inbox = Inbox()
     product.variables |= {"TORCHTREND_SMTP_URL": inbox.url, "TORCHTREND_ALERT_TO": "a@example.com"}

@@ -21,7 +21,12 @@ def announce(lab, *names):
 
 @pytest.mark.parametrize(
     ("sizes", "takers", "split"),
-    [([1, 1, 9], 3, [1, 1, 9]), ([2] * 4, 2, [4, 4]), ([5, 5], 1, [10]), ([300] * 2, 1, [300] * 2)],
+    [
+        ([1, 1, 9], 3, [1, 1, 9]),
+        ([2] * 4, 2, [4, 4]),
+        ([5, 5], 1, [10]),
+        ([1500] * 2, 1, [1500] * 2),
+    ],
 )
 def test_a_run_has_a_job_of_whole_workloads_for_each_worker(sizes, takers, split):
     cases = [Case(f"w{n}", str(k)) for n, size in enumerate(sizes) for k in range(size)]
@@ -35,6 +40,7 @@ def test_the_live_workers_decide_how_a_run_is_split(lab, names, count):
     assert len(lab.items("/runs/1/jobs")) == count
 
 
+@pytest.mark.slow
 @on_both
 def test_a_short_run_goes_between_two_rounds_of_a_long_one(lab):
     def submit_once(progress):
@@ -67,6 +73,7 @@ def test_limits_refuse_with_their_size(lab, monkeypatch):
     assert jobs.log_line("x" * 10**6, "end")[-65_537:].count("x") < 65_536
 
 
+@pytest.mark.slow
 @on_both
 def test_metrics_tell_of_the_queue_the_jobs_the_workers_and_the_outbox(lab):
     lab.cost(step={"2.9.0": 2})
@@ -80,6 +87,7 @@ def test_metrics_tell_of_the_queue_the_jobs_the_workers_and_the_outbox(lab):
     assert 0 <= found["torchtrend_worker_heartbeat_age_seconds", "lab", 'a"b'] < 45
 
 
+@pytest.mark.slow
 @on_both
 def test_retention_drops_samples_and_profiles_and_keeps_the_answers(lab):
     lab.cost(step={"2.9.0": 2})

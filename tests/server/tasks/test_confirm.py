@@ -16,6 +16,7 @@ from torchtrend.worker.local import LocalWorker
 on_both = pytest.mark.parametrize("lab", ["sqlite", "postgres"], indirect=True)
 
 
+@pytest.mark.slow
 @on_both
 def test_a_regression_is_confirmed_grouped_triaged_seen_again_and_fixed(lab):
     lab.cost(rows={"2.9.0": 2, "2.9.1": 2}, step={"2.9.0": None})
@@ -55,6 +56,7 @@ def test_a_slowdown_that_a_fresh_measurement_does_not_show_is_dropped(lab):
     assert len(lab.items("/runs")) == 2 and lab.items("/regressions") == lab.items("/mails") == []
 
 
+@pytest.mark.slow
 @on_both
 def test_the_regression_and_its_mail_are_written_together_and_once(lab, monkeypatch):
     lab.cost(step={"2.9.0": 2})
@@ -68,6 +70,7 @@ def test_the_regression_and_its_mail_are_written_together_and_once(lab, monkeypa
     assert len(lab.items("/mails")) == 1
 
 
+@pytest.mark.slow
 def test_rules_mute_and_set_thresholds_and_the_newest_wins(lab):
     lab.cost(rows={"2.9.0": 1.03}, step={"2.9.0": 3})
     lab.post("/rules", pattern="*", muted=True)
@@ -89,6 +92,7 @@ def test_a_local_run_joins_the_trend_but_opens_nothing(lab):
     assert len(lab.items("/runs")) == len(lab.items("/trends", case="step")) == 1
 
 
+@pytest.mark.slow
 @on_both
 def test_runs_that_share_a_build_make_one_series_whatever_the_weather(lab):
     lab.post("/rules", pattern="all", muted=True)
@@ -107,6 +111,7 @@ def test_runs_that_share_a_build_make_one_series_whatever_the_weather(lab):
         assert spans == sorted(set(spans))
 
 
+@pytest.mark.slow
 def test_neither_another_testbed_nor_an_edit_joins_a_series(lab, tmp_path):
     lab.run("2.8.0", "2.9.0", workloads="step")
     lab.testbed = replace(lab.testbed, cpu="another")
@@ -119,6 +124,7 @@ def test_neither_another_testbed_nor_an_edit_joins_a_series(lab, tmp_path):
     assert lab.items("/regressions") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "path", "body", "status"),
     [
@@ -137,3 +143,37 @@ def test_neither_another_testbed_nor_an_edit_joins_a_series(lab, tmp_path):
 def test_a_bad_request_is_refused_with_a_reason(lab, method, path, body, status):
     answer = lab.client.request(method, path, json=body)
     assert answer.status_code == status and answer.json()["detail"]
+
+
+@pytest.mark.slow
+@on_both
+def test_checks_that_settle_nothing_leave_it_unconfirmed_until_one_does(lab):
+    lab.cost(step={"2.9.0": 2})
+    lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")
+    lab.work()
+    background.review_due(lab.service)
+    assert lab.items("/regressions/unconfirmed")[0]["status"] == "It is being measured again."
+    lab.cost(step={"2.8.0": None})
+    lab.settle()
+    (found,), (mail,) = lab.items("/regressions/unconfirmed"), lab.items("/mails")
+    assert (found["case"], round(found["ratio"]), found["run"]) == ("step", 2, 1)
+    assert "Not settled by 3 checks" in found["status"] and found["status"] in mail["text"]
+    assert mail["subject"] == "[torchtrend] Unconfirmed: step is 2.00x slower in torch 2.9.0"
+    assert len(lab.items("/runs")) == 4 and lab.items("/regressions") == []
+    lab.cost(step={"2.9.0": 2})
+    lab.run("2.8.0", "2.9.0", workloads="step")
+    assert len(lab.items("/regressions")) == 1 and lab.items("/regressions/unconfirmed") == []
+
+
+@pytest.mark.slow
+def test_a_cancelled_check_is_not_queued_again_and_a_later_run_can_refute(lab):
+    lab.cost(step={"2.9.0": 2})
+    lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")
+    lab.work()
+    background.review_due(lab.service)
+    lab.post("/runs/2/cancel")
+    lab.settle()
+    assert len(lab.items("/runs")) == 2 and len(lab.items("/regressions/unconfirmed")) == 1
+    lab.cost()
+    lab.run("2.9.0", "2.8.0", workloads="step")
+    assert lab.items("/regressions/unconfirmed") == []

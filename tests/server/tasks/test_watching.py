@@ -42,6 +42,7 @@ def test_what_came_during_downtime_is_queued_once_by_two_servers(lab, index):
     assert {(run["watch"], run["pool"]) for run in lab.items("/runs")} == {(1, "lab")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backfill", "runs"), [(1, 1), (2, 2), (9, 2)])
 def test_the_last_releases_can_be_back_filled(lab, index, backfill, runs):
     lab.post("/watches", workloads="step", backfill=backfill)
@@ -60,6 +61,7 @@ def test_a_paused_or_deleted_watch_queues_nothing(lab, index):
     assert [run["watch"] for run in lab.items("/runs")] == [third["id"]] == [3]
 
 
+@pytest.mark.slow
 def test_a_nightly_meets_the_one_before_it_and_the_latest_release(lab, index):
     add_scripted_torch(index, *NIGHTS)
     lab.cost(step={NIGHTS[1]: 2})
@@ -74,6 +76,7 @@ def test_a_nightly_meets_the_one_before_it_and_the_latest_release(lab, index):
     ]
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_that_fails_is_mailed(lab, index):
     index.add_torch("2.9.5", source="raise ImportError('no libcudnn')")
     lab.post("/watches", workloads="step", backfill=1)

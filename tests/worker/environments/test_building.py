@@ -45,6 +45,7 @@ def test_reuse_needs_no_index_and_starts_no_process(index, opened, monkeypatch):
     assert index.requests == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index", "setuptools"),
     [({}, "69.0.2"), ({"dates": False}, "69.5.1")],
@@ -76,6 +77,7 @@ def test_a_private_indexs_login_is_written_nowhere(index, opened, settings):
     assert [path for path in files if b"s3cret" in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [PRIVATE], indirect=True)
 def test_a_variant_and_its_companions_come_from_its_index_and_the_rest_do_not(index, opened):
     nightly = "2.17.0.dev20261220+cpu"
@@ -91,6 +93,7 @@ def test_a_variant_and_its_companions_come_from_its_index_and_the_rest_do_not(in
     assert list(variant.python.parents[1].glob("lib/*/site-packages/genuine.py"))
 
 
+@pytest.mark.slow
 def test_builds_that_cannot_be_had_say_why_and_the_others_go_on(index, opened):
     index.add_torch("2.8.0")
     index.add_torch("2.9.0", tag="cp311-cp311-win_amd64")

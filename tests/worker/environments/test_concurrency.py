@@ -13,7 +13,7 @@ from torchtrend.errors import Stopped
 from torchtrend.worker.environments.inventory import prune, take_inventory
 
 OPEN = """
-from torchtrend.builds import Build
+from torchtrend.model.builds import Build
 from torchtrend.settings import load_settings
 from torchtrend.worker.environments import open_environments
 with open_environments([Build("a", version="2.8.0")], load_settings(), progress=len):

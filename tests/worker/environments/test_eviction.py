@@ -21,6 +21,7 @@ def versions(settings):
     return [entry.name.partition("-")[0] for entry in take_inventory(settings).entries]
 
 
+@pytest.mark.slow
 def test_shared_files_count_once_and_removal_frees_uvs_copy_too(opened, settings):
     opened("2.6.0", "2.7.0")
     inventory = take_inventory(settings)
@@ -32,6 +33,7 @@ def test_shared_files_count_once_and_removal_frees_uvs_copy_too(opened, settings
     assert prune(settings, names=["2.7.0"], progress=len).used_bytes < MB
 
 
+@pytest.mark.slow
 def test_the_cap_evicts_the_least_recently_used(opened, settings):
     for version in ("2.6.0", "2.7.0", "2.6.0", "2.8.0"):
         opened(version, envs_max_size=15 * MB)
@@ -39,6 +41,7 @@ def test_the_cap_evicts_the_least_recently_used(opened, settings):
     assert used_bytes(Layout(settings.envs)) <= 15 * MB
 
 
+@pytest.mark.slow
 def test_the_cap_spares_what_this_run_or_another_is_using(opening, opened, settings):
     opened("2.7.0")
     with opening("2.6.0"):
@@ -51,6 +54,7 @@ def test_the_cap_spares_what_this_run_or_another_is_using(opening, opened, setti
         assert [entry.state for entry in take_inventory(settings).entries] == ["in use"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_evicts_only_where_that_makes_enough_room(opened, settings, monkeypatch, index):
     def disk_usage(_):
         return SimpleNamespace(free=11 * MB - used_bytes(Layout(settings.envs)))
@@ -64,6 +68,7 @@ def test_a_full_disk_evicts_only_where_that_makes_enough_room(opened, settings, 
     assert versions(settings) == ["2.7.0"]
 
 
+@pytest.mark.slow
 def test_a_run_above_the_cap_still_shares_libraries(opened, settings):
     opened("2.6.0", "2.7.0", envs_max_size=1)
     assert [entry.own_bytes // MB for entry in take_inventory(settings).entries] == [4, 4]

@@ -7,6 +7,7 @@ def versions(result, name):
     return [pins(environment.lock)[name] for environment in result.ready.values()]
 
 
+@pytest.mark.slow
 def test_builds_share_versions_but_for_packages_tied_to_torch(index, opened):
     index.add_torch("2.2.2", "2.8.0")
     index.add("torchvision", "0.17.2", requires=["torch==2.2.2"])
@@ -32,6 +33,7 @@ def test_builds_share_versions_but_for_packages_tied_to_torch(index, opened):
     assert index.requests == []
 
 
+@pytest.mark.slow
 def test_a_new_build_does_not_meet_an_old_one_with_stale_packages(index, opened):
     index.add_torch("2.7.1", "2.8.0")
     index.add("models", "4.0")

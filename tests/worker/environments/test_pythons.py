@@ -46,11 +46,13 @@ def test_the_report_says_when_pythons_differ():
     assert "No one Python serves all builds (3.9.18 for 1.8.1, 3.11.7 for 2.16.0)" in note
 
 
+@pytest.mark.slow
 def test_a_release_for_a_python_that_cannot_be_had_names_it(index, opened):
     index.add_torch("9.0.0", tag=tag_for("3.29"))
     assert "wheels for Python 3.29, and none of those" in opened("9.0.0").failed["9.0.0"]
 
 
+@pytest.mark.slow
 def test_torchtrend_python_is_obeyed(index, opened):
     index.add_torch("2.8.0", tag=tag_for(HOST_PYTHON))
     index.add_torch("9.0.0", tag=tag_for("3.29"))

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.product import Product, real_torch, write_workloads
 
+pytestmark = pytest.mark.slow
+
 WORKLOADS = """
 import random
 import numpy

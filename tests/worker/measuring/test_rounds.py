@@ -1,5 +1,7 @@
 """How rounds go, seen from inside the probes of a scripted torch."""
 
+import os
+import threading
 from collections import Counter
 from itertools import groupby
 from types import SimpleNamespace
@@ -8,13 +10,15 @@ import pytest
 
 from tests.support.product import write_workloads
 from torchtrend.catalog import list_catalog
+from torchtrend.errors import TorchtrendError
 from torchtrend.model.options import Options
+from torchtrend.store import results
 from torchtrend.store.database import open_database
 from torchtrend.worker.local import LocalWorker
-from torchtrend.worker.measuring import bench, loaded_case, probes, process
+from torchtrend.worker.measuring import bench, lanes, loaded_case, probes, process, rounds
 
 WORKLOADS = """
-import gc, random, weakref
+import gc, itertools, random, weakref
 from pathlib import Path
 LOG = Path(__file__).with_name("calls.log")
 NEW = torch.__version__ == "2.9.0"
@@ -92,6 +96,11 @@ def costly(device, copy):
     cost = 0.004 * random.SystemRandom().uniform(1, 1.02) * (9 if NEW and copy == "a" else 1)
     return lambda: torch.spend(cost)
 
+@workload(params={"period": [2, 10, 100]})
+def now_and_then(device, period):
+    calls = itertools.count(1)
+    return lambda: torch.op("aten::mm", 1e-3 * (1 + period * (NEW and next(calls) % period == 0)))
+
 @workload()
 def environment(device):
     import importlib.util
@@ -102,15 +111,16 @@ def environment(device):
 
 @pytest.fixture
 def run(tmp_path, scripted_index, scripted_envs):
-    settings = scripted_index.settings(tmp_path, envs=scripted_envs)
+    settings = scripted_index.settings(tmp_path, envs=scripted_envs, lanes=1)
     catalog = list_catalog([write_workloads(tmp_path / "w.py", WORKLOADS)], built_in=False)
 
     def run(*selectors, **options):
-        builds, database = ["2.8.0", "2.9.0"], open_database(settings)
+        builds, database = ["2.8.0", "2.9.0"], run.database
         return LocalWorker(settings, database, Options(**options), len).compare(
             catalog, builds, selectors
         )
 
+    run.database = open_database(settings)
     run.log = lambda: [line.split() for line in (tmp_path / "calls.log").read_text().splitlines()]
     return run
 
@@ -142,12 +152,14 @@ def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run):
     assert max(len(list(turn)) for _, turn in groupby(timed, lambda line: line[0])) <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hold_heap", "imports"), [(True, 2), (False, 3)])
 def test_an_import_serves_two_rounds_only_where_the_heap_is_held(run, hold_heap, imports):
     assert run("logs", hold_heap=hold_heap).comparisons[0].rounds == 3
     assert len({line[4] for line in run.log() if line[2] != "False"}) == 2 * imports
 
 
+@pytest.mark.slow
 def test_rounds_go_on_only_for_the_undecided(run):
     rounds = {one.case: one.rounds for one in run("noisy", threshold=0.02).comparisons}
     assert rounds["noisy[noise=0]"] == 3 < rounds["noisy[noise=0.03]"]
@@ -163,9 +175,11 @@ def test_an_idle_probes_threads_do_not_run_during_anothers_block(run):
     assert blocks and intruders <= blocks  # a write in flight may land; running would give ten
 
 
+@pytest.mark.slow
 def test_a_case_that_fits_only_once_is_never_held_twice(run, monkeypatch):
     monkeypatch.setattr(loaded_case, "available_bytes", lambda: 200 * 2**20)
-    assert run("large").comparisons[0].ratio == pytest.approx(2)
+    (found,) = run("large").comparisons
+    assert (found.ratio, found.took_turns) == (pytest.approx(2), False)
     changes = [int(change) for (change,) in run.log()]
     assert changes == [1, -1] * (len(changes) // 2)
 
@@ -183,6 +197,7 @@ def test_a_probe_that_dies_in_a_round_is_replaced_for_the_other_cases(run):
     assert "SIGKILL" in failed.error and other.verdict == "same"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", [1, 9])
 def test_a_probe_that_is_killed_once_fails_no_case(run, call):
     (found,) = run(f"killed_once[call={call}]").comparisons
@@ -203,10 +218,53 @@ def test_a_first_import_that_outlasts_the_budget_takes_none_of_it(run, prices, h
     assert report.state == "finished" and report.comparisons[0].baseline_seconds
 
 
-def test_a_budget_that_first_calls_use_up_fails_the_run_and_says_so(run, prices):
+def test_first_calls_take_none_of_the_budget(run, prices):
     prices.update(first_pass=30)
-    report = run("logs", budget_seconds=20)
+    assert run("logs", budget_seconds=20).decision.answer == "safe"
+
+
+def test_a_budget_that_ends_before_any_turn_fails_the_run_and_says_so(run):
+    report = run("logs", budget_seconds=1e-9)
     assert report.state == "failed" and "The budget ran out" in report.error
+    assert report.decision.answer == "unknown"
+
+
+@pytest.mark.parametrize("period", [2, 10, 100])
+def test_a_cost_that_comes_now_and_then_counts_in_full(run, period):
+    (found,) = run(f"now_and_then[period={period}]").comparisons
+    assert (found.verdict, found.ratio) == ("slower", pytest.approx(2, rel=0.01))
+    assert found.cause.startswith("aten::mm") and "outside" not in found.cause
+
+
+@pytest.mark.slow
+def test_two_lanes_measure_on_cores_of_their_own_and_give_the_same_verdicts(run, monkeypatch):
+    monkeypatch.setattr(lanes, "how_many", lambda *_: 2)
+    worst, *others = run("logs", "costly").comparisons
+    assert (worst.case, worst.verdict, worst.rounds) == ("costly[copy=a]", "slower", 6)
+    assert worst.cause and {one.verdict for one in others} == {"same"}
+    cores = {pid: core for pid, _, core, *_ in run.log()}
+    assert len(set(cores.values())) == min(2, len(os.sched_getaffinity(0)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lane", ["MainThread", "lane_0"])
+def test_an_error_in_one_lane_ends_the_job(run, monkeypatch, lane):
+    def time_setup(*arguments):
+        if threading.current_thread().name == lane:
+            raise TorchtrendError("Broken")
+
+    monkeypatch.setattr(lanes, "how_many", lambda *_: 2)
+    monkeypatch.setattr(rounds, "time_setup", time_setup)
+    assert run("costly").error == "Broken"
+
+
+@pytest.mark.slow
+def test_a_case_that_scatters_is_set_up_several_times_a_round(run, prices):
+    prices.update(imports=1)
+    report = run("endless", "logs")
+    with run.database.read() as session:
+        several = {case for case, _, one in results.samples(session, report.id) if one.new_setups}
+    assert several == {"endless"}
 
 
 def test_a_budget_too_short_for_all_still_decides_what_moved(run, prices):

@@ -83,3 +83,11 @@ def test_a_missing_feature_is_told_from_an_error(call, verdict):
     with pytest.raises(Exception) as raised:
         call()
     assert failures.describe(raised.value)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("waits", "seconds"), [([0, 0], 0.002), ([0, 1], 0.005)])
+def test_time_off_the_core_is_the_calls_own_only_where_it_waited(monkeypatch, waits, seconds):
+    monkeypatch.setattr(clocks, "_waits", iter(waits).__next__)
+    monkeypatch.setattr(clocks, "monotonic", iter([0, 0.005]).__next__)
+    monkeypatch.setattr(clocks, "thread_time", iter([0, 0.002]).__next__)
+    assert clocks.Clock().own_seconds(lambda: scripted.spend(0.005), 1) == near(seconds)

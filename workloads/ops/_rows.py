@@ -1,0 +1,20 @@
+"""Every row of the op tables."""
+
+from torchtrend.workloads.ops import (  # noqa: F401
+    convolutions,
+    copies,
+    fft,
+    indexing,
+    layers,
+    linalg,
+    losses,
+    optimizers,
+    pointwise,
+    reductions,
+    sampling,
+    sorting,
+    sparse,
+)
+from torchtrend.workloads.ops._table import DECLARED
+
+ROWS = DECLARED
