@@ -98,7 +98,10 @@ def page(browser):
 
 
 def pytest_collection_modifyitems(items):
-    """A test that needs a browser or a fleet of processes is slow without saying so."""
+    """A test that needs a browser, Postgres, a fleet or a history is slow without saying so."""
     for item in items:
-        if {"browser", "fleet"} & set(item.fixturenames):
+        params = getattr(item, "callspec", None) and item.callspec.params.values()
+        if any(value == "postgres" for value in params or () if isinstance(value, str)):
+            item.add_marker(pytest.mark.slow)
+        if {"browser", "fleet", "made_history", "postgres"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)

@@ -17,6 +17,8 @@ MIN_REPEATS = 4  # of a pattern, or chance would find one
 MIN_CORRELATION, PERIODS_TRIED = 0.3, 6
 MAX_UNEXPLAINED = 0.6  # of the variation, once the pattern is taken out
 SPIKE = 2.5  # times the usual call. A busy neighbour slows a call by less
+# A slow call that adds less may be an interrupt, and an ordinary block has room for it anyway.
+INTERRUPT_SECONDS = 1.5e-4
 SPIKE_SHARE, SPIKES_A_BLOCK = 0.05, 8
 
 
@@ -36,14 +38,18 @@ def cycle_length(seconds: Sequence[float]) -> int:
     # With no rhythm, slow calls are the case's own where they keep coming. One burst is not.
     if min(_excess(half, SPIKE) for half in np.array_split(series, 2)) < SPIKE_SHARE:
         return 1
-    spikes = int((series > SPIKE * np.median(series)).sum())
+    spikes = len(_added(series, SPIKE))
     return min(len(series), math.ceil(SPIKES_A_BLOCK * len(series) / max(1, spikes)))
 
 
 def _excess(series: Series, times: float) -> float:
     """The share of the time that calls add which take so many times the usual."""
-    usual = np.median(series)
-    return float((series[series > times * usual] - usual).sum() / series.sum())
+    return float(_added(series, times).sum() / series.sum())
+
+
+def _added(series: Series, times: float) -> Series:
+    usual = float(np.median(series))
+    return series[series > max(times * usual, usual + INTERRUPT_SECONDS)] - usual
 
 
 def _period(series: Series, repeats: int) -> int | None:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median, stdev
+from statistics import fmean, median, stdev
 
-from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
+from torchtrend.stats.estimates import Estimate
+from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, decide
 
 # Short, so that most blocks fall between two interrupts and neighbours see the same weather.
 # On CUDA longer, so that draining the device at each end counts for little.
@@ -106,9 +107,13 @@ def plan_turns(
     return Turns(min(max(round(seconds / longest), fewest), MAX_BLOCKS), calls, lead_in)
 
 
-def scatters(values: Collection[float]) -> bool:
-    """Of the log ratios of the rounds so far."""
-    return len(values) > 1 and stdev(values) > SCATTER
+def scatters(values: Collection[float], threshold: float) -> bool:
+    """Whether rounds like these would leave the case without a verdict when one is first due."""
+    if len(values) < 2 or (spread := stdev(values)) <= SCATTER:
+        return False
+    rounds = max(ROUNDS_FOR_A_CHANGE, len(values) + 1)
+    due = Estimate(fmean(values), spread / math.sqrt(rounds), rounds)
+    return decide(due, threshold) == "unsure"
 
 
 def steady(seconds: Sequence[float]) -> bool:

@@ -66,7 +66,8 @@ def _setups(
 
 def _scatters(results: JobResults, case: Case) -> bool:
     samples = ([results.record(case, build).samples for build in pair] for pair in results.pairs)
-    return any(schedule.scatters(round_values(*both).values()) for both in samples)
+    threshold = results.options.threshold_of(case.name)
+    return any(schedule.scatters(round_values(*both).values(), threshold) for both in samples)
 
 
 def _take_turns(

@@ -25,7 +25,7 @@ def cycle_calls(probes: Probes, case: Case, build: str, seconds: float) -> int:
     def stretch(calls: int, fewest: int, most: int, seconds: float) -> list[float]:
         limits = {"fewest": fewest, "most": most, "seconds": seconds}
         times: list[float] = probes.ask(build, case, "stretch", calls=calls, **limits)
-        return times
+        return [each * calls for each in times]
 
     each = min(stretch(1, 1, 5, seconds))
     if each * FEWEST_BLOCKS > PATIENCE * seconds:
@@ -35,6 +35,6 @@ def cycle_calls(probes: Probes, case: Case, build: str, seconds: float) -> int:
     if not cycles.looks_uneven(times):
         return 1
     longer = LONGER * len(times)
-    times += stretch(calls, FEWEST_BLOCKS, longer, PATIENCE * longer * calls * median(times))
+    times += stretch(calls, FEWEST_BLOCKS, longer, PATIENCE * longer * median(times))
     length = cycles.cycle_length(times)
     return calls * length if length > 1 else 1

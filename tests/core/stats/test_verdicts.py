@@ -117,7 +117,7 @@ def test_a_sure_but_small_change_is_same_until_the_threshold_is_lowered():
         (Estimate(0.0, 0.05, 20), "Too noisy"),
         (
             Estimate(0.0, 0.05, 20),
-            "at most 22 % slower. A quieter machine, or a threshold of 16 %,",
+            "at most 22 % slower. A quieter machine, or a threshold of 17 %,",
         ),
     ],
 )
