@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from uuid import uuid4
 
 import requests
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from torchtrend.catalog import split_selectors
 from torchtrend.errors import TorchtrendError, UsageError
@@ -64,7 +64,13 @@ class Remote:
         except KeyboardInterrupt:
             self._patience = FIRST_PATIENCE_SECONDS
             self._ask("POST", f"{path}/cancel")
-        return TypeAdapter(Report).validate_json(self._ask("GET", path).content)
+        try:
+            return TypeAdapter(Report).validate_json(self._ask("GET", path).content)
+        except ValidationError:
+            raise TorchtrendError(
+                f"{self.address} has an older torchtrend than this one. Upgrade it, or read the "
+                f"run at {self.address}{path}."
+            ) from None
 
     def markdown(self, report: Report) -> str:
         return self._ask("GET", f"/runs/{report.id}/report.md").content.decode()

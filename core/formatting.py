@@ -135,11 +135,16 @@ def summary(of: Summary) -> str:
 
 def beside_decision(report: Report) -> list[str]:
     """What a run of several builds adds to its decision, which is about the last one alone."""
-    if report.decision.answer != "safe":
-        good = report.decision.last_good
-        return [f"The last build that is safe is {good}."] if good else []
-    cases = len({one.case for one in report.comparisons if one.regressed})
-    return [f"A build in between regressed in {count(cases, 'case')}."] * bool(cases)
+    decision, cases = report.decision, len({c.case for c in report.comparisons if c.regressed})
+    lines = []
+    if decision.answer == "safe" and cases:
+        lines.append(f"A build in between regressed in {count(cases, 'case')}.")
+    if decision.answer == "not_safe" and not cases:
+        first = report.builds[0].name
+        lines.append(f"No neighbouring builds show it. Make {first} the baseline to see it.")
+    if decision.answer != "safe" and decision.last_good:
+        lines.append(f"The last build that is safe is {decision.last_good}.")
+    return lines
 
 
 def remarks(comparison: Comparison) -> list[str]:

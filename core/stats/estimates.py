@@ -11,6 +11,9 @@ MAX_LOG_RATIO = 50.0  # keeps the bounds of a hopeless interval within a float
 # The mixture's prior precision. A larger one would narrow late intervals a little more, but
 # leave none after three rounds.
 PRIOR_PRECISION = 0.1
+# That interval allows for looking for ever, and a case has at most 40 rounds. From this round on, a
+# plain t interval at this level is narrower, and still holds the truth in 95 % of simulated runs.
+LATE_ROUNDS, LATE_LEVEL = 18, 0.99
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Estimate:
 
     @property
     def radius(self) -> float:
+        if self.rounds >= LATE_ROUNDS:
+            return t_quantile(kept(self.rounds) - 1, LATE_LEVEL) * self.error
         return self.radius_at(LEVEL)
 
     def radius_at(self, level: float) -> float:
@@ -74,3 +79,10 @@ def critical_value(count: int, level: float) -> float:
     share = PRIOR_PRECISION / (count + PRIOR_PRECISION)
     bound = ((1 - level) ** 2 * share) ** (1 / count)
     return math.sqrt((count - 1) * (1 - bound) / (bound - share)) if bound > share else math.inf
+
+
+@cache
+def t_quantile(degrees: float, level: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and a short run may not need it
+
+    return float(stdtrit(degrees, (1 + level) / 2))

@@ -23,7 +23,7 @@ def of_case(
     options: Options,
     has_variants: bool,
 ) -> Need | None:
-    """For its nearest verdict. None where it is decided, or more rounds would not help.
+    """For its nearest verdict. None where it is decided, or has had all its rounds.
 
     `records` holds the builds in which it works.
     """
@@ -42,8 +42,10 @@ def of_case(
         elif case.screen and verdicts.passes_screen(values, case.screen):
             continue
         elif verdicts.decide(found := estimate(values), threshold, strict) == "unsure":
-            wanted.append(verdicts.rounds_to_decide(found, threshold, strict) or 0)
-            moved |= verdicts.seems_moved(found, threshold)
+            # One that is too noisy goes last: late rounds are longer, and may yet calm it.
+            rounds = verdicts.rounds_to_decide(found, threshold, strict)
+            wanted.append(rounds or verdicts.MAX_ROUNDS - found.rounds)
+            moved |= bool(rounds) and verdicts.seems_moved(found, threshold)
     nearest = min((rounds for rounds in wanted if rounds > 0), default=0)
     if moved:  # or the others would be given the time that its verdict takes
         nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)

@@ -107,6 +107,17 @@ def plan_turns(
     return Turns(min(max(round(seconds / longest), fewest), MAX_BLOCKS), calls, lead_in)
 
 
+def setups(call_seconds: float, turn_seconds: float) -> tuple[int, float]:
+    """For a case that scatters: how many set-ups at most, and the seconds of blocks of each.
+
+    A slow call scatters from block to block, and more blocks help it where more set-ups would not.
+    """
+    if STEADY_BLOCKS * call_seconds > turn_seconds:
+        return 1, turn_seconds * (TURN_WITH_SETUPS - 1)
+    shortest = max(min(turn_seconds, MIN_TURN_SECONDS), STEADY_BLOCKS * call_seconds)
+    return MAX_SETUPS, max(turn_seconds / MAX_SETUPS, shortest)
+
+
 def scatters(values: Collection[float], threshold: float) -> bool:
     """Whether rounds like these would leave the case without a verdict when one is first due."""
     if len(values) < 2 or (spread := stdev(values)) <= SCATTER:

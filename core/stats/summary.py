@@ -9,7 +9,7 @@ from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Record
 from torchtrend.model.report import Summary
 from torchtrend.stats.comparisons import bounds
-from torchtrend.stats.estimates import LEVEL, kept, residuals, trimmed_mean
+from torchtrend.stats.estimates import LEVEL, kept, residuals, t_quantile, trimmed_mean
 from torchtrend.stats.pairing import round_values
 
 
@@ -33,15 +33,9 @@ def summarize(
     rounds = harmonic_mean([kept(len(values)) for values in cases])
     radius = math.inf
     if min(map(len, cases)) > 1:
-        radius = _t_quantile(rounds - 1) * math.sqrt(sum(pull**2 for pull in pulls.values()))
+        radius = t_quantile(rounds - 1, LEVEL) * math.sqrt(sum(pull**2 for pull in pulls.values()))
     low, high = bounds(centre, radius)
     return Summary(baseline, candidate, math.exp(centre), low, high, len(cases), left_out)
-
-
-def _t_quantile(degrees: float) -> float:
-    from scipy.special import stdtrit  # slow to import, and needed once a run
-
-    return float(stdtrit(degrees, (1 + LEVEL) / 2))
 
 
 def summarize_records(

@@ -14,7 +14,7 @@ ROUNDS_FOR_A_CHANGE = 6
 CHANGE_LEVEL = 0.99  # a false alarm costs more than a false `same`, so it needs more evidence
 # A true change just under the threshold could never be shown to lie under it. So `same` has some
 # room, as `slower` has: its ratio lies within the threshold, and its interval a third beyond.
-SAME_THRESHOLDS, ROUNDS_FOR_ROOM = 1.35, 4
+SAME_THRESHOLDS, ROUNDS_FOR_ROOM = 4 / 3, 4
 SCREENING_ROUNDS = 2  # every case gets these before any gets more
 VARIANT_THRESHOLD = 0.2  # less is not worth rewriting code for
 MAX_ROUNDS = 40

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from torchtrend import formatting
@@ -26,6 +26,7 @@ def record(
     final: bool,
 ) -> list[tuple[Case, Unconfirmed]]:
     """Returns those that are still unsettled. `final` says that no more checks will follow."""
+    session.execute(delete(UnconfirmedRow).where(UnconfirmedRow.run_id == run.id))
     _drop_refuted(session, run, placed)
     unsettled = []
     for case, one in suspicions:

@@ -207,3 +207,11 @@ def test_the_host_never_imports_torch_and_help_imports_nothing_heavy():
         "assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_small_changes_that_add_up_from_the_first_build_to_the_last_are_not_safe(product):
+    creeping = "torch.spend(1e-3 * {'2.8.0': 1, '2.9.0': 1.04, '2.9.1': 1.08}[torch.__version__])"
+    run = product.compare("2.8.0", "2.9.0", "2.9.1", "--stmt", creeping, "--strict")
+    assert {one["verdict"] for one in run.report["comparisons"]} == {"same"}
+    assert (run.status, run.report["decision"]["last_good"]) == (1, "2.9.0")
+    assert "Make 2.8.0 the baseline" in run.output

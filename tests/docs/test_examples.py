@@ -82,9 +82,12 @@ def test_no_example_is_left_out():
 
 @pytest.mark.timeout(1800)
 def test_the_snippet_is_measured_on_real_releases(real):
-    command, _, *shown = block("$ torchtrend compare").splitlines()
+    command, _, decision, _, *shown = block("$ torchtrend compare").splitlines()
     status, output = shell(real, command.removeprefix("$ "), real.folder)
     assert status == 0 and f"{shown[0]}\ncase " in output and "\nsnippet " in output, output
+    assert decision.startswith("Not safe: ") and re.search(
+        "^(Not s|S)afe: |^Not known: ", output, re.M
+    )
 
 
 @pytest.mark.timeout(1800)
@@ -92,7 +95,7 @@ def test_the_gate_and_the_workload_file_are_measured_on_real_releases(real):
     (file := real.folder / "my.py").write_text(block("def row_sort"))
     gate = f"{block('examples/my_model.py').strip()} -w '{file}' --threshold 90%"
     status, output = shell(real, gate, ROOT)
-    assert status in (0, 1), output  # which of the two depends on the processor
+    assert status in (0, 1, 4), output  # which of them depends on the processor
     timed = re.findall(r"^(\S+) .* [mµ]s +[\d.]+ [mµ]s$", output, re.MULTILINE)
     assert {"train", "infer[batch=64]", "row_sort[n=1024]", "squares.mul"} <= set(timed)
 

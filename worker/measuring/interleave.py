@@ -54,8 +54,11 @@ def _setups(
     turn_seconds: float,
 ) -> Iterator[tuple[LoadedCase, float]]:
     """One, or for a case that scatters as many as its turn has time for; with seconds of blocks."""
-    most = schedule.MAX_SETUPS if any(_scatters(results, case) for case in cases) else 1
-    seconds = max(turn_seconds / most, min(turn_seconds, schedule.MIN_TURN_SECONDS))
+    most, seconds = 1, turn_seconds
+    if scattering := [case for case in cases if _scatters(results, case)]:
+        timings = (results.record(c, b).measurement.timing for c in scattering for b in builds)
+        slowest = max((timing.seconds for timing in timings if timing), default=0.0)
+        most, seconds = schedule.setups(slowest, turn_seconds)
     allowed = schedule.TURN_WITH_SETUPS * turn_seconds * len(builds) * len(cases)
     started = probes.bench.clock()
     for done in range(1, most + 1):

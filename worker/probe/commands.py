@@ -19,6 +19,9 @@ from torchtrend.worker.probe.stage import Stage
 Reply = Any
 # Imported by the first backward pass that is given gradients, and by the first optimizer.
 LATE_IMPORTS = ("torch.fx.experimental.symbolic_shapes", "torch._dynamo")
+# A held heap goes on growing for a few calls, until its holes fit. A block with so many page
+# faults is taken again, a few times for each set-up: a case that always faults is timed as it is.
+SETTLED_FAULTS, RETAKES = 256, 3
 
 
 class Commands:
@@ -27,6 +30,7 @@ class Commands:
         if device == "cuda":
             _check_cuda()
         self._clock = CudaClock() if device == "cuda" else Clock()
+        self._retakes = 0
         self.stage = Stage(device)
 
     def pin(self, cores: list[int]) -> Reply:
@@ -53,6 +57,7 @@ class Commands:
     def set_up(self, case: dict[str, Any], layout: int, hold_heap: bool = False) -> Reply:
         if hold_heap:
             heap.hold()
+        self._retakes = RETAKES * hold_heap
         self.stage.shift_heap(layout)
         self.stage.set_up(**case)
 
@@ -85,7 +90,12 @@ class Commands:
         with self.stage.turn(variant) as call:
             for _ in range(lead_in):
                 call()
-            return self._clock.block(call, calls)
+            while True:
+                faults = heap.page_faults()
+                block = self._clock.block(call, calls)
+                if heap.page_faults() - faults < SETTLED_FAULTS or not self._retakes:
+                    return block
+                self._retakes -= 1
 
     def device_time(self, variant: str | None, calls: int) -> Reply:
         assert isinstance(self._clock, CudaClock)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+import resource
 from pathlib import Path
 
 # From <malloc.h>.
@@ -52,6 +53,10 @@ def give_back() -> None:
     _grown = False
     if _GLIBC:
         _libc.malloc_trim(0)
+
+
+def page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def restart_peak() -> int | None:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from torchtrend.stats.estimates import estimate
-from torchtrend.stats.verdicts import MAX_ROUNDS, PATIENT_ROUNDS, decide, rounds_to_decide
+from torchtrend.stats.verdicts import MAX_ROUNDS, decide
 
 
 def replay(name, ratio=1.0):
@@ -29,8 +29,7 @@ def replay(name, ratio=1.0):
             for value in pair:
                 values.append(math.log(ratio) + sign * value / 1e4)
                 verdict = decide(found := estimate(values), 0.05)
-                hopeless = len(values) >= PATIENT_ROUNDS and rounds_to_decide(found, 0.05) is None
-                if verdict != "unsure" or hopeless:
+                if verdict != "unsure":
                     return verdict
         return "unsure"
 

@@ -13,7 +13,6 @@ from torchtrend.stats import estimates
 from torchtrend.stats.estimates import Estimate, estimate
 from torchtrend.stats.verdicts import (
     MAX_ROUNDS,
-    PATIENT_ROUNDS,
     decide,
     rounds_to_decide,
     why_unsure,
@@ -49,8 +48,7 @@ def trial(dice, noise, ratio):
     for round in range(MAX_ROUNDS):
         values.append(math.log(ratio) + NOISES[noise](dice, round))
         verdict = decide(found := estimate(values), 0.05)
-        hopeless = round + 1 >= PATIENT_ROUNDS and rounds_to_decide(found, 0.05) is None
-        if verdict != "unsure" or hopeless:
+        if verdict != "unsure":
             break
     return verdict, found
 
@@ -115,9 +113,10 @@ def test_a_sure_but_small_change_is_same_until_the_threshold_is_lowered():
         (Estimate(2.0, 0.001, 2), "That rules out nothing."),
         (Estimate(0.047, 0.008, 20), "too close to the 5 % threshold"),
         (Estimate(0.0, 0.05, 20), "Too noisy"),
+        (Estimate(0.0, 0.05, 40), "A quieter machine, or a threshold of 12 %, would settle it."),
         (
             Estimate(0.0, 0.05, 20),
-            "at most 22 % slower. A quieter machine, or a threshold of 17 %,",
+            "It is at most 17 % slower.",
         ),
     ],
 )
@@ -131,5 +130,5 @@ def test_same_has_room_for_a_change_just_under_the_threshold_unless_it_is_strict
     assert (decide(found, 0.05), decide(found, 0.05, strict_same=True)) == ("same", "unsure")
 
 
-def test_a_hopeless_case_asks_for_no_more_rounds():
+def test_no_number_of_rounds_is_promised_for_a_hopeless_case():
     assert rounds_to_decide(Estimate(0.0, 0.1, 20), 0.05) is None

@@ -18,7 +18,7 @@ from torchtrend.worker.local import LocalWorker
 from torchtrend.worker.measuring import bench, lanes, loaded_case, probes, process, rounds
 
 WORKLOADS = """
-import gc, itertools, random, weakref
+import gc, itertools, mmap, random, weakref
 from pathlib import Path
 LOG = Path(__file__).with_name("calls.log")
 NEW = torch.__version__ == "2.9.0"
@@ -91,6 +91,11 @@ def killed_once(device, call):
 def endless(device):
     return lambda: torch.spend(random.SystemRandom().uniform(0.004, 0.02))
 
+@workload()
+def by_set_up(device):
+    cost = random.SystemRandom().uniform(1e-3, 2e-3)
+    return lambda: torch.spend(cost)
+
 @workload(params={"copy": list("abcdef")})
 def costly(device, copy):
     cost = 0.004 * random.SystemRandom().uniform(1, 1.02) * (9 if NEW and copy == "a" else 1)
@@ -100,6 +105,15 @@ def costly(device, copy):
 def now_and_then(device, period):
     calls = itertools.count(1)
     return lambda: torch.op("aten::mm", 1e-3 * (1 + period * (NEW and next(calls) % period == 0)))
+
+@workload()
+def settles_late(device):
+    kept = []
+    def call():
+        grows = NEW and len(kept) < 4
+        kept.append(mmap.mmap(-1, 2**22).write(b"x" * 2**22) if grows else 0)
+        torch.spend(2 if grows else 1)
+    return call
 
 @workload()
 def environment(device):
@@ -261,10 +275,10 @@ def test_an_error_in_one_lane_ends_the_job(run, monkeypatch, lane):
 @pytest.mark.slow
 def test_a_case_that_scatters_is_set_up_several_times_a_round(run, prices):
     prices.update(imports=1)
-    report = run("endless", "logs")
+    report = run("by_set_up", "logs", budget_seconds=9)
     with run.database.read() as session:
         several = {case for case, _, one in results.samples(session, report.id) if one.new_setups}
-    assert several == {"endless"}
+    assert several == {"by_set_up"}
 
 
 def test_a_budget_too_short_for_all_still_decides_what_moved(run, prices):
@@ -280,3 +294,8 @@ def test_a_probe_sees_no_secret_and_none_of_the_hosts_packages(run, monkeypatch)
     printed = run("environment").measurements[0].printed
     assert "OMP_NUM_THREADS" in printed and printed.endswith("None\n")
     assert not any(name in printed for name in ("TORCHTREND_", "AWS_", "LD_LIBRARY_PATH"))
+
+
+def test_blocks_in_which_the_heap_still_grows_are_taken_again(run):
+    (found,) = run("settles_late").comparisons
+    assert (found.verdict, found.ratio) == ("same", pytest.approx(1))
