@@ -28,7 +28,7 @@ def replay(name, ratio=1.0):
             sign = dice.choice([-1, 1])  # the builds are the same, so either may be the baseline
             for value in pair:
                 values.append(math.log(ratio) + sign * value / 1e4)
-                verdict = decide(found := estimate(values), 0.05)
+                verdict = decide(estimate(values), 0.05)
                 if verdict != "unsure":
                     return verdict
         return "unsure"
