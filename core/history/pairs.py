@@ -92,7 +92,9 @@ def compare_builds(
     ]
     selected = {name for its in read.values() for name in its.revisions}
     selected = selected if cases is None else selected.intersection(cases)
-    gaps = [gap for run_id in sorted({id for id, _ in kept}) for gap in read[run_id].gaps]
+    used = sorted({run_id for run_id, _ in kept})
+    gaps = [gap for run_id in used for gap in read[run_id].gaps]
+    gaps = [gap.replace("the run", "a run") for gap in gaps] if len(used) > 1 else gaps
     gaps += ["some runs of the two could not be read"] * (len(read) < len(wanted))
     return Pair(
         testbed_id=testbed.id,

@@ -41,7 +41,7 @@ class Sync:
 
 @dataclass(frozen=True)
 class Survey:
-    """The figures of the untimed pass that comes before the rounds."""
+    """The figures of the first pass that comes before the rounds."""
 
     first_call_seconds: float
     peak_bytes: int | None = None  # the most that one call adds, on the case's device

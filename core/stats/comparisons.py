@@ -65,7 +65,7 @@ def _why_untimed(baseline: Record, candidate: Record) -> str:
         return "The card throttled throughout. That rules out nothing. Let it cool, and run again."
     return (
         "Measuring ended before the two builds had taken turns at it. That rules out nothing. "
-        "Raise the budget, or measure this case alone."
+        "Run it again, alone or with a larger budget."
     )
 
 

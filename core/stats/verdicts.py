@@ -98,7 +98,7 @@ def _ruled_out(found: Estimate, threshold: float) -> str:
 
 def _remedy(found: Estimate, threshold: float, strict_same: bool) -> str:
     if rounds_to_decide(found, threshold, strict_same):
-        return "More rounds may settle it: raise the budget, or measure this case alone."
+        return "More rounds may settle it: run it again, alone or with a larger budget."
     percents = range(math.floor(threshold * 100) + 1, 100)
     enough = next((p for p in percents if decide(found, p / 100, strict_same) != "unsure"), None)
     wider = f", or a threshold of {enough} %," if enough else ""

@@ -1,4 +1,4 @@
-"""The untimed pass: each case once, in one build at a time, and again where something is odd."""
+"""The first pass: each case once, in one build at a time, and again where something is odd."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The untimed pass over a case: its first call, its result, its memory and its syncs."""
+"""The first pass over a case: its first call, its result, its memory and its syncs."""
 
 from __future__ import annotations
 
