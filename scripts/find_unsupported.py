@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from torchtrend.workloads.ops._grid import DTYPES, LAYOUTS, function, shapes_of
+from torchtrend.workloads.ops._grid import DTYPES, LAYOUTS, WHOLE_NUMBERS, function, shapes_of
 from torchtrend.workloads.ops._rows import ROWS
 
 TARGET = Path(__file__).parents[1] / "workloads/ops/_unsupported.py"
@@ -20,7 +20,6 @@ scripts/find_unsupported.py wrote this on torch {torch.__version__}. Run it afte
 
 # ruff: noqa: E501
 '''
-WHOLE_NUMBERS = ("int64", "int32", "int16", "uint8", "bool")
 
 
 def result(name: str, **params: str) -> list[object]:

@@ -14,6 +14,7 @@ from torchtrend.stats.schedule import Need
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS, VARIANT_THRESHOLD
 
 FEWEST_ROUNDS = 3  # also for a case that has no other build to be compared with
+SOUGHT_SHARE = 0.85  # of a screening's bound, in log ratios
 
 
 def of_case(
@@ -45,7 +46,9 @@ def of_case(
             # One that is too noisy goes last: late rounds are longer, and may yet calm it.
             rounds = verdicts.rounds_to_decide(found, threshold, strict)
             wanted.append(rounds or verdicts.MAX_ROUNDS - found.rounds)
-            moved |= bool(rounds) and verdicts.seems_moved(found, threshold)
+            # A screening spends its time on changes of the size that it is looking for.
+            sought = case.screen**SOUGHT_SHARE - 1 if case.screen else threshold
+            moved |= bool(rounds) and verdicts.seems_moved(found, sought)
     nearest = min((rounds for rounds in wanted if rounds > 0), default=0)
     if moved:  # or the others would be given the time that its verdict takes
         nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)

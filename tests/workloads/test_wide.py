@@ -36,11 +36,13 @@ def test_every_pair_of_dtype_shape_and_layout_meets_for_each_row(cases):
     assert {case.params.get("layout") for case in cases} == {None, *LAYOUTS}
 
 
+@pytest.mark.slow
 def test_a_seeded_sample_of_the_cases_runs(cases):
     for case in random.Random(0).sample(cases, 300):
         function(ROWS[case.workload.removeprefix("wide_")].program)("cpu", **case.params)()
 
 
+@pytest.mark.slow
 def test_only_the_suite_is_screened_and_no_other_selector_takes_it_in(cases):
     catalog = list_catalog()
     assert {case.screen for case in cases} == {1.5} and len(split_into_jobs(cases)) <= 2
@@ -55,3 +57,10 @@ def test_a_reproducer_runs_alone(tmp_path):
     (program,) = reproducers(select(list_catalog(), [name], "cpu"), Options()).values()
     done = subprocess.run([sys.executable, "-I", "-c", program], capture_output=True, text=True)
     assert "ms a call" in done.stdout and "FILES" not in program, done.stderr
+
+
+@pytest.mark.slow
+def test_no_case_has_a_singular_matrix_or_integer_weights(cases):
+    odd = [case.params for case in cases if case.family in ("linalg", "optimizer")]
+    assert odd and not any("int" in one["dtype"] or one["dtype"] == "bool" for one in odd)
+    assert "broadcast" not in {c.params.get("layout") for c in cases if c.family == "linalg"}

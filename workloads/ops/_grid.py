@@ -8,11 +8,11 @@ from typing import Callable, Collection, Sequence
 from torchtrend.workloads.ops._program import Program, prepare
 from torchtrend.workloads.ops._table import Declared
 
-DTYPES = (
-    *("float32", "float64", "float16", "bfloat16", "complex64"),
-    *("int64", "int32", "int16", "uint8", "bool"),
-)
+WHOLE_NUMBERS = ("int64", "int32", "int16", "uint8", "bool")
+DTYPES = ("float32", "float64", "float16", "bfloat16", "complex64", *WHOLE_NUMBERS)
 LAYOUTS = ("transposed", "strided", "channels_last", "broadcast")
+# By family, what runs but has no defined result: a singular matrix, or integer weights.
+MEANINGLESS = {"linalg": (*WHOLE_NUMBERS, "broadcast"), "optimizer": WHOLE_NUMBERS}
 
 # By a table's large shape. A matrix is square, tall with a tiny or a short last dimension, wide,
 # and tiny. So a reduction over either dimension meets both a tiny and a long one.
@@ -41,6 +41,7 @@ def grid(row: Declared, lacking: Collection[str]) -> list[dict[str, object]]:
 
     `lacking` holds dtypes, shapes and layouts, and such pairs as `channels_last/int16`.
     """
+    lacking = {*lacking, *MEANINGLESS.get(row.family, ())}
     dtypes, shapes = ([w for w in words if w not in lacking] for words in (DTYPES, shapes_of(row)))
     cases: list[dict[str, object]] = [{"dtype": d, "shape": s} for d in dtypes for s in shapes]
     for shift, layout in enumerate(name for name in LAYOUTS if name not in lacking):

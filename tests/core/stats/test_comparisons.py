@@ -1,3 +1,5 @@
+from torchtrend.stats import needs
+from torchtrend.model.options import Options
 import math
 import random
 from dataclasses import replace
@@ -125,3 +127,10 @@ def test_each_set_up_of_a_round_counts_once_and_an_odd_one_not_at_all():
     one = Sample(0, 1, [1.0] * 12, new_setups=[2, 4])
     other = replace(one, seconds=[1.0] * 2 + [1.1] * 2 + [3.0] * 8)
     assert round_values([one], [other]) == {0: pytest.approx(math.log(1.1))}
+
+
+@pytest.mark.parametrize(("ratio", "moved"), [(1.3, False), (1.5, True)])
+def test_a_screening_decides_changes_of_its_own_size_first(ratio, moved):
+    records = {"a": record(1.0, rounds=2), "b": record(ratio, build="b", rounds=2)}
+    need = needs.of_case(Case("case", screen=1.5), records, [("a", "b")], Options(), False)
+    assert (need.rounds, need.moved) == (4, moved)
