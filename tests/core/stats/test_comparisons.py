@@ -1,5 +1,3 @@
-from torchtrend.stats import needs
-from torchtrend.model.options import Options
 import math
 import random
 from dataclasses import replace
@@ -9,7 +7,8 @@ import pytest
 from tests.support.samples import record
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure, Sample
-from torchtrend.stats import schedule
+from torchtrend.model.options import Options
+from torchtrend.stats import needs, schedule
 from torchtrend.stats.comparisons import compare
 from torchtrend.stats.pairing import round_values
 from torchtrend.stats.summary import summarize
