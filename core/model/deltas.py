@@ -9,7 +9,6 @@ from torchtrend.model.report import Comparison
 # The worst first. A `broken` case ran in the build before, and one that `fails` did not.
 Mark = Literal["broken", "differs", "slower", "faster", "unsure", "same", "fails"]
 MARKS: tuple[Mark, ...] = get_args(Mark)
-WORSE: tuple[Mark, ...] = ("broken", "differs", "slower")
 
 
 @dataclass(frozen=True)
