@@ -19,6 +19,7 @@ STEADY_BLOCKS, STEADY_ERROR = 8, 0.012  # past this, more blocks gain less than 
 # Of blocks, for a case in a build in a round. Processes differ more than blocks do, so in a large
 # run a dozen blocks and another round tell more than two dozen blocks.
 MIN_TURN_SECONDS, MAX_TURN_SECONDS = 0.006, 0.25
+SCREENING_TURN_SECONDS = 0.002  # a few blocks are enough to see a change of half
 # Where its tensors lie moves a case by several percent, and each set-up puts them elsewhere. So a
 # case whose rounds scatter by this much spends its turn on several set-ups, not on more blocks.
 SCATTER, MAX_SETUPS = 0.015, 6

@@ -119,7 +119,9 @@ class Rounds:
                     f"{cases[0].setup}"
                 )
                 before = clock()
-                time_setup(probes, results, cases, self._round + lane, seconds)
+                screening = cases[0].screen and self._round < SCREENING_ROUNDS
+                turn = min(seconds, schedule.SCREENING_TURN_SECONDS) if screening else seconds
+                time_setup(probes, results, cases, self._round + lane, turn)
                 self._costs[cases[0].setup] = max(0.0, clock() - before) / count
                 timed.add(cases[0].setup)
 

@@ -58,7 +58,7 @@ class Commands:
         if hold_heap:
             heap.hold()
         self._retakes = RETAKES * hold_heap
-        self.stage.shift_heap(layout)
+        heap.shift(layout)
         self.stage.set_up(**case)
 
     def warm_up(self, variant: str | None, seconds: float) -> Reply:

@@ -25,7 +25,6 @@ class Stage:
         self.switches = Switches()
         self._after_import: dict[str, State] = {}
         self._states: dict[str | None, State] = {}
-        self._ballast: list[bytes] = []
 
     def seed(self) -> None:
         random.seed(SEED)
@@ -69,19 +68,14 @@ class Stage:
             self._states[variant] = self.switches.read()
         gc.collect(0)  # the collector is off, and a cycle may hold tensors
 
-    def shift_heap(self, seed: int) -> None:
-        """Move where tensors will lie, so that no alignment favours one build in every round."""
-        sizes = random.Random(seed)
-        self._ballast = [bytes(int(2 ** sizes.uniform(9, 16))) for _ in range(16)]
-
     def clear(self) -> bool:
         """Whether the process is fit for another case."""
-        self.calls, self._states, self._ballast = {}, {}, []
+        self.calls, self._states = {}, {}
         if "torch._dynamo" in sys.modules:
             _forget_compiled()
         gc.collect()
         gc.freeze()  # what is left has been imported, and need never be searched again
-        heap.give_back()
+        heap.release()
         if self.device == "cuda":
             torch.cuda.synchronize()  # raises once a device-side assert has spoilt the context
             torch.cuda.empty_cache()
