@@ -151,13 +151,18 @@ def remarks(comparison: Comparison) -> list[str]:
     """What a reader should know beside the verdict, a line each."""
     lines = [comparison.cause, comparison.reason, (comparison.error or "").partition("\n")[0]]
     if comparison.outputs == "differ":
-        lines.append("The two builds compute different results.")
+        lines.append(other_results(comparison))
     if not comparison.took_turns:
         lines.append("Memory held one build at a time, so they were timed one after the other.")
     if comparison.memory_grew:
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
     return [line for line in lines if line]
+
+
+def other_results(comparison: Comparison) -> str:
+    how = f": {comparison.difference}" if comparison.difference else ""
+    return f"The two builds compute different results{how}."
 
 
 def error_places(comparison: Comparison) -> list[str]:

@@ -1,15 +1,16 @@
 """What the buttons do. Each calls what the API's route calls, with the same checks of its input."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import ValidationError
 
-from torchtrend.catalog import list_catalog
-from torchtrend.catalog.selection import at_commas, covers
+from torchtrend.catalog.patterns import at_commas
+from torchtrend.dashboard.forms import Press, faults
+from torchtrend.dashboard.parts import next_step, patterns
 from torchtrend.dashboard.parts.layout import fingerprint
-from torchtrend.errors import TorchtrendError, UsageError, closest
+from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.history import pairs, testbeds
 from torchtrend.model.builds import version_key
 from torchtrend.runs import bisecting, finish
 from torchtrend.server.api.schemas import (
@@ -18,35 +19,10 @@ from torchtrend.server.api.schemas import (
     SubscriptionRequest,
     Triage,
     WatchRequest,
-    explain,
 )
-from torchtrend.server.service import Service
-from torchtrend.server.services import alerts, submit, triage
+from torchtrend.server.services import alerts, submit, triage, triage_changes
+from torchtrend.server.services.triage_changes import OutOfDate
 from torchtrend.server.tasks import watching
-
-
-@dataclass(frozen=True)
-class Press:
-    service: Service
-    of: str
-    fields: Mapping[str, Any]
-
-    @property
-    def id(self) -> int:
-        return int(self.of)
-
-    def given(self, *names: str) -> dict[str, Any]:
-        """Those that were filled in, and the device and pool where they were asked for."""
-        device, _, pool = self.fields.get("where", "").partition("/")
-        values = {name: self.fields[name] for name in names} | {"device": device, "pool": pool}
-        return {name: value for name, value in values.items() if value not in (None, "", [])}
-
-    def fraction(self) -> float | None:
-        text = str(self.fields["percent"] or "").strip().removesuffix("%")
-        try:
-            return float(text) / 100 if text else None
-        except ValueError:
-            raise UsageError(f"{text!r} is not a number of percent, such as 20.") from None
 
 
 @dataclass(frozen=True)
@@ -54,6 +30,7 @@ class Outcome:
     message: str
     href: str | None = None  # the page to go to
     failed: bool = False
+    of: str | None = None  # what the button stands for from now on
 
 
 def perform(name: str, press: Press) -> Outcome:
@@ -61,7 +38,10 @@ def perform(name: str, press: Press) -> Outcome:
     try:
         return Outcome(message, action(press))
     except ValidationError as error:
-        return Outcome(explain(error.errors(), skip=0), failed=True)
+        return Outcome(faults(error), failed=True)
+    except OutOfDate as error:
+        again = f"{press.of.rpartition('/')[0]}/{error.last_event}"
+        return Outcome(str(error), failed=True, of=again)
     except TorchtrendError as error:
         return Outcome(str(error), failed=True)
 
@@ -87,16 +67,31 @@ def _bisect(press: Press) -> str:
     return f"/bisections/{submit.bisect_regression(press.service, regression)}"
 
 
+def _settle(press: Press) -> str:
+    id, *builds = press.of.split("/")
+    testbed = testbeds.one(press.service.database, int(id))
+    names = [testbed.names[int(build)] for build in builds]
+    pair = pairs.compare_builds(press.service.database, testbed, names[0], names[1])
+    if not (cases := next_step.to_measure(press.service, pair)):
+        raise UsageError("Nothing is left to measure for these two builds.")
+    return f"/runs/{submit.measure_on(press.service, testbed, names, cases)}"
+
+
 def _triage(press: Press) -> None:
-    """What was left as it was drawn stays as it is now: someone else may have changed it."""
-    database, (id, old_state, old_note) = press.service.database, press.of.split("/")
-    asked = Triage(state=press.fields["state"], note=press.fields["note"] or "")
-    state = None if asked.state == old_state else asked.state
-    note = None if fingerprint(asked.note or "") == old_note else asked.note
-    triage.decide(database, int(id), state, note)
-    if press.fields.get("scope") == "group":
-        for other in triage.siblings(database, triage.detail(database, int(id))):
-            triage.decide(database, other.id, asked.state, note)
+    """Only what the person has changed is saved: someone else may have changed the rest."""
+    id, drawn_note, seen_event = press.of.split("/")
+    asked = Triage(state=press.fields["state"] or None, note=press.fields["note"] or "")
+    note = None if fingerprint(asked.note or "") == drawn_note else asked.note
+    if asked.state is None and note is None:
+        raise UsageError("There is nothing to save. Choose a state, or change the note.")
+    triage_changes.decide(
+        press.service.database,
+        int(id),
+        asked.state,
+        note,
+        whole_group=press.fields.get("scope") == "group",
+        seen_event=int(seen_event),
+    )
 
 
 def _watch(press: Press) -> None:
@@ -107,7 +102,7 @@ def _subscribe(press: Press) -> None:
     request = SubscriptionRequest(
         **press.given("email", "pattern"), min_change=press.fraction() or 0
     )
-    _check_covers(press, request.pattern)
+    patterns.require_match(press.service, request.pattern)
     alerts.subscribe(press.service, request)
 
 
@@ -115,21 +110,13 @@ def _rule(press: Press) -> None:
     threshold = press.fraction()
     muted = True if threshold is None else None
     request = RuleRequest(**press.given("pattern"), threshold=threshold, muted=muted)
-    _check_covers(press, request.pattern)
+    patterns.require_match(press.service, request.pattern)
     alerts.add_rule(press.service, request)
-
-
-def _check_covers(press: Press, pattern: str) -> None:
-    """Typed by hand, one that covers nothing is a slip. The API allows it, for cases to come."""
-    by_device = list_catalog(press.service.settings.workloads).cases
-    cases = [case for its in by_device.values() for case in its]
-    if not any(covers(pattern, case) for case in cases):
-        hint = closest(pattern, {case.subject for case in cases})
-        raise UsageError(f"No op, case or suite matches {pattern!r}.{hint}")
 
 
 ACTIONS: dict[str, tuple[Callable[[Press], str | None], str]] = {
     "start": (_start, "The run is queued."),
+    "settle": (_settle, "The run is queued."),
     "again": (_again, "The run is queued."),
     "bisect": (_bisect, "The bisection has begun."),
     "triage": (_triage, "Saved."),

@@ -1,4 +1,4 @@
-"""The Dash application and its callbacks. assets/app.js is the browser's half."""
+"""The Dash application and its callbacks. The scripts in assets/ are the browser's half."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,15 +6,17 @@ from typing import Any, cast
 
 import flask
 from a2wsgi import WSGIMiddleware
-from dash import ALL, ClientsideFunction, Dash, Input, Output, State, ctx, no_update
+from dash import ALL, MATCH, ClientsideFunction, Dash, Input, Output, State, ctx, no_update
 from dash.development.base_component import Component
 from dash.exceptions import PreventUpdate
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
 
-from torchtrend.dashboard import actions, drawing, frame
+from torchtrend.dashboard import actions, drawing, frame, scripts
 from torchtrend.dashboard.drawing import SLOTS, Drawn
+from torchtrend.dashboard.forms import Press
 from torchtrend.dashboard.pages import search
+from torchtrend.dashboard.parts import patterns
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server.api import auth
 from torchtrend.server.service import Service
@@ -37,18 +39,17 @@ def create_dashboard(database: Database | None = None) -> ASGIApp:
     app.layout = frame.frame()
     app.callback(
         Output("drawn", "data"),
+        Output("logout", "hidden"),
         *(Output(f"slot{number}", "children") for number in range(SLOTS)),
         Input("address", "href"),
         Input("done", "data"),
         Input("tick", "data"),
         State("drawn", "data"),
-        running=[(Output("drawing", "data"), True, False)],
     )(_draw)
     app.callback(
         Output("outcome", "data"),
         Input("press", "data"),
         State({"form": ALL, "field": ALL}, "value"),
-        running=[(Output("frame", "className"), "acting", "")],
         prevent_initial_call=True,
     )(_act)
     app.callback(
@@ -57,35 +58,57 @@ def create_dashboard(database: Database | None = None) -> ASGIApp:
         State("address", "href"),
         prevent_initial_call=True,
     )(_suggest)
+    app.callback(
+        Output({"form": MATCH, "preview": "pattern"}, "children"),
+        Input({"form": MATCH, "field": "pattern"}, "value"),
+        prevent_initial_call=True,
+    )(_preview)
+    versions = {"form": MATCH, "field": "builds"}
     in_the_browser: dict[str, list[object]] = {
-        "tick": [Output("tick", "data"), Input("clock", "n_intervals"), State("drawing", "data")],
+        "tick": [Output("tick", "data"), Input("clock", "n_intervals")],
         "drawn": [Input("drawn", "data")],
         "acted": [Output("done", "data"), Input("outcome", "data"), State("done", "data")],
         "pointed": [Input({"graph": ALL}, "clickData")],
+        "typedVersion": [
+            Output(versions, "options"),
+            Input(versions, "search_value"),
+            State(versions, "options"),
+            State(versions, "value"),
+        ],
     }
     for name, dependencies in in_the_browser.items():
         function = ClientsideFunction("torchtrend", name)
         app.clientside_callback(function, *dependencies, prevent_initial_call=True)
+    scripts.serve_plotly(app.server)
     return GZipMiddleware(cast(ASGIApp, WSGIMiddleware(app.server)), compresslevel=2)
 
 
-def _draw(href: str | None, done: int | None, _: int, before: dict[str, Any] | None) -> list[Any]:
+def _draw(
+    href: str | None, done: dict[str, int] | None, _: int, before: dict[str, Any] | None
+) -> list[Any]:
     if href is None:
         raise PreventUpdate
-    drawn, changed = drawing.draw(Visit(_service(), href), done or 0, Drawn(**before or {}))
-    return [asdict(drawn), *(changed.get(slot, no_update) for slot in range(SLOTS))]
+    drawn, changed = drawing.draw(Visit(_service(), href), done or {}, Drawn(**before or {}))
+    slots = (changed.get(slot, no_update) for slot in range(SLOTS))
+    return [asdict(drawn), auth.COOKIE not in flask.request.cookies, *slots]
 
 
 def _act(pressed: dict[str, str], _: object) -> dict[str, Any]:
     if not auth.may_write(_service(), flask.request.environ["asgi.scope"]):
-        return {"failed": True, "message": "This needs a token.", "login": True}
+        revoked = auth.COOKIE in flask.request.cookies
+        message = "Your token is no longer valid." if revoked else "This needs a token."
+        return {"failed": True, "message": message, "login": True}
     name, (states,) = pressed["action"], ctx.states_list
     fields = {one["id"]["field"]: one.get("value") for one in states if one["id"]["form"] == name}
-    return asdict(actions.perform(name, actions.Press(_service(), pressed["of"], fields)))
+    return asdict(actions.perform(name, Press(_service(), pressed["of"], fields)))
 
 
 def _suggest(text: str | None, href: str) -> list[Component]:
     return search.suggestions(Visit(_service(), href), text or "")
+
+
+def _preview(pattern: str | None) -> str:
+    return patterns.preview(_service(), pattern or "")
 
 
 def _service() -> Service:

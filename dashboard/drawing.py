@@ -4,8 +4,9 @@ A page's panels go into a fixed row of slots, and a slot is sent only when it ha
 update leaves the zoom, the focus and half-typed text of all other panels alone.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dash.development.base_component import Component
 from sqlalchemy.exc import OperationalError
@@ -22,7 +23,9 @@ SLOTS = 12
 class Drawn:
     """Kept by the browser."""
 
-    view: str = ""  # the address, and how many actions have been done
+    href: str = ""
+    actions_done: int = 0
+    database_down: bool = False
     title: str = ""
     live: bool = True
     stamp: list[int] | None = None  # of the database
@@ -30,20 +33,24 @@ class Drawn:
 
 
 def draw(
-    visit: Visit, actions_done: int, before: Drawn
+    visit: Visit, done: Mapping[str, int], before: Drawn
 ) -> tuple[Drawn, dict[int, Component | None]]:
-    """With the slots that have changed."""
-    view, stamp = f"{actions_done} {visit.href}", None
+    """With the slots that have changed. `done` counts the actions of this tab, by name."""
+    view, stamp = (visit.href, sum(done.values())), None
     with suppress(OperationalError), visit.database.read() as session:  # the page will say so
         stamp = charts.stamp(session)
     # While the database is away, what is shown stays, and so does what has been typed.
-    if view == before.view and (stamp is None or (stamp == before.stamp and not before.live)):
-        return before, {}
+    unchanged = stamp is None or (stamp == before.stamp and not before.live)
+    if view == (before.href, before.actions_done) and unchanged:
+        return replace(before, database_down=stamp is None), {}
     page = routing.page(visit)
     prints, changed = [], {}
     for slot, panel in enumerate([*page.panels, *[None] * (SLOTS - len(page.panels))]):
-        text = view if isinstance(panel, Steady) else repr(panel)
+        if isinstance(panel, Steady):
+            text = repr((visit.path, panel.action, panel.prefilled, done.get(panel.action)))
+        else:
+            text = repr(panel)
         prints.append(fingerprint(text))
         if prints[slot] != before.slots[slot]:
             changed[slot] = panel.panel if isinstance(panel, Steady) else panel
-    return Drawn(view, page.title, page.live, stamp, prints), changed
+    return Drawn(*view, stamp is None, page.title, page.live, stamp, prints), changed

@@ -5,9 +5,10 @@ from dash.development.base_component import Component
 
 from torchtrend.dashboard.drawing import SLOTS
 from torchtrend.dashboard.parts.layout import attributes, link
+from torchtrend.dashboard.scripts import PLOTLY
 
 REFRESH_MILLISECONDS = 2000
-STORES = ("tick", "drawing", "drawn", "press", "outcome", "done")
+STORES = ("tick", "drawn", "press", "outcome", "done")
 SECTIONS = {
     "/": "Overview",
     "/trend": "Trend",
@@ -20,10 +21,11 @@ SECTIONS = {
 INDEX = """<!DOCTYPE html>
 <html lang="en">
 <head>{%metas%}<title>{%title%}</title><link rel="icon" href="/assets/icon.svg">{%css%}
+<meta name="plotly" content="PLOTLY">
 <script>document.documentElement.dataset.theme = localStorage.theme || ""</script></head>
 <body><noscript>The dashboard needs JavaScript. The API at /docs does not.</noscript>
 {%app_entry%}{%config%}{%scripts%}{%renderer%}</body>
-</html>"""
+</html>""".replace("PLOTLY", PLOTLY)
 
 
 def frame() -> Component:
@@ -45,6 +47,9 @@ def frame() -> Component:
         html.Nav([link(words, path) for path, words in SECTIONS.items()]),
         search,
         theme,
+        html.Form(
+            html.Button("Log out"), id="logout", action="/logout", method="post", hidden=True
+        ),
     ]
     slots = [html.Div(id=f"slot{number}") for number in range(SLOTS)]
     slots[0] = html.Div(html.P("Loading…", className="quiet"), id="slot0")
@@ -54,6 +59,7 @@ def frame() -> Component:
             dcc.Interval(id="clock", interval=REFRESH_MILLISECONDS),
             *(dcc.Store(id=name) for name in STORES),
             html.Header([link("Skip to the page", "#page", "skip"), *bar], className="bar"),
+            html.Div(id="connection", role="alert"),
             html.Main(slots, id="page", tabIndex=-1),
             html.Footer([html.Div(id="notice", role="status"), link("API", "/docs")]),
         ],

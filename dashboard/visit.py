@@ -1,5 +1,7 @@
 """A view's address. All that a page shows follows from it, so any view can be linked to."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -9,6 +11,7 @@ from torchtrend.formatting import printable
 from torchtrend.history import testbeds
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.server.service import Service
+from torchtrend.server.services import rules, triage
 from torchtrend.store.database import Database
 from torchtrend.store.rows import MAX_ID
 
@@ -46,7 +49,20 @@ class Visit:
 
     @cached_property
     def testbeds(self) -> list[KnownTestbed]:
-        return testbeds.every(self.database)
+        """The one that matters most comes first: by unfixed regressions, and then by cases."""
+        if len(every := testbeds.every(self.database)) < 2:
+            return every
+        cases = testbeds.count_cases(self.database)
+        return sorted(every, key=lambda one: (-self.unfixed[one.id], -cases[one.id]))
+
+    @cached_property
+    def unfixed(self) -> Counter[int]:
+        """How many regressions, by testbed."""
+        return triage.unfixed_by_testbed(self.database)
+
+    @cached_property
+    def muted(self) -> Callable[[str], bool]:
+        return rules.muting(self.service)
 
     @cached_property
     def testbed(self) -> KnownTestbed | None:

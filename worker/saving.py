@@ -1,10 +1,13 @@
 """What a job writes. Each write first proves that the job is still this attempt's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
 from torchtrend.catalog import reproducers
+from torchtrend.catalog.variant_code import variant_code
+from torchtrend.model.report import Finding
 from torchtrend.store import jobs, results
 from torchtrend.store.jobs import Claim
 from torchtrend.store.tables import EnvironmentRow
@@ -34,7 +37,7 @@ def save_results(
     ]
     comparisons = [comparison for case in cases for comparison in measured.comparisons(case)]
     extra = [one for case in cases for one in measured.compared(case, measured.extra_pairs)]
-    findings = measured.findings() if last else []
+    findings = _with_code(measured) if last else []
 
     def write(session: Session) -> None:
         jobs.hold(session, claim, notes=list(dict.fromkeys(notes)), findings=findings)
@@ -47,6 +50,14 @@ def save_results(
 
     line.write(write)
     measured.mark_saved()
+
+
+def _with_code(measured: JobResults) -> list[Finding]:
+    cases = {case.name: case for case in measured.cases}
+    return [
+        replace(one, code=variant_code(cases[one.case], one.variant)) if one.variant else one
+        for one in measured.findings()
+    ]
 
 
 def save_reproducers(line: Heartbeat, claim: Claim, measured: JobResults) -> None:

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torchtrend.authoring import DEVICE_TYPES, Params, Workload
-from torchtrend.catalog import isolation
-from torchtrend.catalog.globs import matcher
+from torchtrend.catalog import isolation, patterns
 from torchtrend.catalog.header import declared_packages
 from torchtrend.catalog.revisions import revision
 from torchtrend.catalog.variants import NothingCallable, variants
@@ -72,7 +71,7 @@ def _case(workload: Workload, name: str, variant: str | None, params: Params) ->
     suites = [
         suite
         for suite, globs in workload.suites.items()
-        if any(matcher(glob)(name) for glob in globs)
+        if any(patterns.glob(glob)(name) for glob in globs)
     ]
     return {"variant": variant, "params": params, "suites": suites, "work": _work(workload, params)}
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchtrend.catalog.globs import matcher
+from torchtrend.catalog import patterns
 from torchtrend.catalog.listing import Catalog, wide_catalog
-from torchtrend.errors import UsageError, closest
+from torchtrend.errors import UsageError
 from torchtrend.model.cases import Case
 
 DEFAULT_SUITE = "quick"
@@ -18,11 +18,6 @@ WIDE_SCREEN = 1.5  # as a suite, it is searched only for changes of so many time
 def split_selectors(texts: Sequence[str]) -> list[str | Path]:
     """The command line's selectors, with those that name a file or folder as paths."""
     return [_path_or_name(text.strip()) for text in texts]
-
-
-def at_commas(text: str) -> list[str]:
-    """Not at those between a case's parameters."""
-    return [part.strip() for part in re.split(r",(?![^\[]*\])", text) if part.strip()]
 
 
 def _path_or_name(text: str) -> str | Path:
@@ -38,19 +33,12 @@ def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) 
     for selector in dict.fromkeys(selectors or [DEFAULT_SUITE]):
         cases = _matches(catalog, selector, device_type)
         if not cases and isinstance(selector, str) and "," in selector:
-            parts = at_commas(selector)
+            parts = patterns.at_commas(selector)
             cases = select(catalog, parts, device_type) if parts and parts != [selector] else []
         if not cases:
             raise UsageError(_why_nothing(catalog, selector, device_type))
         chosen.update((c.name, c) for c in cases if not (c.screen and c.name in chosen))
     return list(chosen.values())
-
-
-def covers(pattern: str, case: Case) -> bool:
-    """For rules and subscriptions: any selector, or a glob over the case's op."""
-    if pattern == "all" or pattern.removeprefix("suite:") in case.suites:
-        return True
-    return any(map(matcher(pattern), filter(None, (*_names(case), case.op))))
 
 
 def _matches(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
@@ -70,17 +58,19 @@ def _matches_in(catalog: Catalog, selector: str | Path, device_type: str) -> lis
     if selector.startswith("suite:"):
         return _suite(cases, selector.removeprefix("suite:").strip())
     for wanted in dict.fromkeys([selector, re.sub(r"\s*([,=])\s*", r"\1", selector)]):
-        named = [c for c in cases if wanted.startswith(c.workload) and wanted in _names(c)] or [
+        near = (case for case in cases if wanted.startswith(case.workload))
+        named = [case for case in near if wanted in patterns.names(case)] or [
             case for case in catalog.other_sizes[device_type] if wanted in (case.name, case.setup)
         ]
         if named:
             return named
-    match = matcher(selector)
-    return _suite(cases, selector) or [case for case in cases if any(map(match, _names(case)))]
-
-
-def _names(case: Case) -> tuple[str, ...]:
-    return case.workload, case.name, case.setup, case.name.partition("[")[0]
+    # The narrowest meaning wins: `sort` is a workload of that name before it is an op.
+    match = patterns.glob(selector)
+    return (
+        _suite(cases, selector)
+        or [case for case in cases if any(map(match, patterns.names(case)))]
+        or [case for case in cases if patterns.names_case(selector, case)]
+    )
 
 
 def _suite(cases: list[Case], suite: str) -> list[Case]:
@@ -100,5 +90,6 @@ def _why_nothing(catalog: Catalog, selector: str | Path, device_type: str) -> st
     cases = catalog.cases[device_type]
     known = {"all", WIDE_SUITE, *(suite for case in cases for suite in case.suites)}
     known |= {case.name if set(selector) & set(".[") else case.workload for case in cases}
-    hint = closest(selector.removeprefix("suite:"), known) or " `torchtrend workloads` lists them."
+    hint = patterns.hint(selector.removeprefix("suite:"), cases, known)
+    hint = hint or " `torchtrend workloads` lists them."
     return f"No workload, case or suite matches {selector!r}.{hint}{problems}"

@@ -43,7 +43,7 @@ def variant_findings(
                 f"{case.variant} takes {formatting.times(math.exp(found.centre))} times as long as "
                 f"{best.variant}, with equal results."
             )
-            yield Finding("faster_variant", case.name, build, message)
+            yield Finding("faster_variant", case.name, build, message, variant=best.variant)
 
 
 def hidden_sync(one: Measurement, baseline: Measurement | None) -> Iterator[Finding]:

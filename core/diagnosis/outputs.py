@@ -1,7 +1,7 @@
 """Whether two digests describe the same result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torchtrend.model.digests import Digest, Leaf
 from torchtrend.model.measurements import Outputs
@@ -36,47 +36,62 @@ def between_variants(one: Digest, other: Digest, device_type: str) -> Outputs:
     """Variants start from one seed, so even random ones may agree; they never disagree."""
     if not one.outputs or not other.outputs:
         return "unchecked"
-    floor = max((_tolerance(leaf, device_type) for leaf in one.inputs + other.inputs), default=0.0)
-    if _close(one.outputs, other.outputs, floor, device_type):
+    if how(one, other, device_type) is None:
         return "agree"
     return "unchecked" if one.unstable or other.unstable else "differ"
+
+
+def how(one: Digest, other: Digest, device_type: str) -> str | None:
+    """The first way in which the other's result is not the one's, as a clause."""
+    floor = max((_tolerance(leaf, device_type) for leaf in one.inputs + other.inputs), default=0.0)
+    return next(_differences(one.outputs, other.outputs, floor, device_type), None)
 
 
 def _same_inputs(one: Digest, other: Digest) -> bool:
     """Builds may lay a module's attributes out in another order."""
     return len(one.inputs) == len(other.inputs) and all(
-        any(_close([mine], [theirs], 0.0, "cpu") for theirs in other.inputs) for mine in one.inputs
+        any(not any(_differences([mine], [theirs], 0.0, "cpu")) for theirs in other.inputs)
+        for mine in one.inputs
     )
 
 
-def _close(ones: Sequence[Leaf], others: Sequence[Leaf], floor: float, device_type: str) -> bool:
+def _differences(
+    ones: Sequence[Leaf], others: Sequence[Leaf], floor: float, device_type: str
+) -> Iterator[str]:
     """`floor` is the inputs' tolerance: a float32 loss of half inputs is only as good as those."""
     if len(ones) != len(others):
-        return False
+        yield f"the result has {len(ones)} → {len(others)} tensors"
+        return
     for one, other in zip(ones, others, strict=True):
-        if one.shape != other.shape or one.special != other.special:
-            return False
+        name = f"result{one.path}" if one.path else "the result"
         own = max(_tolerance(one, device_type), _tolerance(other, device_type))
-        if not _values_close(one, other, max(own, floor) if own else EXACT):
-            return False
-    return True
+        if one.shape != other.shape:
+            yield f"the shape of {name} is {one.shape} → {other.shape}"
+        elif one.special != other.special:
+            counts = zip(("NaN", "+inf", "-inf"), one.special, other.special, strict=True)
+            yield from (f"{name} has {a:,} → {b:,} {kind}" for kind, a, b in counts if a != b)
+        elif len(one.picks) != len(other.picks):
+            yield f"the dtype of {name} is {one.dtype} → {other.dtype}"
+        elif values := _other_values(one, other, max(own, floor) if own else EXACT):
+            yield f"in {name} ({other.dtype}, shape {other.shape}), {values}"
 
 
-def _values_close(one: Leaf, other: Leaf, tolerance: float) -> bool:
-    if len(one.picks) != len(other.picks):
-        return False
+def _other_values(one: Leaf, other: Leaf, tolerance: float) -> str | None:
     scale = max(one.rms, other.rms)
-    for a, b in zip(one.picks, other.picks, strict=True):
+
+    def apart(a: float, b: float) -> bool:
         if math.isfinite(a) and math.isfinite(b):
-            if abs(a - b) > tolerance * (max(abs(a), abs(b)) + scale):
-                return False
-        elif a != b and not (math.isnan(a) and math.isnan(b)):
-            return False
-    typical_norm = max(one.norms + other.norms)
-    return all(
-        abs(a - b) <= 2 * tolerance * typical_norm
-        for a, b in zip(one.sums + one.norms, other.sums + other.norms, strict=True)
-    )
+            return abs(a - b) > tolerance * (max(abs(a), abs(b)) + scale)
+        return a != b and not (math.isnan(a) and math.isnan(b))
+
+    if odd := [(a, b) for a, b in zip(one.picks, other.picks, strict=True) if apart(a, b)]:
+        a, b = max(odd, key=lambda pair: abs(pair[0] - pair[1]))
+        return f"{len(odd)} of {len(one.picks)} sampled values changed, such as {a:.8g} → {b:.8g}"
+    allowed = 2 * tolerance * max(one.norms + other.norms)
+    totals = zip(one.sums + one.norms, other.sums + other.norms, strict=True)
+    if all(abs(a - b) <= allowed for a, b in totals):
+        return None
+    return "the sampled values agree, but the sums over all elements do not"
 
 
 def _tolerance(leaf: Leaf, device_type: str) -> float:

@@ -23,8 +23,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def table(database: Database, run_id: int, which: Table, form: Format) -> str:
     if which == "comparisons":
-        found = reports.report(database, run_id).comparisons
-        return reports.as_json(found) if form == "json" else comparisons_csv(found)
+        return comparisons(reports.report(database, run_id).comparisons, form)
     with database.read() as session:
         runs.require_samples(runs.get(session, run_id))
         samples = results.samples(session, run_id)
@@ -37,6 +36,10 @@ def table(database: Database, run_id: int, which: Table, form: Format) -> str:
             for block, seconds in enumerate(one.seconds)
         )
         return _csv(SAMPLE_COLUMNS, blocks)
+
+
+def comparisons(found: Sequence[Comparison], form: Format) -> str:
+    return reports.as_json(found) if form == "json" else comparisons_csv(found)
 
 
 def comparisons_csv(found: Iterable[Comparison]) -> str:

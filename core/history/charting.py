@@ -41,7 +41,9 @@ def chart(database: Database, run_id: int) -> None:
 def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[Change]:
     known, ids = series.builds(session), {name: one.id for name, one in placed.builds.items()}
     on_testbed = charts.placed_builds(session)[placed.testbed_id] | set(ids.values())
-    near = _near([one for one in known.values() if one.id in on_testbed], ids.values())
+    builds = [one for one in known.values() if one.id in on_testbed]
+    wanted = _near(builds, ids.values()) | _spanning(session, builds, placed)
+    near = [build.id for build in builds if build.id in wanted]
     affected = near[min(map(near.index, ids.values())) :]
     compared: dict[str, dict[tuple[int, int], Comparison]] = defaultdict(dict)
     for one in results.comparisons(session, run.id):
@@ -62,13 +64,23 @@ def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[C
                     yield placed.cases[name], build_id, delta
 
 
-def _near(builds: Sequence[KnownBuild], own: Collection[int]) -> list[int]:
-    """Oldest first, as `builds` are."""
+def _near(builds: Sequence[KnownBuild], own: Collection[int]) -> set[int]:
     near = set()
     for row in (builds, [build for build in builds if build.released or build.id in own]):
         for at in (at for at, build in enumerate(row) if build.id in own):
             near |= {build.id for build in row[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1]}
-    return [build.id for build in builds if build.id in near]
+    return near
+
+
+def _spanning(session: Session, builds: Sequence[KnownBuild], placed: ingest.Placed) -> set[int]:
+    """The ends of earlier comparisons across one of the run's builds, however far apart they are.
+
+    The step of a bisection takes the change away from the bad end.
+    """
+    order, ends = [build.id for build in builds], set[int]()
+    for at in (order.index(build.id) for build in placed.builds.values()):
+        ends.update(*series.linked(session, placed.series.values(), order[:at], order[at + 1 :]))
+    return ends
 
 
 def _save_deltas(session: Session, placed: ingest.Placed, changes: Sequence[Change]) -> None:
@@ -89,14 +101,15 @@ def _save_the_rest(session: Session, run: RunRow, placed: ingest.Placed) -> None
         for name, build in placed.builds.items()
     ]
     rows.add_missing(session, PlacingRow, placings)
-    messages = {
-        (placed.series[one.case], one.kind, placed.builds[one.build].id): one.message
+    found = {
+        (placed.series[one.case], one.kind, placed.builds[one.build].id): one
         for job in jobs.of_run(session, run.id)
         for one in job.findings
     }
     findings = [
-        {"series_id": id, "kind": kind, "build_id": build_id, "message": message, "run_id": run.id}
-        for (id, kind, build_id), message in messages.items()
+        {"series_id": id, "kind": kind, "build_id": build_id, "run_id": run.id}
+        | {"message": one.message, "variant": one.variant, "code": one.code}
+        for (id, kind, build_id), one in found.items()
     ]
     builds = [build.id for build in placed.builds.values()]
     charts.forget_findings(session, placed.testbed_id, builds, placed.series)

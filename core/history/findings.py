@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from torchtrend.history.testbeds import KnownTestbed
@@ -37,13 +37,16 @@ def find(
 ) -> list[Known]:
     """By kind, then case. `builds` come oldest first."""
     ids = [build.id for build in builds]
-    groups: dict[tuple[FindingKind, str], dict[int, tuple[str, int]]] = defaultdict(dict)
+    groups: dict[tuple[FindingKind, str], dict[int, Known]] = defaultdict(dict)
     with database.read() as session:
-        for case, kind, id, message, run in charts.findings(session, testbed.id, ids, series_ids):
-            groups[kind, case][id] = message, run
+        for row in charts.findings(session, testbed.id, ids, series_ids):
+            case, kind, id, message, run, variant, code = row
+            known = Known(
+                kind, case, testbed.names[id], message, [], run, variant=variant, code=code
+            )
+            groups[kind, case][id] = known
     found = []
-    for (kind, case), its in groups.items():
-        having = [id for id in ids if id in its]
-        (message, run), names = its[having[-1]], [testbed.names[id] for id in having]
-        found.append(Known(kind, case, names[-1], message, names, run))
+    for its in groups.values():
+        having = [its[id] for id in ids if id in its]
+        found.append(replace(having[-1], builds=[one.build for one in having]))
     return sorted(found, key=lambda one: (KINDS.index(one.kind), one.case))

@@ -66,8 +66,12 @@ def ranking(
     testbed: KnownTestbed,
     pair: Sequence[KnownBuild],
     cases: Collection[str] | None,
+    ratio: float | None = None,
 ) -> Ranking | None:
-    """Of the last of `pair` and the releases around it, for these cases or for all."""
+    """Of the last of `pair` and the releases around it, for these cases or for all.
+
+    `ratio` is that of the pair, where the two were measured together.
+    """
     newest = max(pair, key=lambda build: build.order)
     releases = [build.id for build in testbed.releases]
     at = sum(build.order <= newest.order for build in testbed.releases)
@@ -75,7 +79,8 @@ def ranking(
     with database.read() as session:
         deltas = charts.deltas(session, testbed.id, wanted)
     chosen = [its for name, its in deltas.items() if cases is None or name in cases]
-    return rank_builds(list(testbed.names), chosen, newest.id)
+    direct = (pair[0].id, pair[-1].id, ratio) if ratio else None
+    return rank_builds(list(testbed.names), chosen, newest.id, direct)
 
 
 def _sum(tallies: Collection[Tally]) -> Tally:

@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from torchtrend.errors import NotFoundError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.builds import KnownBuild
 from torchtrend.model.deltas import mark_of
 from torchtrend.model.report import ACTIVE, Comparison, Decision, Summary
 from torchtrend.stats.comparisons import bounds, compare
@@ -107,6 +108,20 @@ def compare_builds(
     )
 
 
+def have_met(database: Database, testbed: KnownTestbed, baseline: str, candidate: str) -> bool:
+    one, other = testbed.find(baseline), testbed.find(candidate)
+    with database.read() as session:
+        return bool(one and other and charts.meetings(session, testbed.id, [one.id], other.id))
+
+
+def differing(
+    database: Database, testbed: KnownTestbed, case: str, builds: Sequence[KnownBuild]
+) -> list[Comparison]:
+    with database.read() as session:
+        found = (results.last_differing(session, testbed.id, one.id, case) for one in builds)
+        return [one for one in found if one]
+
+
 def comparisons_in_run(
     session: Session, run: RunRow, baseline: str, candidate: str
 ) -> list[Comparison]:
@@ -135,7 +150,9 @@ def summary_in_run(session: Session, run: RunRow, baseline: str, candidate: str)
 def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) -> list[str]:
     """Why the run can give no all-clear for these two, whatever its comparisons say."""
     if run.state in ACTIVE:
-        return ["the run is still going" if run.state == "running" else "the run has not started"]
+        going = any(job.state == "running" for job in jobs.of_run(session, run.id))
+        waits = "has not started" if run.state == "queued" else "is waiting"
+        return [f"the run {'is still going' if going else waits}"]
     met = results.builds_met(session, [run.id])[run.id]
     lacking = {name for name, _, error in met if error}
     lacking |= {build.name for build in run.builds if build.problem}

@@ -1,12 +1,12 @@
 """Finding measured cases by what people type."""
 
-import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from torchtrend.catalog.selection import at_commas, covers
+from torchtrend.catalog import patterns
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.cases import Case
-from torchtrend.store import series
+from torchtrend.store import results, series
 from torchtrend.store.database import Database
 
 
@@ -17,56 +17,47 @@ class Found:
 
 
 def chosen(database: Database, testbed: KnownTestbed, text: str) -> set[str] | None:
-    """None is all. Of selectors between commas, one that selects nothing is searched for."""
-    found = _by_part(database, testbed, text)
-    return {case.name for cases in found.values() for case in cases} if found else None
+    """The names of the cases that a filter lets through. None is all."""
+    if not patterns.at_commas(text):
+        return None
+    return {case.name for case in patterns.choose(text, _measured(database, testbed))}
+
+
+def chosen_in_run(database: Database, run_id: int, text: str) -> set[str] | None:
+    if not patterns.at_commas(text):
+        return None
+    with database.read() as session:
+        cases = [case for _, case in results.cases(session, run_id)]
+    return {case.name for case in patterns.choose(text, cases)}
 
 
 def selectors(database: Database, testbed: KnownTestbed, text: str) -> list[str]:
-    """What a run must ask for to measure the chosen cases. It knows no families or word parts."""
-    return [
-        selector
-        for part, cases in _by_part(database, testbed, text).items()
-        for selector in (
-            [part]
-            if all(covers(part, replace(case, op=None)) for case in cases)
-            else sorted({case.workload for case in cases})
-        )
-    ]
+    """What a run must ask for to measure the chosen cases. It makes no guesses."""
+    cases, found = _measured(database, testbed), list[str]()
+    for term in patterns.at_commas(text):
+        named = any(patterns.names_case(term, case) for case in cases)
+        found += [term] if named else sorted({c.workload for c in patterns.choose(term, cases)})
+    return found
 
 
-def _by_part(database: Database, testbed: KnownTestbed, text: str) -> dict[str, list[Case]]:
-    if not (parts := at_commas(text)):
-        return {}
+def search(text: str, cases: Sequence[Case]) -> Found:
+    """What the text names comes first, and then what only resembles it, the shortest first."""
+    named = {case.name for case in cases if patterns.covers(text, case)}
+    parts = patterns.at_commas(text)
+
+    def alike(name: str) -> bool:
+        return any(patterns.resembles(part, name) for part in parts)
+
+    def ranked(first: set[str], rest: set[str]) -> list[str]:
+        return sorted(first | rest, key=lambda name: (name not in first, len(name), name))
+
+    ops = {case.subject for case in cases}
+    return Found(
+        ranked({op for op in ops if patterns.covers(text, Case(op))}, set(filter(alike, ops))),
+        ranked(named, {case.name for case in cases if alike(f"{case.name} {case.subject}")}),
+    )
+
+
+def _measured(database: Database, testbed: KnownTestbed) -> list[Case]:
     with database.read() as session:
-        cases = series.cases(session, testbed.id)
-    return {
-        part: [case for case in cases if covers(part, case) or part == case.family]
-        or [case for case in cases if matches(part, case.name)]
-        for part in parts
-    }
-
-
-def matches(text: str, name: str) -> bool:
-    return all(word in name.lower() for word in _words(text))
-
-
-def search(database: Database, text: str, runnable: list[Case]) -> Found:
-    """Among all that were measured or can be. The closest names come first."""
-    with database.read() as session:
-        ops = dict(series.names(session))
-    ops |= {case.name: case.subject for case in runnable}
-    words = _words(text)
-
-    def ranked(names: set[str]) -> list[str]:
-        return sorted(names, key=lambda name: (name.lower() not in words, len(name), name))
-
-    cases = {name for name, op in ops.items() if words and matches(text, f"{name} {op}")}
-    return Found(ranked({op for op in ops.values() if words and matches(text, op)}), ranked(cases))
-
-
-def _words(text: str) -> list[str]:
-    """As an op is written in a profile or in code, too."""
-    return re.sub(
-        r"\b(aten::|torch\.(nn\.functional\.)?|f\.)", "", text.lower().replace("*", " ")
-    ).split()
+        return series.cases(session, testbed.id)

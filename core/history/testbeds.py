@@ -76,6 +76,12 @@ def every(database: Database) -> list[KnownTestbed]:
         ]
 
 
+def count_cases(database: Database) -> Counter[int]:
+    """By testbed."""
+    with database.read() as session:
+        return Counter(series.count_by_testbed(session))
+
+
 def id_of_run(database: Database, run_id: int) -> int | None:
     """None until it has been charted."""
     with database.read() as session:

@@ -41,9 +41,15 @@ class Tally:
             self.fastest = min(self.fastest, delta.ratio or 1)
 
 
-def mark_of(comparison: Comparison) -> Mark:
+def marks_of(comparison: Comparison) -> tuple[Mark, ...]:
+    """The worst first. A case that gives other results has its verdict on time as well."""
     if comparison.verdict == "error" or comparison.verdict == "unsupported":
-        return "broken" if comparison.newly_fails else "fails"
-    if comparison.is_slower:
-        return "slower"
-    return "differs" if comparison.outputs == "differ" else comparison.verdict
+        return ("broken" if comparison.newly_fails else "fails",)
+    timed = "slower" if comparison.is_slower else comparison.verdict
+    if comparison.outputs != "differ":
+        return (timed,)
+    return ("differs", timed) if timed in ("slower", "faster") else ("differs",)
+
+
+def mark_of(comparison: Comparison) -> Mark:
+    return marks_of(comparison)[0]

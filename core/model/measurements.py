@@ -86,6 +86,7 @@ class Measurement:
     failure: Failure | None = None
     printed: str = ""
     outputs: dict[str, Outputs] = field(default_factory=dict)  # against each other build
+    differences: dict[str, str] = field(default_factory=dict)  # how, where that is `differ`
 
 
 @dataclass

@@ -11,7 +11,7 @@ from torchtrend.model.testbeds import Testbed
 Kind = Literal["slower", "broken", "differs"]
 RegressionState = Literal["open", "acknowledged", "ignored", "fixed"]
 UNFIXED: tuple[RegressionState, ...] = ("open", "acknowledged")  # and still cared about
-News = Literal["new", "worsened", "fixed"]
+News = Literal["new", "worsened", "reopened", "fixed"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,12 @@ class TrackedRegression:
     recovering: bool = False  # a nightly is rid of it
     fixed_in: KnownBuild | None = None
     seen: int = 1  # in how many runs
+    revision: str | None = None  # of the workload; None until it has been stored
+
+    @property
+    def marked_fixed(self) -> bool:
+        """By a person or an edit. No build is known to fix it."""
+        return self.state == "fixed" and self.fixed_in is None
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,14 @@ class Group:
 
     group: str
     regressions: list[Regression]
+
+
+@dataclass(frozen=True)
+class GroupSummary:
+    """What a row shows of a group."""
+
+    worst: Regression
+    states: list[RegressionState]  # one for each regression
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,9 +82,8 @@ class Comparison:
     cause: str | None = None
     threshold: float | None = None  # that the verdict was reached with
     took_turns: bool = True  # false where memory held only one of the builds at a time
-    screened: bool = (
-        False  # only a large change was looked for, and `low` and `high` are its bounds
-    )
+    screened: bool = False  # only a large change was looked for: `low` and `high` are its bounds
+    difference: str | None = None  # how the results differ, from the baseline to the candidate
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -101,6 +100,11 @@ class Comparison:
         return self.is_slower or self.newly_fails or self.outputs == "differ"
 
     @property
+    def blamed_op(self) -> str | None:
+        """The one that `cause` names."""
+        return next((op.op for op in self.ops[:1] if (self.cause or "").startswith(op.op)), None)
+
+    @property
     def notable(self) -> bool:
         """Worth a row even in a long report. `unsure` is, where its interval leaves out 1."""
         moved = self.verdict == "unsure" and not (self.low or 0) <= 1 <= (self.high or math.inf)
@@ -111,7 +115,8 @@ class Comparison:
         """Sorts the worst regression first."""
         order = ["slower", "error", "faster", "unsure", "unsupported", "same"].index(self.verdict)
         order = 0 if self.is_slower else order
-        return not self.regressed, order, -abs(math.log(self.ratio or 1)), self.case
+        size = self.low if self.is_slower and self.verdict == "unsure" else self.ratio
+        return not self.regressed, order, -abs(math.log(size or 1)), self.case
 
 
 @dataclass(frozen=True)
@@ -129,6 +134,8 @@ class Finding:
     case: str
     build: str
     message: str
+    variant: str | None = field(default=None, kw_only=True)  # the faster one
+    code: str | None = field(default=None, kw_only=True)  # its source
 
 
 @dataclass(frozen=True)
@@ -187,6 +194,9 @@ class RunOverview:
     created_at: datetime
     finished_at: datetime | None
     seconds_left: float | None = None  # an estimate, once a worker has one
+    waiting: bool = False  # it has not ended, and no worker is measuring it
+    bisection: int | None = None  # that it is a step of
+    regression: int | None = None  # that it measures again
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -100,6 +100,14 @@ def report(database: Database, bisection_id: int) -> Bisection:
         return found
 
 
+def newest(
+    database: Database, limit: int, offset: int = 0, *, case: str | None = None
+) -> list[Bisection]:
+    with database.read() as session:
+        ids = bisections.newest(session, limit, offset, case)
+    return [report(database, id) for id in ids]
+
+
 def _progress(session: Session, bisection: BisectionRow) -> _Progress:
     places = {build.name: at for at, build in enumerate(bisection.builds)}
     steps = {places[run.builds[1].name]: run for run in bisections.steps(session, bisection.id)}

@@ -107,6 +107,24 @@ def checks(database: Database, run_id: int) -> list[RunOverview]:
         return _overviews(session, sorted(check.id for check in runs.checks(session, run_id)))
 
 
+def activity(database: Database) -> tuple[int, int]:
+    """How many runs are being measured, and how many wait."""
+    with database.read() as session:
+        measuring = runs.count_measuring(session)
+        return measuring, runs.count_active(session) - measuring
+
+
+def awaited(database: Database, builds: Sequence[str]) -> int | None:
+    """A run of the service that has these builds, and whose regressions are still to come."""
+    with database.read() as session:
+        having = (run for run in runs.unreviewed(session) if set(builds) <= _requested(run))
+        return next((run.id for run in having), None)
+
+
+def _requested(run: RunRow) -> set[str]:
+    return {build.version or build.alias or build.name for build in run.builds}
+
+
 def is_reviewed(database: Database, run_id: int) -> bool:
     with database.read() as session:
         return not runs.get(session, run_id).unreviewed
@@ -178,6 +196,9 @@ def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:
         watch=run.watch_id,
         progress=progress.sentence(session, run, active) if active else None,
         seconds_left=progress.seconds_left(active),
+        waiting=bool(active) and all(job.state != "running" for job in active),
+        bisection=run.bisection_id,
+        regression=run.regression_id,
         error=run.error,
         created_at=run.created_at,
         finished_at=run.finished_at,

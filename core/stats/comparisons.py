@@ -124,6 +124,7 @@ def _figures(case: Case, before: Measurement, after: Measurement, threshold: flo
         candidate_peak_bytes=after.survey.peak_bytes if after.survey else None,
         memory_grew=memory_grew(before.survey, after.survey),
         outputs=before.outputs.get(after.build, "unchecked"),
+        difference=before.differences.get(after.build),
         phases=_phases(before, after) if old and new else [],
     )
 
@@ -149,4 +150,5 @@ def _failed(comparison: Comparison, before: Measurement, after: Measurement) -> 
         error=f"In {where}: {worst.reason}\n{worst.traceback}".strip(),
         newly_fails=before.failure is None and before.survey is not None,
         outputs="unchecked",
+        difference=None,
     )

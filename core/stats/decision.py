@@ -6,7 +6,7 @@ The terminal, the gate, Markdown, mail and every page show what `decide_upgrade`
 from collections.abc import Sequence
 
 from torchtrend import formatting
-from torchtrend.model.deltas import mark_of
+from torchtrend.model.deltas import marks_of
 from torchtrend.model.options import DEFAULT_THRESHOLD
 from torchtrend.model.report import Comparison, Decision
 
@@ -48,7 +48,7 @@ def _harmless(comparison: Comparison) -> float:
 def _harms(comparisons: Sequence[Comparison], cases: int) -> str | None:
     slower = [one.ratio or 1 for one in comparisons if one.is_slower]
     size = f"{'up to ' * (len(slower) > 1)}{formatting.change(max(slower, default=1))}"
-    marks = [mark_of(one) for one in comparisons]
+    marks = [mark for one in comparisons for mark in marks_of(one)]
     kinds = [
         (len(slower), f"is {size}", f"are {size}"),
         (marks.count("broken"), "newly fails", "newly fail"),

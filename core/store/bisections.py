@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from torchtrend.store.rows import with_id
-from torchtrend.store.tables import BisectionRow, RunRow
+from torchtrend.store.tables import BisectionRow, CaseRow, JobRow, RunRow
 
 
 def get(session: Session, bisection_id: int, *, lock: bool = False) -> BisectionRow:
@@ -22,3 +22,12 @@ def running(session: Session) -> Sequence[int]:
 def steps(session: Session, bisection_id: int) -> Sequence[RunRow]:
     query = select(RunRow).where(RunRow.bisection_id == bisection_id)
     return session.scalars(query.order_by(RunRow.id)).all()
+
+
+def newest(session: Session, limit: int, offset: int, case: str | None) -> Sequence[int]:
+    """With a `case`, those that have measured it."""
+    query = select(BisectionRow.id).order_by(BisectionRow.id.desc()).limit(limit).offset(offset)
+    if case is not None:
+        its = select(RunRow.bisection_id).join(JobRow).join(CaseRow).where(CaseRow.name == case)
+        query = query.where(BisectionRow.id.in_(its.where(RunRow.bisection_id.is_not(None))))
+    return session.scalars(query).all()

@@ -14,6 +14,7 @@ from torchtrend.store.tables import (
     EventRow,
     FindingRow,
     PlacingRow,
+    RuleRow,
     RunRow,
     SeriesRow,
 )
@@ -25,6 +26,7 @@ _STAMP = select(
     func.count(RunRow.id),
     *(func.count().filter(condition) for condition in _COUNTED),
     select(func.count(EventRow.id)).scalar_subquery(),
+    select(func.count(RuleRow.id)).scalar_subquery(),
 )
 
 
@@ -46,7 +48,7 @@ def uncharted(session: Session) -> Sequence[int]:
 
 
 def stamp(session: Session) -> list[int]:
-    """Changes when a run is added, ends, or is charted, reviewed or pruned; and with any triage."""
+    """Changes with triage, rules, and each run that is added, ended, charted, reviewed, pruned."""
     return list(session.connection().execute(_STAMP).one())
 
 
@@ -125,10 +127,11 @@ def findings(
     testbed_id: int,
     build_ids: Collection[int],
     series_ids: Collection[int] | None = None,
-) -> Sequence[tuple[str, FindingKind, int, str, int]]:
-    """Case, kind, build, message and run; a case's older revisions first."""
+) -> Sequence[tuple[str, FindingKind, int, str, int, str | None, str | None]]:
+    """Case, kind, build, message, run, variant and code; a case's older revisions first."""
     row = FindingRow
-    query = select(SeriesRow.name, row.kind, row.build_id, row.message, row.run_id).join(SeriesRow)
+    told = row.message, row.run_id, row.variant, row.code
+    query = select(SeriesRow.name, row.kind, row.build_id, *told).join(SeriesRow)
     query = query.where(SeriesRow.testbed_id == testbed_id, row.build_id.in_(build_ids))
     if series_ids is not None:
         query = query.where(row.series_id.in_(series_ids))

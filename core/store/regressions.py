@@ -33,7 +33,6 @@ class Filter:
     candidate_ids: Collection[int] | None = None
     cases: Collection[str] | None = None
     check_ids: Collection[int] | None = None  # one of these runs is its evidence
-    words: Collection[str] = ()  # each is part of the op's name or of the case's
 
 
 def find(
@@ -48,12 +47,49 @@ def find_groups(
     session: Session, wanted: Filter, limit: int, offset: int
 ) -> Sequence[RegressionRow]:
     """All of those that belong to a page of the groups, in the same order."""
+    return _with_ids(session, [id for ids in _groups(session, wanted, limit, offset) for id in ids])
+
+
+def worst_of_groups(
+    session: Session, wanted: Filter, limit: int, offset: int
+) -> list[tuple[RegressionRow, list[RegressionState]]]:
+    """Each with the states of all in its group. No other's documents are read."""
+    groups = _groups(session, wanted, limit, offset)
+    group_of = {id: at for at, ids in enumerate(groups) for id in ids}
+    query = select(RegressionRow.id, RegressionRow.state).where(RegressionRow.id.in_(group_of))
+    worst, states = dict[int, int](), defaultdict(list)
+    for id, state in session.execute(query.order_by(*_WORST_FIRST)):
+        states[worst.setdefault(group_of[id], id)].append(state)
+    return [(row, states[row.id]) for row in _with_ids(session, list(states))]
+
+
+def siblings(session: Session, of: RegressionRow) -> Sequence[int]:
+    """The others of its group that no build has fixed."""
+    row, wanted = RegressionRow, Filter(kind=of.kind, op=of.op, testbed_id=of.series.testbed_id)
+    step = row.baseline_id == of.baseline_id, row.candidate_id == of.candidate_id
+    query = _filtered(select(row.id), wanted).where(*step, row.fixed_in_id.is_(None))
+    return session.scalars(query.where(row.id != of.id).order_by(row.id)).all()
+
+
+def subjects(session: Session) -> Sequence[tuple[str, str]]:
+    """The cases that have regressions, each with the op that they are listed under."""
+    return session.execute(
+        select(SeriesRow.name, RegressionRow.op).join(SeriesRow).distinct()
+    ).all()
+
+
+def count_by_testbed(session: Session, wanted: Filter) -> dict[int, int]:
+    query = _filtered(select(SeriesRow.testbed_id, func.count()), wanted)
+    return dict(session.execute(query.group_by(SeriesRow.testbed_id)).all())
+
+
+def _groups(session: Session, wanted: Filter, limit: int, offset: int) -> list[list[int]]:
     row = RegressionRow
     keys = row.op, row.kind, row.baseline_id, row.candidate_id, SeriesRow.testbed_id
     query = _filtered(select(func.aggregate_strings(cast(row.id, Text), ",")), wanted)
     order = _BY_KIND, func.max(_SIZE).desc(), func.min(row.id)
     page = session.scalars(query.group_by(*keys).order_by(*order).limit(limit).offset(offset))
-    return _with_ids(session, [int(id) for ids in page for id in ids.split(",")])
+    return [[int(id) for id in ids.split(",")] for ids in page]
 
 
 def count_by_state(session: Session, wanted: Filter) -> dict[RegressionState, int]:
@@ -77,9 +113,6 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
         query = query.where(or_(SeriesRow.name == wanted.case, SeriesRow.workload == wanted.case))
     if wanted.cases is not None:
         query = query.where(SeriesRow.name.in_(wanted.cases))
-    for word in wanted.words:
-        names = row.op, SeriesRow.name
-        query = query.where(or_(*(name.icontains(word, autoescape=True) for name in names)))
     if wanted.min_ratio is not None:
         query = query.where(or_(row.kind != "slower", row.ratio >= wanted.min_ratio))
     if wanted.candidate_ids is not None:
@@ -107,15 +140,21 @@ def history(session: Session, regression_id: int) -> Sequence[EventRow]:
     return session.scalars(query.order_by(EventRow.id)).all()
 
 
+def last_event(session: Session) -> int:
+    return session.scalar(select(func.max(EventRow.id))) or 0
+
+
 def tracked(
     session: Session, testbed_id: int, builds: Mapping[int, KnownBuild]
-) -> dict[int, list[TrackedRegression]]:
-    """By series, oldest first."""
-    query = select(RegressionRow).join(SeriesRow).where(SeriesRow.testbed_id == testbed_id)
+) -> dict[str, list[TrackedRegression]]:
+    """By the name of the case, in all its revisions; oldest first."""
+    query = select(RegressionRow, SeriesRow.name, SeriesRow.revision).join(SeriesRow)
+    query = query.where(SeriesRow.testbed_id == testbed_id).order_by(RegressionRow.id)
     found = defaultdict(list)
-    for row in session.scalars(query.order_by(RegressionRow.id)):
-        found[row.series_id].append(
+    for row, case_name, revision in session.execute(query):
+        found[case_name].append(
             TrackedRegression(
+                revision=revision,
                 kind=row.kind,
                 baseline=builds[row.baseline_id],
                 candidate=builds[row.candidate_id],
@@ -130,15 +169,12 @@ def tracked(
 def save(
     session: Session, regression: TrackedRegression, series_id: int, of: Case
 ) -> RegressionRow:
-    """Gives a new regression its id."""
-    row = (
-        get(session, regression.id)
-        if regression.id
-        else RegressionRow(series_id=series_id, kind=regression.kind)
-    )
+    """Gives a new regression its id. One of another revision stays in its series."""
+    row = get(session, regression.id) if regression.id else RegressionRow(kind=regression.kind)
+    if regression.revision in (None, of.revision):
+        row.series_id = series_id
     found = regression.evidence.comparison
-    blamed = [op.op for op in found.ops[:1] if (found.cause or "").startswith(op.op)]
-    row.op = of.op or next((op.removeprefix("aten::") for op in blamed), of.workload)
+    row.op = of.op or (found.blamed_op or of.workload).removeprefix("aten::")
     row.baseline_id, row.candidate_id = regression.baseline.id, regression.candidate.id
     row.fixed_in_id = regression.fixed_in.id if regression.fixed_in else None
     row.run_id, row.comparison, row.ratio = regression.evidence.run, found, found.ratio
@@ -152,12 +188,12 @@ _AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")
 
 
 def unconfirmed(
-    session: Session, testbed_id: int | None, run_id: int | None
-) -> Sequence[tuple[UnconfirmedRow, str, int]]:
-    """The worst first, each with its case's name and its testbed."""
+    session: Session, testbed_id: int | None, run_id: int | None, limit: int, offset: int
+) -> Sequence[tuple[UnconfirmedRow, str, int, int]]:
+    """The worst first, each with its case's name, its testbed, and how many there are in all."""
     row = UnconfirmedRow
-    query = select(row, SeriesRow.name, SeriesRow.testbed_id).join(SeriesRow)
+    query = select(row, SeriesRow.name, SeriesRow.testbed_id, func.count().over()).join(SeriesRow)
     equal = [(SeriesRow.testbed_id, testbed_id), (row.run_id, run_id)]
     query = query.where(*(column == value for column, value in equal if value is not None))
     order = row.ratio.desc().nulls_first(), SeriesRow.name, row.candidate_id
-    return session.execute(query.order_by(*order)).all()
+    return session.execute(query.order_by(*order).limit(limit).offset(offset)).all()

@@ -21,6 +21,7 @@ from torchtrend.store.tables import (
     EnvironmentRow,
     JobRow,
     MeasurementRow,
+    PlacingRow,
     ReproducerRow,
     SampleRow,
 )
@@ -147,6 +148,20 @@ def comparisons(session: Session, run_id: int, pair: Sequence[str] = ()) -> list
         options = runs.get(session, run_id).options
         return [replace(one, threshold=options.threshold_of(one.case)) for one in found]
     return found
+
+
+def last_differing(
+    session: Session, testbed_id: int, build_id: int, case: str
+) -> Comparison | None:
+    """The newest comparison in which the case gave other results in that build."""
+    row, placing = ComparisonRow, PlacingRow
+    query = select(row.comparison).join(JobRow).join(placing, placing.run_id == JobRow.run_id)
+    query = query.where(placing.testbed_id == testbed_id, placing.build_id == build_id)
+    query = query.where(
+        row.case == case, (row.candidate == placing.name) | (row.baseline == placing.name)
+    )
+    found = session.scalars(query.order_by(JobRow.id.desc(), row.baseline == placing.name))
+    return next((one for one in found.all() if one.outputs == "differ"), None)
 
 
 def records(session: Session, run_id: int, only: Only = ALL) -> dict[tuple[str, str], Record]:

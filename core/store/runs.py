@@ -83,11 +83,26 @@ def count_active(session: Session) -> int:
     return session.scalar(select(func.count()).where(RunRow.state.in_(ACTIVE))) or 0
 
 
+def count_measuring(session: Session) -> int:
+    query = select(func.count(JobRow.run_id.distinct())).where(JobRow.state == "running")
+    return session.scalar(query) or 0
+
+
+def measuring_again(session: Session, regression_id: int) -> int | None:
+    """The run that has been asked to, and whose result is not yet in the regression."""
+    query = select(RunRow.id).where(RunRow.unreviewed, RunRow.regression_id == regression_id)
+    return session.scalar(query.where(RunRow.state != "cancelled").limit(1))
+
+
 def to_prune(session: Session, before: datetime) -> RunRow | None:
     old = ~RunRow.pruned, ~RunRow.unreviewed, RunRow.finished_at < before
     parent = aliased(RunRow)
     needed = exists().where(parent.id == RunRow.confirms_id, parent.unreviewed)
     return session.scalar(select(RunRow).where(*old, ~needed).limit(1))
+
+
+def unreviewed(session: Session) -> Sequence[RunRow]:
+    return session.scalars(select(RunRow).where(RunRow.unreviewed).order_by(RunRow.id)).all()
 
 
 def to_review(session: Session) -> Sequence[int]:

@@ -18,6 +18,7 @@ from torchtrend.store import rows
 from torchtrend.store.tables import BuildRow, LinkRow, ReadingRow, SeriesRow, TestbedRow
 
 _BUILDS = select(func.count(BuildRow.id))
+_SERIES = select(func.count(SeriesRow.id))
 _OP = func.coalesce(SeriesRow.op, SeriesRow.workload)
 
 
@@ -74,13 +75,18 @@ def builds(session: Session) -> dict[int, KnownBuild]:
     return known
 
 
-def cases(session: Session, testbed_id: int) -> Sequence[Case]:
-    return session.scalars(select(SeriesRow.case).where(SeriesRow.testbed_id == testbed_id)).all()
+def cases(session: Session, testbed_id: int | None = None) -> list[Case]:
+    """Series are only ever added, so readers share what they have read."""
+    memo = session.info.get("memo", {})
+    known: list[tuple[int, Case]] = memo.get("cases", [])
+    if len(known) != session.connection().scalar(_SERIES):
+        memo["cases"] = known = list(session.execute(select(SeriesRow.testbed_id, SeriesRow.case)))
+    return [case for its_testbed, case in known if testbed_id in (None, its_testbed)]
 
 
-def names(session: Session) -> Sequence[tuple[str, str]]:
-    """Every case that was measured, with its op, or else its workload."""
-    return session.execute(select(SeriesRow.name, _OP).distinct()).all()
+def count_by_testbed(session: Session) -> dict[int, int]:
+    query = select(SeriesRow.testbed_id, func.count(SeriesRow.name.distinct()))
+    return dict(session.execute(query.group_by(SeriesRow.testbed_id)).all())
 
 
 def find(
@@ -133,6 +139,17 @@ def links(
     for series_id, baseline, candidate, centre, radius in session.connection().execute(query).all():
         found[series_id].append(Link(baseline, candidate, centre, radius))
     return found
+
+
+def linked(
+    session: Session, series_ids: Collection[int], older: Collection[int], newer: Collection[int]
+) -> Sequence[tuple[int, int]]:
+    """The pairs of an older baseline and a newer candidate that any of the series links."""
+    if not (older and newer):
+        return []
+    one, other = LinkRow.baseline_id, LinkRow.candidate_id
+    query = select(one, other).where(LinkRow.series_id.in_(series_ids))
+    return session.execute(query.where(one.in_(older), other.in_(newer)).distinct()).all()
 
 
 def _known(row: BuildRow) -> KnownBuild:

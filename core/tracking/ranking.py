@@ -25,11 +25,15 @@ class Ranking:
 
 
 def rank_builds(
-    builds: Sequence[int], cases: Iterable[Mapping[int, Delta]], around: int
+    builds: Sequence[int],
+    cases: Iterable[Mapping[int, Delta]],
+    around: int,
+    direct: tuple[int, int, float] | None = None,
 ) -> Ranking | None:
     """Among the builds (oldest first) that half the cases join to `around`.
 
     Only a delta with a verdict counts as a change, so noise neither adds up nor picks a winner.
+    `direct` is two builds and their ratio as they were measured together, which outranks the steps.
     """
     joined, failing = [], Counter[int]()
     for deltas in cases:
@@ -41,15 +45,24 @@ def rank_builds(
     common = [(levels, unsure) for levels, unsure in joined if all(b in levels for b in shown)]
     if len(shown) < 2 or not common:
         return None
-    ratios, seeming = (_ratios(shown, [levels for levels, _ in common], at) for at in (0, 1))
+    means = [{b: fmean(levels[b][at] for levels, _ in common) for b in shown} for at in (0, 1)]
+    ratios = _ratios(means[0], direct)
+    seeming = _ratios({b: math.log(ratios[b]) + means[1][b] - means[0][b] for b in shown}, None)
     unsure, best = sum(unsure for _, unsure in common), _best(ratios, failing)
     doubted = seeming[best] > seeming[_best(seeming, failing)] * DOUBT or unsure > len(common) / 2
     return Ranking(ratios, failing, len(common), unsure, None if doubted else best)
 
 
-def _ratios(builds: Sequence[int], cases: Sequence[Levels], at: int) -> dict[int, float]:
-    means = {build: fmean(levels[build][at] for levels in cases) for build in builds}
-    return {build: math.exp(mean - min(means.values())) for build, mean in means.items()}
+def _ratios(means: Mapping[int, float], direct: tuple[int, int, float] | None) -> dict[int, float]:
+    """`means` come oldest first. The newer of the `direct` two takes the later builds with it."""
+    order, moved = list(means), dict(means)
+    if direct and direct[0] in means and direct[1] in means:
+        one, other, ratio = direct
+        lacking = math.log(ratio) - (means[other] - means[one])
+        newer = max(one, other, key=order.index)
+        for build in order[order.index(newer) :]:
+            moved[build] += lacking if newer == other else -lacking
+    return {build: math.exp(mean - min(moved.values())) for build, mean in moved.items()}
 
 
 def _best(ratios: Mapping[int, float], failing: Counter[int]) -> int:
@@ -73,6 +86,6 @@ def _levels(builds: Sequence[int], deltas: Mapping[int, Delta], around: int) -> 
         if (delta := deltas.get(build)) and delta.ratio:
             first[build] = first.setdefault(delta.baseline_id, delta.baseline_id)
             sure, seeming = found.setdefault(delta.baseline_id, (0.0, 0.0))
-            size, changed = math.log(delta.ratio), delta.mark in ("slower", "faster")
+            size, changed = math.log(delta.ratio), delta.mark in ("slower", "faster", "differs")
             found[build] = sure + size * changed, seeming + size * (delta.mark != "same")
     return {build: level for build, level in found.items() if first[build] == first.get(around)}

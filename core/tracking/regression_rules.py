@@ -92,7 +92,7 @@ class Review:
         known = [
             regression
             for regression in self.tracked
-            if regression.kind == kind and _overlaps(regression, seen)
+            if regression.kind == kind and overlaps(regression, seen)
         ]
         if not known:
             if not (kind == "differs" and self._goes_back(seen)):
@@ -164,6 +164,11 @@ class Review:
 
     def _see_again(self, regression: TrackedRegression, seen: Observation) -> None:
         regression.seen += regression.id is not None
+        ends = regression.baseline, regression.candidate
+        if regression.marked_fixed and (
+            check := self._confirmed(*ends, regression.kind, news=True)
+        ):
+            self.events.append(reopened(regression, check))
         inside = _within(
             seen.older, seen.newer, Observation(regression.baseline, regression.candidate, ())
         )
@@ -302,6 +307,12 @@ class Review:
         self.events.append(Event(regression, what, text, news if wanted else None))
 
 
+def reopened(regression: TrackedRegression, check: Check) -> Event:
+    regression.state, regression.evidence = "open", check
+    text = f"It was marked as fixed, but was measured again: {_shown(regression)}."
+    return Event(regression, "reopened", text, "reopened")
+
+
 def _order(build: KnownBuild) -> tuple[object, ...]:
     return build.order
 
@@ -310,7 +321,7 @@ def _shown(regression: TrackedRegression) -> str:
     return formatting.harm(regression.kind, regression.evidence.comparison.ratio)
 
 
-def _overlaps(regression: TrackedRegression, seen: Observation) -> bool:
+def overlaps(regression: TrackedRegression, seen: Observation) -> bool:
     if (regression.baseline, regression.candidate) == (seen.older, seen.newer):
         return True
     if regression.fixed_in and regression.fixed_in.order <= seen.newer.order:

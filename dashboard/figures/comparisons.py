@@ -10,11 +10,12 @@ from torchtrend.model.deltas import mark_of
 from torchtrend.model.report import Comparison
 
 AT_EACH_END, IN_THE_MIDDLE = 100, 100  # of a long ranking, whose flat middle is thinned
+UNSURE_REACH = 1.5
 
 
 def ranked(found: Sequence[Comparison], href: Callable[[str], str]) -> Figure:
     """The slowest on the left. A point leads to `href` of its case."""
-    timed = sorted((one for one in found if one.ratio), key=lambda one: -(one.ratio or 1))
+    timed = sorted((one for one in found if one.ratio), key=_place)
     every = math.ceil(max(1, len(timed) - 2 * AT_EACH_END) / IN_THE_MIDDLE)
     shown = {
         rank: one
@@ -22,6 +23,10 @@ def ranked(found: Sequence[Comparison], href: Callable[[str], str]) -> Figure:
         if min(rank, len(timed) - rank) <= AT_EACH_END or rank % every == 0
     }
     ratios = [one.ratio or 1 for one in shown.values()]
+    decided = [one.ratio or 1 for one in shown.values() if mark_of(one) != "unsure"]
+    # One wild `unsure` ratio must not flatten the real changes.
+    low, high = min([1, *decided]) / UNSURE_REACH, max([1, *decided]) * UNSURE_REACH
+    y = style.ratio_axis([min(max(one, low), high) for one in ratios] if decided else ratios)
     points = {
         "type": "scatter",
         "x": list(shown),
@@ -37,7 +42,7 @@ def ranked(found: Sequence[Comparison], href: Callable[[str], str]) -> Figure:
     x = style.reach(0.5 - len(timed) / 80, len(timed) * 1.0125 + 0.5)
     x |= {"showgrid": False, "showticklabels": False}
     x["title"] = {"text": f"{formatting.count(len(timed), 'case')}, ranked", "standoff": 4}
-    return style.figure([points], 300, x, style.ratio_axis(ratios), shapes=[style.no_change_line()])
+    return style.figure([points], 300, x, y, shapes=[style.no_change_line()])
 
 
 def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
@@ -73,6 +78,11 @@ def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
     ]
     axis |= style.reach(0, 1.25 * highest)
     return style.figure([line], 190, style.builds_axis(builds), axis, annotations=labels)
+
+
+def _place(one: Comparison) -> tuple[int, float]:
+    """Verdicts at the two ends, where nothing is thinned."""
+    return -1 if one.regressed else int(one.verdict == "faster"), -(one.ratio or 1)
 
 
 def _bars(points: Sequence[tuple[Comparison | None, float | None]], colour: str) -> Figure:

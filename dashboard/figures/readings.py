@@ -1,11 +1,12 @@
 """Times and memory as they were last measured."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import BLUE, COLOURS, PATTERNS, SYMBOLS, Figure
+from torchtrend.stats.comparisons import MEMORY_GROWTH_BYTES
 
 HEIGHT = 260
 Lines = Mapping[str, Sequence[float | None]]
@@ -59,10 +60,18 @@ def memory(builds: Sequence[str], peaks: Sequence[int | None]) -> Figure:
     largest = max(filter(None, peaks), default=0)
     unit, length = formatting.size_unit(largest)
     said = ([b, formatting.size(peak or 0)] for b, peak in zip(builds, peaks, strict=True))
-    sizes = [peak and peak / length for peak in peaks]
+    sizes = [peak and peak / length for peak in _levelled(peaks)]
     bars = {"type": "bar", "y": sizes, "marker": {"color": BLUE}, **style.hover(said)}
     axis = {"ticksuffix": f" {unit}"}
     return style.figure([bars], HEIGHT, style.builds_axis(builds), axis, bargap=0.45)
+
+
+def _levelled(peaks: Iterable[int | None]) -> Iterator[int | None]:
+    level = None
+    for peak in peaks:
+        if peak is not None and (level is None or abs(peak - level) >= MEMORY_GROWTH_BYTES):
+            level = peak
+        yield None if peak is None else level
 
 
 def _lines(x: Sequence[float], words: Sequence[str], x_axis: Figure, seconds: Lines) -> Figure:

@@ -6,7 +6,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, marks, pickers
+from torchtrend.dashboard.parts import controls, marks, patterns, pickers
 from torchtrend.dashboard.parts.controls import button, field
 from torchtrend.dashboard.parts.layout import (
     PAGE_ROWS,
@@ -40,22 +40,24 @@ def panels(visit: Visit) -> list[Panel]:
         field("Cases", "subscribe", "pattern", "all"),
         field("From, in %", "subscribe", "percent", "0", keys="numeric"),
         button("Subscribe", "subscribe", main=True),
+        patterns.preview_place("subscribe"),
     )
     rule = controls.form(
-        field("Cases of the rule", "rule", "pattern", example="op_fft*"),
+        field("Cases of the rule", "rule", "pattern", example="op_fft*, torch.sinh"),
         field("Threshold, in %", "rule", "percent", example="mute", keys="numeric"),
         button("Add a rule", "rule", main=True),
+        patterns.preview_place("rule"),
     )
     return [
-        *(_watches(visit), _under(watch)),
-        *(_subscriptions(visit), _under(subscribe)),
-        *(_rules(visit), _under(rule)),
+        *(_watches(visit), _under(watch, "watch")),
+        *(_subscriptions(visit), _under(subscribe, "subscribe")),
+        *(_rules(visit), _under(rule, "rule")),
         _mail(visit),
     ]
 
 
-def _under(form: Component) -> Steady:
-    return Steady(html.Div(form, className="panel under"))
+def _under(form: Component, action: str) -> Steady:
+    return Steady(html.Div(form, className="panel under"), action)
 
 
 def _listing(

@@ -3,10 +3,12 @@
 from dash import html
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, marks
+from torchtrend.dashboard.parts import controls, lists, marks
 from torchtrend.dashboard.parts.layout import (
+    PAGE_ROWS,
     Page,
     heading,
+    link,
     panel,
     quiet,
     row,
@@ -14,9 +16,12 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, id_of
+from torchtrend.history import testbeds
 from torchtrend.model.builds import version_key
 from torchtrend.model.report import ACTIVE
 from torchtrend.runs import bisecting, reports
+from torchtrend.server.services import triage
+from torchtrend.store.regressions import Filter
 
 
 def page(visit: Visit, id: str) -> Page:
@@ -25,7 +30,7 @@ def page(visit: Visit, id: str) -> Page:
     rows = (
         [
             step.build,
-            marks.state(step.outcome),
+            marks.state("waiting" if last.waiting and step.run == last.id else step.outcome),
             step.reason or formatting.interval(step),
             run_link(step.run),
         ]
@@ -41,10 +46,23 @@ def page(visit: Visit, id: str) -> Page:
         title,
         html.P(found.message, className="lead"),
         quiet(found.cause),
-        row(quiet(marks.state(found.state), f" {last.progress or ''}"), cancel, kind="row apart"),
-        above=html.P(f"On {last.testbed or last.device}", className="testbed"),
+        row(
+            quiet(
+                marks.state("waiting" if last.waiting else found.state), f" {last.progress or ''}"
+            ),
+            cancel,
+            kind="row apart",
+        ),
+        above=row(
+            row(link("Runs", "/runs"), html.Span(f"Bisection {found.id}"), kind="crumbs"),
+            html.P(f"On {last.testbed or last.device}", className="testbed"),
+            kind="row apart",
+        ),
     )
     steps = table("Steps", ["Build", "Outcome", "Ratio", "Run"], rows, "wrapping")
-    return Page(
-        f"Bisection {found.id}", [top, panel(f"Each against {found.good}", steps)], live=active
-    )
+    testbed = testbeds.id_of_run(visit.database, found.steps[0].run)
+    wanted = Filter(cases=[found.case] if found.case else last.workloads, testbed_id=testbed)
+    groups = triage.summaries(visit.database, wanted, PAGE_ROWS)
+    known = panel("Regressions of its case", lists.regression_groups(visit, groups))
+    panels = [top, panel(f"Each against {found.good}", steps), known if groups else None]
+    return Page(f"Bisection {found.id}", panels, live=active)

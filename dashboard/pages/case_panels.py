@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from dash import html
 from dash.development.base_component import Component
 
+from torchtrend import formatting
 from torchtrend.dashboard.figures import readings as figures
 from torchtrend.dashboard.figures.style import Figure
 from torchtrend.dashboard.parts import lists
-from torchtrend.dashboard.parts.layout import Child, Panel, graph, link, panel, row
+from torchtrend.dashboard.parts.layout import Child, Panel, graph, link, panel, quiet, row, table
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import findings, relatives
 from torchtrend.history.relatives import Relative
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.report import Comparison
 from torchtrend.model.trends import Reading, Trend
+from torchtrend.stats.comparisons import MEMORY_GROWTH_BYTES
 
 MOST_BUILDS, BUILDS_IN_A_SWEEP, MOST_SWEEPS = 20, 3, 2
 
@@ -32,10 +35,15 @@ def case_panels(
     def href(name: str) -> str:
         return address("/trend", case=name, testbed=testbed.id)
 
-    def chart(title: str, figure: Figure, others: Sequence[tuple[str, Relative]] = ()) -> Component:
+    def chart(
+        title: str,
+        figure: Figure,
+        others: Sequence[tuple[str, Relative]] = (),
+        note: str = "As last measured",
+    ) -> Component:
         links = [link(words, href(one.case.name)) for words, one in others if one != kin.own]
         drawn = graph(f"{case}/{testbed.id}/{title}", figure, f"{title}, of {case}")
-        aside = html.Span("As last measured", className="quiet")
+        aside = html.Span(note, className="quiet")
         also: Child = row(html.Span("Open"), *links, kind="row quiet") if links else None
         return panel(title, drawn, also, aside=aside, half=True)
 
@@ -68,6 +76,25 @@ def case_panels(
         }
         charts.append(chart("Host against device", figures.lines(names, lines)))
     if any(peaks := [reading.peak_bytes for reading in own]):
-        charts.append(chart("Peak memory of a call", figures.memory(names, peaks)))
+        title, floor = "Peak memory of a call", formatting.size(MEMORY_GROWTH_BYTES)
+        if max(filter(None, peaks)) >= MEMORY_GROWTH_BYTES:
+            note = f"Changes below {floor} are noise, and are drawn level"
+            charts.append(chart(title, figures.memory(names, peaks), note=note))
+        else:
+            small = quiet(f"Below {floor} in each build, which is too little to compare.")
+            charts.append(panel(title, small, half=True))
     mine = [one for one in known if one.case == case or one.kind == "cliff"]
-    return [panel("Findings", lists.findings(mine, href)) if mine else None, *charts]
+    return [panel("Findings", lists.findings(visit, mine, href)) if mine else None, *charts]
+
+
+def other_results(found: Sequence[Comparison]) -> Component:
+    rows = (
+        [
+            f"{one.baseline} → {one.candidate}",
+            one.difference or "The run did not record how. Measure the case again to see it.",
+        ]
+        for one in found
+    )
+    return panel(
+        "How the results differ", table("Differences", ["Builds", "How"], rows, "wrapping")
+    )

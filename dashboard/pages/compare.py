@@ -1,6 +1,5 @@
 """Any two builds."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -19,16 +18,15 @@ from torchtrend.dashboard.parts.layout import (
     panel,
     quiet,
     row,
-    table,
 )
+from torchtrend.dashboard.parts.ranking import best_version
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.history import heatmap, pairs, search
+from torchtrend.history import pairs, search
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.regressions import Regression
 from torchtrend.model.report import Summary
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
-from torchtrend.tracking.ranking import TIE
 
 GROUPS_SHOWN, RUNS_SHOWN = 8, 6
 
@@ -44,15 +42,20 @@ def page(visit: Visit) -> Page:
     tools = row(
         controls.build_choice("From", "baseline", testbed, old),
         controls.build_choice("To", "candidate", testbed, new),
-        controls.text_filter(visit, "Workloads", "q", "All; or models, op_conv*, bfloat16"),
+        controls.text_filter(visit, "Workloads", "q", "All; or models, op_conv*, torch.sinh"),
         controls.testbed_choice(testbed, visit.testbeds),
         kind="row tools",
     )
     if old == new:
         return Page("Compare", [tools, heading("Choose two different builds")])
     cases = search.chosen(visit.database, testbed, visit.get("q"))
+    if cases == set():
+        clear = html.P(link("Clear the filter", visit.changed(q=None), "button"))
+        return Page(
+            "Compare", [tools, heading(f"No measured case matches “{visit.get('q')}”", clear)]
+        )
     pair = pairs.compare_builds(visit.database, testbed, old, new, cases)
-    title, best = f"{old} → {new}", _best(visit, testbed, old, new, cases)
+    title, best = f"{old} → {new}", best_version(visit, testbed, pair, cases)
     if not pair.comparisons:
         return Page(
             title, [tools, _apart(visit, testbed, pair), _known(visit, testbed, old, new), best]
@@ -69,14 +72,13 @@ def page(visit: Visit) -> Page:
         drawn = graph(name, figure, _overall(pair.summary))
         plot = panel("Every case, with its 95 % interval", drawn, half=best is not None)
     listed = lists.comparisons(visit, shown, total, href, causes=causes)
-    cases_panel = panel("Cases", *listed, aside=_table_tools(visit, old, new))
+    cases_panel = panel("Cases", *listed, aside=_table_tools(visit, testbed, old, new))
     return Page(title, [tools, _answer(visit, pair), plot, best, cases_panel])
 
 
-def _table_tools(visit: Visit, old: str, new: str) -> Component:
-    filters = {"workloads": visit.get("q"), "show": visit.get("show")}
-    file = visit.to("/api/v1/comparisons.csv", baseline=old, candidate=new, **filters)
-    download = link("Download CSV", file, "button", download="comparisons.csv")
+def _table_tools(visit: Visit, testbed: KnownTestbed, old: str, new: str) -> Component:
+    pair = {"baseline": old, "candidate": new, "testbed": testbed.id}
+    download = lists.csv_link(visit, "comparisons.csv", "/api/v1/comparisons.csv", **pair)
     return row(*lists.comparison_controls(visit), download)
 
 
@@ -120,7 +122,6 @@ def _overall(summary: Summary) -> str:
 
 def _apart(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
     old, new = pair.summary.baseline, pair.summary.candidate
-    what = " for these workloads" * bool(pair.runs)
     run = {
         "device": testbed.device,
         "threads": testbed.hardware.threads,
@@ -133,42 +134,14 @@ def _apart(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
     offer = link(
         f"Measure {old} against {new}", address("/runs", builds=[old, new], **run), "button main"
     )
-    title = f"{old} and {new} were never measured together{what}"
+    title = f"{old} and {new} were never measured together"
+    if pair.runs:
+        title = f"{old} and {new} were measured together, but not on these workloads"
+    elif pairs.have_met(visit.database, testbed, old, new):
+        title = f"No run of {old} and {new} has compared a case"
     if pair.pruned:
         title = f"The samples that could set {new} against {old} have been dropped"
     return heading(title, html.P(why, className="lead"), _left_out(pair), html.P(offer))
-
-
-def _best(
-    visit: Visit, testbed: KnownTestbed, old: str, new: str, cases: Collection[str] | None
-) -> Component | None:
-    known = [build for name in (old, new) if (build := testbed.find(name))]
-    found = heatmap.ranking(visit.database, testbed, known or testbed.releases[-1:], cases)
-    if found is None:
-        return None
-    if found.best is None:
-        why = (
-            f"{found.unsure:,} of {formatting.count(found.cases, 'case')} changed by an amount "
-            "that is unsure, which could decide it. Measure them again with a larger budget."
-        )
-        return panel("No version can be called the best yet", quiet(why), half=True)
-    rows, slowest = [], max(found.ratios.values())
-    for id, ratio in reversed(found.ratios.items()):
-        words = (
-            "best" if id == found.best else formatting.change(ratio) if ratio > TIE else "as fast"
-        )
-        failing = (
-            marks.badge("fails", f"{found.failing[id]:,} not run") if found.failing[id] else None
-        )
-        bar = html.Meter(value=f"{ratio / slowest:.3f}", title="Time")
-        name = link(testbed.names[id], visit.changed(candidate=testbed.names[id]))
-        rows.append([name, row(html.B(words) if id == found.best else words, failing), bar])
-    how = f"Geometric mean of {formatting.count(found.cases, 'case')}, from version to version."
-    if found.unsure:
-        how += f" {found.unsure:,} have an unsure delta, which counts as no change."
-    listed = table("Ranking", ["Version", "Against the fastest", "Time"], rows, "ranking")
-    title = f"{testbed.names[found.best]} is the best for these workloads"
-    return panel(title, listed, quiet(how), half=True)
 
 
 def _between(testbed: KnownTestbed, old: str, new: str) -> Filter:
@@ -180,10 +153,10 @@ def _between(testbed: KnownTestbed, old: str, new: str) -> Filter:
 
 
 def _known(visit: Visit, testbed: KnownTestbed, old: str, new: str) -> Component | None:
-    groups = triage.groups(visit.database, _between(testbed, old, new), GROUPS_SHOWN)
+    groups = triage.summaries(visit.database, _between(testbed, old, new), GROUPS_SHOWN)
     every = link("All of them →", visit.to("/regressions", after=old, up_to=new, state="all"))
     title = "Regressions that other runs found between them"
-    return panel(title, lists.regression_groups(groups), aside=every) if groups else None
+    return panel(title, lists.regression_groups(visit, groups), aside=every) if groups else None
 
 
 def _causes(

@@ -27,11 +27,9 @@ def page(visit: Visit) -> Page:
         return first.no_history(visit)
     build, start = visit.get("build"), offset(visit)
     builds = [testbed.build(build)] if build else findings.recent_builds(testbed)
-    found = [
-        one
-        for one in findings.find(visit.database, testbed, builds)
-        if search.matches(visit.get("q"), one.case)
-    ]
+    cases = search.chosen(visit.database, testbed, visit.get("q"))
+    every = findings.find(visit.database, testbed, builds)
+    found = [one for one in every if cases is None or one.case in cases]
     shown = [one for one in found if visit.get("kind") in ("", one.kind)]
     counts = Counter(one.kind for one in found)
     kinds = {"": "All"} | {
@@ -46,7 +44,7 @@ def page(visit: Visit) -> Page:
     )
     if shown:
         listed = lists.findings(
-            shown[start : start + PAGE_ROWS], lambda case: visit.to("/trend", case=case)
+            visit, shown[start : start + PAGE_ROWS], lambda case: visit.to("/trend", case=case)
         )
     else:
         how = "None fits. They come from workloads with variants or sizes, and from CUDA. "

@@ -26,6 +26,8 @@ def no_history(visit: Visit) -> Page:
         )
     active = any(run.state in ACTIVE for run in runs)
     title = "The first run is under way" if active else "Nothing has been measured yet"
+    if active and all(run.waiting for run in runs if run.state in ACTIVE):
+        title = "The first run is waiting"
     what = "This page fills in as it ends." if active else "Open a run to see how it went."
     return Page(
         title, [heading(title, html.P(what)), panel("Runs", progress.runs(runs))], live=True

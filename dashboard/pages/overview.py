@@ -1,6 +1,6 @@
 """What changed in the newest release, the worst open regressions, and the heat map."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from dash import html
@@ -9,9 +9,11 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.pages import first, run
 from torchtrend.dashboard.parts import controls, lists, marks
+from torchtrend.dashboard.parts.changes import changes
 from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
 from torchtrend.dashboard.parts.layout import Child, Page, heading, link, panel, quiet, row
-from torchtrend.dashboard.visit import Visit
+from torchtrend.dashboard.parts.next_step import next_step
+from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import heatmap, pairs
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
@@ -29,34 +31,62 @@ def page(visit: Visit) -> Page:
         return run.page(visit, asked)
     if (testbed := visit.testbed) is None:
         return first.no_history(visit)
-    unconfirmed = lists.unconfirmed(triage.unconfirmed(visit.database, testbed_id=testbed.id))
-    panels = [_answer(visit, testbed), _worst(visit, testbed), unconfirmed, _map(visit, testbed)]
-    return Page("Overview", panels)
-
-
-def _answer(visit: Visit, testbed: KnownTestbed) -> Component:
-    """From the two builds as they were measured together, which is what Compare shows."""
-    where, names = (
-        controls.testbed_choice(testbed, visit.testbeds),
-        pairs.newest(visit.database, testbed),
-    )
+    names = pairs.newest(visit.database, testbed)
     pair = pairs.compare_builds(visit.database, testbed, *names) if names else None
-    if not (names and pair and (found := pair.comparisons)):
-        start = link("Start a run of two versions", "/runs", "button main")
-        return heading("The newest version has not been compared here", html.P(start), above=where)
-    (old, new), tally = names, lists.tally(found)
-    compare = partial(visit.to, "/compare", baseline=old, candidate=new)
+    if pair and pair.comparisons:
+        old, new = pair.summary.baseline, pair.summary.candidate
+        compare = partial(visit.to, "/compare", baseline=old, candidate=new)
+        top = [_answer(visit, testbed, pair, compare), next_step(visit, testbed, pair)]
+        top.append(changes(visit, pair.comparisons, compare))
+    else:
+        top = [_not_compared(visit, testbed)]
+    unconfirmed = lists.unconfirmed(visit, testbed_id=testbed.id)
+    return Page("Overview", [*top, _worst(visit, testbed), unconfirmed, _map(visit, testbed)])
+
+
+def _not_compared(visit: Visit, testbed: KnownTestbed) -> Component:
+    start = link("Start a run of two versions", "/runs", "button main")
+    title, where = (
+        "The newest version has not been compared here",
+        controls.testbed_choice(testbed, visit.testbeds),
+    )
+    return heading(title, _elsewhere(visit, testbed), html.P(start), above=where)
+
+
+def _elsewhere(visit: Visit, testbed: KnownTestbed) -> Child:
+    others = [one for one in visit.testbeds if one != testbed and visit.unfixed[one.id]]
+    links = [
+        link(
+            f"{formatting.count(visit.unfixed[one.id], 'unfixed regression')} on {one.name}",
+            address("/", testbed=one.id),
+        )
+        for one in others
+    ]
+    return (
+        quiet("Other testbeds have ", *[p for one in links for p in (", ", one)][1:], ".")
+        if links
+        else None
+    )
+
+
+def _answer(
+    visit: Visit, testbed: KnownTestbed, pair: pairs.Pair, compare: Callable[..., str]
+) -> Component:
+    """From the two builds as they were measured together, which is what Compare shows."""
+    found = pair.comparisons
+    old, new, tally = pair.summary.baseline, pair.summary.candidate, lists.tally(found)
     lead = [*_harm(visit, testbed, found[0]), _gain(found)]
     lead += _unfixed(visit, testbed, old if found[0].regressed else new)
     return heading(
         pair.decision.sentence,
         html.P(lead, className="lead"),
+        _elsewhere(visit, testbed),
         row(
             marks.tiles(tally, lambda mark: compare(show=mark)),
             link("Compare any two builds →", compare(), "button"),
             kind="row apart",
         ),
-        above=where,
+        above=controls.testbed_choice(testbed, visit.testbeds),
     )
 
 
@@ -86,19 +116,14 @@ def _unfixed(visit: Visit, testbed: KnownTestbed, up_to: str) -> list[Child]:
     return [link(f"{words} unfixed", visit.to("/regressions", up_to=up_to)), "."]
 
 
-def _worst(visit: Visit, testbed: KnownTestbed) -> Component:
+def _worst(visit: Visit, testbed: KnownTestbed) -> Component | None:
     wanted = Filter(states=["open"], testbed_id=testbed.id)
-    groups = triage.groups(visit.database, wanted, WORST_SHOWN)
+    groups = triage.summaries(visit.database, wanted, WORST_SHOWN)
     if not groups:
-        how = "One opens when a run of the service shows it and a second measurement confirms it."
-        return panel(
-            "No open regressions",
-            quiet(how),
-            aside=link("All regressions", visit.to("/regressions", state="all")),
-        )
+        return None
     every = f"{triage.count(visit.database, wanted).total():,} open →"
     aside = link(every, visit.to("/regressions", state="open"))
-    return panel("Worst open regressions", lists.regression_groups(groups), aside=aside)
+    return panel("Worst open regressions", lists.regression_groups(visit, groups), aside=aside)
 
 
 def _map(visit: Visit, testbed: KnownTestbed) -> Component:

@@ -7,8 +7,9 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import evidence
+from torchtrend.dashboard.pages import case_panels
 from torchtrend.dashboard.pages.trend import chart_of
-from torchtrend.dashboard.parts import controls, marks
+from torchtrend.dashboard.parts import controls, lists, marks
 from torchtrend.dashboard.parts.layout import (
     Page,
     Panel,
@@ -33,21 +34,24 @@ from torchtrend.exports.reproducer import reproducer
 from torchtrend.history import trends
 from torchtrend.model.regressions import RegressionDetail, RegressionState
 from torchtrend.model.report import Report
-from torchtrend.runs import reports
-from torchtrend.server.services import triage
+from torchtrend.runs import bisecting, reports
+from torchtrend.server.services import triage, triage_changes
 
-EVENTS_SHOWN = 20
+EVENTS_SHOWN, BISECTIONS_SHOWN = 20, 5
 
 
 def page(visit: Visit, id: str) -> Page:
+    seen_event = triage_changes.last_event(visit.database)  # first, so that it misses nothing
     one = triage.detail(visit.database, id_of("regression", id))
+    bisections = bisecting.newest(visit.database, BISECTIONS_SHOWN, case=one.case)
     report = reports.of_case(visit.database, one.run, one.case)
     panels: list[Panel] = [
-        _answer(one),
+        _answer(visit, one),
+        panel("Bisections of this case", lists.bisections(bisections)) if bisections else None,
         _trend(visit, one),
         _blame(one),
         _samples(visit, one),
-        Steady(_triage(one, len(triage.siblings(visit.database, one)))),
+        Steady(_triage(visit, one, seen_event), "triage"),
         _environment(report),
         _to_copy(visit, one, report),
         _history(one),
@@ -55,13 +59,16 @@ def page(visit: Visit, id: str) -> Page:
     return Page(f"{one.case}: {formatting.harm(one.kind, one.ratio)}", panels)
 
 
-def _answer(one: RegressionDetail) -> Component:
+def _answer(visit: Visit, one: RegressionDetail) -> Component:
     ratio = f"Ratio {formatting.interval(one)}. " * (one.kind == "slower")
     crumbs = row(link("Regressions", "/regressions"), html.Span(f"#{one.id}"), kind="crumbs")
     return heading(
         formatting.regression(one).removesuffix("."),
         html.P(
-            link(one.case, address("/trend", case=one.case, testbed=one.testbed_id), "name"),
+            [
+                link(one.case, address("/trend", case=one.case, testbed=one.testbed_id), "name"),
+                marks.muted(visit, one.case),
+            ],
             className="lead",
         ),
         html.P(one.cause, className="lead") if one.cause else None,
@@ -96,6 +103,8 @@ def _blame(one: RegressionDetail) -> Component | None:
     found = one.comparison
     if found.error:
         return panel("The error", copyable("the error", found.error))
+    if one.kind == "differs":
+        return case_panels.other_results([found])
     if one.kind != "slower":
         return None
     if not found.ops:
@@ -117,15 +126,18 @@ def _samples(visit: Visit, one: RegressionDetail) -> Component | None:
     return panel("Raw samples", drawn, aside=download, half=True)
 
 
-def _triage(one: RegressionDetail, siblings: int) -> Component:
+def _triage(visit: Visit, one: RegressionDetail, seen_event: int) -> Component:
+    siblings = triage.count_siblings(visit.database, one.id)
     scopes = {"case": "This case", "group": f"All {siblings + 1} of {one.op}"}
-    states = {state: state.capitalize() for state in get_args(RegressionState)}
+    states = {"": "Leave as it is"} | {
+        state: state.capitalize() for state in get_args(RegressionState)
+    }
     fields = controls.form(
         controls.note("Note", "triage", "note", one.note),
-        controls.picker("State", "triage", "state", states, one.state),
+        controls.picker("State", "triage", "state", states, ""),
         controls.picker("For", "triage", "scope", scopes, "case") if siblings else None,
         controls.button(
-            "Save", "triage", f"{one.id}/{one.state}/{fingerprint(one.note)}", main=True
+            "Save", "triage", f"{one.id}/{fingerprint(one.note)}/{seen_event}", main=True
         ),
     )
     return panel(

@@ -23,7 +23,7 @@ from torchtrend.dashboard.parts.layout import (
 )
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.model.builds import version_key
-from torchtrend.model.regressions import UNFIXED, Group, RegressionState
+from torchtrend.model.regressions import UNFIXED, GroupSummary, RegressionState
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
 
@@ -48,12 +48,12 @@ def page(visit: Visit) -> Page:
     counts = triage.count(visit.database, replace(wanted, states=()))
     if wanted.op:  # each case gets a row
         found = triage.find(visit.database, wanted, limit=PAGE_ROWS + 1, offset=offset(visit))
-        groups = [Group(one.group, [one]) for one in found]
+        groups = [GroupSummary(one, [one.state]) for one in found]
     else:
-        groups = triage.groups(visit.database, wanted, PAGE_ROWS + 1, offset(visit))
+        groups = triage.summaries(visit.database, wanted, PAGE_ROWS + 1, offset(visit))
     several = len(visit.testbeds) > 1 and wanted.testbed_id is None
     testbeds = {testbed.id: testbed.name for testbed in visit.testbeds} if several else None
-    listed = lists.regression_groups(groups[:PAGE_ROWS], testbeds=testbeds)
+    listed = lists.regression_groups(visit, groups[:PAGE_ROWS], testbeds=testbeds)
     if not groups:
         listed = quiet(
             "None fits. One opens when a check confirms what a run of the service showed. ",
@@ -64,6 +64,7 @@ def page(visit: Visit) -> Page:
     by_state = ", ".join(
         f"{counts[state]:,} {state}" for state in get_args(RegressionState) if counts[state]
     )
+    filtered = replace(wanted, states=()) != Filter()
     every_op = link("All ops", visit.changed(op=None), "button") if wanted.op else None
     name = (
         f"Cases of {wanted.op}"
@@ -74,11 +75,11 @@ def page(visit: Visit) -> Page:
         "Regressions",
         [
             heading(
-                title if counts else "No confirmed regressions",
+                title if counts else f"No confirmed regression{' fits' if filtered else 's'}",
                 html.P(by_state * (len(counts) > 1), className="lead"),
             ),
             _tools(visit),
-            lists.unconfirmed(triage.unconfirmed(visit.database, testbed_id=wanted.testbed_id)),
+            lists.unconfirmed(visit, testbed_id=wanted.testbed_id),
             panel(name, listed, pager(visit, len(groups) > PAGE_ROWS), aside=every_op),
         ],
     )
@@ -91,7 +92,7 @@ def _wanted(visit: Visit) -> Filter:
         op=visit.get("op") or None,
         testbed_id=visit.number("testbed") or None,
         min_ratio=float(size) if size.replace(".", "", 1).isdecimal() else None,
-        words=visit.get("q").split()[:10],
+        cases=triage.named(visit.database, visit.get("q")),
     )
     return triage.between(visit.database, wanted, visit.get("after"), visit.get("up_to"))
 

@@ -24,7 +24,7 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address, id_of
 from torchtrend.history import search, testbeds
 from torchtrend.history.findings import Known
-from torchtrend.model.report import ACTIVE, Comparison, Report
+from torchtrend.model.report import ACTIVE, Comparison, Report, RunOverview
 from torchtrend.runs import reports
 from torchtrend.server.services import triage, workers
 from torchtrend.store.regressions import Filter
@@ -39,24 +39,24 @@ def page(visit: Visit, id: str) -> Page:
     def href(case: str) -> str:
         return address("/trend", case=case, testbed=testbed)
 
-    found = [one for one in report.comparisons if search.matches(visit.get("q"), one.case)]
+    cases = search.chosen_in_run(visit.database, report.id, visit.get("q"))
+    found = [one for one in report.comparisons if cases is None or one.case in cases]
     shown, total = lists.page_of(visit, found)
     listed = lists.comparisons(visit, shown, total, href, builds=len(report.builds) > 2)
     tools = row(
         controls.text_filter(visit, "Case", "q", "Filter cases"),
         *lists.comparison_controls(visit),
-        link(
-            "Download CSV", f"/api/v1/runs/{id}/comparisons.csv", "button", download=f"run-{id}.csv"
-        ),
+        lists.csv_link(visit, f"run-{id}.csv", f"/api/v1/runs/{id}/comparisons.csv"),
         link("Markdown", f"/api/v1/runs/{id}/report.md", "button", download=f"run-{id}.md"),
         kind="row tools",
     )
     results = [tools, _cards(report, found, shown, href), panel("Cases", *listed)]
-    panels = [_answer(visit, report), _checked(visit, report)]
-    panels.append(lists.unconfirmed(triage.unconfirmed(visit.database, run_id=report.id)))
+    checks = reports.checks(visit.database, report.id)
+    panels = [_answer(visit, report), _checked(visit, report, checks)]
+    panels.append(lists.unconfirmed(visit, run_id=report.id))
     panels += results if report.comparisons else [None] * len(results)
-    panels += [_findings(report, href), _logs(visit, report)]
-    return Page(f"Run {report.id}", panels, live=report.state in ACTIVE)
+    panels += [_findings(visit, report, href), _logs(visit, report)]
+    return Page(f"Run {report.id}", panels, live=any(r.state in ACTIVE for r in (report, *checks)))
 
 
 def _answer(visit: Visit, report: Report) -> Component:
@@ -76,7 +76,8 @@ def _answer(visit: Visit, report: Report) -> Component:
             className="lead",
         ),
         row(
-            quiet(marks.state(report.state), asked),
+            quiet(progress.state(report), asked),
+            html.P(progress.origin(report)),
             cancel,
             kind="row apart",
         ),
@@ -95,19 +96,23 @@ def _answer(visit: Visit, report: Report) -> Component:
     )
 
 
-def _checked(visit: Visit, report: Report) -> Component | None:
+def _checked(visit: Visit, report: Report, checks: Sequence[RunOverview]) -> Component | None:
     """A check may confirm what the run itself was unsure of."""
-    if not (checks := reports.checks(visit.database, report.id)):
+    if not checks:
         return None
     wanted = Filter(check_ids=[check.id for check in checks])
-    groups = triage.groups(visit.database, wanted, GROUPS)
+    groups = triage.summaries(visit.database, wanted, GROUPS)
     confirmed = triage.count(visit.database, wanted).total()
     title = f"Its checks confirmed {formatting.count(confirmed, 'new regression')}"
     if not reports.is_reviewed(visit.database, report.id):
-        title = "What it suggests is being measured again"
+        active = [check for check in checks if check.state in ACTIVE]
+        waiting = active and all(check.waiting for check in active)
+        title = f"What it suggests is {'waiting to be' if waiting else 'being'} measured again"
     listed = folded(formatting.count(len(checks), "check"), progress.runs(checks[:PAGE_ROWS]))
     every = link("All regressions →", "/regressions") if groups else None
-    return panel(title, lists.regression_groups(groups) if groups else None, listed, aside=every)
+    return panel(
+        title, lists.regression_groups(visit, groups) if groups else None, listed, aside=every
+    )
 
 
 def _cards(
@@ -130,13 +135,17 @@ def _cards(
     return row(*cards, kind="cards")
 
 
-def _findings(report: Report, href: Callable[[str], str]) -> Component | None:
+def _findings(visit: Visit, report: Report, href: Callable[[str], str]) -> Component | None:
     known = [
         Known(**vars(group[-1]), builds=[one.build for one in group], run=report.id)
         for group in formatting.grouped_findings(report.findings)
     ]
     more = link(f"All {len(known):,} →", "/findings") if known[PAGE_ROWS:] else None
-    return panel("Findings", lists.findings(known[:PAGE_ROWS], href), aside=more) if known else None
+    return (
+        panel("Findings", lists.findings(visit, known[:PAGE_ROWS], href), aside=more)
+        if known
+        else None
+    )
 
 
 def _logs(visit: Visit, report: Report) -> Component:

@@ -5,12 +5,13 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.catalog import list_catalog
-from torchtrend.dashboard.parts import controls
+from torchtrend.dashboard.parts import controls, marks
 from torchtrend.dashboard.parts.layout import Page, heading, link, panel, quiet, row
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import heatmap, search
 from torchtrend.history.heatmap import RANKED_RELEASES
 from torchtrend.model.cases import Case
+from torchtrend.server.services import rules
 
 SHOWN, SUGGESTED = 60, 5
 
@@ -20,7 +21,7 @@ def page(visit: Visit) -> Page:
     box = row(controls.text_filter(visit, "An op or a case", "q", "sinh, or conv2d bfloat16"))
     if not text:
         return Page("Trend", [heading("Choose an op or a case", box), _starters(visit)])
-    found = search.search(visit.database, text, _runnable(visit))
+    found = search.search(text, rules.known_cases(visit.service))
     if not (found.ops or found.cases):
         how = quiet("Try fewer words. `torchtrend workloads` lists every case.")
         return Page("Search", [heading(f"Nothing is named like “{text}”", box, how)])
@@ -44,7 +45,7 @@ def page(visit: Visit) -> Page:
 def suggestions(visit: Visit, text: str) -> list[Component]:
     if not text.strip():
         return []
-    found = search.search(visit.database, text, _runnable(visit))
+    found = search.search(text, rules.known_cases(visit.service))
     items = [
         link([html.Small(kind), name], _href(visit, kind, name))
         for kind, its in [("op", found.ops), ("case", found.cases)]
@@ -73,7 +74,8 @@ def _starters(visit: Visit) -> Component | None:
 
 def _links(visit: Visit, kind: str, its: list[str]) -> Component:
     return row(
-        *(link(name, _href(visit, kind, name), "name") for name in its), kind=f"names {kind}"
+        *(row(link(n, _href(visit, kind, n), "name"), marks.muted(visit, n), kind="") for n in its),
+        kind=f"names {kind}",
     )
 
 

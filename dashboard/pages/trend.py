@@ -8,8 +8,8 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.figures import trends as figures
 from torchtrend.dashboard.pages import first, search
-from torchtrend.dashboard.pages.case_panels import case_panels
-from torchtrend.dashboard.parts import controls, lists
+from torchtrend.dashboard.pages.case_panels import case_panels, other_results
+from torchtrend.dashboard.parts import controls, lists, marks
 from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
 from torchtrend.dashboard.parts.layout import (
     PAGE_ROWS,
@@ -27,10 +27,11 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.history import heatmap, trends
+from torchtrend.history import heatmap, pairs, trends
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.deltas import Mark
 from torchtrend.model.regressions import UNFIXED, Regression
+from torchtrend.model.report import Comparison
 from torchtrend.model.trends import Trend
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
@@ -77,15 +78,19 @@ def _page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: Component) -
     shown = {point.build for point in trend.points}
     builds = [build for build in testbed.builds if build.name in shown]
     chart = chart_of(visit, testbed, trend, regressions)
-    groups = triage.grouped(regressions)[:PAGE_ROWS]
-    listed = panel("Regressions", lists.regression_groups(groups)) if groups else None
+    groups = triage.summarized(regressions)[:PAGE_ROWS]
+    listed = panel("Regressions", lists.regression_groups(visit, groups)) if groups else None
+    differing = _differing(visit, testbed, trend) if trend.case else []
     top = heading(
-        html.Code(name),
-        html.P(_sentence(trend) + _unfixed(regressions), className="lead"),
+        [html.Code(name), marks.muted(visit, name) if trend.case else None],
+        html.P(
+            _sentence(trend) + _other_results(differing) + _unfixed(regressions), className="lead"
+        ),
         above=row(_crumbs(visit, testbed, trend), tools, kind="row apart"),
     )
     if trend.case:
-        return Page(name, [top, chart, listed, *case_panels(visit, testbed, trend, builds)])
+        how = other_results(differing) if differing else None
+        return Page(name, [top, chart, how, listed, *case_panels(visit, testbed, trend, builds)])
     cases = heatmap.tallies(database, testbed, builds[-COLUMNS:], "case", op=name)
     drawn = heatmap_table(
         visit, testbed, cases, lambda case: address("/trend", case=case, testbed=testbed.id)
@@ -99,16 +104,16 @@ def chart_of(
     visit: Visit, testbed: KnownTestbed, trend: Trend, regressions: Sequence[Regression]
 ) -> Component:
     name, start = trend.case or trend.op, next((p.build for p in trend.points if p.ratio), None)
-    marks: Mapping[str, Mark] = heatmap.marks(visit.database, testbed, trend) if trend.case else {}
+    marked: Mapping[str, Mark] = heatmap.marks(visit.database, testbed, trend) if trend.case else {}
     drawn = graph(
         f"{name}/{testbed.id}/{visit.get('last')}",
-        figures.trend(trend, marks, regressions),
+        figures.trend(trend, marked, regressions),
         _sentence(trend),
     )
     what = (
         "Time" if trend.case else f"Geometric mean of {formatting.count(len(trend.cases), 'case')}"
     )
-    unsure = " ◇ is an unsure change." * ("unsure" in marks.values())
+    unsure = " ◇ is an unsure change." * ("unsure" in marked.values())
     band = html.Span(f"The band is the 95 % interval.{unsure}", className="quiet")
     title = f"{what}, against {start}" if start else what
     return panel(title, drawn, *_gaps(trend), folded("As a table", _table(trend)), aside=band)
@@ -135,6 +140,17 @@ def _sentence(trend: Trend) -> str:
     mean = "On average " if trend.case is None and len(trend.cases) > 1 else ""
     time = f", at {formatting.duration(last.seconds)} a call" if last.seconds else ""
     return f"{mean}{formatting.change(last.ratio)} in {last.build} than in {start.build}{time}."
+
+
+def _differing(visit: Visit, testbed: KnownTestbed, trend: Trend) -> list[Comparison]:
+    marked = heatmap.marks(visit.database, testbed, trend)
+    builds = [testbed.build(name) for name, mark in marked.items() if mark == "differs"]
+    return pairs.differing(visit.database, testbed, trend.cases[0], builds[-PAGE_ROWS:])
+
+
+def _other_results(differing: Sequence[Comparison]) -> str:
+    builds = ", ".join(one.candidate for one in differing)
+    return f" It gives other results in {builds}." * bool(builds)
 
 
 def _unfixed(regressions: Sequence[Regression]) -> str:

@@ -31,6 +31,10 @@ def heatmap_table(
     visit: Visit, testbed: KnownTestbed, heat: Heatmap, href: Callable[[str], str]
 ) -> list[Child]:
     """`href` gives the address that a row leads to."""
+
+    def muted(name: str) -> Child:
+        return marks.muted(visit, name) if heat.level == "case" else None
+
     names, start = list(heat.rows), offset(visit)
     head = [html.Th(heat.level, scope="col")]
     for id, tally in heat.columns.items():
@@ -39,7 +43,7 @@ def heatmap_table(
     body = [
         html.Tr(
             [
-                html.Th(link(name or NO_FAMILY, href(name)), scope="row"),
+                html.Th([link(name or NO_FAMILY, href(name)), muted(name)], scope="row"),
                 *(_cell(testbed, id, heat.rows[name].get(id), href(name)) for id in heat.columns),
             ]
         )
@@ -54,7 +58,7 @@ def heatmap_table(
         "A cell shows its worst change, and how many cases share that verdict. Blank: not measured."
     )
     return [
-        scrolling("Heatmap map", drawn),
+        scrolling("Heat map", drawn),
         pager(visit, len(names) > start + PAGE_ROWS, len(names)),
         row(*key, html.Span(how, className="quiet"), kind="row key"),
     ]

@@ -18,9 +18,11 @@ PAGE_ROWS = 25
 
 @dataclass(frozen=True)
 class Steady:
-    """A panel that people type into. Live updates leave it alone."""
+    """A panel that people type into. It is drawn afresh only once its own action is done."""
 
     panel: Component
+    action: str
+    prefilled: str = ""  # from the address; another value makes it another form
 
 
 Panel = Component | Steady | None

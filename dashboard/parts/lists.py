@@ -11,6 +11,8 @@ from torchtrend.dashboard.parts import controls, marks
 from torchtrend.dashboard.parts.layout import (
     PAGE_ROWS,
     Child,
+    copyable,
+    folded,
     link,
     offset,
     pager,
@@ -19,19 +21,21 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
+from torchtrend.history import orders
 from torchtrend.history.findings import Known
-from torchtrend.model.deltas import MARKS, Mark, mark_of
-from torchtrend.model.regressions import Group, Regression, Unconfirmed
-from torchtrend.model.report import Comparison, FindingKind
+from torchtrend.model.deltas import MARKS, Mark, marks_of
+from torchtrend.model.regressions import GroupSummary, Regression
+from torchtrend.model.report import Bisection, Comparison, FindingKind
+from torchtrend.server.services import triage
 from torchtrend.stats.estimates import LEVEL
 
 UNCONFIRMED_SHOWN = 8
-ORDERS: dict[str, tuple[str, Callable[[Comparison], float | str]]] = {
-    "": ("Worst first", lambda found: 0),
-    "best": ("Best first", lambda found: found.ratio or float("inf")),
-    "added": ("Most time added", lambda found: -_added_seconds(found)),
-    "longest": ("Longest first", lambda found: -(found.candidate_seconds or 0)),
-    "name": ("By name", lambda found: found.case),
+ORDERS = {
+    "": "Worst first",
+    "best": "Best first",
+    "added": "Most time added",
+    "longest": "Longest first",
+    "name": "By name",
 }
 FINDINGS: dict[FindingKind, str] = {
     "faster_variant": "Faster variant",
@@ -43,23 +47,29 @@ FINDINGS: dict[FindingKind, str] = {
 
 
 def tally(found: Sequence[Comparison]) -> Counter[Mark]:
-    return Counter(map(mark_of, found))
+    return Counter(mark for one in found for mark in marks_of(one))
 
 
 def comparison_controls(visit: Visit) -> list[Component]:
     verdicts = {"": "All"} | {mark: marks.WORDS[mark].capitalize() for mark in MARKS}
-    orders = {key: label for key, (label, _) in ORDERS.items()}
     return [
         controls.choice("Verdict", "show", verdicts, visit.get("show")),
-        controls.choice("Order", "sort", orders, visit.get("sort")),
+        controls.choice("Order", "sort", ORDERS, visit.get("sort")),
     ]
 
 
 def page_of(visit: Visit, found: Sequence[Comparison]) -> tuple[list[Comparison], int]:
-    """`found` comes worst first. With how many pass the filter."""
-    passed = [one for one in found if visit.get("show") in ("", mark_of(one))]
-    passed.sort(key=ORDERS.get(visit.get("sort"), ORDERS[""])[1])
+    """With how many pass the filter."""
+    passed = orders.arranged(found, visit.get("show"), visit.get("sort"))
     return passed[offset(visit) :][:PAGE_ROWS], len(passed)
+
+
+def csv_link(visit: Visit, file: str, path: str, **query: object) -> Component:
+    """Of the table as it is filtered and ordered."""
+    show, sort = visit.get("show"), visit.get("sort")
+    valid = {"show": show * (show in MARKS), "sort": sort * (sort in ORDERS)}
+    href = address(path, **query, workloads=visit.get("q"), **valid)
+    return link("Download CSV", href, "button", download=file, data_filtered="")
 
 
 def comparisons(
@@ -76,7 +86,7 @@ def comparisons(
     columns = ["Case", "Verdict", f"Ratio ({LEVEL * 100:g} % interval)", "A call"]
     rows = []
     for one in shown:
-        case: list[Child] = [link(one.case, href(one.case), "name")]
+        case: list[Child] = [link(one.case, href(one.case), "name"), marks.muted(visit, one.case)]
         case += map(html.Small, formatting.remarks(one) + formatting.error_places(one))
         if known := (causes or {}).get(one.case):
             words = f"Regression in {known.candidate}, {known.state}"
@@ -97,21 +107,24 @@ def comparisons(
 
 
 def regression_groups(
-    groups: Sequence[Group], *, testbeds: Mapping[int, str] | None = None
+    visit: Visit, groups: Sequence[GroupSummary], *, testbeds: Mapping[int, str] | None = None
 ) -> Component:
     """A row for each: its worst case, and a link to the others."""
     rows = []
-    for worst, *others in (group.regressions for group in groups):
-        case: list[Child] = [link(worst.case, f"/regressions/{worst.id}", "name")]
-        if others:
+    for worst, states in ((group.worst, group.states) for group in groups):
+        case = [
+            link(worst.case, f"/regressions/{worst.id}", "name"),
+            marks.muted(visit, worst.case),
+        ]
+        if others := len(states) - 1:
             query = {"after": worst.baseline, "up_to": worst.candidate, "testbed": worst.testbed_id}
-            words = f"and {len(others)} more of {worst.op}"
+            words = f"and {others:,} more of {worst.op}"
             case.append(
                 link(words, address("/regressions", op=worst.op, state="all", **query), "more")
             )
         case.append(html.Small(worst.cause))
         state: list[Child] = [
-            *map(marks.state, dict.fromkeys(one.state for one in (worst, *others))),
+            *map(marks.state, dict.fromkeys(states)),
             html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None,
         ]
         step = (
@@ -123,7 +136,12 @@ def regression_groups(
     return table("Regressions", columns, rows, "figures")
 
 
-def unconfirmed(found: Sequence[Unconfirmed]) -> Component | None:
+def unconfirmed(
+    visit: Visit, *, testbed_id: int | None = None, run_id: int | None = None
+) -> Component | None:
+    found, total = triage.unconfirmed(
+        visit.database, UNCONFIRMED_SHOWN, testbed_id=testbed_id, run_id=run_id
+    )
     rows = (
         [
             html.Div([link(one.case, f"/runs/{one.run}", "name"), html.Small(one.status)]),
@@ -131,19 +149,26 @@ def unconfirmed(found: Sequence[Unconfirmed]) -> Component | None:
             " → ".join(map(formatting.short_build, (one.baseline, one.candidate))),
             marks.state("unconfirmed"),
         ]
-        for one in found[:UNCONFIRMED_SHOWN]
+        for one in found
     )
     listed = table("Unconfirmed", ["Case", "Change", "Builds", "State"], rows, "figures")
-    rest = len(found) - UNCONFIRMED_SHOWN
+    rest = total - UNCONFIRMED_SHOWN
     more = quiet(f"And {rest:,} more.") if rest > 0 else None
-    title = formatting.count(len(found), "unconfirmed regression")
+    title = formatting.count(total, "unconfirmed regression")
     return panel(title, listed, more) if found else None
 
 
-def findings(found: Sequence[Known], href: Callable[[str], str]) -> Component:
+def findings(visit: Visit, found: Sequence[Known], href: Callable[[str], str]) -> Component:
     rows = (
         [
-            html.Div([link(one.case, href(one.case), "name"), html.P(one.message)]),
+            html.Div(
+                [
+                    link(one.case, href(one.case), "name"),
+                    marks.muted(visit, one.case),
+                    html.P(one.message),
+                    _code(one),
+                ]
+            ),
             marks.state(FINDINGS[one.kind]),
             html.Small(", ".join(map(formatting.short_build, one.builds))),
         ]
@@ -152,5 +177,22 @@ def findings(found: Sequence[Known], href: Callable[[str], str]) -> Component:
     return table("Findings", ["Case", "Kind", "Seen in"], rows, "figures")
 
 
-def _added_seconds(found: Comparison) -> float:
-    return (found.baseline_seconds or 0) * ((found.ratio or 1) - 1)
+def bisections(found: Sequence[Bisection]) -> Component:
+    rows = (
+        [
+            html.Div(
+                [
+                    link(f"Bisection {one.id}: {one.good} → {one.bad}", f"/bisections/{one.id}"),
+                    html.Small(one.message),
+                ]
+            ),
+            marks.state(one.state),
+        ]
+        for one in found
+    )
+    return table("Bisections", ["Bisection", "State"], rows, "figures")
+
+
+def _code(found: Known) -> Child:
+    title = f"The code of {found.variant}"
+    return folded(title, copyable(title.lower(), found.code)) if found.code else None

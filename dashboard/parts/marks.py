@@ -7,7 +7,8 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import link, row
-from torchtrend.model.deltas import MARKS, Mark, mark_of
+from torchtrend.dashboard.visit import Visit
+from torchtrend.model.deltas import MARKS, Mark, marks_of
 from torchtrend.model.regressions import Regression
 from torchtrend.model.report import Comparison
 
@@ -33,8 +34,10 @@ def badge(mark: Mark, text: str | None = None) -> Component:
 
 
 def of_comparison(found: Comparison) -> Component:
-    mark = mark_of(found)
-    return badge(mark, None if mark == "differs" else formatting.verdict(found))
+    badges = (
+        badge(m, None if m == "differs" else formatting.verdict(found)) for m in marks_of(found)
+    )
+    return row(*badges, kind="badges")
 
 
 def of_regression(found: Regression) -> Component:
@@ -45,6 +48,11 @@ def of_regression(found: Regression) -> Component:
 
 def state(name: str) -> Component:
     return html.Span(name, className=f"state {name}")
+
+
+def muted(visit: Visit, case: str) -> Component | None:
+    why = "A rule mutes it, so it opens no regression and sends no mail"
+    return link("muted", "/workers", "state muted", title=why) if visit.muted(case) else None
 
 
 def counts(marks: Mapping[Mark, int]) -> str:

@@ -25,10 +25,23 @@ def workloads(run: RunOverview) -> str:
     return ", ".join(run.workloads[:SELECTORS_SHOWN]) + f" and {rest} more" * (rest > 0)
 
 
+def state(run: RunOverview) -> Component:
+    return marks.state("waiting" if run.waiting else run.state)
+
+
+def origin(run: RunOverview) -> Child:
+    """What it was started for."""
+    if run.bisection:
+        return link(f"A step of bisection {run.bisection}", f"/bisections/{run.bisection}")
+    if run.regression:
+        return link(f"Measures regression {run.regression} again", f"/regressions/{run.regression}")
+    return link(f"A check of run {run.confirms}", f"/runs/{run.confirms}") if run.confirms else None
+
+
 def progress(run: RunOverview) -> Child:
     if run.state not in ACTIVE:
         return None
-    if run.state == "queued":
+    if run.waiting:
         return html.Div(html.Small(run.progress), className="progress")
     left, share = "Time left is known after the first round", None
     if run.seconds_left is not None:
@@ -46,10 +59,11 @@ def runs(found: Sequence[RunOverview]) -> Component:
                 [
                     link(f"Run {run.id}: {builds(run)}", f"/runs/{run.id}"),
                     html.Small(f"{workloads(run)} · {run.testbed or run.device}"),
+                    html.Small(origin(run)) if not run.confirms else None,
                     progress(run) or html.Small((run.error or "").partition("\n")[0]),
                 ]
             ),
-            marks.state(run.state),
+            state(run),
             formatting.moment(run.created_at),
         ]
         for run in found

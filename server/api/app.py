@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,9 +15,9 @@ from sqlalchemy.exc import OperationalError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from torchtrend.errors import NotFoundError, TooManyError, TorchtrendError, UsageError
-from torchtrend.formatting import printable
 from torchtrend.server.api.auth import AuthMiddleware
 from torchtrend.server.api.metrics import Metrics
+from torchtrend.server.api.refusals import refusal
 from torchtrend.server.api.response_cache import ResponseCache
 from torchtrend.server.api.routes import login, router, unsubscribe
 from torchtrend.server.api.schemas import explain
@@ -81,9 +81,9 @@ def _outside_the_api(dashboard: ASGIApp, not_found: ASGIApp) -> ASGIApp:
 
 def _answer(
     status: int, describe: Callable[[Exception], str]
-) -> Callable[[Request, Exception], Awaitable[JSONResponse]]:
-    async def handler(request: Request, error: Exception) -> JSONResponse:
-        return JSONResponse({"detail": printable(describe(error))}, status)
+) -> Callable[[Request, Exception], Awaitable[Response]]:
+    async def handler(request: Request, error: Exception) -> Response:
+        return refusal(request, status, describe(error))
 
     return handler
 

@@ -7,11 +7,12 @@ from urllib.parse import quote, urlsplit
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import RedirectResponse
 from sqlalchemy.exc import OperationalError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from torchtrend.limits import MAX_BODY_BYTES
+from torchtrend.server.api.refusals import is_from_a_person, refusal
 from torchtrend.server.service import Service
 from torchtrend.store import tokens
 
@@ -37,13 +38,13 @@ class AuthMiddleware:
             has_token = "authorization" in request.headers or COOKIE in request.cookies
             answer = await run_in_threadpool(check) if has_token else check()  # with no database
         except OperationalError:
-            answer = _no(503, "The database is down.")
+            answer = refusal(request, 503, "The database is down.")
         more = answer is None
         while more:
             message = await receive()
             body, more = body + message.get("body", b""), message.get("more_body", False)
             if len(body) > MAX_BODY_BYTES:
-                answer, more = _too_large(), False
+                answer, more = _too_large(request), False
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -69,30 +70,34 @@ def may_write(service: Service, scope: Scope) -> bool:
 def _refusal(service: Service, request: Request, reading: bool) -> Response | None:
     headers, path = request.headers, request.scope["path"]
     if (length := headers.get("content-length", "")).isdecimal() and int(length) > MAX_BODY_BYTES:
-        return _too_large()
+        return _too_large(request)
     if path == "/healthz" or path.startswith("/unsubscribe/"):  # the link is its own proof
         return None
     host, public = headers.get("host", ""), service.settings.public_url or ""
     if not (service.exposed or _is_loopback(host) or _name(host) == urlsplit(public).hostname):
         advice = "Open it as localhost, or name its address in TORCHTREND_PUBLIC_URL."
-        return _no(403, f"This server does not answer to that host name. {advice}")
+        return refusal(request, 403, f"This server does not answer to that host name. {advice}")
     own_origins = f"http://{host}", f"https://{host}", public
     if "origin" in headers and headers["origin"] not in filter(None, own_origins):
-        return _no(403, "Another site's page may not use this server.")
+        return refusal(request, 403, "Another site's page may not use this server.")
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return None if is_valid(service, bearer.strip()) else _no(401, "The token is not valid.")
+        return (
+            None
+            if is_valid(service, bearer.strip())
+            else refusal(request, 401, "The token is not valid.")
+        )
     proxied = any(name in headers for name in PROXY_HEADERS)
     local = not service.exposed and _is_loopback(host) and not proxied
-    if path == "/login" or (not service.settings.private and (local or reading)):
+    if path in ("/login", "/logout") or (not service.settings.private and (local or reading)):
         return None
     if (cookie := request.cookies.get(COOKIE)) and is_valid(service, cookie):
         return None
-    if request.method == "GET" and "text/html" in headers.get("accept", ""):
+    if request.method == "GET" and is_from_a_person(request):
         wanted = f"{path}?{request.url.query}".removesuffix("?")
         return RedirectResponse(f"/login?next={quote(wanted)}", 303)
     how = "Make one with `torchtrend token create NAME`, and send it as `Authorization: Bearer`."
-    return _no(401, f"This needs a token. {how}")
+    return refusal(request, 401, f"This needs a token. {how}")
 
 
 def _name(host: str) -> str:
@@ -107,11 +112,5 @@ def _is_loopback(host: str) -> bool:
     return False
 
 
-def _too_large() -> Response:
-    return _no(413, f"A request's body may have {MAX_BODY_BYTES:,} bytes at most.")
-
-
-def _no(status: int, detail: str) -> Response:
-    return JSONResponse(
-        {"detail": detail}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    )
+def _too_large(request: Request) -> Response:
+    return refusal(request, 413, f"A request's body may have {MAX_BODY_BYTES:,} bytes at most.")

@@ -96,7 +96,7 @@ def _subject(news: Sequence[MailItem], first: MailItem) -> str:
     if worst.fixed_in:
         harm += f", fixed in {worst.fixed_in}"
     if len(news) == 1:
-        return harm if first.news == "new" else f"Worsened: {harm}"
+        return harm if first.news == "new" else f"{first.news.capitalize()}: {harm}"
     return f"{harm} ({', '.join(f'{number} {kind}' for kind, number in counts.items())})"
 
 

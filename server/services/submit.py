@@ -9,12 +9,13 @@ from sqlalchemy.exc import IntegrityError
 from torchtrend import formatting
 from torchtrend.catalog import list_catalog
 from torchtrend.errors import TooManyError, UsageError
+from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.limits import MAX_ACTIVE_RUNS
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import Regression
 from torchtrend.model.testbeds import Testbed
 from torchtrend.releases.resolve import latest_releases
-from torchtrend.runs import bisecting, queue
+from torchtrend.runs import bisecting, queue, reports
 from torchtrend.runs.plan import Plan, plan_run
 from torchtrend.server.api.schemas import BisectionRequest, BuildInfo, RunRequest
 from torchtrend.server.service import Service
@@ -41,12 +42,26 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
 
 
 def measure_again(service: Service, regression: Regression) -> int:
-    """As its check did, on the same testbed. Returns the run's id."""
+    """As its check did, on the same testbed. Returns the run's id, or that of one under way."""
+    with service.database.read() as session:
+        if under_way := runs.measuring_again(session, regression.id):
+            return under_way
     _check_room(service)
     check = _check_of(service, regression)
     builds, cases = [regression.baseline, regression.candidate], [regression.case]
     plan = plan_reviewed(service, builds, cases, check.options, check.pool)
-    plan.run.testbed = check.testbed
+    plan.run.testbed, plan.run.regression_id = check.testbed, regression.id
+    return _queue(service, plan)
+
+
+def measure_on(
+    service: Service, testbed: KnownTestbed, builds: Sequence[str], cases: Sequence[str]
+) -> int:
+    """With no budget, so that each case gets the rounds that it needs."""
+    _check_room(service)
+    options = Options(testbed.device, testbed.hardware.threads, hold_heap=testbed.hold_heap)
+    plan = plan_reviewed(service, builds, cases, options, None)
+    plan.run.testbed = testbed.hardware
     return _queue(service, plan)
 
 
@@ -80,7 +95,12 @@ def bisect(service: Service, request: BisectionRequest) -> int:
 
 
 def bisect_regression(service: Service, regression: Regression) -> int:
+    """Returns the bisection's id, or that of the same one under way."""
     check, ends = _check_of(service, regression), [regression.baseline, regression.candidate]
+    for last in bisecting.newest(service.database, 1, case=regression.case):
+        testbed = reports.overview(service.database, last.steps[0].run).testbed
+        if last.state == "running" and ([last.good, last.bad], testbed) == (ends, check.testbed):
+            return last.id
     return _bisect(service, ends, [regression.case], check.options, check.pool, check.testbed)
 
 

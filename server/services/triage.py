@@ -1,4 +1,4 @@
-"""Reading regressions, and what people decide about them."""
+"""Reading regressions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -6,11 +6,14 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from torchtrend.catalog import patterns
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import KnownBuild, version_key
 from torchtrend.model.regressions import (
+    UNFIXED,
     Event,
     Group,
+    GroupSummary,
     Regression,
     RegressionDetail,
     RegressionState,
@@ -18,9 +21,7 @@ from torchtrend.model.regressions import (
 )
 from torchtrend.store import regressions, series
 from torchtrend.store.database import Database
-from torchtrend.store.tables import EventRow, RegressionRow
-
-LOCK = "regressions"  # held by whoever changes one
+from torchtrend.store.tables import RegressionRow, UnconfirmedRow
 
 
 def find(
@@ -58,24 +59,59 @@ def groups(
         return grouped(document(row, known) for row in found)
 
 
-def unconfirmed(
-    database: Database, *, testbed_id: int | None = None, run_id: int | None = None
-) -> list[Unconfirmed]:
+def summaries(
+    database: Database, wanted: regressions.Filter, limit: int, offset: int = 0
+) -> list[GroupSummary]:
     with database.read() as session:
         known = series.builds(session)
-        return [
-            Unconfirmed(
-                case=case,
-                kind=row.kind,
-                baseline=known[row.baseline_id].name,
-                candidate=known[row.candidate_id].name,
-                ratio=row.ratio,
-                status=row.status,
-                testbed_id=testbed,
-                run=row.run_id,
-            )
-            for row, case, testbed in regressions.unconfirmed(session, testbed_id, run_id)
-        ]
+        found = regressions.worst_of_groups(session, wanted, limit, offset)
+        return [GroupSummary(document(row, known), states) for row, states in found]
+
+
+def named(database: Database, text: str) -> set[str] | None:
+    """The cases that a filter lets through, also by the op to blame. None is all."""
+    if not patterns.at_commas(text):
+        return None
+    with database.read() as session:
+        cases = {case.name: case for case in series.cases(session)}
+        its = [replace(cases[name], op=op) for name, op in regressions.subjects(session)]
+    return {case.name for case in patterns.choose(text, its + list(cases.values()))}
+
+
+def unconfirmed(
+    database: Database,
+    limit: int,
+    offset: int = 0,
+    *,
+    testbed_id: int | None = None,
+    run_id: int | None = None,
+) -> tuple[list[Unconfirmed], int]:
+    """With how many there are in all."""
+    with database.read() as session:
+        known = series.builds(session)
+        found = regressions.unconfirmed(session, testbed_id, run_id, limit, offset)
+        shown = [suspicion(row, case, testbed, known) for row, case, testbed, _ in found]
+        return shown, found[0][-1] if found else 0
+
+
+def suspicion(
+    row: UnconfirmedRow, case: str, testbed_id: int, known: Mapping[int, KnownBuild]
+) -> Unconfirmed:
+    return Unconfirmed(
+        case=case,
+        kind=row.kind,
+        baseline=known[row.baseline_id].name,
+        candidate=known[row.candidate_id].name,
+        ratio=row.ratio,
+        status=row.status,
+        testbed_id=testbed_id,
+        run=row.run_id,
+    )
+
+
+def unfixed_by_testbed(database: Database) -> Counter[int]:
+    with database.read() as session:
+        return Counter(regressions.count_by_testbed(session, regressions.Filter(states=UNFIXED)))
 
 
 def count(database: Database, wanted: regressions.Filter) -> Counter[RegressionState]:
@@ -90,10 +126,16 @@ def grouped(found: Iterable[Regression]) -> list[Group]:
     return [Group(name, its) for name, its in groups.items()]
 
 
-def siblings(database: Database, of: Regression) -> list[Regression]:
-    """The others of its group that no build has fixed."""
-    its_op = find(database, regressions.Filter(op=of.op, testbed_id=of.testbed_id))
-    return [one for one in its_op if one.group == of.group and one.id != of.id and not one.fixed_in]
+def summarized(found: Iterable[Regression]) -> list[GroupSummary]:
+    return [
+        GroupSummary(its[0], [one.state for one in its])
+        for its in (group.regressions for group in grouped(found))
+    ]
+
+
+def count_siblings(database: Database, regression_id: int) -> int:
+    with database.read() as session:
+        return len(regressions.siblings(session, regressions.get(session, regression_id)))
 
 
 def detail(database: Database, regression_id: int) -> RegressionDetail:
@@ -105,21 +147,6 @@ def detail(database: Database, regression_id: int) -> RegressionDetail:
             comparison=row.comparison,
             history=[Event(event.at, event.what, event.text, event.run_id) for event in events],
         )
-
-
-def decide(
-    database: Database, regression_id: int, state: RegressionState | None, note: str | None
-) -> None:
-    """What is None stays as it is."""
-    with database.alone(LOCK), database.write() as session:
-        row = regressions.get(session, regression_id, lock=True)
-        if state is not None and state != row.state:
-            text = f"Changed from {row.state} to {state}."
-            session.add(EventRow(regression_id=row.id, what=state, text=text))
-            row.state, row.fixed_in_id = state, None
-        if note is not None and note != row.note:
-            session.add(EventRow(regression_id=row.id, what="note", text=note))
-            row.note = note
 
 
 def document(row: RegressionRow, known: Mapping[int, KnownBuild]) -> Regression:

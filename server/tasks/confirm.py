@@ -24,7 +24,7 @@ from torchtrend.runs.plan import split_into_jobs
 from torchtrend.server.mail import enqueue
 from torchtrend.server.mail.compose import Digest
 from torchtrend.server.service import Service
-from torchtrend.server.services import rules, triage
+from torchtrend.server.services import rules, triage, triage_changes
 from torchtrend.server.services.submit import wake
 from torchtrend.server.tasks import unconfirmed
 from torchtrend.store import jobs, regressions, results, rows, runs, series
@@ -39,6 +39,7 @@ from torchtrend.tracking.regression_rules import (
     Suspicion,
     Unmeasured,
 )
+from torchtrend.tracking.remeasuring import carry_over, measured_again
 
 Pair = tuple[int, int]
 Checks = dict[str, dict[Pair, list[Check | None]]]  # by case name
@@ -55,7 +56,7 @@ class _Outcome:
 
 def review(service: Service, run_id: int) -> None:
     database, added = service.database, []
-    with database.alone(triage.LOCK):
+    with database.alone(triage_changes.LOCK):
         with database.write() as session:
             run, earlier = runs.get(session, run_id), runs.checks(session, run_id)
             if not run.unreviewed or any(one.state in ACTIVE for one in [run, *earlier]):
@@ -77,6 +78,10 @@ def review(service: Service, run_id: int) -> None:
                 unsettled = unconfirmed.record(session, run, placed, suspicions, final=not added)
             if not added:
                 news = _record(session, run, placed, outcome) if placed else []
+                if run.regression_id and not outcome.events:
+                    text = f"It was to be measured again, but run {run.id} gave no answer."
+                    told = {"what": "measured", "text": text, "run_id": run.id}
+                    session.add(EventRow(regression_id=run.regression_id, **told))
                 digest = Digest(run, decision.of_run(session, run), _troubles(session, run))
                 enqueue.post_digest(session, service.settings, digest, news, unsettled)
                 runs.get(session, run_id, lock=True).unreviewed = False
@@ -112,26 +117,32 @@ def _work_out(
             observations[found.case].append(seen)
     tracked = regressions.tracked(session, placed.testbed_id, known)
     for name, seen_here in observations.items():
-        case, its = placed.cases[name], tracked[placed.series[name]]
-        if rules.muted(ruled, case):
-            continue
-        before = [replace(regression) for regression in its]
+        case, its, threshold = placed.cases[name], tracked[name], outcome.thresholds[name]
+        before, events = [replace(regression) for regression in its], list[Event]()
         past = cache(partial(_past, session, placed.series[name], known))
-        threshold = outcome.thresholds[name]
-        reviewed = Review(its, seen_here, threshold, checks[name], past, max_checks)
+        reviewed = Review([], seen_here, threshold, checks[name], past, max_checks)
+        heard = not rules.muted(ruled, case)
         try:
-            events = reviewed.run()
+            if heard or run.regression_id:
+                events += carry_over(its, case.revision, seen_here, checks[name], threshold)
+            reviewed.tracked = [one for one in its if one.revision == case.revision]
+            for asked in (one for one in reviewed.tracked if one.id == run.regression_id):
+                events.append(measured_again(asked, _as_check(session, run), threshold))
+            events += reviewed.run() if heard else []
         except Unmeasured as lacking:
-            outcome.wanted[lacking.pair[0].id, lacking.pair[1].id].append(
-                replace(case, screen=None)
-            )
+            older, newer = lacking.pair
+            outcome.wanted[older.id, newer.id].append(replace(case, screen=None))
         else:
-            outcome.changed += [
-                (case, regression) for regression in its if regression not in before
-            ]
+            new = [one for one in reviewed.tracked if one.id is None]
+            outcome.changed += [(case, one) for one in its + new if one not in before]
             outcome.events += [(case, event) for event in events]
         outcome.suspicions += [(case, suspicion) for suspicion in reviewed.suspicions]
     return outcome
+
+
+def _as_check(session: Session, run: RunRow) -> Check:
+    """Of a run that measures one regression again."""
+    return Check(run.id, results.comparisons(session, run.id)[0])
 
 
 def _past(session: Session, series_id: int, known: Mapping[int, KnownBuild]) -> Past:
@@ -172,7 +183,7 @@ def _record(
         session.add(EventRow(regression_id=id, what=what, text=text, run_id=run.id))
         if event.news and id not in news:
             document = triage.document(regressions.get(session, id), known)
-            remark = text if event.news == "worsened" else None
+            remark = text if event.news in ("worsened", "reopened") else None
             news[id] = case, MailItem(event.news, document, remark=remark)
     return list(news.values())
 

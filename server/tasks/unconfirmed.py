@@ -10,8 +10,9 @@ from torchtrend.history.ingest import Placed
 from torchtrend.model.cases import Case
 from torchtrend.model.regressions import Unconfirmed
 from torchtrend.model.report import Comparison
+from torchtrend.server.services import triage
 from torchtrend.stats.comparisons import mirrored
-from torchtrend.store import results
+from torchtrend.store import results, series
 from torchtrend.store.tables import RunRow, UnconfirmedRow
 from torchtrend.tracking.observations import refutes
 from torchtrend.tracking.regression_rules import Suspicion
@@ -28,7 +29,7 @@ def record(
     """Returns those that are still unsettled. `final` says that no more checks will follow."""
     session.execute(delete(UnconfirmedRow).where(UnconfirmedRow.run_id == run.id))
     _drop_refuted(session, run, placed)
-    unsettled = []
+    unsettled, known = [], series.builds(session)
     for case, one in suspicions:
         row = UnconfirmedRow(
             series_id=placed.series[case.name],
@@ -42,17 +43,7 @@ def record(
         key = row.series_id, row.baseline_id, row.candidate_id, row.kind
         if not one.settled:
             session.merge(row)
-            shown = Unconfirmed(
-                case=case.name,
-                kind=one.kind,
-                baseline=one.older.name,
-                candidate=one.newer.name,
-                ratio=one.ratio,
-                status=row.status,
-                testbed_id=placed.testbed_id,
-                run=run.id,
-            )
-            unsettled.append((case, shown))
+            unsettled.append((case, triage.suspicion(row, case.name, placed.testbed_id, known)))
         elif earlier := session.get(UnconfirmedRow, key):
             session.delete(earlier)
     return unsettled
@@ -77,8 +68,8 @@ def _drop_refuted(session: Session, run: RunRow, placed: Placed) -> None:
 
 def _status(suspicion: Suspicion, final: bool) -> str:
     if not suspicion.checks:
-        return "It is being measured again."
+        return "It is waiting for its check."
     last, tried = suspicion.checks[-1], formatting.count(len(suspicion.checks), "check")
     how = "was unsure" if last and last.comparison.ratio else "failed or was cancelled"
-    then = "Start another run of this case to settle it" if final else "It is being measured again"
+    then = "Start another run of this case to settle it" if final else "It is waiting for another"
     return f"Not settled by {tried}: the last {how}. {then}."

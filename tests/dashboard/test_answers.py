@@ -4,8 +4,9 @@ import pytest
 
 from tests.dashboard.test_pages import Shown
 from tests.support.lab import Lab, write_team
-from tests.support.product import write_workloads
-from torchtrend.history import pairs
+from tests.support.product import real_torch, write_workloads
+from torchtrend.history import charting, heatmap, pairs, testbeds
+from torchtrend.server.tasks import sweeper
 from torchtrend.worker.measuring import rounds
 
 EDITED = """
@@ -13,6 +14,16 @@ EDITED = """
 def edited(device, n):
     assert torch.__version__ != "{fails_in}"
     return lambda: torch.spend(1e-3 * n**{power})
+"""
+BOTH = """
+@workload()
+def both(device):
+    new = os.environ["SIDE"] == "new"
+    return lambda: time.sleep(1e-3 + 4e-3 * new) or torch.tensor([0, 1, 7 if new else 2])
+
+@workload()
+def ways(device):
+    return {"long": lambda: time.sleep(4e-3) or 1, "short": lambda: time.sleep(1e-3) or 1}
 """
 
 
@@ -103,3 +114,35 @@ def test_what_no_check_settles_is_shown_as_unconfirmed(lab, monkeypatch):
     lab.settle()
     for path in ("/", "/runs/1", "/regressions"):
         assert "1 unconfirmed regression" in Shown(lab, path).text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_bad", ["2.9.0", "2.10.0"])
+def test_a_bisection_moves_the_heat_maps_step_to_the_first_bad_build(lab, monkeypatch, first_bad):
+    monkeypatch.setattr(charting, "NEIGHBOURS", 0)  # as where many builds lie between
+    versions = ["2.9.0", "2.9.1", "2.10.0"]
+    lab.cost(step=dict.fromkeys(versions[versions.index(first_bad) :], 3))
+    lab.run("2.8.0", "2.10.0", workloads="step")
+    lab.post("/bisections", good="2.8.0", bad="2.10.0", workloads="step")
+    while lab.items("/bisections")[0]["state"] == "running":
+        lab.settle()
+        sweeper.sweep(lab.service)
+    testbed = testbeds.one(lab.service.database, None)
+    columns = heatmap.tallies(lab.service.database, testbed, testbed.builds, "op").columns
+    assert [testbed.names[id] for id in columns if columns[id].mark == "slower"] == [first_bad]
+
+
+@pytest.mark.slow
+def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab, tmp_path):
+    write_workloads(lab.service.settings.workloads[0] / "both.py", BOTH)
+    builds = [real_torch(tmp_path, side) for side in ("old", "new")]
+    lab.set(builds=dict(build.split("=") for build in builds))
+    lab.run("old", "new", workloads="both,ways")
+    assert "slower, and 1 gives other results" in Shown(lab, "/").text
+    for show in ("slower", "differs"):
+        assert "/trend?case=both&testbed=1" in Shown(lab, "/compare", show=show).links
+    (differs,) = lab.items("/regressions", kind="differs")
+    for path in ("/runs/1", "/trend?case=both", f"/regressions/{differs['id']}"):
+        assert "1 of 3 sampled values changed, such as 2 → 7" in Shown(lab, path).text
+    findings = Shown(lab, "/findings").text
+    assert findings.count("times as long") == 1 and '"short": lambda: time.sleep(1e-3)' in findings

@@ -6,36 +6,18 @@ from urllib.parse import urlencode
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from tests.support.browser import DRAWN, pick, title
 from tests.support.history import NASTY, WORKLOADS
 from tests.support.product import write_workloads
 from tests.support.services import wait_for
 
 CASE = f"rows[text={NASTY}]"
-DRAWN = """document.querySelector("h1") && !document.querySelector(".loading")
-    && [...document.querySelectorAll(".graph")].every(graph => graph.querySelector(".ytick"))"""
 TYPE_AND_ENTER_BEFORE_THE_NEXT_FRAME = """async (search, text) => {
     search.focus();
     document.execCommand("insertText", false, text);
     await null;
     search.dispatchEvent(new KeyboardEvent("keyup", { key: "Enter", bubbles: true }));
 }"""
-
-
-def title(page):
-    return page.get_by_role("heading", level=1)
-
-
-def pick(page, label, *options):
-    picker = page.get_by_role("group", name=label).locator(".dash-dropdown")
-    picker.press("Enter")
-    for option in options:
-        if label == "Workloads":
-            page.locator(".dash-dropdown-search").fill(option)
-            page.keyboard.press("Enter")  # which must not start the run
-        else:
-            page.get_by_role("option", name=option).first.click()
-        expect(picker).to_contain_text(option)
-    page.keyboard.press("Escape")
 
 
 def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product, watched):
@@ -77,9 +59,18 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         page.get_by_role("button", name="Bisect").click()
         expect(title(page)).to_have_text("2.10.0 is the first bad build")
         page.go_back()
+        page.get_by_role("link", name="Bisection 1: 2.9.1 → 2.10.0").wait_for()
         page.get_by_role("button", name="Measure again").click()
         expect(title(page)).to_contain_text("1 of 1 case is 3.00x slower")
         expect(page.get_by_text("geometric mean")).to_have_count(0)
+        page.get_by_role("link", name=re.compile("Measures regression . again")).click()
+        expect(page.get_by_role("group", name="History")).to_contain_text("still there")
+
+        page.get_by_role("navigation").get_by_role("link", name="Runs").click()
+        page.get_by_role("link", name="A step of bisection 1").click()
+        page.get_by_role("group", name="Regressions").get_by_role("link", name=CASE).wait_for()
+        page.go_back()
+        page.get_by_role("group", name="Bisections").get_by_role("link").wait_for()
 
 
 def test_views_have_addresses_and_live_updates_keep_zoom_and_typing(
@@ -104,7 +95,7 @@ def test_views_have_addresses_and_live_updates_keep_zoom_and_typing(
         page.get_by_role("link", name="Measure 2.8.0 against 2.10.0").click()
         page.get_by_label("Threads").fill("many")
         page.get_by_label("Threads").press("Enter")
-        expect(page.get_by_role("status")).to_contain_text("threads: ")
+        expect(page.get_by_role("status")).to_contain_text("“Threads” must be a whole number.")
         page.get_by_label("Threads").fill("1")
         pick(page, "Workloads", "mended")
         page.get_by_label("Threads").press("Enter")
@@ -175,7 +166,7 @@ def test_only_a_press_asks_for_an_action_and_one_at_a_time(product_with_history,
         assert len(held) == 1
 
 
-def test_charts_wait_for_a_slow_link_and_a_broken_one_is_said(product_with_history, watched):
+def test_charts_wait_for_a_slow_link_and_a_broken_one_is_tried_again(product_with_history, watched):
     page, asked = watched, []
     page.clock.install()
     page.route("**/plotly.min.js", lambda route: asked.append(route))
@@ -187,10 +178,11 @@ def test_charts_wait_for_a_slow_link_and_a_broken_one_is_said(product_with_histo
             return asked.pop()
 
         visit().abort()
-        expect(page.get_by_role("status")).to_contain_text("The charts could not be loaded")
-        script = visit()
-        page.clock.fast_forward("01:00")
-        script.continue_()
+        page.locator(".no-charts .graph").first.wait_for()
+        page.clock.fast_forward("00:10")
+        wait_for(lambda: page.wait_for_timeout(50) or asked)
+        page.clock.fast_forward("00:40")
+        asked.pop().continue_()
         page.locator(".graph .ytick").first.wait_for()
 
 

@@ -10,7 +10,8 @@ from dash import dcc
 from tests.support.history import NASTY
 from torchtrend.dashboard import actions, drawing, routing
 from torchtrend.dashboard.figures import readings
-from torchtrend.dashboard.parts.layout import Steady, fingerprint
+from torchtrend.dashboard.forms import Press
+from torchtrend.dashboard.parts.layout import Steady
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server.tasks import retention
 
@@ -68,6 +69,11 @@ def test_host_and_device_times_share_an_axis_with_a_fitting_unit():
     assert drawn["data"][0]["y"] == [pytest.approx(20), None]
 
 
+def test_memory_is_drawn_level_until_it_changes_by_more_than_noise():
+    peaks = [size and int(size * 2**20) for size in (2.5, 4, None, 5, 9, 7)]
+    assert readings.memory(list("abcdef"), peaks)["data"][0]["y"] == [2.5, 2.5, None, 2.5, 9, 9]
+
+
 def test_a_trend_marks_its_regression_and_fix_and_says_why_it_has_a_gap(history):
     labels = Shown(history, "/trend", case="mended").figures[0]["layout"]["annotations"]
     assert [(one["x"], one["text"]) for one in labels] == [(1, "regressed"), (2, "fixed")]
@@ -94,7 +100,7 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
         (f"/runs/{10**30}", "There is no such run"),
         ("/regressions/99", "There is no regression 99"),
         ("/regressions?after=2.9.1&min_ratio=2&q=IMG", "1 of 1 regression open"),
-        ("/regressions?q=%25&min_ratio=nan", "No confirmed regressions"),
+        ("/regressions?q=%25&min_ratio=nan", "No confirmed regression fits"),
         ("/regressions?after=soon", "neither a version"),
         ("/nowhere", "There is no such page"),
         ("/?testbed=7", "No run has ended on a testbed 7"),
@@ -104,6 +110,10 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
         ("/compare?baseline=2.10.0&candidate=2.9.1", "in 2.9.1 than in 2.10.0, in 8 cases"),
         ("/compare?baseline=2.8.0&candidate=2.9.0", "Regression in 2.9.0, fixed"),
         ("/compare?baseline=2.7.0", "never measured together"),
+        ("/compare?q=nevr", "No measured case matches “nevr”"),
+        ("/compare?q=aten::sort", "2 of 2 cases are up to"),
+        ("/regressions?q=torch.sort,fragile&state=all", "2 of 3 regressions open"),
+        ("/trend?case=mended", "Below 3.00 MiB in each build"),
         ("/trend?op=sort", "It has 2 unfixed regressions"),
         ("/trend?op=fragile", "No time in 2.9.0: error"),
         ("/compare?baseline=v2.8.0&candidate=2.9", "in 2.9.1 than in 2.8.0"),
@@ -120,8 +130,9 @@ def test_an_address_as_typed_gets_its_page_or_a_reason(history, href, words):
 @pytest.mark.slow
 def test_testbeds_are_named_and_kept_apart(history):
     history.run("2.8.0", "2.9.0", workloads="mended", hold_heap=False)
-    assert "From 2.8.0 to 2.9.0, 1 of 1 case is" in Shown(history, "/").text
-    assert "Not safe: From 2.9.1 to 2.10.0" in Shown(history, "/", testbed=1).text
+    assert "From 2.8.0 to 2.9.0, 1 of 1 case is" in Shown(history, "/", testbed=2).text
+    assert "Not safe: From 2.9.1 to 2.10.0" in Shown(history, "/").text
+    assert "Other testbeds have 1 unfixed regression on" in Shown(history, "/").text
     lines = [Shown(history, "/trend", case="mended", testbed=id).figures[0] for id in (1, 2)]
     assert [len(line["data"][1]["x"]) for line in lines] == [4, 2]
     assert "/trend?case=mended&testbed=1" in Shown(history, "/runs/1").links
@@ -130,34 +141,16 @@ def test_testbeds_are_named_and_kept_apart(history):
 
 def test_a_live_update_sends_only_what_has_changed_and_never_a_form(history):
     visit = Visit(history.service, "/regressions/3")
-    drawn, first = drawing.draw(visit, 0, drawing.Drawn())
-    assert len(first) == drawing.SLOTS and drawing.draw(visit, 0, drawn)[1] == {}
+    drawn, first = drawing.draw(visit, {}, drawing.Drawn())
+    assert len(first) == drawing.SLOTS and drawing.draw(visit, {}, drawn)[1] == {}
     history.client.patch("/regressions/3", json={"state": "ignored"})
-    changed = repr(drawing.draw(visit, 0, drawn)[1])
+    changed = repr(drawing.draw(visit, {}, drawn)[1])
     assert "ignored" in changed and "Graph" not in changed and "Form" not in changed
-
-
-def test_saving_a_note_does_not_undo_a_state_that_changed_meanwhile(history):
-    history.client.patch("/regressions/3", json={"state": "ignored"})
-    press = actions.Press(
-        history.service, f"3/open/{fingerprint('')}", {"state": "open", "note": "Seen."}
-    )
-    assert not actions.perform("triage", press).failed
-    saved = history.client.get("/regressions/3").json()
-    assert (saved["state"], saved["note"]) == ("ignored", "Seen.")
-
-
-def test_a_state_for_the_whole_group_keeps_a_note_that_came_meanwhile(history):
-    history.client.patch("/regressions/3", json={"note": "A colleague's."})
-    fields = {"state": "ignored", "note": "", "scope": "group"}
-    actions.perform("triage", actions.Press(history.service, f"3/open/{fingerprint('')}", fields))
-    ignored = {one["id"]: one["note"] for one in history.items("/regressions", state="ignored")}
-    assert ignored == {3: "A colleague's.", 4: ""}
 
 
 def test_watches_and_rules_are_set_changed_and_deleted(history):
     def press(name, of="", **fields):
-        return actions.perform(name, actions.Press(history.service, of, fields))
+        return actions.perform(name, Press(history.service, of, fields))
 
     press("watch", channel="releases", workloads=["suite:team"], where="cpu/lab", backfill="0")
     press("pause", "1")
@@ -170,6 +163,7 @@ def test_watches_and_rules_are_set_changed_and_deleted(history):
     press("rule", pattern="rows", percent="20 %")
     press("rule", pattern="step", percent="")
     assert "rows20 %Deletestepmuted" in Shown(history, "/workers").text
+    assert "step.slow[n=2]muted" in Shown(history, "/compare").text
     assert [press("delete_watch", "1").failed for _ in "ab"] == [False, True]
 
 

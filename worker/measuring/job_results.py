@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, permutations
 
 from torchtrend.diagnosis import causes, findings, outputs
 from torchtrend.diagnosis.cliffs import cliffs
@@ -105,7 +105,15 @@ class JobResults:
                 seem_to_differ |= found == "differ"
                 self.change(case, one).outputs[other] = self._believed(found, case.name)
                 self.change(case, other).outputs[one] = self._believed(found, case.name)
+                if self._believed(found, case.name) == "differ":
+                    self._describe_difference(case, one, other)
         return seem_to_differ
+
+    def _describe_difference(self, case: Case, *builds: str) -> None:
+        for one, other in permutations(builds):
+            digests = self.digests[case.name, one], self.digests[case.name, other]
+            how = outputs.how(*digests, self.options.device_type)
+            self.change(case, one).differences[other] = how or ""
 
     def variant_outputs(self, build: str, one: str, other: str) -> Outputs:
         mine, theirs = self.digests.get((one, build)), self.digests.get((other, build))

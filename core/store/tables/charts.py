@@ -49,3 +49,5 @@ class FindingRow(Base):
     build_id: Mapped[BuildKey] = mapped_column(index=True)
     message: Mapped[str]
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    variant: Mapped[str | None]  # the faster one
+    code: Mapped[str | None]

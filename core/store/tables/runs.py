@@ -37,6 +37,7 @@ class RunRow(Base):
     confirms_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"), index=True)
     checked: Mapped[list[int] | None]  # the ids of the two builds that it was meant to measure
     watch_id: Mapped[int | None]  # it outlives the watch
+    regression_id: Mapped[int | None]  # that someone asked it to measure again
     unreviewed: Mapped[bool] = mapped_column(default=False, index=True)  # may yet open regressions
     charted: Mapped[bool] = mapped_column(default=False, server_default=false(), index=True)
     unserved_since: Mapped[datetime | None]  # when it last had a worker that could take it

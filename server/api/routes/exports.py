@@ -6,8 +6,11 @@ from fastapi.responses import PlainTextResponse
 from torchtrend.exports import tables
 from torchtrend.exports.markdown import markdown
 from torchtrend.exports.reproducer import reproducer
+from torchtrend.history import orders, search
+from torchtrend.history.orders import Order
+from torchtrend.model.deltas import Mark
 from torchtrend.runs import reports
-from torchtrend.server.api.routes.common import NOT_FOUND, TheService
+from torchtrend.server.api.routes.common import NOT_FOUND, Name, TheService
 
 MEDIA_TYPES = {"csv": "text/csv", "json": "application/json"}
 
@@ -31,10 +34,20 @@ def read_reproducer(id: int, case: str, service: TheService) -> Response:
 
 
 @router.get("/runs/{id}/comparisons.{format}")
-def export_comparisons(id: int, format: tables.Format, service: TheService) -> Response:
-    """The worst regression first."""
-    text = tables.table(service.database, id, "comparisons", format)
-    return Response(text, media_type=MEDIA_TYPES[format])
+def export_comparisons(
+    id: int,
+    format: tables.Format,
+    service: TheService,
+    workloads: Name = None,
+    show: Mark | None = None,
+    sort: Order | None = None,
+) -> Response:
+    """By default all of them, the worst regression first."""
+    found = reports.report(service.database, id, measurements=False).comparisons
+    if (cases := search.chosen_in_run(service.database, id, workloads or "")) is not None:
+        found = [one for one in found if one.case in cases]
+    found = orders.arranged(found, show, sort) if show or sort else found
+    return Response(tables.comparisons(found, format), media_type=MEDIA_TYPES[format])
 
 
 @router.get("/runs/{id}/samples.{format}")

@@ -7,8 +7,9 @@ from fastapi.responses import PlainTextResponse
 
 from torchtrend.errors import UsageError
 from torchtrend.exports.tables import comparisons_csv
-from torchtrend.history import findings, pairs, search, testbeds
-from torchtrend.model.deltas import Mark, mark_of
+from torchtrend.history import findings, orders, pairs, search, testbeds
+from torchtrend.history.orders import Order
+from torchtrend.model.deltas import Mark
 from torchtrend.model.report import FindingKind
 from torchtrend.server.api.routes.common import (
     NOT_FOUND,
@@ -62,8 +63,8 @@ def compare_builds(pair: ThePair) -> pairs.Pair:
 
 
 @router.get("/comparisons.csv", response_class=PlainTextResponse)
-def export_pair(pair: ThePair, show: Mark | None = None) -> Response:
-    found = (one for one in pair.comparisons if show in (None, mark_of(one)))
+def export_pair(pair: ThePair, show: Mark | None = None, sort: Order | None = None) -> Response:
+    found = orders.arranged(pair.comparisons, show, sort)
     return Response(comparisons_csv(found), media_type="text/csv")
 
 

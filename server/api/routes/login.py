@@ -31,3 +31,10 @@ async def log_in(request: Request, service: TheService, next: str = "/") -> Resp
     secure = request.headers.get("origin", "").startswith("https:")
     answer.set_cookie(auth.COOKIE, token, COOKIE_SECONDS, httponly=True, secure=secure)
     return answer
+
+
+@router.post("/logout")
+def log_out() -> Response:
+    answer = RedirectResponse("/", 303)
+    answer.delete_cookie(auth.COOKIE)
+    return answer

@@ -25,7 +25,7 @@ from torchtrend.server.api.routes.common import (
     paged,
 )
 from torchtrend.server.api.schemas import Page, Triage
-from torchtrend.server.services import triage
+from torchtrend.server.services import triage, triage_changes
 from torchtrend.store.regressions import Filter
 
 router = APIRouter(tags=["regressions"])
@@ -77,8 +77,10 @@ def list_unconfirmed(
     offset: Offset = 0,
 ) -> Page[Unconfirmed]:
     """What runs showed, and no check has yet confirmed or refuted."""
-    found = triage.unconfirmed(service.database, testbed_id=testbed, run_id=run)
-    return paged(request, found[offset:], limit, offset)
+    found, _ = triage.unconfirmed(
+        service.database, limit + 1, offset, testbed_id=testbed, run_id=run
+    )
+    return paged(request, found, limit, offset)
 
 
 @router.get("/regressions/{id}", responses=NOT_FOUND)
@@ -89,7 +91,7 @@ def read_regression(id: int, service: TheService) -> RegressionDetail:
 @router.patch("/regressions/{id}", responses=NOT_FOUND)
 def triage_regression(id: int, body: Triage, service: TheService) -> RegressionDetail:
     """Set the state, the note or both. Each change goes into the history."""
-    triage.decide(service.database, id, body.state, body.note)
+    triage_changes.decide(service.database, id, body.state, body.note)
     return triage.detail(service.database, id)
 
 

@@ -152,7 +152,7 @@ def test_checks_that_settle_nothing_leave_it_unconfirmed_until_one_does(lab):
     lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")
     lab.work()
     background.review_due(lab.service)
-    assert lab.items("/regressions/unconfirmed")[0]["status"] == "It is being measured again."
+    assert lab.items("/regressions/unconfirmed")[0]["status"] == "It is waiting for its check."
     lab.cost(step={"2.8.0": None})
     lab.settle()
     (found,), (mail,) = lab.items("/regressions/unconfirmed"), lab.items("/mails")

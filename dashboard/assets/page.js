@@ -2,23 +2,43 @@
 // server draws. Text from the server is only ever set as text.
 (() => {
   const NOT_PAGES = /^\/(api|docs|login|unsubscribe|metrics|healthz|assets)(\/|$)/;
-  const SILENCE_MS = 20000;
+  const TYPED = "As typed";
   const $ = (selector) => document.querySelector(selector);
   const dash = (window.dash_clientside ||= {});
-  let heardAt = Date.now(), silent = false, shown = null, toTop = false, fading;
+  const connection = window.torchtrendConnection;
+  let shown = null, onceDrawn = null, fading;
+  let pressed = null, awaitedActions = Infinity;
 
   function go(href) {
     const next = new URL(href, location.href);
     if (next.href === location.href) return;
-    toTop = subject(next) !== subject(location);
+    onceDrawn = subject(next) === subject(location) ? onceDrawn : toTop;
     history.pushState(null, "", next);
     dispatchEvent(new PopStateEvent("popstate"));
   }
 
-  // A filter or another page of a table keeps its place; another subject starts at the top.
+  function toTop() {
+    scrollTo(0, 0);
+    $("#page").focus({ preventScroll: true });
+  }
+
+  // A filter keeps its place; another subject starts at the top.
   function subject(url) {
     const query = new URLSearchParams(url.search);
     return [url.pathname, query.get("op"), query.get("case")].join();
+  }
+
+  function showTopOf(link) {
+    const slot = link.closest("main > div");
+    onceDrawn = () => slot.firstElementChild?.scrollIntoView();
+  }
+
+  // The link was drawn before the filter was typed, and the page may not have caught up.
+  function withTypedFilter(link) {
+    const url = new URL(link.href), typed = $(".view input[name=q]").value.trim();
+    if (typed) url.searchParams.set("workloads", typed);
+    else url.searchParams.delete("workloads");
+    link.href = url;
   }
 
   function notify(text, { failed = false, link = null } = {}) {
@@ -44,8 +64,18 @@
   }
 
   // Not through Dash's n_clicks, which also calls the server whenever a button is drawn.
-  function press({ action, of }) {
-    if (!$(".acting")) dash.set_props("press", { data: { action, of, at: Date.now() } });
+  // Buttons wait until the page shows what was done: another one may move under the pointer.
+  function press(button) {
+    if ($(".acting")) return;
+    document.body.classList.add("acting");
+    pressed = button;
+    const { action, of } = button.dataset;
+    dash.set_props("press", { data: { action, of, at: Date.now() } });
+  }
+
+  function release() {
+    document.body.classList.remove("acting");
+    awaitedActions = Infinity;
   }
 
   async function copy(text) {
@@ -71,20 +101,23 @@
     const { target } = event, link = target.closest("a[href]");
     if (target.closest("#theme")) switchTheme();
     if (target.closest("#notice") && !link) notify("");
-    if (target.matches("[data-action]")) press(target.dataset);
+    if (target.matches("[data-action]") && event.detail < 2) press(target);
     if (target.matches("[data-copy]")) copy(target.nextElementSibling);
+    if (link?.matches("[data-filtered]")) withTypedFilter(link);
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey || NOT_PAGES.test(link.pathname)) return;
     event.preventDefault();
     if (link.hash) return $(link.hash).focus();
     const url = new URL(link.href), testbed = new URLSearchParams(location.search).get("testbed");
     if (link.closest("nav") && testbed) url.searchParams.set("testbed", testbed);
     closeSearch();
+    if (link.closest(".pager") || url.searchParams.has("family")) showTopOf(link);
     go(url);
   });
 
   document.addEventListener("change", ({ target }) => target.closest(".view") && setParameter(target));
 
   document.addEventListener("submit", (event) => {
+    if (event.target.matches("#logout")) return;
     event.preventDefault();
     const text = $("#search").value.trim();
     if (!event.target.matches(".search") || !text) return;
@@ -107,51 +140,50 @@
     }
   });
 
-  // Dash gives up on Plotly's 5 MB after 30 s, and leaves every chart blank without a word. It waits
-  // for a promise in that place for as long as it takes, so the script is fetched here, when first needed.
-  const plotly = document.createElement("script");
-  plotly.src = "/_dash-component-suites/plotly/package_data/plotly.min.js";
-  plotly.onerror = () => notify("The charts could not be loaded. Reload the page.", { failed: true });
-  window.Plotly = new Promise((loaded) => (plotly.onload = loaded));
-
-  new MutationObserver(() => {
-    if (!plotly.isConnected && $(".graph")) document.head.append(plotly);
-  }).observe(document.body, { childList: true, subtree: true });
+  connection.onLostAction = (trouble) => {
+    release();
+    const text = "The server did not answer, so this may not have been done. Look again once it is back.";
+    notify(trouble === "token" ? "This was not done: log in first." : text, { failed: true });
+  };
 
   dash.torchtrend = {
     // Never while an answer is awaited: Dash would drop it, and a slow page would never be drawn.
-    tick(count, drawing) {
-      if (document.hidden) heardAt = Date.now();
-      if (!silent && Date.now() - heardAt > SILENCE_MS) {
-        silent = true;
-        notify("The server does not answer, so this page may be out of date. Check that it runs, or reload to log in again.", { failed: true });
-      }
-      return drawing || document.hidden ? dash.no_update : count;
-    },
+    tick: (count) => (connection.drawing || document.hidden ? dash.no_update : count),
 
-    drawn({ title, view }) {
-      heardAt = Date.now();
-      if (silent) notify("");
-      silent = false;
-      shown = view.slice(view.indexOf(" ") + 1).split("#")[0];
+    drawn({ title, href, actions_done, database_down }) {
+      connection.show(database_down ? "database" : null);
+      if (actions_done >= awaitedActions) release();
+      shown = href.split("#")[0];
+      if (shown !== location.href.split("#")[0]) return; // a late answer for the page before
       document.title = `${title} · torchtrend`;
       document.body.classList.remove("loading");
       const section = `/${location.pathname.split("/")[1]}`;
       for (const link of document.querySelectorAll("nav a"))
         link.ariaCurrent = link.pathname === section ? "page" : null;
-      if (toTop) {
-        scrollTo(0, 0);
-        $("#page").focus({ preventScroll: true });
-      }
-      toTop = false;
+      onceDrawn?.();
+      onceDrawn = null;
     },
 
-    acted({ message, href, failed, login }, done) {
-      const next = new URLSearchParams({ next: location.pathname + location.search });
-      const link = Object.assign(document.createElement("a"), { href: `/login?${next}`, textContent: "Log in" });
+    acted({ message, href, failed, login, of }, done) {
       if (href) go(href);
-      notify(message, { failed, link: login && link });
-      return failed ? dash.no_update : (done || 0) + 1;
+      notify(message, { failed, link: login && connection.loginLink() });
+      if (of) pressed.dataset.of = of;
+      if (failed) {
+        release();
+        return dash.no_update;
+      }
+      const { action } = pressed.dataset, counts = { ...done, [action]: (done?.[action] || 0) + 1 };
+      awaitedActions = Object.values(counts).reduce((sum, count) => sum + count);
+      return counts;
+    },
+
+    // The index cannot list every variant or nightly, so what is typed is offered too.
+    typedVersion(text, options, chosen) {
+      const typed = (text || "").trim();
+      const kept = options.filter(({ value, title }) => title !== TYPED || chosen?.includes(value));
+      const unknown = typed && !kept.some(({ value }) => value.startsWith(typed));
+      const all = unknown ? [...kept, { value: typed, label: typed, title: TYPED }] : kept;
+      return JSON.stringify(all) === JSON.stringify(options) ? dash.no_update : all;
     },
 
     pointed() {

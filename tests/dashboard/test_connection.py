@@ -1,0 +1,45 @@
+"""In Chromium: a page that stays open while the server goes away, or a token does."""
+
+from playwright.sync_api import expect
+
+from tests.support.browser import title
+
+
+def test_a_page_says_that_it_is_offline_and_catches_up_with_its_buttons_working(
+    product_with_history, history, watched
+):
+    page, banner = watched, watched.get_by_role("alert")
+    with product_with_history.serving("--no-worker") as server:
+        page.goto(f"{server.address}/workers")
+        page.get_by_role("textbox", name="Address").fill("me@example.com")
+    server.process.wait()
+    expect(banner).to_contain_text("Offline")
+    page.get_by_role("button", name="Subscribe").click()
+    expect(page.get_by_role("status")).to_contain_text("this may not have been done")
+    history.post("/rules", pattern="meanwhile", muted=True)
+    with product_with_history.serving("--no-worker", "--port", server.address.rpartition(":")[2]):
+        expect(page.get_by_role("group", name="Rules")).to_contain_text("meanwhile")
+        expect(banner).to_be_empty()
+        page.get_by_role("button", name="Subscribe").click()
+        expect(page.get_by_role("group", name="Subscriptions")).to_contain_text("me@example.com")
+
+
+def test_a_revoked_token_asks_for_a_login_and_one_can_log_out(product_with_history, watched):
+    page, product = watched, product_with_history
+    product.variables["TORCHTREND_PRIVATE"] = "1"
+
+    def log_in(name):
+        page.get_by_label("Token").fill(product.run("token", "create", name).stdout.strip())
+        page.get_by_role("button", name="Log in").click()
+        expect(title(page)).to_have_text("Runs")
+
+    with product.serving("--no-worker") as server:
+        page.goto(f"{server.address}/runs")
+        log_in("first")
+        product.run("token", "revoke", "first")
+        expect(page.get_by_role("alert")).to_contain_text("your token was revoked")
+        page.get_by_role("link", name="Log in").click()
+        log_in("second")
+        page.get_by_role("button", name="Log out").click()
+        page.get_by_label("Token").wait_for()
+        assert page.context.cookies() == []
