@@ -76,7 +76,11 @@ def _add_build(session: Session, number: int, rng: random.Random) -> None:
     _fill(session, tables.DeltaRow, deltas)
     message = "a takes 2.0 times as long as b, with equal results."
     slow = [ids[case.name] for case in CASES[:: len(CASES) // FINDINGS_A_BUILD]]
-    _fill(session, tables.FindingRow, [(id, "faster_variant", new, message, run) for id in slow])
+    _fill(
+        session,
+        tables.FindingRow,
+        [(id, "faster_variant", new, message, run, "b", None) for id in slow],
+    )
     worse = [(case, one) for case, one in zip(CASES, found, strict=True) if one.regressed]
     check = _add_run(session, testbed, pair, [c for c, _ in worse], [one for _, one in worse], run)
     for case, one in worse:
@@ -140,7 +144,7 @@ def _add_run(
     _fill(
         session,
         tables.ComparisonRow,
-        [(job, *one.key, one.verdict, one.ratio, one) for one in found],
+        [(job, *one.key, one.verdict, one.ratio, one, False) for one in found],
     )
     times = [(one.case, old, one.baseline_seconds or 0) for one in found]
     times += [(one.case, new, one.candidate_seconds or 0) for one in found]

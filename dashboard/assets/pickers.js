@@ -22,6 +22,15 @@
     requestAnimationFrame(() => target.dispatchEvent(new KeyboardEvent("keyup", event)));
   }, { capture: true });
 
+  // So does "Select all listed", which would take what the search has just ruled out.
+  document.addEventListener("click", (event) => {
+    const button = event.target.closest(".dash-dropdown-action-button");
+    const search = button?.closest(".dash-dropdown-content").querySelector(".dash-dropdown-search");
+    if (!search || listHasCaughtUp(search)) return;
+    event.stopPropagation();
+    requestAnimationFrame(() => button.click());
+  }, { capture: true });
+
   // Dash has Tab stop at a field that screen readers cannot see. Here it stops at the picker itself.
   new MutationObserver(() => {
     for (const picker of document.querySelectorAll(".dash-dropdown[tabindex='-1']")) picker.tabIndex = 0;

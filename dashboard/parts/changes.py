@@ -42,7 +42,12 @@ def changes(visit: Visit, found: Sequence[Comparison], compare: Callable[..., st
     how = "A bar is the largest change of its row, on a log scale, and the line its 95 % interval. "
     return panel(
         "The largest changes, by cause",
-        table("Changes", ["Op or case", "Faster ← → slower", "Change"], rows, "figures changes"),
+        table(
+            "Changes",
+            ["Op or case", "Faster to the left, slower to the right", "Change"],
+            rows,
+            "figures changes",
+        ),
         quiet(how, *(part for one in more for part in (one, ". "))),
     )
 

@@ -93,6 +93,8 @@ def picker(
         searchable=several,
         closeOnSelect=not several,
         placeholder=unset,
+        maxHeight=360,
+        labels={"select_all": "Select all listed", "deselect_all": "Deselect all listed"},
     )
     kind, named = "picker wide" if several else "picker", attributes(aria_label=label)
     return html.Div([html.Span(label), picking], className=kind, role="group", **named)

@@ -50,7 +50,9 @@ def heatmap_table(
         for name in names[start : start + PAGE_ROWS]
     ]
     drawn = html.Table(
-        [html.Thead(html.Tr(head)), html.Tbody(body)], className=f"heat {heat.level}"
+        [html.Thead(html.Tr(head)), html.Tbody(body)],
+        className=f"heat {heat.level}",
+        style={"--columns": len(heat.columns)},
     )
     shown = {mark for tally in heat.columns.values() for mark in tally.marks}
     key = [marks.badge(mark) for mark in marks.SIGNS if mark in shown]

@@ -11,7 +11,7 @@ from torchtrend.dashboard.parts.layout import link, panel, quiet, row, table
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history import heatmap, pairs
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.tracking.ranking import TIE
+from torchtrend.tracking.ranking import TIE, Ranking
 
 
 def best_version(
@@ -31,23 +31,27 @@ def best_version(
             "that is unsure, which could decide it. Measure them again with a larger budget."
         )
         return panel("No version can be called the best yet", quiet(why), half=True)
+    name, answer = testbed.names[found.best], pair.decision.answer
+    title, best = f"{name} is the best for these workloads", "best"
+    if name == new and pair.comparisons and answer != "safe":
+        safety = "not safe" if answer == "not_safe" else "not known to be safe"
+        title, best = f"{new} is as fast as any on average, but {safety} to move to", "fastest"
+    how = f"Geometric mean of {formatting.count(found.cases, 'case')}, from version to version"
+    how += f", and directly from {old} to {new}." if ratio else "."
+    if found.unsure:
+        how += f" {found.unsure:,} have an unsure step, which counts as no change."
+    return panel(title, _table(visit, testbed, found, best), quiet(how), half=True)
+
+
+def _table(visit: Visit, testbed: KnownTestbed, found: Ranking, best: str) -> Component:
     rows, slowest = [], max(found.ratios.values())
     for id, ratio in reversed(found.ratios.items()):
-        words = (
-            "best" if id == found.best else formatting.change(ratio) if ratio > TIE else "as fast"
+        words = formatting.change(ratio) if ratio > TIE else "as fast"
+        failing = found.failing[id]
+        standing = row(
+            html.B(best) if id == found.best and ratio <= TIE else words,
+            marks.badge("fails", f"{failing:,} not run") if failing else None,
         )
-        failing = (
-            marks.badge("fails", f"{found.failing[id]:,} not run") if found.failing[id] else None
-        )
-        bar = html.Meter(value=f"{ratio / slowest:.3f}", title="Time")
         name = link(testbed.names[id], visit.changed(candidate=testbed.names[id]))
-        rows.append([name, row(html.B(words) if id == found.best else words, failing), bar])
-    how = f"Geometric mean of {formatting.count(found.cases, 'case')}, from version to version."
-    if found.unsure:
-        how += f" {found.unsure:,} have an unsure delta, which counts as no change."
-    listed = table("Ranking", ["Version", "Against the fastest", "Time"], rows, "ranking")
-    title = f"{testbed.names[found.best]} is the best for these workloads"
-    if testbed.names[found.best] == new and pair.comparisons and pair.decision.answer != "safe":
-        how_safe = "not safe" if pair.decision.answer == "not_safe" else "not known to be safe"
-        title = f"{new} is as fast as any on average, but {how_safe} to move to"
-    return panel(title, listed, quiet(how), half=True)
+        rows.append([name, standing, html.Meter(value=f"{ratio / slowest:.3f}", title="Time")])
+    return table("Ranking", ["Version", "Against the fastest", "Time"], rows, "ranking")

@@ -4,6 +4,13 @@ from playwright.sync_api import expect
 
 from tests.support.browser import pick, title
 
+TYPE_AND_SELECT_ALL_AT_ONCE = """async (search, text) => {
+    search.focus();
+    document.execCommand("insertText", false, text);
+    await null;
+    document.querySelector(".dash-dropdown-action-button").click();
+}"""
+
 
 def test_an_action_leaves_other_forms_alone_and_a_double_click_acts_once(
     product_with_history, history, watched
@@ -21,7 +28,7 @@ def test_an_action_leaves_other_forms_alone_and_a_double_click_acts_once(
             page.mouse.up(click_count=count)
             expect(page.get_by_role("button", name="Delete the rule for a")).to_have_count(0)
         cases.fill("aten::sort, frag")
-        expect(page.get_by_role("note").last).to_contain_text("matches 'frag'. Closest: fragile")
+        expect(page.get_by_role("note").last).to_contain_text("that contains it, write *frag*.")
         cases.fill("torch.sinh, frag*")
         expect(page.get_by_role("note").last).to_contain_text("cases: fragile, known_sinh")
         page.get_by_role("button", name="Add a rule").dblclick()
@@ -82,9 +89,14 @@ def test_versions_can_be_typed_or_all_selected_and_a_waiting_run_is_called_so(
         page.locator(".dash-dropdown-search").fill("2.9.0+cpu")
         page.get_by_role("option", name="2.9.0+cpu").click()
         expect(picker).to_contain_text("2.9.0+cpu")
-        page.get_by_role("button", name="Deselect All").click()
+        page.get_by_role("button", name="Deselect all listed").click()
         page.locator(".dash-dropdown-search").fill("")
-        page.get_by_role("button", name="Select All", exact=True).click()
+        page.get_by_role("option", name="2.8.0").wait_for()
+        page.locator(".dash-dropdown-search").evaluate(TYPE_AND_SELECT_ALL_AT_ONCE, "2.9")
+        expect(picker).to_contain_text("2 selected")
+        page.locator(".dash-dropdown-search").fill("")
+        page.get_by_role("option", name="2.8.0").wait_for()
+        page.get_by_role("button", name="Select all listed", exact=True).click()
         page.keyboard.press("Escape")
         page.get_by_label("Or by selector").fill("aten::mm, fragile")
         page.get_by_role("button", name="Start", exact=True).dblclick()
