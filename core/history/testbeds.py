@@ -36,7 +36,7 @@ class KnownTestbed:
             names[build.id] = build.name + f" ({seen[build.name]})" * (seen[build.name] > 1)
         return {build.id: names[build.id] for build in self.builds}
 
-    @property
+    @cached_property
     def releases(self) -> list[KnownBuild]:
         """All builds, where there are not two releases to set against each other."""
         released = [build for build in self.builds if build.released and build.request.version]

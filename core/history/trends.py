@@ -73,8 +73,8 @@ def _window(known: Mapping[int, KnownBuild], measured: set[int], last: int) -> l
     releases = [build for build in ordered if build.released][-(last // 2 or 1) :]
     taken = {build.id for build in releases}
     others = [build for build in ordered if build.id not in taken]
-    chosen = releases + others[max(0, len(others) - last + len(releases)) :]
-    return [build.id for build in sorted(chosen, key=lambda build: build.order)]
+    taken |= {build.id for build in others[max(0, len(others) - last + len(releases)) :]}
+    return [build.id for build in ordered if build.id in taken]
 
 
 def _points(

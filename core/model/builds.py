@@ -59,12 +59,12 @@ class KnownBuild:
     def public(self) -> Version:
         return Version(version_key(self.version)[1].public)
 
-    @property
+    @cached_property
     def order(self) -> tuple[Version, int]:
         """By version, and then as they were first met."""
         return self.public, self.id
 
-    @property
+    @cached_property
     def released(self) -> bool:
         return not self.public.is_prerelease
 
