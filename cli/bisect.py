@@ -6,6 +6,7 @@ import typer
 
 from torchtrend.cli import options as flags
 from torchtrend.errors import UsageError
+from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 
 STATUSES = {"finished": 0, "cancelled": 130}
@@ -22,6 +23,9 @@ def bisect(
     timeout: flags.Timeout = DEFAULT_TIMEOUT_SECONDS,
     threshold: flags.Threshold = f"{DEFAULT_THRESHOLD:.0%}",
     hold_heap: flags.HoldHeap = True,
+    metric: Annotated[
+        MetricOrTime | None, typer.Option(help="What to follow. By default, the worst.")
+    ] = None,
     json: flags.Json = None,
 ) -> None:
     """Find the first bad release or nightly. Of several cases, it follows the worst."""
@@ -43,7 +47,7 @@ def bisect(
         terminal.live_progress() as show,
     ):
         here = LocalWorker(settings, open_database(settings), options, show)
-        found = here.bisect(catalog, [good, bad], selectors)
+        found = here.bisect(catalog, [good, bad], selectors, metric)
     if json is not None:
         inputs.write(json, as_json(found))
     terminal.print_bisection(found, to_stderr=json == inputs.STANDARD_OUTPUT)

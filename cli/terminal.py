@@ -58,7 +58,12 @@ def print_report(report: Report, server: str | None, *, to_stderr: bool = False)
         console.print(Text(f"\n{pair[0]} → {pair[1]}", "bold"))
         _print_comparisons(console, comparisons)
         verdicts = Counter("screened" if one.screened else one.verdict for one in comparisons)
-        console.print(Text(", ".join(f"{n} {verdict}" for verdict, n in verdicts.items()) + "."))
+        console.print(
+            Text(
+                ", ".join(f"{n} {verdict}" for verdict, n in verdicts.items())
+                + f"{formatting.worse_otherwise(comparisons)}."
+            )
+        )
         if pair in summaries and len(comparisons) > 1:
             console.print(Text(formatting.summary(summaries[pair])))
         others = [d for d in report.differences if (d.baseline, d.candidate) == pair]
@@ -99,7 +104,7 @@ def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:
     console.print(Text(f"\n{found.case or 'Measured'} against {found.good}", "bold"))
     width = max(len(step.build) for step in found.steps)
     for step in sorted(found.steps, key=lambda step: version_key(step.build)):
-        line = f"{step.build:{width}}  {step.outcome:7}  {step.reason or formatting.interval(step)}"
+        line = f"{step.build:{width}}  {step.outcome:7}  {formatting.step_result(step)}"
         console.print(Text(line, STYLES["slower"] if step.outcome == "bad" else ""))
     console.print(Text(f"\n{found.message}"))
     if found.cause:
@@ -109,11 +114,17 @@ def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:
 def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> None:
     quiet = len(comparisons) > MAX_QUIET_ROWS
     shown = [c for c in comparisons if not quiet or c.notable]
-    heading = ("case", "verdict", f"ratio ({LEVEL * 100:g} % interval)", "baseline", "candidate")
+    heading = (
+        "case",
+        "verdict",
+        f"{'time ' * any(one.worse for one in shown)}ratio ({LEVEL * 100:g} % interval)",
+        "baseline",
+        "candidate",
+    )
     rows = [
         (
             one.case,
-            formatting.verdict(one),
+            formatting.verdicts(one),
             formatting.interval(one),
             formatting.duration(one.baseline_seconds),
             formatting.duration(one.candidate_seconds),
@@ -130,7 +141,9 @@ def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> N
             _row(
                 row,
                 widths,
-                STYLES.get("slower" if comparison.is_slower else comparison.verdict, ""),
+                STYLES.get(
+                    "slower" if comparison.is_slower or comparison.worse else comparison.verdict, ""
+                ),
             )
         )
         for line in formatting.remarks(comparison) + formatting.error_places(comparison):

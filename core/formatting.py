@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from torchtrend.model.regressions import Kind, Regression
+from torchtrend.model.metrics import METRICS, Metric, MetricChange
+from torchtrend.model.regressions import Kind, Regression, metric_of
 from torchtrend.model.report import (
     BisectionStep,
     Comparison,
@@ -95,7 +96,28 @@ def verdict(comparison: Comparison) -> str:
     return "newly fails" if comparison.newly_fails else comparison.verdict
 
 
-def harm(kind: Kind, ratio: float | None) -> str:
+def verdicts(comparison: Comparison) -> str:
+    """On time and the other metrics. That time did not change goes unsaid beside what did."""
+    if not comparison.worse:
+        return verdict(comparison)
+    first = [METRICS[one.metric].harm for one in comparison.piling_up]
+    rest = [METRICS[one.metric].harm for one in comparison.worse if one not in comparison.piling_up]
+    moved = comparison.is_slower or comparison.verdict == "faster"
+    return ", ".join(first + [verdict(comparison)] * moved + rest)
+
+
+def worse_otherwise(comparisons: Sequence[Comparison]) -> str:
+    """To follow a count of verdicts on time."""
+    worse = sum(bool(one.worse) for one in comparisons)
+    return f" in time; {worse:,} worse in another metric" * bool(worse)
+
+
+def harm(kind: Kind, ratio: float | None, in_metric: MetricChange | None = None) -> str:
+    if (metric := metric_of(kind)) != "time":
+        if in_metric is None:
+            return METRICS[metric].harm
+        added, more = amount(metric, in_metric.added), " more" * bool(in_metric.baseline)
+        return METRICS[metric].sized_harm.format(size=added, more=more)
     if kind == "slower" and ratio:
         return change(ratio)
     return {"slower": "slower", "broken": "newly fails", "differs": "gives other results"}[kind]
@@ -103,11 +125,45 @@ def harm(kind: Kind, ratio: float | None) -> str:
 
 def regression(of: Regression) -> str:
     """Such as "2.30x slower in 2.9.0 than in 2.8.0; fixed in 2.9.1."."""
-    what = harm(of.kind, of.ratio)
-    than = "than" if of.kind != "broken" else "and ran"
-    text = f"{what[0].upper()}{what[1:]} in {of.candidate} {than} in {of.baseline}"
+    what = harm(of.kind, of.ratio, of.change)
+    than = " than in" if of.kind != "broken" else " and ran in"
+    text = f"{what[0].upper()}{what[1:]} in {of.candidate}"
+    text += f"{', against' if of.change else than} {of.baseline}"
     text += ", in small steps" * of.gradual
     return f"{text}; fixed in {of.fixed_in}." if of.fixed_in else f"{text}."
+
+
+def amount(metric: Metric, value: float) -> str:
+    if not value:
+        return "0"
+    shown = duration if METRICS[metric].quantity == "seconds" else size
+    return f"{'-' * (value < 0)}{shown(abs(value))}"
+
+
+def metric_step(of: MetricChange) -> str:
+    """Such as "0 → 1.50 MiB a call"."""
+    before, after = amount(of.metric, of.baseline), amount(of.metric, of.candidate)
+    return f"{before} → {after} {METRICS[of.metric].per}".strip()
+
+
+def metric_evidence(of: MetricChange) -> str:
+    """Such as "Peak memory: 40.0 MiB → 52.0 MiB (a change of ..., in 3 trials)"."""
+    bounds = f"{amount(of.metric, of.low)} to {amount(of.metric, of.high)}"
+    evidence = f"a change of {bounds}, in {count(of.trials, 'trial')}"
+    return f"{METRICS[of.metric].title}: {metric_step(of)} ({evidence})."
+
+
+def metric_change(of: MetricChange) -> str:
+    """With its cause, or why it has no verdict."""
+    why = "That is unsure: run the case alone, with no budget, on a quiet machine."
+    if of.screened:
+        why = "Only a large change would have shown in so few calls."
+    endings = {"unsure": why, "better": "That is better."}
+    return f"{metric_evidence(of)} {endings.get(of.verdict) or of.cause or ''}".strip()
+
+
+def step_result(of: BisectionStep) -> str:
+    return of.reason or (metric_step(of.change) if of.change else interval(of))
 
 
 def interval(of: Comparison | Summary | BisectionStep | Regression | Point) -> str:
@@ -149,12 +205,14 @@ def beside_decision(report: Report) -> list[str]:
 
 def remarks(comparison: Comparison) -> list[str]:
     """What a reader should know beside the verdict, a line each."""
-    lines = [comparison.cause, comparison.reason, (comparison.error or "").partition("\n")[0]]
+    moved = [one for one in comparison.metrics if one.notable and one not in comparison.piling_up]
+    lines = [*map(metric_change, comparison.piling_up), comparison.cause, comparison.reason]
+    lines += [(comparison.error or "").partition("\n")[0], *map(metric_change, moved)]
     if comparison.outputs == "differ":
         lines.append(other_results(comparison))
     if not comparison.took_turns:
         lines.append("Memory held one build at a time, so they were timed one after the other.")
-    if comparison.memory_grew:
+    if comparison.memory_grew and all(one.metric != "peak_memory" for one in moved):
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
     return [line for line in lines if line]

@@ -109,7 +109,7 @@ def _subscribe(press: Press) -> None:
 def _rule(press: Press) -> None:
     threshold = press.fraction()
     muted = True if threshold is None else None
-    request = RuleRequest(**press.given("pattern"), threshold=threshold, muted=muted)
+    request = RuleRequest(**press.given("pattern", "metric"), threshold=threshold, muted=muted)
     patterns.require_match(press.service, request.pattern)
     alerts.add_rule(press.service, request)
 

@@ -122,7 +122,7 @@ def _measure(
     try:
         bench.progress("Starting probes")
         count = lanes.how_many(bench, len({case.setup for case in cases}))
-        with lanes.open_lanes(bench, list(opened.ready), count) as first:
+        with lanes.open_lanes(bench, list(opened.ready), count, cold=True) as first:
             unusable = {build: why for probes in first for build, why in probes.unusable.items()}
             for build, defaults in first[0].tell(list(opened.ready), "defaults").items():
                 facts = replace(opened.ready[build].facts, defaults=defaults)

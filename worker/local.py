@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from torchtrend.catalog import Catalog
 from torchtrend.model.build_specs import split_label, split_list
+from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.options import Options
 from torchtrend.model.report import Bisection, Report
 from torchtrend.releases.resolve import with_unique_names
@@ -49,10 +50,16 @@ class LocalWorker:
             finish.cancel(self._database, plan.run.id)
         return reports.report(self._database, plan.run.id)
 
-    def bisect(self, catalog: Catalog, ends: Sequence[str], selectors: Selectors) -> Bisection:
+    def bisect(
+        self,
+        catalog: Catalog,
+        ends: Sequence[str],
+        selectors: Selectors,
+        metric: MetricOrTime | None = None,
+    ) -> Bisection:
         plan = plan_run(self._settings, catalog, ends, selectors, self._options, local=True)
         ready = ready_versions(self._settings)
-        bisection_id = bisecting.start(self._database, self._settings, plan, ready)
+        bisection_id = bisecting.start(self._database, self._settings, plan, ready, metric)
         run: RunRow | None = plan.run
         try:
             while run:

@@ -5,11 +5,12 @@ The random ops return nothing: a release may draw other numbers from the same se
 
 from __future__ import annotations
 
+import os
 from typing import Callable, ContextManager
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import distributed, nn
 
 from torchtrend import workload
 from torchtrend.workloads._inputs import integers, signed, uniform
@@ -101,6 +102,56 @@ def known_log2(device: str) -> Timed:
     """log2 of (512, 512): the control, unchanged on CPU from 2.5.1 to 2.16.0."""
     x = uniform((512, 512), device)
     return lambda: x.log2()
+
+
+@workload(suites="known", op="compile", family="compile")
+def known_graph_break_leak(device: str) -> Timed:
+    """A compiled function with a graph break: leaks megabytes a call in 2.6.0, not in 2.2.2."""
+    if not hasattr(torch, "compiler"):
+        raise NotImplementedError("torch.compiler needs torch 2.1")
+    eagerly = torch.compiler.disable(lambda hidden, residual: hidden)
+
+    @torch.compile(backend="eager")
+    def layer(hidden: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
+        return torch.add(eagerly(hidden, residual), hidden)
+
+    @torch.no_grad()
+    def infer() -> torch.Tensor:
+        hidden = residual = torch.ones(512, 512, device=device)
+        for _ in range(2):
+            hidden = layer(hidden, residual)
+        return hidden
+
+    return infer
+
+
+@workload(suites="known", devices="cpu", op="Embedding", family="embedding")
+def known_meta_init(device: str) -> Timed:
+    """A layer on the meta device: the first takes seconds in 2.13.0, and 1 ms in 1.13.1."""
+
+    def build() -> None:
+        nn.Embedding(4096, 32, device="meta")
+
+    return build
+
+
+@workload(suites="known", devices="cpu", op="broadcast", family="distributed")
+def known_broadcast_backward(device: str) -> Timed:
+    """Backward after broadcasting the weights: ever slower in 2.13.0, and level in 2.0.1."""
+    if not distributed.is_initialized():
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        store = distributed.HashStore()  # type: ignore[attr-defined]
+        distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    x, linear = signed((8, 32), device), nn.Linear(32, 8)
+
+    def step() -> torch.Tensor:
+        distributed.broadcast(linear.weight, 0)
+        distributed.broadcast(linear.bias, 0)
+        loss = torch.mean(linear(x))
+        loss.backward()
+        return loss
+
+    return step
 
 
 @workload(

@@ -16,11 +16,16 @@ from __future__ import annotations
 
 def time_the_case():
     import random
+    import resource
     import statistics
     import time
 
     import torch
 
+    def peak_mib():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    before = peak_mib()
     torch.set_num_threads({threads})
     random.seed(0)
     torch.manual_seed(0)
@@ -32,10 +37,16 @@ def time_the_case():
             call(){drain}
         return (time.perf_counter() - start) / calls
 
-    print("result:", call())
-    calls = max(1, int(0.02 / min(seconds(1), seconds(1))))
-    median = statistics.median(seconds(calls) for _ in range(15))
-    print(f"torch {{torch.__version__}}: {{median * 1e3:.4g}} ms a call")
+    start = time.perf_counter()
+    result = call(){drained}
+    first = time.perf_counter() - start
+    print("result:", result)
+    calls, early = max(1, int(0.02 / min(seconds(1), seconds(1)))), peak_mib()
+    blocks = [seconds(calls) * 1e3 for _ in range(15)]
+    print(f"first call: {{first * 1e3:.4g}} ms")
+    print(f"over {{15 * calls}} more calls: from {{blocks[0]:.4g}} to {{blocks[-1]:.4g}} ms each")
+    print(f"peak: {{early - before:.0f}} MiB by call 3, {{peak_mib() - before:.0f}} in the end")
+    print(f"torch {{torch.__version__}}: {{statistics.median(blocks):.4g}} ms a call")
 
 
 if __name__ == "__main__":
@@ -63,4 +74,5 @@ def _program(case: Case, excerpt: Sequence[str], options: Options) -> str:
         threads=options.threads,
         call=f"{function}({', '.join(arguments)}){variant}",
         drain="\n        torch.cuda.synchronize()" * (options.device_type == "cuda"),
+        drained="\n    torch.cuda.synchronize()" * (options.device_type == "cuda"),
     )

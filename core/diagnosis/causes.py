@@ -7,6 +7,7 @@ from statistics import median
 
 from torchtrend import formatting
 from torchtrend.model.measurements import OpSample, Profile
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.report import Comparison, OpChange
 
 Pair = tuple[Profile, Profile]  # of the baseline and the candidate, taken one after the other
@@ -142,12 +143,14 @@ def _sentence(comparison: Comparison, added: float) -> str:
     parts = [formatting.op_change(op) for op in blamed]
     left = comparison.unexplained_seconds or 0.0
     if left >= added * OUTSIDE_SHARE:
-        parts.append(
-            f"{formatting.duration(left)} is outside any op (Python and dispatch overhead)"
-        )
+        # What piles up costs time too, so it cannot be said what that time is.
+        what = " (Python and dispatch overhead)" * (not comparison.piling_up)
+        parts.append(f"{formatting.duration(left)} is outside any op{what}")
     elif not blamed:
         parts.append("The time is spread over many ops")
     for phase in comparison.phases if len(comparison.phases) > 1 else ():
         if phase.candidate_seconds - phase.baseline_seconds >= added * PHASE_SHARE:
             parts.append(f"mostly in the {phase.phase} phase")
+    for change in comparison.piling_up[:1]:  # fresh memory and longer lists slow other ops too
+        parts[0] = f"It {METRICS[change.metric].harm}, which may be why it is slower. {parts[0]}"
     return "; ".join(parts) + "."

@@ -1,4 +1,4 @@
-"""What variants, syncs and first calls teach. Cliffs have a module of their own."""
+"""What variants, syncs, first calls and the heap teach. Cliffs have a module of their own."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from torchtrend import formatting
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement, Outputs, Record, Survey
-from torchtrend.model.report import Finding
+from torchtrend.model.report import Comparison, Finding
 from torchtrend.stats.comparisons import paired_estimate
 from torchtrend.stats.verdicts import VARIANT_THRESHOLD, decide
 
@@ -82,3 +82,24 @@ def slow_first_call(one: Measurement, other: Measurement) -> Iterator[Finding]:
             f"later calls take {formatting.duration(one.timing.seconds)}."
         )
         yield Finding("slow_first_call", one.case, one.build, message)
+
+
+def recompiles(one: Measurement) -> Iterator[Finding]:
+    if one.survey and one.survey.recompilations:
+        message = (
+            f"The first call compiles {formatting.count(one.survey.graphs, 'graph')}, "
+            f"and {one.survey.recompilations} more follow by call {one.survey.compiled_by_call:,}. "
+            "TORCH_LOGS=recompiles says why."
+        )
+        yield Finding("recompiles", one.case, one.build, message)
+
+
+def held_heap(held: Comparison, unheld: Comparison) -> Iterator[Finding]:
+    """A slowdown that shows only where the allocator gives memory back, as it does by default."""
+    if unheld.verdict == "slower" and held.ratio and (unheld.low or 0) > held.ratio:
+        message = (
+            f"It allocates more than in {held.baseline}, and holding the heap hides the cost: the "
+            f"ratio is {formatting.interval(held)}, but {formatting.interval(unheld)} with the "
+            "default allocator. Measure it with --no-hold-heap."
+        )
+        yield Finding("held_heap", held.case, held.candidate, message)

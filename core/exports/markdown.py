@@ -55,6 +55,9 @@ def _overview(report: Report) -> Iterator[str]:
         pair = summary.baseline, summary.candidate
         verdicts = Counter(one.verdict for one in report.comparisons if one.key[1:] == pair)
         counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
+        counts += formatting.worse_otherwise(
+            [one for one in report.comparisons if one.key[1:] == pair]
+        )
         mean = f" Geometric mean ratio {formatting.interval(summary)}." if summary.cases > 1 else ""
         yield f"{_code(pair[0])} → {_code(pair[1])}: {counts}.{mean}"
     few = len(report.comparisons) <= MAX_ROWS
@@ -64,9 +67,13 @@ def _overview(report: Report) -> Iterator[str]:
         yield _table(columns, map(_row, shown[:MAX_ROWS]))
     if len(shown) > MAX_ROWS:
         yield f"And {len(shown) - MAX_ROWS} more that moved or failed."
-    unsure = [one for one in shown[:MAX_ROWS] if one.reason and not one.regressed]
-    if unsure:
-        yield "\n".join(f"- {_code(one.case)}: {one.reason}" for one in unsure)
+    if remarks := [
+        f"- {_code(one.case)}: {remark}"
+        for one in shown[:MAX_ROWS]
+        for remark in (one.reason, *(formatting.metric_change(m) for m in one.metrics if m.notable))
+        if remark and not one.regressed
+    ]:
+        yield "\n".join(remarks)
     for build in report.builds:
         if build.error:
             yield f"{_code(build.name)} was left out: {_code(build.error)}"
@@ -74,7 +81,7 @@ def _overview(report: Report) -> Iterator[str]:
 
 
 def _row(one: Comparison) -> list[str]:
-    verdict = formatting.verdict(one) + ", other results" * (one.outputs == "differ")
+    verdict = formatting.verdicts(one) + ", other results" * (one.outputs == "differ")
     return [
         _code(one.case),
         f"{_code(one.baseline)} → {_code(one.candidate)}",
@@ -85,7 +92,7 @@ def _row(one: Comparison) -> list[str]:
 
 
 def _regression(one: Comparison) -> Iterator[str]:
-    yield f"### {_code(one.case)}: {formatting.verdict(one)} in {_code(one.candidate)}"
+    yield f"### {_code(one.case)}: {formatting.verdicts(one)} in {_code(one.candidate)}"
     if one.error:
         yield _fenced(one.error, "text")
         return

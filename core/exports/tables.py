@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic_core import to_json
 
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.report import Comparison
 from torchtrend.runs import reports
 from torchtrend.store import results, runs
@@ -16,7 +17,13 @@ from torchtrend.store.database import Database
 Table = Literal["comparisons", "samples"]
 Format = Literal["csv", "json"]
 
-COMPARISON_COLUMNS = [one.name for one in fields(Comparison) if one.name not in ("phases", "ops")]
+NESTED = ("phases", "ops", "metrics")
+COMPARISON_COLUMNS = [one.name for one in fields(Comparison) if one.name not in NESTED]
+METRIC_COLUMNS = [
+    (metric, name)
+    for metric in METRICS
+    for name in ("verdict", "baseline", "candidate", "low", "high")
+]
 SAMPLE_COLUMNS = ["case", "build", "round", "block", "calls", "seconds", "disturbed"]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -43,8 +50,12 @@ def comparisons(found: Sequence[Comparison], form: Format) -> str:
 
 
 def comparisons_csv(found: Iterable[Comparison]) -> str:
-    rows = ([getattr(one, name) for name in COMPARISON_COLUMNS] for one in found)
-    return _csv(COMPARISON_COLUMNS, rows)
+    rows = (
+        [getattr(one, name) for name in COMPARISON_COLUMNS]
+        + [getattr(one.metric(metric), name, None) for metric, name in METRIC_COLUMNS]
+        for one in found
+    )
+    return _csv([*COMPARISON_COLUMNS, *map("_".join, METRIC_COLUMNS)], rows)
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -9,6 +9,7 @@ from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement
 from torchtrend.model.trends import Reading
+from torchtrend.stats.metrics import level
 from torchtrend.store import results, rows, series
 from torchtrend.store.tables import LinkRow, ReadingRow, RunRow
 
@@ -76,4 +77,9 @@ def _reading(one: Measurement) -> Reading:
         **vars(one.timing),
         peak_bytes=one.survey.peak_bytes if one.survey else None,
         phases={name: timing.seconds for name, timing in one.phases.items()},
+        metrics={
+            name: value
+            for name, trials in one.trials.items()
+            if (value := level(name, trials)) is not None
+        },
     )

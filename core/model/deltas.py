@@ -7,7 +7,8 @@ from typing import Literal, get_args
 from torchtrend.model.report import Comparison
 
 # The worst first. A `broken` case ran in the build before, and one that `fails` did not.
-Mark = Literal["broken", "differs", "slower", "faster", "unsure", "same", "fails"]
+# One that is `worse` is so in another metric than time.
+Mark = Literal["broken", "differs", "slower", "worse", "faster", "unsure", "same", "fails"]
 MARKS: tuple[Mark, ...] = get_args(Mark)
 
 
@@ -42,13 +43,17 @@ class Tally:
 
 
 def marks_of(comparison: Comparison) -> tuple[Mark, ...]:
-    """The worst first. A case that gives other results has its verdict on time as well."""
+    """The worst first. A case that is worse in another way also has its change in time."""
     if comparison.verdict == "error" or comparison.verdict == "unsupported":
         return ("broken" if comparison.newly_fails else "fails",)
     timed = "slower" if comparison.is_slower else comparison.verdict
-    if comparison.outputs != "differ":
-        return (timed,)
-    return ("differs", timed) if timed in ("slower", "faster") else ("differs",)
+    shown: dict[Mark, bool] = {
+        "differs": comparison.outputs == "differ",
+        "slower": timed == "slower",
+        "worse": bool(comparison.worse),
+        "faster": timed == "faster",
+    }
+    return tuple(mark for mark in shown if shown[mark]) or (timed,)
 
 
 def mark_of(comparison: Comparison) -> Mark:

@@ -1,7 +1,9 @@
 """What is learnt of one case in one build."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from torchtrend.model.metrics import Metric, Trial
 
 Outputs = Literal["agree", "differ", "unchecked"]
 
@@ -49,6 +51,10 @@ class Survey:
     needs_host_bytes: int = 0  # set-up and call together
     needs_device_bytes: int = 0
     syncs: list[Sync] | None = None  # None where they cannot be counted
+    imports: dict[str, float] = field(default_factory=dict)  # by the first call, with their seconds
+    graphs: int = 0  # that torch.compile made in the first call
+    recompilations: int = 0  # graphs that it made in later calls
+    compiled_by_call: int = 0  # the last call that made one, where that is not the first
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,20 @@ class Measurement:
     printed: str = ""
     outputs: dict[str, Outputs] = field(default_factory=dict)  # against each other build
     differences: dict[str, str] = field(default_factory=dict)  # how, where that is `differ`
+    trials: dict[Metric, list[Trial]] = field(default_factory=dict)
+
+    @property
+    def trial_count(self) -> int:
+        return len(self.trials.get("first_call", ()))
+
+    def keep_smaller(self, again: Survey) -> None:
+        """Of a first call, and of a call's peak."""
+        assert self.survey is not None
+        peaks = [one.peak_bytes for one in (self.survey, again) if one.peak_bytes is not None]
+        seconds = min(self.survey.first_call_seconds, again.first_call_seconds)
+        self.survey = replace(
+            self.survey, first_call_seconds=seconds, peak_bytes=min(peaks, default=None)
+        )
 
 
 @dataclass

@@ -5,13 +5,26 @@ from datetime import datetime
 from typing import Literal
 
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.metrics import METRICS, Metric, MetricChange, MetricOrTime
 from torchtrend.model.report import Comparison
 from torchtrend.model.testbeds import Testbed
 
-Kind = Literal["slower", "broken", "differs"]
+Kind = Literal["slower", "broken", "differs", Metric]
+KINDS: tuple[Kind, ...] = (  # the worst first
+    "broken",
+    "differs",
+    *(name for name, metric in METRICS.items() if metric.piles_up),
+    "slower",
+    *(name for name, metric in METRICS.items() if not metric.piles_up),
+)
 RegressionState = Literal["open", "acknowledged", "ignored", "fixed"]
 UNFIXED: tuple[RegressionState, ...] = ("open", "acknowledged")  # and still cared about
 News = Literal["new", "worsened", "reopened", "fixed"]
+
+
+def metric_of(kind: Kind) -> MetricOrTime:
+    """Failures and other results go with time."""
+    return next((name for name in METRICS if name == kind), "time")
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,8 @@ class Regression:
     testbed: Testbed
     run: int  # the one that confirmed it
     created_at: datetime
+    metric: MetricOrTime = "time"
+    change: MetricChange | None = None  # in place of the ratio, where the metric is not time
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from torchtrend.model.measurements import Measurement, Outputs
+from torchtrend.model.metrics import METRICS, MetricChange, MetricOrTime
 from torchtrend.model.testbeds import Testbed
 
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
@@ -13,7 +14,13 @@ ACTIVE: tuple[State, ...] = ("queued", "running")
 Verdict = Literal["slower", "faster", "same", "unsure", "unsupported", "error"]
 Answer = Literal["safe", "not_safe", "unknown"]
 FindingKind = Literal[
-    "faster_variant", "variants_disagree", "cliff", "hidden_sync", "slow_first_call"
+    "faster_variant",
+    "variants_disagree",
+    "cliff",
+    "hidden_sync",
+    "slow_first_call",
+    "recompiles",
+    "held_heap",
 ]
 
 
@@ -84,6 +91,19 @@ class Comparison:
     took_turns: bool = True  # false where memory held only one of the builds at a time
     screened: bool = False  # only a large change was looked for: `low` and `high` are its bounds
     difference: str | None = None  # how the results differ, from the baseline to the candidate
+    metrics: list[MetricChange] = field(default_factory=list)
+
+    def metric(self, name: str) -> MetricChange | None:
+        return next((one for one in self.metrics if one.metric == name), None)
+
+    @property
+    def worse(self) -> list[MetricChange]:
+        return [one for one in self.metrics if one.verdict == "worse"]
+
+    @property
+    def piling_up(self) -> list[MetricChange]:
+        """New leaks and drift."""
+        return [one for one in self.worse if METRICS[one.metric].piles_up]
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -97,7 +117,7 @@ class Comparison:
 
     @property
     def regressed(self) -> bool:
-        return self.is_slower or self.newly_fails or self.outputs == "differ"
+        return self.is_slower or self.newly_fails or self.outputs == "differ" or bool(self.worse)
 
     @property
     def blamed_op(self) -> str | None:
@@ -108,13 +128,14 @@ class Comparison:
     def notable(self) -> bool:
         """Worth a row even in a long report. `unsure` is, where its interval leaves out 1."""
         moved = self.verdict == "unsure" and not (self.low or 0) <= 1 <= (self.high or math.inf)
+        moved |= any(one.notable for one in self.metrics)
         return self.verdict not in ("same", "unsure") or moved or self.regressed or self.memory_grew
 
     @property
     def rank(self) -> tuple[bool, int, float, str]:
         """Sorts the worst regression first."""
         order = ["slower", "error", "faster", "unsure", "unsupported", "same"].index(self.verdict)
-        order = 0 if self.is_slower else order
+        order = -1 if self.piling_up else 0 if self.is_slower else order
         size = self.low if self.is_slower and self.verdict == "unsure" else self.ratio
         return not self.regressed, order, -abs(math.log(size or 1)), self.case
 
@@ -222,6 +243,7 @@ class BisectionStep:
     low: float | None = None
     high: float | None = None
     reason: str | None = None  # why it was skipped
+    change: MetricChange | None = None  # where it is not time that is followed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -233,6 +255,7 @@ class Bisection:
     good: str
     bad: str
     case: str | None = None
+    metric: MetricOrTime | None = None  # that is followed
     last_good: str | None = None
     first_bad: str | None = None
     skipped: list[str] = field(default_factory=list)  # between the two, so any may be the first

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from torchtrend.model.metrics import Metric
 from torchtrend.model.testbeds import Testbed
 
 
@@ -25,6 +26,7 @@ class Reading:
     peak_bytes: int | None = None
     phases: dict[str, float] = field(default_factory=dict)
     gap: str | None = None  # why there is no time
+    metrics: dict[Metric, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,8 @@ from sqlalchemy.orm import Session
 
 from torchtrend import formatting
 from torchtrend.errors import UsageError
+from torchtrend.model.metrics import METRICS, MetricChange, MetricOrTime
+from torchtrend.model.regressions import Kind, metric_of
 from torchtrend.model.report import ACTIVE, Bisection, BisectionStep, Comparison
 from torchtrend.releases.resolve import builds_between
 from torchtrend.runs import finish
@@ -26,15 +28,28 @@ class _Progress:
     ends: Comparison | None  # the worst regression between the two ends
     comparisons: dict[int, Comparison]
     outcomes: dict[int, logic.Outcome]
+    kind: Kind | None = None  # what is followed
+
+    def change(self, at: int) -> MetricChange | None:
+        found = self.comparisons.get(at)
+        return found.metric(self.kind) if found and self.kind else None
 
 
-def start(database: Database, settings: Settings, plan: Plan, ready: Collection[str]) -> int:
+def start(
+    database: Database,
+    settings: Settings,
+    plan: Plan,
+    ready: Collection[str],
+    metric: MetricOrTime | None = None,
+) -> int:
     """`plan` is the run of the two ends. Returns the bisection's id."""
     if len(plan.run.builds) != 2:
         raise UsageError("A bisection takes one good build and one bad one.")
     good, bad = plan.run.builds
     builds = [good, *builds_between(good, bad, settings), bad]
-    bisection = BisectionRow(local=plan.run.local, builds=builds, ready=sorted(ready))
+    bisection = BisectionRow(
+        local=plan.run.local, builds=builds, ready=sorted(ready), metric=metric
+    )
     with database.write() as session:
         rows.add(session, bisection)
         plan.run.bisection_id = bisection.id
@@ -92,6 +107,7 @@ def report(database: Database, bisection_id: int) -> Bisection:
             good=names[0],
             bad=names[-1],
             case=progress.ends.case if progress.ends else None,
+            metric=metric_of(progress.kind) if progress.kind else bisection.metric,
             message=_without_an_answer(session, bisection, progress),
             steps=[_step(names[at], at, progress) for at in progress.runs],
         )
@@ -113,15 +129,15 @@ def _progress(session: Session, bisection: BisectionRow) -> _Progress:
     steps = {places[run.builds[1].name]: run for run in bisections.steps(session, bisection.id)}
     over = {at: run for at, run in steps.items() if run.state in ("finished", "failed")}
     worst = {
-        at: min(found, key=lambda comparison: comparison.rank)
+        at: min(found, key=lambda one: (not logic.followed(one, bisection.metric), one.rank))
         for at, run in over.items()
         if (found := results.comparisons(session, run.id))
     }
     ends = worst.get(len(bisection.builds) - 1)
-    if ends is None or not ends.regressed:
+    if ends is None or not (kind := logic.followed(ends, bisection.metric)):
         return _Progress(steps, None, worst, {})
-    outcomes = {at: logic.outcome(worst.get(at), ends) for at in over}
-    return _Progress(steps, ends, worst, outcomes)
+    outcomes = {at: logic.outcome(worst.get(at), ends, bisection.metric) for at in over}
+    return _Progress(steps, ends, worst, outcomes, kind)
 
 
 def _step(name: str, at: int, progress: _Progress) -> BisectionStep:
@@ -133,7 +149,9 @@ def _step(name: str, at: int, progress: _Progress) -> BisectionStep:
     lines = why.splitlines()
     reason = (lines[0] if found else lines[-1]) if outcome == "skipped" else None
     figures = (found.ratio, found.low, found.high) if found else (None, None, None)
-    return BisectionStep(name, run.id, outcome, *figures, reason)
+    if (change := progress.change(at)) and outcome == "skipped":
+        reason = formatting.metric_change(change)
+    return BisectionStep(name, run.id, outcome, *figures, reason, change)
 
 
 def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Progress) -> str:
@@ -148,17 +166,29 @@ def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Pro
     if not found or bisection.state == "failed":
         why = (found[0].error if found else None) or first.error
         return f"The ends could not be compared. {why}"
-    return _ends_alike(good, bad, found)
+    if bisection.metric in (None, "time"):
+        return _ends_alike(good, bad, found)
+    changes = [one.metric(bisection.metric or "") for one in found]
+    decided = all(one and one.verdict != "unsure" for one in changes)
+    how = (
+        f"{bad} is no worse than {good}"
+        if decided
+        else f"It is not clear that {bad} is worse than {good}"
+    )
+    return f"{how} in {bisection.metric}, so there is nothing to bisect."
 
 
 def _ends_alike(good: str, bad: str, found: Sequence[Comparison]) -> str:
     verdicts = {one.verdict for one in found}
     if "unsure" in verdicts:
         how = f"It is not clear that {bad} is slower than {good}"
+    elif doubts := [change for one in found for change in one.metrics if change.leaves_doubt]:
+        how = f"It is not clear that {bad} {METRICS[doubts[0].metric].harm}"
     elif "faster" in verdicts:
         how = f"{bad} is faster than {good}"
     else:
-        how = f"{good} and {bad} do not differ"
+        other = any(change.notable for one in found for change in one.metrics)
+        how = f"{good} and {bad} do not differ{' in time' * other}"
     ratio = f" (ratio {formatting.interval(found[0])})" if len(found) == 1 else ""
     return f"{how}{ratio}, so there is nothing to bisect."
 
@@ -169,14 +199,18 @@ def _with_the_answer(
     good, bad = logic.bracket(progress.outcomes)
     before, after = progress.comparisons.get(good), progress.comparisons[bad]
     message = f"{names[bad]} is the first bad build, and {names[good]} the last good one."
-    if ends.is_slower:
+    if change := progress.change(bad):
+        message += f" {ends.case} {formatting.harm(change.metric, None, change)} there."
+    elif progress.kind == "slower":
         message += f" {ends.case} is {formatting.change(after.ratio or 1)} than in {names[0]}."
     else:
         message += f" {ends.case} {'fails' if ends.newly_fails else 'gives other results'} there."
     if skipped := names[good + 1 : bad]:
         message += f" It may have begun in {', '.join(skipped)}, which had to be skipped."
-    several = logic.several_steps(before, after, ends)
-    if several:
+    several = logic.several_steps(before, after, ends, progress.kind or "slower")
+    if several and change:
+        message += " The change came in several steps."
+    elif several:
         ratios = [(names[at], progress.comparisons.get(at)) for at in sorted(progress.runs)]
         trail = ", ".join(f"{c.ratio:.2f} in {name}" for name, c in ratios if c and c.ratio)
         message += f" The slowdown came in several steps: the ratio is {trail}."
@@ -186,6 +220,6 @@ def _with_the_answer(
         first_bad=names[bad],
         skipped=skipped,
         several_steps=several,
-        cause=after.cause,
+        cause=change.cause if change else after.cause,
         message=message,
     )

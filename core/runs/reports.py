@@ -11,6 +11,7 @@ from torchtrend.errors import NotFoundError, UsageError, closest
 from torchtrend.history.pairs import comparisons_in_run, gaps_of_run, summary_in_run
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.measurements import Sample
+from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.report import (
     ACTIVE,
     BuildReport,
@@ -83,6 +84,16 @@ def samples(database: Database, run_id: int, of: Comparison) -> dict[str, list[S
         for _, build, sample in results.samples(session, run_id, results.Only([of.case], found)):
             found[build].append(sample)
     return found
+
+
+def trials(
+    database: Database, run_id: int, of: Comparison, metric: Metric
+) -> dict[str, list[Trial]]:
+    """By build, the baseline first."""
+    with database.read() as session:
+        found = results.measurements(session, run_id, results.Only([of.case], of.key[1:]))
+    by_build = {one.build: one.trials.get(metric, []) for one in found}
+    return {build: by_build[build] for build in of.key[1:]}
 
 
 def overview(database: Database, run_id: int) -> RunOverview:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement, Record, Survey, Timing
 from torchtrend.model.report import Comparison, PhaseChange, Verdict
+from torchtrend.stats import metrics
 from torchtrend.stats.estimates import MAX_LOG_RATIO, Estimate, estimate
 from torchtrend.stats.pairing import round_values, took_turns
 from torchtrend.stats.verdicts import decide, passes_screen, why_unsure
@@ -26,6 +27,7 @@ def compare(
     comparison = _figures(case, before, after, threshold)
     if before.failure or after.failure:
         return _failed(comparison, before, after)
+    comparison = replace(comparison, metrics=metrics.changes(before, after, strict_same))
     values = list(round_values(baseline.samples, candidate.samples).values())
     if not values or not before.timing or not after.timing:
         return replace(comparison, reason=_why_untimed(baseline, candidate))
@@ -85,6 +87,7 @@ def mirrored(found: Comparison) -> Comparison:
         outputs=found.outputs,
         newly_fails=baseline_alone_failed and found.candidate_first_call_seconds is not None,
         threshold=found.threshold,
+        metrics=[metrics.mirrored(one) for one in found.metrics],
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from torchtrend import formatting
 from torchtrend.model.deltas import marks_of
+from torchtrend.model.metrics import METRICS, MetricChange
 from torchtrend.model.options import DEFAULT_THRESHOLD
 from torchtrend.model.report import Comparison, Decision
 
@@ -29,13 +30,18 @@ def decide_upgrade(
     bound = formatting.at_most(max(one.high or 1 for one in comparisons))
     sentence = f"Safe: Nothing is more than {bound} slower in {candidate} than in {baseline}"
     sentence += f", in {formatting.count(cases, 'case')}"
-    if grown := sum(one.memory_grew for one in comparisons):
-        sentence += f", though peak memory grew in {grown:,}"
+    if reservations := _reservations(comparisons):
+        sentence += f", though {_listed(reservations)}"
     return Decision("safe", f"{sentence}.", candidate)
 
 
 def leaves_doubt(comparison: Comparison) -> bool:
     """Whether it was timed, shows no harm, and yet might hide some."""
+    in_a_metric = any(one.leaves_doubt for one in comparison.metrics) and not comparison.regressed
+    return in_a_metric or time_in_doubt(comparison)
+
+
+def time_in_doubt(comparison: Comparison) -> bool:
     if comparison.verdict != "unsure" or comparison.ratio is None or comparison.regressed:
         return False
     return comparison.high is None or comparison.high >= _harmless(comparison)
@@ -49,21 +55,39 @@ def _harms(comparisons: Sequence[Comparison], cases: int) -> str | None:
     slower = [one.ratio or 1 for one in comparisons if one.is_slower]
     size = f"{'up to ' * (len(slower) > 1)}{formatting.change(max(slower, default=1))}"
     marks = [mark for one in comparisons for mark in marks_of(one)]
+    worse = [change for one in comparisons for change in one.worse]
     kinds = [
+        *_in_metrics([one for one in worse if METRICS[one.metric].piles_up]),
         (len(slower), f"is {size}", f"are {size}"),
         (marks.count("broken"), "newly fails", "newly fail"),
         (marks.count("differs"), "gives other results", "give other results"),
+        *_in_metrics([one for one in worse if not METRICS[one.metric].piles_up]),
     ]
     return _listed(_counted(kinds, cases)) or None
+
+
+def _in_metrics(worse: Sequence[MetricChange]) -> list[tuple[int, str, str]]:
+    return [
+        (len(its), formatting.harm(name, None, its[0]), metric.harms)
+        for name, metric in METRICS.items()
+        if (its := [one for one in worse if one.metric == name])
+    ]
+
+
+def _reservations(comparisons: Sequence[Comparison]) -> list[str]:
+    grown = sum(one.memory_grew for one in comparisons)
+    screened = sum(any(change.screened for change in one.metrics) for one in comparisons)
+    unseen = f"in {screened:,} only a large change in other metrics would have shown"
+    return [f"peak memory grew in {grown:,}"] * bool(grown) + [unseen] * bool(screened)
 
 
 def _doubts(comparisons: Sequence[Comparison], cases: int) -> list[str]:
     timed = [one for one in comparisons if one.ratio is not None]
     if not timed:
         return ["no case was compared"]
-    screened = [one.high or 1 for one in timed if leaves_doubt(one) and one.screened]
+    screened = [one.high or 1 for one in timed if time_in_doubt(one) and one.screened]
     only = f"only screened, which rules out {formatting.at_most(max(screened, default=1))} slower"
-    unsure = [one for one in timed if leaves_doubt(one) and not one.screened]
+    unsure = [one for one in timed if time_in_doubt(one) and not one.screened]
     # With no interval yet, the ratio is all that there is to warn by.
     looks = max((one.ratio or 1 for one in unsure if one.high is None), default=1)
     if all(one.high for one in unsure):
@@ -73,9 +97,18 @@ def _doubts(comparisons: Sequence[Comparison], cases: int) -> list[str]:
         doubt = f"unsure (one looks {formatting.change(looks)})"
     else:
         doubt = "unsure"
+    open_changes = [change for one in timed for change in one.metrics if change.leaves_doubt]
     kinds = [
         (len(unsure), f"is {doubt}", f"are {doubt}"),
         (len(screened), f"was {only}", f"were {only}"),
+        *(
+            (
+                sum(one.metric == name for one in open_changes),
+                f"perhaps {metric.harm}",
+                f"perhaps {metric.harms}",
+            )
+            for name, metric in METRICS.items()
+        ),
         (cases - len(timed), "has no comparison", "have no comparison"),
     ]
     return _counted(kinds, cases)

@@ -108,6 +108,16 @@ def plan_turns(
     return Turns(min(max(round(seconds / longest), fewest), MAX_BLOCKS), calls, lead_in)
 
 
+def within(turns: Turns, most_calls: float) -> Turns:
+    """For a case that leaks or drifts. Its builds then make equally many calls."""
+    if turns.blocks * (max(turns.calls.values()) + turns.lead_in) <= most_calls:
+        return turns
+    calls = max(1, min(*turns.calls.values(), int(most_calls / 2 / STEADY_BLOCKS)))
+    lead_in = min(turns.lead_in, calls)
+    blocks = min(turns.blocks, max(MIN_BLOCKS, int(most_calls / (calls + lead_in))))
+    return Turns(blocks, dict.fromkeys(turns.calls, calls), lead_in)
+
+
 def setups(call_seconds: float, turn_seconds: float) -> tuple[int, float]:
     """For a case that scatters: how many set-ups at most, and the seconds of blocks of each.
 

@@ -10,11 +10,19 @@ from sqlalchemy.orm import Session, joinedload
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
-from torchtrend.model.regressions import Check, Kind, RegressionState, TrackedRegression
+from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.regressions import (
+    KINDS,
+    Check,
+    Kind,
+    RegressionState,
+    TrackedRegression,
+    metric_of,
+)
 from torchtrend.store import rows
 from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow, UnconfirmedRow
 
-_BY_KIND = case({"broken": 0, "differs": 1}, value=RegressionRow.kind, else_=2)
+_BY_KIND = case({kind: place for place, kind in enumerate(KINDS)}, value=RegressionRow.kind)
 _SIZE = func.coalesce(RegressionRow.ratio, 1)
 _WORST_FIRST = _BY_KIND, _SIZE.desc(), RegressionRow.id
 
@@ -33,12 +41,13 @@ class Filter:
     candidate_ids: Collection[int] | None = None
     cases: Collection[str] | None = None
     check_ids: Collection[int] | None = None  # one of these runs is its evidence
+    metric: MetricOrTime | None = None
 
 
 def find(
     session: Session, wanted: Filter, limit: int | None, offset: int = 0
 ) -> Sequence[RegressionRow]:
-    """The worst first: what fails, what differs, and then by ratio."""
+    """The worst first: by kind, and then by size."""
     query = _filtered(select(RegressionRow.id), wanted).order_by(*_WORST_FIRST)
     return _with_ids(session, session.scalars(query.limit(limit).offset(offset)).all())
 
@@ -109,6 +118,8 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
     query = query.where(*(column == value for column, value in equal if value is not None))
     if wanted.states:
         query = query.where(row.state.in_(wanted.states))
+    if wanted.metric is not None:
+        query = query.where(row.kind.in_([k for k in KINDS if metric_of(k) == wanted.metric]))
     if wanted.case is not None:
         query = query.where(or_(SeriesRow.name == wanted.case, SeriesRow.workload == wanted.case))
     if wanted.cases is not None:
@@ -174,10 +185,13 @@ def save(
     if regression.revision in (None, of.revision):
         row.series_id = series_id
     found = regression.evidence.comparison
-    row.op = of.op or (found.blamed_op or of.workload).removeprefix("aten::")
+    change = found.metric(regression.kind)
+    blamed = None if change else found.blamed_op
+    row.op = of.op or (blamed or of.workload).removeprefix("aten::")
     row.baseline_id, row.candidate_id = regression.baseline.id, regression.candidate.id
     row.fixed_in_id = regression.fixed_in.id if regression.fixed_in else None
-    row.run_id, row.comparison, row.ratio = regression.evidence.run, found, found.ratio
+    row.run_id, row.comparison = regression.evidence.run, found
+    row.ratio = change.added if change else found.ratio
     for name in _AS_THEY_ARE:
         setattr(row, name, getattr(regression, name))
     regression.id = rows.add(session, row).id

@@ -1,11 +1,13 @@
 """What a comparison says of an older build and a newer one, whichever the run put first."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.measurements import Outputs
-from torchtrend.model.regressions import Kind
+from torchtrend.model.metrics import MetricChange
+from torchtrend.model.regressions import KINDS, Kind, metric_of
 from torchtrend.model.report import Comparison
 from torchtrend.stats.comparisons import mirrored
 from torchtrend.stats.verdicts import same_margin
@@ -20,6 +22,7 @@ class Observation:
     faster: bool = False
     outputs: Outputs = "unchecked"
     ratio: float | None = None
+    metrics: Mapping[str, MetricChange] = field(default_factory=dict)
 
 
 def observe(
@@ -36,7 +39,14 @@ def observe(
         found, baseline, candidate = mirrored(found), candidate, baseline
     shown, faster = kinds(found, threshold), found.verdict == "faster"
     return Observation(
-        baseline, candidate, shown, found.low or 1, faster, found.outputs, found.ratio
+        baseline,
+        candidate,
+        shown,
+        found.low or 1,
+        faster,
+        found.outputs,
+        found.ratio,
+        {one.metric: one for one in found.metrics},
     )
 
 
@@ -47,8 +57,9 @@ def kinds(found: Comparison, threshold: float) -> tuple[Kind, ...]:
         "slower": (size or 0) >= 1 + threshold and found.verdict in ("slower", "unsure"),
         "broken": found.newly_fails,
         "differs": found.outputs == "differ",
+        **{one.metric: True for one in found.worse},
     }
-    return tuple(kind for kind in shown if shown[kind])
+    return tuple(kind for kind in KINDS if shown.get(kind))
 
 
 def confirms(check: Comparison, kind: Kind, threshold: float) -> bool:
@@ -59,6 +70,8 @@ def refutes(check: Comparison, kind: Kind, threshold: float) -> bool:
     """A check that failed, or is unsure, neither confirms nor refutes."""
     if check.ratio is None or confirms(check, kind, threshold):
         return False
+    if metric_of(kind) != "time":
+        return (change := check.metric(kind)) is not None and change.verdict != "unsure"
     if kind != "slower":
         return kind == "broken" or check.outputs == "agree"
     small = check.ratio < 1 + threshold and (check.high or math.inf) < 1 + same_margin(threshold)

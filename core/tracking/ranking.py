@@ -86,6 +86,9 @@ def _levels(builds: Sequence[int], deltas: Mapping[int, Delta], around: int) -> 
         if (delta := deltas.get(build)) and delta.ratio:
             first[build] = first.setdefault(delta.baseline_id, delta.baseline_id)
             sure, seeming = found.setdefault(delta.baseline_id, (0.0, 0.0))
-            size, changed = math.log(delta.ratio), delta.mark in ("slower", "faster", "differs")
+            size, changed = (
+                math.log(delta.ratio),
+                delta.mark in ("slower", "faster", "differs", "worse"),
+            )
             found[build] = sure + size * changed, seeming + size * (delta.mark != "same")
     return {build: level for build, level in found.items() if first[build] == first.get(around)}

@@ -11,12 +11,13 @@ from itertools import pairwise
 
 from torchtrend import formatting
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.regressions import UNFIXED, Check, Kind, News, TrackedRegression
+from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.regressions import UNFIXED, Check, Kind, News, TrackedRegression, metric_of
 from torchtrend.tracking.bisection import BAD_SHARE, WHOLE_SHARE
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import Observation, confirms, refutes
 
-DRIFT_RELEASES = 8  # how far back small steps are added up; each may need an environment
+SUMMED_RELEASES = 8  # how far back small steps are added up; each may need an environment
 MAX_CHECKS = 3  # of one suspicion, while they fail or are unsure
 
 
@@ -66,19 +67,21 @@ class Review:
     checks: Mapping[tuple[int, int], Sequence[Check | None]]
     past: Callable[[], Past]  # asked only where it is needed
     max_checks: int = MAX_CHECKS
+    muted: Collection[MetricOrTime] = ()  # their regressions neither open nor close
     events: list[Event] = field(default_factory=list)
     suspicions: list[Suspicion] = field(default_factory=list)
 
     def run(self) -> list[Event]:
         measured = {seen.newer.id for seen in self.observations}
-        for regression in self.tracked:
+        for regression in (one for one in self.tracked if metric_of(one.kind) not in self.muted):
             self._look_for_recovery(regression, measured)
         # The narrowest first, so that a wider range finds its change known.
         by_older = sorted(self.observations, key=lambda seen: seen.older.order, reverse=True)
         for seen in sorted(by_older, key=lambda seen: seen.newer.order):
-            for kind in seen.kinds:
+            for kind in (kind for kind in seen.kinds if metric_of(kind) not in self.muted):
                 self._follow(seen, kind)
-        self._look_for_drift()
+        if "time" not in self.muted:
+            self._look_for_small_steps()
         self._close_new_ones()
         return self.events
 
@@ -194,7 +197,7 @@ class Review:
                 regression, "released", f"The release {seen.newer.name} has it too.", "worsened"
             )
 
-    def _look_for_drift(self) -> None:
+    def _look_for_small_steps(self) -> None:
         newest = max((seen.newer for seen in self.observations), key=_order, default=None)
         if newest is None or not newest.released:
             return
@@ -209,7 +212,7 @@ class Review:
         ]
         sums = [
             (link.centre, build)
-            for build in releases[-DRIFT_RELEASES:]
+            for build in releases[-SUMMED_RELEASES:]
             if not any((seen.older, seen.newer) == (build, newest) for seen in self.observations)
             and (link := self.past().chain.between(build.id, newest.id))
             and link.centre >= max(math.log1p(self.threshold), link.radius / 2)
@@ -255,6 +258,10 @@ class Review:
         if regression.kind == "differs":
             after = regression.baseline.order
             return any(s.outputs == ("differ" if s.older.order > after else "agree") for s in its)
+        if was := regression.evidence.comparison.metric(regression.kind):
+            now = (seen.metrics.get(was.metric) for seen in its)
+            half = was.baseline + was.added / 2
+            return any(one and not one.screened and one.candidate < half for one in now)
         if (link := self.past().chain.between(regression.baseline.id, build.id)) is None:
             return any(seen.faster for seen in its)
         size = math.log(regression.evidence.comparison.ratio or 1)
@@ -267,7 +274,7 @@ class Review:
             return False
         found = check.comparison
         if regression.kind != "slower":
-            return regression.kind == "broken" or found.outputs == "agree"
+            return refutes(found, regression.kind, self.threshold)
         nearly = (found.high or math.inf) < (regression.evidence.comparison.ratio or 1) ** BAD_SHARE
         # The strict rule: the whole interval lies below the threshold.
         level = (found.high or math.inf) < 1 + self.threshold
@@ -318,7 +325,8 @@ def _order(build: KnownBuild) -> tuple[object, ...]:
 
 
 def _shown(regression: TrackedRegression) -> str:
-    return formatting.harm(regression.kind, regression.evidence.comparison.ratio)
+    found = regression.evidence.comparison
+    return formatting.harm(regression.kind, found.ratio, found.metric(regression.kind))
 
 
 def overlaps(regression: TrackedRegression, seen: Observation) -> bool:

@@ -18,10 +18,16 @@ def measured_again(regression: TrackedRegression, check: Check, threshold: float
         if regression.marked_fixed:
             return reopened(regression, check)
         regression.evidence = check
-        return Event(regression, "measured", f"Measured again, and still there: {_result(check)}")
+        return Event(
+            regression, "measured", f"Measured again, and still there: {_result(regression, check)}"
+        )
     if _is_gone(regression, check, threshold):
-        return _closed(regression, f"Measured again, and no longer there: {_result(check)}")
-    return Event(regression, "measured", f"Measured again, without an answer: {_result(check)}")
+        return _closed(
+            regression, f"Measured again, and no longer there: {_result(regression, check)}"
+        )
+    return Event(
+        regression, "measured", f"Measured again, without an answer: {_result(regression, check)}"
+    )
 
 
 def carry_over(
@@ -44,10 +50,10 @@ def carry_over(
         ended = [check for check in tried if check]
         if proofs := [c for c in ended if confirms(c.comparison, regression.kind, threshold)]:
             regression.revision, regression.evidence = revision, proofs[0]
-            text = f"The workload was edited, and still has it: {_result(proofs[0])}"
+            text = f"The workload was edited, and still has it: {_result(regression, proofs[0])}"
             yield Event(regression, "edited", text)
         elif gone := [check for check in ended if _is_gone(regression, check, threshold)]:
-            text = f"The workload was edited, and no longer has it: {_result(gone[0])}"
+            text = f"The workload was edited, and no longer has it: {_result(regression, gone[0])}"
             yield _closed(regression, text)
 
 
@@ -62,8 +68,10 @@ def _closed(regression: TrackedRegression, text: str) -> Event:
     return Event(regression, "fixed", text)
 
 
-def _result(check: Check) -> str:
+def _result(regression: TrackedRegression, check: Check) -> str:
     found = check.comparison
+    if change := found.metric(regression.kind):
+        return formatting.metric_change(change)
     if found.ratio is None:
         return (found.error or found.reason or "").partition("\n")[0]
     outputs = ", with other results" * (found.outputs == "differ")

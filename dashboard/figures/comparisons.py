@@ -36,7 +36,7 @@ def ranked(found: Sequence[Comparison], href: Callable[[str], str]) -> Figure:
         "error_y": _bars([(one, one.ratio) for one in shown.values()], "rgba(131, 140, 153, 0.45)"),
         "customdata": [href(one.case) for one in shown.values()],
         **style.hover(
-            [one.case, formatting.verdict(one), formatting.interval(one)] for one in shown.values()
+            [one.case, formatting.verdicts(one), formatting.interval(one)] for one in shown.values()
         ),
     }
     x = style.reach(0.5 - len(timed) / 80, len(timed) * 1.0125 + 0.5)
@@ -69,12 +69,12 @@ def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
         {
             "x": at,
             "y": tops[at],
-            "text": formatting.verdict(into[build]),
+            "text": formatting.verdicts(into[build]),
             "yshift": 15,
             "showarrow": False,
         }
         for at, build in enumerate(builds)
-        if marks[at] in ("slower", "faster", "broken")
+        if marks[at] in ("slower", "faster", "broken", "worse")
     ]
     axis |= style.reach(0, 1.25 * highest)
     return style.figure([line], 190, style.builds_axis(builds), axis, annotations=labels)

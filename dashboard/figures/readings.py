@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import BLUE, COLOURS, PATTERNS, SYMBOLS, Figure
+from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.stats.comparisons import MEMORY_GROWTH_BYTES
 
 HEIGHT = 260
@@ -57,21 +58,44 @@ def phases(builds: Sequence[str], seconds: Lines) -> Figure:
 
 
 def memory(builds: Sequence[str], peaks: Sequence[int | None]) -> Figure:
-    largest = max(filter(None, peaks), default=0)
-    unit, length = formatting.size_unit(largest)
-    said = ([b, formatting.size(peak or 0)] for b, peak in zip(builds, peaks, strict=True))
-    sizes = [peak and peak / length for peak in _levelled(peaks)]
+    """Of one call."""
+    return _bars(builds, "peak_memory", peaks, _levelled(peaks, MEMORY_GROWTH_BYTES, 0))
+
+
+def metric(builds: Sequence[str], name: Metric, values: Sequence[float | None]) -> Figure:
+    return _bars(builds, name, values, _levelled(values, METRICS[name].floor, METRICS[name].share))
+
+
+def _bars(
+    builds: Sequence[str],
+    name: Metric,
+    values: Sequence[float | None],
+    heights: Iterable[float | None],
+) -> Figure:
+    unit_of = formatting.time_unit if METRICS[name].quantity == "seconds" else formatting.size_unit
+    unit, length = unit_of(max(filter(None, values), default=0))
+    words = ["not known" if one is None else formatting.amount(name, one) for one in values]
+    said = map(list, zip(builds, words, strict=True))
+    sizes = [one and one / length for one in heights]
     bars = {"type": "bar", "y": sizes, "marker": {"color": BLUE}, **style.hover(said)}
-    axis = {"ticksuffix": f" {unit}"}
-    return style.figure([bars], HEIGHT, style.builds_axis(builds), axis, bargap=0.45)
+    # No bar must not look the same for nothing and for not known.
+    labels = [
+        {"x": at, "y": 0, "yshift": 10, "text": "?" if one is None else "0", "showarrow": False}
+        for at, one in enumerate(values)
+        if not one
+    ]
+    axis = {"ticksuffix": f" {unit}", "rangemode": "tozero"}
+    return style.figure(
+        [bars], HEIGHT, style.builds_axis(builds), axis, bargap=0.45, annotations=labels
+    )
 
 
-def _levelled(peaks: Iterable[int | None]) -> Iterator[int | None]:
+def _levelled(values: Iterable[float | None], floor: float, share: float) -> Iterator[float | None]:
     level = None
-    for peak in peaks:
-        if peak is not None and (level is None or abs(peak - level) >= MEMORY_GROWTH_BYTES):
-            level = peak
-        yield None if peak is None else level
+    for value in values:
+        if value is not None and (level is None or abs(value - level) >= max(floor, share * level)):
+            level = value
+        yield None if value is None else level
 
 
 def _lines(x: Sequence[float], words: Sequence[str], x_axis: Figure, seconds: Lines) -> Figure:

@@ -21,6 +21,7 @@ MARKERS: dict[Mark | None, tuple[str, str, int]] = {
     "broken": (PURPLE, "x", 11),
     "differs": (PURPLE, "star", 12),
     "slower": (ORANGE, "triangle-up", 12),
+    "worse": (ORANGE, "square", 10),
     "faster": (BLUE, "triangle-down", 12),
     "unsure": (AMBER, "diamond-open", 9),
     "same": (GREY, "circle", 7),

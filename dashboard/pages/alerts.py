@@ -44,6 +44,7 @@ def panels(visit: Visit) -> list[Panel]:
     )
     rule = controls.form(
         field("Cases of the rule", "rule", "pattern", example="op_fft*, torch.sinh"),
+        controls.picker("Metric", "rule", "metric", {"": "Any", **controls.METRIC_NAMES}, ""),
         field("Threshold, in %", "rule", "percent", example="mute", keys="numeric"),
         button("Add a rule", "rule", main=True),
         patterns.preview_place("rule"),
@@ -117,6 +118,7 @@ def _rules(visit: Visit) -> Component:
     rows = [
         [
             html.Div([html.Code(one.pattern), html.Small(one.note)]),
+            controls.METRIC_NAMES[one.metric] if one.metric else "",
             {True: "muted", False: "not muted", None: ""}[one.muted],
             f"{one.threshold * 100:g} %" if one.threshold else "",
             button("Delete", "delete_rule", one.id, about=f"the rule for {one.pattern}"),
@@ -124,7 +126,7 @@ def _rules(visit: Visit) -> Component:
         for one in alerts.rules(visit.service)
     ]
     empty = "A rule mutes some cases, or gives them a threshold of their own."
-    return _listing("Rules", ["Cases", "Muting", "Threshold", "Change"], rows, empty)
+    return _listing("Rules", ["Cases", "Metric", "Muting", "Threshold", "Change"], rows, empty)
 
 
 def _mail(visit: Visit) -> Component:

@@ -31,7 +31,7 @@ def page(visit: Visit, id: str) -> Page:
         [
             step.build,
             marks.state("waiting" if last.waiting and step.run == last.id else step.outcome),
-            step.reason or formatting.interval(step),
+            formatting.step_result(step),
             run_link(step.run),
         ]
         for step in sorted(found.steps, key=lambda step: version_key(step.build))
@@ -59,7 +59,8 @@ def page(visit: Visit, id: str) -> Page:
             kind="row apart",
         ),
     )
-    steps = table("Steps", ["Build", "Outcome", "Ratio", "Run"], rows, "wrapping")
+    measured = "Ratio" if found.metric in (None, "time") else controls.METRIC_NAMES[found.metric]
+    steps = table("Steps", ["Build", "Outcome", measured, "Run"], rows, "wrapping")
     testbed = testbeds.id_of_run(visit.database, found.steps[0].run)
     wanted = Filter(cases=[found.case] if found.case else last.workloads, testbed_id=testbed)
     groups = triage.summaries(visit.database, wanted, PAGE_ROWS)

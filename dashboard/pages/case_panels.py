@@ -15,6 +15,7 @@ from torchtrend.history import findings, relatives
 from torchtrend.history.relatives import Relative
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.report import Comparison
 from torchtrend.model.trends import Reading, Trend
 from torchtrend.stats.comparisons import MEMORY_GROWTH_BYTES
@@ -75,7 +76,11 @@ def case_panels(
             "device": [reading.device_seconds for reading in own],
         }
         charts.append(chart("Host against device", figures.lines(names, lines)))
-    if any(peaks := [reading.peak_bytes for reading in own]):
+    charts += _metric_panels(case, names, own)
+    # Older runs have only this figure.
+    if any(peaks := [reading.peak_bytes for reading in own]) and not all(
+        one.metrics or one.gap for one in own
+    ):
         title, floor = "Peak memory of a call", formatting.size(MEMORY_GROWTH_BYTES)
         if max(filter(None, peaks)) >= MEMORY_GROWTH_BYTES:
             note = f"Changes below {floor} are noise, and are drawn level"
@@ -85,6 +90,39 @@ def case_panels(
             charts.append(panel(title, small, half=True))
     mine = [one for one in known if one.case == case or one.kind == "cliff"]
     return [panel("Findings", lists.findings(visit, mine, href)) if mine else None, *charts]
+
+
+def metric_panel(
+    case: str, metric: Metric, builds: Sequence[str], readings: Sequence[Reading]
+) -> Component:
+    title = f"{METRICS[metric].title} {METRICS[metric].per}".strip()
+    figure = figures.metric(builds, metric, [one.metrics.get(metric) for one in readings])
+    aside = html.Span(
+        "As last measured. Changes below the floor are drawn level", className="quiet"
+    )
+    return panel(
+        title, graph(f"{case}/{metric}", figure, f"{title}, of {case}"), aside=aside, half=True
+    )
+
+
+def _metric_panels(
+    case: str, builds: Sequence[str], readings: Sequence[Reading]
+) -> list[Component]:
+    """A chart for each metric that reaches its floor, and a line for each other one."""
+    panels, calm = [], []
+    for name, metric in METRICS.items():
+        values = [one.metrics[name] for one in readings if name in one.metrics]
+        if any(value and value >= metric.floor for value in values):
+            panels.append(metric_panel(case, name, builds, readings))
+        elif values:
+            bound = (
+                f"Below {formatting.amount(name, metric.floor)} {metric.per}"
+                if metric.floor
+                else "None"
+            )
+            calm.append([metric.title, bound, f"{len(values)} of {len(builds)}"])
+    listed = table("Other metrics", ["Metric", "Seen", "In builds"], calm, "wrapping")
+    return panels + [panel("Too small to draw", listed, half=True)] * bool(calm)
 
 
 def other_results(found: Sequence[Comparison]) -> Component:

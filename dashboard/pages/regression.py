@@ -32,6 +32,7 @@ from torchtrend.errors import NotFoundError
 from torchtrend.exports.markdown import render
 from torchtrend.exports.reproducer import reproducer
 from torchtrend.history import trends
+from torchtrend.model.metrics import METRICS, MetricChange
 from torchtrend.model.regressions import RegressionDetail, RegressionState
 from torchtrend.model.report import Report
 from torchtrend.runs import bisecting, reports
@@ -50,17 +51,18 @@ def page(visit: Visit, id: str) -> Page:
         panel("Bisections of this case", lists.bisections(bisections)) if bisections else None,
         _trend(visit, one),
         _blame(one),
-        _samples(visit, one),
+        _trials(visit, one, one.change) if one.change else _samples(visit, one),
         Steady(_triage(visit, one, seen_event), "triage"),
         _environment(report),
         _to_copy(visit, one, report),
         _history(one),
     ]
-    return Page(f"{one.case}: {formatting.harm(one.kind, one.ratio)}", panels)
+    return Page(f"{one.case}: {formatting.harm(one.kind, one.ratio, one.change)}", panels)
 
 
 def _answer(visit: Visit, one: RegressionDetail) -> Component:
     ratio = f"Ratio {formatting.interval(one)}. " * (one.kind == "slower")
+    ratio += f"{formatting.metric_evidence(one.change)} " if one.change else ""
     crumbs = row(link("Regressions", "/regressions"), html.Span(f"#{one.id}"), kind="crumbs")
     return heading(
         formatting.regression(one).removesuffix("."),
@@ -96,6 +98,9 @@ def _trend(visit: Visit, one: RegressionDetail) -> Component | None:
         trend = next(trend for trend in its if trend.revision == one.revision)
         if {one.baseline, one.candidate} <= {point.build for point in trend.points}:
             break
+    if one.change:
+        names = [point.build for point in trend.points]
+        return case_panels.metric_panel(one.case, one.change.metric, names, trend.points)
     return chart_of(visit, testbed, trend, [one]) if testbed else None
 
 
@@ -124,6 +129,24 @@ def _samples(visit: Visit, one: RegressionDetail) -> Component | None:
     drawn = graph(f"samples/{one.id}", evidence.samples(found), "The time of every block, by round")
     download = link("Download CSV", f"/api/v1/runs/{one.run}/samples.csv", download="samples.csv")
     return panel("Raw samples", drawn, aside=download, half=True)
+
+
+def _trials(visit: Visit, one: RegressionDetail, change: MetricChange) -> Component:
+    rows = (
+        [build, ", ".join(formatting.amount(change.metric, trial.value) for trial in trials)]
+        for build, trials in reports.trials(
+            visit.database, one.run, one.comparison, change.metric
+        ).items()
+    )
+    listed = table(
+        "Trials",
+        ["Build", f"{METRICS[change.metric].title} {METRICS[change.metric].per}"],
+        rows,
+        "wrapping",
+    )
+    floor = f"A change counts from {formatting.amount(change.metric, change.floor)}. "
+    timed = f"Its verdict on time is “{formatting.verdict(one.comparison)}”."
+    return panel("Each trial, in a process of its own", listed, quiet(floor, timed), half=True)
 
 
 def _triage(visit: Visit, one: RegressionDetail, seen_event: int) -> Component:

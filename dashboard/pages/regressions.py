@@ -24,7 +24,7 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.model.builds import version_key
 from torchtrend.model.regressions import UNFIXED, GroupSummary, RegressionState
-from torchtrend.server.services import triage
+from torchtrend.server.services import rules, triage
 from torchtrend.store.regressions import Filter
 
 STATES: dict[str, Sequence[RegressionState]] = {
@@ -93,6 +93,7 @@ def _wanted(visit: Visit) -> Filter:
         testbed_id=visit.number("testbed") or None,
         min_ratio=float(size) if size.replace(".", "", 1).isdecimal() else None,
         cases=triage.named(visit.database, visit.get("q")),
+        metric=next((name for name in rules.EVERY if name == visit.get("metric")), None),
     )
     return triage.between(visit.database, wanted, visit.get("after"), visit.get("up_to"))
 
@@ -106,6 +107,9 @@ def _tools(visit: Visit) -> Component:
         controls.choice("State", "state", states, visit.get("state")),
         controls.choice("After", "after", builds, visit.get("after")),
         controls.choice("Up to", "up_to", builds, visit.get("up_to")),
+        controls.choice(
+            "Metric", "metric", {"": "Any", **controls.METRIC_NAMES}, visit.get("metric")
+        ),
         controls.choice("Size", "min_ratio", SIZES, visit.get("min_ratio")),
         controls.text_filter(visit, "Op or case", "q", "sinh"),
         controls.choice("Testbed", "testbed", choices, visit.get("testbed"))

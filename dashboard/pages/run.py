@@ -128,7 +128,7 @@ def _cards(
     builds, cards = [one.name for one in report.builds if not one.error], []
     for case in list(dict.fromkeys(one.case for one in shown if one.case in timed))[:CARDS]:
         worst = changes[case][0]
-        said = f"{case}: {formatting.verdict(worst)} in {worst.candidate}"
+        said = f"{case}: {formatting.verdicts(worst)} in {worst.candidate}"
         drawn = graph(f"{report.id}/{case}", figures.case(builds, changes[case]), said)
         kind = "card regressed" if worst.regressed else "card"
         cards.append(html.Section([html.H2(link(case, href(case), "name")), drawn], className=kind))

@@ -136,7 +136,7 @@ def _sentence(trend: Trend) -> str:
         return f"{last.build} has not been compared with an older build yet."
     if not formatting.has_moved(last):
         ratio = formatting.interval(last)
-        return f"No clear change from {start.build} to {last.build}: ratio {ratio}."
+        return f"No clear change in time from {start.build} to {last.build}: ratio {ratio}."
     mean = "On average " if trend.case is None and len(trend.cases) > 1 else ""
     time = f", at {formatting.duration(last.seconds)} a call" if last.seconds else ""
     return f"{mean}{formatting.change(last.ratio)} in {last.build} than in {start.build}{time}."

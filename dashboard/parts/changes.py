@@ -13,6 +13,7 @@ from torchtrend.dashboard.parts.layout import Child, attributes, folded, link, p
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history import orders
 from torchtrend.model.deltas import mark_of
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.report import Comparison
 
 WORSE_ROWS, BETTER_ROWS, CALM_ROWS, MEMBERS_SHOWN = 8, 3, 6, 12
@@ -75,7 +76,7 @@ def _name(visit: Visit, group: Group) -> Component:
     if len(group) == 1:
         return html.Div([*case(first), html.Small(first.blamed_op)])
     members = [
-        html.Small([*case(one), f" {formatting.verdict(one)}"]) for one in group[:MEMBERS_SHOWN]
+        html.Small([*case(one), f" {formatting.verdicts(one)}"]) for one in group[:MEMBERS_SHOWN]
     ]
     rest = len(group) - MEMBERS_SHOWN
     blamed = next(filter(None, (one.blamed_op for one in group)), None)
@@ -89,6 +90,10 @@ def _name(visit: Visit, group: Group) -> Component:
 def _bar(one: Comparison, least: float, most: float) -> Child:
     if one.ratio is None:
         return None
+    if mark_of(one) == "worse" or one.piling_up:
+        return html.Small(
+            f"{METRICS[one.worse[0].metric].title}: {formatting.metric_step(one.worse[0])}"
+        )
 
     def span(kind: str, *ratios: float) -> Component:
         left, right = sorted(min(max((math.log(r) - least) / (most - least), 0), 1) for r in ratios)

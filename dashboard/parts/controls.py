@@ -9,6 +9,10 @@ from dash.development.base_component import Component
 from torchtrend.dashboard.parts.layout import Child, attributes
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.metrics import METRICS
+
+METRIC_NAMES: dict[str, str] = {"time": "Time"}
+METRIC_NAMES |= {name: metric.title for name, metric in METRICS.items()}
 
 
 def choice(

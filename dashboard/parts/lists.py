@@ -43,6 +43,8 @@ FINDINGS: dict[FindingKind, str] = {
     "cliff": "Cliff",
     "hidden_sync": "Hidden sync",
     "slow_first_call": "Slow first call",
+    "recompiles": "Recompiles",
+    "held_heap": "Hidden by the held heap",
 }
 
 
@@ -145,7 +147,7 @@ def unconfirmed(
     rows = (
         [
             html.Div([link(one.case, f"/runs/{one.run}", "name"), html.Small(one.status)]),
-            marks.badge(one.kind, formatting.harm(one.kind, one.ratio)),
+            marks.badge(marks.of_kind(one.kind), formatting.harm(one.kind, one.ratio)),
             " → ".join(map(formatting.short_build, (one.baseline, one.candidate))),
             marks.state("unconfirmed"),
         ]

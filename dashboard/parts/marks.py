@@ -9,13 +9,15 @@ from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import link, row
 from torchtrend.dashboard.visit import Visit
 from torchtrend.model.deltas import MARKS, Mark, marks_of
-from torchtrend.model.regressions import Regression
+from torchtrend.model.metrics import METRICS
+from torchtrend.model.regressions import Kind, Regression
 from torchtrend.model.report import Comparison
 
 SIGNS: dict[Mark, str] = {
     "broken": "✕",
     "differs": "≠",
     "slower": "▲",
+    "worse": "■",
     "faster": "▼",
     "unsure": "?",
     "same": "=",
@@ -25,6 +27,7 @@ WORDS: dict[Mark, str] = {
     **{mark: mark for mark in MARKS},
     "broken": "newly failing",
     "differs": "other results",
+    "worse": "worse in other metrics",
     "fails": "not run",
 }
 
@@ -34,16 +37,24 @@ def badge(mark: Mark, text: str | None = None) -> Component:
 
 
 def of_comparison(found: Comparison) -> Component:
-    badges = (
-        badge(m, None if m == "differs" else formatting.verdict(found)) for m in marks_of(found)
-    )
-    return row(*badges, kind="badges")
+    """What piles up comes first."""
+    timed = [
+        badge(mark, None if mark == "differs" else formatting.verdict(found))
+        for mark in marks_of(found)
+        if mark != "worse"
+    ]
+    worse = [badge("worse", METRICS[one.metric].harm) for one in found.worse]
+    first = len(found.piling_up)
+    return row(*worse[:first], *timed, *worse[first:], kind="badges")
 
 
 def of_regression(found: Regression) -> Component:
-    return badge(
-        found.kind, None if found.kind == "differs" else formatting.harm(found.kind, found.ratio)
-    )
+    harm = formatting.harm(found.kind, found.ratio, found.change)
+    return badge(of_kind(found.kind), None if found.kind == "differs" else harm)
+
+
+def of_kind(kind: Kind) -> Mark:
+    return next((mark for mark in MARKS if mark == kind), "worse")
 
 
 def state(name: str) -> Component:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from torchtrend import formatting
 from torchtrend.model.builds import version_key
 from torchtrend.model.mail import MailContent, MailItem
-from torchtrend.model.regressions import Regression, Unconfirmed
+from torchtrend.model.regressions import KINDS, Regression, Unconfirmed
 from torchtrend.model.report import Decision
 from torchtrend.store.tables import RunRow
 
@@ -56,7 +56,7 @@ def _shown(news: Sequence[MailItem]) -> list[MailItem]:
 
 
 def _harm(name: str, of: Regression | Unconfirmed) -> str:
-    harm = formatting.harm(of.kind, of.ratio)
+    harm = formatting.harm(of.kind, of.ratio, of.change if isinstance(of, Regression) else None)
     return f"{name} {'is ' * (of.kind == 'slower')}{harm} in torch {of.candidate}"
 
 
@@ -80,9 +80,15 @@ def trial() -> MailContent:
 
 
 def _rank(item: MailItem) -> tuple[bool, bool, int, float]:
-    kind = ["broken", "differs", "slower"].index(item.regression.kind)
+    kind = KINDS.index(item.regression.kind)
     over = bool(item.regression.fixed_in)
-    return item.news == "fixed", over, kind, -(item.regression.ratio or 1)
+    change = item.regression.change
+    return (
+        item.news == "fixed",
+        over,
+        kind,
+        -(change.added if change else item.regression.ratio or 1),
+    )
 
 
 def _subject(news: Sequence[MailItem], first: MailItem) -> str:

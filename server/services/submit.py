@@ -11,6 +11,7 @@ from torchtrend.catalog import list_catalog
 from torchtrend.errors import TooManyError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.limits import MAX_ACTIVE_RUNS
+from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import Regression
 from torchtrend.model.testbeds import Testbed
@@ -91,7 +92,9 @@ def plan_reviewed(
 def bisect(service: Service, request: BisectionRequest) -> int:
     """Queue the run of the two ends; the sweeper adds the others. Returns the bisection's id."""
     ends = [request.good, request.bad]
-    return _bisect(service, ends, request.workloads, request.options(), request.pool, None)
+    return _bisect(
+        service, ends, request.workloads, request.options(), request.pool, None, request.metric
+    )
 
 
 def bisect_regression(service: Service, regression: Regression) -> int:
@@ -99,9 +102,21 @@ def bisect_regression(service: Service, regression: Regression) -> int:
     check, ends = _check_of(service, regression), [regression.baseline, regression.candidate]
     for last in bisecting.newest(service.database, 1, case=regression.case):
         testbed = reports.overview(service.database, last.steps[0].run).testbed
-        if last.state == "running" and ([last.good, last.bad], testbed) == (ends, check.testbed):
+        if last.state == "running" and ([last.good, last.bad], testbed, last.metric) == (
+            ends,
+            check.testbed,
+            regression.metric,
+        ):
             return last.id
-    return _bisect(service, ends, [regression.case], check.options, check.pool, check.testbed)
+    return _bisect(
+        service,
+        ends,
+        [regression.case],
+        check.options,
+        check.pool,
+        check.testbed,
+        regression.metric,
+    )
 
 
 def _bisect(
@@ -111,6 +126,7 @@ def _bisect(
     options: Options,
     pool: str | None,
     testbed: Testbed | None,
+    metric: MetricOrTime | None,
 ) -> int:
     _check_room(service)
     settings = service.settings
@@ -120,7 +136,7 @@ def _bisect(
     plan.run.pool, plan.run.testbed = pool, testbed
     with service.database.read() as session:
         ready = runs.versions(session)
-    bisection_id = bisecting.start(service.database, settings, plan, ready)
+    bisection_id = bisecting.start(service.database, settings, plan, ready, metric)
     wake(service, plan.run)
     return bisection_id
 

@@ -18,6 +18,7 @@ from torchtrend.model.regressions import (
     RegressionDetail,
     RegressionState,
     Unconfirmed,
+    metric_of,
 )
 from torchtrend.store import regressions, series
 from torchtrend.store.database import Database
@@ -152,6 +153,8 @@ def detail(database: Database, regression_id: int) -> RegressionDetail:
 def document(row: RegressionRow, known: Mapping[int, KnownBuild]) -> Regression:
     found, testbed = row.comparison, row.series.testbed
     as_stored = ("id", "kind", "state", "op", "gradual", "released", "seen", "note", "created_at")
+    change = found.metric(row.kind)
+    cause = found.cause or (found.error or "").partition("\n")[0] or None
     return Regression(
         **{name: getattr(row, name) for name in as_stored},
         case=row.series.name,
@@ -160,10 +163,12 @@ def document(row: RegressionRow, known: Mapping[int, KnownBuild]) -> Regression:
         group=f"{row.op}/{row.kind}/{row.baseline_id}-{row.candidate_id}/{testbed.id}",
         baseline=known[row.baseline_id].name,
         candidate=known[row.candidate_id].name,
-        ratio=found.ratio,
-        low=found.low,
-        high=found.high,
-        cause=found.cause or (found.error or "").partition("\n")[0] or None,
+        metric=metric_of(row.kind),
+        change=change,
+        ratio=None if change else found.ratio,
+        low=None if change else found.low,
+        high=None if change else found.high,
+        cause=change.cause if change else cause,
         fixed_in=known[row.fixed_in_id].name if row.fixed_in_id else None,
         device=testbed.device,
         testbed_id=testbed.id,

@@ -16,7 +16,7 @@ from torchtrend.history import ingest
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.mail import MailItem
-from torchtrend.model.regressions import Check, TrackedRegression
+from torchtrend.model.regressions import Check, TrackedRegression, metric_of
 from torchtrend.model.report import ACTIVE
 from torchtrend.releases.resolve import with_unique_names
 from torchtrend.runs import decision
@@ -114,21 +114,21 @@ def _work_out(
     for found in results.comparisons(session, run.id):
         pair = placed.builds[found.baseline], placed.builds[found.candidate]
         if seen := observe(found, *pair, outcome.thresholds[found.case]):
-            observations[found.case].append(seen)
+            observations[found.case].append(rules.counted(ruled, placed.cases[found.case], seen))
     tracked = regressions.tracked(session, placed.testbed_id, known)
     for name, seen_here in observations.items():
         case, its, threshold = placed.cases[name], tracked[name], outcome.thresholds[name]
         before, events = [replace(regression) for regression in its], list[Event]()
         past = cache(partial(_past, session, placed.series[name], known))
-        reviewed = Review([], seen_here, threshold, checks[name], past, max_checks)
-        heard = not rules.muted(ruled, case)
+        muted = rules.muted(ruled, case)
+        reviewed = Review([], seen_here, threshold, checks[name], past, max_checks, muted)
+        heard = [one for one in its if run.regression_id or metric_of(one.kind) not in muted]
         try:
-            if heard or run.regression_id:
-                events += carry_over(its, case.revision, seen_here, checks[name], threshold)
+            events += carry_over(heard, case.revision, seen_here, checks[name], threshold)
             reviewed.tracked = [one for one in its if one.revision == case.revision]
             for asked in (one for one in reviewed.tracked if one.id == run.regression_id):
                 events.append(measured_again(asked, _as_check(session, run), threshold))
-            events += reviewed.run() if heard else []
+            events += reviewed.run()
         except Unmeasured as lacking:
             older, newer = lacking.pair
             outcome.wanted[older.id, newer.id].append(replace(case, screen=None))

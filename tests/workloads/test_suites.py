@@ -44,8 +44,8 @@ def test_quick_is_a_dozen_cases_that_touch_every_forum_workload():
     assert any(name.startswith("sparse_logreg.embedding_bag[") for name in quick)
 
 
-def test_known_has_ten_cpu_reports_and_five_that_need_a_gpu():
-    assert Counter("cpu" in w.params for w in in_suite("known")) == {True: 10, False: 5}
+def test_known_has_thirteen_cpu_reports_and_five_that_need_a_gpu():
+    assert Counter("cpu" in w.params for w in in_suite("known")) == {True: 13, False: 5}
 
 
 def test_each_model_case_is_in_models_or_in_compiled_by_its_mode():

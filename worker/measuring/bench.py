@@ -12,6 +12,7 @@ from torchtrend.errors import Stopped
 from torchtrend.model.options import Options
 from torchtrend.worker.environments import Environment
 from torchtrend.worker.machine import Machine
+from torchtrend.worker.measuring.compile_caches import CompileCaches
 from torchtrend.worker.measuring.fork_server import ForkServer
 from torchtrend.worker.measuring.process import ProbeProcess
 
@@ -54,7 +55,9 @@ class Bench:
         if self.stopping.is_set():
             raise Stopped
 
-    def fork(self, lane: int, build: str) -> ProbeProcess:
+    def fork(self, lane: int, build: str, cold: bool) -> ProbeProcess:
+        """All `cold` probes come before the others, for which the fork server imports more."""
+        self.caches(lane, build).empty(cold)
         server = self._fork_servers.get((lane, build))
         if server is None or not server.alive:
             environment, threads = self.environments[build], str(self.options.threads)
@@ -66,18 +69,15 @@ class Bench:
                 "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
                 "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timing
                 "PYTHONIOENCODING": "utf-8:replace",
-                **self.cache_variables(build, "rounds"),
+                **self.caches(lane, build).variables(cold=False),
             }
             command = [str(environment.python), str(self.script)]
             server = self._fork_servers[lane, build] = ForkServer(command, variables)
-        return ProbeProcess(server, self.late_imports.get(build, []), self.check)
+        return ProbeProcess(server, [] if cold else self.late_imports.get(build, []), self.check)
 
-    def cache_variables(self, build: str, cache: str) -> dict[str, str]:
-        compiled = self.script.parent / cache / str(list(self.environments).index(build))
-        return {
-            "TORCHINDUCTOR_CACHE_DIR": str(compiled / "inductor"),
-            "TRITON_CACHE_DIR": str(compiled / "triton"),
-        }
+    def caches(self, lane: int, build: str) -> CompileCaches:
+        folder = self.script.parent / "compiled" / str(list(self.environments).index(build))
+        return CompileCaches(folder, lane)
 
     def end_fork_servers(self) -> None:
         """The next probes come from new imports, with addresses and hash seeds of their own."""

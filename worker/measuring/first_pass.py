@@ -1,33 +1,34 @@
-"""The first pass: each case once, in one build at a time, and again where something is odd."""
+"""The first pass: a trial of each case, in one build at a time, and more where something moved."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, count, permutations
-from typing import Any
-
-from pydantic import TypeAdapter
 
 from torchtrend.diagnosis.findings import first_call_grew
 from torchtrend.diagnosis.outputs import between_variants
 from torchtrend.model.cases import Case
-from torchtrend.model.digests import Digest
-from torchtrend.model.measurements import Survey
 from torchtrend.stats.comparisons import memory_grew
-from torchtrend.worker.measuring import lanes, uneven
+from torchtrend.worker.measuring import confirming, lanes, uneven
+from torchtrend.worker.measuring.attempts import Crowded, attempt
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.job_results import JobResults
-from torchtrend.worker.measuring.probes import Probes, setup_of
-from torchtrend.worker.measuring.process import KILLED, OUT_OF_MEMORY, ProbeFailed
+from torchtrend.worker.measuring.probes import Probes
+from torchtrend.worker.measuring.trial import Patience, Seen
 
-_figures, _digest = TypeAdapter(Survey).validate_python, TypeAdapter(Digest).validate_python
-
-
-class _Crowded(Exception):
-    """A case ran out of memory while another lane held some."""
+DRIFT_STRETCHES, FEWEST_DRIFT_SECONDS, GROWTH_SECONDS = 3, 0.1, 4.0
 
 
-def run(in_lanes: Sequence[Probes], results: JobResults) -> None:
+def run(in_lanes: Sequence[Probes], results: JobResults, budget_seconds: float | None) -> None:
+    bench, started = in_lanes[0].bench, in_lanes[0].bench.now()
     seconds = uneven.stretch_seconds(len(results.cases) * len(results.builds))
+    for_drift = max(FEWEST_DRIFT_SECONDS, DRIFT_STRETCHES * seconds)
+    patience = Patience(seconds, for_drift, GROWTH_SECONDS)
+    _screen(in_lanes, results, patience)
+    allowed = confirming.seconds(budget_seconds, bench.now() - started)
+    confirming.run(in_lanes, results, patience, bench.now() + allowed)
+
+
+def _screen(in_lanes: Sequence[Probes], results: JobResults, patience: Patience) -> None:
     numbers, too_large = count(1), []
 
     def visit(probes: Probes, case: Case, shared: bool = len(in_lanes) > 1) -> None:
@@ -35,17 +36,16 @@ def run(in_lanes: Sequence[Probes], results: JobResults) -> None:
         probes.bench.progress(f"First calls, {min(next(numbers), total)} of {total}: {case.name}")
         for build in results.builds:
             try:
-                reply = _ask(probes, results, case, build, seconds, shared=shared)
-            except _Crowded:
+                seen = attempt(probes, results, case, build, patience, shared=shared)
+            except Crowded:
                 too_large.append(case)
                 return
-            if reply and "variants" in reply:
-                for variant in results.expand(case, reply["variants"]):
+            if isinstance(seen, list):
+                for variant in results.expand(case, seen):
                     visit(probes, variant, shared)
                 return
-            if reply:
-                results.change(case, build).survey = _figures(reply["survey"])
-                results.digests[case.name, build] = _digest(reply["digest"])
+            if seen:
+                results.add_first_trial(case, build, seen)
 
     lanes.share(in_lanes, results.cases, visit)
     for case in too_large:
@@ -68,63 +68,34 @@ def suspects(results: JobResults) -> list[Case]:
 
 
 def look_again(bench: Bench, results: JobResults, cases: Sequence[Case]) -> None:
-    """In fresh probes, with nothing compiled. Of a first call or a peak, the smaller is kept."""
-    with lanes.open_lanes(bench, results.builds, cache="second-look") as (probes,):
+    """In fresh probes. Of a first call or a peak, the smaller is kept."""
+    with lanes.open_lanes(bench, results.builds) as (probes,):
         for case in cases:
             bench.progress(f"A second look at {case.name}")
             for build in results.working(case):
-                reply = _ask(probes, results, case, build, None)
-                if reply and "survey" in reply:
-                    _merge(
-                        results, case, build, _figures(reply["survey"]), _digest(reply["digest"])
-                    )
+                if isinstance(seen := attempt(probes, results, case, build, None), Seen):
+                    _merge(results, case, build, seen)
             results.looked_twice.add(case.name)
             results.check_outputs(case)
 
 
-def _ask(
-    probes: Probes,
-    results: JobResults,
-    case: Case,
-    build: str,
-    stretch_seconds: float | None,
-    *,
-    shared: bool = False,
-) -> Any:
-    """With no `stretch_seconds`, it is the second look."""
-    while True:
-        probes.revive(build)
-        try:
-            again = stretch_seconds is None
-            reply = probes.ask(build, case, "first_pass", case=setup_of(case), second_look=again)
-            if stretch_seconds and "survey" in reply and not case.screen:
-                cycle = uneven.cycle_calls(probes, case, build, stretch_seconds)
-                results.cycles[case.name][build] = cycle
-            return reply
-        except ProbeFailed as failed:
-            if shared and failed.failure.reason.startswith((KILLED, OUT_OF_MEMORY)):
-                raise _Crowded from None
-            if results.fail(case, build, failed.failure):
-                return None
-        finally:
-            results.add_printed(case, build, probes.printed(build))
-            probes.clear([build])
-
-
 def _costlier(results: JobResults, case: Case) -> bool:
-    surveys = [results.record(case, build).measurement.survey for build in results.builds]
-    return any(memory_grew(a, b) or first_call_grew(a, b) for a, b in permutations(surveys, 2))
+    """In one observation. A case with further trials has had its second look at that."""
+    measured = [results.record(case, build).measurement for build in results.builds]
+    return any(
+        memory_grew(a.survey, b.survey) or first_call_grew(a.survey, b.survey)
+        for a, b in permutations(measured, 2)
+        if min(a.trial_count, b.trial_count) < 2
+    )
 
 
-def _merge(results: JobResults, case: Case, build: str, again: Survey, digest: Digest) -> None:
+def _merge(results: JobResults, case: Case, build: str, again: Seen) -> None:
     measurement, first = results.change(case, build), results.digests[case.name, build]
     assert measurement.survey is not None
-    peaks = [one.peak_bytes for one in (measurement.survey, again) if one.peak_bytes is not None]
-    measurement.survey = replace(
-        measurement.survey,
-        first_call_seconds=min(measurement.survey.first_call_seconds, again.first_call_seconds),
-        peak_bytes=min(peaks, default=None),
-    )
-    repeats = between_variants(first, digest, results.options.device_type) == "agree"
-    unstable = first.unstable or digest.unstable or not repeats
+    # This probe may have imported and compiled already, which would spare its first call.
+    spared = measurement.survey.imports or measurement.survey.graphs
+    seconds = measurement.survey.first_call_seconds if spared else again.survey.first_call_seconds
+    measurement.keep_smaller(replace(again.survey, first_call_seconds=seconds))
+    repeats = between_variants(first, again.digest, results.options.device_type) == "agree"
+    unstable = first.unstable or again.digest.unstable or not repeats
     results.digests[case.name, build] = replace(first, unstable=unstable)

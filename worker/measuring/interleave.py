@@ -115,9 +115,10 @@ def _plan(loaded: LoadedCase, case: Case, turn_seconds: float) -> schedule.Turns
         if timing := loaded.results.record(case, build).measurement.timing:
             each[build] = timing.seconds
     results = loaded.results
-    return schedule.plan_turns(
+    turns = schedule.plan_turns(
         each, turn_seconds, results.options.device_type, results.cycles[case.name]
     )
+    return schedule.within(turns, results.call_limit(case))
 
 
 def _sample(round: int, calls: int, taken: _Taken) -> Sample:

@@ -1,5 +1,6 @@
 """What a job knows so far, and what follows from it."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,11 +15,12 @@ from torchtrend.model.digests import Digest
 from torchtrend.model.measurements import Failure, Measurement, Outputs, Record, Sample
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison, Finding
-from torchtrend.stats import needs, pairing
+from torchtrend.stats import growth, needs, pairing
 from torchtrend.stats.comparisons import compare
-from torchtrend.stats.decision import leaves_doubt
+from torchtrend.stats.decision import time_in_doubt
 from torchtrend.stats.schedule import Need
 from torchtrend.worker.measuring.process import KILLED
+from torchtrend.worker.measuring.trial import Seen
 
 KEPT_PRINT_CHARACTERS = 4096
 
@@ -41,6 +43,8 @@ class JobResults:
         ]
         self.cycles: dict[str, dict[str, int]] = defaultdict(dict)  # in calls, by case and build
         self.digests: dict[tuple[str, str], Digest] = {}
+        self.faults: dict[tuple[str, str], float] = {}  # a call, where no memory is held
+        self.hidden: list[Finding] = []  # by the held heap
         self.looked_twice: set[str] = set()  # only these cases may be said to differ
         self._records: dict[tuple[str, str], Record] = {}
         self._profiles: dict[tuple[str, str, str], causes.Profiles] = {}
@@ -62,6 +66,18 @@ class JobResults:
         """The builds in which it has run, and never failed."""
         measured = (self.record(case, build).measurement for build in self.builds)
         return [one.build for one in measured if one.survey and not one.failure]
+
+    def add_first_trial(self, case: Case, build: str, seen: Seen) -> None:
+        measurement = self.change(case, build)
+        measurement.survey = seen.survey
+        measurement.trials = {metric: [one] for metric, one in seen.trials.items()}
+        self.digests[case.name, build], self.faults[case.name, build] = seen.digest, seen.faults
+        self.cycles[case.name][build] = seen.cycle
+
+    def call_limit(self, case: Case) -> float:
+        """For one set-up, in any build. It is finite where the case leaks or drifts in one."""
+        every = (self.record(case, build).measurement.trials for build in self.builds)
+        return min(map(growth.call_limit, every), default=math.inf)
 
     def add_sample(self, case: Case, build: str, sample: Sample) -> None:
         measurement, samples = self.change(case, build), self.record(case, build).samples
@@ -143,7 +159,7 @@ class JobResults:
             found.update(needs.of_variants(records))
         for case in variants:
             records = {build: self.record(case, build) for build in self.working(case)}
-            extra = [c.key[1:] for c in self.compared(case, self.extra_pairs) if leaves_doubt(c)]
+            extra = [c.key[1:] for c in self.compared(case, self.extra_pairs) if time_in_doubt(c)]
             pairs = self.pairs + extra
             if need := needs.of_case(case, records, pairs, self.options, len(variants) > 1):
                 found.setdefault(case.name, need)
@@ -169,7 +185,8 @@ class JobResults:
         self._changed, self._new_samples = set(), []
 
     def findings(self) -> list[Finding]:
-        return list(dict.fromkeys(one for build in self.builds for one in self._findings(build)))
+        found = (one for build in self.builds for one in self._findings(build))
+        return list(dict.fromkeys([*found, *self.hidden]))
 
     def compared(self, case: Case, pairs: Sequence[tuple[str, str]]) -> list[Comparison]:
         """Without their causes."""
@@ -192,11 +209,10 @@ class JobResults:
             mine = records[case.name].measurement
             before = self.record(case, baselines[0]).measurement if baselines else None
             yield from findings.hidden_sync(mine, before)
-            if case.name in self.looked_twice:
-                for partner in partners:
-                    yield from findings.slow_first_call(
-                        mine, self.record(case, partner).measurement
-                    )
+            yield from findings.recompiles(mine)
+            for theirs in (self.record(case, partner).measurement for partner in partners):
+                if case.name in self.looked_twice or min(mine.trial_count, theirs.trial_count) > 1:
+                    yield from findings.slow_first_call(mine, theirs)
 
     def _believed_of_variants(self, build: str, one: str, other: str) -> Outputs:
         return self._believed(self.variant_outputs(build, one, other), one)

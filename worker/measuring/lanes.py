@@ -30,16 +30,16 @@ def how_many(bench: Bench, setups: int, case_bytes: float = 0) -> int:
 
 @contextmanager
 def open_lanes(
-    bench: Bench, builds: Sequence[str], count: int = 1, cache: str = "rounds"
+    bench: Bench, builds: Sequence[str], count: int = 1, *, cold: bool = False
 ) -> Iterator[list[Probes]]:
-    """Fresh probes. Those of one `cache` share what torch.compile has compiled for their build."""
+    """Fresh probes. `cold` ones have imported only torch, and find nothing compiled."""
     card, asked = bench.machine.card, bench.now()
     waiting = "Waiting for another measurement on this host"
     with host_lock(bench.turns, card.uuid if card else None, lambda: bench.progress(waiting)):
         bench.lost_seconds += bench.now() - asked
         if card and card.users():
             bench.notes.append(f"Another process was using the {card.name}: expect noise.")
-        lanes = [Probes(bench, lane, count, cache) for lane in range(count)]
+        lanes = [Probes(bench, lane, count, cold) for lane in range(count)]
         try:
             in_each(lanes, lambda probes: probes.start(builds))
             yield lanes

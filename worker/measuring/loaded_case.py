@@ -1,5 +1,6 @@
 """One set-up, held by the probes of several builds at once."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,12 +9,14 @@ from typing import Any
 
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure
+from torchtrend.stats import growth
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Probes, setup_of
 from torchtrend.worker.measuring.process import ProbeFailed
 
 WARM_UP_SECONDS = 0.001
+MOST_WARM_UP_CALLS, MOST_ROOM_BYTES = 2**20, 2**28
 HELD_HEAP_GROWTH = 1.5  # a heap that is never given back grows beyond what is in use
 NEGLIGIBLE_BYTES = 2**24
 SHARED_BYTES = 6 * 2**30  # that more than two probes may hold of one set-up together
@@ -39,6 +42,8 @@ class LoadedCase:
             yield
         for build in builds:
             self.results.add_printed(self.cases[0], build, probes.printed(build))
+        if any(self.results.call_limit(case) < math.inf for case in self.cases):
+            probes.retire(builds)  # what has piled up may outlive the set-up
         probes.clear(builds)
 
     def can_run(self, case: Case, build: str) -> bool:
@@ -53,22 +58,38 @@ class LoadedCase:
         return None
 
     def _set_up(self, builds: Sequence[str]) -> list[str]:
-        ready = []
+        ready, room = [], int(sum(map(self._leaked_bytes, self.cases)))
         for build in builds:
             heap = {"layout": random.getrandbits(32), "hold_heap": self.results.options.hold_heap}
-            self.probes.send(build, "set_up", case=setup_of(self.cases[0]), **heap)
+            self.probes.send(build, "set_up", case=setup_of(self.cases[0]), room=room, **heap)
         for build in builds:
             with self._blaming(self.cases, build):
                 self.probes.receive(build)
                 ready.append(build)
         return ready
 
+    def _leaked_bytes(self, case: Case) -> float:
+        """Over the calls of a round, with its warm-up."""
+        every = (self.results.record(case, b).measurement.trials for b in self.results.builds)
+        leaked = max(map(growth.leaked_bytes, every))
+        return leaked and min(MOST_ROOM_BYTES, 2 * leaked * self.results.call_limit(case))
+
     def _warm_up(self, case: Case, builds: Sequence[str]) -> None:
         """Side by side, unless that would make builds share a card."""
         one_by_one = self.probes.bench.machine.card is not None
+        most = int(min(MOST_WARM_UP_CALLS, self.results.call_limit(case) / 8))
+        surveys = (self.results.record(case, build).measurement.survey for build in builds)
+        first = max([1, *(survey.compiled_by_call for survey in surveys if survey)])
         for together in [[build] for build in builds] if one_by_one else [builds]:
             for build in together:
-                self.probes.send(build, "warm_up", variant=case.variant, seconds=WARM_UP_SECONDS)
+                self.probes.send(
+                    build,
+                    "warm_up",
+                    variant=case.variant,
+                    seconds=WARM_UP_SECONDS,
+                    first=first,
+                    most=most,
+                )
             for build in together:
                 with self._blaming([case], build):
                     self.call_seconds[case.name][build] = self.probes.receive(build, case)

@@ -17,11 +17,12 @@ SET_UP = object()
 
 
 class Probes:
-    def __init__(self, bench: Bench, lane: int, lanes: int, cache: str) -> None:
+    def __init__(self, bench: Bench, lane: int, lanes: int, cold: bool) -> None:
         """Of the `lanes` that measure at the same time, each keeps to cores of its own."""
         self.bench, self.lanes, self._lane = bench, lanes, lane
         self.unusable: dict[str, str] = {}  # builds whose probe does not start, with the reason
-        self._cache = cache
+        self.wear: dict[str, tuple[str, float]] = {}  # by build: the file that it ran, and how much
+        self._cold = cold
         self._processes: dict[str, ProbeProcess] = {}
         self._spent: dict[str, dict[object, float]] = defaultdict(lambda: defaultdict(float))
         self._timed = sorted(
@@ -40,9 +41,10 @@ class Probes:
     def _start(self, builds: Sequence[str]) -> None:
         options = self.bench.options
         for build in builds:
-            self._processes[build] = self.bench.fork(self._lane, build)
+            self._processes[build] = self.bench.fork(self._lane, build, self._cold)
+            self.wear.pop(build, None)
         for build in self._answering(builds):
-            variables = self.bench.cache_variables(build, self._cache)
+            variables = self.bench.caches(self._lane, build).variables(self._cold)
             self.send(
                 build,
                 "start",
@@ -73,6 +75,16 @@ class Probes:
         if build in self.unusable:
             raise TorchtrendError(f"{build}: {self.unusable[build]}")
 
+    def retire(self, builds: Sequence[str]) -> None:
+        """The next case gets fresh ones."""
+        for build in builds:
+            self._spent.pop(build, None)
+            self._processes[build].close()
+
+    def pids(self, build: str) -> tuple[int, int]:
+        """Its probe's, and that of the fork server."""
+        return self._processes[build].pids
+
     def alive(self, build: str) -> bool:
         return self._processes[build].alive
 
@@ -83,15 +95,20 @@ class Probes:
         """The time counts against the case's limit; with no case, against all of the set-up's."""
         spent, key = self._spent[build], SET_UP if case is None else case.name
         limit = self.bench.options.timeout_seconds
-        left = limit - sum(spent[one] for one in {key, SET_UP})
-        started = self.bench.now()
+        left, started = self.seconds_left(build, case), self.bench.now()
         try:
             return self._processes[build].receive(left, f"the timeout of {limit:g} s")
         except ProbeFailed:
             self._lose_time_since(started)
+            if not self.alive(build):
+                self.bench.caches(self._lane, build).discard()
             raise
         finally:
             spent[key] += self.bench.now() - started
+
+    def seconds_left(self, build: str, case: Case | None) -> float:
+        keys = {SET_UP, SET_UP if case is None else case.name}
+        return self.bench.options.timeout_seconds - sum(self._spent[build][key] for key in keys)
 
     def _lose_time_since(self, started: float) -> None:
         self.bench.lost_seconds += (self.bench.now() - started) / self.lanes
@@ -112,6 +129,11 @@ class Probes:
         with on_cores(self._timed):
             yield
         self.tell(roamers, "pin", cores=self._roaming)
+
+    def note_late_imports(self, build: str) -> None:
+        for name in self.tell([build], "late_imports").get(build, ()):
+            if name not in self.bench.late_imports.setdefault(build, []):
+                self.bench.late_imports[build].append(name)
 
     def printed(self, build: str) -> str:
         return self._processes[build].take_output()
@@ -137,8 +159,9 @@ class Probes:
     def close(self) -> None:
         for process in self._processes.values():
             process.kill()
-        for process in self._processes.values():
+        for build, process in self._processes.items():
             process.close()
+            self.bench.caches(self._lane, build).empty(cold=True)  # the other lane may want them
 
 
 def setup_of(case: Case) -> dict[str, object]:

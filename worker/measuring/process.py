@@ -36,7 +36,7 @@ class ProbeProcess:
         """The first `receive` waits for the imports and the fork."""
         self._fork_server, self._pulse = fork_server, pulse
         self._pid: int | None = None
-        self._idle_bytes = 0
+        self._parent = self._idle_bytes = 0
         self.alive = True
         self.send("fork", imports=imports)
 
@@ -55,13 +55,19 @@ class ProbeProcess:
         if "ended" in answer:
             raise self._died(answer["ended"])
         if self._pid is None and "value" in answer:
-            self._pid = answer["value"]
+            self._pid, self._parent = answer["value"]
             self._idle_bytes = self._resident_bytes()
         self._signal(signal.SIGSTOP)
         if failure := answer.get("failure"):
             reason, traceback = map(formatting.printable, (failure["reason"], failure["traceback"]))
             raise ProbeFailed(Failure(failure["verdict"], reason, traceback))
         return answer["value"]
+
+    @property
+    def pids(self) -> tuple[int, int]:
+        """Its own, and its fork server's."""
+        assert self._pid is not None
+        return self._pid, self._parent
 
     def take_output(self) -> str:
         return self._fork_server.take_output()

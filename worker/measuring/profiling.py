@@ -44,6 +44,9 @@ def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Compa
     if (cycle := max(results.cycles[case.name].values(), default=1)) > MAX_CYCLE_CALLS:
         return Profiles(missing="No cause is known: its slow calls are too rare to profile.")
     calls = math.ceil(calls / cycle) * cycle
+    most_pairs = MAX_PAIRS
+    if (limit := results.call_limit(case)) < (2 * calls + 1) * MAX_PAIRS:  # it leaks or drifts
+        calls, most_pairs = 1, min(MAX_PAIRS, max(causes.FEWEST_PAIRS, int(limit / 2)))
     loaded = LoadedCase(probes, results, [case])
     pairs: list[causes.Pair] = []
     with loaded.held_by(builds):
@@ -54,7 +57,7 @@ def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Compa
 
         replies = profile_both()  # not kept: the profiler's first use loads and allocates
         patience = time.monotonic() + PATIENCE_SECONDS
-        while all(replies.values()) and len(pairs) < MAX_PAIRS:
+        while all(replies.values()) and len(pairs) < most_pairs:
             impatient = len(pairs) >= causes.FEWEST_PAIRS and time.monotonic() > patience
             clear = causes.settled(pairs, on_device) and not causes.blames_no_op(comparison, pairs)
             if impatient or clear:

@@ -9,7 +9,7 @@ from torchtrend import formatting
 from torchtrend.model.cases import Case
 from torchtrend.stats import schedule
 from torchtrend.stats.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS
-from torchtrend.worker.measuring import first_pass, lanes, profiling
+from torchtrend.worker.measuring import first_pass, lanes, profiling, unheld
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.interleave import time_setup
 from torchtrend.worker.measuring.job_results import JobResults
@@ -28,7 +28,7 @@ class Rounds:
 
     def __init__(self, bench: Bench, budget_seconds: float | None) -> None:
         self._bench = bench
-        self._budgeted = budget_seconds is not None
+        self._budget_seconds = budget_seconds
         self._started = bench.clock()
         self._deadline = self._started + (budget_seconds or math.inf)
         self._startups: list[float] = []  # for each round
@@ -38,46 +38,42 @@ class Rounds:
         self._settled: set[str] = set()  # set-ups that ask for no more rounds
 
     def begin(self, in_lanes: Sequence[Probes], results: JobResults) -> None:
-        """The first pass, and the first rounds where its probes are fit for them."""
+        """The first pass, in cold probes."""
         startup = self._bench.clock() - self._started
         self._startups.append(startup / len(in_lanes))
         self._deadline += startup  # from a cold disk, it can outlast a whole budget
         with self._bench.off_the_clock():
-            first_pass.run(in_lanes, results)
-        for probes in in_lanes:
-            for build, names in probes.tell(results.builds, "late_imports").items():
-                known = self._bench.late_imports.get(build, [])
-                self._bench.late_imports[build] = list(dict.fromkeys(known + names))
-        # The first pass leaves glibc with settings that only holding the heap overrides, and on
-        # CUDA its profiler leaves kernel launches slower.
-        if results.options.hold_heap and self._bench.machine.card is None:
-            setups = self._next_setups(results)
-            self._run_rounds(in_lanes[: self._lanes_for(results, setups)], results, setups)
+            first_pass.run(in_lanes, results, self._budget_seconds)
 
     def finish(self, results: JobResults, between_rounds: Callable[[JobResults], None]) -> None:
+        self._go_on(results)  # from the first pass's import, before the second look ends it
         if suspects := first_pass.suspects(results):
             self._import_again()
             with self._bench.off_the_clock():
                 first_pass.look_again(self._bench, results, suspects)
         between_rounds(results)
-        while setups := self._next_setups(results):
-            before = self._bench.clock()
-            if before + (self._startup_seconds if self._must_import else 0) >= self._deadline:
-                break
-            self._bench.progress(f"Round {self._round + 1}: starting probes")
-            if self._must_import:
-                self._import_again()
-            needed = {b for cases in setups for case in cases for b in results.working(case)}
-            builds, count = (
-                random.sample(sorted(needed), len(needed)),
-                self._lanes_for(results, setups),
-            )
-            with lanes.open_lanes(self._bench, builds, count) as in_lanes:
-                self._startups.append((self._bench.clock() - before) / count)
-                self._run_rounds(in_lanes, results, setups)
-                with self._bench.off_the_clock():
-                    profiling.explain(in_lanes, results)
+        while self._go_on(results):
             between_rounds(results)
+        unheld.look(self._bench, results)
+
+    def _go_on(self, results: JobResults) -> bool:
+        """A round in each lane, if any case asks for one and there is time."""
+        setups, before = self._next_setups(results), self._bench.clock()
+        starting = self._startup_seconds if self._must_import else 0
+        if not setups or before + starting >= self._deadline:
+            return False
+        self._bench.progress(f"Round {self._round + 1}: starting probes")
+        if self._must_import:
+            self._import_again()
+        needed = {b for cases in setups for case in cases for b in results.working(case)}
+        builds, count = random.sample(sorted(needed), len(needed)), self._lanes_for(results, setups)
+        with lanes.open_lanes(self._bench, builds, count) as in_lanes:
+            if self._round:  # the first has had its import
+                self._startups.append((self._bench.clock() - before) / count)
+            self._run_rounds(in_lanes, results, setups)
+            with self._bench.off_the_clock():
+                profiling.explain(in_lanes, results)
+        return True
 
     @property
     def _startup_seconds(self) -> float:
@@ -126,7 +122,10 @@ class Rounds:
                 timed.add(cases[0].setup)
 
         lanes.in_each(in_lanes, run_round)
-        if self._round < ROUNDS_FOR_A_CHANGE <= self._round + count and not self._budgeted:
+        if (
+            self._round < ROUNDS_FOR_A_CHANGE <= self._round + count
+            and self._budget_seconds is None
+        ):
             self._deadline = clock() + schedule.refining_seconds(clock() - self._started)
         self._round += count
         self._rounds_of_import += 1

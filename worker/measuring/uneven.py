@@ -3,9 +3,8 @@
 import math
 from statistics import median
 
-from torchtrend.model.cases import Case
 from torchtrend.stats import cycles
-from torchtrend.worker.measuring.probes import Probes
+from torchtrend.worker.measuring.watch import Watch
 
 ALL_SECONDS = 6.0  # for all cases in all builds, within the bounds below for each
 MIN_SECONDS, MAX_SECONDS = 0.01, 1.0
@@ -19,22 +18,16 @@ def stretch_seconds(stretches: int) -> float:
     return min(max(ALL_SECONDS / stretches, MIN_SECONDS), MAX_SECONDS)
 
 
-def cycle_calls(probes: Probes, case: Case, build: str, seconds: float) -> int:
-    """How many calls it takes for the uneven ones to even out. The probe holds the set-up."""
-
-    def stretch(calls: int, fewest: int, most: int, seconds: float) -> list[float]:
-        limits = {"fewest": fewest, "most": most, "seconds": seconds}
-        times: list[float] = probes.ask(build, case, "stretch", calls=calls, **limits)
-        return [each * calls for each in times]
-
-    each = min(stretch(1, 1, 5, seconds))
+def cycle_calls(watch: Watch, seconds: float) -> int:
+    """How many calls it takes for the uneven ones to even out."""
+    each = min(watch.stretch(1, 1, 5, seconds))
     if each * FEWEST_BLOCKS > PATIENCE * seconds:
         return 1
     calls: int = 10 ** max(0, math.ceil(math.log10(SHORTEST_BLOCK_SECONDS / each)))
-    times = stretch(calls, FEWEST_BLOCKS, MOST_BLOCKS, seconds)
+    times = watch.stretch(calls, FEWEST_BLOCKS, MOST_BLOCKS, seconds)
     if not cycles.looks_uneven(times):
         return 1
     longer = LONGER * len(times)
-    times += stretch(calls, FEWEST_BLOCKS, longer, PATIENCE * longer * median(times))
+    times += watch.stretch(calls, FEWEST_BLOCKS, longer, PATIENCE * longer * median(times))
     length = cycles.cycle_length(times)
     return calls * length if length > 1 else 1

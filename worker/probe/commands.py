@@ -7,14 +7,16 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import torch
 
 from torchtrend.worker.probe import heap, profiles
 from torchtrend.worker.probe.clocks import Clock, CudaClock
-from torchtrend.worker.probe.first_pass import first_pass
-from torchtrend.worker.probe.stage import Stage
+from torchtrend.worker.probe.first_pass import count_syncs, first_pass
+from torchtrend.worker.probe.meter import in_use
+from torchtrend.worker.probe.stage import Stage, graphs
 
 Reply = Any
 # Imported by the first backward pass that is given gradients, and by the first optimizer.
@@ -46,44 +48,59 @@ class Commands:
         """What cases have imported that takes seconds. On CUDA it could spoil a later fork."""
         return [name for name in LATE_IMPORTS if name in sys.modules and self.stage.device == "cpu"]
 
-    def first_pass(self, case: dict[str, Any], variant: str | None, second_look: bool) -> Reply:
+    def first_pass(
+        self, case: dict[str, Any], variant: str | None, second_look: bool, watched: bool
+    ) -> Reply:
         heap.follow_use()
         heap.scribble(second_look)
         try:
-            return first_pass(self.stage, self._clock, case, variant, second_look)
+            return first_pass(self.stage, self._clock, case, variant, second_look, watched)
         finally:
             heap.scribble(False)
 
-    def set_up(self, case: dict[str, Any], layout: int, hold_heap: bool = False) -> Reply:
+    def set_up(
+        self, case: dict[str, Any], layout: int, hold_heap: bool = False, room: int = 0
+    ) -> Reply:
+        """`room` is the bytes that its calls will leak. A held heap has those pages ready."""
         if hold_heap:
             heap.hold()
-        self._retakes = RETAKES * hold_heap
+        self._retakes = RETAKES * (hold_heap and not room)
         heap.shift(layout)
         self.stage.set_up(**case)
+        heap.touch(room * hold_heap)
 
-    def warm_up(self, variant: str | None, seconds: float) -> Reply:
-        """Call at least twice, and until `seconds` have gone by. Gives the time of a call."""
+    def warm_up(self, variant: str | None, seconds: float, first: int, most: int) -> Reply:
+        """After the `first` calls, go on for `seconds` or the `most`. Gives the time of a call."""
         with self.stage.turn(variant) as call:
-            self._clock.block(call, 1)
+            self._clock.block(call, first)
             calls, spent = 1, 0.0
             while True:
                 each = self._clock.block(call, calls)["seconds"]
                 spent += each * calls
-                if spent >= seconds:
+                if spent >= seconds or 2 * calls > most:
                     return each
                 calls *= 2
 
     def stretch(
         self, variant: str | None, calls: int, fewest: int, most: int, seconds: float
     ) -> Reply:
-        """The times of blocks that follow each other with no call between them."""
+        """The times of blocks that follow each other, up to one that compiles, and what is left."""
         times: list[float] = []
+        faults, compiled, deadline = heap.page_faults(), graphs(), monotonic() + seconds
         with self.stage.turn(variant) as call:
-            while len(times) < fewest or (len(times) < most and seconds > 0):
+            while graphs() == compiled and (
+                len(times) < fewest
+                or (len(times) < most and seconds > 0 and monotonic() < deadline)
+            ):
                 times.append(self._clock.own_seconds(call, calls))
                 seconds -= times[-1] * calls
                 gc.collect(0)
-        return times
+        return {
+            "times": times,
+            "graphs": max(0, graphs() - compiled),
+            "faults": heap.page_faults() - faults,
+            "in_use": in_use(self.stage.device),
+        }
 
     def block(self, variant: str | None, calls: int, lead_in: int) -> Reply:
         """The `lead_in` calls are not timed: they refill the caches after another probe's turn."""
@@ -96,6 +113,10 @@ class Commands:
                 if heap.page_faults() - faults < SETTLED_FAULTS or not self._retakes:
                     return block
                 self._retakes -= 1
+
+    def syncs(self, variant: str | None) -> Reply:
+        with self.stage.turn(variant) as call:
+            return count_syncs(call, self._clock)
 
     def device_time(self, variant: str | None, calls: int) -> Reply:
         assert isinstance(self._clock, CudaClock)

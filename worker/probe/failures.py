@@ -19,6 +19,7 @@ LACKS_FEATURE = {
     ),
     ImportError: re.compile(r"No module named 'torch\.|cannot import name .* from 'torch[.']"),
 }
+IMPORTING = re.compile(r'  File "(<frozen importlib|.*/worker/probe/imports\.py")')
 OURS = str(Path(__file__).parent), str(Path(__file__).parents[2] / "loading.py"), "<frozen"
 
 
@@ -32,7 +33,8 @@ def describe(error: BaseException) -> dict[str, str]:
     while frames is not None and frames.tb_frame.f_code.co_filename.startswith(OURS):
         frames = frames.tb_next
     reason = ": ".join([type(error).__name__, *message.splitlines()[:1]])
-    trace = "".join(traceback.format_exception(type(error), error, frames))
+    parts = traceback.format_exception(type(error), error, frames)
+    trace = "".join(part for part in parts if not IMPORTING.match(part))
     if len(trace) > MAX_TRACEBACK:
         trace = f"{trace[: MAX_TRACEBACK // 2]}\n...\n{trace[-MAX_TRACEBACK // 2 :]}"
     return {

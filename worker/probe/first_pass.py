@@ -2,56 +2,86 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections import Counter
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import Any, Callable
 
 import torch
 
-from torchtrend.worker.probe import digest, heap, profiles, syncs
+from torchtrend.worker.probe import digest, heap, imports, memory, profiles, syncs
 from torchtrend.worker.probe.clocks import Call, Clock
-from torchtrend.worker.probe.stage import Stage
+from torchtrend.worker.probe.meter import Meter
+from torchtrend.worker.probe.stage import Stage, graphs
+
+SLOW_IMPORT_SECONDS = 0.01  # quicker ones are not worth naming
 
 
 def first_pass(
-    stage: Stage, clock: Clock, case: dict[str, Any], variant: str | None, second_look: bool
+    stage: Stage,
+    clock: Clock,
+    case: dict[str, Any],
+    variant: str | None,
+    second_look: bool,
+    watched: bool,
 ) -> dict[str, Any]:
-    """On a set-up of its own, so that training state is the same for each build and variant."""
+    """On a set-up of its own, so that training state is the same for each build and variant.
+
+    A case that is to be `watched` also gets the first figures of its trial.
+    """
     cuda = stage.device == "cuda"
-    resident = heap.restart_peak()
-    if cuda:
-        torch.cuda.reset_peak_memory_stats()
+    unloaded = heap.restart_peak()
+    stage.load(case["source"])
+    meter = Meter(stage.device, unloaded, watched)
+    modules, started = len(sys.modules), monotonic()
     stage.seed()
     seeded = digest.generator_states(stage.device)
     stage.set_up(**case)
+    set_up_seconds = monotonic() - started
     if variant is None and None not in stage.calls:
         return {"variants": list(stage.calls)}
 
     with stage.turn(variant) as call:
-        inputs, input_bytes = _if_possible(digest.inputs, call) or ([], 0)
-        prepared = digest.generator_states(stage.device)
+        with meter.paused():
+            inputs, input_bytes = _if_possible(digest.inputs, call) or ([], 0)
+        prepared, compiled = digest.generator_states(stage.device), graphs()
+        imports.seconds.clear()
         clock.drain()
         start = perf_counter()
         result = call()
         clock.drain()
-        first_call_seconds = perf_counter() - start
-        unstable = digest.generator_states(stage.device) != prepared
-        outputs = _if_possible(digest.outputs, result) or []
-        del result
-        figures = {
-            "first_call_seconds": first_call_seconds,
+        figures: dict[str, Any] = {
+            "first_call_seconds": perf_counter() - start,
             "input_bytes": input_bytes,
-            "needs_host_bytes": heap.peak_since(resident) or 0,
-            "needs_device_bytes": torch.cuda.max_memory_reserved() if cuda else 0,
-            "peak_bytes": _device_peak(call) if cuda else _host_peak(call),
-            "syncs": _syncs(call, clock) if cuda else None,
+            "imports": {name: s for name, s in imports.seconds.items() if s >= SLOW_IMPORT_SECONDS},
+            "graphs": max(0, graphs() - compiled),
+        }
+        imported, compiled = len(sys.modules) > modules, graphs()
+        unstable = digest.generator_states(stage.device) != prepared
+        with meter.paused():
+            outputs = _if_possible(digest.outputs, result) or []
+            del result
+        figures["needs_host_bytes"] = meter.resident
+        figures["needs_device_bytes"] = meter.reserved
+        after_one = meter.read()
+        children = memory.children_so_far()
+        figures["peak_bytes"] = _device_peak(call) if cuda else _host_peak(call)
+        meter.note()
+        figures["recompilations"] = max(0, graphs() - compiled)
+        trial = {
+            "in_use": [meter.at_start, after_one, meter.read()],
+            "peak": meter.peak,
+            "set_up_seconds": set_up_seconds,
+            "imported": imported,
+            "has_children": bool(children[1]) or memory.children_so_far() != children,
         }
         if second_look and profiles.available():  # a generator of the call's own shows only here
             seen = _if_possible(profiles.events, call, 1, clock, stage.device) or []
             unstable = unstable or profiles.draws_random_numbers(seen)
     return {
         "survey": figures,
+        "trial": trial,
         "digest": {
             "outputs": outputs,
             "inputs": inputs,
@@ -84,7 +114,7 @@ def _device_peak(call: Call) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
-def _syncs(call: Call, clock: Clock) -> list[dict[str, Any]] | None:
+def count_syncs(call: Call, clock: Clock) -> list[dict[str, Any]] | None:
     detector = hasattr(torch.cuda, "set_sync_debug_mode")
     lines = syncs.by_line(call) if detector else Counter()
     seen = _if_possible(profiles.events, call, 1, clock, "cuda")

@@ -74,7 +74,12 @@ def grow() -> None:
     """
     global _grown
     if not _grown:
-        _grown = bool([b"\1" * PIECE_BYTES for _ in range(HEADROOM_BYTES // PIECE_BYTES)])
+        _grown = touch(HEADROOM_BYTES)
+
+
+def touch(count: int) -> bool:
+    """So many bytes of the heap, which are then free again."""
+    return bool([b"\1" * PIECE_BYTES for _ in range(count // PIECE_BYTES)])
 
 
 def give_back() -> None:
@@ -100,6 +105,11 @@ def restart_peak() -> int | None:
 
 def peak_since(resident_bytes: int | None) -> int | None:
     return None if resident_bytes is None else max(0, _status("VmHWM") - resident_bytes)
+
+
+def past_peak() -> int:
+    """How much more was resident at the peak than now."""
+    return max(0, _status("VmHWM") - _status("VmRSS"))
 
 
 def _status(field: str) -> int:

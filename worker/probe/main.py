@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator, NoReturn, TextIO
 
+from torchtrend.worker.probe import imports
 from torchtrend.worker.probe.failures import describe
 
 PR_SET_PDEATHSIG = 1
@@ -35,6 +36,7 @@ def main(requests_fd: int, replies_fd: int) -> None:
             try:
                 for module in ["torchtrend.worker.probe.commands", *request["imports"]]:
                     importlib.import_module(module)
+                    imports.follow()  # not before: it would slow the import of torch
             except BaseException as error:
                 _reply(replies, {"failure": describe(error)})
                 continue
@@ -60,7 +62,7 @@ def _serve(requests: Iterator[dict[str, Any]], replies: TextIO) -> NoReturn:
         Path("/proc/self/oom_score_adj").write_text("1000")  # out of memory, the probe goes first
     commands = None
     try:
-        _reply(replies, {"value": os.getpid()})
+        _reply(replies, {"value": [os.getpid(), os.getppid()]})
         for arguments in requests:
             name = arguments.pop("command")
             reply: dict[str, Any] = {"value": None}

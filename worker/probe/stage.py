@@ -10,6 +10,7 @@ from typing import Any, Iterator, Mapping
 
 import torch
 
+from torchtrend.authoring import Workload
 from torchtrend.loading import load
 from torchtrend.worker.probe import heap
 from torchtrend.worker.probe.clocks import Call
@@ -34,14 +35,18 @@ class Stage:
         if "numpy" in sys.modules:  # torch imports it where it is installed
             sys.modules["numpy"].random.seed(SEED)
 
-    def set_up(self, source: str, workload: str, params: dict[str, Any]) -> None:
+    def load(self, source: str) -> list[Workload]:
         # A switch that a file flips as it is imported holds for that file's workloads alone.
         self.switches.write(self._after_import.get(source, self.switches.defaults))
         self.seed()
-        found = next((one for one in load(source) if one.name == workload), None)
+        workloads = load(source)
+        self._after_import.setdefault(source, self.switches.read())
+        return workloads
+
+    def set_up(self, source: str, workload: str, params: dict[str, Any]) -> None:
+        found = next((one for one in self.load(source) if one.name == workload), None)
         if found is None:
             raise NotImplementedError(f"{source} does not declare {workload} in this build")
-        self._after_import.setdefault(source, self.switches.read())
         self.seed()
         result = found.function(self.device, **params)
         if isinstance(result, Mapping):
@@ -80,6 +85,12 @@ class Stage:
             torch.cuda.synchronize()  # raises once a device-side assert has spoilt the context
             torch.cuda.empty_cache()
         return self.switches.write(self.switches.defaults)
+
+
+def graphs() -> int:
+    """How many torch.compile has made."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return int(counters.get("stats", {}).get("unique_graphs", 0))
 
 
 def _forget_compiled() -> None:

@@ -11,6 +11,7 @@ from torchtrend.model.cases import Case
 from torchtrend.model.deltas import Mark
 from torchtrend.model.mail import MailContent
 from torchtrend.model.measurements import Measurement, Sample
+from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import Kind, RegressionState
 from torchtrend.model.report import Comparison, Finding, FindingKind, State, Summary, Verdict
@@ -34,7 +35,7 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Words,
         datetime: Moment,
-        **dict.fromkeys([State, Verdict, Kind, RegressionState, Mark], String(16)),
+        **dict.fromkeys([State, Verdict, Kind, RegressionState, Mark, MetricOrTime], String(16)),
         FindingKind: String(32),
         **{
             kind: Document(kind)

@@ -91,7 +91,7 @@ class RegressionRow(Base):
     candidate_id: Mapped[OfBuild]
     fixed_in_id: Mapped[OfBuild | None]
     op: Mapped[str]
-    ratio: Mapped[float | None]
+    ratio: Mapped[float | None]  # or in another metric what was added: it orders those of a kind
     released: Mapped[bool]
     gradual: Mapped[bool]
     recovering: Mapped[bool]

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement, Sample
+from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison, Finding, State, Summary, Verdict
 from torchtrend.model.testbeds import Testbed
@@ -147,6 +148,7 @@ class BisectionRow(Base):
     local: Mapped[bool]
     builds: Mapped[list[Build]]  # from the good one to the bad one
     ready: Mapped[list[str]]  # versions whose environments are likely to exist
+    metric: Mapped[MetricOrTime | None]  # to follow; by default the one that got worst
 
 
 class WorkerRow(Base):

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Request
 
 from torchtrend.errors import UsageError
 from torchtrend.history import trends
+from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.regressions import (
     Group,
     Kind,
@@ -42,8 +43,9 @@ def _filter(
     min_ratio: Annotated[float | None, Query(ge=0, le=1e9)] = None,
     after: Name = None,
     up_to: Name = None,
+    metric: MetricOrTime | None = None,
 ) -> Filter:
-    wanted = Filter(state or (), kind, op, case, device, testbed, min_ratio)
+    wanted = Filter(state or (), kind, op, case, device, testbed, min_ratio, metric=metric)
     return triage.between(service.database, wanted, after, up_to)
 
 

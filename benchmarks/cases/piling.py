@@ -1,0 +1,46 @@
+"""Declares statements as cases that are worse in the candidate in one metric other than time.
+
+The harness appends the `declare` line that a run needs.
+"""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+
+import torch
+from statements import build
+
+from torchtrend import workload
+
+MIB = 2**20
+
+
+def spin(seconds: float) -> None:
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+def declare(copies: list[tuple[str, str, int]]) -> None:
+    params = [dict(zip(("statement", "kind", "copy"), map(str, c), strict=True)) for c in copies]
+
+    @workload(name="piling", params=params)
+    def case(device: str, statement: str, kind: str, copy: str) -> Callable[[], object]:
+        planted = kind if os.environ["PLANTED_SIDE"] == "candidate" else None
+        timed, calls, kept = build(statement, 0), itertools.count(), []
+        if kind == "peak_memory":
+            kept.append(torch.ones((50 if planted else 40) * MIB, dtype=torch.uint8))
+
+        def call() -> object:
+            number, start = next(calls), time.perf_counter()
+            result = timed()
+            if planted == "memory_growth":
+                kept.append(b"x" * 2**16)
+            elif planted == "first_call" and number == 0:
+                spin(0.2)
+            elif planted == "drift":
+                spin((time.perf_counter() - start) * number / 1000)
+            return result
+
+        return call

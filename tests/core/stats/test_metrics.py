@@ -1,0 +1,107 @@
+import random
+
+import pytest
+
+from tests.support.samples import record
+from torchtrend.model.cases import Case
+from torchtrend.model.metrics import Trial
+from torchtrend.stats import growth
+from torchtrend.stats.comparisons import compare, mirrored
+from torchtrend.stats.decision import decide_upgrade
+from torchtrend.stats.growth import Level
+from torchtrend.stats.metrics import compare_metric, level, wants_trials
+
+MIB = 2**20
+
+
+def first_calls(*seconds):
+    return [Trial(one, one / 10, one) for one in seconds]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ([0.01], [0.05], "same"),
+        ([0.01], [2.0], "unsure"),
+        ([0.01] * 2, [2.0] * 2, "unsure"),
+        ([0.01] * 3, [2.0] * 3, "worse"),
+        ([0.01] * 3, [0.2] * 3, "unsure"),
+        ([0.01] * 4, [0.2] * 4, "worse"),
+        ([0.2] * 4, [0.01] * 4, "better"),
+        ([0.01, 0.01], [3.0, 0.01], "same"),  # a cold disk
+        ([30.0] * 4, [32.0] * 4, "same"),  # two seconds, but a small share
+        ([0.01] * 6 + [5.0], [0.3] * 7, "worse"),
+    ],
+)
+def test_a_verdict_needs_the_floor_and_enough_trials(before, after, verdict):
+    found = compare_metric("first_call", first_calls(*before), first_calls(*after))
+    assert found.verdict == verdict and found.low <= found.added <= found.high
+
+
+def test_equal_builds_with_noise_as_large_as_the_floor_are_almost_never_worse():
+    dice, worse = random.Random(0), 0
+    for _ in range(2000):
+        before, after = [], []
+        while not before or wants_trials(found := compare_metric("first_call", before, after)):
+            for side in (before, after):
+                side += first_calls(dice.lognormvariate(0, 0.15))
+        worse += found.verdict == "worse"
+    assert worse <= 2
+
+
+def test_too_few_calls_are_never_same_and_draw_no_trend():
+    blind = [Trial(0, 0.5, 0.1)] * 8
+    found = compare_metric("drift", blind, blind)
+    assert (found.verdict, found.screened, wants_trials(found)) == ("unsure", True, False)
+    assert level("drift", blind) is None and level("drift", [Trial(0, 0.001, 0.1)]) == 0
+
+
+def memory(function):
+    return [Level(calls, function(calls)) for calls in (1, 2, 7, 100, 150, 225, 340)]
+
+
+@pytest.mark.parametrize(
+    ("in_use", "leaked", "peak"),
+    [
+        (lambda calls: 65536 * calls, 65536, 10 * MIB - 2 * 65536),
+        (lambda calls: MIB * min(calls, 200), 0, 208 * MIB),  # a cache
+        (lambda calls: 8 * MIB * (calls > 300), 0, 10 * MIB),
+        (lambda calls: 1000 * calls, 0, 10 * MIB),
+    ],
+)
+def test_only_memory_that_goes_on_growing_is_a_leak(in_use, leaked, peak):
+    assert growth.leak(memory(in_use)).value == leaked
+    assert growth.peak(10 * MIB, memory(in_use)) == peak
+
+
+@pytest.mark.parametrize("calls", [300, 1000, 2000])
+def test_drift_does_not_depend_on_how_long_it_was_watched(calls):
+    times = [Level(n, 1e-3 * (1 + n / 1000) * (5 if n % 17 == 0 else 1)) for n in range(calls)]
+    assert growth.drift(times).value == pytest.approx(1e-3, rel=0.02)
+
+
+def test_a_burst_and_a_warm_up_are_no_drift():
+    assert growth.drift([Level(n, 3 if 700 < n < 900 else 1) for n in range(1000)]).value == 0
+    assert growth.drift([Level(n, 1 + 9 / (1 + n)) for n in range(1000)]).value == 0
+
+
+def compared(metric, before, after):
+    one, other = record(1e-3, build="a"), record(1e-3, build="b")
+    one.measurement.trials[metric], other.measurement.trials[metric] = before, after
+    return compare(Case("case"), one, other, 0.05)
+
+
+def test_each_metric_has_a_voice_in_the_decision():
+    def said(found):
+        return decide_upgrade("a", "b", [found], 1).sentence
+
+    none, leak = [Trial(0, 100)], [Trial(1.5 * MIB, 100)]
+    worse = compared("memory_growth", none * 3, leak * 3)
+    assert said(worse) == "Not safe: From a to b, 1 of 1 case leaks 1.50 MiB a call."
+    assert (worse.verdict, worse.regressed) == ("same", True)
+    assert said(compared("memory_growth", none, leak)) == (
+        "Not known: From a to b, 1 of 1 case perhaps leaks."
+    )
+    assert said(compared("memory_growth", leak, none)).endswith("in 1 case.")
+    assert "only a large change" in said(compared("memory_growth", *[[Trial(0, MIB)]] * 2))
+    assert mirrored(worse).metrics == compared("memory_growth", leak * 3, none * 3).metrics

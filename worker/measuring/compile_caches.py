@@ -1,0 +1,44 @@
+"""The folders in which torch.compile keeps its work. No build or probe finds another's there.
+
+One thing is handed on to the rounds: the libraries that the C++ compiler made for that build.
+They are named by a hash of their source, and making them again would take minutes a round.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+
+class CompileCaches:
+    """Of one build in one lane."""
+
+    def __init__(self, folder: Path, lane: int) -> None:
+        self._own, self._kept = folder / f"lane-{lane}", folder / "kept"
+        self._headers = folder / "headers"
+
+    def variables(self, cold: bool) -> dict[str, str]:
+        return {
+            "TORCHINDUCTOR_CACHE_DIR": str(self._own / "inductor"),
+            "TRITON_CACHE_DIR": str(self._own / "triton"),
+            "INDUCTOR_HEADERS": str(self._own / "headers" if cold else self._headers),
+        }
+
+    def empty(self, cold: bool) -> None:
+        """Before a probe starts. A `cold` one finds nothing at all."""
+        _link_libraries(self._own / "inductor", self._kept)
+        shutil.rmtree(self._own, ignore_errors=True)
+        if not cold:
+            _link_libraries(self._kept, self._own / "inductor")
+
+    def discard(self) -> None:
+        """After a probe has died, perhaps with a library half written."""
+        shutil.rmtree(self._own, ignore_errors=True)
+
+
+def _link_libraries(source: Path, target: Path) -> None:
+    for library in source.glob("*/*.so"):
+        place = target / library.relative_to(source)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            os.link(library, place)

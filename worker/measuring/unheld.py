@@ -1,0 +1,62 @@
+"""Rounds with the default allocator, for cases in which holding the heap may hide a slowdown."""
+
+import math
+from dataclasses import replace
+
+from torchtrend.diagnosis import findings
+from torchtrend.model.cases import Case
+from torchtrend.model.report import Comparison
+from torchtrend.worker.measuring import lanes
+from torchtrend.worker.measuring.bench import Bench
+from torchtrend.worker.measuring.interleave import time_setup
+from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.probes import Probes
+
+FAULT_SECONDS = 1e-6  # a page fault at its dearest, on a virtual machine
+MORE_FAULTS, MORE_FAULTS_SHARE = 64, 0.2  # a call; fewer are chance
+MOST_ROUNDS, TURN_SECONDS, ALL_SECONDS = 10, 0.03, 20.0
+
+
+def look(bench: Bench, results: JobResults) -> None:
+    """Those with the most to hide go first, for as long as there is time."""
+    suspects = [
+        (share, case, held)
+        for case in results.cases
+        for held in results.compared(case, results.pairs)
+        if (share := _at_stake(results, case, held))
+    ]
+    if not suspects or not results.options.hold_heap or bench.machine.card:
+        return
+    with lanes.open_lanes(bench, results.builds) as (probes,):
+        deadline = bench.now() + ALL_SECONDS
+        for _, case, held in sorted(suspects, key=lambda suspect: -suspect[0]):
+            if bench.now() < deadline:
+                bench.progress(f"Measuring {case.name} without holding the heap")
+                results.hidden += findings.held_heap(held, _unheld(probes, results, case, held))
+
+
+def _at_stake(results: JobResults, case: Case, held: Comparison) -> float:
+    """The share of a call that its further page faults could cost, where that matters."""
+    if not held.baseline_seconds or not held.ratio or held.is_slower:
+        return 0.0
+    before, after = (results.faults[case.name, build] for build in held.key[1:])
+    share = (after - before) * FAULT_SECONDS / held.baseline_seconds
+    more = after - before >= max(MORE_FAULTS, MORE_FAULTS_SHARE * before)
+    return share * (
+        more and share >= (held.threshold or 0) and results.call_limit(case) == math.inf
+    )
+
+
+def _unheld(probes: Probes, results: JobResults, case: Case, held: Comparison) -> Comparison:
+    builds = list(held.key[1:])
+    options = replace(results.options, hold_heap=False, baseline=None, chosen_pairs=None)
+    apart = JobResults([case], builds, options, [])
+    apart.cycles = results.cycles
+    for build in builds:
+        apart.change(case, build).survey = results.record(case, build).measurement.survey
+    for round in range(MOST_ROUNDS):
+        probes.retire(builds)
+        time_setup(probes, apart, [case], round, TURN_SECONDS)
+        if (found := apart.comparisons(case)[0]).verdict != "unsure":
+            break
+    return found
