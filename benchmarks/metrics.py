@@ -1,6 +1,7 @@
 """How true the verdicts on other metrics than time are, and what they cost.
 
-    python -m benchmarks.metrics equal|planted
+    python -m benchmarks.metrics equal
+    python -m benchmarks.metrics planted [METRIC...]
     python -m benchmarks.metrics cost COMMIT SELECTOR [OLD NEW]
 
 `cost` runs the cases with this code and with that of a commit from before the metrics, in turns.
@@ -44,18 +45,17 @@ def equal() -> None:
         print(kind, dict(Counter(its)))
 
 
-def planted() -> None:
-    for kind in KINDS:
-        rows = run([(name, kind, copy) for name in TIMED for copy in range(2)], "--budget", "600")
+def planted(*kinds: str) -> None:
+    for kind in kinds or KINDS:
+        rows = run([(name, kind, copy) for name in TIMED for copy in range(2)])
         worse = [{c["metric"] for c in row["metrics"] if c["verdict"] == "worse"} for row in rows]
         print(f"{kind}: found {share(kind in its for its in worse)}", end="; ")
         print(f"another metric worse {share(bool(its - {kind}) for its in worse)}", end="; ")
         print(f"time {dict(Counter(row['verdict'] for row in rows))}")
-        print(
-            "  missed:",
-            [r["case"] for r, its in zip(rows, worse, strict=True) if kind not in its],
-            flush=True,
-        )
+        for row in (row for row, its in zip(rows, worse, strict=True) if kind not in its):
+            (change,) = (c for c in row["metrics"] if c["metric"] == kind)
+            verdict = "screened" if change["screened"] else change["verdict"]
+            print(f"  {row['case']}, {row['baseline_seconds'] * 1e3:.2f} ms: {verdict}", flush=True)
 
 
 def cost(commit: str, selector: str, *builds: str) -> None:

@@ -13,7 +13,7 @@ from statements import build
 
 from torchtrend import workload
 
-MIB = 2**20
+MIB, LEAKED = 2**20, bytearray(b"x" * 2**16)
 
 
 def spin(seconds: float) -> None:
@@ -35,12 +35,12 @@ def declare(copies: list[tuple[str, str, int]]) -> None:
         def call() -> object:
             number, start = next(calls), time.perf_counter()
             result = timed()
-            if planted == "memory_growth":
-                kept.append(b"x" * 2**16)
+            if kind == "memory_growth":  # both sides do the work, and one keeps the result
+                (kept if planted else []).append(bytes(LEAKED))
             elif planted == "first_call" and number == 0:
                 spin(0.2)
-            elif planted == "drift":
-                spin((time.perf_counter() - start) * number / 1000)
+            elif kind == "drift":
+                spin((time.perf_counter() - start) * number / 1000 * bool(planted))
             return result
 
         return call

@@ -14,6 +14,7 @@ from torchtrend.model.metrics import METRICS, Metric, Trial
 PAGES_BYTES, CREEP_BYTES = 32 * 2**10, 256 * 2**10
 GROWING_STRETCHES = 3  # in a row, and the last: what has stopped was a cache
 DRIFT_CALLS = 1000  # the unit of drift
+MOST_DRIFT_CALLS = 2 * DRIFT_CALLS  # over so many, a change in the weather is too small for drift
 FEWEST_TIMES = 9
 # How much the machine alone moves the quicker calls: over a long watch, and over a few calls.
 WEATHER, GUSTS, LONG_WATCH_CALLS = 0.08, 0.3, 200
@@ -64,11 +65,11 @@ def drift(times: Sequence[Level]) -> Trial:
 
     The machine only ever adds time, so the quicker calls are the steadier ones.
     """
-    calls, seconds = np.array(times).T
+    calls, seconds = np.array([t for t in times if t.calls <= times[0].calls + MOST_DRIFT_CALLS]).T
     third = (calls[-1] - calls[0]) / 3
     first, last = calls <= calls[0] + third, calls >= calls[-1] - third
     early = _quartile(seconds[first])
-    if len(times) < FEWEST_TIMES:
+    if len(calls) < FEWEST_TIMES:
         return Trial(0.0, early * DRIFT_CALLS, early)
     rise = _quartile(seconds[last]) - early
     noise = early * (WEATHER if calls[-1] >= LONG_WATCH_CALLS else GUSTS)

@@ -13,12 +13,14 @@ from torchtrend.worker.measuring.attempts import attempt
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.loaded_case import held_bytes
 from torchtrend.worker.measuring.probes import Probes
-from torchtrend.worker.measuring.trial import Patience, Seen
+from torchtrend.worker.measuring.trial import PLACES, Patience, Seen
 
 # They may take this share of a budget, or with none so many times as long as the first trials took.
 BUDGET_SHARE, FIRST_PASSES = 0.15, 4
 BUDGETED_SECONDS, UNBUDGETED_SECONDS = 20.0, 120.0  # but always this long
-LONGER_GROWTH = 2  # a cache gets so many times as long to fill as in the first trial
+# Of the first trial's time for growing memory. A cache gets longer to fill. Once memory has grown
+# even for that long, only its rate is left to learn.
+FOR_A_CACHE, FOR_A_RATE = 2, 0.1
 
 
 def seconds(budget_seconds: float | None, first_pass_seconds: float) -> float:
@@ -29,12 +31,12 @@ def seconds(budget_seconds: float | None, first_pass_seconds: float) -> float:
 
 def run(in_lanes: Sequence[Probes], results: JobResults, first: Patience, deadline: float) -> None:
     """The largest changes for the worse go first."""
-    patience = replace(first, growth=LONGER_GROWTH * first.growth)
 
     def confirm(probes: Probes, case: Case) -> None:
         while (builds := _wanting(results, case)) and probes.bench.now() < deadline:
             probes.bench.progress(f"Confirming first calls and memory: {case.name}")
             for build in random.sample(builds, len(builds)):
+                patience = _patience(results.record(case, build).measurement, first)
                 probes.retire([build])
                 if isinstance(seen := attempt(probes, results, case, build, patience), Seen):
                     _add(results.change(case, build), seen)
@@ -62,6 +64,12 @@ def _wanting(results: JobResults, case: Case) -> list[str]:
         fewest = min(one.trial_count for one in both)
         wanting |= {one.build for one in both if one.trial_count == fewest < metrics.MAX_TRIALS}
     return sorted(wanting)
+
+
+def _patience(measurement: Measurement, first: Patience) -> Patience:
+    growths = (measurement.trials.get(growth, []) for _, growth in PLACES.values())
+    leaks = any(len(its) > 1 and its[1].value for its in growths)
+    return replace(first, growth=first.growth * (FOR_A_RATE if leaks else FOR_A_CACHE))
 
 
 def _add(measurement: Measurement, seen: Seen) -> None:

@@ -15,13 +15,18 @@ from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Probes
 from torchtrend.worker.measuring.trial import Patience, Seen
 
-DRIFT_STRETCHES, FEWEST_DRIFT_SECONDS, GROWTH_SECONDS = 3, 0.1, 4.0
+# Calls are watched for drift for so many stretches, or for a share of these seconds, up to a bound.
+DRIFT_STRETCHES, ALL_DRIFT_SECONDS, SHARED_DRIFT_SECONDS = 3, 40.0, 1.0
+GROWTH_SECONDS = 4.0
 
 
 def run(in_lanes: Sequence[Probes], results: JobResults, budget_seconds: float | None) -> None:
     bench, started = in_lanes[0].bench, in_lanes[0].bench.now()
-    seconds = uneven.stretch_seconds(len(results.cases) * len(results.builds))
-    for_drift = max(FEWEST_DRIFT_SECONDS, DRIFT_STRETCHES * seconds)
+    trials = len(results.cases) * len(results.builds)
+    seconds = uneven.stretch_seconds(trials)
+    for_drift = max(
+        DRIFT_STRETCHES * seconds, min(SHARED_DRIFT_SECONDS, ALL_DRIFT_SECONDS / trials)
+    )
     patience = Patience(seconds, for_drift, GROWTH_SECONDS)
     _screen(in_lanes, results, patience)
     allowed = confirming.seconds(budget_seconds, bench.now() - started)

@@ -35,7 +35,7 @@ class Patience:
 
     stretch: float  # to look for uneven calls
     drift: float  # to look for drift
-    growth: float  # to follow what has been seen to grow
+    growth: float  # to follow memory that grows
 
 
 @dataclass(frozen=True)

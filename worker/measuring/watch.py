@@ -6,14 +6,14 @@ from typing import Any
 
 from torchtrend.model.cases import Case
 from torchtrend.stats import growth
-from torchtrend.stats.growth import DRIFT_CALLS, GROWING_STRETCHES, Level
+from torchtrend.stats.growth import DRIFT_CALLS, GROWING_STRETCHES, MOST_DRIFT_CALLS, Level
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.probes import Probes
 
 # What still grows after so many calls or bytes is taken for a leak, and not for a cache.
 MOST_CALLS, MOST_BYTES, MOST_OF_FREE_MEMORY = 10_000, 2**30, 0.1
 FEWEST_DRIFT_CALLS = 300  # fewer would show only what the usual stretch shows too
-MOST_DRIFT_CALLS = 2 * DRIFT_CALLS  # over which a change in the weather is too small for drift
+DRIFT_SECONDS = 4.0  # for following what may be drift
 MOST_BLOCKS = 600
 MOST_RECOMPILES = 10  # a case that goes on compiling is timed with it
 
@@ -57,14 +57,14 @@ class Watch:
             self._go_on(DRIFT_CALLS - self.calls, seconds - self.seconds)
 
     def follow_growth(self, seconds: float) -> None:
-        """While memory or time still grows, for `seconds` in all."""
+        """While time still grows, or for `seconds` in all while memory does."""
         while self._affordable_calls() >= 1:
             growing = [its for its in self.memory.values() if growth.is_growing(its)]
             unproven = any(len(its) <= GROWING_STRETCHES + 1 for its in growing)
-            leaks = growing and self.calls < MOST_CALLS
-            drifts = self.calls < MOST_DRIFT_CALLS and growth.may_be_weather(self.times)
-            worthwhile = self.seconds < seconds and self._affordable_calls() > self.calls / 2
-            if not (unproven or ((leaks or drifts) and worthwhile)):
+            leaks = growing and self.calls < MOST_CALLS and self.seconds < seconds
+            young = self.calls < MOST_DRIFT_CALLS and self.seconds < DRIFT_SECONDS
+            worthwhile = leaks or (young and growth.may_be_weather(self.times))
+            if not (unproven or (worthwhile and self._affordable_calls() > self.calls / 2)):
                 return
             self._go_on(max(2, self.calls // 2), math.inf)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections import Counter
+from functools import lru_cache
 from time import monotonic, perf_counter
 from typing import Any, Callable
 
@@ -33,6 +34,7 @@ def first_pass(
     cuda = stage.device == "cuda"
     unloaded = heap.restart_peak()
     stage.load(case["source"])
+    _make_shared_tables(stage.device, "torchtrend.workloads._inputs" in sys.modules)
     meter = Meter(stage.device, unloaded, watched)
     modules, started = len(sys.modules), monotonic()
     stage.seed()
@@ -89,6 +91,14 @@ def first_pass(
             "unstable": unstable,
         },
     }
+
+
+@lru_cache(maxsize=None)
+def _make_shared_tables(device: str, built_in: bool) -> None:
+    """Ours, which would count as the cost of whichever case came first."""
+    _if_possible(lambda: digest.outputs(torch.ones(2, device=device)))
+    if built_in:
+        _if_possible(sys.modules["torchtrend.workloads._inputs"].uniform, (1,), device)
 
 
 def _if_possible(function: Callable[..., Any], *arguments: Any) -> Any:

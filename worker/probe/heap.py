@@ -107,9 +107,9 @@ def peak_since(resident_bytes: int | None) -> int | None:
     return None if resident_bytes is None else max(0, _status("VmHWM") - resident_bytes)
 
 
-def past_peak() -> int:
-    """How much more was resident at the peak than now."""
-    return max(0, _status("VmHWM") - _status("VmRSS"))
+def own_peak() -> int:
+    """Without the files that are mapped, which are mostly torch's code."""
+    return _status("VmHWM") - _status("RssFile")
 
 
 def _status(field: str) -> int:

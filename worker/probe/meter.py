@@ -18,7 +18,9 @@ def in_use(device: str) -> Bytes:
     """Once all garbage is gone."""
     gc.collect()
     heap.give_back()
-    return _now(device)
+    host = memory.in_use(os.getpid(), os.getppid())
+    found = {} if host is None else {"host": host}
+    return {**found, "device": torch.cuda.memory_allocated()} if device == "cuda" else found
 
 
 class Meter:
@@ -37,9 +39,7 @@ class Meter:
     def note(self) -> None:
         """The peak since the system's own was last restarted."""
         self.resident = max(self.resident, heap.peak_since(self._resident_bytes) or 0)
-        peaks = _now(self._device) if self._exact else {}
-        if "host" in peaks:
-            peaks["host"] += heap.past_peak()
+        peaks = {"host": heap.own_peak()} if "host" in self.peak else {}
         if self._device == "cuda":
             peaks["device"] = torch.cuda.max_memory_allocated()
             self.reserved = max(self.reserved, torch.cuda.max_memory_reserved())
@@ -55,9 +55,3 @@ class Meter:
         heap.restart_peak()
         if self._device == "cuda":
             torch.cuda.reset_peak_memory_stats()
-
-
-def _now(device: str) -> Bytes:
-    host = memory.in_use(os.getpid(), os.getppid())
-    found = {} if host is None else {"host": host}
-    return {**found, "device": torch.cuda.memory_allocated()} if device == "cuda" else found
