@@ -20,8 +20,12 @@ MAX_TRIALS = 8
 # By the number of trials a build: how many of all differences between the two builds' trials lie
 # beyond each end of Hodges and Lehmann's 95 % interval. Up to four trials it spans them all.
 SET_ASIDE = {5: 2, 6: 5, 7: 8, 8: 13}
-# By how many floors the interval must clear zero. Three trials hold the truth only 9 times in 10.
-FLOORS_FOR_A_CHANGE = {1: math.inf, 2: math.inf, 3: 2.0, 4: 1.0}
+# By how many floors the interval must clear zero, by the number of trials. Memory repeats itself,
+# while a busy machine can make a time longer twice running.
+FLOORS_FOR_A_CHANGE = {
+    "bytes": {1: math.inf, 2: 2.0, 3: 1.0},
+    "seconds": {1: math.inf, 2: math.inf, 3: 2.0, 4: 1.0},
+}
 USUAL_FLOORS = 0.5
 
 
@@ -98,7 +102,7 @@ def _compared(
     differences = sorted(b.value - a.value for a in before for b in after)
     aside, slack = SET_ASIDE.get(min(trials, MAX_TRIALS), 0), resolution / trials
     low, high = differences[aside] - slack, differences[-1 - aside] + slack
-    evident = floor * FLOORS_FOR_A_CHANGE.get(trials, USUAL_FLOORS)
+    evident = floor * FLOORS_FOR_A_CHANGE[METRICS[metric].quantity].get(trials, USUAL_FLOORS)
     margin = floor * (1 if strict_same else RULED_OUT_FLOORS)
     verdict: MetricVerdict = "unsure"
     if abs(new - old) >= floor and max(low, -high) > evident:

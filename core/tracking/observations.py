@@ -57,12 +57,15 @@ def kinds(found: Comparison, threshold: float) -> tuple[Kind, ...]:
         "slower": (size or 0) >= 1 + threshold and found.verdict in ("slower", "unsure"),
         "broken": found.newly_fails,
         "differs": found.outputs == "differ",
-        **{one.metric: True for one in found.worse},
+        # One that there was no time to confirm is worth a check too.
+        **{one.metric: one.verdict == "worse" or one.low >= one.floor for one in found.metrics},
     }
     return tuple(kind for kind in KINDS if shown.get(kind))
 
 
 def confirms(check: Comparison, kind: Kind, threshold: float) -> bool:
+    if change := check.metric(kind):
+        return change.verdict == "worse"
     return kind in kinds(check, threshold) and (kind != "slower" or check.verdict == "slower")
 
 
