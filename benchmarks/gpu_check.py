@@ -65,7 +65,8 @@ def time_forum(device: str) -> int:
 
 
 def time_case(probe: Any, setup: dict[str, Any], variant: str) -> tuple[Any, ...]:
-    syncs = probe.first_pass(setup, variant, False)["survey"]["syncs"]
+    probe.first_pass(setup, variant, False)
+    syncs = probe.syncs(variant)
     calls = max(1, int(0.002 / probe.warm_up(variant, 0.05)))
     blocks = [probe.block(variant, calls, 0) for _ in range(3)]
     wall, host = (statistics.median(b[key] for b in blocks) for key in ("seconds", "host_seconds"))

@@ -17,6 +17,7 @@ from torchtrend.model.builds import Build, BuildFacts, KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.mail import MailContent
 from torchtrend.model.measurements import Measurement, Sample, Survey, Timing
+from torchtrend.model.metrics import METRICS, Metric, MetricChange, Trial
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison, OpChange, Summary, Verdict
 from torchtrend.model.testbeds import Testbed
@@ -32,6 +33,16 @@ CASES = [
     for op in range(250)
     for variant in ("a", "b")
     for size in range(4, 8)
+]
+LEVELS: dict[Metric, float] = {
+    "memory_growth": 0,
+    "drift": 0,
+    "first_call": 1 / 7,
+    "peak_memory": 2**24 / 3,
+}
+UNCHANGED = [
+    MetricChange(name, METRICS[name].unit, level, level, "same", -1 / 3, 1 / 3, 2 / 3, 1)
+    for name, level in LEVELS.items()
 ]
 FINDINGS_A_BUILD, ROUNDS, BLOCKS = 100, 8, 40
 
@@ -65,7 +76,7 @@ def _add_build(session: Session, number: int, rng: random.Random) -> None:
     for case, one in zip(CASES, found, strict=True):
         seconds, ratio, id = one.candidate_seconds or 0, one.ratio or 1, ids[case.name]
         phases = {"forward": seconds / 3, "backward": seconds / 1.5}
-        reading = Reading(seconds, peak_bytes=2**20, phases=phases)
+        reading = Reading(seconds, peak_bytes=2**20, phases=phases, metrics=LEVELS)
         readings += [(id, build, run, reading) for build in ((old, new) if number == 1 else (new,))]
         links.append((id, new, old, run, one.verdict, math.log(ratio), 0.03))
         deltas.append(
@@ -119,6 +130,7 @@ def _comparison(case: Case, pair: Sequence[KnownBuild], rng: random.Random) -> C
         baseline_seconds=seconds,
         candidate_seconds=seconds * ratio,
         ops=ops,
+        metrics=UNCHANGED,
         cause="A synthetic cause." if ops else None,
     )
 
@@ -148,8 +160,13 @@ def _add_run(
     )
     times = [(one.case, old, one.baseline_seconds or 0) for one in found]
     times += [(one.case, new, one.candidate_seconds or 0) for one in found]
-    survey = Survey(0.01, 2**20)
-    measured = [(job, c, b, Measurement(c, b, Timing(s), survey=survey)) for c, b, s in times]
+    survey, trials = (
+        Survey(0.01, 2**20),
+        {name: [Trial(one, 1 / 3)] for name, one in LEVELS.items()},
+    )
+    measured = [
+        (job, c, b, Measurement(c, b, Timing(s), survey=survey, trials=trials)) for c, b, s in times
+    ]
     _fill(session, tables.MeasurementRow, measured)
     if confirms:
         blocks = [(c, b, Sample(0, 1, [s] * BLOCKS)) for c, b, s in times]

@@ -47,13 +47,14 @@ def marks_of(comparison: Comparison) -> tuple[Mark, ...]:
     if comparison.verdict == "error" or comparison.verdict == "unsupported":
         return ("broken" if comparison.newly_fails else "fails",)
     timed = "slower" if comparison.is_slower else comparison.verdict
-    shown: dict[Mark, bool] = {
-        "differs": comparison.outputs == "differ",
-        "slower": timed == "slower",
-        "worse": bool(comparison.worse),
-        "faster": timed == "faster",
-    }
-    return tuple(mark for mark in shown if shown[mark]) or (timed,)
+    shown: list[tuple[Mark, bool]] = [
+        ("differs", comparison.outputs == "differ"),
+        ("worse", bool(comparison.piling_up)),
+        ("slower", timed == "slower"),
+        ("worse", bool(comparison.worse) and not comparison.piling_up),
+        ("faster", timed == "faster"),
+    ]
+    return tuple(mark for mark, has in shown if has) or (timed,)
 
 
 def mark_of(comparison: Comparison) -> Mark:

@@ -52,6 +52,7 @@ class Survey:
     needs_device_bytes: int = 0
     syncs: list[Sync] | None = None  # None where they cannot be counted
     imports: dict[str, float] = field(default_factory=dict)  # by the first call, with their seconds
+    import_bytes: dict[str, int] = field(default_factory=dict)  # of the set-up's imports too
     graphs: int = 0  # that torch.compile made in the first call
     recompilations: int = 0  # graphs that it made in later calls
     compiled_by_call: int = 0  # the last call that made one, where that is not the first

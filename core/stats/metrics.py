@@ -1,7 +1,7 @@
 """From the trials of two builds to a verdict on each metric but time. See docs/metrics.md."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -36,25 +36,32 @@ def changes(before: Measurement, after: Measurement, strict_same: bool) -> list[
         if name in before.trials and name in after.trials
     ]
     return [
-        replace(one, cause=_first_call_cause(one, before.survey, after.survey))
-        if (one.metric, one.verdict) == ("first_call", "worse") and before.survey and after.survey
+        replace(one, cause=_cause(one, before.survey, after.survey))
+        if one.verdict == "worse" and before.survey and after.survey
         else one
         for one in found
     ]
 
 
-def _first_call_cause(change: MetricChange, before: Survey, after: Survey) -> str | None:
-    imports = sum(after.imports.values()) - sum(before.imports.values())
-    if imports >= change.added / 2:
-        name = max(
-            after.imports, key=lambda name: after.imports[name] - before.imports.get(name, 0)
-        )
-        now, then = map(formatting.duration, (after.imports[name], before.imports.get(name)))
-        return f"The first call spends {now} on importing {name}, against {then or 'none'}."
-    if after.graphs:
-        graphs = formatting.count(after.graphs, "graph")
-        return f"The first call compiles {graphs}, against {before.graphs}."
-    return None
+def _cause(change: MetricChange, before: Survey, after: Survey) -> str | None:
+    if change.metric == "peak_memory":
+        return _imports(change, before.import_bytes, after.import_bytes)
+    if change.metric != "first_call":
+        return None
+    graphs = f"It compiles {formatting.count(after.graphs, 'graph')}, against {before.graphs}."
+    return _imports(change, before.imports, after.imports) or (graphs if after.graphs else None)
+
+
+def _imports(
+    change: MetricChange, before: Mapping[str, float], after: Mapping[str, float]
+) -> str | None:
+    """Where they hold most of the change."""
+    now, then = sum(after.values()), sum(before.values())
+    if now - then < change.added / 2:
+        return None
+    amounts = [formatting.amount(change.metric, one) for one in (now, then)]
+    largest = max(after, key=after.__getitem__)
+    return f"Imports take {amounts[0]}, against {amounts[1]}; the largest is {largest}."
 
 
 def compare_metric(

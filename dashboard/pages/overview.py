@@ -96,7 +96,7 @@ def _harm(visit: Visit, testbed: KnownTestbed, worst: Comparison) -> list[Child]
     _, op = heatmap.place(visit.database, testbed, worst.case)
     harms = {"broken": "newly fails", "differs": "gives other results"}
     harm = harms.get(mark_of(worst)) or f"is up to {formatting.change(worst.ratio or 1)}"
-    if worst.piling_up or mark_of(worst) == "worse":
+    if mark_of(worst) == "worse":
         harm = formatting.harm(worst.worse[0].metric, None, worst.worse[0])
     return ["The worst is ", link(op, visit.to("/trend", op=op), "name"), f", which {harm}. "]
 

@@ -107,7 +107,7 @@ def chart_of(
     marked: Mapping[str, Mark] = heatmap.marks(visit.database, testbed, trend) if trend.case else {}
     drawn = graph(
         f"{name}/{testbed.id}/{visit.get('last')}",
-        figures.trend(trend, marked, regressions),
+        figures.trend(trend, marked, [one for one in regressions if one.metric == "time"]),
         _sentence(trend),
     )
     what = (

@@ -90,7 +90,7 @@ def _name(visit: Visit, group: Group) -> Component:
 def _bar(one: Comparison, least: float, most: float) -> Child:
     if one.ratio is None:
         return None
-    if mark_of(one) == "worse" or one.piling_up:
+    if mark_of(one) == "worse":
         return html.Small(
             f"{METRICS[one.worse[0].metric].title}: {formatting.metric_step(one.worse[0])}"
         )

@@ -51,7 +51,10 @@ def _shown(news: Sequence[MailItem]) -> list[MailItem]:
     items = [replace(its[0], others=len(its) - 1) for its in groups.values()]
     bad = [item for item in items if item.news != "fixed"]
     fixed = [item for item in items if item.news == "fixed"]
-    shown = bad[: MAX_ITEMS - min(len(fixed), MAX_FIXED_ITEMS)]
+    # The worst of each kind has a place, so that many slowdowns cannot hide the only leak.
+    worst = list({item.regression.kind: item for item in reversed(bad)}.values())
+    chosen = sorted(bad, key=lambda item: item not in worst)
+    shown = sorted(chosen[: MAX_ITEMS - min(len(fixed), MAX_FIXED_ITEMS)], key=_rank)
     return shown + fixed[: MAX_ITEMS - len(shown)]
 
 

@@ -44,14 +44,19 @@ def case(tmp_path):
 
 
 def test_a_sync_is_counted_once_with_its_line(probe, case):
-    assert probe.first_pass(case("waits"), "reads", False)["survey"]["syncs"] == [
-        {"line": "w.py:13: y[0, 0].item()", "count": 1}
-    ]
+    probe.first_pass(case("waits"), "reads", False)
+    assert probe.syncs("reads") == [{"line": "w.py:13: y[0, 0].item()", "count": 1}]
 
 
 def test_a_call_with_no_sync_has_none_and_its_peak_is_its_result(probe, case):
     found = probe.first_pass(case("waits"), "flows", False)["survey"]
-    assert (found["syncs"], found["peak_bytes"]) == ([], 4096 * 4096 * 4)
+    assert (probe.syncs("flows"), found["peak_bytes"]) == ([], 4096 * 4096 * 4)
+
+
+def test_the_cards_peak_is_read_and_nothing_piles_up_on_it(probe, case):
+    trial = probe.first_pass(case("waits"), "flows", False, True)["trial"]
+    start, once, twice = (sizes["device"] for sizes in trial["in_use"])
+    assert trial["peak"]["device"] >= once + 4096 * 4096 * 4 and start < once == twice
 
 
 def test_the_wait_is_the_hosts_and_the_work_the_devices(probe, case):

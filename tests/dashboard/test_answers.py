@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.dashboard.test_pages import Shown
 from tests.support.lab import Lab, write_team
+from tests.support.pages import Shown
 from tests.support.product import real_torch, write_workloads
 from torchtrend.history import charting, heatmap, pairs, testbeds
 from torchtrend.server.tasks import sweeper

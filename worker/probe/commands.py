@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import os
 import sys
 from contextlib import suppress
@@ -49,7 +50,7 @@ class Commands:
         return [name for name in LATE_IMPORTS if name in sys.modules and self.stage.device == "cpu"]
 
     def first_pass(
-        self, case: dict[str, Any], variant: str | None, second_look: bool, watched: bool
+        self, case: dict[str, Any], variant: str | None, second_look: bool, watched: bool = False
     ) -> Reply:
         heap.follow_use()
         heap.scribble(second_look)
@@ -69,7 +70,9 @@ class Commands:
         self.stage.set_up(**case)
         heap.touch(room * hold_heap)
 
-    def warm_up(self, variant: str | None, seconds: float, first: int, most: int) -> Reply:
+    def warm_up(
+        self, variant: str | None, seconds: float, first: int = 1, most: float = math.inf
+    ) -> Reply:
         """After the `first` calls, go on for `seconds` or the `most`. Gives the time of a call."""
         with self.stage.turn(variant) as call:
             self._clock.block(call, first)

@@ -16,7 +16,7 @@ from torchtrend.worker.probe.clocks import Call, Clock
 from torchtrend.worker.probe.meter import Meter
 from torchtrend.worker.probe.stage import Stage, graphs
 
-SLOW_IMPORT_SECONDS = 0.01  # quicker ones are not worth naming
+SLOW_IMPORT_SECONDS, LARGE_IMPORT_BYTES = 0.01, 2**20  # lesser ones are not worth naming
 
 
 def first_pass(
@@ -36,6 +36,7 @@ def first_pass(
     stage.load(case["source"])
     _make_shared_tables(stage.device, "torchtrend.workloads._inputs" in sys.modules)
     meter = Meter(stage.device, unloaded, watched)
+    imports.sizes.clear()
     modules, started = len(sys.modules), monotonic()
     stage.seed()
     seeded = digest.generator_states(stage.device)
@@ -57,6 +58,9 @@ def first_pass(
             "first_call_seconds": perf_counter() - start,
             "input_bytes": input_bytes,
             "imports": {name: s for name, s in imports.seconds.items() if s >= SLOW_IMPORT_SECONDS},
+            "import_bytes": {
+                name: n for name, n in imports.sizes.items() if n >= LARGE_IMPORT_BYTES
+            },
             "graphs": max(0, graphs() - compiled),
         }
         imported, compiled = len(sys.modules) > modules, graphs()

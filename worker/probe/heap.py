@@ -107,6 +107,10 @@ def peak_since(resident_bytes: int | None) -> int | None:
     return None if resident_bytes is None else max(0, _status("VmHWM") - resident_bytes)
 
 
+def anonymous() -> int:
+    return _status("RssAnon")
+
+
 def own_peak() -> int:
     """Without the files that are mapped, which are mostly torch's code."""
     return _status("VmHWM") - _status("RssFile")

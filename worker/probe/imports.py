@@ -1,4 +1,4 @@
-"""How long a case's imports take, and one change to what it imports."""
+"""The time and memory that a case's imports take, and one change to what it imports."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ from functools import lru_cache
 from time import monotonic
 from typing import Any
 
-seconds: dict[str, float] = {}  # by the outermost module, since this was last emptied
+from torchtrend.worker.probe import heap
+
+# By the outermost module, since each was last emptied.
+seconds: dict[str, float] = {}
+sizes: dict[str, int] = {}
 
 _CACHE_MODULE = "torch._inductor.runtime.cache_dir_utils"
 _within = threading.local()
@@ -26,13 +30,14 @@ def follow() -> None:
         if name in sys.modules:
             return load(name, *arguments)
         outermost, start = not getattr(_within, "busy", False), monotonic()
-        _within.busy = True
+        _within.busy, before = True, outermost and heap.anonymous()
         try:
             module = load(name, *arguments)
         finally:
             if outermost:
                 _within.busy = False
                 seconds[name] = seconds.get(name, 0.0) + monotonic() - start
+                sizes[name] = sizes.get(name, 0) + heap.anonymous() - before
         if name == _CACHE_MODULE:
             # Inductor keeps precompiled headers for the whole host, and no variable moves them.
             module.default_cache_dir = lambda: os.environ["INDUCTOR_HEADERS"]

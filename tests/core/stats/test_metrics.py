@@ -105,3 +105,14 @@ def test_each_metric_has_a_voice_in_the_decision():
     assert said(compared("memory_growth", leak, none)).endswith("in 1 case.")
     assert "only a large change" in said(compared("memory_growth", *[[Trial(0, MIB)]] * 2))
     assert mirrored(worse).metrics == compared("memory_growth", leak * 3, none * 3).metrics
+
+
+@pytest.mark.parametrize(
+    ("imported", "cause"),
+    [(78, "Imports take 78.0 MiB, against 60.0 MiB; the largest is torch._dynamo."), (65, None)],
+)
+def test_imports_are_blamed_for_a_peak_only_where_they_hold_most_of_it(imported, cause):
+    both = [record(1, import_bytes={"torch._dynamo": size * MIB}) for size in (60, imported)]
+    for one, peak in zip(both, (70, 90), strict=True):
+        one.measurement.trials["peak_memory"] = [Trial(peak * MIB, MIB)] * 3
+    assert compare(Case("case"), *both, 0.05).worse[0].cause == cause

@@ -64,14 +64,14 @@ def test_two_hundred_regressions_make_a_short_mail_with_the_worst_first():
         )
         for n in range(200)
     ]
-    content = compose.Digest(
-        RunRow(id=1, builds=[Build("2.9")], options=Options()),
-        Decision("not_safe", "Not safe."),
-        [],
-    ).content(news, [])
+    run = RunRow(id=1, builds=[Build("2.9")], options=Options())
+    digest = compose.Digest(run, Decision("not_safe", "Not safe."), [])
+    content = digest.content(news, [])
     assert content.subject == "op99 is 201x slower in torch 2.9 (200 new)"
     assert ([item.others for item in content.items], content.left_out) == ([1] * 10, 180)
     assert len(render.as_text(content, "http://127.0.0.1").splitlines()) < 80
+    news.append(MailItem("new", Regression(**alike | {"kind": "peak_memory", "group": "peak"})))
+    assert digest.content(news, []).items[-1] == news[-1]  # the only one of its kind
 
 
 @pytest.mark.slow

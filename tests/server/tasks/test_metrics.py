@@ -5,6 +5,7 @@ import io
 
 import pytest
 
+from tests.support.pages import Shown
 from tests.support.product import write_workloads
 from torchtrend.model.cases import Case
 from torchtrend.model.metrics import MetricChange
@@ -63,6 +64,13 @@ def test_they_are_confirmed_mailed_bisected_and_fixed(lab):
     assert [one["fixed_in"] for one in lab.items("/regressions")] == ["2.10.0", None]
     (trend,) = lab.items("/trends", case="serve")
     assert [round(p["metrics"]["memory_growth"] / 1024) for p in trend["points"]] == [0, 0, 8, 0]
+    page = Shown(lab, f"/regressions/{leak['id']}")
+    assert "Leaks 8." in page.text and "verdict on time is “same”" in page.text
+    assert [round(bar) for bar in page.figures[0]["data"][0]["y"]] == [0, 0, 8, 0]
+    assert (
+        "■ has a slower first call"
+        in Shown(lab, "/compare", baseline="2.8.0", candidate="2.9.0").text
+    )
 
 
 @pytest.mark.slow

@@ -132,7 +132,7 @@ def test_a_cache_that_fills_is_a_peak_and_no_leak(rows):
 def test_a_first_call_does_not_depend_on_the_case_before(rows, copy):
     (change,) = rows[f"imports_late[copy={copy}]"].worse
     assert (change.metric, change.added) == ("first_call", pytest.approx(0.3, rel=0.01))
-    assert "on importing heavy" in change.cause
+    assert change.cause.endswith("against 0; the largest is heavy.")
 
 
 def test_the_peak_counts_every_process_and_shared_pages_once(rows):

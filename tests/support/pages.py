@@ -1,0 +1,28 @@
+"""Pages as the server draws them, with no browser."""
+
+from urllib.parse import urlencode
+
+from dash import dcc
+
+from torchtrend.dashboard import routing
+from torchtrend.dashboard.parts.layout import Steady
+from torchtrend.dashboard.visit import Visit
+
+
+def walk(node):
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from walk(child)
+    elif node is not None:
+        yield (node := node.panel if isinstance(node, Steady) else node)
+        yield from walk(getattr(node, "children", None))
+
+
+class Shown:
+    def __init__(self, lab, path, **query):
+        href = f"{path}?{urlencode(query)}" if query else path
+        self.panels = routing.page(Visit(lab.service, href)).panels
+        nodes = list(walk(self.panels))
+        self.text = "".join(node for node in nodes if isinstance(node, str))
+        self.links = {node.href for node in nodes if hasattr(node, "href")}
+        self.figures = [node.figure for node in nodes if isinstance(node, dcc.Graph)]
