@@ -1,15 +1,17 @@
 """`torchtrend bisect`."""
 
-from typing import Annotated
+from enum import StrEnum
+from typing import Annotated, cast
 
 import typer
 
 from torchtrend.cli import options as flags
 from torchtrend.errors import UsageError
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.metrics import EVERY_METRIC, MetricOrTime
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 
 STATUSES = {"finished": 0, "cancelled": 130}
+Followed = StrEnum("Followed", EVERY_METRIC)  # type: ignore[misc]
 
 
 def bisect(
@@ -24,7 +26,7 @@ def bisect(
     threshold: flags.Threshold = f"{DEFAULT_THRESHOLD:.0%}",
     hold_heap: flags.HoldHeap = True,
     metric: Annotated[
-        MetricOrTime | None, typer.Option(help="What to follow. By default, the worst.")
+        Followed | None, typer.Option(help="What to follow. By default, the worst.")
     ] = None,
     json: flags.Json = None,
 ) -> None:
@@ -47,7 +49,9 @@ def bisect(
         terminal.live_progress() as show,
     ):
         here = LocalWorker(settings, open_database(settings), options, show)
-        found = here.bisect(catalog, [good, bad], selectors, metric)
+        found = here.bisect(
+            catalog, [good, bad], selectors, cast("MetricOrTime | None", metric and metric.value)
+        )
     if json is not None:
         inputs.write(json, as_json(found))
     terminal.print_bisection(found, to_stderr=json == inputs.STANDARD_OUTPUT)

@@ -47,7 +47,7 @@ class Press:
     def given(self, *names: str) -> dict[str, Any]:
         """Those that were filled in, and the device and pool where they were asked for."""
         device, _, pool = self.fields.get("where", "").partition("/")
-        values = {name: self.fields[name] for name in names} | {"device": device, "pool": pool}
+        values = {name: self.fields.get(name) for name in names} | {"device": device, "pool": pool}
         return {name: value for name, value in values.items() if value not in (None, "", [])}
 
     def fraction(self) -> float | None:

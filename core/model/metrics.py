@@ -100,6 +100,9 @@ METRICS: dict[Metric, Definition] = {
 }
 
 
+EVERY_METRIC: tuple[MetricOrTime, ...] = ("time", *METRICS)
+
+
 @dataclass(frozen=True)
 class Trial:
     """One process's figure for one metric."""

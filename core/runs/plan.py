@@ -23,7 +23,7 @@ CASES_PER_JOB = 2000
 SCREENED_WEIGHT = 0.1  # most screened cases are done after two rounds
 # Unless it has a budget, a CPU run of `ops` gets so much for each case in each build: two builds
 # then take under 15 minutes. Two builds of `ops-wide` take under 30.
-WHOLE_SUITE_CASES, OPS_SECONDS, SCREENED_SECONDS = 1000, 0.24, 0.026
+WHOLE_SUITE_CASES, OPS_SECONDS, SCREENED_SECONDS = 1000, 0.21, 0.026
 QUICK_SECONDS = 30  # for each build, so that two take about a minute
 
 

@@ -94,3 +94,8 @@ def test_the_service_finds_the_first_bad_nightly_after_a_release(product):
 def test_a_build_from_before_the_profiler_says_so(product):
     cause = product.compare("1.12.1", "2.1.2", "-w", "in_a_patch")["in_a_patch"]["cause"]
     assert cause == "The cause is not available: 1.12.1 is older than torch 1.13."
+
+
+def test_a_metric_in_which_the_ends_do_not_differ_is_not_bisected(product):
+    done = product.run("bisect", "2.1.0", "2.3.0", "-w", "in_a_patch", "--metric", "drift")
+    assert "2.3.0 is no worse than 2.1.0 in drift, so there is nothing" in done.stdout

@@ -137,7 +137,7 @@ def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab,
     write_workloads(lab.service.settings.workloads[0] / "both.py", BOTH)
     builds = [real_torch(tmp_path, side) for side in ("old", "new")]
     lab.set(builds=dict(build.split("=") for build in builds))
-    lab.run("old", "new", workloads="both,ways")
+    lab.run("old", "new", workloads="both,ways", threshold=0.3)
     assert "slower, and 1 gives other results" in Shown(lab, "/").text
     for show in ("slower", "differs"):
         assert "/trend?case=both&testbed=1" in Shown(lab, "/compare", show=show).links

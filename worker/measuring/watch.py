@@ -6,7 +6,7 @@ from typing import Any
 
 from torchtrend.model.cases import Case
 from torchtrend.stats import growth
-from torchtrend.stats.growth import DRIFT_CALLS, GROWING_STRETCHES, MOST_DRIFT_CALLS, Level
+from torchtrend.stats.growth import DRIFT_CALLS, MOST_DRIFT_CALLS, Level
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.probes import Probes
 
@@ -14,6 +14,7 @@ from torchtrend.worker.measuring.probes import Probes
 MOST_CALLS, MOST_BYTES, MOST_OF_FREE_MEMORY = 10_000, 2**30, 0.1
 FEWEST_DRIFT_CALLS = 300  # fewer would show only what the usual stretch shows too
 DRIFT_SECONDS = 4.0  # for following what may be drift
+PROVING_STRETCHES = 12  # growth that is no leak yet gets so many, however slow the calls
 MOST_BLOCKS = 600
 MOST_RECOMPILES = 10  # a case that goes on compiling is timed with it
 
@@ -60,7 +61,9 @@ class Watch:
         """While time still grows, or for `seconds` in all while memory does."""
         while self._affordable_calls() >= 1:
             growing = [its for its in self.memory.values() if growth.is_growing(its)]
-            unproven = any(len(its) <= GROWING_STRETCHES + 1 for its in growing)
+            unproven = any(
+                len(its) < PROVING_STRETCHES and not growth.leak(its).value for its in growing
+            )
             leaks = growing and self.calls < MOST_CALLS and self.seconds < seconds
             young = self.calls < MOST_DRIFT_CALLS and self.seconds < DRIFT_SECONDS
             worthwhile = leaks or (young and growth.may_be_weather(self.times))
