@@ -9,6 +9,7 @@ Metric = Literal[
 MetricOrTime = Literal["time", Metric]
 MetricVerdict = Literal["worse", "better", "same", "unsure"]
 
+IMPORTS_SHARE = 0.25  # in place of the usual share, where only imports have raised a peak
 RULED_OUT_FLOORS = 2  # by `same`, and by an `unsure` verdict that leaves no doubt
 
 

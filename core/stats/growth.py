@@ -61,21 +61,32 @@ def peak(early_bytes: float, memory: Sequence[Level]) -> float:
 
 
 def drift(times: Sequence[Level]) -> Trial:
+    """Over the first calls, or else over all: a process that is still waking up can mask those."""
+    first = [one for one in times if one.calls <= times[0].calls + MOST_DRIFT_CALLS]
+    found = _slope(first, None)
+    if found.value or len(first) == len(times):
+        return found
+    whole = _slope(times, found.scale)
+    return whole if whole.value or whole.error < found.error else found
+
+
+def _slope(times: Sequence[Level], scale: float | None) -> Trial:
     """The last third of the calls against the first, each by its lower quartile.
 
     The machine only ever adds time, so the quicker calls are the steadier ones.
     """
-    calls, seconds = np.array([t for t in times if t.calls <= times[0].calls + MOST_DRIFT_CALLS]).T
+    calls, seconds = np.array(times).T
     third = (calls[-1] - calls[0]) / 3
     first, last = calls <= calls[0] + third, calls >= calls[-1] - third
     early = _quartile(seconds[first])
+    scale = scale or early
     if len(calls) < FEWEST_TIMES:
-        return Trial(0.0, early * DRIFT_CALLS, early)
+        return Trial(0.0, early * DRIFT_CALLS, scale)
     rise = _quartile(seconds[last]) - early
     noise = early * (WEATHER if calls[-1] >= LONG_WATCH_CALLS else GUSTS)
     per_unit = DRIFT_CALLS / (_quartile(calls[last]) - _quartile(calls[first]))
-    matters = rise > noise and rise * per_unit >= METRICS["drift"].share * early
-    return Trial(rise * per_unit if matters else 0.0, noise * per_unit, early)
+    matters = rise > noise and rise * per_unit >= METRICS["drift"].share * scale
+    return Trial(rise * per_unit if matters else 0.0, noise * per_unit, scale)
 
 
 def may_be_weather(times: Sequence[Level]) -> bool:

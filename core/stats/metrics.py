@@ -8,6 +8,7 @@ from statistics import median
 from torchtrend import formatting
 from torchtrend.model.measurements import Measurement, Survey
 from torchtrend.model.metrics import (
+    IMPORTS_SHARE,
     METRICS,
     RULED_OUT_FLOORS,
     Metric,
@@ -20,18 +21,23 @@ MAX_TRIALS = 8
 # By the number of trials a build: how many of all differences between the two builds' trials lie
 # beyond each end of Hodges and Lehmann's 95 % interval. Up to four trials it spans them all.
 SET_ASIDE = {5: 2, 6: 5, 7: 8, 8: 13}
-# By how many floors the interval must clear zero, by the number of trials. Memory repeats itself,
-# while a busy machine can make a time longer twice running.
+# By how many floors the interval must clear zero after one trial, two, and so on. Memory repeats
+# itself, while a busy machine can make a time longer several times running.
 FLOORS_FOR_A_CHANGE = {
-    "bytes": {1: math.inf, 2: 2.0, 3: 1.0},
-    "seconds": {1: math.inf, 2: math.inf, 3: 2.0, 4: 1.0},
+    "bytes": (math.inf, 2.0, 1.0, 0.5),
+    "seconds": (math.inf, math.inf, 2.0, 1.5, 1.0),
 }
-USUAL_FLOORS = 0.5
 
 
 def changes(before: Measurement, after: Measurement, strict_same: bool) -> list[MetricChange]:
     found = [
-        compare_metric(name, before.trials[name], after.trials[name], strict_same)
+        compare_metric(
+            name,
+            before.trials[name],
+            after.trials[name],
+            strict_same,
+            _peak_floor(before, after) if name == "peak_memory" else None,
+        )
         for name in METRICS
         if name in before.trials and name in after.trials
     ]
@@ -41,6 +47,17 @@ def changes(before: Measurement, after: Measurement, strict_same: bool) -> list[
         else one
         for one in found
     ]
+
+
+def _peak_floor(*both: Measurement) -> float:
+    """Imports are paid once and grow with each release, so they alone must add a larger share."""
+    metric = METRICS["peak_memory"]
+    peaks = [_value(one.trials["peak_memory"]) for one in both]
+    imports = [sum(one.survey.import_bytes.values()) if one.survey else 0 for one in both]
+    own = [peak - imported for peak, imported in zip(peaks, imports, strict=True)]
+    floor = max(metric.floor, metric.share * min(own))
+    by_imports = any(imports) and max(own) - min(own) < floor
+    return max(floor, IMPORTS_SHARE * min(peaks)) if by_imports else floor
 
 
 def _cause(change: MetricChange, before: Survey, after: Survey) -> str | None:
@@ -65,12 +82,17 @@ def _imports(
 
 
 def compare_metric(
-    metric: Metric, before: Sequence[Trial], after: Sequence[Trial], strict_same: bool = False
+    metric: Metric,
+    before: Sequence[Trial],
+    after: Sequence[Trial],
+    strict_same: bool = False,
+    floor: float | None = None,
 ) -> MetricChange:
-    found = _compared(metric, before, after, strict_same)
+    floor = floor or min(_floor(metric, before), _floor(metric, after))
+    found = _compared(metric, before, after, strict_same, floor)
     if found.verdict == "unsure" and found.trials > 1:
         # The first trial is why there are more: it may have met a cold disk or a busy moment.
-        again = _compared(metric, before[1:], after[1:], strict_same)
+        again = _compared(metric, before[1:], after[1:], strict_same, floor)
         if again.verdict == "same" or again.screened:
             return again
     return found
@@ -101,15 +123,14 @@ def level(metric: Metric, trials: Sequence[Trial]) -> float | None:
 
 
 def _compared(
-    metric: Metric, before: Sequence[Trial], after: Sequence[Trial], strict_same: bool
+    metric: Metric, before: Sequence[Trial], after: Sequence[Trial], strict_same: bool, floor: float
 ) -> MetricChange:
     trials, old, new = min(len(before), len(after)), _value(before), _value(after)
-    floor = min(_floor(metric, before), _floor(metric, after))
     resolution = math.hypot(_error(before), _error(after))
     differences = sorted(b.value - a.value for a in before for b in after)
     aside, slack = SET_ASIDE.get(min(trials, MAX_TRIALS), 0), resolution / trials
     low, high = differences[aside] - slack, differences[-1 - aside] + slack
-    evident = floor * FLOORS_FOR_A_CHANGE[METRICS[metric].quantity].get(trials, USUAL_FLOORS)
+    evident = floor * FLOORS_FOR_A_CHANGE[METRICS[metric].quantity][:trials][-1]
     margin = floor * (1 if strict_same else RULED_OUT_FLOORS)
     verdict: MetricVerdict = "unsure"
     if abs(new - old) >= floor and max(low, -high) > evident:

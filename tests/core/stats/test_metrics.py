@@ -80,6 +80,11 @@ def test_drift_does_not_depend_on_how_long_it_was_watched(calls):
     assert growth.drift(times).value == pytest.approx(1e-3, rel=0.02)
 
 
+def test_a_slow_start_does_not_mask_the_drift_of_quick_calls():
+    times = [Level(n, (1 + n / 1000) * (2.5 if n < 800 else 1)) for n in range(0, 6000, 10)]
+    assert growth.drift(times).value == pytest.approx(1, rel=0.3)
+
+
 def test_a_burst_and_a_warm_up_are_no_drift():
     assert growth.drift([Level(n, 3 if 700 < n < 900 else 1) for n in range(1000)]).value == 0
     assert growth.drift([Level(n, 1 + 9 / (1 + n)) for n in range(1000)]).value == 0
@@ -116,3 +121,14 @@ def test_imports_are_blamed_for_a_peak_only_where_they_hold_most_of_it(imported,
     for one, peak in zip(both, (70, 90), strict=True):
         one.measurement.trials["peak_memory"] = [Trial(peak * MIB, MIB)] * 3
     assert compare(Case("case"), *both, 0.05).worse[0].cause == cause
+
+
+@pytest.mark.parametrize(
+    ("imported", "tensors", "verdict"), [(80, 40, "same"), (70, 50, "worse"), (110, 40, "worse")]
+)
+def test_imports_alone_must_add_more_to_a_peak_than_tensors(imported, tensors, verdict):
+    both = []
+    for parts in ((70, 40), (imported, tensors)):
+        both.append(record(1, import_bytes={"torch._dynamo": parts[0] * MIB}))
+        both[-1].measurement.trials["peak_memory"] = [Trial(sum(parts) * MIB, MIB)] * 3
+    assert compare(Case("case"), *both, 0.05).metrics[0].verdict == verdict
