@@ -6,6 +6,7 @@ from typing import Annotated, cast
 import typer
 
 from torchtrend.cli import options as flags
+from torchtrend.cli.trailing import command_of
 from torchtrend.errors import UsageError
 from torchtrend.model.metrics import EVERY_METRIC, MetricOrTime
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
@@ -15,11 +16,18 @@ Followed = StrEnum("Followed", EVERY_METRIC)  # type: ignore[misc]
 
 
 def bisect(
+    context: typer.Context,
     good: Annotated[str, typer.Argument(metavar="GOOD", help="An older version that is fine.")],
     bad: Annotated[str, typer.Argument(metavar="BAD", help="A newer one that is worse.")],
     workloads: flags.Selectors = None,
     setup: flags.Setup = None,
     stmt: flags.Stmt = None,
+    project: flags.ProjectFolder = None,
+    tests: flags.Tests = None,
+    whole: flags.Whole = False,
+    variables: flags.Variables = None,
+    packages: flags.Packages = None,
+    refs: flags.Refs = None,
     device: flags.Device = "cpu",
     threads: flags.Threads = 1,
     timeout: flags.Timeout = DEFAULT_TIMEOUT_SECONDS,
@@ -31,24 +39,27 @@ def bisect(
     json: flags.Json = None,
 ) -> None:
     """Find the first bad release or nightly. Of several cases, it follows the worst."""
-    from torchtrend.cli import inputs, terminal
+    from torchtrend.cli import inputs, programs, terminal
     from torchtrend.runs.reports import as_json
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
     from torchtrend.worker.local import LocalWorker
 
-    if not workloads and stmt is None:
-        raise UsageError("Say what to bisect, with -w or --stmt.")
+    typed = programs.Typed(command_of(context), project, tests, whole, variables, packages, refs)
+    other_cases = bool(workloads) or stmt is not None
+    chosen = programs.choose(typed, [good, bad], other_cases=other_cases)
+    if not (other_cases or chosen.programs):
+        raise UsageError("Say what to bisect, with -w or --stmt, --pytest or a command after --.")
     settings = load_settings()
     inputs.check_writable(json, "--json")
     options = inputs.options(
         device, threshold, threads=threads, timeout_seconds=timeout, hold_heap=hold_heap
     )
     with (
-        inputs.chosen_workloads(settings, workloads or [], setup, stmt) as (catalog, selectors),
+        inputs.chosen_workloads(settings, workloads or [], setup, stmt, chosen) as (catalog, selectors),
         terminal.live_progress() as show,
     ):
-        here = LocalWorker(settings, open_database(settings), options, show)
+        here = LocalWorker(settings, open_database(settings), options, show, chosen.settings)
         found = here.bisect(
             catalog, [good, bad], selectors, cast("MetricOrTime | None", metric and metric.value)
         )

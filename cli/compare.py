@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from torchtrend.cli import options as flags
+from torchtrend.cli.trailing import command_of
 from torchtrend.errors import UsageError
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 from torchtrend.model.report import Report
@@ -15,6 +16,7 @@ STRICT_STATUSES = {"safe": 0, "not_safe": 1, "unknown": 4}
 
 
 def compare(
+    context: typer.Context,
     builds: Annotated[
         list[str],
         typer.Argument(
@@ -25,6 +27,12 @@ def compare(
     workloads: flags.Selectors = None,
     setup: flags.Setup = None,
     stmt: flags.Stmt = None,
+    project: flags.ProjectFolder = None,
+    tests: flags.Tests = None,
+    whole: flags.Whole = False,
+    variables: flags.Variables = None,
+    packages: flags.Packages = None,
+    refs: flags.Refs = None,
     device: flags.Device = "cpu",
     threads: flags.Threads = 1,
     budget: flags.Budget = None,
@@ -53,8 +61,11 @@ def compare(
     ] = None,
     pool: Annotated[str | None, typer.Option(metavar="NAME", help="With --server.")] = None,
 ) -> None:
-    """Measure builds side by side, and set each against the one before it."""
-    from torchtrend.cli import inputs, terminal
+    """Measure builds side by side, and set each against the one before it.
+
+    Measure your own program by writing it last: compare 2.8.0 latest -- python train.py
+    """
+    from torchtrend.cli import inputs, programs, terminal
     from torchtrend.cli.remote import Remote
     from torchtrend.exports.markdown import markdown as as_markdown
     from torchtrend.runs.reports import as_json
@@ -74,10 +85,16 @@ def compare(
         hold_heap=hold_heap,
         baseline=baseline,
     )
+    typed = programs.Typed(command_of(context), project, tests, whole, variables, packages, refs)
     unlisted, address = False, None
     if server is not None:
         if setup is not None or stmt is not None:
             raise UsageError("A server takes no code: leave out --server, or --setup and --stmt.")
+        if typed:
+            raise UsageError(
+                "A server takes no command, tests or settings. Name the program in "
+                "[tool.torchtrend] on its disk, and choose it with -w."
+            )
         with terminal.live_progress() as show:
             remote = Remote(settings, server, show)
             report = remote.compare(builds, workloads or [], options, pool)
@@ -85,12 +102,13 @@ def compare(
     elif pool is not None:
         raise UsageError("--pool chooses among a server's workers, so it needs --server.")
     else:
+        chosen = programs.choose(typed, builds, other_cases=bool(workloads) or stmt is not None)
         with (
-            inputs.chosen_workloads(settings, workloads or [], setup, stmt) as (catalog, selectors),
+            inputs.chosen_workloads(settings, workloads or [], setup, stmt, chosen) as (catalog, selectors),
             terminal.live_progress() as show,
         ):
             database = open_database(settings)
-            report = LocalWorker(settings, database, options, show).compare(
+            report = LocalWorker(settings, database, options, show, chosen.settings).compare(
                 catalog, builds, selectors
             )
         text = partial(as_markdown, database, settings, report)

@@ -1,5 +1,7 @@
 """From what was typed to what a run takes."""
 
+from torchtrend.cli.programs import Chosen
+from torchtrend.projects.project import PYPROJECT
 import os
 import sys
 import tempfile
@@ -19,29 +21,38 @@ STANDARD_OUTPUT = Path("-")
 
 @contextmanager
 def chosen_workloads(
-    settings: Settings, texts: Sequence[str], setup: str | None = None, stmt: str | None = None
+    settings: Settings, texts: Sequence[str], setup: str | None = None, stmt: str | None = None, chosen: Chosen | None = None
 ) -> Iterator[tuple[Catalog, list[str | Path]]]:
     """The catalog with the files that were named, and the selectors. Problems are printed."""
     if setup is not None and stmt is None:
         raise UsageError("--setup needs a --stmt to time.")
-    selectors = split_selectors(texts)
+    selectors, chosen = split_selectors(texts), chosen or Chosen()
     paths = [selector for selector in selectors if isinstance(selector, Path)]
-    by_name = len(paths) < len(selectors) or (not selectors and stmt is None)
+    by_name = len(paths) < len(selectors) or not (selectors or stmt is not None or chosen.programs)
+    selectors += [case.workload for case in chosen.programs]
+
+    def listed() -> Catalog:
+        own = [chosen.project.folder / PYPROJECT] if chosen.project else []
+        named = [*filter(Path.is_file, own), *settings.workloads] if by_name else []
+        return list_catalog(
+            [*paths, *named],
+            built_in=by_name,
+            project=chosen.project,
+            in_project=paths,
+            programs=chosen.programs,
+        )
+
     with tempfile.TemporaryDirectory(prefix="torchtrend-") as folder:
         if stmt is not None:
             paths.insert(0, Path(folder, f"{NAME}.py"))
             paths[0].write_text(snippet_source(setup or "", stmt), encoding="utf-8")
             selectors.append(NAME)
-        catalog = (
-            list_catalog([*paths, *settings.workloads])
-            if by_name
-            else list_catalog(paths, built_in=False)
-        )
+        catalog = listed()
         for index, selector in enumerate(selectors):
             if isinstance(selector, str) and _is_only_a_folder(selector, catalog):
                 selectors[index] = Path(selector).resolve()
                 paths.append(Path(selector))
-                catalog = list_catalog([*paths, *settings.workloads])
+                catalog = listed()
         for problem in catalog.problems:
             print(problem, file=sys.stderr)
         yield catalog, selectors

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from torchtrend.cli import bisect, compare, doctor, envs, export, mail, service, token, workloads
+from torchtrend.cli.trailing import WithCommand
 from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
 
 app = typer.Typer(
@@ -17,8 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(compare.compare)
-app.command()(bisect.bisect)
+app.command(cls=WithCommand)(compare.compare)
+app.command(cls=WithCommand)(bisect.bisect)
 app.command()(export.export)
 app.command()(service.serve)
 app.command()(service.worker)

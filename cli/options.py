@@ -32,3 +32,24 @@ HoldHeap = Annotated[
     bool, typer.Option(help="Keep freed memory in the process, so that page faults add no noise.")
 ]
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report. - is stdout.")]
+ProjectFolder = Annotated[
+    Path | None,
+    typer.Option("--project", metavar="DIR", help="Your repository. By default the current folder."),
+]
+Tests = Annotated[
+    list[str] | None,
+    typer.Option("--pytest", metavar="TESTS", help="Time these tests. May be repeated."),
+]
+Whole = Annotated[bool, typer.Option("--whole", help="Never stop the command early.")]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option("--env", metavar="[LABEL:]NAME=VALUE", help="Set a variable. May be repeated."),
+]
+Packages = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="[LABEL:]PACKAGE", help="Add or pin a package. May be repeated."),
+]
+Refs = Annotated[
+    list[str] | None,
+    typer.Option("--ref", metavar="[LABEL:]REF", help="Run the project at this git ref."),
+]

@@ -1,5 +1,6 @@
 """How times, sizes and ratios read, wherever they are shown."""
 
+from dataclasses import replace
 import math
 import re
 from collections import defaultdict
@@ -21,7 +22,7 @@ from torchtrend.model.trends import Point
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+\n    (.+)', re.MULTILINE)
-PLACES_SHOWN = 2
+PLACES_SHOWN, OUTPUT_LINES_SHOWN = 2, 15
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
@@ -206,16 +207,44 @@ def beside_decision(report: Report) -> list[str]:
 def remarks(comparison: Comparison) -> list[str]:
     """What a reader should know beside the verdict, a line each."""
     moved = [one for one in comparison.metrics if one.notable and one not in comparison.piling_up]
+    moved = [replace(one, cause=None) if one.cause == comparison.cause else one for one in moved]
     lines = [*map(metric_change, comparison.piling_up), comparison.cause, comparison.reason]
     lines += [(comparison.error or "").partition("\n")[0], *map(metric_change, moved)]
     if comparison.outputs == "differ":
         lines.append(other_results(comparison))
     if not comparison.took_turns:
-        lines.append("Memory held one build at a time, so they were timed one after the other.")
+        why = "Memory held one build at a time"
+        why = "The builds could not take turns" if comparison.program else why
+        lines.append(f"{why}, so they were timed one after the other.")
+    lines += program_remarks(comparison)
     if comparison.memory_grew and all(one.metric != "peak_memory" for one in moved):
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
     return [line for line in lines if line]
+
+
+def program_remarks(comparison: Comparison) -> list[str]:
+    """What was taken for its steps, and the figures that have no remark of their own."""
+    run = comparison.program
+    if run is None or not comparison.metrics:
+        return []
+    quiet = [
+        f"{METRICS[one.metric].title}: {metric_step(one)}{' (unsure)' * (one.verdict == 'unsure')}."
+        for one in comparison.metrics
+        if not one.notable
+    ]
+    kind, _, module = (run.steps_of or "").partition(" ")
+    names = {"optimizer": "optimizer steps", "loader": "batches", "module": f"calls of {module}"}
+    if not kind:
+        steps = "No steps were found, so it was timed whole."
+    elif run.stopped:
+        steps = (
+            f"It was stopped after {run.steps:,} {names[kind]}: the times are those of one step, "
+            "and what comes later was not run."
+        )
+    else:
+        steps = f"Its steps are {run.steps:,} {names[kind]}."
+    return [" ".join(quiet), steps] if quiet else [steps]
 
 
 def other_results(comparison: Comparison) -> str:
@@ -225,6 +254,8 @@ def other_results(comparison: Comparison) -> str:
 
 def error_places(comparison: Comparison) -> list[str]:
     """The last lines of the workload's own code that an error went through, or else a library's."""
+    if comparison.program:  # the end of its output, which may be no traceback
+        return (comparison.error or "").splitlines()[1:][-OUTPUT_LINES_SHOWN:]
     frames = FRAME.findall(comparison.error or "") if comparison.verdict == "error" else []
     own = [frame for frame in frames if not re.search("(site|dist)-packages", frame[0])]
     return [f"At {file}:{line}: {code}" for file, line, code in (own or frames)[-PLACES_SHOWN:]]

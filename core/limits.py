@@ -5,3 +5,4 @@ MAX_BUILDS = 64
 MAX_CASES = 50_000  # in a run
 MAX_ACTIVE_RUNS = 2000
 MAX_LOG_CHARACTERS = 65_536  # of a job; the end is kept
+MAX_TESTS = 2000  # that pytest collects for one program

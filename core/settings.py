@@ -111,6 +111,7 @@ class Settings(BaseSettings):
     # Not under home or TMPDIR: other users and other installs share the same cores.
     turns: UserPath = Path("/tmp")
     lanes: Annotated[int, Field(ge=1, le=2)] = 2
+    overlay: bool = True
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     workloads: Annotated[list[UserPath], NoDecode, BeforeValidator(_items)] = []

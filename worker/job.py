@@ -6,7 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.database import Database
 from torchtrend.store.jobs import Claim
-from torchtrend.worker import saving
+from torchtrend.worker import programs, saving, sides
 from torchtrend.worker.environments import Opened, open_environments
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
@@ -45,14 +45,22 @@ class Worker:
     stop: threading.Event = field(default_factory=threading.Event)
 
 
+@dataclass(frozen=True)
+class _Prepared:
+    bench: Bench
+    opened: Opened
+    cases: list[Case]
+    sides: dict[str, sides.Side]
+
+
 def run_job(worker: Worker, claim: Claim) -> None:
     state: State = "finished"
     error, started = None, time.monotonic()
     with Heartbeat(worker.settings, worker.database, claim, worker.stop) as heartbeat:
         heartbeat.note(f"Attempt {claim.attempt} on {worker.name}")
         try:
-            with _bench(worker, claim, heartbeat) as (bench, opened, cases):
-                _measure(worker, heartbeat, claim, bench, opened, cases)
+            with _prepared(worker, claim, heartbeat) as prepared:
+                _measure(worker, heartbeat, claim, prepared)
         except Stopped:
             state = "queued"  # for another worker, if the job is still ours to hand back
         except TorchtrendError as problem:
@@ -72,24 +80,29 @@ def run_job(worker: Worker, claim: Claim) -> None:
 
 
 @contextmanager
-def _bench(
-    worker: Worker, claim: Claim, heartbeat: Heartbeat
-) -> Iterator[tuple[Bench, Opened, list[Case]]]:
+def _prepared(worker: Worker, claim: Claim, heartbeat: Heartbeat) -> Iterator[_Prepared]:
     def progress(text: str) -> None:
         worker.show(text)
         heartbeat.progress(text)
 
     cases, settings = worker.find_cases(claim), worker.settings
-    packages = cases[0].packages
-    with (
-        open_environments(claim.builds, settings, packages=packages, progress=progress) as opened,
-        tempfile.TemporaryDirectory(prefix="torchtrend-", ignore_cleanup_errors=True) as folder,
-    ):
+    with ExitStack() as held:
+        scratch = tempfile.TemporaryDirectory(prefix="torchtrend-", ignore_cleanup_errors=True)
+        folder = Path(held.enter_context(scratch)).resolve()
+        by_build = sides.prepare(claim.builds, cases[0], folder)
+        needs = {build: side.dependencies for build, side in by_build.items()}
+        opened = held.enter_context(
+            open_environments(
+                claim.builds, settings, packages=cases[0].packages, projects=needs, progress=progress
+            )
+        )
+        for build, environment in opened.ready.items():
+            opened.ready[build] = sides.for_probes(environment, by_build[build], folder)
         bench = Bench(
             machine=worker.machine,
             options=claim.options,
             environments=opened.ready,
-            script=stage(Path(folder)),
+            script=stage(folder),
             turns=settings.turns,
             max_lanes=settings.lanes,
             variables=child_variables(settings),
@@ -98,16 +111,14 @@ def _bench(
             expect=heartbeat.expect,
             notes=list(opened.notes),
         )
-        try:
-            yield bench, opened, cases
-        finally:
-            bench.close()
+        held.callback(bench.close)
+        bench.notes += sides.warnings(bench, by_build)
+        yield _Prepared(bench, opened, cases, by_build)
 
 
-def _measure(
-    worker: Worker, line: Heartbeat, claim: Claim, bench: Bench, opened: Opened, cases: list[Case]
-) -> None:
-    _usable_builds(line, claim, opened, opened.failed)
+def _measure(worker: Worker, line: Heartbeat, claim: Claim, prepared: _Prepared) -> None:
+    bench, opened, cases = prepared.bench, prepared.opened, prepared.cases
+    builds = _usable_builds(line, claim, opened, opened.failed)
     rounds, started = Rounds(bench, claim.budget_seconds), time.monotonic()
     measured: JobResults | None = None
 
@@ -120,6 +131,11 @@ def _measure(
                 run_job(replace(worker, cut_in=lambda claim, seconds: None), other)
 
     try:
+        if cases[0].program:
+            measured = JobResults(cases, builds, claim.options, _decision_pairs(claim))
+            launcher = programs.Launcher(bench, worker.settings, cases[0], prepared.sides)
+            programs.measure(launcher, measured, claim.budget_seconds, between_rounds)
+            return
         bench.progress("Starting probes")
         count = lanes.how_many(bench, len({case.setup for case in cases}))
         with lanes.open_lanes(bench, list(opened.ready), count, cold=True) as first:

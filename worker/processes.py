@@ -1,5 +1,6 @@
 """What a process that runs inside an environment inherits, and how it ends with its parent."""
 
+from collections.abc import Mapping
 import ctypes
 import os
 import signal
@@ -22,6 +23,13 @@ _ALLOWED = (
 )
 # These stay out even where TORCHTREND_PASS_ENV names them.
 _NEVER = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", f"{PREFIX}*")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_AFFECT_SPEED = (
+    *("OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*", "DNNL_*", "ONEDNN_*", "MKLDNN_*", "ATEN_*"),
+    *("NCCL_*", "GLOO_*", "THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM"),
+    *("LD_PRELOAD", "LD_LIBRARY_PATH", "MALLOC_*", "GLIBC_TUNABLES"),
+    *("PYTHONMALLOC", "PYTHONOPTIMIZE"),
+)
 
 _PR_SET_PDEATHSIG = 1
 # Looked up now: between fork and exec, the dynamic loader's lock may be held by a lost thread.
@@ -37,6 +45,16 @@ def child_variables(settings: Settings) -> dict[str, str]:
         if any(fnmatchcase(name, pattern) for pattern in allowed)
         and not any(fnmatchcase(name.upper(), pattern) for pattern in _NEVER)
     }
+
+
+def dropped(given: Mapping[str, str]) -> list[str]:
+    """The variables of this process that affect speed, and that a child with `given` lacks."""
+    return sorted(
+        name
+        for name, value in os.environ.items()
+        if value and given.get(name) != value
+        if any(fnmatchcase(name, pattern) for pattern in _AFFECT_SPEED)
+    )
 
 
 def die_with_parent() -> None:

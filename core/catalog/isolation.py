@@ -21,11 +21,14 @@ from torchtrend.loading import BUILT_IN_PACKAGE
 FILE_LIMIT_SECONDS = 30
 
 
-def ask(module: str, requests: Sequence[Sequence[object]]) -> list[Any]:
-    """A request is a file's source, its path, the folder of its neighbours, and any arguments."""
+def ask(module: str, requests: Sequence[Sequence[object]], roots: Sequence[Path] = ()) -> list[Any]:
+    """A request is a file's source, its path, the folder of its neighbours, and any arguments.
+
+    The files can import what lies in `roots`.
+    """
     variables = {k: v for k, v in os.environ.items() if not k.startswith("TORCHTREND_")}
     done = subprocess.run(
-        [sys.executable, "-P", "-B", "-m", f"{__package__}.{module}"],
+        [sys.executable, "-P", "-B", "-m", f"{__package__}.{module}", *roots],
         input=json.dumps(requests).encode(),
         capture_output=True,
         env=variables,
@@ -57,7 +60,8 @@ def _in_fork(
     if (child := os.fork()) == 0:
         try:
             os.dup2(2, 1)  # what the file prints is not part of the answer
-            sys.meta_path.insert(0, Finder(root))
+            sys.meta_path.insert(0, Finder(root, *map(Path, sys.argv[1:])))
+            sys.path += sys.argv[1:]
             with os.fdopen(writer, "w") as stream:
                 json.dump(function(source, file, root, *more), stream)
         finally:

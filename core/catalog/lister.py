@@ -17,7 +17,7 @@ MAX_NAME_LENGTH = 300  # Postgres indexes case names
 Listing = dict[str, list[dict[str, Any]]]
 
 
-def list_file(source: str, file: Path, root: Path) -> Listing:
+def list_file(source: str, file: Path, root: Path, project: dict[str, Any] | None = None) -> Listing:
     listing: Listing = {"workloads": [], "problems": []}
     try:
         workloads = load(source)
@@ -25,7 +25,7 @@ def list_file(source: str, file: Path, root: Path) -> Listing:
     except (Exception, SystemExit) as error:
         return {"workloads": [], "problems": [_located(error, file, root)]}
     # Before any set-up is called, since that may change what a closure holds.
-    revisions = [revision(workload, root) for workload in workloads]
+    revisions = [revision(workload, root, project and project["imports"]) for workload in workloads]
     for workload, found in zip(workloads, revisions, strict=True):
         place = {"file": str(file), "line": workload.line, "workload": workload.name}
         shared = {
@@ -34,7 +34,8 @@ def list_file(source: str, file: Path, root: Path) -> Listing:
             "description": (workload.function.__doc__ or "").strip().partition("\n")[0],
             "op": workload.op,
             "family": workload.family,
-            "packages": packages,
+            "packages": (*packages, *project["packages"]) if project else packages,
+            "project": project and project["folder"],
             "source": source,
         }
         try:

@@ -1,7 +1,8 @@
 """The catalog: the built-in workloads, and those of the user's files and folders."""
 
+from itertools import groupby
 import importlib.util
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -10,13 +11,27 @@ from typing import Any
 from torchtrend.authoring import DEVICE_TYPES
 from torchtrend.catalog import isolation
 from torchtrend.catalog.cache import cached_listing
+from torchtrend.catalog.programs import named_programs
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
+from torchtrend.projects import build_settings
+from torchtrend.projects.fingerprints import fingerprint, imported_by
+from torchtrend.projects.project import PYPROJECT, Project, is_configured, read_project
 
 WIDE = f"{BUILT_IN_PACKAGE}.ops._wide"
 
 File = tuple[str, str, str]  # source, path, and the folder from which it imports neighbours
+
+
+@dataclass(frozen=True)
+class _InProject:
+    """What the workloads of a file get from the project that they are measured in."""
+
+    folder: str
+    roots: tuple[Path, ...]
+    packages: tuple[str, ...]
+    imports: str  # a hash of the project's modules that the file imports
 
 
 @dataclass(frozen=True)
@@ -53,15 +68,50 @@ class Catalog:
         return {c.setup: c for c in wide + self.other_sizes[device_type] + self.cases[device_type]}
 
 
-def list_catalog(paths: Sequence[Path] = (), *, built_in: bool = True) -> Catalog:
-    """Earlier paths win over later ones, and all of them over the built-in workloads."""
-    groups = [tuple(_user_files(path)) for path in paths]
+def list_catalog(
+    paths: Sequence[Path] = (),
+    *,
+    built_in: bool = True,
+    project: Project | None = None,
+    in_project: Sequence[Path] = (),
+    programs: Sequence[Case] = (),
+) -> Catalog:
+    """Earlier paths win over later ones, and all of them over the built-in workloads.
+
+    A folder with `[tool.torchtrend]` is a project, as is its pyproject.toml, which stands for its
+    programs alone. The paths `in_project` belong to `project`.
+    """
+    groups, projects, found, problems = [], {}, list(programs), []
+    for path in paths:
+        own = None
+        try:
+            own = _project_at(path)
+            found += named_programs(own) if own else []
+        except UsageError as error:
+            file = path / PYPROJECT if path.is_dir() else path
+            problems.append(Problem(str(file), 1, str(error).removeprefix(f"{file}: ")))
+        groups.append(() if path.name == PYPROJECT and path.exists() else tuple(_user_files(path)))
+        if its := own or (project if path in in_project else None):
+            projects |= {file: _in_project(Path(file[1]), its) for file in groups[-1]}
     watched = _watched(file for group in groups for file in group)
     if built_in:
         groups.append(_built_in_files())
         watched |= _built_in_watched()
     edits = frozenset((file, file.stat().st_mtime_ns) for file in watched if file.exists())
-    return _list(tuple(groups), edits)
+    declared = tuple(dict.fromkeys(found)), tuple(problems)
+    return _list(tuple(groups), tuple(projects.items()), *declared, edits)
+
+
+def _project_at(path: Path) -> Project | None:
+    if path.name == PYPROJECT and path.is_file():
+        return read_project(path.parent.resolve())
+    return read_project(path.resolve()) if is_configured(path) else None
+
+
+def _in_project(file: Path, project: Project) -> _InProject:
+    packages = build_settings.packages(build_settings.unlabelled(project.table.packages))
+    imports = fingerprint(imported_by(file, project.roots), project.roots)
+    return _InProject(str(project.folder), tuple(project.roots), packages, imports)
 
 
 @cache
@@ -90,11 +140,26 @@ def _built_in_watched() -> set[Path]:
 
 
 @lru_cache(maxsize=4)
-def _list(groups: tuple[tuple[File, ...], ...], edits: object) -> Catalog:
+def _list(
+    groups: tuple[tuple[File, ...], ...],
+    projects: tuple[tuple[File, _InProject], ...],
+    programs: tuple[Case, ...],
+    problems: tuple[Problem, ...],
+    edits: object,
+) -> Catalog:
     files = list(dict.fromkeys(file for group in groups for file in group))
     catalog = Catalog({d: [] for d in DEVICE_TYPES}, {d: [] for d in DEVICE_TYPES})
     taken: dict[str, tuple[int, str]] = {}
-    for file, listing in zip(files, _listings(files), strict=True):
+    catalog.problems.extend(problems)
+    for case in programs:
+        if case.workload in taken:
+            message = f"the program {case.workload} is already declared at {taken[case.workload][1]}"
+            catalog.problems.append(Problem(case.source, 1, f"{message}; rename one", case.workload))
+            continue
+        taken[case.workload] = -1, case.source
+        for cases in catalog.cases.values():
+            cases.append(case)
+    for file, listing in zip(files, _listings(files, dict(projects)), strict=True):
         group = next(index for index, group in enumerate(groups) if file in group)
         for found in listing["problems"]:
             catalog.problems.append(problem := Problem(**found))
@@ -111,11 +176,14 @@ def _list(groups: tuple[tuple[File, ...], ...], edits: object) -> Catalog:
     return catalog
 
 
-def _listings(files: Sequence[File]) -> list[Any]:
+def _listings(files: Sequence[File], projects: Mapping[File, _InProject]) -> list[Any]:
     """The built-in files, if any, come last."""
     built_in = [file for file in files if file[0].startswith(BUILT_IN_PACKAGE)]
+    listings = []
     users = files[: len(files) - len(built_in)]
-    listings = isolation.ask("lister", users) if users else []
+    for roots, some in groupby(users, lambda file: projects[file].roots if file in projects else ()):
+        asked = [(*file, vars(projects[file]) | {"roots": []}) if roots else file for file in some]
+        listings += isolation.ask("lister", asked, roots)
     if built_in:
         listings += cached_listing(
             built_in_folder(), "cases", lambda: isolation.ask("lister", built_in)

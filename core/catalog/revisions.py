@@ -12,10 +12,11 @@ from torchtrend.authoring import Workload
 from torchtrend.catalog import sources
 
 
-def revision(workload: Workload, root: Path) -> str:
+def revision(workload: Workload, root: Path, imports: str | None = None) -> str:
+    """`imports` stands for the modules that its file takes from a project."""
     if workload.revision is not None:
         return workload.revision
-    parts = "\n".join(_describe(workload.function, root, set()))
+    parts = "\n".join([*_describe(workload.function, root, set()), *filter(None, [imports])])
     return hashlib.sha256(parts.encode(errors="replace")).hexdigest()[:12]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchtrend.catalog import patterns
+from torchtrend.catalog import patterns, programs
 from torchtrend.catalog.listing import Catalog, wide_catalog
 from torchtrend.errors import UsageError
 from torchtrend.model.cases import Case
@@ -24,6 +24,7 @@ def _path_or_name(text: str) -> str | Path:
     path = Path(text).expanduser()
     name = text.partition("[")[0]
     looks_like_one = "/" in name or name in (".", "..") or text.endswith(".py")
+    looks_like_one &= "::" not in name  # a test's id
     return path.resolve() if looks_like_one else text
 
 
@@ -69,6 +70,7 @@ def _matches_in(catalog: Catalog, selector: str | Path, device_type: str) -> lis
     return (
         _suite(cases, selector)
         or [case for case in cases if any(map(match, patterns.names(case)))]
+        or programs.one_test(cases, selector)
         or [case for case in cases if patterns.names_case(selector, case)]
     )
 

@@ -57,7 +57,7 @@ if __name__ == "__main__":
 def reproducers(cases: Sequence[Case], options: Options) -> dict[str, str]:
     """By case name. A case whose file can no longer be imported is left out."""
     wanted = defaultdict(list)
-    for case in cases:
+    for case in (case for case in cases if not case.program):
         wanted[case.source].append(case.workload)
     requests = [(*file_of(source), names) for source, names in wanted.items()]
     answers = isolation.ask("excerpts", requests) if requests else []

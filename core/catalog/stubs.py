@@ -1,5 +1,6 @@
 """Stubs for torch and the other packages that workload files import but the host lacks."""
 
+import site
 import importlib.abc
 import importlib.machinery
 import inspect
@@ -97,10 +98,10 @@ class _Module(ModuleType):
 
 
 class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers the imports of files under `root`. A library's own optional imports still fail."""
+    """Answers the imports of files under `roots`. A library's own optional imports still fail."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, *roots: Path) -> None:
+        self._roots = roots
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -121,10 +122,12 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _wanted(self, package: str) -> bool:
         if package == "torch":
             return True
-        neighbour = (self._root / package).is_dir() or (self._root / f"{package}.py").exists()
+        neighbour = any((r / package).is_dir() or (r / f"{package}.py").exists() for r in self._roots)
         if neighbour or package in REAL_PACKAGES:
             return False
         frame = sys._getframe(2)
         while "importlib" in frame.f_code.co_filename and frame.f_back is not None:
             frame = frame.f_back
-        return Path(frame.f_code.co_filename).is_relative_to(self._root)
+        importer = Path(frame.f_code.co_filename)
+        installed = any(map(importer.is_relative_to, site.getsitepackages()))  # in a project's .venv
+        return not installed and any(map(importer.is_relative_to, self._roots))

@@ -144,7 +144,8 @@ def _sentence(comparison: Comparison, added: float) -> str:
     left = comparison.unexplained_seconds or 0.0
     if left >= added * OUTSIDE_SHARE:
         # What piles up costs time too, so it cannot be said what that time is.
-        what = " (Python and dispatch overhead)" * (not comparison.piling_up)
+        # Nor can it for a program, which also reads files and waits.
+        what = " (Python and dispatch overhead)" * (not comparison.piling_up and not comparison.program)
         parts.append(f"{formatting.duration(left)} is outside any op{what}")
     elif not blamed:
         parts.append("The time is spread over many ops")

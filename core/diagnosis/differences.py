@@ -35,7 +35,8 @@ def differences(before: BuildReport, after: BuildReport, device_type: str) -> li
         mine, theirs = old["CXX_FLAGS"].split(), new["CXX_FLAGS"].split()
         old["CXX_FLAGS"], new["CXX_FLAGS"] = _own_flags(mine, theirs), _own_flags(theirs, mine)
     # A switch or a setting that one build does not report may well be in effect there.
-    kinds: list[tuple[Literal["library", "compiler", "default"], Facts, Facts, bool]] = [
+    kinds: list[tuple[Literal["library", "compiler", "default", "setting"], Facts, Facts, bool]] = [
+        ("setting", before.settings, after.settings, True),
         ("library", _libraries(before), _libraries(after), True),
         ("default", before.defaults, after.defaults, False),
         ("compiler", old, new, False),

@@ -68,9 +68,9 @@ def _overview(report: Report) -> Iterator[str]:
     if len(shown) > MAX_ROWS:
         yield f"And {len(shown) - MAX_ROWS} more that moved or failed."
     if remarks := [
-        f"- {_code(one.case)}: {remark}"
+        f"- {_code(one.case)}: {_code(remark) if one.program else remark}"
         for one in shown[:MAX_ROWS]
-        for remark in (one.reason, *(formatting.metric_change(m) for m in one.metrics if m.notable))
+        for remark in (one.reason, *(formatting.metric_change(m) for m in one.metrics if m.notable), *formatting.program_remarks(one))
         if remark and not one.regressed
     ]:
         yield "\n".join(remarks)
@@ -93,6 +93,8 @@ def _row(one: Comparison) -> list[str]:
 
 def _regression(one: Comparison) -> Iterator[str]:
     yield f"### {_code(one.case)}: {formatting.verdicts(one)} in {_code(one.candidate)}"
+    if one.program:
+        yield _fenced(one.program.command, "sh")
     if one.error:
         yield _fenced(one.error, "text")
         return

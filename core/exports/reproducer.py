@@ -34,6 +34,8 @@ def reproducer(
         if name not in cases:
             raise NotFoundError(f"Run {run_id} has no case {name!r}.{closest(name, cases)}")
         job_id, case = cases[name]
+        if case.program:
+            raise NotFoundError(f"{name} runs as it is in its project, so it has no reproducer.")
         met = {
             row.build: row for row in results.environments(session, run_id) if row.job_id == job_id
         }
@@ -43,6 +45,9 @@ def reproducer(
             if (row := met.get(build.name)) and row.facts and (not only or build.name in only):
                 heap = HELD_HEAP * run.options.hold_heap
                 lines += ["", f"{build.name}:", f"  {heap}{_command(build, row, case)}"]
+                lines += [f"  Also set: {flag} {text}" for flag, text in build.settings.shown.items()]
+        if case.project:
+            lines += ["", "It imports its project, which must be installed with its packages."]
         if run.options.hold_heap:
             lines += ["", "The MALLOC settings keep page faults out of the timings."]
     # The first line is fixed, because Python reads a file's encoding from its first two.

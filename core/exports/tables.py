@@ -17,7 +17,7 @@ from torchtrend.store.database import Database
 Table = Literal["comparisons", "samples"]
 Format = Literal["csv", "json"]
 
-NESTED = ("phases", "ops", "metrics")
+NESTED = ("phases", "ops", "metrics", "program")
 COMPARISON_COLUMNS = [one.name for one in fields(Comparison) if one.name not in NESTED]
 METRIC_COLUMNS = [
     (metric, name)

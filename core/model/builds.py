@@ -7,6 +7,36 @@ from functools import cached_property, lru_cache
 from packaging.version import Version
 
 
+_SECRET = re.compile(r"(\w*(?:TOKEN|SECRET|PASSWORD|KEY)(?:_\w*)?=).*|(?<=://)[^/@]*(?=@)", re.S)
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    """What a build changes beside torch. They come from the command line, never from the API."""
+
+    variables: tuple[str, ...] = ()  # "NAME=value", or "NAME" to pass on the value that it has
+    packages: tuple[str, ...] = ()
+    ref: str | None = None  # of the project, as it was typed
+    commit: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.identity)
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return *self.variables, *self.packages, *filter(None, [self.commit])
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """By flag, with what looks like a secret left out."""
+        texts = {
+            "--env": " ".join(_SECRET.sub(r"\1***", one) for one in self.variables),
+            "--with": " ".join(self.packages),
+            "--ref": f"{self.ref} ({self.commit[:8]})" if self.commit else "",
+        }
+        return {flag: text for flag, text in texts.items() if text}
+
+
 @dataclass(frozen=True)
 class Build:
     """A build as a run has resolved it, once for all its jobs.
@@ -19,6 +49,7 @@ class Build:
     interpreter: str | None = None  # from the command line only
     alias: str | None = None  # a name that each worker looks up in its own TORCHTREND_BUILDS
     problem: str | None = None  # why it cannot be had
+    settings: BuildSettings = BuildSettings()
 
 
 @dataclass(frozen=True)
@@ -70,8 +101,15 @@ class KnownBuild:
 
     def precedes(self, other: "KnownBuild") -> bool:
         """Of two wheel variants of a version neither does. Interpreters may be patched, and do."""
+        if self.request.settings.identity != other.request.settings.identity:
+            return False
         from_index = self.request.version and other.request.version
         return self.public < other.public or (self.order < other.order and not from_index)
+
+    @property
+    def local_only(self) -> bool:
+        """Only a command line can ask for it, so the service never measures it."""
+        return bool(self.request.interpreter or self.request.settings)
 
     @property
     def variant(self) -> str | None:

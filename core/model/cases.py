@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from torchtrend.authoring import Params
+from torchtrend.model.programs import Program
 
 
 @dataclass(frozen=True)
 class Case:
     workload: str
     variant: str | None = None
-    params: Params = field(default_factory=dict)
+    params: Params = field(default_factory=dict, hash=False)
     revision: str = ""
     description: str = ""
     op: str | None = None
@@ -20,9 +21,13 @@ class Case:
     packages: tuple[str, ...] = ()  # from the file's PEP 723 header
     source: str = ""  # what `torchtrend.loading.load` takes
     screen: float | None = None  # only a change of so many times is looked for in this run
+    project: str | None = None  # the folder whose packages it needs, and whose code it imports
+    program: Program | None = None  # in place of a function. The variant of tests is a test's id
 
     @cached_property
     def name(self) -> str:
+        if self.program and self.variant:
+            return self.variant
         variant = "" if self.variant is None else f".{self.variant}"
         return f"{self.workload}{variant}{self._bracket}"
 

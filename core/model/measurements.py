@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from torchtrend.model.metrics import Metric, Trial
+from torchtrend.model.programs import ProgramRun
 
 Outputs = Literal["agree", "differ", "unchecked"]
 
@@ -95,6 +96,7 @@ class Measurement:
     outputs: dict[str, Outputs] = field(default_factory=dict)  # against each other build
     differences: dict[str, str] = field(default_factory=dict)  # how, where that is `differ`
     trials: dict[Metric, list[Trial]] = field(default_factory=dict)
+    program: ProgramRun | None = None
 
     @property
     def trial_count(self) -> int:

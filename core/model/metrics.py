@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Metric = Literal[
-    "memory_growth", "device_growth", "drift", "first_call", "peak_memory", "device_memory"
+    "memory_growth", "device_growth", "drift", "first_call", "peak_memory", "device_memory",
+    "step", "import", "first_step",
 ]
 MetricOrTime = Literal["time", Metric]
 MetricVerdict = Literal["worse", "better", "same", "unsure"]
@@ -26,6 +27,7 @@ class Definition:
     harms: str  # and several
     sized_harm: str
     piles_up: bool = False  # it has no bound, so it is told before a change in time
+    paired: bool = False  # the builds took turns at each trial, so it is judged as time is
 
     @property
     def unit(self) -> str:
@@ -97,6 +99,39 @@ METRICS: dict[Metric, Definition] = {
         harm="needs more memory on the device",
         harms="need more memory on the device",
         sized_harm="needs {size} more memory on the device",
+    ),
+    "step": Definition(
+        title="Time of a step",
+        quantity="seconds",
+        per="",
+        floor=0.0,
+        share=0.0,  # the case's threshold stands in for it
+        harm="has slower steps",
+        harms="have slower steps",
+        sized_harm="takes {size} longer a step",
+        paired=True,
+    ),
+    "import": Definition(
+        title="Time of imports",
+        quantity="seconds",
+        per="",
+        floor=0.2,
+        share=0.15,
+        harm="has slower imports",
+        harms="have slower imports",
+        sized_harm="takes {size} longer to import",
+        paired=True,
+    ),
+    "first_step": Definition(
+        title="Set-up and first step",
+        quantity="seconds",
+        per="",
+        floor=0.2,
+        share=0.15,
+        harm="has a slower first step",
+        harms="have a slower first step",
+        sized_harm="takes {size} longer to get through its first step",
+        paired=True,
     ),
 }
 

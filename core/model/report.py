@@ -7,6 +7,7 @@ from typing import Literal
 
 from torchtrend.model.measurements import Measurement, Outputs
 from torchtrend.model.metrics import METRICS, MetricChange, MetricOrTime
+from torchtrend.model.programs import ProgramRun
 from torchtrend.model.testbeds import Testbed
 
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
@@ -92,6 +93,7 @@ class Comparison:
     screened: bool = False  # only a large change was looked for: `low` and `high` are its bounds
     difference: str | None = None  # how the results differ, from the baseline to the candidate
     metrics: list[MetricChange] = field(default_factory=list)
+    program: ProgramRun | None = None
 
     def metric(self, name: str) -> MetricChange | None:
         return next((one for one in self.metrics if one.metric == name), None)
@@ -178,7 +180,7 @@ class Difference:
 
     baseline: str
     candidate: str
-    kind: Literal["library", "compiler", "default"]
+    kind: Literal["library", "compiler", "default", "setting"]
     name: str
     before: str | None
     after: str | None
@@ -194,6 +196,7 @@ class BuildReport:
     defaults: dict[str, str] = field(default_factory=dict)
     config: str | None = None
     error: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)  # by flag
 
 
 @dataclass(frozen=True, kw_only=True)

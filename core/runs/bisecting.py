@@ -46,7 +46,10 @@ def start(
     if len(plan.run.builds) != 2:
         raise UsageError("A bisection takes one good build and one bad one.")
     good, bad = plan.run.builds
-    builds = [good, *builds_between(good, bad, settings), bad]
+    if good.settings != bad.settings:
+        raise UsageError("A bisection changes torch alone. Write its settings without a label.")
+    between = builds_between(good, bad, settings)
+    builds = [good, *(replace(one, settings=good.settings) for one in between), bad]
     bisection = BisectionRow(
         local=plan.run.local, builds=builds, ready=sorted(ready), metric=metric
     )

@@ -14,6 +14,7 @@ from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
+from torchtrend.projects.build_settings import TypedSettings
 from torchtrend.releases.resolve import find_build, resolve_builds
 from torchtrend.settings import Settings
 from torchtrend.store.tables import RunRow
@@ -42,12 +43,15 @@ def plan_run(
     *,
     local: bool,
     workers: int = 1,
+    typed: TypedSettings | None = None,
 ) -> Plan:
     """`options.baseline` may be as the user typed it. Only a local run may name paths."""
     cases = select(catalog, selectors, options.device_type)
     if len(cases) > MAX_CASES:
         raise UsageError(f"A run has at most {MAX_CASES:,} cases, not {len(cases):,}. Split it.")
-    resolved = _builds(settings, builds, local)
+    resolved = (typed or TypedSettings()).applied(_builds(settings, builds, local))
+    if any(build.settings.commit for build in resolved) and not any(c.project for c in cases):
+        raise UsageError("--ref changes the project, and none of the chosen cases is the project's.")
     if options.baseline is not None:
         options = replace(options, baseline=find_build(options.baseline, resolved).name)
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
@@ -80,10 +84,13 @@ def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build
 
 
 def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]:
-    """Whole workloads, in a job for each worker or more. Other packages need other environments."""
-    groups: dict[tuple[str, ...], dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
+    """Whole workloads, in a job for each worker or more. Other packages need other environments.
+
+    A program has a job to itself.
+    """
+    groups: dict[object, dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
-        groups[case.packages][case.workload].append(case)
+        groups[case.packages, case.project, case.program and case.workload][case.workload].append(case)
     jobs: list[list[Case]] = []
     for workloads in groups.values():
         total = sum(map(len, workloads.values()))

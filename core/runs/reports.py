@@ -220,5 +220,5 @@ def _build(build: Build, met: Sequence[Met]) -> BuildReport:
     error = next((error for name, _, error in met if name == build.name and error), build.problem)
     facts = next((facts for name, facts, _ in met if name == build.name and facts), None)
     if facts is None:
-        return BuildReport(build.name, build.version, error=error)
-    return BuildReport(build.name, **vars(facts), error=error)
+        return BuildReport(build.name, build.version, error=error, settings=build.settings.shown)
+    return BuildReport(build.name, **vars(facts), error=error, settings=build.settings.shown)

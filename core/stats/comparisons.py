@@ -27,7 +27,7 @@ def compare(
     comparison = _figures(case, before, after, threshold)
     if before.failure or after.failure:
         return _failed(comparison, before, after)
-    comparison = replace(comparison, metrics=metrics.changes(before, after, strict_same))
+    comparison = replace(comparison, metrics=metrics.changes(before, after, strict_same, threshold))
     values = list(round_values(baseline.samples, candidate.samples).values())
     if not values or not before.timing or not after.timing:
         return replace(comparison, reason=_why_untimed(baseline, candidate))
@@ -129,6 +129,7 @@ def _figures(case: Case, before: Measurement, after: Measurement, threshold: flo
         outputs=before.outputs.get(after.build, "unchecked"),
         difference=before.differences.get(after.build),
         phases=_phases(before, after) if old and new else [],
+        program=after.program or before.program,
     )
 
 

@@ -27,7 +27,7 @@ def decide_upgrade(
         return Decision("not_safe", f"Not safe: {move}, {'; '.join([harms, *gaps])}.")
     if doubts := [*gaps, *_doubts(comparisons, cases)]:
         return Decision("unknown", f"Not known: {move}, {_listed(doubts)}.")
-    bound = formatting.at_most(max(one.high or 1 for one in comparisons))
+    bound = formatting.at_most(max(map(_highest, comparisons)))
     sentence = f"Safe: Nothing is more than {bound} slower in {candidate} than in {baseline}"
     sentence += f", in {formatting.count(cases, 'case')}"
     if reservations := _reservations(comparisons):
@@ -45,6 +45,12 @@ def time_in_doubt(comparison: Comparison) -> bool:
     if comparison.verdict != "unsure" or comparison.ratio is None or comparison.regressed:
         return False
     return comparison.high is None or comparison.high >= _harmless(comparison)
+
+
+def _highest(comparison: Comparison) -> float:
+    """A program's start-up thins out a change in its steps, which a longer run would feel in full."""
+    step = comparison.metric("step")
+    return max(comparison.high or 1, 1 + step.high / step.baseline if step else 1)
 
 
 def _harmless(comparison: Comparison) -> float:
@@ -78,7 +84,13 @@ def _reservations(comparisons: Sequence[Comparison]) -> list[str]:
     grown = sum(one.memory_grew for one in comparisons)
     screened = sum(any(change.screened for change in one.metrics) for one in comparisons)
     unseen = f"in {screened:,} only a large change in other metrics would have shown"
-    return [f"peak memory grew in {grown:,}"] * bool(grown) + [unseen] * bool(screened)
+    stopped = sum(bool(one.program and one.program.stopped) for one in comparisons)
+    counted = [
+        (grown, f"peak memory grew in {grown:,}"),
+        (screened, unseen),
+        (stopped, f"of {stopped:,} only the first steps were run"),
+    ]
+    return [clause for number, clause in counted if number]
 
 
 def _doubts(comparisons: Sequence[Comparison], cases: int) -> list[str]:

@@ -16,6 +16,8 @@ from torchtrend.model.metrics import (
     MetricVerdict,
     Trial,
 )
+from torchtrend.model.options import DEFAULT_THRESHOLD
+from torchtrend.stats import programs
 
 MAX_TRIALS = 8
 # By the number of trials a build: how many of all differences between the two builds' trials lie
@@ -29,23 +31,20 @@ FLOORS_FOR_A_CHANGE = {
 }
 
 
-def changes(before: Measurement, after: Measurement, strict_same: bool) -> list[MetricChange]:
-    found = [
-        compare_metric(
-            name,
-            before.trials[name],
-            after.trials[name],
-            strict_same,
-            _peak_floor(before, after) if name == "peak_memory" else None,
-        )
-        for name in METRICS
-        if name in before.trials and name in after.trials
-    ]
+def changes(before: Measurement, after: Measurement, strict_same: bool, threshold: float = DEFAULT_THRESHOLD) -> list[MetricChange]:
+    def change(name: Metric) -> MetricChange | None:
+        old, new = before.trials[name], after.trials[name]
+        if METRICS[name].paired:
+            return programs.compare_paired(name, old, new, threshold, strict_same)
+        floor = _peak_floor(before, after) if name == "peak_memory" else None
+        return compare_metric(name, old, new, strict_same, floor)
+
+    found = [change(name) for name in METRICS if name in before.trials and name in after.trials]
     return [
         replace(one, cause=_cause(one, before.survey, after.survey))
         if one.verdict == "worse" and before.survey and after.survey
         else one
-        for one in found
+        for one in filter(None, found)
     ]
 
 
@@ -63,6 +62,8 @@ def _peak_floor(*both: Measurement) -> float:
 def _cause(change: MetricChange, before: Survey, after: Survey) -> str | None:
     if change.metric == "peak_memory":
         return _imports(change, before.import_bytes, after.import_bytes)
+    if change.metric == "import":
+        return _slower_import(change, before.imports, after.imports)
     if change.metric != "first_call":
         return None
     graphs = f"It compiles {formatting.count(after.graphs, 'graph')}, against {before.graphs}."
@@ -79,6 +80,16 @@ def _imports(
     amounts = [formatting.amount(change.metric, one) for one in (now, then)]
     largest = max(after, key=after.__getitem__)
     return f"Imports take {amounts[0]}, against {amounts[1]}; the largest is {largest}."
+
+
+def _slower_import(
+    change: MetricChange, before: Mapping[str, float], after: Mapping[str, float]
+) -> str | None:
+    for name, now in after.items():
+        if now - before.get(name, 0.0) >= change.added / 2:
+            amounts = [formatting.amount("import", one) for one in (now, before.get(name, 0.0))]
+            return f"Importing {name} takes {amounts[0]}, against {amounts[1]}."
+    return None
 
 
 def compare_metric(

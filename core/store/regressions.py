@@ -186,7 +186,7 @@ def save(
         row.series_id = series_id
     found = regression.evidence.comparison
     change = found.metric(regression.kind)
-    blamed = None if change else found.blamed_op
+    blamed = found.blamed_op if not change or change.metric == "step" else None
     row.op = of.op or (blamed or of.workload).removeprefix("aten::")
     row.baseline_id, row.candidate_id = regression.baseline.id, regression.candidate.id
     row.fixed_in_id = regression.fixed_in.id if regression.fixed_in else None

@@ -29,10 +29,12 @@ class Stored(NamedTuple):
 
 def know_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
     """An interpreter's place is part of its identity: it may hold changes that git does not."""
-    key = _key(facts.version, facts.git, build.alias, build.interpreter)
+    key = _key(facts.version, facts.git, build.alias, build.interpreter, *build.settings.identity)
     query = select(BuildRow).where(BuildRow.key == key)
     if (row := session.scalar(query)) is None:
-        request = replace(build, name=build.version or build.alias or facts.version)
+        plain, changed = build.version or build.alias or facts.version, build.settings.shown
+        name = f"{plain} with {' '.join(changed.values())}" if changed else plain
+        request = replace(build, name=name)
         new = {"key": key, "version": facts.version, "git": facts.git, "request": request}
         rows.add_missing(session, BuildRow, [new])
         row = session.scalars(query).one()

@@ -49,6 +49,6 @@ class AvailableBuilds:
 
 def _described(names: Iterable[str], known: Iterable[KnownBuild]) -> list[BuildInfo]:
     found = {name: BuildInfo(name=name) for name in names}
-    for one in (one for one in known if not one.request.interpreter):
+    for one in (one for one in known if not one.local_only):
         found[one.name] = BuildInfo(name=one.name, version=one.version, git=one.git, measured=True)
     return [found[name] for name in sorted(found, key=version_key, reverse=True)]

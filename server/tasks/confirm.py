@@ -149,7 +149,7 @@ def _past(session: Session, series_id: int, known: Mapping[int, KnownBuild]) -> 
     readings = series.readings(session, [series_id])[series_id]
     measured = [build for build in known.values() if build.id in readings]
     chain = Chain([build.id for build in measured], series.links(session, [series_id])[series_id])
-    working = [b for b in measured if readings[b.id].reading.seconds and not b.request.interpreter]
+    working = [b for b in measured if readings[b.id].reading.seconds and not b.local_only]
     return Past(chain, working)
 
 

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.settings import Settings
-from torchtrend.worker.environments import eviction
+from torchtrend.worker.environments import cloning, eviction
 from torchtrend.worker.environments.inspection import Inspection, inspect
 from torchtrend.worker.environments.installer import UvError, run_uv
 from torchtrend.worker.environments.locking import Target
@@ -37,9 +37,10 @@ def load_or_build(
         if environment := slot.load():
             return environment
         eviction.delete_folder(slot, progress)
-        needed_bytes = (target.release.wheel_bytes or 0) * SIZE_PER_WHEEL_BYTE
-        eviction.make_room(needed_bytes, f"torch {target.version}", settings, progress)
-        _install(slot, target, lock, settings, progress)
+        with cloning.nearest(slot, target, lock, progress) as source:
+            needed_bytes = 0 if source else (target.release.wheel_bytes or 0) * SIZE_PER_WHEEL_BYTE
+            eviction.make_room(needed_bytes, f"torch {target.version}", settings, progress)
+            _install(slot, source, target, lock, settings, progress)
         found = inspect(slot.python, child_variables(settings), progress)
         _check(found, slot, target)
         slot.finish(Marker(found.facts, tuple(map(str, packages))))
@@ -62,7 +63,7 @@ def describe(log: str) -> str:
     return max(pending)[1] + (f" and {len(pending) - 1} more" if len(pending) > 1 else "")
 
 
-def _install(slot: Slot, target: Target, lock: str, settings: Settings, progress: Progress) -> None:
+def _install(slot: Slot, source: Slot | None, target: Target, lock: str, settings: Settings, progress: Progress) -> None:
     # The lock comes first: it tells eviction what an interrupted build has left in uv's cache.
     slot.folder.mkdir(parents=True, exist_ok=True)
     slot.lock_file.write_text(lock)
@@ -70,6 +71,8 @@ def _install(slot: Slot, target: Target, lock: str, settings: Settings, progress
     sync = ["pip", "sync", "--link-mode", "hardlink", "--compile-bytecode"]
     try:
         run_uv([*create, slot.folder], settings, tick=lambda _: progress("installing"))
+        if source:
+            cloning.clone(source, slot, progress)
         run_uv(
             [*sync, "--python", slot.python, "lock"],
             settings,

@@ -1,6 +1,7 @@
 """An interpreter that already has torch, as a build. It is never written to."""
 
-from collections.abc import Sequence
+from torchtrend.worker.environments.requirements import pins
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -8,7 +9,7 @@ from packaging.requirements import Requirement
 from torchtrend.errors import TorchtrendError, closest
 from torchtrend.model.builds import Build
 from torchtrend.settings import Settings
-from torchtrend.worker.environments.inspection import Inspection, inspect
+from torchtrend.worker.environments.inspection import inspect
 from torchtrend.worker.environments.layout import Layout
 from torchtrend.worker.environments.model import Environment, Progress
 from torchtrend.worker.processes import child_variables
@@ -33,19 +34,24 @@ def open_existing(
     """Inspected every time: a local build can be compiled again at any moment."""
     variables = {"PYTHONPYCACHEPREFIX": str(Layout(settings.envs).bytecode)}
     found = inspect(python, child_variables(settings) | variables, progress)
-    if missing := [str(package) for package in packages if not _is_met(package, found)]:
+    lock = "".join(f"{name}=={version}\n" for name, version in sorted(found.packages.items()))
+    environment = Environment(python, lock, found.facts, variables)
+    if missing := lacking(environment, packages):
         raise TorchtrendError(
             f"{python} lacks {', '.join(missing)}, which the workload needs. "
             "An existing interpreter is never written to: install that there yourself."
         )
-    lock = "".join(f"{name}=={version}\n" for name, version in sorted(found.packages.items()))
-    return Environment(python, lock, found.facts, variables)
+    return environment
 
 
-def _is_met(package: Requirement, found: Inspection) -> bool:
-    python = found.facts.python
+def lacking(environment: Environment, packages: Sequence[Requirement]) -> list[str]:
+    python, installed = environment.facts.python, pins(environment.lock)
+    return [str(package) for package in packages if not _is_met(package, python, installed)]
+
+
+def _is_met(package: Requirement, python: str, installed: Mapping[str, str]) -> bool:
     where = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
     if package.marker and not package.marker.evaluate(where):
         return True
-    version = found.packages.get(package.name)
+    version = installed.get(package.name)
     return version is not None and package.specifier.contains(version, prereleases=True)

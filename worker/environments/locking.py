@@ -1,5 +1,6 @@
 """Resolve one build and its extra packages into a lock."""
 
+from torchtrend.projects.dependencies import TIED_TO_TORCH
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,9 +16,6 @@ from torchtrend.worker.environments.layout import digest
 from torchtrend.worker.environments.model import Progress
 from torchtrend.worker.environments.pythons import Python
 from torchtrend.worker.environments.requirements import pins
-
-# Compiled against one torch, and published beside it on PyTorch's index.
-TIED_TO_TORCH = frozenset({"torchvision", "torchaudio", "torchtext"})
 
 # A torch before the release on the left breaks without the cap on the right.
 _CAPS = (
@@ -56,8 +54,9 @@ def resolve_lock(
     constraints: Mapping[str, str],
     settings: Settings,
     progress: Progress,
+    preferred: Sequence[str] = (),
 ) -> str:
-    """A requirements file with hashes. It names no index."""
+    """A requirements file with hashes. It names no index, and has `preferred` pins where it can."""
     version = Version(target.version)
     caps = [cap for fixed_in, cap in _CAPS if version.release < fixed_in]
     # torch declares neither NumPy nor setuptools, yet `.numpy()` and `torch.compile` need them.
@@ -65,9 +64,10 @@ def resolve_lock(
     files = {
         "wanted": "\n".join(wanted),
         "shared": "\n".join(f"{name}=={pinned}" for name, pinned in constraints.items()),
+        "lock": "\n".join(preferred),  # uv keeps what it can of the file that it is to write
     }
     command = ["pip", "compile", "wanted", "--constraints", "shared", "--generate-hashes"]
-    command += ["--no-header", "--python", str(target.python.path)]
+    command += ["--output-file", "lock", "--no-header", "--python", str(target.python.path)]
     if version.is_devrelease:  # or uv would sooner take an ancient one that pins no torch
         command += [f"--prerelease-package={name}=allow" for name in sorted(TIED_TO_TORCH)]
 

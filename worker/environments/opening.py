@@ -1,7 +1,8 @@
 """Get every build of a run ready. One that fails does not stop the others."""
 
+from torchtrend.projects.dependencies import Dependencies
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +13,14 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.model.builds import Build
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.building import load_or_build
-from torchtrend.worker.environments.existing import interpreter_of, open_existing
+from torchtrend.worker.environments.existing import interpreter_of, lacking, open_existing
 from torchtrend.worker.environments.layout import Layout
 from torchtrend.worker.environments.locking import Target
 from torchtrend.worker.environments.model import Environment, Opened, Progress
-from torchtrend.worker.environments.notes import differences
+from torchtrend.worker.environments.notes import differences, overruled
 from torchtrend.worker.environments.pythons import Pythons
 from torchtrend.worker.environments.releases import indexes_of, look_up
-from torchtrend.worker.environments.requirements import parse_packages
+from torchtrend.worker.environments.requirements import overriding, parse_packages
 from torchtrend.worker.environments.sharing import lock_together
 from torchtrend.worker.environments.slots import Slot
 
@@ -28,52 +29,77 @@ _Source = str | Path  # a version or an interpreter; several builds may share on
 
 @contextmanager
 def open_environments(
-    builds: Sequence[Build], settings: Settings, *, packages: Sequence[str] = (), progress: Progress
+    builds: Sequence[Build],
+    settings: Settings,
+    *,
+    packages: Sequence[str] = (),
+    projects: Mapping[str, Dependencies] | None = None,
+    progress: Progress,
 ) -> Iterator[Opened]:
-    """Nothing evicts the environments until the context ends. `packages` are PEP 508 texts."""
-    try:
-        requirements = parse_packages(packages)
-    except TorchtrendError as error:
-        refusal = {build.name: build.problem or str(error) for build in builds}
-    else:
-        with ExitStack() as held:
-            yield _Opener(settings, requirements, progress, held).open(builds)
-        return
-    yield Opened(failed=refusal)
+    """Nothing evicts the environments until the context ends.
+
+    `packages` are PEP 508 texts. `projects` holds, by build, what the user's project needs.
+    """
+    groups, opened = defaultdict(list), Opened()
+    for build in builds:
+        project = (projects or {}).get(build.name, Dependencies())
+        groups[build.settings.packages, project].append(build)
+    outcomes: dict[str, Environment | str] = {}
+    wanted: list[set[Requirement]] = []
+    with ExitStack() as held:
+        for (own, project), alike in groups.items():
+            try:
+                firm = overriding(parse_packages(packages), parse_packages(own))
+                opener = _Opener(settings, firm, project, progress, held, opened.notes)
+            except TorchtrendError as error:
+                outcomes |= {build.name: build.problem or str(error) for build in alike}
+            else:
+                outcomes |= opener.open(alike)
+                wanted.append(set(opener.packages))
+        for build in builds:
+            if isinstance(outcome := outcomes[build.name], Environment):
+                opened.ready[build.name] = outcome
+            else:
+                opened.failed[build.name] = outcome
+        every = [one for its in wanted for one in its]
+        chosen = {one.name for one in every if not all(one in its for its in wanted)}
+        opened.notes += differences(opened.ready, every, chosen)
+        yield opened
 
 
 @dataclass
 class _Opener:
+    """For builds that are to have the same packages."""
+
     settings: Settings
-    packages: Sequence[Requirement]
+    firm: Sequence[Requirement]  # an existing interpreter must have these, too
+    project: Dependencies
     progress: Progress
     held: ExitStack
+    notes: list[str]
     names: dict[_Source, list[str]] = field(default_factory=lambda: defaultdict(list))
     outcomes: dict[str, Environment | str] = field(default_factory=dict)  # by build name
 
-    def open(self, builds: Sequence[Build]) -> Opened:
+    def __post_init__(self) -> None:
+        self.packages = overriding(parse_packages(self.project.required), self.firm)
+
+    def open(self, builds: Sequence[Build]) -> dict[str, Environment | str]:
         for build in builds:
             with self._or_fail([build.name]):
-                if build.problem:
-                    raise TorchtrendError(build.problem)
+                if problem := build.problem or (build.version and self.project.problem):
+                    raise TorchtrendError(problem)
                 self.names[build.version or interpreter_of(build, self.settings)].append(build.name)
 
         targets = self._targets([source for source in self.names if isinstance(source, str)])
         self._open_locked(self._locks(targets))
         for python in (source for source in self.names if isinstance(source, Path)):
             with self._or_fail(self.names[python]):
-                progress = self._progress_of(python)
-                self._set(python, open_existing(python, self.packages, self.settings, progress))
-
-        opened = Opened()
-        for build in builds:
-            outcome = self.outcomes[build.name]
-            if isinstance(outcome, Environment):
-                opened.ready[build.name] = outcome
-            else:
-                opened.failed[build.name] = outcome
-        opened.notes = differences(opened.ready, self.packages)
-        return opened
+                found = open_existing(python, self.firm, self.settings, self._progress_of(python))
+                self._set(python, found)
+                if missing := lacking(found, self.packages):
+                    name = self.names[python][0]
+                    self.notes.append(f"{name} is used as it is, without {', '.join(missing)}.")
+        return self.outcomes
 
     def _targets(self, versions: Sequence[str]) -> list[Target]:
         releases, targets = {}, []
@@ -94,7 +120,7 @@ class _Opener:
         locks = {}
         for group in groups:
             with self._or_fail([name for target in group for name in self.names[target.version]]):
-                found, failures = lock_together(group, self.packages, self.settings, self.progress)
+                found, failures = lock_together(group, self.packages, self.settings, self.progress, self.project.preferred)
                 locks.update(found)
                 for target, reason in failures.items():
                     self._set(target.version, reason)
@@ -117,6 +143,8 @@ class _Opener:
                     slot, target, locks[target], self.packages, self.settings, progress
                 )
                 self._set(target.version, environment)
+                name, preferred = self.names[target.version][0], self.project.preferred
+                self.notes += overruled(name, environment.lock, self.packages, preferred)
 
     def _set(self, source: _Source, outcome: Environment | str) -> None:
         self.outcomes.update(dict.fromkeys(self.names[source], outcome))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -31,6 +31,12 @@ def parse_packages(texts: Iterable[str]) -> list[Requirement]:
         requirement.name = canonicalize_name(requirement.name)  # uv takes "a.whl" for a file
         requirements[str(requirement)] = requirement
     return [requirements[text] for text in sorted(requirements)]
+
+
+def overriding(packages: Iterable[Requirement], winners: Sequence[Requirement]) -> list[Requirement]:
+    """A winner that names versions takes the place of the other requirements on its package."""
+    pinned = {one.name for one in winners if one.specifier}
+    return sorted({*(one for one in packages if one.name not in pinned), *winners}, key=str)
 
 
 def pins(lock: str) -> dict[str, str]:

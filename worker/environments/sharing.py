@@ -1,5 +1,6 @@
 """Lock the builds of a run together, so that their extra packages are of the same versions."""
 
+from torchtrend.projects.dependencies import TIED_TO_TORCH
 from collections.abc import Callable, Mapping, Sequence
 
 from packaging.requirements import Requirement
@@ -8,10 +9,12 @@ from packaging.version import Version
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.installer import UvError
 from torchtrend.worker.environments.layout import Layout, digest, read_record, write_record
-from torchtrend.worker.environments.locking import TIED_TO_TORCH, Target, resolve_lock
+from torchtrend.worker.environments.locking import Target, resolve_lock
 from torchtrend.worker.environments.model import Progress
 from torchtrend.worker.environments.requirements import brought_by, pins
 from torchtrend.worker.environments.slots import Slot
+
+MOST_NAMED = 5  # in a message. uv's own part of it names those that conflict
 
 Resolver = Callable[[Target, Mapping[str, str]], str]
 
@@ -21,10 +24,11 @@ def lock_together(
     packages: Sequence[Requirement],
     settings: Settings,
     progress: Progress,
+    preferred: Sequence[str] = (),
 ) -> tuple[dict[Target, str], dict[Target, str]]:
     """The locks, and for the other targets the reason that there is none."""
     layout = Layout(settings.envs)
-    path = layout.records / f"locks-{digest(*sorted(t.key for t in targets), *packages)}"
+    path = layout.records / f"locks-{digest(*sorted(t.key for t in targets), *packages, *preferred)}"
     saved = read_record(path, dict[str, str]) or {}
     built = {
         target: lock
@@ -35,14 +39,15 @@ def lock_together(
         return built, {}
 
     def resolve(target: Target, constraints: Mapping[str, str]) -> str:
-        return resolve_lock(target, packages, constraints, settings, progress)
+        return resolve_lock(target, packages, constraints, settings, progress, preferred)
 
     locks, failures = {}, {}
     for target in targets:
         try:
             locks[target] = resolve(target, {})
         except UvError as error:
-            wanted = ", ".join([f"torch {target.version}", *map(str, packages)])
+            named = map(str, packages) if len(packages) <= MOST_NAMED else ["with the other packages"]
+            wanted = ", ".join([f"torch {target.version}", *named])
             failures[target] = f"{wanted} cannot be resolved: {error}"
     if built and locks.keys() <= built.keys():  # nothing new can be had, as when offline
         return built, {target: why for target, why in failures.items() if target not in built}

@@ -1,5 +1,6 @@
 """What a job's probes are started from, and the clock that its budget runs on."""
 
+from torchtrend.worker.processes import THREAD_VARIABLES
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -60,20 +61,34 @@ class Bench:
         self.caches(lane, build).empty(cold)
         server = self._fork_servers.get((lane, build))
         if server is None or not server.alive:
-            environment, threads = self.environments[build], str(self.options.threads)
-            variables = {
-                **self.variables,
-                **environment.variables,
-                **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], threads),
-                "OPENBLAS_NUM_THREADS": threads,
-                "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
-                "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timing
-                "PYTHONIOENCODING": "utf-8:replace",
-                **self.caches(lane, build).variables(cold=False),
-            }
-            command = [str(environment.python), str(self.script)]
+            command = [str(self.environments[build].python), str(self.script)]
+            variables = self.variables_of(lane, build, cold=False)
             server = self._fork_servers[lane, build] = ForkServer(command, variables)
         return ProbeProcess(server, [] if cold else self.late_imports.get(build, []), self.check)
+
+    def variables_of(self, lane: int, build: str, cold: bool) -> dict[str, str]:
+        """All that a process in that build gets. The build's own settings have the last word."""
+        return {
+            **self.variables,
+            **dict.fromkeys(THREAD_VARIABLES, str(self.threads_of(build))),
+            "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timing
+            "PYTHONIOENCODING": "utf-8:replace",
+            **self.caches(lane, build).variables(cold),
+            **self.environments[build].variables,
+        }
+
+    def threads_of(self, build: str) -> int:
+        own = self.environments[build].variables.get("OMP_NUM_THREADS", "")
+        return int(own) if own.isdecimal() and int(own) else self.options.threads
+
+    @property
+    def threads(self) -> int:
+        """The most that a build has. All are timed on so many cores."""
+        return max(map(self.threads_of, self.environments), default=self.options.threads)
+
+    def cores_of(self, lane: int) -> list[int]:
+        return sorted(self.machine.cores[lane * self.threads :][: self.threads])
 
     def caches(self, lane: int, build: str) -> CompileCaches:
         folder = self.script.parent / "compiled" / str(list(self.environments).index(build))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations, permutations
 
-from torchtrend.diagnosis import causes, findings, outputs
+from torchtrend.diagnosis import causes, findings, outputs, programs
 from torchtrend.diagnosis.cliffs import cliffs
 from torchtrend.model.cases import Case
 from torchtrend.model.digests import Digest
@@ -144,6 +144,9 @@ class JobResults:
         return groups
 
     def comparisons(self, case: Case) -> list[Comparison]:
+        if case.program:
+            found = self.compared(case, self.pairs)
+            return [programs.explain(one, self._profiles.get(one.key)) for one in found]
         return [
             causes.explain(one, self._profiles[one.key])
             if one.verdict == "slower" and one.key in self._profiles

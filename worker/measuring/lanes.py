@@ -7,14 +7,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.host_lock import host_lock
 from torchtrend.worker.measuring.probes import Probes
 
+
+class _OnABench(Protocol):
+    @property
+    def bench(self) -> Bench: ...
+
+
 T = TypeVar("T")
+AnyLane = TypeVar("AnyLane", bound=_OnABench)
 
 FEWEST_SETUPS = 4  # with fewer, a round is mostly the import, which uses both cores anyway
 PROBE_BYTES = 2**30  # torch with a small case
@@ -22,7 +29,7 @@ PROBE_BYTES = 2**30  # torch with a small case
 
 def how_many(bench: Bench, setups: int, case_bytes: float = 0) -> int:
     """Two, where there are cores and memory for them and work to share."""
-    cores = bench.machine.physical_cores >= 2 * bench.options.threads
+    cores = bench.machine.physical_cores >= 2 * bench.threads
     memory = 2 * len(bench.environments) * (PROBE_BYTES + case_bytes) < 0.7 * available_bytes()
     worthwhile = bench.machine.card is None and setups >= FEWEST_SETUPS
     return 2 if bench.max_lanes > 1 and cores and worthwhile and memory else 1
@@ -33,12 +40,7 @@ def open_lanes(
     bench: Bench, builds: Sequence[str], count: int = 1, *, cold: bool = False
 ) -> Iterator[list[Probes]]:
     """Fresh probes. `cold` ones have imported only torch, and find nothing compiled."""
-    card, asked = bench.machine.card, bench.now()
-    waiting = "Waiting for another measurement on this host"
-    with host_lock(bench.turns, card.uuid if card else None, lambda: bench.progress(waiting)):
-        bench.lost_seconds += bench.now() - asked
-        if card and card.users():
-            bench.notes.append(f"Another process was using the {card.name}: expect noise.")
+    with host_turn(bench):
         lanes = [Probes(bench, lane, count, cold) for lane in range(count)]
         try:
             in_each(lanes, lambda probes: probes.start(builds))
@@ -48,7 +50,19 @@ def open_lanes(
                 probes.close()
 
 
-def in_each(lanes: Sequence[Probes], work: Callable[[Probes], None]) -> None:
+@contextmanager
+def host_turn(bench: Bench) -> Iterator[None]:
+    """Waiting for it does not count against the budget."""
+    card, asked = bench.machine.card, bench.now()
+    waiting = "Waiting for another measurement on this host"
+    with host_lock(bench.turns, card.uuid if card else None, lambda: bench.progress(waiting)):
+        bench.lost_seconds += bench.now() - asked
+        if card and card.users():
+            bench.notes.append(f"Another process was using the {card.name}: expect noise.")
+        yield
+
+
+def in_each(lanes: Sequence[AnyLane], work: Callable[[AnyLane], None]) -> None:
     """At the same time. Where one lane raises, the other stops too."""
     if len(lanes) == 1:
         work(lanes[0])

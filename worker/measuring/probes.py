@@ -25,9 +25,7 @@ class Probes:
         self._cold = cold
         self._processes: dict[str, ProbeProcess] = {}
         self._spent: dict[str, dict[object, float]] = defaultdict(lambda: defaultdict(float))
-        self._timed = sorted(
-            bench.machine.cores[lane * bench.options.threads :][: bench.options.threads]
-        )
+        self._timed = bench.cores_of(lane)
         nearby = bench.machine.near(self._timed[0]) if lanes == 1 else []
         self._roaming = sorted({*self._timed, *nearby})
 
@@ -49,7 +47,7 @@ class Probes:
                 build,
                 "start",
                 device=options.device_type,
-                threads=options.threads,
+                threads=self.bench.threads_of(build),
                 variables=variables,
             )
         self.tell(self._answering(builds), "pin", cores=self._roaming)

@@ -13,6 +13,12 @@ from torchtrend.worker.probe.main import main
 if __name__ == "__main__":
     main(*map(int, sys.argv[1:]))
 """
+# Python runs this at its start wherever the folder is in PYTHONPATH, as it is for projects.
+SITECUSTOMIZE = """\
+from os.path import dirname
+from torchtrend.worker.probe.program.startup import start
+start(dirname(__file__))
+"""
 
 
 def stage(folder: Path) -> Path:
@@ -24,6 +30,7 @@ def stage(folder: Path) -> Path:
     (package / "worker" / "__init__.py").touch()
     for name in ("__init__.py", "authoring.py", "loading.py"):
         shutil.copyfile(core / name, package / name)
+    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE)
     script = folder / "torchtrend_probe.py"
     script.write_text(ENTRY)
     return script

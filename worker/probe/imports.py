@@ -8,13 +8,16 @@ import sys
 import threading
 from functools import lru_cache
 from time import monotonic
-from typing import Any
+from typing import Any, Callable
 
 from torchtrend.worker.probe import heap
 
 # By the outermost module, since each was last emptied.
 seconds: dict[str, float] = {}
 sizes: dict[str, int] = {}
+# Called with each new module, and with each outermost import's name, start and added bytes.
+after_module: list[Callable[[str, Any], None]] = []
+after_import: list[Callable[[str, float, int], None]] = []
 
 _CACHE_MODULE = "torch._inductor.runtime.cache_dir_utils"
 _within = threading.local()
@@ -35,9 +38,13 @@ def follow() -> None:
             module = load(name, *arguments)
         finally:
             if outermost:
-                _within.busy = False
+                _within.busy, added = False, heap.anonymous() - before
                 seconds[name] = seconds.get(name, 0.0) + monotonic() - start
-                sizes[name] = sizes.get(name, 0) + heap.anonymous() - before
+                sizes[name] = sizes.get(name, 0) + added
+                for tell in after_import:
+                    tell(name, start, added)
+        for hook in after_module:
+            hook(name, module)
         if name == _CACHE_MODULE:
             # Inductor keeps precompiled headers for the whole host, and no variable moves them.
             module.default_cache_dir = lambda: os.environ["INDUCTOR_HEADERS"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -24,26 +24,40 @@ def available() -> bool:
 
 def events(call: Call, calls: int, clock: Clock, device: str) -> list[Any]:
     """The host's events during the calls. Each op's event lists the kernels that it launched."""
-    activities = [torch.profiler.ProfilerActivity.CPU]
-    if device == "cuda":
-        activities.append(torch.profiler.ProfilerActivity.CUDA)
     clock.drain()
-    with _profiler(activities) as profiler:
+    with _profiler(device) as profiler:
         call()  # the profiler's own start leaves the caches cold
         clock.drain()
         with torch.profiler.record_function(MARK):
             for _ in range(calls):
                 call()
         clock.drain()
-    seen = profiler.events() if device == "cuda" else profiler.function_events
-    on_host = [event for event in seen if event.device_type.name == "CPU"]
+    on_host = _on_host(profiler, device)
     span = next(event.time_range for event in on_host if event.name == MARK)
     return [e for e in on_host if e.name != MARK and span.start <= e.time_range.start <= span.end]
 
 
-def _profiler(activities: list[Any]) -> Any:
-    if len(activities) > 1:
-        return torch.profiler.profile(activities=activities, record_shapes=True)
+def record(device: str) -> Callable[[int], list[dict[str, Any]]]:
+    """For code that we do not call. Gives a function that ends it, after so many calls."""
+    running = _profiler(device)
+    profiler = running.__enter__()
+
+    def end(calls: int) -> list[dict[str, Any]]:
+        running.__exit__(None, None, None)
+        return ops(_on_host(profiler, device), calls)
+
+    return end
+
+
+def _on_host(profiler: Any, device: str) -> list[Any]:
+    seen = profiler.events() if device == "cuda" else profiler.function_events
+    return [event for event in seen if event.device_type.name == "CPU"]
+
+
+def _profiler(device: str) -> Any:
+    if device == "cuda":
+        kinds = torch.profiler.ProfilerActivity
+        return torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA], record_shapes=True)
     # The same profiler below its wrapper, which spends seconds importing the compiler.
     return torch.autograd.profiler.profile(record_shapes=True, use_kineto=True)
 

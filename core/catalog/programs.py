@@ -1,0 +1,137 @@
+"""A project's commands and tests as cases."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchtrend.catalog.header import HeaderError, declared_packages
+from torchtrend.errors import UsageError
+from torchtrend.model.cases import Case
+from torchtrend.model.programs import Program
+from torchtrend.projects import build_settings
+from torchtrend.projects.fingerprints import fingerprint, module_files, short_hash
+from torchtrend.projects.project import PYPROJECT, Declared, Project
+
+COMMAND_NAME, TESTS_NAME, SUITE = "program", "tests", "programs"
+PYTHON = re.compile(r"python[\d.]*")
+RUNNERS = ("uv", "poetry", "pdm", "pipenv", "conda", "micromamba", "pixi", "hatch")
+CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
+
+
+def named_programs(project: Project) -> list[Case]:
+    cases = []
+    for name, declared in project.table.programs.items():
+        try:
+            if bool(declared.command) == bool(declared.pytest):
+                raise UsageError("Give it either `command` or `pytest`.")
+            cases.append(replace(program_case(name, declared, project), suites=(SUITE,)))
+        except UsageError as error:
+            raise UsageError(f"{project.folder / PYPROJECT}: the program {name}: {error}") from None
+    return cases
+
+
+def program_case(name: str, declared: Declared, project: Project) -> Case:
+    """It also gets the variables and packages that the project sets for everything."""
+    table, plain = project.table, build_settings.unlabelled
+    assigned, command = _assignments(declared.command)
+    program = Program(
+        command=_checked(command, project) if declared.command else (),
+        tests=tuple(_within(project, target) for target in declared.pytest),
+        variables=build_settings.variables([*plain(table.env), *declared.env, *assigned]),
+        whole=declared.whole,
+    )
+    files = list(_command_files(program.command, project))
+    needed = [package for file in files[:1] for package in _header(file)]
+    files += _test_files(program.tests, project)
+    if program.tests:
+        uses_fixture = any(re.search(rb"\bbenchmark[(.]", file.read_bytes()) for file in files)
+        needed += ["pytest", *["pytest-benchmark"] * uses_fixture]
+    packages = build_settings.packages([*plain(table.packages), *declared.packages])
+    what = project.name, program.command, program.variables, program.whole, packages
+    return Case(
+        workload=name,
+        revision=declared.revision or short_hash(*what, fingerprint(files, project.roots)),
+        description=shlex.join(program.command or ["pytest", *program.tests]),
+        packages=(*needed, *packages),
+        source=str(project.folder / PYPROJECT),
+        project=str(project.folder),
+        program=program,
+    )
+
+
+def one_test(cases: Sequence[Case], test_id: str) -> list[Case]:
+    """Only pytest knows which tests there are, so an id is taken on trust where its file is."""
+    file, separator, _ = test_id.partition("::")
+    return [
+        replace(case, variant=test_id)
+        for case in cases
+        if separator and case.program
+        if any(Path(file).is_relative_to(one.partition("::")[0]) for one in case.program.tests)
+    ][:1]
+
+
+def _assignments(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """`NAME=value command`, as a shell takes it."""
+    count = next((at for at, w in enumerate(words) if not re.match(r"\w+=", w)), len(words))
+    return list(words[:count]), list(words[count:])
+
+
+def _checked(words: list[str], project: Project) -> tuple[str, ...]:
+    """A command that picks its own Python would measure the same torch under every build."""
+    if len(words) == 1 and " " in words[0] and not (project.folder / words[0]).exists():
+        raise UsageError(f"Write the command without the quotes around {words[0]!r}.")
+    if not words:
+        raise UsageError("The command is empty.")
+    first, name = words[0], Path(words[0]).name
+    if (name in RUNNERS and "run" in words[1:2]) or ("/" in first and PYTHON.fullmatch(name)):
+        raise UsageError(
+            f"{first} would bring its own torch. Start the command with `python`, which is each "
+            "build's own."
+        )
+    if PYTHON.fullmatch(first):
+        return "python", *words[1:]
+    return ("python", *words) if first.endswith(".py") else tuple(words)
+
+
+def _within(project: Project, target: str) -> str:
+    """From the project's top, so that it means the same in every copy of it."""
+    file, separator, test = target.partition("::")
+    path = (project.folder / file).resolve()
+    if not path.exists() or not path.is_relative_to(project.folder):
+        raise UsageError(f"There is no test file or folder {file} in {project.folder}.")
+    return f"{path.relative_to(project.folder)}{separator}{test}"
+
+
+def _command_files(command: Sequence[str], project: Project) -> Iterator[Path]:
+    for before, word in zip(["", *command], command, strict=False):
+        file = project.folder / word.rpartition("=")[2]
+        if word.endswith(CODE_SUFFIXES) and len(word) < 255 and file.is_file():
+            yield file
+        elif before == "-m":
+            yield from module_files(f"{word}.__main__", project.roots)
+        elif not before and word in project.scripts:
+            yield from module_files(project.scripts[word].partition(":")[0], project.roots)
+
+
+def _header(file: Path) -> tuple[str, ...]:
+    try:
+        return declared_packages(file) if file.suffix == ".py" else ()
+    except (HeaderError, SyntaxError, UnicodeDecodeError) as error:
+        raise UsageError(f"{file}: {error}.") from None
+
+
+def _test_files(targets: Sequence[str], project: Project) -> Iterator[Path]:
+    for path in (project.folder / target.partition("::")[0] for target in targets):
+        yield from _tests_under(path) if path.is_dir() else [path]
+        above = (folder for folder in path.parents if folder.is_relative_to(project.folder))
+        yield from filter(Path.is_file, (folder / "conftest.py" for folder in above))
+
+
+def _tests_under(folder: Path) -> Iterator[Path]:
+    for entry in folder.iterdir():
+        if entry.suffix == ".py" and "test" in entry.stem and entry.is_file():
+            yield entry
+        elif entry.is_dir() and not (entry.name.startswith(".") or entry.is_symlink()):
+            yield from () if (entry / "pyvenv.cfg").exists() else _tests_under(entry)

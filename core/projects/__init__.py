@@ -1,0 +1,1 @@
+"""A team's repository: what its files say that it needs and runs, and its git refs."""

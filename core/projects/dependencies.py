@@ -1,0 +1,134 @@
+"""The packages that a project needs, without the pins that would tie it to one torch."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from torchtrend.errors import UsageError
+from torchtrend.projects.project import PYPROJECT, Project, read_text, read_toml
+
+# Compiled against one torch, so each build gets the release that suits it.
+TIED_TO_TORCH = frozenset({"torchvision", "torchaudio", "torchtext", "xformers"})
+# What each torch pins exactly, and `pip freeze` lists beside it.
+PART_OF_TORCH = re.compile(
+    r"torch|torchtrend|(pytorch-)?triton|nvidia-(cu|nccl|nv).*|cuda-(bindings|pathfinder|toolkit)"
+)
+# What torch needs in versions that change with it. A project's pin on these is only a wish.
+NEEDED_BY_TORCH = frozenset(
+    {"filelock", "fsspec", "jinja2", "mpmath", "networkx", "setuptools", "sympy", "typing-extensions"}
+)
+REQUIREMENTS = "requirements.txt"
+TEST_GROUPS = ("test", "tests", "testing", "dev")  # tests get the first of these that there is
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    required: tuple[str, ...] = ()
+    preferred: tuple[str, ...] = ()  # `name==version`, kept unless a build rules it out
+    problem: str | None = None  # why they cannot be installed
+
+
+def dependencies(project: Project, *, for_tests: bool = False) -> Dependencies:
+    required, preferred = set(), dict(_locked(project))
+    try:
+        for text in _listed(project, for_tests):
+            if (wanted := _requirement(text, project)) is None:
+                continue
+            if wanted.name in NEEDED_BY_TORCH:
+                preferred |= {wanted.name: s.version for s in wanted.specifier if s.operator == "=="}
+            if wanted.name in NEEDED_BY_TORCH | TIED_TO_TORCH:
+                wanted.specifier, wanted.url = SpecifierSet(), None
+            required.add(str(wanted))
+    except UsageError as error:
+        return Dependencies(problem=str(error))
+    kept = (name for name in preferred if name not in TIED_TO_TORCH)
+    pins = (f"{name}=={preferred[name]}" for name in kept if not PART_OF_TORCH.fullmatch(name))
+    return Dependencies(tuple(sorted(required)), tuple(sorted(pins)))
+
+
+def _listed(project: Project, for_tests: bool) -> Iterator[str]:
+    files = [project.folder / name for name in project.table.requirements]
+    own = project.value("project", "dependencies") or []
+    if not files and not own and (project.folder / REQUIREMENTS).is_file():
+        files = [project.folder / REQUIREMENTS]
+    yield from own
+    for file in files:
+        yield from _lines(file, ())
+    for extra in project.table.extras:
+        if not _has_group(project, extra):
+            raise UsageError(f"{project.folder / PYPROJECT} has no extra or group {extra!r}.")
+        yield from _group(project, extra, ())
+    for name in TEST_GROUPS if for_tests and not project.table.extras else ():
+        file = project.folder / f"requirements-{name}.txt"
+        if _has_group(project, name) or file.is_file():
+            yield from _group(project, name, ()) if _has_group(project, name) else _lines(file, ())
+            return
+
+
+def _has_group(project: Project, name: str) -> bool:
+    return _members(project, name) is not None
+
+
+def _members(project: Project, name: str) -> list[str | dict[str, str]] | None:
+    extras = project.value("project", "optional-dependencies") or {}
+    members: list[str | dict[str, str]] | None
+    members = (extras | (project.value("dependency-groups") or {})).get(name)
+    return members
+
+
+def _group(project: Project, name: str, within: tuple[str, ...]) -> Iterator[str]:
+    for member in (_members(project, name) or []) if name not in within else []:
+        if isinstance(member, str):
+            yield member
+        else:
+            yield from _group(project, member.get("include-group", name), (*within, name))
+
+
+def _lines(file: Path, within: tuple[Path, ...]) -> Iterator[str]:
+    """Of a requirements file. Options are left out, since torchtrend's settings name the index."""
+    for line in read_text(file).replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
+        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
+            if (other := (file.parent / included[1]).resolve()) not in within:
+                yield from _lines(other, (*within, other))
+        elif re.fullmatch(r"((-e|--editable)[ =]*)?\./?(\[.*\])?", line):
+            continue  # the project itself
+        elif line.startswith(("-e", "--editable")) or (line and not line.startswith("-")):
+            yield line
+
+
+def _requirement(text: str, project: Project) -> Requirement | None:
+    """None for what every environment has."""
+    try:
+        wanted = Requirement(text)
+    except InvalidRequirement:
+        raise _not_on_an_index(text) from None
+    wanted.name = canonicalize_name(wanted.name)
+    if PART_OF_TORCH.fullmatch(wanted.name) or wanted.name == canonicalize_name(project.name):
+        return None
+    # The index may hold somebody else's package of the same name.
+    elsewhere = map(canonicalize_name, project.value("tool", "uv", "sources") or {})
+    if wanted.name not in TIED_TO_TORCH and (wanted.url or wanted.name in elsewhere):
+        raise _not_on_an_index(text)
+    return wanted
+
+
+def _not_on_an_index(text: str) -> UsageError:
+    shown = re.sub(r"(?<=://)\S*@", "", text)[:200]
+    return UsageError(
+        f"The project's dependency {shown!r} is not a name and versions on the index. Make the "
+        "environments yourself, and give their interpreters as the builds."
+    )
+
+
+def _locked(project: Project) -> Iterator[tuple[str, str]]:
+    """Of a package that is locked in several versions, the newest comes last."""
+    if (file := project.folder / "uv.lock").is_file():
+        for package in read_toml(file).get("package", []):
+            if "registry" in package.get("source", {}):
+                yield package["name"], package["version"]

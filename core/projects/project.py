@@ -1,0 +1,124 @@
+"""What a project's pyproject.toml says, in `[tool.torchtrend]` and of its own package."""
+
+import shlex
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from torchtrend.errors import UsageError
+
+PYPROJECT = "pyproject.toml"
+MAX_FILE_BYTES = 32 * 2**20  # a lock of a thousand packages takes a tenth of that
+
+
+def _listed(value: object) -> object:
+    """One text stands for a list of one, and a table of variables for NAME=value texts."""
+    if isinstance(value, dict):
+        return [f"{name}={text}" for name, text in value.items()]
+    return [value] if isinstance(value, str) else value
+
+
+def _words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class Declared(BaseModel):
+    """A program."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    command: Annotated[list[str], BeforeValidator(_words)] = []
+    pytest: Texts = []
+    env: Texts = []
+    packages: Texts = Field(default=[], alias="with")
+    whole: bool = False
+    revision: str | None = None
+
+
+class Table(Declared):
+    """`[tool.torchtrend]`. Its own command or tests are what runs when nothing else is chosen."""
+
+    ref: Texts = []
+    requirements: Texts = []
+    extras: Texts = []
+    programs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]{0,99}$")], Declared] = {}
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    document: dict[str, Any]  # empty where it has no pyproject.toml
+    table: Table
+
+    @property
+    def name(self) -> str:
+        return str(self.value("project", "name") or self.folder.name)
+
+    @property
+    def source_folders(self) -> list[str]:
+        """Those, beside its top, that hold its packages."""
+        setuptools = "tool", "setuptools"
+        named = [self.value(*setuptools, "package-dir", "")]
+        named += self.value(*setuptools, "packages", "find", "where") or []
+        found = dict.fromkeys(name for name in [*named, "src"] if name and name != ".")
+        return [name for name in found if (self.folder / name).is_dir()]
+
+    @property
+    def roots(self) -> list[Path]:
+        return [*(self.folder / name for name in self.source_folders), self.folder]
+
+    @property
+    def scripts(self) -> dict[str, str]:
+        """Its console scripts, each with its `module:function`."""
+        return dict(self.value("project", "scripts") or {})
+
+    def value(self, *keys: str) -> Any:
+        found: Any = self.document
+        for key in keys:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+
+def is_configured(folder: Path) -> bool:
+    """Without parsing: another tool's mistake in the file must not stop a run that ignores it."""
+    file = folder / PYPROJECT
+    return file.is_file() and b"[tool.torchtrend" in file.read_bytes().replace(b"\0", b"")
+
+
+def read_project(folder: Path) -> Project:
+    if not folder.is_dir():
+        raise UsageError(f"There is no project folder at {folder}.")
+    file = folder / PYPROJECT
+    document = read_toml(file) if file.is_file() else {}
+    try:
+        table = Table.model_validate(document.get("tool", {}).get("torchtrend", {}))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        what = "there is no such key" if first["type"] == "extra_forbidden" else first["msg"]
+        raise UsageError(f"{file}: tool.torchtrend.{key}: {what}.") from None
+    return Project(folder, document, table)
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+
+
+def read_text(file: Path) -> str:
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{file} is larger than {MAX_FILE_BYTES // 2**20} MiB.")
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is not UTF-8 text. Save it in that encoding.") from None
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read: {error.strerror}.") from None

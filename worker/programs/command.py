@@ -1,0 +1,193 @@
+"""A command as a case: finding its steps, timing it in a round, and profiling it."""
+
+import shlex
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from torchtrend.diagnosis.programs import slower_part
+from torchtrend.model.measurements import Failure, Sample, Survey
+from torchtrend.model.metrics import Metric, Trial
+from torchtrend.model.programs import ProgramRun
+from torchtrend.model.report import Comparison
+from torchtrend.stats import metrics, programs
+from torchtrend.stats.decision import leaves_doubt
+from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
+from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.trial import PEAK_ERROR_BYTES, SAMPLED_PEAK_ERROR
+from torchtrend.worker.programs import profiling, steps
+from torchtrend.worker.programs.launcher import Lane, Launcher
+from torchtrend.worker.programs.needs import Needs
+from torchtrend.worker.programs.running import Running
+from torchtrend.worker.programs.turns import Pace, take_turns
+
+# Beside another build it may hang, on a lock for one. It then has so many times its first run.
+PATIENCE, PATIENT_SECONDS = 5, 30.0
+NO_TORCH = "The command never imported torch under {}, or did so where our hooks were not loaded."
+
+
+class Command:
+    def __init__(self, launcher: Launcher, results: JobResults) -> None:
+        self.needs = Needs()
+        self._launcher, self._results, self._bench = launcher, results, launcher.bench
+        self._case, self._command = launcher.case, launcher.program.command
+        self._run = ProgramRun(shlex.join(self._command))
+        self._pace, self._first_seconds = Pace(), 0.0
+        self._lock = threading.Lock()  # each round's trials stand at one index in all builds
+
+    def first_runs(self, lane: Lane) -> None:
+        """Each build alone. They also warm the disk, and fill caches of downloads and bytecode."""
+        tallies = {}
+        for build in self._results.builds:
+            self._bench.progress(f"First run under {build}: {self._case.description}")
+            first = self._first_run(lane, build)
+            first = self._first_run(lane, build) if first.failure else first  # not on one's word
+            measurement = self._results.change(self._case, build)
+            measurement.failure, measurement.program = first.failure, self._run
+            if not first.failure:
+                measurement.survey, tallies[build] = Survey(first.seconds), steps.tally(first)
+                self._first_seconds = max(self._first_seconds, first.seconds)
+                self._bench.notes += [] if first.events["torch"] else [NO_TORCH.format(build)]
+        if not tallies:
+            self._bench.notes.append(
+                "A program sees only some of this shell's variables. Pass others with --env NAME."
+            )
+        elif found := steps.choose(list(tallies.values()), self._bench.options.device_type):
+            self._run = replace(self._run, steps_of=found.kind, steps=found.count, stopped=found.stopped)
+            self._pace = found.pace
+
+    def _first_run(self, lane: Lane, build: str) -> Running:
+        limit = self._bench.options.timeout_seconds
+        with self._launcher.start(lane, build, self._command, limit, steps="all") as first:
+            first.run(until=lambda: not self._launcher.program.whole and steps.go_on_and_on(first))
+            self._results.add_printed(self._case, build, first.output())
+        self.needs.note(self._bench, build, first)
+        if first.seconds > limit:
+            advice = f"{first.failure.reason if first.failure else ''} Raise --timeout to allow more."
+            first.failure = first.failure and replace(first.failure, reason=advice)
+        return first
+
+    def undecided(self) -> bool:
+        pairs = self._results.pairs + self._results.extra_pairs
+        found = self._results.compared(self._case, pairs)
+        return any(self._wants_rounds(one) for one in found if not one.error)
+
+    def _wants_rounds(self, found: Comparison) -> bool:
+        """Rounds are dear, so once harm is shown only a check goes on to decide all the rest."""
+        unsure = {one.metric for one in found.metrics if one.verdict == "unsure"}
+        unsure |= {"time"} if found.verdict == "unsure" else set()
+        if found.rounds < ROUNDS_FOR_A_CHANGE or self._bench.options.strict_same:
+            return bool(unsure)
+        if "step" in unsure or found.regressed:
+            return "step" in unsure
+        return "time" in unsure or leaves_doubt(found) or any(
+            metrics.wants_trials(one) for one in found.metrics
+        )
+
+    def run_round(self, lane: Lane, number: int) -> None:
+        builds = self._results.working(self._case)
+        together = self.needs.together(len(builds))
+        runs: dict[str, Running] = {}
+        gates: dict[str, list[float]] = {}
+        for some in [builds] if together else [[one] for one in builds[:: (-1) ** number]]:
+            with self._started(lane, some) as started:
+                gates |= take_turns(started, self._pace)
+                for run in started.values():
+                    run.group.weigh()
+            runs |= started
+        with self._lock:
+            if failed := {build: run.failure for build, run in runs.items() if run.failure}:
+                self._failed(failed, together)
+            else:
+                self._add(number, runs, gates, together)
+
+    @contextmanager
+    def _started(self, lane: Lane, builds: Sequence[str]) -> Iterator[dict[str, Running]]:
+        limit = self._bench.options.timeout_seconds
+        if len(builds) > 1:
+            limit = min(limit, max(PATIENT_SECONDS, PATIENCE * self._first_seconds))
+        with ExitStack() as held:
+            yield {
+                build: held.enter_context(
+                    self._launcher.start(lane, build, self._command, limit, steps=self._run.steps_of)
+                )
+                for build in builds
+            }
+
+    def _failed(self, failures: Mapping[str, Failure], together: bool) -> None:
+        for build, failure in failures.items():
+            if not together:
+                self._results.change(self._case, build).failure = failure
+            elif not self.needs.alone:
+                self.needs.alone = True
+                self._bench.notes.append(
+                    f"Beside another build it failed under {build}, so from then on they ran one "
+                    f"after the other. {failure.reason}"
+                )
+
+    def _add(
+        self,
+        number: int,
+        runs: Mapping[str, Running],
+        gates: Mapping[str, Sequence[float]],
+        together: bool,
+    ) -> None:
+        turns = {build: [b - a for a, b in pairwise(times)] for build, times in gates.items()}
+        a_turn = programs.turn_seconds(turns) if all(turns.values()) else {}
+        if self._run.stopped and not a_turn:
+            return
+        for group, (build, run) in enumerate(runs.items()):
+            trials = _start_up(run, gates[build]) | _peaks(run)
+            if a_turn:
+                trials["step"] = Trial(a_turn[build] / self._pace.steps, 0.0)
+            measurement = self._results.change(self._case, build)
+            for metric, trial in trials.items():
+                if metric != "first_step" or a_turn:
+                    measurement.trials.setdefault(metric, []).append(trial)
+            assert measurement.survey is not None
+            measurement.survey = replace(measurement.survey, **_imports(run, gates[build]))
+            measurement.program = self._run
+            seconds = trials["step"].value if self._run.stopped else run.seconds
+            sample = Sample(number, 1, [seconds], group=0 if together else group, alone=not together)
+            self._results.add_sample(self._case, build, sample)
+
+    def explain(self, lane: Lane) -> None:
+        for found in self._results.compared(self._case, self._results.pairs):
+            if (part := slower_part(found)) not in ("steps", "whole"):
+                continue
+            self._bench.progress(f"Looking for the cause in {found.candidate}")
+            profiler = profiling.Profiler(self._launcher, lane, found, self.needs.together(2))
+            profiles = profiler.of_steps(self._run, self._pace) if part == "steps" else profiler.whole()
+            self._results.add_profiles(found, profiles)
+            self._results.change(self._case, found.candidate)
+
+
+def _start_up(run: Running, gates: Sequence[float]) -> dict[Metric, Trial]:
+    """Up to the end of the first step, the time is either imports or the rest."""
+    until = gates[0] if gates else run.seconds
+    importing = programs.covered(((one["start"], one["at"]) for one in run.events["import"]), until)
+    return {"import": Trial(importing, 0.0), "first_step": Trial(until - importing, 0.0)}
+
+
+def _imports(run: Running, gates: Sequence[float]) -> dict[str, Any]:
+    """By module. Processes import side by side, so their memory adds up and their time does not."""
+    early = [one for one in run.events["import"] if not gates or one["at"] <= gates[0]]
+    seconds, sizes = defaultdict[str, float](float), defaultdict[str, int](int)
+    for one in early:
+        seconds[one["name"]] = max(seconds[one["name"]], one["at"] - one["start"])
+        sizes[one["name"]] += one["bytes"]
+    return {"imports": dict(seconds), "import_bytes": dict(sizes)}
+
+
+def _peaks(run: Running) -> dict[Metric, Trial]:
+    told = run.events["peak"] + run.events["gate"]
+    peak = max([run.group.peak_bytes, *(one.get("bytes", 0) for one in told)])
+    error = PEAK_ERROR_BYTES + SAMPLED_PEAK_ERROR * peak * run.group.several
+    peaks: dict[Metric, Trial] = {"peak_memory": Trial(peak, error)}
+    if on_device := max((one["device_bytes"] for one in told), default=0):
+        peaks["device_memory"] = Trial(on_device, PEAK_ERROR_BYTES)
+    return peaks

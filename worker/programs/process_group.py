@@ -1,0 +1,88 @@
+"""All the processes of one program, which are stopped, resumed and weighed together."""
+
+import os
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from torchtrend.worker.probe import memory
+
+BUSY_SHARE = 0.05  # of the processor time; a process with less only waits for the others
+
+
+class ProcessGroup:
+    def __init__(self, root: int) -> None:
+        self.peak_bytes = 0
+        self.several = False  # its peak has been that of several processes, and so was sampled
+        self._root, self._pids = root, [root]
+        self._groups = {root}  # torchrun gives each rank a group of its own
+        self._cpu_seconds: dict[int, float] = {}
+
+    def stop(self) -> None:
+        self._signal(signal.SIGSTOP)
+        known = set(self._groups)
+        self._find()
+        if self._groups != known:
+            self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        self.stop()
+        self._signal(signal.SIGKILL)
+
+    def is_running(self) -> bool:
+        """False while every thread sleeps, or waits for a disk."""
+        for pid in self._pids:
+            with suppress(OSError):
+                for thread in Path(f"/proc/{pid}/task").iterdir():
+                    if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                        return True
+        return self._find() and self.is_running()
+
+    def weigh(self) -> None:
+        """The system keeps each process's own peak, but none for several together."""
+        self._find()
+        sizes = list(map(_own_peak, self._pids))
+        if len(self._pids) > 1 and (together := memory.together(self._pids)) > max(sizes):
+            sizes, self.several = [together], True
+        self.peak_bytes = max(self.peak_bytes, *sizes)
+        for pid in self._pids:
+            with suppress(psutil.Error):
+                self._cpu_seconds[pid] = sum(psutil.Process(pid).cpu_times()[:2])
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(self._cpu_seconds.values())
+
+    @property
+    def busy_processes(self) -> int:
+        return sum(one > BUSY_SHARE * self.cpu_seconds for one in self._cpu_seconds.values())
+
+    def _find(self) -> bool:
+        """Whether there are new ones."""
+        before, self._pids = self._pids, [self._root, *memory.descendants(self._root)]
+        new = set(self._pids) - set(before)
+        for pid in self._pids:
+            with suppress(ProcessLookupError):
+                self._groups.add(os.getpgid(pid))
+        return bool(new)
+
+    def _signal(self, number: int) -> None:
+        for group in list(self._groups):
+            try:
+                os.killpg(group, number)
+            except (ProcessLookupError, PermissionError):
+                self._groups.remove(group)
+
+
+def _own_peak(pid: int) -> int:
+    """Without the files that it maps."""
+    with suppress(OSError, KeyError):
+        sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()))
+        return (int(sizes["VmHWM"]) - int(sizes["RssFile"])) * 1024
+    return 0

@@ -1,0 +1,108 @@
+"""Profiles of a command that got slower: of some of its steps, or of all of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from torchtrend.diagnosis.causes import FEWEST_PAIRS, Profiles
+from torchtrend.model.builds import version_key
+from torchtrend.model.measurements import OpSample, Profile
+from torchtrend.model.programs import ProgramRun
+from torchtrend.model.report import Comparison
+from torchtrend.worker.measuring.bench import Bench
+from torchtrend.worker.programs.launcher import Lane, Launcher
+from torchtrend.worker.programs.running import Running
+from torchtrend.worker.programs.turns import Pace, to_gates
+
+MOST_PAIRS, MOST_STEPS = 7, 10  # reading an event costs far more than a small op does
+PATIENCE_SECONDS = 30.0  # after this, it makes do with the pairs that it has
+WHOLE_TIMES, WHOLE_SECONDS = 5, 60.0  # what a whole run may take under the profiler
+FIRST_RELEASE = (1, 13)
+
+read_ops = TypeAdapter(list[OpSample]).validate_python
+
+
+def too_old(bench: Bench, found: Comparison) -> Profiles | None:
+    versions = {build: bench.environments[build].facts.version for build in found.key[1:]}
+    old = [build for build, one in versions.items() if version_key(one)[1].release < FIRST_RELEASE]
+    why = f"The cause is not available: {' and '.join(old)} is older than torch 1.13."
+    return Profiles(missing=why) if old else None
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """No build gets slices here, since an op's time would hold the other's slice."""
+
+    launcher: Launcher
+    lane: Lane
+    found: Comparison
+    together: bool
+
+    def of_steps(self, run: ProgramRun, pace: Pace) -> Profiles:
+        if missing := too_old(self.launcher.bench, self.found):
+            return missing
+        builds, steps = self.found.key[1:], min(pace.steps, MOST_STEPS)
+        taken: dict[str, list[Profile]] = {build: [] for build in builds}
+        for some in [builds] if self.together else [builds[:1], builds[1:]]:
+            with self._started(some, steps=run.steps_of) as runs:
+                to_gates(runs.values())
+                deadline = self.launcher.bench.now() + PATIENCE_SECONDS
+                while all(one.gate for one in runs.values()) and (
+                    len(taken[some[0]]) <= FEWEST_PAIRS
+                    or (len(taken[some[0]]) <= MOST_PAIRS and self.launcher.bench.now() < deadline)
+                ):
+                    for build, one in runs.items():
+                        taken[build] += _profile_steps(one, steps)
+                if missing := _failed(runs, all(taken[build] for build in some)):
+                    return missing
+        pairs = list(zip(taken[builds[0]], taken[builds[1]], strict=False))
+        return Profiles(pairs[1:] or pairs)  # the profiler's first use loads and allocates
+
+    def whole(self) -> Profiles:
+        if missing := too_old(self.launcher.bench, self.found):
+            return missing
+        found, pairs = self.found, list[tuple[Profile, Profile]]()
+        plain = {found.baseline: found.baseline_seconds, found.candidate: found.candidate_seconds}
+        deadline = self.launcher.bench.now() + PATIENCE_SECONDS
+        while not pairs or (len(pairs) < FEWEST_PAIRS and self.launcher.bench.now() < deadline):
+            pair = []
+            for build, seconds in plain.items():
+                with self._started([build], profile=True) as runs:
+                    runs[build].allow(max(WHOLE_SECONDS, WHOLE_TIMES * (seconds or 0)))
+                    runs[build].run()
+                every = [read_ops(one["ops"]) for one in runs[build].events["profile"]]
+                if missing := _failed(runs, bool(every)):
+                    return missing
+                busiest = max(every, key=lambda ops: sum(op.host_seconds for op in ops))
+                pair.append(Profile(busiest, seconds or 0))
+            pairs.append((pair[0], pair[1]))
+        return Profiles(pairs)
+
+    @contextmanager
+    def _started(self, builds: Sequence[str], **plan: object) -> Iterator[dict[str, Running]]:
+        start, command = self.launcher.start, self.launcher.program.command
+        limit = self.launcher.bench.options.timeout_seconds
+        with ExitStack() as held:
+            yield {b: held.enter_context(start(self.lane, b, command, limit, **plan)) for b in builds}
+
+
+def _profile_steps(run: Running, steps: int) -> list[Profile]:
+    """Some steps as they are, and as many under the profiler. Empty if it ends meanwhile."""
+    before, plain_seconds = run.seconds, 0.0
+    for profile in (False, True):
+        run.order(steps=steps, profile=profile)
+        run.run()
+        plain_seconds = plain_seconds or (run.seconds - before) / steps
+        if run.ended:
+            return []
+    assert run.gate is not None
+    return [Profile(read_ops(run.gate["ops"]), plain_seconds)]
+
+
+def _failed(runs: dict[str, Running], enough: bool) -> Profiles | None:
+    if enough:
+        return None
+    whys = [f"profiling {b} failed. {run.failure.reason}" for b, run in runs.items() if run.failure]
+    return Profiles(missing=f"No cause is known: {next(iter(whys), 'it left no profile.')}")

@@ -1,0 +1,46 @@
+"""A program's job from start to end: a first run in each build, rounds, and then the causes."""
+
+import math
+from collections.abc import Callable
+
+from torchtrend.stats import schedule
+from torchtrend.stats.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE
+from torchtrend.worker.machine import on_cores
+from torchtrend.worker.measuring import lanes
+from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.programs.command import Command
+from torchtrend.worker.programs.launcher import Lane, Launcher
+from torchtrend.worker.programs.tests import Tests
+
+
+def measure(
+    launcher: Launcher,
+    results: JobResults,
+    budget_seconds: float | None,
+    between_rounds: Callable[[JobResults], None],
+) -> None:
+    bench = launcher.bench
+    subject = (Tests if launcher.program.tests else Command)(launcher, results)
+    with bench.off_the_clock(), lanes.host_turn(bench):
+        subject.first_runs(Lane(bench, first=True))
+    between_rounds(results)
+    started, rounds, cost = bench.clock(), 0, 0.0
+    deadline = started + (budget_seconds or math.inf)
+    while rounds < MAX_ROUNDS and subject.undecided() and bench.clock() + cost <= deadline:
+        before, count = bench.clock(), subject.needs.lanes(bench)
+        bench.progress(f"Round {rounds + 1}: {launcher.case.description}")
+
+        def run_round(lane: Lane, first: int = rounds) -> None:
+            with on_cores(lane.cores):  # as for probes, this thread keeps their core from idling
+                subject.run_round(lane, first + lane.number)
+
+        with lanes.host_turn(bench):
+            lanes.in_each([subject.needs.lane(bench, at) for at in range(count)], run_round)
+        if rounds < ROUNDS_FOR_A_CHANGE <= rounds + count and budget_seconds is None:
+            deadline = bench.clock() + schedule.refining_seconds(bench.clock() - started)
+        rounds, cost = rounds + count, bench.clock() - before
+        to_come = max(ROUNDS_FOR_A_CHANGE - rounds, count) / count * cost
+        bench.expect(max(0.0, min(deadline - bench.clock(), to_come)))
+        between_rounds(results)
+    with lanes.host_turn(bench):
+        subject.explain(subject.needs.lane(bench, 0))

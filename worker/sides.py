@@ -1,0 +1,72 @@
+"""What each build of a job has beside its torch: its copy of the project, and its variables."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchtrend.model.builds import Build
+from torchtrend.model.cases import Case
+from torchtrend.projects import build_settings, refs
+from torchtrend.projects.dependencies import Dependencies, dependencies
+from torchtrend.projects.project import Project, read_project
+from torchtrend.worker.environments import Environment
+from torchtrend.worker.measuring.bench import Bench
+from torchtrend.worker.probe.program.startup import PROJECT_VARIABLE
+from torchtrend.worker.processes import dropped
+
+
+@dataclass(frozen=True)
+class Side:
+    variables: dict[str, str]  # that the user has set for it
+    project: Project | None = None  # at its ref, if it has one
+    checkout: refs.Checkout | None = None
+    dependencies: Dependencies = Dependencies()  # noqa: RUF009
+
+
+def prepare(builds: Sequence[Build], case: Case, scratch: Path) -> dict[str, Side]:
+    """`case` is any of the job's, which share their project and their program."""
+    sides, checkouts = {}, dict[str, refs.Checkout]()
+    home = read_project(Path(case.project)) if case.project else None
+    shared = build_settings.unlabelled(home.table.env) if home else []
+    shared += case.program.variables if case.program else ()
+    for build in builds:
+        variables = build_settings.values([*shared, *build.settings.variables])
+        if home is None:
+            sides[build.name] = Side(variables)
+            continue
+        if (commit := build.settings.commit) and commit not in checkouts:
+            checkouts[commit] = refs.check_out(home.folder, commit, scratch / commit)
+        checkout = checkouts.get(commit or "")
+        project = replace(read_project(checkout.folder), table=home.table) if checkout else home
+        needs = dependencies(project, for_tests=bool(case.program and case.program.tests))
+        sides[build.name] = Side(variables, project, checkout, needs)
+    return sides
+
+
+def for_probes(environment: Environment, side: Side, staged: Path) -> Environment:
+    paths = import_variables(side, side.project.folder, staged) if side.project else {}
+    return replace(environment, variables=environment.variables | side.variables | paths)
+
+
+def import_variables(side: Side, top: Path, *first: Path) -> dict[str, str]:
+    """These make the project importable from a copy of it at `top`."""
+    sources = [top / name for name in side.project.source_folders] if side.project else []
+    folders = [*map(str, [*first, *sources]), *filter(None, [side.variables.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(folders), PROJECT_VARIABLE: str(top)}
+
+
+def warnings(bench: Bench, sides: dict[str, Side]) -> Iterator[str]:
+    lost = {
+        name
+        for build in bench.environments
+        for name in dropped(bench.variables_of(0, build, cold=False))
+        if name not in sides[build].variables
+    }
+    if names := sorted(lost):
+        yield (
+            f"Set here, but not passed on, though speed may depend on it: {', '.join(names)}. "
+            f"To measure with it, give --env {names[0]}, or `env` in [tool.torchtrend]."
+        )
+    if bench.threads > len(bench.machine.cores):
+        yield f"{bench.threads} threads had to share {len(bench.machine.cores)} cores."
