@@ -42,7 +42,7 @@ def compare(
     variables = os.environ | {"TORCHTREND_HOME": str(HOME)}
     variables |= {f"TORCHTREND_{name.upper()}": value for name, value in settings.items()}
     variables["TORCHTREND_WORKLOADS"] = str(workloads or "")
-    command = [sys.executable, "-P", "-m", "torchtrend.cli", "compare", *arguments, "--json", "-"]
+    command = [sys.executable, "-P", "-m", "torchtrend.cli", "compare", "--json", "-", *arguments]
     start = time.monotonic()
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     if done.returncode:

@@ -50,6 +50,25 @@ class Table(Declared):
     programs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]{0,99}$")], Declared] = {}
 
 
+class _Package(BaseModel):
+    name: str = ""
+    dependencies: list[str] = []
+    extras: dict[str, list[str]] = Field(default={}, alias="optional-dependencies")
+    scripts: dict[str, str] = {}
+
+
+class _Tools(BaseModel):
+    torchtrend: Table = Table()
+
+
+class _Document(BaseModel):
+    """The parts that are read, so that a mistake in one is named."""
+
+    project: _Package = _Package()
+    groups: dict[str, list[str | dict[str, str]]] = Field(default={}, alias="dependency-groups")
+    tool: _Tools = _Tools()
+
+
 @dataclass(frozen=True)
 class Project:
     folder: Path
@@ -97,12 +116,12 @@ def read_project(folder: Path) -> Project:
     file = folder / PYPROJECT
     document = read_toml(file) if file.is_file() else {}
     try:
-        table = Table.model_validate(document.get("tool", {}).get("torchtrend", {}))
+        table = _Document.model_validate(document).tool.torchtrend
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         what = "there is no such key" if first["type"] == "extra_forbidden" else first["msg"]
-        raise UsageError(f"{file}: tool.torchtrend.{key}: {what}.") from None
+        raise UsageError(f"{file}: {key}: {what}.") from None
     return Project(folder, document, table)
 
 

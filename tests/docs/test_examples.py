@@ -27,7 +27,8 @@ BLOCKS = [
     if token.type == "fence"
 ]
 RUN_HERE = [
-    "$ torchtrend compare",
+    "--stmt",
+    "-- python train.py",
     "examples/my_model.py",
     "def row_sort",
     "# /// script",
@@ -82,7 +83,7 @@ def test_no_example_is_left_out():
 
 @pytest.mark.timeout(1800)
 def test_the_snippet_is_measured_on_real_releases(real):
-    command, _, decision, _, *shown = block("$ torchtrend compare").splitlines()
+    command, _, decision, _, *shown = block("--stmt").splitlines()
     status, output = shell(real, command.removeprefix("$ "), real.folder)
     assert status == 0 and f"{shown[0]}\ncase " in output and "\nsnippet " in output, output
     assert decision.startswith("Not safe: ") and re.search(
@@ -98,6 +99,13 @@ def test_the_gate_and_the_workload_file_are_measured_on_real_releases(real):
     assert status in (0, 1, 4), output  # which of them depends on the processor
     timed = re.findall(r"^(\S+) .* [mµ]s +[\d.]+ [mµ]s$", output, re.MULTILINE)
     assert {"train", "infer[batch=64]", "row_sort[n=1024]", "squares.mul"} <= set(timed)
+
+
+@pytest.mark.timeout(1800)
+def test_the_program_is_measured_on_real_releases(real):
+    command = block("--project examples").replace(" -- ", " --budget 1 -- ")
+    status, output = shell(real, command, ROOT)
+    assert status == 0 and " optimizer steps." in output, output
 
 
 def test_the_header_and_the_table_are_listed(product):

@@ -97,7 +97,7 @@ class Product:
     def compare(self, *arguments):
         file = self.folder / "report.json"
         file.unlink(missing_ok=True)
-        done = self.run("compare", *arguments, "--json", file)
+        done = self.run("compare", "--json", file, *arguments)
         report = json.loads(file.read_text()) if file.exists() else None
         return Compared(done.returncode, done.stdout, report)
 

@@ -151,3 +151,42 @@ cuda = SimpleNamespace(
     get_sync_debug_mode=lambda: state.sync_mode,
     set_sync_debug_mode=lambda mode: setattr(state, "sync_mode", mode),
 )
+
+
+class _Module:
+    def __init__(self):
+        pass
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+    def __call__(self, *arguments):
+        return self.forward(*arguments)
+
+
+class _BaseDataLoaderIter:
+    def __init__(self, batches):
+        self._batches, self._num_yielded = iter(batches), 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self._num_yielded += 1
+        return next(self._batches)
+
+
+def optimizer_step():
+    for hook in _step_hooks:
+        hook(None, (), {})
+
+
+# What a program's steps are found by. A program is timed by the real clock.
+_step_hooks = []
+nn = SimpleNamespace(Module=_Module)
+distributed = SimpleNamespace(is_available=bool)
+utils = SimpleNamespace(data=SimpleNamespace(DataLoader=_BaseDataLoaderIter, get_worker_info=_nothing))
+_utils = None
+if __name__ == "torch":
+    sys.modules["torch.optim.optimizer"] = SimpleNamespace(register_optimizer_step_post_hook=_step_hooks.append)
+    sys.modules["torch.utils.data.dataloader"] = SimpleNamespace(_BaseDataLoaderIter=_BaseDataLoaderIter)

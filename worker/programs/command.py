@@ -27,6 +27,10 @@ from torchtrend.worker.programs.turns import Pace, take_turns
 
 # Beside another build it may hang, on a lock for one. It then has so many times its first run.
 PATIENCE, PATIENT_SECONDS = 5, 30.0
+NEVER_RAN = (
+    "It ran under no build. A program gets only some of your variables, the device of --device and "
+    "the time of --timeout. Pass a variable on with --env NAME."
+)
 NO_TORCH = "The command never imported torch under {}, or did so where our hooks were not loaded."
 
 
@@ -53,9 +57,7 @@ class Command:
                 self._first_seconds = max(self._first_seconds, first.seconds)
                 self._bench.notes += [] if first.events["torch"] else [NO_TORCH.format(build)]
         if not tallies:
-            self._bench.notes.append(
-                "A program sees only some of this shell's variables. Pass others with --env NAME."
-            )
+            self._bench.notes.append(NEVER_RAN)
         elif found := steps.choose(list(tallies.values()), self._bench.options.device_type):
             self._run = replace(self._run, steps_of=found.kind, steps=found.count, stopped=found.stopped)
             self._pace = found.pace
@@ -66,9 +68,6 @@ class Command:
             first.run(until=lambda: not self._launcher.program.whole and steps.go_on_and_on(first))
             self._results.add_printed(self._case, build, first.output())
         self.needs.note(self._bench, build, first)
-        if first.seconds > limit:
-            advice = f"{first.failure.reason if first.failure else ''} Raise --timeout to allow more."
-            first.failure = first.failure and replace(first.failure, reason=advice)
         return first
 
     def undecided(self) -> bool:

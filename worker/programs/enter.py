@@ -20,7 +20,7 @@ from typing import Any
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 SYSTEM = ("proc", "sys", "dev", "run", "boot", "etc", "usr")  # no program keeps its work there
-NOT_FOUND = 127
+PR_SET_PDEATHSIG, NOT_FOUND = 1, 127
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -31,6 +31,7 @@ def main(request: dict[str, Any]) -> None:
         _cover(top, Path(overlay["scratch"]), list(map(Path, overlay["shared"])))
     if checkout := request["checkout"]:
         _switch(top, Path(checkout["folder"]), checkout["changed"])
+    _libc.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))  # a new user namespace may have cleared it
     os.chdir(top)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if request["cores"]:

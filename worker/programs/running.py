@@ -50,7 +50,8 @@ class Running:
         self.events: dict[str, list[Event]] = defaultdict(list)  # by kind, with its own times
         self.ended = False
         self.failure: Failure | None = None
-        self._limit, self._pulse, self._output = limit_seconds, pulse, folder / "output"
+        self._limit = self._allowed = limit_seconds
+        self._pulse, self._output = pulse, folder / "output"
         self._turns: list[tuple[float, float]] = []  # each one's start, by our clock and by its own
         self._weighed, self._unread = 0.0, b""
         self._events, self._orders = (_pipe(folder / n) for n in (channel.EVENTS, channel.ORDERS))
@@ -105,7 +106,7 @@ class Running:
 
     def allow(self, seconds: float) -> None:
         """So long from now, in place of its limit so far."""
-        self._limit = self.seconds + seconds
+        self._limit, self._allowed = self.seconds + seconds, seconds
 
     def output(self) -> str:
         """Its end, without our hooks' lines in a traceback."""
@@ -151,7 +152,7 @@ class Running:
         """Weighing takes milliseconds, so it is done between turns unless those are long."""
         self._pulse()
         if own_seconds > self._limit:
-            self._fail(f"It did not finish within {self._limit:.0f} s.")
+            self._fail(f"It did not finish within {self._allowed:.0f} s.")
         elif own_seconds - self._weighed >= WEIGHING_SECONDS * patience:
             self._weighed = own_seconds
             self.group.weigh()

@@ -64,3 +64,17 @@ def test_a_nightly_gets_the_torchvision_of_its_night(index, opened):
 def test_only_names_and_versions_are_dependencies(index, opened, text):
     assert "Write a name and versions only" in opened("2.8.0", packages=[text]).failed["2.8.0"]
     assert index.requests == []
+
+
+@pytest.mark.slow
+def test_extra_packages_share_the_files_and_bytecode_of_a_finished_build(index, opened):
+    index.add_torch("2.8.0")
+    plain = opened("2.8.0").ready["2.8.0"].python.parents[1]
+    more = opened("2.8.0", packages=["numpy<2"]).ready["2.8.0"].python.parents[1]
+
+    def file(environment, name):
+        return next(environment.glob(f"lib/*/site-packages/{name}"))
+
+    assert file(plain, "torch/__pycache__/*").samefile(file(more, "torch/__pycache__/*"))
+    assert "2.3.0" in file(plain, "numpy/__init__.py").read_text()
+    assert "1.26.4" in file(more, "numpy/__init__.py").read_text()

@@ -35,7 +35,7 @@ def start(own_folder: str) -> None:
 
 
 def _watch() -> None:
-    if os.getpgrp() == os.getpid():  # such as a rank: left alone while stopped, it would never end
+    if _heads_a_part():  # left alone while it is stopped, it would never end
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
     if mirror := channel.plan().get("mirror"):
         guard.protect(Path(mirror))
@@ -43,6 +43,14 @@ def _watch() -> None:
     imports.after_module.append(_hook)
     imports.follow()
     atexit.register(_report_peak)
+
+
+def _heads_a_part() -> bool:
+    """As a rank does, or a shell's command. The signal comes when a parent's thread ends."""
+    with suppress(OSError):
+        threads = len(list(Path(f"/proc/{os.getppid()}/task").iterdir()))
+        return os.getpgrp() == os.getpid() or (os.getppid() == os.getsid(0) and threads == 1)
+    return False
 
 
 def _report_import(name: str, start: float, added_bytes: int) -> None:

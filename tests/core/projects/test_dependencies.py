@@ -1,0 +1,80 @@
+import pytest
+
+from tests.support.projects import write_project
+from torchtrend.errors import UsageError
+from torchtrend.projects.dependencies import Dependencies, dependencies
+from torchtrend.projects.project import read_project
+
+FROZEN = """\
+# by pip freeze
+--index-url https://index.example/simple
+-e .
+torch==2.6.0+cu124
+TorchVision==0.21.0  # follows torch
+nvidia-cudnn-cu12==9.1.0.70
+nvidia-ml-py==12.560.30 \\
+    --hash=sha256:00
+triton==3.2.0
+sympy==1.13.1
+-r more/base.txt
+"""
+
+
+def needs(folder, files, **options):
+    return dependencies(read_project(write_project(folder, files)), **options)
+
+
+@pytest.mark.parametrize("saved", [str.encode, lambda t: t.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_a_frozen_list_loses_what_ties_it_to_one_torch(tmp_path, saved):
+    (tmp_path / "requirements.txt").write_bytes(saved(FROZEN))
+    assert needs(tmp_path, {"more/base.txt": "tqdm>=4\n-r ../requirements.txt\n"}) == Dependencies(
+        ("nvidia-ml-py==12.560.30", "sympy", "torchvision", "tqdm>=4"), ("sympy==1.13.1",)
+    )
+
+
+def test_a_lock_gives_the_versions_to_prefer(tmp_path):
+    locked = {"torch": "2.6.0", "torchaudio": "2.6.0", "tqdm": "4.60.0"}
+    entry = '[[package]]\nname = "{}"\nversion = "{}"\nsource = {{ registry = "x" }}\n'
+    files = {
+        "pyproject.toml": '[project]\ndependencies = ["torch==2.6.0", "tqdm"]',
+        "uv.lock": "".join(entry.format(*one) for one in locked.items()),
+    }
+    assert needs(tmp_path, files) == Dependencies(("tqdm",), ("tqdm==4.60.0",))
+
+
+def test_only_tests_get_the_test_group(tmp_path):
+    groups = '[dependency-groups]\ndev = ["ruff"]\nmore = ["six"]\ntest = [{include-group = "more"}]'
+    assert needs(tmp_path, {"pyproject.toml": groups}).required == ()
+    assert needs(tmp_path, {}, for_tests=True).required == ("six",)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "ours @ git+https://me:secret@git.example/ours"},
+        {"requirements.txt": "-e ../ours"},
+        {"pyproject.toml": '[project]\ndependencies = ["ours"]\n[tool.uv.sources]\nours.path = ".."'},
+    ],
+)
+def test_a_package_from_elsewhere_is_named_and_never_taken_from_the_index(tmp_path, files):
+    found = needs(tmp_path, files)
+    assert "ours" in found.problem and "secret" not in found.problem and not found.required
+
+
+def test_a_file_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "requirements.txt").write_text("tqdm", encoding="utf-16")
+    assert "requirements.txt is not UTF-8" in needs(tmp_path, {}).problem
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[tool.torchtrend]\ncomand = 'x'", "tool.torchtrend.comand: there is no such key"),
+        ("[tool.torchtrend]\ncommand = 'python \"a'", "No closing quotation"),
+        ("[tool.torchtrend", "is not valid TOML"),
+        ("[project]\ndependencies = 'tqdm'", "project.dependencies"),
+    ],
+)
+def test_a_mistake_in_pyproject_is_named(tmp_path, text, said):
+    with pytest.raises(UsageError, match=said):
+        needs(tmp_path, {"pyproject.toml": text})

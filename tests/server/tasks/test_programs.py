@@ -1,0 +1,36 @@
+"""A program that is named on the worker's disk, from the run to the mail, the trend and the pages."""
+
+import pytest
+
+from tests.support.pages import Shown
+from tests.support.projects import TRAIN, write_project
+
+pytestmark = pytest.mark.slow
+
+TABLE = '[tool.torchtrend.programs.train]\ncommand = "python train.py"'
+
+
+@pytest.fixture
+def lab(lab, tmp_path):
+    project = write_project(tmp_path / "acme", {"pyproject.toml": TABLE, "train.py": TRAIN})
+    lab.set(workloads=[project / "pyproject.toml"])
+    return lab
+
+
+def test_its_regression_is_confirmed_mailed_and_shown(lab):
+    lab.run("2.8.0", "2.9.0", workloads="train")
+    (step,) = lab.items("/regressions", metric="step")
+    assert (step["case"], step["op"]) == ("train", "sinh") and "aten::sinh" in step["cause"]
+    (mail,) = lab.items("/mails")
+    assert "longer a step in 2.9.0, against 2.8.0." in mail["text"]
+    (trend,) = lab.items("/trends", case="train")
+    assert [point["metrics"]["step"] > 0.02 for point in trend["points"]] == [False, True]
+    assert "aten::sinh" in Shown(lab, f"/regressions/{step['id']}").text
+    assert "Its steps are 14 optimizer steps." in Shown(lab, "/runs/1").text
+
+
+def test_the_api_takes_no_command(lab):
+    asked = {"builds": ["2.8.0", "2.9.0"], "workloads": ["python train.py"]}
+    assert lab.client.post("/runs", json=asked).status_code == 422
+    asked |= {"workloads": ["train"], "command": ["python", "train.py"]}
+    assert lab.client.post("/runs", json=asked).status_code == 422

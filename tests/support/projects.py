@@ -1,0 +1,39 @@
+"""A team's repository, made of a few files."""
+
+import subprocess
+import textwrap
+
+# A step of 2 ms, which takes 20 ms from torch 2.9 on.
+TRAIN = """
+import time, torch
+seconds = 0.002 if torch.__version__ == "2.8.0" else 0.02
+for _ in range(14):
+    time.sleep(seconds)
+    torch.op("aten::sinh", seconds)
+    torch.optimizer_step()
+"""
+
+
+def write_project(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder
+
+
+def git(folder, *arguments):
+    who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run(["git", "-C", folder, *who, *arguments], check=True, capture_output=True)
+
+
+def commit(folder, branch, files):
+    git(folder, *(["checkout"] if (folder / ".git").exists() else ["init"]), "-b", branch)
+    git(write_project(folder, files), "add", "--all")
+    git(folder, "commit", "-m", branch)
+
+
+def snapshot(folder):
+    return {
+        path: path.is_file() and (path.stat().st_mtime_ns, hash(path.read_bytes()))
+        for path in folder.rglob("*")
+    }
