@@ -41,7 +41,9 @@ def ours(times: int, steps: str, extra: float) -> None:
         rows.append({one["metric"]: one["verdict"] for one in found["metrics"]})
         rows[-1] |= {"time": found["verdict"], "decision": report["decision"]["answer"]}
         seconds.append(took)
-        print(f"{took:.0f} s for a script of {found['baseline_seconds']:.1f} s", rows[-1], flush=True)
+        print(
+            f"{took:.0f} s for a script of {found['baseline_seconds']:.1f} s", rows[-1], flush=True
+        )
     if extra:
         print("Step found worse:", share(row["step"] == "worse" for row in rows))
     else:

@@ -56,7 +56,10 @@ def bisect(
         device, threshold, threads=threads, timeout_seconds=timeout, hold_heap=hold_heap
     )
     with (
-        inputs.chosen_workloads(settings, workloads or [], setup, stmt, chosen) as (catalog, selectors),
+        inputs.chosen_workloads(settings, workloads or [], setup, stmt, chosen) as (
+            catalog,
+            selectors,
+        ),
         terminal.live_progress() as show,
     ):
         here = LocalWorker(settings, open_database(settings), options, show, chosen.settings)

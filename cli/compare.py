@@ -104,7 +104,10 @@ def compare(
     else:
         chosen = programs.choose(typed, builds, other_cases=bool(workloads) or stmt is not None)
         with (
-            inputs.chosen_workloads(settings, workloads or [], setup, stmt, chosen) as (catalog, selectors),
+            inputs.chosen_workloads(settings, workloads or [], setup, stmt, chosen) as (
+                catalog,
+                selectors,
+            ),
             terminal.live_progress() as show,
         ):
             database = open_database(settings)

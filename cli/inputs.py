@@ -1,7 +1,5 @@
 """From what was typed to what a run takes."""
 
-from torchtrend.cli.programs import Chosen
-from torchtrend.projects.project import PYPROJECT
 import os
 import sys
 import tempfile
@@ -12,8 +10,10 @@ from typing import Any
 
 from torchtrend.catalog import Catalog, list_catalog, split_selectors
 from torchtrend.catalog.snippet import NAME, snippet_source
+from torchtrend.cli.programs import Chosen
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.model.options import Options
+from torchtrend.projects.project import PYPROJECT
 from torchtrend.settings import Settings
 
 STANDARD_OUTPUT = Path("-")
@@ -21,7 +21,11 @@ STANDARD_OUTPUT = Path("-")
 
 @contextmanager
 def chosen_workloads(
-    settings: Settings, texts: Sequence[str], setup: str | None = None, stmt: str | None = None, chosen: Chosen | None = None
+    settings: Settings,
+    texts: Sequence[str],
+    setup: str | None = None,
+    stmt: str | None = None,
+    chosen: Chosen | None = None,
 ) -> Iterator[tuple[Catalog, list[str | Path]]]:
     """The catalog with the files that were named, and the selectors. Problems are printed."""
     if setup is not None and stmt is None:

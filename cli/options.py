@@ -34,7 +34,9 @@ HoldHeap = Annotated[
 Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report. - is stdout.")]
 ProjectFolder = Annotated[
     Path | None,
-    typer.Option("--project", metavar="DIR", help="Your repository. By default the current folder."),
+    typer.Option(
+        "--project", metavar="DIR", help="Your repository. By default the current folder."
+    ),
 ]
 Tests = Annotated[
     list[str] | None,
@@ -47,7 +49,9 @@ Variables = Annotated[
 ]
 Packages = Annotated[
     list[str] | None,
-    typer.Option("--with", metavar="[LABEL:]PACKAGE", help="Add or pin a package. May be repeated."),
+    typer.Option(
+        "--with", metavar="[LABEL:]PACKAGE", help="Add or pin a package. May be repeated."
+    ),
 ]
 Refs = Annotated[
     list[str] | None,

@@ -1,4 +1,4 @@
-"""From the command after `--`, the project's flags and `[tool.torchtrend]` to cases and settings."""
+"""From the command after `--`, the flags and `[tool.torchtrend]` to cases and settings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,4 +80,6 @@ def _project(typed: Typed) -> Project | None:
 def _from_top(target: str, project: Project) -> str:
     """Tests may be named from the project's top, or from the current folder."""
     file, separator, test = target.partition("::")
-    return target if (project.folder / file).exists() else f"{Path(file).resolve()}{separator}{test}"
+    return (
+        target if (project.folder / file).exists() else f"{Path(file).resolve()}{separator}{test}"
+    )

@@ -34,7 +34,9 @@ def _are_builds(words: list[str], enough: bool) -> bool:
     from torchtrend.settings import load_settings
 
     try:
-        specs = [parse_spec(split_label(word)[1], load_settings().builds) for word in split_list(words)]
+        specs = [
+            parse_spec(split_label(word)[1], load_settings().builds) for word in split_list(words)
+        ]
     except UsageError:
         return False
     return bool(specs) and (not enough or isinstance(specs[0], IndexSpec))

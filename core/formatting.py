@@ -1,10 +1,10 @@
 """How times, sizes and ratios read, wherever they are shown."""
 
-from dataclasses import replace
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from torchtrend.model.metrics import METRICS, Metric, MetricChange

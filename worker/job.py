@@ -93,7 +93,11 @@ def _prepared(worker: Worker, claim: Claim, heartbeat: Heartbeat) -> Iterator[_P
         needs = {build: side.dependencies for build, side in by_build.items()}
         opened = held.enter_context(
             open_environments(
-                claim.builds, settings, packages=cases[0].packages, projects=needs, progress=progress
+                claim.builds,
+                settings,
+                packages=cases[0].packages,
+                projects=needs,
+                progress=progress,
             )
         )
         for build, environment in opened.ready.items():

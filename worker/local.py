@@ -1,6 +1,5 @@
 """Runs that are measured in this process, by the same code as a worker's, into the same tables."""
 
-from torchtrend.model.builds import BuildSettings
 import os
 import socket
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from torchtrend.catalog import Catalog
 from torchtrend.model.build_specs import split_label, split_list
+from torchtrend.model.builds import BuildSettings
 from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.options import Options
 from torchtrend.model.report import Bisection, Report
@@ -34,7 +34,12 @@ class LocalWorker:
     """This process as a worker. On Ctrl-C a run is cancelled, and keeps what was measured."""
 
     def __init__(
-        self, settings: Settings, database: Database, options: Options, show: Callable[[str], None], typed: TypedSettings | None = None
+        self,
+        settings: Settings,
+        database: Database,
+        options: Options,
+        show: Callable[[str], None],
+        typed: TypedSettings | None = None,
     ) -> None:
         machine, name = Machine.open(options.device), f"local@{socket.gethostname()}:{os.getpid()}"
         self._settings, self._database, self._options = settings, database, options
@@ -43,7 +48,9 @@ class LocalWorker:
         self._worker = Worker(name, settings, database, machine, lambda claim: claim.cases, show)
 
     def compare(self, catalog: Catalog, builds: Sequence[str], selectors: Selectors) -> Report:
-        plan = plan_run(self._settings, catalog, builds, selectors, self._options, local=True, typed=self._typed)
+        plan = plan_run(
+            self._settings, catalog, builds, selectors, self._options, local=True, typed=self._typed
+        )
         _name_interpreters(plan.run, builds, self._settings, self._worker.show)
         with self._database.write() as session:
             runs.add(session, plan.run, plan.jobs)
@@ -60,7 +67,9 @@ class LocalWorker:
         selectors: Selectors,
         metric: MetricOrTime | None = None,
     ) -> Bisection:
-        plan = plan_run(self._settings, catalog, ends, selectors, self._options, local=True, typed=self._typed)
+        plan = plan_run(
+            self._settings, catalog, ends, selectors, self._options, local=True, typed=self._typed
+        )
         ready = ready_versions(self._settings)
         bisection_id = bisecting.start(self._database, self._settings, plan, ready, metric)
         run: RunRow | None = plan.run
@@ -97,7 +106,9 @@ def _name_interpreters(
     paths = [b for b, label in zip(run.builds, labels, strict=True) if b.interpreter and not label]
     if not paths:
         return
-    with open_environments([replace(b, settings=BuildSettings()) for b in paths], settings, progress=show) as opened:
+    with open_environments(
+        [replace(b, settings=BuildSettings()) for b in paths], settings, progress=show
+    ) as opened:
         names = {name: _public(found.facts.version) for name, found in opened.ready.items()}
     before = [build.name for build in run.builds]
     renamed = [replace(build, name=names.get(build.name, build.name)) for build in run.builds]

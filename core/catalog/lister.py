@@ -17,7 +17,9 @@ MAX_NAME_LENGTH = 300  # Postgres indexes case names
 Listing = dict[str, list[dict[str, Any]]]
 
 
-def list_file(source: str, file: Path, root: Path, project: dict[str, Any] | None = None) -> Listing:
+def list_file(
+    source: str, file: Path, root: Path, project: dict[str, Any] | None = None
+) -> Listing:
     listing: Listing = {"workloads": [], "problems": []}
     try:
         workloads = load(source)
@@ -25,7 +27,9 @@ def list_file(source: str, file: Path, root: Path, project: dict[str, Any] | Non
     except (Exception, SystemExit) as error:
         return {"workloads": [], "problems": [_located(error, file, root)]}
     # Before any set-up is called, since that may change what a closure holds.
-    revisions = [revision(workload, root, project and project["imports"]) for workload in workloads]
+    revisions = [
+        revision(workload, root, project["imports"] if project else None) for workload in workloads
+    ]
     for workload, found in zip(workloads, revisions, strict=True):
         place = {"file": str(file), "line": workload.line, "workload": workload.name}
         shared = {

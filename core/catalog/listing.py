@@ -1,10 +1,10 @@
 """The catalog: the built-in workloads, and those of the user's files and folders."""
 
-from itertools import groupby
 import importlib.util
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,7 @@ def list_catalog(
     A folder with `[tool.torchtrend]` is a project, as is its pyproject.toml, which stands for its
     programs alone. The paths `in_project` belong to `project`.
     """
-    groups, projects, found, problems = [], {}, list(programs), []
+    groups, projects, found, problems = [], dict[File, _InProject](), list(programs), []
     for path in paths:
         own = None
         try:
@@ -153,8 +153,12 @@ def _list(
     catalog.problems.extend(problems)
     for case in programs:
         if case.workload in taken:
-            message = f"the program {case.workload} is already declared at {taken[case.workload][1]}"
-            catalog.problems.append(Problem(case.source, 1, f"{message}; rename one", case.workload))
+            message = (
+                f"the program {case.workload} is already declared at {taken[case.workload][1]}"
+            )
+            catalog.problems.append(
+                Problem(case.source, 1, f"{message}; rename one", case.workload)
+            )
             continue
         taken[case.workload] = -1, case.source
         for cases in catalog.cases.values():
@@ -181,8 +185,12 @@ def _listings(files: Sequence[File], projects: Mapping[File, _InProject]) -> lis
     built_in = [file for file in files if file[0].startswith(BUILT_IN_PACKAGE)]
     listings = []
     users = files[: len(files) - len(built_in)]
-    for roots, some in groupby(users, lambda file: projects[file].roots if file in projects else ()):
-        asked = [(*file, vars(projects[file]) | {"roots": []}) if roots else file for file in some]
+    for roots, some in groupby(
+        users, lambda file: projects[file].roots if file in projects else ()
+    ):
+        asked: list[Sequence[object]] = [
+            (*file, vars(projects[file]) | {"roots": []}) if roots else file for file in some
+        ]
         listings += isolation.ask("lister", asked, roots)
     if built_in:
         listings += cached_listing(

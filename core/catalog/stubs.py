@@ -1,9 +1,9 @@
 """Stubs for torch and the other packages that workload files import but the host lacks."""
 
-import site
 import importlib.abc
 import importlib.machinery
 import inspect
+import site
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -122,12 +122,16 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _wanted(self, package: str) -> bool:
         if package == "torch":
             return True
-        neighbour = any((r / package).is_dir() or (r / f"{package}.py").exists() for r in self._roots)
+        neighbour = any(
+            (r / package).is_dir() or (r / f"{package}.py").exists() for r in self._roots
+        )
         if neighbour or package in REAL_PACKAGES:
             return False
         frame = sys._getframe(2)
         while "importlib" in frame.f_code.co_filename and frame.f_back is not None:
             frame = frame.f_back
         importer = Path(frame.f_code.co_filename)
-        installed = any(map(importer.is_relative_to, site.getsitepackages()))  # in a project's .venv
+        installed = any(
+            map(importer.is_relative_to, site.getsitepackages())
+        )  # in a project's .venv
         return not installed and any(map(importer.is_relative_to, self._roots))

@@ -145,7 +145,9 @@ def _sentence(comparison: Comparison, added: float) -> str:
     if left >= added * OUTSIDE_SHARE:
         # What piles up costs time too, so it cannot be said what that time is.
         # Nor can it for a program, which also reads files and waits.
-        what = " (Python and dispatch overhead)" * (not comparison.piling_up and not comparison.program)
+        what = " (Python and dispatch overhead)" * (
+            not comparison.piling_up and not comparison.program
+        )
         parts.append(f"{formatting.duration(left)} is outside any op{what}")
     elif not blamed:
         parts.append("The time is spread over many ops")

@@ -70,7 +70,11 @@ def _overview(report: Report) -> Iterator[str]:
     if remarks := [
         f"- {_code(one.case)}: {_code(remark) if one.program else remark}"
         for one in shown[:MAX_ROWS]
-        for remark in (one.reason, *(formatting.metric_change(m) for m in one.metrics if m.notable), *formatting.program_remarks(one))
+        for remark in (
+            one.reason,
+            *(formatting.metric_change(m) for m in one.metrics if m.notable),
+            *formatting.program_remarks(one),
+        )
         if remark and not one.regressed
     ]:
         yield "\n".join(remarks)

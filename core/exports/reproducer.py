@@ -45,7 +45,9 @@ def reproducer(
             if (row := met.get(build.name)) and row.facts and (not only or build.name in only):
                 heap = HELD_HEAP * run.options.hold_heap
                 lines += ["", f"{build.name}:", f"  {heap}{_command(build, row, case)}"]
-                lines += [f"  Also set: {flag} {text}" for flag, text in build.settings.shown.items()]
+                lines += [
+                    f"  Also set: {flag} {text}" for flag, text in build.settings.shown.items()
+                ]
         if case.project:
             lines += ["", "It imports its project, which must be installed with its packages."]
         if run.options.hold_heap:

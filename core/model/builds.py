@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache
 
 from packaging.version import Version
 
-
 _SECRET = re.compile(r"(\w*(?:TOKEN|SECRET|PASSWORD|KEY)(?:_\w*)?=).*|(?<=://)[^/@]*(?=@)", re.S)
 
 

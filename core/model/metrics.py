@@ -4,8 +4,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 Metric = Literal[
-    "memory_growth", "device_growth", "drift", "first_call", "peak_memory", "device_memory",
-    "step", "import", "first_step",
+    "memory_growth",
+    "device_growth",
+    "drift",
+    "first_call",
+    "peak_memory",
+    "device_memory",
+    "step",
+    "import",
+    "first_step",
 ]
 MetricOrTime = Literal["time", Metric]
 MetricVerdict = Literal["worse", "better", "same", "unsure"]

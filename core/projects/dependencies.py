@@ -20,7 +20,16 @@ PART_OF_TORCH = re.compile(
 )
 # What torch needs in versions that change with it. A project's pin on these is only a wish.
 NEEDED_BY_TORCH = frozenset(
-    {"filelock", "fsspec", "jinja2", "mpmath", "networkx", "setuptools", "sympy", "typing-extensions"}
+    {
+        "filelock",
+        "fsspec",
+        "jinja2",
+        "mpmath",
+        "networkx",
+        "setuptools",
+        "sympy",
+        "typing-extensions",
+    }
 )
 REQUIREMENTS = "requirements.txt"
 TEST_GROUPS = ("test", "tests", "testing", "dev")  # tests get the first of these that there is
@@ -40,7 +49,8 @@ def dependencies(project: Project, *, for_tests: bool = False) -> Dependencies:
             if (wanted := _requirement(text, project)) is None:
                 continue
             if wanted.name in NEEDED_BY_TORCH:
-                preferred |= {wanted.name: s.version for s in wanted.specifier if s.operator == "=="}
+                exact = (one.version for one in wanted.specifier if one.operator == "==")
+                preferred.update((wanted.name, version) for version in exact if "*" not in version)
             if wanted.name in NEEDED_BY_TORCH | TIED_TO_TORCH:
                 wanted.specifier, wanted.url = SpecifierSet(), None
             required.add(str(wanted))

@@ -51,7 +51,9 @@ def plan_run(
         raise UsageError(f"A run has at most {MAX_CASES:,} cases, not {len(cases):,}. Split it.")
     resolved = (typed or TypedSettings()).applied(_builds(settings, builds, local))
     if any(build.settings.commit for build in resolved) and not any(c.project for c in cases):
-        raise UsageError("--ref changes the project, and none of the chosen cases is the project's.")
+        raise UsageError(
+            "--ref changes the project, and none of the chosen cases is the project's."
+        )
     if options.baseline is not None:
         options = replace(options, baseline=find_build(options.baseline, resolved).name)
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
@@ -90,7 +92,9 @@ def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]
     """
     groups: dict[object, dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
-        groups[case.packages, case.project, case.program and case.workload][case.workload].append(case)
+        groups[case.packages, case.project, case.program and case.workload][case.workload].append(
+            case
+        )
     jobs: list[list[Case]] = []
     for workloads in groups.values():
         total = sum(map(len, workloads.values()))

@@ -48,7 +48,7 @@ def time_in_doubt(comparison: Comparison) -> bool:
 
 
 def _highest(comparison: Comparison) -> float:
-    """A program's start-up thins out a change in its steps, which a longer run would feel in full."""
+    """A program's start-up thins out a change in its steps, which a long run feels in full."""
     step = comparison.metric("step")
     return max(comparison.high or 1, 1 + step.high / step.baseline if step else 1)
 

@@ -31,7 +31,9 @@ FLOORS_FOR_A_CHANGE = {
 }
 
 
-def changes(before: Measurement, after: Measurement, strict_same: bool, threshold: float = DEFAULT_THRESHOLD) -> list[MetricChange]:
+def changes(
+    before: Measurement, after: Measurement, strict_same: bool, threshold: float = DEFAULT_THRESHOLD
+) -> list[MetricChange]:
     def change(name: Metric) -> MetricChange | None:
         old, new = before.trials[name], after.trials[name]
         if METRICS[name].paired:

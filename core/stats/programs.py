@@ -47,7 +47,9 @@ def compare_paired(
     """Trials at one index are of one round."""
     row = METRICS[metric]
     # With the floor added, two figures near zero do not make a wild ratio.
-    pairs = [(a.value + row.floor, b.value + row.floor) for a, b in zip(before, after, strict=False)]
+    pairs = [
+        (a.value + row.floor, b.value + row.floor) for a, b in zip(before, after, strict=False)
+    ]
     if len(pairs) < FEWEST_TRIALS:
         return None
     found = estimate([math.log(b / a) for a, b in pairs])

@@ -185,8 +185,14 @@ def optimizer_step():
 _step_hooks = []
 nn = SimpleNamespace(Module=_Module)
 distributed = SimpleNamespace(is_available=bool)
-utils = SimpleNamespace(data=SimpleNamespace(DataLoader=_BaseDataLoaderIter, get_worker_info=_nothing))
+utils = SimpleNamespace(
+    data=SimpleNamespace(DataLoader=_BaseDataLoaderIter, get_worker_info=_nothing)
+)
 _utils = None
 if __name__ == "torch":
-    sys.modules["torch.optim.optimizer"] = SimpleNamespace(register_optimizer_step_post_hook=_step_hooks.append)
-    sys.modules["torch.utils.data.dataloader"] = SimpleNamespace(_BaseDataLoaderIter=_BaseDataLoaderIter)
+    sys.modules["torch.optim.optimizer"] = SimpleNamespace(
+        register_optimizer_step_post_hook=_step_hooks.append
+    )
+    sys.modules["torch.utils.data.dataloader"] = SimpleNamespace(
+        _BaseDataLoaderIter=_BaseDataLoaderIter
+    )

@@ -63,7 +63,14 @@ def describe(log: str) -> str:
     return max(pending)[1] + (f" and {len(pending) - 1} more" if len(pending) > 1 else "")
 
 
-def _install(slot: Slot, source: Slot | None, target: Target, lock: str, settings: Settings, progress: Progress) -> None:
+def _install(
+    slot: Slot,
+    source: Slot | None,
+    target: Target,
+    lock: str,
+    settings: Settings,
+    progress: Progress,
+) -> None:
     # The lock comes first: it tells eviction what an interrupted build has left in uv's cache.
     slot.folder.mkdir(parents=True, exist_ok=True)
     slot.lock_file.write_text(lock)

@@ -1,6 +1,5 @@
 """An interpreter that already has torch, as a build. It is never written to."""
 
-from torchtrend.worker.environments.requirements import pins
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from torchtrend.settings import Settings
 from torchtrend.worker.environments.inspection import inspect
 from torchtrend.worker.environments.layout import Layout
 from torchtrend.worker.environments.model import Environment, Progress
+from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.processes import child_variables
 
 

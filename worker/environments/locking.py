@@ -1,6 +1,5 @@
 """Resolve one build and its extra packages into a lock."""
 
-from torchtrend.projects.dependencies import TIED_TO_TORCH
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,6 +7,7 @@ from datetime import timedelta
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from torchtrend.projects.dependencies import TIED_TO_TORCH
 from torchtrend.releases.index import Release
 from torchtrend.releases.index_config import Index
 from torchtrend.settings import Settings

@@ -9,7 +9,9 @@ from torchtrend.worker.environments.model import Environment
 from torchtrend.worker.environments.requirements import brought_by, pins
 
 
-def differences(ready: Mapping[str, Environment], packages: Sequence[Requirement], chosen: Collection[str] = ()) -> list[str]:
+def differences(
+    ready: Mapping[str, Environment], packages: Sequence[Requirement], chosen: Collection[str] = ()
+) -> list[str]:
     """`chosen` names the packages that were asked for in other versions for different builds."""
     notes = []
     pythons = {build: environment.facts.python for build, environment in ready.items()}

@@ -1,6 +1,5 @@
 """Get every build of a run ready. One that fails does not stop the others."""
 
-from torchtrend.projects.dependencies import Dependencies
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ from packaging.requirements import Requirement
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.builds import Build
+from torchtrend.projects.dependencies import Dependencies
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.building import load_or_build
 from torchtrend.worker.environments.existing import interpreter_of, lacking, open_existing
@@ -120,7 +120,9 @@ class _Opener:
         locks = {}
         for group in groups:
             with self._or_fail([name for target in group for name in self.names[target.version]]):
-                found, failures = lock_together(group, self.packages, self.settings, self.progress, self.project.preferred)
+                found, failures = lock_together(
+                    group, self.packages, self.settings, self.progress, self.project.preferred
+                )
                 locks.update(found)
                 for target, reason in failures.items():
                     self._set(target.version, reason)

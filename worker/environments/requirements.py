@@ -33,7 +33,9 @@ def parse_packages(texts: Iterable[str]) -> list[Requirement]:
     return [requirements[text] for text in sorted(requirements)]
 
 
-def overriding(packages: Iterable[Requirement], winners: Sequence[Requirement]) -> list[Requirement]:
+def overriding(
+    packages: Iterable[Requirement], winners: Sequence[Requirement]
+) -> list[Requirement]:
     """A winner that names versions takes the place of the other requirements on its package."""
     pinned = {one.name for one in winners if one.specifier}
     return sorted({*(one for one in packages if one.name not in pinned), *winners}, key=str)

@@ -1,11 +1,11 @@
 """Lock the builds of a run together, so that their extra packages are of the same versions."""
 
-from torchtrend.projects.dependencies import TIED_TO_TORCH
 from collections.abc import Callable, Mapping, Sequence
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from torchtrend.projects.dependencies import TIED_TO_TORCH
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.installer import UvError
 from torchtrend.worker.environments.layout import Layout, digest, read_record, write_record
@@ -28,7 +28,9 @@ def lock_together(
 ) -> tuple[dict[Target, str], dict[Target, str]]:
     """The locks, and for the other targets the reason that there is none."""
     layout = Layout(settings.envs)
-    path = layout.records / f"locks-{digest(*sorted(t.key for t in targets), *packages, *preferred)}"
+    path = (
+        layout.records / f"locks-{digest(*sorted(t.key for t in targets), *packages, *preferred)}"
+    )
     saved = read_record(path, dict[str, str]) or {}
     built = {
         target: lock
@@ -46,7 +48,9 @@ def lock_together(
         try:
             locks[target] = resolve(target, {})
         except UvError as error:
-            named = map(str, packages) if len(packages) <= MOST_NAMED else ["with the other packages"]
+            named = (
+                map(str, packages) if len(packages) <= MOST_NAMED else ["with the other packages"]
+            )
             wanted = ", ".join([f"torch {target.version}", *named])
             failures[target] = f"{wanted} cannot be resolved: {error}"
     if built and locks.keys() <= built.keys():  # nothing new can be had, as when offline

@@ -1,6 +1,5 @@
 """What a job's probes are started from, and the clock that its budget runs on."""
 
-from torchtrend.worker.processes import THREAD_VARIABLES
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +15,7 @@ from torchtrend.worker.machine import Machine
 from torchtrend.worker.measuring.compile_caches import CompileCaches
 from torchtrend.worker.measuring.fork_server import ForkServer
 from torchtrend.worker.measuring.process import ProbeProcess
+from torchtrend.worker.processes import THREAD_VARIABLES
 
 
 @dataclass

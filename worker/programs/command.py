@@ -59,7 +59,9 @@ class Command:
         if not tallies:
             self._bench.notes.append(NEVER_RAN)
         elif found := steps.choose(list(tallies.values()), self._bench.options.device_type):
-            self._run = replace(self._run, steps_of=found.kind, steps=found.count, stopped=found.stopped)
+            self._run = replace(
+                self._run, steps_of=found.kind, steps=found.count, stopped=found.stopped
+            )
             self._pace = found.pace
 
     def _first_run(self, lane: Lane, build: str) -> Running:
@@ -77,14 +79,16 @@ class Command:
 
     def _wants_rounds(self, found: Comparison) -> bool:
         """Rounds are dear, so once harm is shown only a check goes on to decide all the rest."""
-        unsure = {one.metric for one in found.metrics if one.verdict == "unsure"}
+        unsure: set[str] = {one.metric for one in found.metrics if one.verdict == "unsure"}
         unsure |= {"time"} if found.verdict == "unsure" else set()
         if found.rounds < ROUNDS_FOR_A_CHANGE or self._bench.options.strict_same:
             return bool(unsure)
         if "step" in unsure or found.regressed:
             return "step" in unsure
-        return "time" in unsure or leaves_doubt(found) or any(
-            metrics.wants_trials(one) for one in found.metrics
+        return (
+            "time" in unsure
+            or leaves_doubt(found)
+            or any(metrics.wants_trials(one) for one in found.metrics)
         )
 
     def run_round(self, lane: Lane, number: int) -> None:
@@ -112,7 +116,9 @@ class Command:
         with ExitStack() as held:
             yield {
                 build: held.enter_context(
-                    self._launcher.start(lane, build, self._command, limit, steps=self._run.steps_of)
+                    self._launcher.start(
+                        lane, build, self._command, limit, steps=self._run.steps_of
+                    )
                 )
                 for build in builds
             }
@@ -151,7 +157,9 @@ class Command:
             measurement.survey = replace(measurement.survey, **_imports(run, gates[build]))
             measurement.program = self._run
             seconds = trials["step"].value if self._run.stopped else run.seconds
-            sample = Sample(number, 1, [seconds], group=0 if together else group, alone=not together)
+            sample = Sample(
+                number, 1, [seconds], group=0 if together else group, alone=not together
+            )
             self._results.add_sample(self._case, build, sample)
 
     def explain(self, lane: Lane) -> None:
@@ -160,7 +168,9 @@ class Command:
                 continue
             self._bench.progress(f"Looking for the cause in {found.candidate}")
             profiler = profiling.Profiler(self._launcher, lane, found, self.needs.together(2))
-            profiles = profiler.of_steps(self._run, self._pace) if part == "steps" else profiler.whole()
+            profiles = (
+                profiler.of_steps(self._run, self._pace) if part == "steps" else profiler.whole()
+            )
             self._results.add_profiles(found, profiles)
             self._results.change(self._case, found.candidate)
 

@@ -67,7 +67,9 @@ def _cover(project: Path, scratch: Path, shared: list[Path]) -> None:
                 Path(f"{base}/{name}{number}").mkdir()
             shutil.copymode(real, f"{base}/upper{number}")
             layers = f"lowerdir={real},upperdir={base}/upper{number},workdir={base}/work{number}"
-            _mount("overlay", place, 0, f"{layers},{'redirect_dir=on' if privileged else 'userxattr'}")
+            _mount(
+                "overlay", place, 0, f"{layers},{'redirect_dir=on' if privileged else 'userxattr'}"
+            )
         except OSError:
             if place == project:
                 raise

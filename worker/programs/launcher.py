@@ -117,7 +117,9 @@ class Launcher:
 
     def _moved(self, text: str, top: Path) -> str:
         """A path into the project leads into the mirror."""
-        return re.sub(rf"(?<![\w/.-]){re.escape(str(self._project))}(?=/|$)", lambda _: str(top), text)
+        return re.sub(
+            rf"(?<![\w/.-]){re.escape(str(self._project))}(?=/|$)", lambda _: str(top), text
+        )
 
     def _allows_overlay(self) -> bool:
         for cache in self._shared:
@@ -130,7 +132,9 @@ class Launcher:
     @contextmanager
     def _scratch(self) -> Iterator[Path]:
         """Short, because a socket's path in its `tmp` may have only 107 bytes."""
-        with tempfile.TemporaryDirectory(dir=self._staged, prefix="", ignore_cleanup_errors=True) as name:
+        with tempfile.TemporaryDirectory(
+            dir=self._staged, prefix="", ignore_cleanup_errors=True
+        ) as name:
             yield Path(name)
 
 

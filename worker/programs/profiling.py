@@ -85,7 +85,9 @@ class Profiler:
         start, command = self.launcher.start, self.launcher.program.command
         limit = self.launcher.bench.options.timeout_seconds
         with ExitStack() as held:
-            yield {b: held.enter_context(start(self.lane, b, command, limit, **plan)) for b in builds}
+            yield {
+                b: held.enter_context(start(self.lane, b, command, limit, **plan)) for b in builds
+            }
 
 
 def _profile_steps(run: Running, steps: int) -> list[Profile]:

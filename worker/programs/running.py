@@ -158,7 +158,9 @@ class Running:
             self.group.weigh()
             large = self.group.peak_bytes > MEMORY_RESERVE_BYTES
             if large and available_bytes() < MEMORY_RESERVE_BYTES:
-                self._fail(f"{OUT_OF_MEMORY}, having taken {formatting.size(self.group.peak_bytes)}.")
+                self._fail(
+                    f"{OUT_OF_MEMORY}, having taken {formatting.size(self.group.peak_bytes)}."
+                )
 
     def _exited(self, at: float, status: int) -> None:
         if status and not self.ended:

@@ -34,7 +34,9 @@ def write_shims(folder: Path, python: Path, project: Project, staged: Path) -> N
     texts = dict.fromkeys(["python", "python3"], starter)
     for name, target in (OURS | project.scripts).items():
         if found := re.match(r"([\w.]+):((\w+)[\w.]*)", target):
-            texts[Path(name).name] = SCRIPT.format(module=found[1], name=found[3], function=found[2])
+            texts[Path(name).name] = SCRIPT.format(
+                module=found[1], name=found[3], function=found[2]
+            )
     for name, text in texts.items():
         (folder / "bin" / name).write_text(text)
         (folder / "bin" / name).chmod(0o755)

@@ -70,7 +70,10 @@ def choose(tallies: Sequence[Tally], device_type: str) -> Steps | None:
         return None
     kind = min(common, key=lambda kind: (_rank(kind), -tallies[0].kinds[kind].inside_seconds))
     counted = [one.kinds[kind] for one in tallies]
-    count, each = min(its.count for its in counted), min(its.seconds / (its.count - 1) for its in counted)
+    count, each = (
+        min(its.count for its in counted),
+        min(its.seconds / (its.count - 1) for its in counted),
+    )
     stopped = any(one.stopped for one in tallies)
     if stopped:
         count = min(count, 1 + max(FEWEST_TURNS, math.ceil(ROUND_SECONDS / each)))

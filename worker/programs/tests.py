@@ -78,7 +78,9 @@ class Tests:
                 uncollected = {id: _failure(one) for id, one in run.gate["uncollected"].items()}
                 tests = [one for one in run.gate["tests"] if self._all or one in self._chosen]
                 if len(tests) > MAX_TESTS:
-                    raise TorchtrendError(f"There are {len(tests):,} tests. Choose {MAX_TESTS:,} at most.")
+                    raise TorchtrendError(
+                        f"There are {len(tests):,} tests. Choose {MAX_TESTS:,} at most."
+                    )
                 for test in (one for one in tests if one not in done and not run.ended):
                     self._bench.progress(f"First run under {build}: {test}")
                     self._first_calls(run, self._case(test), build)
@@ -189,7 +191,9 @@ class Tests:
         command += [f"./{target}" for target in self._launcher.program.tests]
         limit = self._bench.options.timeout_seconds
         with ExitStack() as held:
-            runs = {b: held.enter_context(self._launcher.start(lane, b, command, limit)) for b in builds}
+            runs = {
+                b: held.enter_context(self._launcher.start(lane, b, command, limit)) for b in builds
+            }
             for run in runs.values():
                 run.run()
             yield runs

@@ -51,4 +51,6 @@ def test_a_revision_follows_the_command_and_the_code_that_it_imports(tmp_path, e
 def test_a_broken_table_is_a_problem_of_its_file(tmp_path):
     write_project(tmp_path, {"pyproject.toml": "[tool.torchtrend.programs.train]\nwhole = true"})
     (problem,) = list_catalog([tmp_path], built_in=False).problems
-    assert str(problem).endswith("pyproject.toml:1: the program train: Give it either `command` or `pytest`.")
+    assert str(problem).endswith(
+        "pyproject.toml:1: the program train: Give it either `command` or `pytest`."
+    )

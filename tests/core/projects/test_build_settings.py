@@ -40,7 +40,9 @@ def test_secrets_are_not_shown():
 
 def test_a_build_with_settings_never_stands_before_a_plain_one():
     def known(id, version, *variables):
-        return KnownBuild(id, version, None, Build(version, version, settings=BuildSettings(variables)))
+        return KnownBuild(
+            id, version, None, Build(version, version, settings=BuildSettings(variables))
+        )
 
     assert known(1, "2.8.0", "N=4").precedes(known(2, "2.9.0", "N=4"))
     assert not known(1, "2.8.0", "N=4").precedes(known(3, "2.9.0"))

@@ -24,7 +24,9 @@ def needs(folder, files, **options):
     return dependencies(read_project(write_project(folder, files)), **options)
 
 
-@pytest.mark.parametrize("saved", [str.encode, lambda t: t.replace("\n", "\r\n").encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    "saved", [str.encode, lambda t: t.replace("\n", "\r\n").encode("utf-8-sig")]
+)
 def test_a_frozen_list_loses_what_ties_it_to_one_torch(tmp_path, saved):
     (tmp_path / "requirements.txt").write_bytes(saved(FROZEN))
     assert needs(tmp_path, {"more/base.txt": "tqdm>=4\n-r ../requirements.txt\n"}) == Dependencies(
@@ -43,7 +45,9 @@ def test_a_lock_gives_the_versions_to_prefer(tmp_path):
 
 
 def test_only_tests_get_the_test_group(tmp_path):
-    groups = '[dependency-groups]\ndev = ["ruff"]\nmore = ["six"]\ntest = [{include-group = "more"}]'
+    groups = (
+        '[dependency-groups]\ndev = ["ruff"]\nmore = ["six"]\ntest = [{include-group = "more"}]'
+    )
     assert needs(tmp_path, {"pyproject.toml": groups}).required == ()
     assert needs(tmp_path, {}, for_tests=True).required == ("six",)
 
@@ -53,7 +57,7 @@ def test_only_tests_get_the_test_group(tmp_path):
     [
         {"requirements.txt": "ours @ git+https://me:secret@git.example/ours"},
         {"requirements.txt": "-e ../ours"},
-        {"pyproject.toml": '[project]\ndependencies = ["ours"]\n[tool.uv.sources]\nours.path = ".."'},
+        {"pyproject.toml": '[project]\ndependencies = ["ours"]\n[tool.uv.sources.ours]'},
     ],
 )
 def test_a_package_from_elsewhere_is_named_and_never_taken_from_the_index(tmp_path, files):

@@ -1,4 +1,4 @@
-"""A program that is named on the worker's disk, from the run to the mail, the trend and the pages."""
+"""A program named on the worker's disk, from the run to the mail, the trend and the pages."""
 
 import pytest
 

@@ -37,7 +37,10 @@ def test_slower_steps_are_found_with_their_op(product, project):
     assert done.status == 1 and set(metrics) == {"import", "first_step", "step", "peak_memory"}
     assert metrics["step"]["verdict"] == "worse" and metrics["step"]["candidate"] >= 0.02
     assert found["ops"][0]["op"] == "aten::sinh" and found["cause"].endswith(", in a step.")
-    assert "Its steps are 14 optimizer steps." in done.output and "```sh\npython train.py" in done.output
+    assert (
+        "Its steps are 14 optimizer steps." in done.output
+        and "```sh\npython train.py" in done.output
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +112,9 @@ def test_builds_that_want_one_port_run_one_after_the_other(product, project):
         server = socket.create_server(("127.0.0.1", {free_port()}))
         for _ in range(6): torch.optimizer_step()
     """
-    done = run(product, write_project(project, {"serve.py": source}), "serve.py", flags=["--budget", "4"])
+    done = run(
+        product, write_project(project, {"serve.py": source}), "serve.py", flags=["--budget", "4"]
+    )
     assert not done["program"]["error"] and not done["program"]["took_turns"], done.output
     assert "Address already in use" in done.output
 
@@ -142,13 +147,32 @@ def test_a_conflict_with_a_build_is_named(product, project):
 
 @pytest.mark.parametrize("overlay", ["1", "0"])
 def test_sides_differ_by_ref_variable_and_package(product, project, overlay):
-    show = "import os, numpy, torch, lib; print(lib.N, os.environ['MODE'], numpy.__version__, os.path.exists('new'))"
+    show = """
+        import os, numpy, torch, lib
+        print(lib.N, os.environ["MODE"], numpy.__version__, os.path.exists("new"))
+    """
     commit(project, "main", {"show.py": show, "lib.py": "N = 1"})
     commit(project, "work", {"lib.py": "N = 2", "new": ""})
     before = snapshot(write_project(project, {"lib.py": "N = 3"}))
     product.variables |= {"TORCHTREND_OVERLAY": overlay, "KMP_BLOCKTIME": "0"}
-    flags = [*ONE_ROUND, "--ref", "a:main", "--ref", "b:work", "--env", "MODE=x", "--env", "b:MODE=y"]
-    done = run(product, project, "show.py", flags=[*flags, "--with", "a:numpy<2"], builds=["a=2.8.0", "b=2.8.0"])
+    flags = [
+        *ONE_ROUND,
+        "--ref",
+        "a:main",
+        "--ref",
+        "b:work",
+        "--env",
+        "MODE=x",
+        "--env",
+        "b:MODE=y",
+    ]
+    done = run(
+        product,
+        project,
+        "show.py",
+        flags=[*flags, "--with", "a:numpy<2"],
+        builds=["a=2.8.0", "b=2.8.0"],
+    )
     assert [printed(done, side) for side in "ab"] == ["1 x 1.26.4 False", "2 y 2.3.0 True"]
     assert {"--env", "--with", "--ref"} <= {one["name"] for one in done.report["differences"]}
     assert "speed may depend on it: KMP_BLOCKTIME" in done.output and snapshot(project) == before
@@ -203,7 +227,9 @@ def test_builds_may_still_stand_after_the_dashes(product):
 
 
 def test_a_bisection_follows_a_command(product, project):
-    write_project(project, {"train.py": "import torch; assert torch.__version__ in ('2.8.0', '2.9.0')"})
+    write_project(
+        project, {"train.py": "import torch; assert torch.__version__ in ('2.8.0', '2.9.0')"}
+    )
     done = product.run("bisect", "2.8.0", "2.10.0", "--project", project, "--", "train.py")
     assert "2.9.1 is the first bad build" in done.stdout
 
@@ -212,7 +238,8 @@ def test_a_bisection_follows_a_command(product, project):
 def test_no_process_outlives_the_run(product, project, number):
     source = """
         import subprocess, sys
-        subprocess.run([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
+        rank = [sys.executable, "-c", "import time; time.sleep(600)"]
+        subprocess.run(rank, start_new_session=True)
     """
     write_project(project, {"ranks.py": source})
     with product.running("compare", *BUILDS, "--project", project, "--", "ranks.py") as process:
@@ -228,6 +255,9 @@ def test_no_process_outlives_the_run(product, project, number):
 
 def sleeps_in_a_session(process):
     try:
-        return "time.sleep(600)" in process.cmdline()[-1] and "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text()
+        return (
+            "time.sleep(600)" in process.cmdline()[-1]
+            and "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text()
+        )
     except (psutil.Error, OSError, IndexError):
         return False

@@ -66,7 +66,9 @@ def test_two_ranks_take_turns_with_two_others(product, tmp_path):
 
 def test_tests_are_cases(product, tmp_path):
     files = {"tests/test_it.py": TESTS, "tests/test_broken.py": "import nowhere"}
-    project = write_project(tmp_path / "acme", files | {"pytest.ini": "[pytest]\naddopts = -n 2 -x"})
+    project = write_project(
+        tmp_path / "acme", files | {"pytest.ini": "[pytest]\naddopts = -n 2 -x"}
+    )
     sides = [real_torch(tmp_path, side) for side in "ab"]
     done = product.compare(*sides, "--project", project, "--pytest", "tests", "--budget", "0.01")
     found = {one["case"].rpartition("::")[2]: one for one in done.report["comparisons"]}

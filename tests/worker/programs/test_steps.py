@@ -15,8 +15,11 @@ def first_run(ended, **kinds):
 
 def test_a_program_whose_steps_go_on_is_stopped_after_a_few_seconds_of_them():
     assert not steps.go_on_and_on(first_run(False, optimizer=(1900, 0.01)))
-    assert steps.go_on_and_on(long := first_run(False, optimizer=(2100, 0.01)))
-    found = steps.choose([steps.tally(long), steps.tally(first_run(True, optimizer=(1900, 0.01)))], "cpu")
+    long = first_run(False, optimizer=(2100, 0.01))
+    assert steps.go_on_and_on(long)
+    found = steps.choose(
+        [steps.tally(long), steps.tally(first_run(True, optimizer=(1900, 0.01)))], "cpu"
+    )
     assert found.stopped and found.count == 1 + found.pace.turns * found.pace.steps
     assert 290 < found.count < 310
 

@@ -32,7 +32,7 @@ def send(what: str, **fields: object) -> None:
     line = json.dumps({"what": what, "at": monotonic(), **fields}).encode()
     if len(line) >= select.PIPE_BUF:
         file, name = tempfile.mkstemp(dir=_FOLDER)
-        with open(file, "wb") as stream:
+        with os.fdopen(file, "wb") as stream:
             stream.write(line)
         line = json.dumps({"file": name}).encode()
     pipe = os.open(_FOLDER / EVENTS, os.O_WRONLY | os.O_NONBLOCK)  # fails if the worker has gone

@@ -138,7 +138,8 @@ def _watch_loaders(ended: Ended) -> None:
 
 def _watch_modules(ended: Ended, only: str) -> None:
     """Calls that no other module makes. With `only`, no class but that one pays for it."""
-    tracing, inside, module = _tracing(), threading.local(), torch.nn.Module
+    tracing, inside = _tracing(), threading.local()
+    module: Any = torch.nn.Module
 
     def watched(call: Callable[..., Any]) -> Callable[..., Any]:
         def __call__(self: Any, *arguments: Any, **options: Any) -> Any:
@@ -161,7 +162,8 @@ def _watch_modules(ended: Ended, only: str) -> None:
     seen: set[type] = set()
 
     def notice(self: Any) -> None:
-        if (kind := type(self)).__name__ == only and kind not in seen:
+        kind: Any = type(self)
+        if kind.__name__ == only and kind not in seen:
             seen.add(kind)
             kind.__call__ = watched(kind.__call__)
 
