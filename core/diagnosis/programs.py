@@ -6,7 +6,16 @@ from typing import Literal
 from torchtrend.diagnosis import causes
 from torchtrend.model.report import Comparison
 
-Part = Literal["steps", "imports", "whole"]
+Part = Literal["steps", "imports", "whole", "unknown"]
+
+# Profiles of whole runs cannot take turns, so they show only a change that is far above the noise.
+SHOWN_SHARE = 0.25  # of the time outside imports
+CAUSES = {
+    "imports": "Most of the time is added by imports.",
+    "unknown": "No cause is known: neither its steps nor its imports hold most of the change, "
+    "and the rest is too small to show in a profile.",
+}
+NO_CLEAR_OP = "No cause is known: the profiles of whole runs do not agree on an op."
 
 
 def slower_part(comparison: Comparison) -> Part | None:
@@ -16,21 +25,29 @@ def slower_part(comparison: Comparison) -> Part | None:
         return "steps"
     if comparison.verdict != "slower" or run is None:
         return None
+    if not comparison.metrics:  # a test, whose builds take turns at their profiles too
+        return "whole"
     half = ((comparison.candidate_seconds or 0) - (comparison.baseline_seconds or 0)) / 2
     if step and (run.stopped or (step.low > 0 and step.added * run.steps >= half)):
         return "steps"
-    return "imports" if imports and imports.low > 0 and imports.added >= half else "whole"
+    if imports and imports.low > 0 and imports.added >= half:
+        return "imports"
+    before, added = (imports.baseline, imports.added) if imports else (0.0, 0.0)
+    large = 2 * half - added >= SHOWN_SHARE * ((comparison.baseline_seconds or 0) - before)
+    return "whole" if large else "unknown"
 
 
 def explain(comparison: Comparison, profiles: causes.Profiles | None) -> Comparison:
     """`profiles` are of the slower part. Where that is the steps, the ops' times are a step's."""
     part, step = slower_part(comparison), comparison.metric("step")
-    if part == "imports":
-        return replace(comparison, cause="Most of the time is added by imports.")
+    if part in CAUSES:
+        return replace(comparison, cause=CAUSES[part])
     if part is None or profiles is None:
         return comparison
     if part == "whole" or step is None:
-        return causes.explain(comparison, profiles)
+        found = causes.explain(comparison, profiles)
+        doubtful = found.blamed_op and not causes.settled(profiles.pairs, False)
+        return replace(comparison, cause=NO_CLEAR_OP) if doubtful else found
     a_step = replace(comparison, baseline_seconds=step.baseline, candidate_seconds=step.candidate)
     found = causes.explain(a_step, profiles)
     cause = f"{found.cause[:-1]}, in a step." if found.cause and profiles.pairs else found.cause

@@ -27,6 +27,7 @@ from torchtrend.worker.programs.turns import Pace, take_turns
 
 # Beside another build it may hang, on a lock for one. It then has so many times its first run.
 PATIENCE, PATIENT_SECONDS = 5, 30.0
+KEPT_CHARACTERS = 2000  # of what a run prints
 NEVER_RAN = (
     "It ran under no build. A program gets only some of your variables, the device of --device and "
     "the time of --timeout. Pass a variable on with --env NAME."
@@ -68,7 +69,7 @@ class Command:
         limit = self._bench.options.timeout_seconds
         with self._launcher.start(lane, build, self._command, limit, steps="all") as first:
             first.run(until=lambda: not self._launcher.program.whole and steps.go_on_and_on(first))
-            self._results.add_printed(self._case, build, first.output())
+            self._results.add_printed(self._case, build, first.output()[-KEPT_CHARACTERS:])
         self.needs.note(self._bench, build, first)
         return first
 
@@ -127,12 +128,13 @@ class Command:
         for build, failure in failures.items():
             if not together:
                 self._results.change(self._case, build).failure = failure
-            elif not self.needs.alone:
-                self.needs.alone = True
-                self._bench.notes.append(
-                    f"Beside another build it failed under {build}, so from then on they ran one "
-                    f"after the other. {failure.reason}"
-                )
+                continue
+            self._results.add_printed(self._case, build, failure.traceback[-KEPT_CHARACTERS:])
+            self.needs.failures += 1
+            then = "they ran one after the other" if self.needs.alone else "the round was repeated"
+            self._bench.notes.append(
+                f"Beside another build it failed under {build}, so {then}. {failure.reason}"
+            )
 
     def _add(
         self,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchtrend.errors import TorchtrendError
 from torchtrend.model.cases import Case
 from torchtrend.settings import Settings
 from torchtrend.worker.measuring.bench import Bench
@@ -24,6 +26,7 @@ from torchtrend.worker.sides import Side, import_variables
 
 ENTER = [sys.executable, "-I", "-S", enter.__file__]
 CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME")
+PORTS = range(20_000, 29_000)  # below those that the system hands out while a program is starting
 PORT_FLAG = re.compile(r"--(master|main[-_]process)[-_]port")
 NO_OVERLAY = (
     "No overlay was used, so each build ran in a mirror of the project. What the program wrote "
@@ -139,9 +142,10 @@ class Launcher:
 
 
 def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
+    for port in random.sample(PORTS, 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise TorchtrendError("There is no free port for the program's ranks.")
 
 
 def _on_port(command: Sequence[str], port: int) -> Iterator[str]:

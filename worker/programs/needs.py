@@ -17,7 +17,11 @@ SPARE_CORES = 0.15  # a program that keeps more than this busy beside its thread
 class Needs:
     peak_bytes: int = 0
     spreads: bool = False  # over more cores than its threads, as ranks and loaders' workers do
-    alone: bool = False  # it has failed beside another build
+    failures: int = 0  # beside another build
+
+    @property
+    def alone(self) -> bool:
+        return self.failures > 1  # one may be chance
 
     def note(self, bench: Bench, build: str, first: Running) -> None:
         _check_torch(bench, build, first)

@@ -5,10 +5,12 @@ import re
 import signal
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import psutil
 
 from torchtrend.worker.probe import memory
+from torchtrend.worker.probe.program.startup import WHERE_SIGNAL
 
 BUSY_SHARE = 0.05  # of the processor time; a process with less only waits for the others
 
@@ -28,8 +30,17 @@ class ProcessGroup:
         if self._groups != known:
             self._signal(signal.SIGSTOP)
 
-    def resume(self) -> None:
+    def ask_where(self) -> None:
+        """Each Python among them prints its stack."""
+        self._signal(WHERE_SIGNAL)
+        self.resume()
+
+    def resume(self) -> float:
+        """Gives the moment at which it did."""
+        self._find()  # one may have left its group just as it was stopped
+        now = monotonic()
         self._signal(signal.SIGCONT)
+        return now
 
     def kill(self) -> None:
         self.stop()

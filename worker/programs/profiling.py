@@ -65,8 +65,7 @@ class Profiler:
             return missing
         found, pairs = self.found, list[tuple[Profile, Profile]]()
         plain = {found.baseline: found.baseline_seconds, found.candidate: found.candidate_seconds}
-        deadline = self.launcher.bench.now() + PATIENCE_SECONDS
-        while not pairs or (len(pairs) < FEWEST_PAIRS and self.launcher.bench.now() < deadline):
+        while len(pairs) < FEWEST_PAIRS:
             pair = []
             for build, seconds in plain.items():
                 with self._started([build], profile=True) as runs:

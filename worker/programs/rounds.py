@@ -26,7 +26,10 @@ def measure(
     between_rounds(results)
     started, rounds, cost = bench.clock(), 0, 0.0
     deadline = started + (budget_seconds or math.inf)
-    while rounds < MAX_ROUNDS and subject.undecided() and bench.clock() + cost <= deadline:
+    while rounds < MAX_ROUNDS and subject.undecided():
+        timed = any(results.record(c, b).samples for c in results.cases for b in results.builds)
+        if timed and bench.clock() + cost > deadline:
+            break
         before, count = bench.clock(), subject.needs.lanes(bench)
         bench.progress(f"Round {rounds + 1}: {launcher.case.description}")
 

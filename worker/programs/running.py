@@ -11,7 +11,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from torchtrend import formatting
@@ -86,9 +86,8 @@ class Running:
 
         A sleep would go on while it is stopped, and so would not be charged to it.
         """
-        start = pulsed = monotonic()
+        start = pulsed = self.group.resume()
         self._turns.append((start, self.seconds))
-        self.group.resume()
         while not (self.gate or self.ended or until()):
             now = monotonic()
             if now - start >= seconds and self.group.is_running():
@@ -152,7 +151,9 @@ class Running:
         """Weighing takes milliseconds, so it is done between turns unless those are long."""
         self._pulse()
         if own_seconds > self._limit:
-            self._fail(f"It did not finish within {self._allowed:.0f} s.")
+            self.group.ask_where()
+            sleep(POLL_SECONDS)
+            self._fail(f"It did not finish within {round(self._allowed, 1):g} s.")
         elif own_seconds - self._weighed >= WEIGHING_SECONDS * patience:
             self._weighed = own_seconds
             self.group.weigh()

@@ -134,7 +134,7 @@ class Tests:
                 if runs[build].ended:
                     return {}
                 if not (reply := self._ask(runs[build], case, build, blame=not together, **order)):
-                    self.needs.alone = True
+                    self.needs.failures += together
                     return {}
                 blocks[build].append(reply)
         return {build: its[1:] for build, its in blocks.items()}

@@ -112,9 +112,7 @@ def test_builds_that_want_one_port_run_one_after_the_other(product, project):
         server = socket.create_server(("127.0.0.1", {free_port()}))
         for _ in range(6): torch.optimizer_step()
     """
-    done = run(
-        product, write_project(project, {"serve.py": source}), "serve.py", flags=["--budget", "4"]
-    )
+    done = run(product, write_project(project, {"serve.py": source}), "serve.py", flags=ONE_ROUND)
     assert not done["program"]["error"] and not done["program"]["took_turns"], done.output
     assert "Address already in use" in done.output
 
@@ -261,3 +259,10 @@ def sleeps_in_a_session(process):
         )
     except (psutil.Error, OSError, IndexError):
         return False
+
+
+def test_a_program_that_hangs_says_where(product, project):
+    write_project(project, {"hang.py": "import time\ndef wait(): time.sleep(600)\nwait()"})
+    done = run(product, project, "hang.py", flags=["--timeout", "0.6"])
+    assert "did not finish within" in done.output and "line 2 in wait" in done.output
+    assert done.status == 3 and done.report["decision"]["answer"] == "unknown"

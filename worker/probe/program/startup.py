@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import faulthandler
 import importlib.machinery
 import importlib.util
 import os
@@ -20,6 +21,7 @@ from torchtrend.worker.probe.program import channel, guard
 PROJECT_VARIABLE = "TORCHTREND_PROJECT"
 PR_SET_PDEATHSIG = 1
 SHORTEST_IMPORT_SECONDS = 0.001
+WHERE_SIGNAL = signal.SIGVTALRM  # programs have their own uses for SIGUSR1 and SIGUSR2
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 
 
@@ -43,6 +45,7 @@ def _watch() -> None:
     imports.after_module.append(_hook)
     imports.follow()
     atexit.register(_report_peak)
+    faulthandler.register(WHERE_SIGNAL, file=2, all_threads=False)
 
 
 def _heads_a_part() -> bool:

@@ -42,15 +42,21 @@ def watch(plan: dict[str, Any]) -> None:
 
 class _Tally:
     def __init__(self) -> None:
-        self._kinds: dict[str, list[float]] = {}  # count, seconds inside, and when it was last told
+        self._kinds: dict[str, dict[str, Any]] = {}
+        self._told: dict[str, float] = {}
+        atexit.register(self._tell_the_rest)
 
     def ended(self, kind: str, seconds: float) -> None:
-        its, now = self._kinds.setdefault(kind, [0, 0.0, 0.0]), monotonic()
-        its[0] += 1
-        its[1] += seconds
-        if (its[0] <= TOLD_STEPS or now - its[2] > TELLING_SECONDS) and _leads():
-            its[2] = now
-            channel.send("tally", kind=kind, count=its[0], seconds=its[1])
+        its, now = self._kinds.setdefault(kind, {"count": 0, "seconds": 0.0}), monotonic()
+        its.update(count=its["count"] + 1, seconds=its["seconds"] + seconds, at=now)
+        due = its["count"] <= TOLD_STEPS or now - self._told.get(kind, 0) > TELLING_SECONDS
+        if due and _leads():
+            self._told[kind] = now
+            channel.send("tally", kind=kind, **its)
+
+    def _tell_the_rest(self) -> None:
+        for kind in self._told:
+            channel.send("tally", kind=kind, **self._kinds[kind])
 
 
 class _Turns:

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import pytest
+
+from torchtrend.diagnosis.causes import Profiles
+from torchtrend.diagnosis.programs import explain, slower_part
+from torchtrend.model.measurements import OpSample, Profile
+from torchtrend.model.metrics import MetricChange
+from torchtrend.model.programs import ProgramRun
+from torchtrend.model.report import Comparison
+
+
+def slower(seconds, imports, step):
+    """From 4 s, with 2 s of imports and a hundred steps of 10 ms."""
+
+    def change(metric, before, after):
+        added = after - before
+        return MetricChange(metric, "", before, after, "unsure", added / 2, added * 2, 1, 6)
+
+    found = Comparison("program", "program", "a", "b", "slower", baseline_seconds=4.0)
+    metrics = [change("import", 2.0, imports), change("step", 0.01, step)]
+    return replace(
+        found, candidate_seconds=seconds, metrics=metrics, program=ProgramRun("", "optimizer", 100)
+    )
+
+
+@pytest.mark.parametrize(
+    ("found", "part"),
+    [
+        (slower(4.4, 2.3, 0.01), "imports"),
+        (slower(4.4, 2.0, 0.014), "steps"),
+        (slower(6.0, 2.0, 0.01), "whole"),
+        (slower(4.3, 2.1, 0.01), "unknown"),
+    ],
+)
+def test_the_part_that_holds_the_change_is_the_one_profiled(found, part):
+    assert slower_part(found) == part
+
+
+def test_an_op_is_named_only_where_whole_profiles_agree():
+    def profile(**seconds):
+        return Profile([OpSample(op, "", None, 1, one) for op, one in seconds.items()], 5.0)
+
+    clear = profile(sort=0.5, mm=0.5), profile(sort=2.5, mm=0.5)
+    other = profile(sort=0.5, mm=0.5), profile(sort=0.5, mm=2.5)
+    found = slower(6.0, 2.0, 0.01)
+    assert explain(found, Profiles([clear] * 3)).blamed_op == "sort"
+    assert explain(found, Profiles([clear, clear, other])).cause.startswith("No cause is known")
