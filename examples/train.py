@@ -6,18 +6,12 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-
-class Wavelet(nn.Module):
-    def forward(self, x):
-        return torch.sinh(x.clamp(-2, 2))
-
-
 parser = argparse.ArgumentParser()
 parser.add_argument("--epochs", type=int, default=1)
 epochs = parser.parse_args().epochs
 
 data = TensorDataset(torch.randn(32_768, 64), torch.randint(10, (32_768,)))
-model = nn.Sequential(nn.Linear(64, 1024), Wavelet(), nn.Linear(1024, 10))
+model = nn.Sequential(nn.Linear(64, 1024), nn.ReLU(), nn.Dropout(0.1), nn.Linear(1024, 10))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 for epoch in range(epochs):
     for inputs, labels in DataLoader(data, batch_size=256, shuffle=True):
