@@ -37,7 +37,14 @@ class Chosen:
 def choose(typed: Typed, builds: Sequence[str], *, other_cases: bool) -> Chosen:
     """With no `other_cases`, and no program typed, the project's own is chosen."""
     variables, packages = list(typed.variables or []), list(typed.packages or [])
-    if (project := _project(typed)) is None:
+    project = _project(typed)
+    if (
+        typed.whole
+        and not typed.command
+        and (other_cases or not (project and project.table.command))
+    ):
+        raise UsageError("--whole is for a command after --. A named program takes whole = true.")
+    if project is None:
         return Chosen(settings=TypedSettings(variables, packages))
     table, refs = project.table, list(typed.refs or [])
     command, tests = typed.command, [_from_top(one, project) for one in typed.tests or []]

@@ -1,5 +1,6 @@
 """The command to measure, which stands after the builds and `--`."""
 
+import re
 from typing import Any
 
 import typer
@@ -39,4 +40,5 @@ def _are_builds(words: list[str], enough: bool) -> bool:
         ]
     except UsageError:
         return False
-    return bool(specs) and (not enough or isinstance(specs[0], IndexSpec))
+    pythons = all(re.search(r"/python[\d.]*$", word) for word in words)
+    return bool(specs) and (not enough or pythons or isinstance(specs[0], IndexSpec))

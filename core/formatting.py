@@ -236,7 +236,7 @@ def program_remarks(comparison: Comparison) -> list[str]:
     kind, _, module = (run.steps_of or "").partition(" ")
     names = {"optimizer": "optimizer steps", "loader": "batches", "module": f"calls of {module}"}
     if not kind:
-        steps = "No steps were found, so it was timed whole."
+        steps = "No steps were found in both builds, so it was timed whole."
     elif run.stopped:
         steps = (
             f"It was stopped after {run.steps:,} {names[kind]}: the times are those of one step, "
@@ -244,7 +244,8 @@ def program_remarks(comparison: Comparison) -> list[str]:
         )
     else:
         steps = f"Its steps are {run.steps:,} {names[kind]}."
-    return [" ".join(quiet), steps] if quiet else [steps]
+    unsaid = run.doubt if run.doubt != comparison.reason else None
+    return list(filter(None, [" ".join(quiet), steps, unsaid]))
 
 
 def other_results(comparison: Comparison) -> str:

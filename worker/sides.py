@@ -22,6 +22,7 @@ class Side:
     project: Project | None = None  # at its ref, if it has one
     checkout: refs.Checkout | None = None
     dependencies: Dependencies = Dependencies()  # noqa: RUF009
+    unset: tuple[str, ...] = ()  # variables that were to be passed on, and have no value here
 
 
 def prepare(builds: Sequence[Build], case: Case, scratch: Path) -> dict[str, Side]:
@@ -31,16 +32,18 @@ def prepare(builds: Sequence[Build], case: Case, scratch: Path) -> dict[str, Sid
     shared = build_settings.unlabelled(home.table.env) if home else []
     shared += case.program.variables if case.program else ()
     for build in builds:
-        variables = build_settings.values([*shared, *build.settings.variables])
+        asked = [*shared, *build.settings.variables]
+        variables = build_settings.values(asked)
+        unset = tuple(name for name in asked if "=" not in name and name not in variables)
         if home is None:
-            sides[build.name] = Side(variables)
+            sides[build.name] = Side(variables, unset=unset)
             continue
         if (commit := build.settings.commit) and commit not in checkouts:
             checkouts[commit] = refs.check_out(home.folder, commit, scratch / commit)
         checkout = checkouts.get(commit or "")
         project = replace(read_project(checkout.folder), table=home.table) if checkout else home
         needs = dependencies(project, for_tests=bool(case.program and case.program.tests))
-        sides[build.name] = Side(variables, project, checkout, needs)
+        sides[build.name] = Side(variables, project, checkout, needs, unset)
     return sides
 
 
@@ -68,5 +71,7 @@ def warnings(bench: Bench, sides: dict[str, Side]) -> Iterator[str]:
             f"Set here, but not passed on, though speed may depend on it: {', '.join(names)}. "
             f"To measure with it, give --env {names[0]}, or `env` in [tool.torchtrend]."
         )
+    if unset := sorted({name for side in sides.values() for name in side.unset}):
+        yield f"To be passed on, but not set here: {', '.join(unset)}."
     if bench.threads > len(bench.machine.cores):
         yield f"{bench.threads} threads had to share {len(bench.machine.cores)} cores."

@@ -1,5 +1,6 @@
 """A project's commands and tests as cases."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from torchtrend.projects.project import PYPROJECT, Declared, Project
 COMMAND_NAME, TESTS_NAME, SUITE = "program", "tests", "programs"
 PYTHON = re.compile(r"python[\d.]*")
 RUNNERS = ("uv", "poetry", "pdm", "pipenv", "conda", "micromamba", "pixi", "hatch")
+SHELL_OPERATORS = ("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1")
 CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
 
 
@@ -26,6 +28,9 @@ def named_programs(project: Project) -> list[Case]:
         try:
             if bool(declared.command) == bool(declared.pytest):
                 raise UsageError("Give it either `command` or `pytest`.")
+            texts = [*declared.env, *declared.packages]
+            if build_settings.TypedSettings(texts).labels:
+                raise UsageError("Its `env` and `with` hold for every build, and take no label.")
             cases.append(replace(program_case(name, declared, project), suites=(SUITE,)))
         except UsageError as error:
             raise UsageError(f"{project.folder / PYPROJECT}: the program {name}: {error}") from None
@@ -80,10 +85,12 @@ def _assignments(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def _checked(words: list[str], project: Project) -> tuple[str, ...]:
     """A command that picks its own Python would measure the same torch under every build."""
-    if len(words) == 1 and " " in words[0] and not (project.folder / words[0]).exists():
+    if len(words) == 1 and " " in words[0] and not os.path.isfile(project.folder / words[0]):  # noqa: PTH113
         raise UsageError(f"Write the command without the quotes around {words[0]!r}.")
     if not words:
         raise UsageError("The command is empty.")
+    if operator := next((word for word in words if word in SHELL_OPERATORS), None):
+        raise UsageError(f"No shell reads the command, so {operator} needs one: sh -c '...'.")
     first, name = words[0], Path(words[0]).name
     if (name in RUNNERS and "run" in words[1:2]) or ("/" in first and PYTHON.fullmatch(name)):
         raise UsageError(
@@ -107,7 +114,7 @@ def _within(project: Project, target: str) -> str:
 def _command_files(command: Sequence[str], project: Project) -> Iterator[Path]:
     for before, word in zip(["", *command], command, strict=False):
         file = project.folder / word.rpartition("=")[2]
-        if word.endswith(CODE_SUFFIXES) and len(word) < 255 and file.is_file():
+        if word.endswith(CODE_SUFFIXES) and os.path.isfile(file):  # noqa: PTH113
             yield file
         elif before == "-m":
             yield from module_files(f"{word}.__main__", project.roots)

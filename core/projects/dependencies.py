@@ -16,7 +16,9 @@ from torchtrend.projects.project import PYPROJECT, Project, read_text, read_toml
 TIED_TO_TORCH = frozenset({"torchvision", "torchaudio", "torchtext", "xformers"})
 # What each torch pins exactly, and `pip freeze` lists beside it.
 PART_OF_TORCH = re.compile(
-    r"torch|torchtrend|(pytorch-)?triton|nvidia-(cu|nccl|nv).*|cuda-(bindings|pathfinder|toolkit)"
+    r"torch|torchtrend|(pytorch-)?triton|cuda-(bindings|pathfinder|toolkit)|nvidia-(cuda-.*|"
+    r"(cublas|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink|nvshmem|nvtx)"
+    r"(-cu\d+)?)"
 )
 # What torch needs in versions that change with it. A project's pin on these is only a wish.
 NEEDED_BY_TORCH = frozenset(
@@ -31,6 +33,9 @@ NEEDED_BY_TORCH = frozenset(
         "typing-extensions",
     }
 )
+INDEX_OPTION = re.compile(r"(?:-i|--(?:extra-)?index-url)[ =]*(?:\w+://)?(?:\S*@)?([^/:\s]*)")
+PUBLIC_INDEXES = ("pypi.org", "download.pytorch.org", "pypi.nvidia.com")
+CONSTRAINT = "-c "  # before a line of a constraints file
 REQUIREMENTS = "requirements.txt"
 TEST_GROUPS = ("test", "tests", "testing", "dev")  # tests get the first of these that there is
 
@@ -40,25 +45,29 @@ class Dependencies:
     required: tuple[str, ...] = ()
     preferred: tuple[str, ...] = ()  # `name==version`, kept unless a build rules it out
     problem: str | None = None  # why they cannot be installed
+    private_index: str | None = None  # the host of one that its files name
 
 
 def dependencies(project: Project, *, for_tests: bool = False) -> Dependencies:
-    required, preferred = set(), dict(_locked(project))
+    required, preferred, index = set[str](), dict(_locked(project)), None
     try:
         for text in _listed(project, for_tests):
-            if (wanted := _requirement(text, project)) is None:
+            if text.startswith("-") and (option := INDEX_OPTION.match(text)):
+                index = index if option[1] in PUBLIC_INDEXES else option[1]
                 continue
-            if wanted.name in NEEDED_BY_TORCH:
+            if (wanted := _requirement(text.removeprefix(CONSTRAINT), project)) is None:
+                continue
+            if wanted.name in NEEDED_BY_TORCH or text.startswith(CONSTRAINT):
                 exact = (one.version for one in wanted.specifier if one.operator == "==")
                 preferred.update((wanted.name, version) for version in exact if "*" not in version)
             if wanted.name in NEEDED_BY_TORCH | TIED_TO_TORCH:
                 wanted.specifier, wanted.url = SpecifierSet(), None
-            required.add(str(wanted))
+            required |= set() if text.startswith(CONSTRAINT) else {str(wanted)}
     except UsageError as error:
         return Dependencies(problem=str(error))
     kept = (name for name in preferred if name not in TIED_TO_TORCH)
     pins = (f"{name}=={preferred[name]}" for name in kept if not PART_OF_TORCH.fullmatch(name))
-    return Dependencies(tuple(sorted(required)), tuple(sorted(pins)))
+    return Dependencies(tuple(sorted(required)), tuple(sorted(pins)), private_index=index)
 
 
 def _listed(project: Project, for_tests: bool) -> Iterator[str]:
@@ -95,17 +104,24 @@ def _group(project: Project, name: str, within: tuple[str, ...]) -> Iterator[str
     for member in (_members(project, name) or []) if name not in within else []:
         if isinstance(member, str):
             yield member
+            own = re.fullmatch(r"([\w.-]+) *\[(.*)\]", member.strip())
+            for extra in own[2].split(",") if own and _is_itself(own[1], project) else ():
+                yield from _group(project, extra.strip(), (*within, name))
         else:
             yield from _group(project, member.get("include-group", name), (*within, name))
 
 
 def _lines(file: Path, within: tuple[Path, ...]) -> Iterator[str]:
-    """Of a requirements file. Options are left out, since torchtrend's settings name the index."""
+    """Of a requirements file. Of its options, only indexes are kept."""
     for line in read_text(file).replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
-        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
-            if (other := (file.parent / included[1]).resolve()) not in within:
-                yield from _lines(other, (*within, other))
+        if included := re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line):
+            before = CONSTRAINT * included[1].lstrip("-").startswith("c")
+            if (other := (file.parent / included[2]).resolve()) not in within:
+                lines = _lines(other, (*within, other))
+                yield from (one if one.startswith("-") else before + one for one in lines)
+        elif INDEX_OPTION.match(line):
+            yield line
         elif re.fullmatch(r"((-e|--editable)[ =]*)?\./?(\[.*\])?", line):
             continue  # the project itself
         elif line.startswith(("-e", "--editable")) or (line and not line.startswith("-")):
@@ -119,13 +135,17 @@ def _requirement(text: str, project: Project) -> Requirement | None:
     except InvalidRequirement:
         raise _not_on_an_index(text) from None
     wanted.name = canonicalize_name(wanted.name)
-    if PART_OF_TORCH.fullmatch(wanted.name) or wanted.name == canonicalize_name(project.name):
+    if PART_OF_TORCH.fullmatch(wanted.name) or _is_itself(wanted.name, project):
         return None
     # The index may hold somebody else's package of the same name.
     elsewhere = map(canonicalize_name, project.value("tool", "uv", "sources") or {})
     if wanted.name not in TIED_TO_TORCH and (wanted.url or wanted.name in elsewhere):
         raise _not_on_an_index(text)
     return wanted
+
+
+def _is_itself(name: str, project: Project) -> bool:
+    return canonicalize_name(name) == canonicalize_name(project.value("project", "name") or "")
 
 
 def _not_on_an_index(text: str) -> UsageError:

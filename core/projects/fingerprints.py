@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -30,7 +31,7 @@ def module_files(module: str, roots: Iterable[Path]) -> Iterator[Path]:
     for path in roots:
         for part in filter(str.isidentifier, module.split(".")):
             path /= part
-            yield from filter(Path.is_file, [path.with_suffix(".py"), path / "__init__.py"])
+            yield from filter(os.path.isfile, [path.with_suffix(".py"), path / "__init__.py"])
 
 
 def short_hash(*parts: object) -> str:

@@ -22,7 +22,14 @@ def _listed(value: object) -> object:
 
 
 def _words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
+    return _split(value) if isinstance(value, str) else value
+
+
+def _split(command: str) -> list[str]:
+    """A shell's operators become words of their own, so that they can be refused."""
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.whitespace_split, words.commenters = True, ""
+    return list(words)
 
 
 Texts = Annotated[list[str], BeforeValidator(_listed)]

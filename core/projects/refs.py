@@ -2,15 +2,18 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchtrend.errors import UsageError
 
+SUBMODULE = "160000"  # its mode in a tree
+
 
 @dataclass(frozen=True)
 class Checkout:
-    folder: Path  # the project's tracked files, as the commit has them
+    folder: Path  # the tracked files as the commit has them, and links to the others
     changed: list[str]  # the files of which the working tree has another version, or alone has one
 
 
@@ -27,9 +30,40 @@ def check_out(project: Path, commit: str, into: Path) -> Checkout:
     index = {"GIT_INDEX_FILE": f"{into}.index"}
     _git(top, "read-tree", commit, **index)
     _git(top, "checkout-index", "--all", f"--prefix={into}/", **index)
-    differing = ["diff-index", "--name-only", "--relative", "--ignore-submodules", "-z", commit]
-    changed = _git(project, *differing).split("\0")[:-1]
-    return Checkout(into / project.relative_to(top), changed)
+    differing = ["diff-index", "--relative", "--ignore-submodules=dirty", "-z", commit]
+    *fields, _ = _git(project, *differing).split("\0")
+    for modes, name in zip(fields[::2], fields[1::2], strict=True):
+        if modes.startswith(f":{SUBMODULE}"):
+            raise UsageError(
+                f"Commit {commit[:8]} has another version of the submodule {name}, and --ref does "
+                "not switch submodules."
+            )
+    folder = into / project.relative_to(top)
+    _link_untracked(project, folder)
+    return Checkout(
+        folder,
+        [
+            name
+            for modes, name in zip(fields[::2], fields[1::2], strict=True)
+            if SUBMODULE not in modes.split()
+        ],
+    )
+
+
+def _link_untracked(project: Path, folder: Path) -> None:
+    """Such as data. Submodules too, of which a checkout has only the empty folder."""
+    listed = _git(project, "ls-files", "--stage", "-z").split("\0")
+    submodules = [one.partition("\t")[2] for one in listed if one.startswith(SUBMODULE)]
+    for name in [
+        *submodules,
+        *_git(project, "ls-files", "--others", "--directory", "-z").split("\0")[:-1],
+    ]:
+        link = folder / name
+        if "__pycache__" not in name and link.parent.resolve().is_relative_to(folder):
+            with suppress(OSError):
+                link.rmdir()
+            with suppress(OSError):  # the commit has it, or lacks its folder
+                link.symlink_to(project / name)
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> str:

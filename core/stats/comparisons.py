@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement, Record, Survey, Timing
+from torchtrend.model.programs import ProgramRun
 from torchtrend.model.report import Comparison, PhaseChange, Verdict
 from torchtrend.stats import metrics
 from torchtrend.stats.estimates import MAX_LOG_RATIO, Estimate, estimate
@@ -47,6 +48,9 @@ def compare(
         rounds=found.rounds,
         took_turns=took_turns(baseline.samples, candidate.samples),
     )
+    doubts = [one.program.doubt for one in (after, before) if one.program and one.program.doubt]
+    if doubts and verdict != "slower":
+        return replace(timed, verdict="unsure", low=None, high=None, reason=doubts[0])
     if case.screen and verdict in ("same", "unsure") and passes_screen(values, case.screen):
         why = (
             f"Only screened, which rules out a change of {case.screen:g} times or more. "
@@ -129,8 +133,13 @@ def _figures(case: Case, before: Measurement, after: Measurement, threshold: flo
         outputs=before.outputs.get(after.build, "unchecked"),
         difference=before.differences.get(after.build),
         phases=_phases(before, after) if old and new else [],
-        program=after.program or before.program,
+        program=_program(before, after),
     )
+
+
+def _program(before: Measurement, after: Measurement) -> ProgramRun | None:
+    run = after.program or before.program
+    return run and replace(run, doubt=run.doubt or (before.program or run).doubt)
 
 
 def _phases(before: Measurement, after: Measurement) -> list[PhaseChange]:

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.builds import Build
 from torchtrend.projects.dependencies import Dependencies
+from torchtrend.releases.index_config import default_index
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.building import load_or_build
 from torchtrend.worker.environments.existing import interpreter_of, lacking, open_existing
@@ -86,7 +87,7 @@ class _Opener:
     def open(self, builds: Sequence[Build]) -> dict[str, Environment | str]:
         for build in builds:
             with self._or_fail([build.name]):
-                if problem := build.problem or (build.version and self.project.problem):
+                if problem := build.problem or (build.version and self._project_problem()):
                     raise TorchtrendError(problem)
                 self.names[build.version or interpreter_of(build, self.settings)].append(build.name)
 
@@ -100,6 +101,13 @@ class _Opener:
                     name = self.names[python][0]
                     self.notes.append(f"{name} is used as it is, without {', '.join(missing)}.")
         return self.outcomes
+
+    def _project_problem(self) -> str | None:
+        """A private package's name may be a stranger's on another index."""
+        host = self.project.private_index
+        if host and not self.settings.index_url and host not in str(default_index(self.settings)):
+            return f"The project takes packages from {host}. Name that in TORCHTREND_INDEX_URL."
+        return self.project.problem
 
     def _targets(self, versions: Sequence[str]) -> list[Target]:
         releases, targets = {}, []

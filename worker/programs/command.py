@@ -32,7 +32,12 @@ NEVER_RAN = (
     "It ran under no build. A program gets only some of your variables, the device of --device and "
     "the time of --timeout. Pass a variable on with --env NAME."
 )
-NO_TORCH = "The command never imported torch under {}, or did so where our hooks were not loaded."
+NO_TORCH = "The command never imported the torch of {}."
+NO_PYTHON = (
+    "The command never ran the Python of {}, as far as can be seen. Let it call plain `python`, "
+    "without -I or -E, and activate no environment."
+)
+FLAKY = "It failed once under {}, though not every time. {}"
 
 
 class Command:
@@ -42,6 +47,8 @@ class Command:
         self._case, self._command = launcher.case, launcher.program.command
         self._run = ProgramRun(shlex.join(self._command))
         self._pace, self._first_seconds = Pace(), 0.0
+        self._doubts: dict[str, str] = {}  # by build
+        self._beside: dict[str, str] = {}  # the same, unless builds are in each other's way
         self._lock = threading.Lock()  # each round's trials stand at one index in all builds
 
     def first_runs(self, lane: Lane) -> None:
@@ -50,16 +57,23 @@ class Command:
         for build in self._results.builds:
             self._bench.progress(f"First run under {build}: {self._case.description}")
             first = self._first_run(lane, build)
-            first = self._first_run(lane, build) if first.failure else first  # not on one's word
+            if first.failure:
+                self._doubts[build] = FLAKY.format(build, first.failure.reason)
+                first = self._first_run(lane, build)
             measurement = self._results.change(self._case, build)
             measurement.failure, measurement.program = first.failure, self._run
             if not first.failure:
                 measurement.survey, tallies[build] = Survey(first.seconds), steps.tally(first)
                 self._first_seconds = max(self._first_seconds, first.seconds)
-                self._bench.notes += [] if first.events["torch"] else [NO_TORCH.format(build)]
+                if not first.events["python"]:
+                    self._doubts[build] = NO_PYTHON.format(build)
+                elif not first.events["torch"]:
+                    self._bench.notes.append(NO_TORCH.format(build))
         if not tallies:
             self._bench.notes.append(NEVER_RAN)
-        elif found := steps.choose(list(tallies.values()), self._bench.options.device_type):
+            return
+        self._doubts |= steps.cut_short(tallies)
+        if found := steps.choose(list(tallies.values()), self._bench.options.device_type):
             self._run = replace(
                 self._run, steps_of=found.kind, steps=found.count, stopped=found.stopped
             )
@@ -82,6 +96,8 @@ class Command:
         """Rounds are dear, so once harm is shown only a check goes on to decide all the rest."""
         unsure: set[str] = {one.metric for one in found.metrics if one.verdict == "unsure"}
         unsure |= {"time"} if found.verdict == "unsure" else set()
+        if found.program and found.program.doubt:  # which no round can lift
+            return found.rounds < ROUNDS_FOR_A_CHANGE
         if found.rounds < ROUNDS_FOR_A_CHANGE or self._bench.options.strict_same:
             return bool(unsure)
         if "step" in unsure or found.regressed:
@@ -108,6 +124,10 @@ class Command:
                 self._failed(failed, together)
             else:
                 self._add(number, runs, gates, together)
+            doubts = self._doubts if self.needs.alone else self._beside | self._doubts
+            for build in self._results.working(self._case):
+                run_of = replace(self._run, doubt=doubts.get(build))
+                self._results.change(self._case, build).program = run_of
 
     @contextmanager
     def _started(self, lane: Lane, builds: Sequence[str]) -> Iterator[dict[str, Running]]:
@@ -131,10 +151,12 @@ class Command:
                 continue
             self._results.add_printed(self._case, build, failure.traceback[-KEPT_CHARACTERS:])
             self.needs.failures += 1
-            then = "they ran one after the other" if self.needs.alone else "the round was repeated"
-            self._bench.notes.append(
-                f"Beside another build it failed under {build}, so {then}. {failure.reason}"
-            )
+            self._beside[build] = FLAKY.format(build, failure.reason)
+            if self.needs.alone:
+                self._bench.notes.append(
+                    "Side by side the builds failed, so they ran one after the other. "
+                    + failure.reason
+                )
 
     def _add(
         self,
@@ -157,7 +179,6 @@ class Command:
                     measurement.trials.setdefault(metric, []).append(trial)
             assert measurement.survey is not None
             measurement.survey = replace(measurement.survey, **_imports(run, gates[build]))
-            measurement.program = self._run
             seconds = trials["step"].value if self._run.stopped else run.seconds
             sample = Sample(
                 number, 1, [seconds], group=0 if together else group, alone=not together
@@ -198,7 +219,7 @@ def _peaks(run: Running) -> dict[Metric, Trial]:
     told = run.events["peak"] + run.events["gate"]
     peak = max([run.group.peak_bytes, *(one.get("bytes", 0) for one in told)])
     error = PEAK_ERROR_BYTES + SAMPLED_PEAK_ERROR * peak * run.group.several
-    peaks: dict[Metric, Trial] = {"peak_memory": Trial(peak, error)}
+    peaks: dict[Metric, Trial] = {"peak_memory": Trial(peak, error)} if peak else {}
     if on_device := max((one["device_bytes"] for one in told), default=0):
         peaks["device_memory"] = Trial(on_device, PEAK_ERROR_BYTES)
     return peaks

@@ -6,6 +6,7 @@ It imports only the standard library, so that it starts at once and with one thr
 """
 
 import ctypes
+import errno
 import json
 import os
 import re
@@ -44,6 +45,8 @@ def main(request: dict[str, Any]) -> None:
         try:
             os.execvpe(command[0], command, request["variables"])
         except OSError as error:
+            if error.errno == errno.ENOEXEC:  # a script with no #! line, which a shell would run
+                os.execve("/bin/sh", ["sh", *command], request["variables"])
             print(f"{command[0]}: {error.strerror}", file=sys.stderr)
             sys.exit(NOT_FOUND)
 
@@ -115,6 +118,8 @@ def _check(status: int, call: str) -> None:
 def _switch(top: Path, checkout: Path, changed: list[str]) -> None:
     """Give our copy of the project the files of another commit."""
     for name in changed:
+        for folder in reversed(Path(name).parents[:-1]):
+            _unlink_folder(top / folder)
         if (top / name).is_symlink() or (top / name).is_file():
             (top / name).unlink()
     for name in changed:
@@ -126,6 +131,16 @@ def _switch(top: Path, checkout: Path, changed: list[str]) -> None:
         if source.is_file() and not source.is_symlink() and source.suffix == ".py":
             # Bytecode is trusted by its source's size and time, which two commits could share.
             os.utime(target, (0, zlib.crc32(source.read_bytes()) // 4))
+
+
+def _unlink_folder(folder: Path) -> None:
+    """A link to a folder becomes a folder of links, so that no change reaches the real one."""
+    if folder.is_symlink():
+        real = folder.resolve()
+        folder.unlink()
+        folder.mkdir()
+        for entry in real.iterdir() if real.is_dir() else ():
+            (folder / entry.name).symlink_to(entry)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What a program needs of the machine, as its first runs showed, and so what may run beside it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.worker.machine import available_bytes
@@ -44,9 +45,12 @@ class Needs:
 
 def _check_torch(bench: Bench, build: str, first: Running) -> None:
     """Or two builds would be called equal because the command ran neither."""
-    version = bench.environments[build].facts.version
+    environment = bench.environments[build]
+    home = environment.python.parent.parent
+    is_venv = environment.python.is_symlink() and (home / "pyvenv.cfg").exists()
     for loaded in first.events["torch"]:
-        if loaded["version"] != version:
+        elsewhere = is_venv and Path(loaded["prefix"]).resolve() != home.resolve()
+        if elsewhere or loaded["version"] != environment.facts.version:
             raise TorchtrendError(
                 f"Under {build} the command loaded torch {loaded['version']} from "
                 f"{loaded['file']}. Let it call plain `python`, which is each build's own."

@@ -91,6 +91,14 @@ class ProcessGroup:
                 self._groups.remove(group)
 
 
+def kill_strays(variable: str, value: str) -> None:
+    """A daemon has left the program's tree, but still has the variable that marks its run."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(variable) == value:
+                process.kill()
+
+
 def _own_peak(pid: int) -> int:
     """Without the files that it maps."""
     with suppress(OSError, KeyError):

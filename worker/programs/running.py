@@ -21,7 +21,7 @@ from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.process import MEMORY_RESERVE_BYTES, OUT_OF_MEMORY
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.processes import die_with_parent
-from torchtrend.worker.programs.process_group import ProcessGroup
+from torchtrend.worker.programs.process_group import ProcessGroup, kill_strays
 
 POLL_SECONDS, ASLEEP_POLL_SECONDS = 0.1, 0.002
 WEIGHING_SECONDS = 0.25
@@ -29,7 +29,10 @@ KEPT_OUTPUT_BYTES = 8192
 _OUR_FRAMES = re.compile(
     r'^(.*)  File "(.*/torchtrend/worker/probe/|<frozen importlib).*\n(\1    .*\n)*', re.MULTILINE
 )
-_ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception): .+)", re.MULTILINE)
+# The last line of a traceback. torchrun's own only says that a rank has failed.
+_ERROR_LINE = re.compile(
+    r"^(.*)  File .*\n(?:\1    .*\n)*\1(?!\S*ChildFailedError)(\w.*)", re.MULTILINE
+)
 
 Event = dict[str, Any]
 
@@ -116,6 +119,7 @@ class Running:
 
     def close(self) -> None:
         self.group.kill()
+        kill_strays(channel.FOLDER_VARIABLE, str(self._output.parent))
         self._waiter.join()
         self._process.wait()
         for pipe in (self._events, self._orders):
@@ -167,8 +171,8 @@ class Running:
         if status and not self.ended:
             name = next((one.name for one in signal.Signals if one == -status), f"signal {-status}")
             how = f"exited with status {status}" if status > 0 else f"was killed by {name}"
-            errors = _ERROR_LINE.findall(self.output())
-            self._fail(f"The program {how}{f': {errors[0][:300]}' if errors else '.'}")
+            errors = _ERROR_LINE.findall(self.output()) if status == 1 else []
+            self._fail(f"The program {how}{f': {errors[-1][1][:300]}' if errors else '.'}")
         self.seconds, self.ended = at, True
 
     def _fail(self, reason: str) -> None:

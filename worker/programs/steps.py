@@ -1,7 +1,7 @@
 """From what the first runs counted to the kind of step that is timed, and how many make a turn."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torchtrend.worker.programs.running import Running
@@ -11,6 +11,7 @@ FEWEST_STEPS, FEWEST_TURNS = 5, 12
 # A program whose steps have gone on for this long is stopped. A round then has that many seconds.
 LONG_SECONDS, ROUND_SECONDS = 20.0, 3.0
 TIME_SHARE = 0.05  # of the run; calls that span less are part of its set-up, and not its steps
+EQUAL_SHARE = 0.9  # the last steps of a process that is killed go uncounted
 BEST_FIRST = ("optimizer", "loader", "module")
 
 
@@ -30,6 +31,7 @@ class Counted:
 class Tally:
     kinds: dict[str, Counted]
     stopped: bool
+    counts: dict[str, int]  # of every kind, however few
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def tally(first: Running) -> Tally:
     enough = {kind: its for kind, its in kinds.items() if its.count >= FEWEST_STEPS}
     longest = max((its.seconds for its in enough.values()), default=0.0)
     main = {kind: its for kind, its in enough.items() if its.seconds >= TIME_SHARE * longest}
-    return Tally(main, stopped=not first.ended)
+    return Tally(main, not first.ended, {kind: its.count for kind, its in kinds.items()})
 
 
 def go_on_and_on(first: Running) -> bool:
@@ -83,6 +85,19 @@ def choose(tallies: Sequence[Tally], device_type: str) -> Steps | None:
         return Steps(kind, count, False, pace)
     turns = (count - 1) // a_turn
     return Steps(kind, 1 + turns * a_turn, True, replace(pace, turns=turns))
+
+
+def cut_short(tallies: Mapping[str, Tally]) -> dict[str, str]:
+    """By build, a sentence where it ended after fewer steps than another, and so did less work."""
+    longest = max(tallies, key=lambda build: sum(tallies[build].counts.values()))
+    counts, kinds = tallies[longest].counts, tallies[longest].kinds
+    kind = min(kinds, key=lambda kind: (_rank(kind), -kinds[kind].inside_seconds), default="")
+    return {
+        build: f"It ended after {its.counts.get(kind, 0):,} steps under {build}, against "
+        f"{counts[kind]:,} under {longest}, so the builds did not do the same work."
+        for build, its in tallies.items()
+        if kind and not its.stopped and its.counts.get(kind, 0) < EQUAL_SHARE * counts[kind]
+    }
 
 
 def _rank(kind: str) -> int:

@@ -29,8 +29,13 @@ def needs(folder, files, **options):
 )
 def test_a_frozen_list_loses_what_ties_it_to_one_torch(tmp_path, saved):
     (tmp_path / "requirements.txt").write_bytes(saved(FROZEN))
-    assert needs(tmp_path, {"more/base.txt": "tqdm>=4\n-r ../requirements.txt\n"}) == Dependencies(
-        ("nvidia-ml-py==12.560.30", "sympy", "torchvision", "tqdm>=4"), ("sympy==1.13.1",)
+    assert needs(
+        tmp_path,
+        {"more/base.txt": "tqdm>=4\n-r ../requirements.txt\n-c pins", "more/pins": "six==1.16.0"},
+    ) == Dependencies(
+        ("nvidia-ml-py==12.560.30", "sympy", "torchvision", "tqdm>=4"),
+        ("six==1.16.0", "sympy==1.13.1"),
+        private_index="index.example",
     )
 
 
@@ -82,3 +87,9 @@ def test_a_file_in_another_encoding_is_named(tmp_path):
 def test_a_mistake_in_pyproject_is_named(tmp_path, text, said):
     with pytest.raises(UsageError, match=said):
         needs(tmp_path, {"pyproject.toml": text})
+
+
+def test_the_projects_own_extras_are_followed_and_its_folder_is_no_package(tmp_path):
+    own = '[project]\nname = "acme"\noptional-dependencies = {test = ["acme[x]"], x = ["six"]}'
+    assert needs(tmp_path / "a", {"pyproject.toml": own}, for_tests=True).required == ("six",)
+    assert needs(tmp_path / "six", {"requirements.txt": "six"}).required == ("six",)

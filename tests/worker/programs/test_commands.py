@@ -73,7 +73,11 @@ def test_a_sleep_is_charged_in_full_though_the_builds_take_slices(product, proje
 
 
 def test_a_program_that_fails_in_one_build_newly_fails_with_the_end_of_its_output(product, project):
-    source = "import torch\nprint('epoch 1')\nassert torch.__version__ == '2.8.0', 'no such op'"
+    source = """
+        import torch
+        print("ImportError: no apex; epoch 1")
+        assert torch.__version__ == "2.8.0", "no such op"
+    """
     files = {"train.py": "import model", "model.py": source}
     done = run(product, write_project(project, files), "python", "train.py")
     assert done["program"]["newly_fails"] and done.report["decision"]["answer"] == "not_safe"
@@ -185,10 +189,11 @@ def test_a_workload_file_imports_the_project_at_each_ref(product, project):
         def step(device, n):
             return lambda: torch.spend(SECONDS)
     """
-    library = "SIZES, SECONDS = [3], {}"
+    library = "SIZES, SECONDS = [3], {}; open(__file__.replace('__init__.py', 'untracked'))"
     commit(project, "main", {"bench/w.py": source, "src/acme/__init__.py": library.format(1e-3)})
     commit(project, "work", {"src/acme/__init__.py": library.format(2e-3)})
     git(project, "checkout", "main")
+    (project / "src/acme/untracked").touch()
     flags = ["--project", project, "--ref", "b:work", "-w", project / "bench/w.py"]
     done = product.compare("a=2.8.0", "b=2.8.0", *flags)
     assert done["step[n=3]"]["ratio"] == pytest.approx(2, rel=0.01)
@@ -209,6 +214,7 @@ def test_a_command_that_brings_its_own_torch_is_no_comparison(product, project):
         (["--", "uv", "run", "train.py"], "would bring its own torch"),
         (["--", sys.executable, "train.py"], "would bring its own torch"),
         (["--", "python train.py"], "without the quotes"),
+        (["--", "python", "a.py", "&&", "python", "b.py"], "No shell reads the command"),
         (["--pytest", "nowhere"], "no test file or folder"),
         (["--project", "nowhere", "--", "train.py"], "no project folder"),
         (["--server", "localhost:1", "--", "train.py"], "A server takes no command"),
@@ -266,3 +272,43 @@ def test_a_program_that_hangs_says_where(product, project):
     done = run(product, project, "hang.py", flags=["--timeout", "0.6"])
     assert "did not finish within" in done.output and "line 2 in wait" in done.output
     assert done.status == 3 and done.report["decision"]["answer"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (
+            "for _ in range(2 if NEW else 20): torch.optimizer_step()",
+            "ended after 2 steps under 2.9.0",
+        ),
+        ("if NEW and not MARK.exists(): MARK.touch(); os.abort()", "failed once under 2.9.0"),
+        (None, "never ran the Python of 2.9.0"),
+    ],
+)
+def test_a_run_that_proves_nothing_is_not_safe(product, project, tmp_path, source, reason):
+    product.variables["TORCHTREND_OVERLAY"] = "0"
+    start = f"import os, pathlib, torch\nMARK = pathlib.Path({str(tmp_path / 'mark')!r})\n"
+    write_project(project, {"t.py": f"{start}NEW = torch.__version__ == '2.9.0'\n{source}"})
+    done = run(product, project, "t.py" if source else "true", flags=["--strict", *ONE_ROUND])
+    assert done.status == 4 and reason in done["program"]["reason"]
+
+
+def test_a_ref_is_never_written_through_a_link(product, project, tmp_path):
+    commit(
+        project,
+        "old",
+        {"data/labels.txt": "old", "show.py": "print(open('data/labels.txt').read())"},
+    )
+    git(project, "rm", "-r", "data")
+    commit(project, "main", {})
+    (project / "data").symlink_to(write_project(tmp_path / "real", {"labels.txt": "precious"}))
+    product.variables["TORCHTREND_OVERLAY"] = "0"
+    done = run(product, project, "show.py", flags=[*ONE_ROUND, "--ref", "2.8.0:old"])
+    assert [printed(done, build) for build in BUILDS] == ["old", "precious"]
+    assert (tmp_path / "real/labels.txt").read_text() == "precious"
+
+
+def test_a_daemon_ends_with_its_run(product, project):
+    done = run(product, project, "sh", "-c", "(setsid sleep 600 & echo $!); sleep 0.1")
+    pid = int(printed(done, "2.8.0"))
+    assert not psutil.pid_exists(pid) or gone(psutil.Process(pid))

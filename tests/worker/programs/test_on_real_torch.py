@@ -29,6 +29,7 @@ def slow_fixture():
 def test_benchmarked(benchmark, slow_fixture):
     time.sleep(0.02 * NEW)
     assert benchmark(lambda: time.sleep(0.001) or 7) == 7
+    assert benchmark.stats["mean"] > 0
 
 def test_pedantic(benchmark):
     benchmark.pedantic(list.pop, setup=lambda: (([1],), {}), rounds=3)

@@ -118,8 +118,15 @@ def _failure(report: Any) -> dict[str, str]:
 
 
 def _benchmark(fixture: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    fixture._mode = "benchmark(...)"  # or it warns that it was not used
-    return _turn.benchmark(lambda: function(*args, **kwargs))
+    result = _turn.benchmark(lambda: function(*args, **kwargs))
+    _mark_used(fixture)
+    return result
+
+
+def _mark_used(fixture: Any) -> None:
+    """Or it warns that it was not, and a test that reads its `stats` finds none."""
+    fixture._mode = "benchmark(...)"
+    fixture._make_stats(1).update(_turn.reply["seconds"])
 
 
 def _pedantic(
@@ -134,11 +141,11 @@ def _pedantic(
 ) -> Any:
     if setup is None and not callable(teardown):
         return _benchmark(fixture, target, *args, **kwargs or {})
-    fixture._mode = "benchmark.pedantic(...)"
     for _again in range(1 + bool(_turn.order["lead_in"])):
         its_args, its_kwargs = (setup and setup()) or (args, kwargs or {})
         with _turn.timing(1):
             result = target(*its_args, **its_kwargs)
         if callable(teardown):
             teardown(*its_args, **its_kwargs)
+    _mark_used(fixture)
     return result

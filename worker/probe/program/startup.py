@@ -44,6 +44,7 @@ def _watch() -> None:
     imports.after_import.append(_report_import)
     imports.after_module.append(_hook)
     imports.follow()
+    channel.send("python")
     atexit.register(_report_peak)
     faulthandler.register(WHERE_SIGNAL, file=2, all_threads=False)
 
@@ -73,7 +74,9 @@ def _hook(name: str, module: Any) -> None:
     if name == "torch":
         from torchtrend.worker.probe.program import steps
 
-        channel.send("torch", version=str(module.__version__), file=module.__file__)
+        channel.send(
+            "torch", version=str(module.__version__), file=module.__file__, prefix=sys.prefix
+        )
         steps.watch(plan)
 
 

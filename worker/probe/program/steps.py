@@ -20,7 +20,7 @@ from torchtrend.worker.probe import profiles
 from torchtrend.worker.probe.program import channel
 
 ALL, OPTIMIZER, LOADER, MODULE = "all", "optimizer", "loader", "module"
-TOLD_STEPS, TELLING_SECONDS = 64, 0.1  # the first steps are each told, and later ones now and then
+TELLING_GROWTH, TELLING_SECONDS = 1.02, 0.1  # a count is told once it has grown or aged so much
 
 Ended = Callable[[str, float], None]  # hears the kind of a step, and the seconds inside a module
 
@@ -43,15 +43,15 @@ def watch(plan: dict[str, Any]) -> None:
 class _Tally:
     def __init__(self) -> None:
         self._kinds: dict[str, dict[str, Any]] = {}
-        self._told: dict[str, float] = {}
+        self._told: dict[str, tuple[int, float]] = {}
         atexit.register(self._tell_the_rest)
 
     def ended(self, kind: str, seconds: float) -> None:
         its, now = self._kinds.setdefault(kind, {"count": 0, "seconds": 0.0}), monotonic()
         its.update(count=its["count"] + 1, seconds=its["seconds"] + seconds, at=now)
-        due = its["count"] <= TOLD_STEPS or now - self._told.get(kind, 0) > TELLING_SECONDS
-        if due and _leads():
-            self._told[kind] = now
+        count, at = self._told.get(kind, (0, 0.0))
+        if (its["count"] > TELLING_GROWTH * count or now - at > TELLING_SECONDS) and _leads():
+            self._told[kind] = its["count"], now
             channel.send("tally", kind=kind, **its)
 
     def _tell_the_rest(self) -> None:
