@@ -5,6 +5,8 @@ python -m benchmarks.programs planted TIMES STEPS    how often a step of 10 % mo
 python -m benchmarks.programs hyperfine TIMES STEPS  both, by hyperfine with six runs a side
 python -m benchmarks.programs hooks                  what our hooks add to a step
 python -m benchmarks.programs real OLD NEW [NAME]    programs of the usual kinds, on two releases
+
+`equal` and `planted` take a release last, in place of this environment's.
 """
 
 import json
@@ -32,10 +34,10 @@ REAL = {
 }
 
 
-def ours(times: int, steps: str, extra: float) -> None:
+def ours(extra: float, times: str, steps: str, torch: str = TORCH) -> None:
     rows, seconds = [], []
-    for _ in range(times):
-        sides = [f"a={TORCH}", f"b={TORCH}", *(["--env", f"b:EXTRA={extra}"] if extra else [])]
+    for _ in range(int(times)):
+        sides = [f"a={torch}", f"b={torch}", *(["--env", f"b:EXTRA={extra}"] if extra else [])]
         report, took = compare(*sides, "--project", str(FOLDER), "--", "python", "plain.py", steps)
         (found,) = report["comparisons"]
         rows.append({one["metric"]: one["verdict"] for one in found["metrics"]})
@@ -107,8 +109,8 @@ def real(old: str, new: str, *names: str) -> None:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["equal" | "planted" as which, times, steps]:
-            ours(int(times), steps, 0.1 * (which == "planted"))
+        case ["equal" | "planted" as which, *sizes]:
+            ours(0.1 * (which == "planted"), *sizes)
         case ["hyperfine", times, steps]:
             hyperfine(int(times), steps)
         case ["hooks"]:

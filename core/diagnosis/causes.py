@@ -144,11 +144,10 @@ def _sentence(comparison: Comparison, added: float) -> str:
     left = comparison.unexplained_seconds or 0.0
     if left >= added * OUTSIDE_SHARE:
         # What piles up costs time too, so it cannot be said what that time is.
-        # Nor can it for a program, which also reads files and waits.
-        what = " (Python and dispatch overhead)" * (
-            not comparison.piling_up and not comparison.program
-        )
-        parts.append(f"{formatting.duration(left)} is outside any op{what}")
+        what = "is outside any op" + " (Python and dispatch overhead)" * (not comparison.piling_up)
+        # A program also reads files and waits, and only a few of its steps are profiled.
+        what = "is not explained by the profile" if comparison.program else what
+        parts.append(f"{formatting.duration(left)} {what}")
     elif not blamed:
         parts.append("The time is spread over many ops")
     for phase in comparison.phases if len(comparison.phases) > 1 else ():

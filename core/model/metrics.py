@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from torchtrend.model.options import DEFAULT_THRESHOLD
+
 Metric = Literal[
     "memory_growth",
     "device_growth",
@@ -112,7 +114,7 @@ METRICS: dict[Metric, Definition] = {
         quantity="seconds",
         per="",
         floor=0.0,
-        share=0.0,  # the case's threshold stands in for it
+        share=DEFAULT_THRESHOLD,  # a verdict takes the case's own
         harm="has slower steps",
         harms="have slower steps",
         sized_harm="takes {size} longer a step",

@@ -55,7 +55,8 @@ def compare_paired(
     found = estimate([math.log(b / a) for a, b in pairs])
     middle = median(math.sqrt(a * b) for a, b in pairs)
     old, new = middle * math.exp(-found.centre / 2), middle * math.exp(found.centre / 2)
-    floor = max(row.floor, (row.share or threshold) * (min(old, new) - row.floor))
+    share = threshold if metric == "step" else row.share
+    floor = max(row.floor, share * (min(old, new) - row.floor))
     verdict = VERDICTS.get(decide(found, floor / min(old, new), strict_same), "unsure")
     low, high = old * math.expm1(found.low), old * math.expm1(found.high)
     figures = max(0.0, old - row.floor), max(0.0, new - row.floor)
