@@ -29,6 +29,7 @@ def _split(command: str) -> list[str]:
     """A shell's operators become words of their own, so that they can be refused."""
     words = shlex.shlex(command, posix=True, punctuation_chars=True)
     words.whitespace_split, words.commenters = True, ""
+    words.whitespace += "\xa0"  # from a command that was copied off a web page
     return list(words)
 
 

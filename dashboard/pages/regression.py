@@ -193,6 +193,8 @@ def _to_copy(visit: Visit, one: RegressionDetail, report: Report) -> Component:
     except NotFoundError as error:
         program, shown = None, problem(str(error))
     text = render(report, lambda _: program)
+    if one.comparison.program:  # the report has its command
+        return panel("For an issue", folded("Report: Markdown", copyable("the report", text)))
     return panel(
         "For an issue",
         folded("Reproducer: one Python file", shown),

@@ -54,3 +54,9 @@ def test_a_broken_table_is_a_problem_of_its_file(tmp_path):
     assert str(problem).endswith(
         "pyproject.toml:1: the program train: Give it either `command` or `pytest`."
     )
+
+
+def test_a_command_copied_from_a_page_has_its_words(tmp_path):
+    table = "[tool.torchtrend.programs]\ntrain.command = \"python\xa0train.py --tag 'a|b' #1\""
+    train = chosen(write_project(tmp_path, {"pyproject.toml": table}), "train").program
+    assert train.command == ("python", "train.py", "--tag", "a|b", "#1")

@@ -312,3 +312,16 @@ def test_a_daemon_ends_with_its_run(product, project):
     done = run(product, project, "sh", "-c", "(setsid sleep 600 & echo $!); sleep 0.1")
     pid = int(printed(done, "2.8.0"))
     assert not psutil.pid_exists(pid) or gone(psutil.Process(pid))
+
+
+def test_torchrun_gets_a_port_of_its_own(product, project):
+    files = {
+        "torch_run.py": """
+            import os, sys
+            def main(): print(*sys.argv[1:], os.environ["PET_MASTER_PORT"])
+        """,
+        "pyproject.toml": '[project]\nscripts.torchrun = "torch_run:main"',
+    }
+    done = run(product, write_project(project, files), "torchrun", "--master-port", "29500")
+    _, port, default = printed(done, "2.8.0").split()
+    assert port == default != "29500"

@@ -4,19 +4,23 @@ import pytest
 
 from tests.support.product import real_torch
 from tests.support.projects import snapshot, write_project
+from tests.support.services import free_port
 
 pytestmark = pytest.mark.slow
 
 RANKS = """
-import torch
-torch.distributed.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-for batch in torch.utils.data.DataLoader(torch.randn(24, 4), batch_size=2, num_workers=1):
-    model(batch).sum().backward()
-    optimizer.step()
-torch.save(model.state_dict(), "big.pt")
-torch.distributed.destroy_process_group()
+import os, torch
+
+def run(rank):
+    torch.distributed.init_process_group("gloo", rank=rank, world_size=2)
+    for batch in torch.utils.data.DataLoader(torch.randn(24, 4), batch_size=2):
+        torch.distributed.all_reduce(batch)
+    torch.save(batch, "big.pt")
+    torch.distributed.barrier()
+    os._exit(0)
+
+os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="{port}")
+torch.multiprocessing.start_processes(run, nprocs=2, start_method="fork")
 """
 TESTS = """
 import os, time, unittest, pytest
@@ -53,15 +57,16 @@ def test_skipped():
 """
 
 
-def test_two_ranks_take_turns_with_two_others(product, tmp_path):
-    project = write_project(tmp_path / "acme", {"ddp.py": RANKS, "big.pt": "x" * 9 * 2**20})
+def test_two_ranks_take_turns_with_two_others_on_one_fixed_port(product, tmp_path):
+    project = write_project(
+        tmp_path / "acme", {"ddp.py": RANKS.format(port=free_port()), "big.pt": "x" * 9 * 2**20}
+    )
     before, product.variables["TORCHTREND_OVERLAY"] = snapshot(project), "0"
     sides = [real_torch(tmp_path, side) for side in "ab"]
-    command = ["torchrun", "--nproc-per-node", "2", "--master-port", "29500", "ddp.py"]
-    done = product.compare(*sides, "--project", project, "--budget", "0.01", "--", *command)
+    done = product.compare(*sides, "--project", project, "--budget", "0.01", "--", "ddp.py")
     found = done["program"]
     assert found["took_turns"] and found["ratio"] and snapshot(project) == before, done.output
-    assert (found["program"]["steps_of"], found["program"]["steps"]) == ("optimizer", 12)
+    assert (found["program"]["steps_of"], found["program"]["steps"]) == ("loader", 12)
     assert done.measurement("program", "b")["trials"]["step"]
 
 
