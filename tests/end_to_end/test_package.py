@@ -33,6 +33,7 @@ DEPENDENCIES = [
 ]
 # SQLAlchemy loads the one by name, and Dash serves the other's script.
 NOT_IMPORTED = {"psycopg", "plotly"}
+IN_ENVIRONMENTS = {"torch", "triton", "pytest"}  # imported only by what runs in those
 
 
 def uv(*arguments):
@@ -98,7 +99,7 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_used():
         for file in (ROOT / name).rglob("*.py")
         for node in ast.walk(ast.parse(file.read_bytes()))
         if isinstance(node, ast.Import | ast.ImportFrom)
-    } - {*sys.stdlib_module_names, "torchtrend", "torch", "triton"}
+    } - {*sys.stdlib_module_names, "torchtrend", *IN_ENVIRONMENTS}
     owners = packages_distributions()
     used = {canonicalize_name(min(owners[name], key=len)) for name in imported}
     # These come with Celery, pydantic and FastAPI, which say what versions of them fit.
