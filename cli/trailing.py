@@ -35,9 +35,8 @@ def _are_builds(words: list[str], enough: bool) -> bool:
     from torchtrend.settings import load_settings
 
     try:
-        specs = [
-            parse_spec(split_label(word)[1], load_settings().builds) for word in split_list(words)
-        ]
+        aliases = load_settings().builds
+        specs = [parse_spec(split_label(word)[1], aliases) for word in split_list(words)]
     except UsageError:
         return False
     pythons = all(re.search(r"/python[\d.]*$", word) for word in words)

@@ -67,6 +67,10 @@ def dropped(given: Mapping[str, str]) -> list[str]:
     )
 
 
+def signal_name(number: int) -> str:
+    return next((one.name for one in signal.Signals if one == number), f"signal {number}")
+
+
 def die_with_parent() -> None:
     """A `preexec_fn`: the kernel kills the child when the thread that started it ends."""
     if _prctl is not None:

@@ -27,7 +27,7 @@ class Side:
 
 def prepare(builds: Sequence[Build], case: Case, scratch: Path) -> dict[str, Side]:
     """`case` is any of the job's, which share their project and their program."""
-    sides, checkouts = {}, dict[str, refs.Checkout]()
+    sides, at_commit = {}, dict[str | None, Side]()
     home = read_project(Path(case.project)) if case.project else None
     shared = build_settings.unlabelled(home.table.env) if home else []
     shared += case.program.variables if case.program else ()
@@ -35,16 +35,17 @@ def prepare(builds: Sequence[Build], case: Case, scratch: Path) -> dict[str, Sid
         asked = [*shared, *build.settings.variables]
         variables = build_settings.values(asked)
         unset = tuple(name for name in asked if "=" not in name and name not in variables)
-        if home is None:
-            sides[build.name] = Side(variables, unset=unset)
-            continue
-        if (commit := build.settings.commit) and commit not in checkouts:
-            checkouts[commit] = refs.check_out(home.folder, commit, scratch / commit)
-        checkout = checkouts.get(commit or "")
-        project = replace(read_project(checkout.folder), table=home.table) if checkout else home
-        needs = dependencies(project, for_tests=bool(case.program and case.program.tests))
-        sides[build.name] = Side(variables, project, checkout, needs, unset)
+        if (commit := build.settings.commit) not in at_commit:
+            at_commit[commit] = _at(home, commit, case, scratch) if home else Side({})
+        sides[build.name] = replace(at_commit[commit], variables=variables, unset=unset)
     return sides
+
+
+def _at(home: Project, commit: str | None, case: Case, scratch: Path) -> Side:
+    checkout = refs.check_out(home.folder, commit, scratch / commit) if commit else None
+    project = replace(read_project(checkout.folder), table=home.table) if checkout else home
+    needs = dependencies(project, for_tests=bool(case.program and case.program.tests))
+    return Side({}, project, checkout, needs)
 
 
 def for_probes(environment: Environment, side: Side, staged: Path) -> Environment:

@@ -23,6 +23,11 @@ class Profiles:
     pairs: list[Pair] = field(default_factory=list)
     missing: str | None = None  # why there are none
 
+    @classmethod
+    def too_old(cls, builds: Sequence[str]) -> "Profiles":
+        old = " and ".join(builds)
+        return cls(missing=f"The cause is not available: {old} is older than torch 1.13.")
+
 
 def explain(comparison: Comparison, profiles: Profiles) -> Comparison:
     """For a `slower` comparison."""

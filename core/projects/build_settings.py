@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from torchtrend.errors import UsageError, closest
+from torchtrend.formatting import without_login
 from torchtrend.model.builds import Build, BuildSettings
 from torchtrend.projects import refs
 from torchtrend.settings import PREFIX
@@ -85,7 +86,7 @@ def packages(texts: Iterable[str]) -> tuple[str, ...]:
         except InvalidRequirement:
             wanted = None
         if wanted is None or wanted.url:
-            shown = re.sub(r"(?<=://)\S*@", "", text)
+            shown = without_login(text)
             raise UsageError(f"{shown!r} is no package. Write a name and versions: numpy==2.2.6.")
         if (name := canonicalize_name(wanted.name)) == "torch":
             raise UsageError("torch comes from the build. Write its version there.")

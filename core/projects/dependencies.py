@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from torchtrend.errors import UsageError
+from torchtrend.formatting import without_login
 from torchtrend.projects.project import PYPROJECT, Project, read_text, read_toml
 
 # Compiled against one torch, so each build gets the release that suits it.
@@ -149,7 +150,7 @@ def _is_itself(name: str, project: Project) -> bool:
 
 
 def _not_on_an_index(text: str) -> UsageError:
-    shown = re.sub(r"(?<=://)\S*@", "", text)[:200]
+    shown = without_login(text)[:200]
     return UsageError(
         f"The project's dependency {shown!r} is not a name and versions on the index. Make the "
         "environments yourself, and give their interpreters as the builds."

@@ -32,22 +32,18 @@ def check_out(project: Path, commit: str, into: Path) -> Checkout:
     _git(top, "checkout-index", "--all", f"--prefix={into}/", **index)
     differing = ["diff-index", "--relative", "--ignore-submodules=dirty", "-z", commit]
     *fields, _ = _git(project, *differing).split("\0")
+    changed = []
     for modes, name in zip(fields[::2], fields[1::2], strict=True):
         if modes.startswith(f":{SUBMODULE}"):
             raise UsageError(
                 f"Commit {commit[:8]} has another version of the submodule {name}, and --ref does "
                 "not switch submodules."
             )
+        if SUBMODULE not in modes.split():
+            changed.append(name)
     folder = into / project.relative_to(top)
     _link_untracked(project, folder)
-    return Checkout(
-        folder,
-        [
-            name
-            for modes, name in zip(fields[::2], fields[1::2], strict=True)
-            if SUBMODULE not in modes.split()
-        ],
-    )
+    return Checkout(folder, changed)
 
 
 def _link_untracked(project: Path, folder: Path) -> None:

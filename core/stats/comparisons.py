@@ -48,9 +48,8 @@ def compare(
         rounds=found.rounds,
         took_turns=took_turns(baseline.samples, candidate.samples),
     )
-    doubts = [one.program.doubt for one in (after, before) if one.program and one.program.doubt]
-    if doubts and verdict != "slower":
-        return replace(timed, verdict="unsure", low=None, high=None, reason=doubts[0])
+    if timed.program and timed.program.doubt and verdict != "slower":
+        return replace(timed, verdict="unsure", low=None, high=None, reason=timed.program.doubt)
     if case.screen and verdict in ("same", "unsure") and passes_screen(values, case.screen):
         why = (
             f"Only screened, which rules out a change of {case.screen:g} times or more. "

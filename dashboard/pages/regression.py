@@ -187,14 +187,15 @@ def _words(value: str | None) -> Component:
 
 
 def _to_copy(visit: Visit, one: RegressionDetail, report: Report) -> Component:
+    if one.comparison.program:  # it has no reproducer, and the report has its command
+        text = render(report, lambda _: None)
+        return panel("For an issue", folded("Report: Markdown", copyable("the report", text)))
     try:
         program = reproducer(visit.database, visit.service.settings, one.run, one.case)
         shown = copyable("the reproducer", program)
     except NotFoundError as error:
         program, shown = None, problem(str(error))
     text = render(report, lambda _: program)
-    if one.comparison.program:  # the report has its command
-        return panel("For an issue", folded("Report: Markdown", copyable("the report", text)))
     return panel(
         "For an issue",
         folded("Reproducer: one Python file", shown),

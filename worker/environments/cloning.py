@@ -35,7 +35,7 @@ def clone(source: Slot, slot: Slot, progress: Progress) -> None:
         progress(f"linking the files of {source.name}")
         _link(package, slot.folder / package.relative_to(source.folder))
     for data in source.folder.iterdir():
-        if data.is_dir() and not (slot.folder / data.name).exists():
+        if data.is_dir():
             _link(data, slot.folder / data.name)
     for script in (source.folder / "bin").iterdir():
         if script.is_file() and not (copy := slot.folder / "bin" / script.name).exists():

@@ -179,6 +179,7 @@ class JobResults:
 
     def add_profiles(self, comparison: Comparison, profiles: causes.Profiles) -> None:
         self._profiles[comparison.key] = profiles
+        self._changed.add(comparison.case)
 
     def changes(self) -> tuple[list[Case], list[tuple[Measurement, Sample]]]:
         """The cases that have changed since they were saved, and the samples that were added."""

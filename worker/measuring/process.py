@@ -13,6 +13,7 @@ from torchtrend import formatting
 from torchtrend.model.measurements import Failure
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.fork_server import ForkServer
+from torchtrend.worker.processes import signal_name
 
 POLL_SECONDS = 0.1
 DYING_SECONDS = 60  # a killed process may have many gigabytes to give back
@@ -107,7 +108,7 @@ class ProbeProcess:
         self.alive = False
         if status >= 0:
             return self._failure(f"The process exited with status {status}.")
-        name = next((one.name for one in signal.Signals if one == -status), f"signal {-status}")
+        name = signal_name(-status)
         return self._failure(KILLED if name == "SIGKILL" else f"The process was killed by {name}.")
 
     def _failure(self, reason: str) -> ProbeFailed:

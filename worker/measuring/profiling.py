@@ -68,5 +68,4 @@ def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Compa
         return Profiles(pairs)
     for (_, build), failure in loaded.failures.items():
         return Profiles(missing=f"No cause is known: profiling {build} failed. {failure.reason}")
-    old = " and ".join(build for build in builds if not replies[build])
-    return Profiles(missing=f"The cause is not available: {old} is older than torch 1.13.")
+    return Profiles.too_old([build for build in builds if not replies[build]])

@@ -3,8 +3,7 @@
 import shlex
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -23,7 +22,7 @@ from torchtrend.worker.programs import profiling, steps
 from torchtrend.worker.programs.launcher import Lane, Launcher
 from torchtrend.worker.programs.needs import Needs
 from torchtrend.worker.programs.running import Running
-from torchtrend.worker.programs.turns import Pace, take_turns
+from torchtrend.worker.programs.turns import Pace, in_groups, take_turns
 
 # Beside another build it may hang, on a lock for one. It then has so many times its first run.
 PATIENCE, PATIENT_SECONDS = 5, 30.0
@@ -113,8 +112,9 @@ class Command:
         together = self.needs.together(len(builds))
         runs: dict[str, Running] = {}
         gates: dict[str, list[float]] = {}
-        for some in [builds] if together else [[one] for one in builds[:: (-1) ** number]]:
-            with self._started(lane, some) as started:
+        for some in in_groups(builds, together, number):
+            limit, kind = self._limit_seconds(len(some)), self._run.steps_of
+            with self._launcher.start_each(lane, some, self._command, limit, steps=kind) as started:
                 gates |= take_turns(started, self._pace)
                 for run in started.values():
                     run.group.weigh()
@@ -129,20 +129,10 @@ class Command:
                 run_of = replace(self._run, doubt=doubts.get(build))
                 self._results.change(self._case, build).program = run_of
 
-    @contextmanager
-    def _started(self, lane: Lane, builds: Sequence[str]) -> Iterator[dict[str, Running]]:
+    def _limit_seconds(self, builds: int) -> float:
         limit = self._bench.options.timeout_seconds
-        if len(builds) > 1:
-            limit = min(limit, max(PATIENT_SECONDS, PATIENCE * self._first_seconds))
-        with ExitStack() as held:
-            yield {
-                build: held.enter_context(
-                    self._launcher.start(
-                        lane, build, self._command, limit, steps=self._run.steps_of
-                    )
-                )
-                for build in builds
-            }
+        beside = max(PATIENT_SECONDS, PATIENCE * self._first_seconds)
+        return min(limit, beside) if builds > 1 else limit
 
     def _failed(self, failures: Mapping[str, Failure], together: bool) -> None:
         for build, failure in failures.items():
@@ -195,7 +185,6 @@ class Command:
                 profiler.of_steps(self._run, self._pace) if part == "steps" else profiler.whole()
             )
             self._results.add_profiles(found, profiles)
-            self._results.change(self._case, found.candidate)
 
 
 def _start_up(run: Running, gates: Sequence[float]) -> dict[Metric, Trial]:

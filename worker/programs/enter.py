@@ -63,21 +63,24 @@ def _cover(project: Path, scratch: Path, shared: list[Path]) -> None:
     for number, (place, real) in enumerate(places.items()):
         if real is None:
             continue
-        try:
-            if place != project and any(map(place.is_relative_to, shared)):
-                raise PermissionError
-            for name in ("upper", "work"):
-                Path(f"{base}/{name}{number}").mkdir()
-            shutil.copymode(real, f"{base}/upper{number}")
-            layers = f"lowerdir={real},upperdir={base}/upper{number},workdir={base}/work{number}"
-            _mount(
-                "overlay", place, 0, f"{layers},{'redirect_dir=on' if privileged else 'userxattr'}"
-            )
-        except OSError:
-            if place == project:
-                raise
+        if place == project:
+            _overlay(real, place, f"{base}/{number}", privileged)
+            continue
+        if not any(map(place.is_relative_to, shared)):
             with suppress(OSError):
-                _mount(real, place, MS_BIND | MS_REC)
+                _overlay(real, place, f"{base}/{number}", privileged)
+                continue
+        with suppress(OSError):
+            _mount(real, place, MS_BIND | MS_REC)
+
+
+def _overlay(real: str, place: Path, scratch: str, privileged: bool) -> None:
+    upper, work = Path(f"{scratch}-upper"), Path(f"{scratch}-work")
+    upper.mkdir()
+    work.mkdir()
+    shutil.copymode(real, upper)
+    option = "redirect_dir=on" if privileged else "userxattr"
+    _mount("overlay", place, 0, f"lowerdir={real},upperdir={upper},workdir={work},{option}")
 
 
 def _unshare() -> bool:

@@ -68,6 +68,21 @@ class Launcher:
         bench.notes += [NO_OVERLAY] * (not self._overlay)
 
     @contextmanager
+    def start_each(
+        self,
+        lane: Lane,
+        builds: Sequence[str],
+        command: Sequence[str],
+        limit_seconds: float,
+        **plan: object,
+    ) -> Iterator[dict[str, Running]]:
+        with ExitStack() as held:
+            yield {
+                build: held.enter_context(self.start(lane, build, command, limit_seconds, **plan))
+                for build in builds
+            }
+
+    @contextmanager
     def start(
         self, lane: Lane, build: str, command: Sequence[str], limit_seconds: float, **plan: object
     ) -> Iterator[Running]:

@@ -1,7 +1,7 @@
 """Profiles of a command that got slower: of some of its steps, or of all of it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -14,7 +14,7 @@ from torchtrend.model.report import Comparison
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.programs.launcher import Lane, Launcher
 from torchtrend.worker.programs.running import Running
-from torchtrend.worker.programs.turns import Pace, to_gates
+from torchtrend.worker.programs.turns import Pace, in_groups, to_gates
 
 MOST_PAIRS, MOST_STEPS = 7, 10  # reading an event costs far more than a small op does
 PATIENCE_SECONDS = 30.0  # after this, it makes do with the pairs that it has
@@ -27,8 +27,7 @@ read_ops = TypeAdapter(list[OpSample]).validate_python
 def too_old(bench: Bench, found: Comparison) -> Profiles | None:
     versions = {build: bench.environments[build].facts.version for build in found.key[1:]}
     old = [build for build, one in versions.items() if version_key(one)[1].release < FIRST_RELEASE]
-    why = f"The cause is not available: {' and '.join(old)} is older than torch 1.13."
-    return Profiles(missing=why) if old else None
+    return Profiles.too_old(old) if old else None
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Profiler:
             return missing
         builds, steps = self.found.key[1:], min(pace.steps, MOST_STEPS)
         taken: dict[str, list[Profile]] = {build: [] for build in builds}
-        for some in [builds] if self.together else [builds[:1], builds[1:]]:
+        for some in in_groups(builds, self.together):
             with self._started(some, steps=run.steps_of) as runs:
                 to_gates(runs.values())
                 deadline = self.launcher.bench.now() + PATIENCE_SECONDS
@@ -79,14 +78,11 @@ class Profiler:
             pairs.append((pair[0], pair[1]))
         return Profiles(pairs)
 
-    @contextmanager
-    def _started(self, builds: Sequence[str], **plan: object) -> Iterator[dict[str, Running]]:
-        start, command = self.launcher.start, self.launcher.program.command
-        limit = self.launcher.bench.options.timeout_seconds
-        with ExitStack() as held:
-            yield {
-                b: held.enter_context(start(self.lane, b, command, limit, **plan)) for b in builds
-            }
+    def _started(
+        self, builds: Sequence[str], **plan: object
+    ) -> AbstractContextManager[dict[str, Running]]:
+        launcher, limit = self.launcher, self.launcher.bench.options.timeout_seconds
+        return launcher.start_each(self.lane, builds, launcher.program.command, limit, **plan)
 
 
 def _profile_steps(run: Running, steps: int) -> list[Profile]:

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import select
-import signal
 import subprocess
 import threading
 from collections import defaultdict
@@ -20,7 +19,7 @@ from torchtrend.model.measurements import Failure
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.process import MEMORY_RESERVE_BYTES, OUT_OF_MEMORY
 from torchtrend.worker.probe.program import channel
-from torchtrend.worker.processes import die_with_parent
+from torchtrend.worker.processes import die_with_parent, signal_name
 from torchtrend.worker.programs.process_group import ProcessGroup, kill_strays
 
 POLL_SECONDS, ASLEEP_POLL_SECONDS = 0.1, 0.002
@@ -169,7 +168,7 @@ class Running:
 
     def _exited(self, at: float, status: int) -> None:
         if status and not self.ended:
-            name = next((one.name for one in signal.Signals if one == -status), f"signal {-status}")
+            name = signal_name(-status)
             how = f"exited with status {status}" if status > 0 else f"was killed by {name}"
             errors = _ERROR_LINE.findall(self.output()) if status == 1 else []
             self._fail(f"The program {how}{f': {errors[-1][1][:300]}' if errors else '.'}")

@@ -33,6 +33,10 @@ class Tally:
     stopped: bool
     counts: dict[str, int]  # of every kind, however few
 
+    def preference(self, kind: str) -> tuple[int, float]:
+        """Sorts the best first. Among modules that is the one that takes the most time."""
+        return _rank(kind), -self.kinds[kind].inside_seconds
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -66,11 +70,11 @@ def go_on_and_on(first: Running) -> bool:
 
 
 def choose(tallies: Sequence[Tally], device_type: str) -> Steps | None:
-    """Of the kinds that every build has. Among modules, the one that takes the most time."""
+    """Of the kinds that every build has."""
     common = [kind for kind in tallies[0].kinds if all(kind in one.kinds for one in tallies)]
     if not common:
         return None
-    kind = min(common, key=lambda kind: (_rank(kind), -tallies[0].kinds[kind].inside_seconds))
+    kind = min(common, key=tallies[0].preference)
     counted = [one.kinds[kind] for one in tallies]
     count, each = (
         min(its.count for its in counted),
@@ -90,8 +94,8 @@ def choose(tallies: Sequence[Tally], device_type: str) -> Steps | None:
 def cut_short(tallies: Mapping[str, Tally]) -> dict[str, str]:
     """By build, a sentence where it ended after fewer steps than another, and so did less work."""
     longest = max(tallies, key=lambda build: sum(tallies[build].counts.values()))
-    counts, kinds = tallies[longest].counts, tallies[longest].kinds
-    kind = min(kinds, key=lambda kind: (_rank(kind), -kinds[kind].inside_seconds), default="")
+    counts = tallies[longest].counts
+    kind = min(tallies[longest].kinds, key=tallies[longest].preference, default="")
     return {
         build: f"It ended after {its.counts.get(kind, 0):,} steps under {build}, against "
         f"{counts[kind]:,} under {longest}, so the builds did not do the same work."

@@ -4,7 +4,7 @@ import math
 import random
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from torchtrend.worker.programs import profiling
 from torchtrend.worker.programs.launcher import Lane, Launcher
 from torchtrend.worker.programs.needs import Needs
 from torchtrend.worker.programs.running import Running
+from torchtrend.worker.programs.turns import in_groups
 
 PLUGIN = "torchtrend.worker.probe.program.pytest_plugin"
 BLOCK_SECONDS, LEAD_IN_BELOW_SECONDS = 0.002, 0.01
@@ -110,8 +111,7 @@ class Tests:
     def run_round(self, lane: Lane, number: int) -> None:
         cases, builds = self.undecided(), self._results.builds
         together = self.needs.together(len(builds))
-        groups = [builds] if together else [[one] for one in builds[:: (-1) ** number]]
-        for group, some in enumerate(groups):
+        for group, some in enumerate(in_groups(builds, together, number)):
             with self._started(lane, some) as runs:
                 for case in cases:
                     able = {b: runs[b] for b in self._results.working(case) if b in runs}
@@ -149,7 +149,6 @@ class Tests:
                 self._bench.progress(f"Looking for the cause in {case.name}")
                 profiles = profiling.too_old(self._bench, one) or self._profiles(runs, case, one)
                 results.add_profiles(one, profiles)
-                results.change(case, one.candidate)
 
     def _profiles(
         self, runs: Mapping[str, Running], case: Case, found: Comparison
@@ -190,10 +189,7 @@ class Tests:
         command = ["python", "-m", "pytest", "-p", PLUGIN, "--rootdir=.", "--tb=short"]
         command += [f"./{target}" for target in self._launcher.program.tests]
         limit = self._bench.options.timeout_seconds
-        with ExitStack() as held:
-            runs = {
-                b: held.enter_context(self._launcher.start(lane, b, command, limit)) for b in builds
-            }
+        with self._launcher.start_each(lane, builds, command, limit) as runs:
             for run in runs.values():
                 run.run()
             yield runs

@@ -6,7 +6,7 @@ they take slices of time.
 
 import math
 import random
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchtrend.worker.programs.running import Running
@@ -21,6 +21,11 @@ class Pace:
     steps: int = 1  # in a turn
     turns: float = math.inf  # after which the program is stopped
     on_cuda: bool = False  # kernels run on while their process is stopped, so it gets no slices
+
+
+def in_groups(builds: Sequence[str], together: bool, round: int = 0) -> list[Sequence[str]]:
+    """All at once, or else one after the other, in an order that changes with each round."""
+    return [builds] if together else [[one] for one in builds[:: (-1) ** round]]
 
 
 def take_turns(runs: Mapping[str, Running], pace: Pace) -> dict[str, list[float]]:
