@@ -98,7 +98,10 @@ class _Module(ModuleType):
 
 
 class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers the imports of files under `roots`. A library's own optional imports still fail."""
+    """Answers the imports of files under `roots`. A library's own optional imports still fail.
+
+    The first is the workload file's folder, and the others are its project's.
+    """
 
     def __init__(self, *roots: Path) -> None:
         self._roots = roots
@@ -131,7 +134,8 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         while "importlib" in frame.f_code.co_filename and frame.f_back is not None:
             frame = frame.f_back
         importer = Path(frame.f_code.co_filename)
-        installed = any(
-            map(importer.is_relative_to, site.getsitepackages())
-        )  # in a project's .venv
+        if importer.is_relative_to(self._roots[0]):
+            return True
+        # A project's folder may hold the virtual environment that torchtrend runs in.
+        installed = any(map(importer.is_relative_to, site.getsitepackages()))
         return not installed and any(map(importer.is_relative_to, self._roots))
