@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from torchtrend.diagnosis import causes
-from torchtrend.model.report import Comparison
+from torchtrend.model.report import Comparison, OpChange
 
 Part = Literal["steps", "imports", "whole", "unknown"]
 
@@ -38,7 +38,7 @@ def slower_part(comparison: Comparison) -> Part | None:
 
 
 def explain(comparison: Comparison, profiles: causes.Profiles | None) -> Comparison:
-    """`profiles` are of the slower part. Where that is the steps, the ops' times are a step's."""
+    """`profiles` are of the slower part. Where that is the steps, the cause speaks of one step."""
     part, step = slower_part(comparison), comparison.metric("step")
     if part in CAUSES:
         return replace(comparison, cause=CAUSES[part])
@@ -51,10 +51,22 @@ def explain(comparison: Comparison, profiles: causes.Profiles | None) -> Compari
     a_step = replace(comparison, baseline_seconds=step.baseline, candidate_seconds=step.candidate)
     found = causes.explain(a_step, profiles)
     cause = f"{found.cause[:-1]}, in a step." if found.cause and profiles.pairs else found.cause
+    run = comparison.program
+    steps = run.steps if run and not run.stopped else 1  # in the time of the case
     return replace(
         comparison,
-        ops=found.ops,
-        unexplained_seconds=found.unexplained_seconds,
+        ops=[_times(op, steps) for op in found.ops],
+        unexplained_seconds=found.unexplained_seconds and found.unexplained_seconds * steps,
         cause=cause,
         metrics=[replace(one, cause=cause) if one is step else one for one in comparison.metrics],
+    )
+
+
+def _times(op: OpChange, steps: int) -> OpChange:
+    return replace(
+        op,
+        baseline_seconds=op.baseline_seconds * steps,
+        candidate_seconds=op.candidate_seconds * steps,
+        baseline_calls=op.baseline_calls * steps,
+        candidate_calls=op.candidate_calls * steps,
     )

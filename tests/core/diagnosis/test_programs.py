@@ -46,3 +46,12 @@ def test_an_op_is_named_only_where_whole_profiles_agree():
     found = slower(6.0, 2.0, 0.01)
     assert explain(found, Profiles([clear] * 3)).blamed_op == "sort"
     assert explain(found, Profiles([clear, clear, other])).cause.startswith("No cause is known")
+
+
+@pytest.mark.parametrize(("stopped", "steps"), [(False, 100), (True, 1)])
+def test_ops_are_in_the_time_of_the_case_and_the_cause_in_that_of_a_step(stopped, steps):
+    pair = tuple(Profile([OpSample("sort", "", None, 1, one)], one) for one in (0.01, 0.014))
+    found = replace(slower(4.4, 2.0, 0.014), program=ProgramRun("", "optimizer", 100, stopped))
+    explained = explain(found, Profiles([pair] * 3))
+    assert explained.ops[0].added_seconds == pytest.approx(0.004 * steps)
+    assert explained.cause == "sort: 10.0 ms → 14.0 ms, in a step."
