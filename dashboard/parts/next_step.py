@@ -85,7 +85,9 @@ def _after_all_clear(visit: Visit, testbed: KnownTestbed, pair: Pair) -> Step:
 
 def _measuring(visit: Visit, testbed: KnownTestbed, pair: Pair, words: str, label: str) -> Step:
     builds = [testbed.build(name) for name in (pair.summary.baseline, pair.summary.candidate)]
-    if any(build.local_only for build in builds):
+    if any(build.request.settings for build in builds):
+        return f"{words} Only `torchtrend compare` can measure a build with settings.", None
+    if any(build.request.interpreter for build in builds):
         return (
             f"{words} Name the two interpreters in TORCHTREND_BUILDS, so that a worker has them.",
             None,
