@@ -27,6 +27,7 @@ def perf_counter():
 
 if __name__ == "torch":
     time.perf_counter = perf_counter
+    time.thread_time = time.monotonic  # or a busy machine's time would be taken off the script's
 
 
 def spend(seconds):
