@@ -1,82 +1,120 @@
-"""Whether the right op is blamed when it is buried in a larger step, and what explaining costs.
+"""What is told of the worst regressions of `ops`, once each is buried in a training step.
 
-python -m benchmarks.causes
+torchtrend compare 2.6.0 2.7.1 -w ops --json ops.json
+python -m benchmarks.causes ops.json
 """
 
+import json
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Mapping
-from itertools import cycle, product
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
-from benchmarks.cases.buried import OPS, STEPS
+from benchmarks.cases.buried import STEPS
 from benchmarks.harness import CASES, HOME, SCRATCH, share
 from torchtrend.catalog import list_catalog
+from torchtrend.exports.minimal import program
+from torchtrend.exports.reproducer import HELD_HEAP
+from torchtrend.model.builds import Build
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison
 from torchtrend.settings import Settings
 from torchtrend.store.database import open_database
+from torchtrend.worker.environments import open_environments
+from torchtrend.worker.explaining import details
 from torchtrend.worker.local import LocalWorker
 from torchtrend.worker.measuring import profiling
-from torchtrend.worker.measuring.job_results import JobResults
-from torchtrend.worker.measuring.probes import Probes
 
-BUILDS = ["2.6.0", "2.7.1"]
-ADDED = [0.12, 0.2, 0.28]
-Cases = Mapping[str, tuple[str | None, str | None, int]]  # step, op, and how often the op runs
+WORST, ADDED = 30, [0.15, 0.2, 0.25, 0.3]  # of a step's time
+SOURCE = (CASES / "buried.py").read_text()
+LINE = 1 + SOURCE[: SOURCE.index("  # buried")].count("\n")
 
 
-def measure(cases: Cases) -> tuple[dict[str, Comparison], float, float]:
-    """With the seconds of the whole run, and of explaining."""
+def measure(
+    builds: Sequence[str], cases: Mapping[str, tuple]
+) -> tuple[dict[str, Comparison], float]:
+    """With the seconds that explaining took, in one lane."""
     file = Path(tempfile.mkdtemp(dir=SCRATCH.name), "buried.py")
-    rows = "".join(f"declare{(name, *case)}\n" for name, case in cases.items())
-    file.write_text((CASES / "buried.py").read_text() + rows)
-    explain, spent = profiling.explain, []
+    file.write_text(SOURCE + "".join(f"declare{(name, *case)}\n" for name, case in cases.items()))
+    spent = []
 
-    def timed(probes: Probes, ledger: JobResults) -> None:
-        before = time.monotonic()
-        explain(probes, ledger)
-        spent.append(time.monotonic() - before)
+    def timed(function: Callable[..., None]) -> Callable[..., None]:
+        def run(*arguments: Any) -> None:
+            before = time.monotonic()
+            function(*arguments)
+            spent.append((time.monotonic() - before) * settings.lanes)
 
-    settings, start = Settings(home=HOME), time.monotonic()
+        return run
+
+    settings = Settings(home=HOME)
     here = LocalWorker(settings, open_database(settings), Options(), lambda progress: None)
-    with patch.object(profiling, "explain", timed):
-        report = here.compare(list_catalog([file], built_in=False), BUILDS, [file])
-    return {one.case: one for one in report.comparisons}, time.monotonic() - start, sum(spent)
+    with ExitStack() as patched:
+        for module, name in [(profiling, "explain"), (details, "look")]:
+            patched.enter_context(patch.object(module, name, timed(getattr(module, name))))
+        report = here.compare(list_catalog([file], built_in=False), builds, [file])
+    return {one.case: one for one in report.comparisons}, sum(spent)
 
 
-def bury(alone: Mapping[str, Comparison]) -> Cases:
-    """Each op that is slower on this machine, run often enough to add its share to each step."""
-    cases, shares = {}, cycle([*ADDED, *ADDED[1:], ADDED[0]])
-    for op, step in product(OPS, STEPS):
-        ratio, seconds = alone[op].ratio or 1, alone[op].baseline_seconds or 1
-        added = min(next(shares), (ratio - 1) * 0.7)
-        if alone[op].verdict == "slower" and added >= 0.1:
-            runs = added * (alone[step].baseline_seconds or 0) / seconds / (ratio - 1 - added)
-            cases[f"{op}_in_{step}"] = step, op, max(1, round(runs))
+def bury(worst: Sequence[dict[str, Any]], steps: Mapping[str, Comparison]) -> dict[str, tuple]:
+    """Each op is run often enough to add its share, but takes at most two thirds of the step."""
+    known, cases = {case.name: case for case in list_catalog().cases["cpu"]}, {}
+    for one, step, added in zip(worst, cycle(STEPS), cycle(ADDED)):
+        case, lost = known[one["case"]], one["ratio"] - 1
+        added = min(added, lost * 2 / 3)
+        runs = (
+            added * (steps[step].baseline_seconds or 0) / one["baseline_seconds"] / (lost - added)
+        )
+        named = case.source, case.workload, case.params
+        cases[f"case_{len(cases)}_in_{step}"] = step, max(1, round(runs)), *named
     return cases
 
 
-def main() -> None:
-    alone, *_ = measure({op: (None, op, 1) for op in OPS} | {s: (s, None, 0) for s in STEPS})
-    trials = bury(alone)
-    found, *_ = measure(trials)
-    right = {}
-    for name, (_, op, _) in trials.items():
-        one = found[name]
-        right[name] = bool(one.ops) and one.ops[0].op == f"aten::{op}"
-        print(f"{name:44}{one.verdict:8}{one.ratio:.2f}  {right[name]!s:6}{one.cause}")
-    slower = [name for name in trials if found[name].verdict == "slower"]
-    print(f"{len({op for _, op, _ in trials.values()})} ops; the right one comes first in")
-    print(f"  {share(right.values())} of all trials")
-    print(f"  {share(right[name] for name in slower)} of those that were called slower")
-    regressing = dict(list(trials.items())[:12:3])
-    plain = {f"plain_{n}": (step, None, 0) for n, step in enumerate(STEPS * 12)}
-    found, seconds, spent = measure(regressing | plain)
-    count = sum(one.verdict == "slower" for one in found.values())
-    print(f"Explaining {count} of {len(found)} cases took {spent:.1f} s of {seconds:.0f} s")
+def plain_ratio(pythons: Sequence[Path], found: Comparison) -> float:
+    """Of its minimal reproducer as a user runs it, in a plain process of each build."""
+    assert found.minimal is not None
+    command = "-c", program(found.minimal.call, Options())
+    variables = dict(word.split("=") for word in HELD_HEAP.split())
+    printed = (subprocess.check_output([one, *command], env=variables) for one in pythons)
+    before, after = (float(text.split()[2]) for text in printed)
+    return after / before
+
+
+def main(report: dict[str, Any]) -> None:
+    builds = [build["name"] for build in report["builds"]]
+    slower = [one for one in report["comparisons"] if one["verdict"] == "slower" and one["ops"]]
+    worst = sorted(slower, key=lambda one: -one["ratio"])[:WORST]
+    cases = bury(worst, measure(builds, {step: (step,) for step in STEPS})[0])
+    found, seconds = measure(builds, cases)
+    wanted = [Build(one, one) for one in builds]
+    right, wrong, shown = {}, {}, {}
+    with open_environments(wanted, Settings(home=HOME), progress=lambda _: None) as opened:
+        pythons = [opened.ready[build].python for build in builds]
+        for name, alone in zip(cases, worst, strict=True):
+            one, op = found[name], found[name].losing_op
+            at_line = bool(op and (op.source or "").endswith(f"buried.py:{LINE}"))
+            right[name] = bool(op and at_line and op.op == alone["ops"][0]["op"])
+            wrong[name] = bool(op) and not right[name]
+            plain = plain_ratio(pythons, one) if one.minimal else 0
+            shown[name] = right[name] and plain > 1 + Options().threshold
+            print(f"{alone['case']} {alone['ratio']:.2f}, {name}: {one.verdict} {one.ratio:.2f}")
+            print(f"  right: {right[name]}. {one.cause or one.hidden_loss}")
+            print(f"  minimal: {one.minimal_missing or f'{plain:.2f} in plain processes'}")
+            print(f"  native: {one.native_missing or [its.function for its in one.native]}")
+    called = [name for name in cases if found[name].verdict == "slower"]
+    for title, names in [("Of all", list(cases)), ("Of those called slower", called)]:
+        print(title)
+        print(f"  the right op and line: {share(right[name] for name in names)}")
+        print(f"  another op or line named: {share(wrong[name] for name in names)}")
+        print(f"  a minimal reproducer that shows it: {share(shown[name] for name in names)}")
+        print(f"  a native difference: {share(right[n] and bool(found[n].native) for n in names)}")
+    print(f"Explaining took {seconds / max(1, len(called)):.1f} s of one core for each slower case")
 
 
 if __name__ == "__main__":
-    main()
+    main(json.loads(Path(sys.argv[1]).read_text()))

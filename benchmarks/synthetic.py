@@ -15,11 +15,12 @@ from sqlalchemy.orm import Session
 
 from torchtrend.model.builds import Build, BuildFacts, KnownBuild
 from torchtrend.model.cases import Case
+from torchtrend.model.causes import OpChange
 from torchtrend.model.mail import MailContent
 from torchtrend.model.measurements import Measurement, Sample, Survey, Timing
 from torchtrend.model.metrics import METRICS, Metric, MetricChange, Trial
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison, OpChange, Summary, Verdict
+from torchtrend.model.report import Comparison, Summary, Verdict
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
 from torchtrend.store import rows, runs, series, tables

@@ -42,6 +42,9 @@ def compare(
     baseline: Annotated[
         str | None, typer.Option(metavar="BUILD", help="Set every build against this one.")
     ] = None,
+    remedies: Annotated[
+        bool, typer.Option("--remedies", help="Try ways to win back the time of slower cases.")
+    ] = False,
     json: flags.Json = None,
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write it for an issue or a pull request.")
@@ -84,6 +87,7 @@ def compare(
         timeout_seconds=timeout,
         hold_heap=hold_heap,
         baseline=baseline,
+        remedies=remedies,
     )
     typed = programs.Typed(command_of(context), project, tests, whole, variables, packages, refs)
     unlisted, address = False, None

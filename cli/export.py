@@ -26,6 +26,9 @@ def export(
     reproducer: Annotated[
         str | None, typer.Option(metavar="CASE", help="That case as a stand-alone Python file.")
     ] = None,
+    minimal: Annotated[
+        bool, typer.Option("--minimal", help="With --reproducer: only the op to blame.")
+    ] = False,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="By default, stdout.")
     ] = Path("-"),
@@ -43,6 +46,8 @@ def export(
         raise UsageError("The formats are csv and json, and for the report, markdown.")
     if reproducer is not None and (samples or form):
         raise UsageError("A reproducer is a Python file: leave out --samples and --format.")
+    if minimal and reproducer is None:
+        raise UsageError("--minimal is a kind of reproducer. Name its case with --reproducer CASE.")
     inputs.check_writable(output, "--output")
     settings = load_settings()
     database = open_database(settings)
@@ -51,7 +56,7 @@ def export(
             raise UsageError("There is no run to export yet. Make one with `torchtrend compare`.")
         run = newest[0].id
     if reproducer is not None:
-        text = program(database, settings, run, reproducer.strip())
+        text = program(database, settings, run, reproducer.strip(), minimal=minimal, own_files=True)
     elif chosen == "markdown":
         text = markdown.markdown(database, settings, reports.report(database, run))
     else:

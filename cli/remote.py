@@ -52,8 +52,9 @@ class Remote:
                 "A server runs only what is on its own disk: put the file in its "
                 "TORCHTREND_WORKLOADS, and select its workloads by name."
             )
-        body = {"builds": builds, "workloads": selectors, "pool": pool}
+        body: dict[str, object] = {"builds": builds, "workloads": selectors, "pool": pool}
         body |= {name: getattr(options, name) for name in SENT}
+        body |= {"remedies": True} if options.remedies else {}  # an older server knows no such key
         run = self._ask("POST", "/runs", {"Idempotency-Key": str(uuid4())}, json=body).json()
         path, self._patience = f"/runs/{run['id']}", PATIENCE_SECONDS
         try:

@@ -70,6 +70,8 @@ def print_report(report: Report, server: str | None, *, to_stderr: bool = False)
         changed = [formatting.difference(one) for one in others if one.kind != "compiler"]
         if changed and any(comparison.regressed for comparison in comparisons):
             console.print(Text(f"Also changed: {', '.join(changed)}.", "dim"))
+        if commits := next(filter(None, (one.commits for one in comparisons)), None):
+            console.print(Text(f"The commits between them: {commits}", "dim"))
     _print_findings(console, report.findings)
     lines = [f"{one.name} was left out: {one.error}" for one in report.builds if one.error]
     for line in [*(lines if report.comparisons else []), *report.notes]:

@@ -57,9 +57,9 @@ def _start(press: Press) -> str:
     return f"/runs/{submit.submit(press.service, request)}"
 
 
-def _again(press: Press) -> str:
+def _again(press: Press, remedies: bool = False) -> str:
     regression = triage.detail(press.service.database, press.id)
-    return f"/runs/{submit.measure_again(press.service, regression)}"
+    return f"/runs/{submit.measure_again(press.service, regression, remedies=remedies)}"
 
 
 def _bisect(press: Press) -> str:
@@ -118,6 +118,7 @@ ACTIONS: dict[str, tuple[Callable[[Press], str | None], str]] = {
     "start": (_start, "The run is queued."),
     "settle": (_settle, "The run is queued."),
     "again": (_again, "The run is queued."),
+    "remedies": (lambda p: _again(p, remedies=True), "The search is queued."),
     "bisect": (_bisect, "The bisection has begun."),
     "triage": (_triage, "Saved."),
     "watch": (_watch, "The watch is set."),

@@ -1,35 +1,36 @@
 """One job from its claim to its last row. `compare` and the Celery task both come here."""
 
 import logging
-import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import partial
 
 from sqlalchemy.orm import Session
 
 from torchtrend.errors import Stopped, TorchtrendError
+from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
+from torchtrend.model.options import Options
 from torchtrend.model.report import State
 from torchtrend.runs.finish import finish_if_done
 from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.database import Database
 from torchtrend.store.jobs import Claim
-from torchtrend.worker import programs, saving, sides
-from torchtrend.worker.environments import Opened, open_environments
+from torchtrend.worker import programs, saving
+from torchtrend.worker.environments import Opened
+from torchtrend.worker.explaining import details, remedies
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
 from torchtrend.worker.measuring import lanes
-from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.probes import Probes
 from torchtrend.worker.measuring.rounds import Rounds
-from torchtrend.worker.measuring.staging import stage
-from torchtrend.worker.processes import child_variables
+from torchtrend.worker.preparing import Prepared, prepared
 
 
 @dataclass(frozen=True)
@@ -45,22 +46,15 @@ class Worker:
     stop: threading.Event = field(default_factory=threading.Event)
 
 
-@dataclass(frozen=True)
-class _Prepared:
-    bench: Bench
-    opened: Opened
-    cases: list[Case]
-    sides: dict[str, sides.Side]
-
-
 def run_job(worker: Worker, claim: Claim) -> None:
     state: State = "finished"
     error, started = None, time.monotonic()
     with Heartbeat(worker.settings, worker.database, claim, worker.stop) as heartbeat:
         heartbeat.note(f"Attempt {claim.attempt} on {worker.name}")
         try:
-            with _prepared(worker, claim, heartbeat) as prepared:
-                _measure(worker, heartbeat, claim, prepared)
+            cases = worker.find_cases(claim)
+            with _prepare(worker, heartbeat, claim.builds, cases[0], claim.options) as job:
+                _measure(worker, heartbeat, claim, cases, job)
         except Stopped:
             state = "queued"  # for another worker, if the job is still ours to hand back
         except TorchtrendError as problem:
@@ -79,49 +73,20 @@ def run_job(worker: Worker, claim: Claim) -> None:
         heartbeat.write(end, brief=False)  # summing up a large run takes a while
 
 
-@contextmanager
-def _prepared(worker: Worker, claim: Claim, heartbeat: Heartbeat) -> Iterator[_Prepared]:
+def _prepare(
+    worker: Worker, line: Heartbeat, builds: Sequence[Build], case: Case, options: Options
+) -> AbstractContextManager[Prepared]:
     def progress(text: str) -> None:
         worker.show(text)
-        heartbeat.progress(text)
+        line.progress(text)
 
-    cases, settings = worker.find_cases(claim), worker.settings
-    with ExitStack() as held:
-        scratch = tempfile.TemporaryDirectory(prefix="torchtrend-", ignore_cleanup_errors=True)
-        folder = Path(held.enter_context(scratch)).resolve()
-        by_build = sides.prepare(claim.builds, cases[0], folder)
-        needs = {build: side.dependencies for build, side in by_build.items()}
-        opened = held.enter_context(
-            open_environments(
-                claim.builds,
-                settings,
-                packages=cases[0].packages,
-                projects=needs,
-                progress=progress,
-            )
-        )
-        for build, environment in opened.ready.items():
-            opened.ready[build] = sides.for_probes(environment, by_build[build], folder)
-        bench = Bench(
-            machine=worker.machine,
-            options=claim.options,
-            environments=opened.ready,
-            script=stage(folder),
-            turns=settings.turns,
-            max_lanes=settings.lanes,
-            variables=child_variables(settings),
-            progress=progress,
-            pulse=heartbeat.pulse,
-            expect=heartbeat.expect,
-            notes=list(opened.notes),
-        )
-        held.callback(bench.close)
-        bench.notes += sides.warnings(bench, by_build)
-        yield _Prepared(bench, opened, cases, by_build)
+    return prepared(worker.settings, worker.machine, line, progress, builds, case, options)
 
 
-def _measure(worker: Worker, line: Heartbeat, claim: Claim, prepared: _Prepared) -> None:
-    bench, opened, cases = prepared.bench, prepared.opened, prepared.cases
+def _measure(
+    worker: Worker, line: Heartbeat, claim: Claim, cases: list[Case], job: Prepared
+) -> None:
+    bench, opened = job.bench, job.opened
     builds = _usable_builds(line, claim, opened, opened.failed)
     rounds, started = Rounds(bench, claim.budget_seconds), time.monotonic()
     measured: JobResults | None = None
@@ -137,24 +102,34 @@ def _measure(worker: Worker, line: Heartbeat, claim: Claim, prepared: _Prepared)
     try:
         if cases[0].program:
             measured = JobResults(cases, builds, claim.options, _decision_pairs(claim))
-            launcher = programs.Launcher(bench, worker.settings, cases[0], prepared.sides)
-            programs.measure(launcher, measured, claim.budget_seconds, between_rounds)
-            return
-        bench.progress("Starting probes")
-        count = lanes.how_many(bench, len({case.setup for case in cases}))
-        with lanes.open_lanes(bench, list(opened.ready), count, cold=True) as first:
-            unusable = {build: why for probes in first for build, why in probes.unusable.items()}
-            for build, defaults in first[0].tell(list(opened.ready), "defaults").items():
-                facts = replace(opened.ready[build].facts, defaults=defaults)
-                opened.ready[build] = replace(opened.ready[build], facts=facts)
-            builds = _usable_builds(line, claim, opened, opened.failed | unusable)
-            measured = JobResults(cases, builds, claim.options, _decision_pairs(claim))
-            rounds.begin(first, measured)
-        rounds.finish(measured, between_rounds)
+            launcher = programs.Launcher(bench, worker.settings, cases[0], job.sides)
+            calls_of = programs.measure(launcher, measured, claim.budget_seconds, between_rounds)
+        else:
+            bench.progress("Starting probes")
+            count = lanes.how_many(bench, len({case.setup for case in cases}))
+            with lanes.open_lanes(bench, list(opened.ready), count, cold=True) as first:
+                builds = _usable_builds(line, claim, opened, _met_by(first, opened))
+                measured = JobResults(cases, builds, claim.options, _decision_pairs(claim))
+                rounds.begin(first, measured)
+            rounds.finish(measured, between_rounds)
+            calls_of = None
+        details.look(bench, measured, calls_of)
+        if claim.options.remedies:
+            saving.save_results(line, claim, measured, bench.notes)
+            prepare = partial(_prepare, worker, line)
+            remedies.search(job, measured, claim.builds, worker.settings, prepare)
     finally:
         if measured is not None:  # after Ctrl-C too
             saving.save_results(line, claim, measured, bench.notes, last=True)
-    saving.save_reproducers(line, claim, measured)
+            saving.save_reproducers(line, claim, measured)
+
+
+def _met_by(first: Sequence[Probes], opened: Opened) -> dict[str, str]:
+    """Notes the builds' defaults, and gives the reasons of those that cannot be used."""
+    for build, defaults in first[0].tell(list(opened.ready), "defaults").items():
+        facts = replace(opened.ready[build].facts, defaults=defaults)
+        opened.ready[build] = replace(opened.ready[build], facts=facts)
+    return opened.failed | {build: why for its in first for build, why in its.unusable.items()}
 
 
 def _decision_pairs(claim: Claim) -> list[tuple[str, str]]:

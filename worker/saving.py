@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from torchtrend.catalog import reproducers
 from torchtrend.catalog.variant_code import variant_code
 from torchtrend.model.report import Finding
-from torchtrend.store import jobs, results
+from torchtrend.store import jobs, results, used_ops
 from torchtrend.store.jobs import Claim
 from torchtrend.store.tables import EnvironmentRow
 from torchtrend.worker.environments import Opened
@@ -38,6 +38,7 @@ def save_results(
     comparisons = [comparison for case in cases for comparison in measured.comparisons(case)]
     extra = [one for case in cases for one in measured.compared(case, measured.extra_pairs)]
     findings = _with_code(measured) if last else []
+    used = measured.used_ops() if last else {}
 
     def write(session: Session) -> None:
         jobs.hold(session, claim, notes=list(dict.fromkeys(notes)), findings=findings)
@@ -47,6 +48,7 @@ def save_results(
         results.save_measurements(session, claim.job_id, measurements)
         results.save_comparisons(session, claim.job_id, comparisons)
         results.save_comparisons(session, claim.job_id, extra, for_decision=True)
+        used_ops.save(session, used)
 
     line.write(write)
     measured.mark_saved()

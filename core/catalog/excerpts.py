@@ -3,6 +3,8 @@
 import ast
 import builtins
 import importlib.util
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +13,7 @@ from pathlib import Path
 from torchtrend.authoring import Workload
 from torchtrend.catalog import isolation, sources
 from torchtrend.loading import BUILT_IN_PACKAGE, load
+from torchtrend.projects.fingerprints import imported_by
 
 PHASE = "from contextlib import nullcontext as phase"
 AUTHORING = f"""{PHASE}
@@ -28,7 +31,7 @@ for name, text in FILES.items():
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
 sys.path.insert(0, folder.name)
-sys.path.append(str(Path(folder.name, "workloads")))
+sys.path += [str(Path(folder.name, name)) for name in ("on_the_path", "workloads")]
 """
 
 
@@ -39,12 +42,39 @@ class Entangled(Exception):
 def excerpts(source: str, file: Path, root: Path, names: list[str]) -> dict[str, tuple[str, str]]:
     """By workload: the code, and the expression that then gives its function."""
     found = {}
+    standard = {*sys.path, str(root)}
     for workload in load(source):
         if workload.name in names:
+            reached = _reached_by_path(workload, file, root, standard)
             try:
+                if reached:
+                    raise Entangled
                 found[workload.name] = _flattened(workload, root)
             except Entangled:
-                found[workload.name] = _packed(workload, source, file, root)
+                found[workload.name] = _packed(workload, source, file, root, reached)
+    return found
+
+
+def _reached_by_path(
+    workload: Workload, file: Path, root: Path, standard: set[str]
+) -> dict[str, Path]:
+    """The files that it imports from folders which it puts on `sys.path`, by their names there."""
+    own = list(_files(file, root, set()))
+    if not any(
+        re.search(rb"sys\.path|import .*\bpath\b|addsitedir", one.read_bytes()) for one in own
+    ):
+        return {}
+    for device, grid in workload.params.items():  # it may change the path as it is set up
+        with suppress(Exception):
+            workload.function(device, **grid[0])
+    folders = [Path(one).resolve() for one in map(str, sys.path) if one not in standard]
+    found: dict[str, Path] = {}
+    for importer in own:  # which grows
+        for path in imported_by(importer, folders):
+            folder = next((one for one in folders if one in path.parents), None)
+            if folder and (name := str(path.relative_to(folder))) not in found:
+                found[name] = path
+                own.append(path)
     return found
 
 
@@ -125,16 +155,20 @@ def _spaced(statement: ast.stmt) -> str:
     return f"\n\n{text}\n\n\n" if isinstance(statement, sources.Definition) else f"{text}\n"
 
 
-def _packed(workload: Workload, source: str, file: Path, root: Path) -> tuple[str, str]:
+def _packed(
+    workload: Workload, source: str, file: Path, root: Path, reached: dict[str, Path]
+) -> tuple[str, str]:
     """The files as they are, to be unpacked into a temporary folder."""
     package = BUILT_IN_PACKAGE if source.startswith(BUILT_IN_PACKAGE) else "workloads"
     files = {"torchtrend/__init__.py": AUTHORING, f"{package.replace('.', '/')}/__init__.py": ""}
     module = file.relative_to(root).with_name(file.stem.replace(".", "_"))
     for path in _files(file, root, set()):
-        name = f"{module}.py" if path == file else path.relative_to(root)
-        files[f"{package.replace('.', '/')}/{name}"] = importlib.util.decode_source(
+        inner = f"{module}.py" if path == file else path.relative_to(root)
+        files[f"{package.replace('.', '/')}/{inner}"] = importlib.util.decode_source(
             path.read_bytes()
         )
+    for name, path in reached.items():
+        files[f"on_the_path/{name}"] = importlib.util.decode_source(path.read_bytes())
     listed = "".join(f"    {name!r}: {_quoted(text)},\n" for name, text in files.items())
     code = (
         f"import importlib\nimport sys\nimport tempfile\nfrom pathlib import Path\n\n"

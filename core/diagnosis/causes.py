@@ -1,32 +1,40 @@
-"""From paired profiles to the ops that added the time."""
+"""Which ops are blamed for the time that a case lost, and which only hide a loss."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
 from torchtrend import formatting
-from torchtrend.model.measurements import OpSample, Profile
+from torchtrend.diagnosis.op_changes import FIRM_SHARE, OpChanges, Pair
+from torchtrend.model.causes import OpChange
 from torchtrend.model.metrics import METRICS
-from torchtrend.model.report import Comparison, OpChange
+from torchtrend.model.options import DEFAULT_THRESHOLD
+from torchtrend.model.report import Comparison
 
-Pair = tuple[Profile, Profile]  # of the baseline and the candidate, taken one after the other
-
-FEWEST_PAIRS = 3
-KEPT_OPS, KEPT_DETAILS = 20, 3
+FEWEST_PAIRS, KEPT_OPS = 3, 20
+PAIRS_FOR_TWO = 7  # among many ops, some other one leans the same way in three pairs by chance
 BLAMED_SHARE = 0.15  # of the time added; an op that added less is not named as the cause
 OUTSIDE_SHARE, PHASE_SHARE = 0.5, 0.6
+# Where its tensors happen to lie can move an op by a fifth for as long as one process lives.
+CLEAR_RATIO, HIDDEN_RATIO = 1.25, 1.5
+SMALLEST_GAIN = 0.05  # of the time added
+NO_CLEAR_OP = "No cause is known: no op stands out from the noise of the profiles"
 
 
 @dataclass(frozen=True)
 class Profiles:
     pairs: list[Pair] = field(default_factory=list)
     missing: str | None = None  # why there are none
+    repeated: bool = False  # in a second pair of processes
 
     @classmethod
     def too_old(cls, builds: Sequence[str]) -> "Profiles":
         old = " and ".join(builds)
         return cls(missing=f"The cause is not available: {old} is older than torch 1.13.")
+
+    def with_repeat(self, again: "Profiles") -> "Profiles":
+        return Profiles(self.pairs + again.pairs, repeated=len(again.pairs) >= FEWEST_PAIRS)
 
 
 def explain(comparison: Comparison, profiles: Profiles) -> Comparison:
@@ -34,16 +42,41 @@ def explain(comparison: Comparison, profiles: Profiles) -> Comparison:
     before, after = comparison.baseline_seconds, comparison.candidate_seconds
     if not profiles.pairs or not before or not after:
         return replace(comparison, cause=profiles.missing)
-    on_device = is_on_device(comparison)
-    ranked = _ranked(profiles.pairs, on_device, _scale(profiles.pairs, on_device, before + after))
-    largest = sorted(ranked, key=lambda op: -abs(op.added_seconds))[:KEPT_OPS]
-    left = max(0.0, after - before - sum(op.added_seconds for op in ranked))
-    explained = replace(
-        comparison,
-        ops=[op for op in ranked if op in largest],
-        unexplained_seconds=min(left, max(0.0, after - before)),
+    changes = OpChanges(profiles.pairs, is_on_device(comparison), (before, after))
+    lost, ranked = max(0.0, after - before), changes.ranked()
+    gains = _gains(changes, ranked, lost * SMALLEST_GAIN)
+    ranked = _within(changes, ranked, lost - sum(op.added_seconds for op in gains))
+    left = min(lost, max(0.0, lost - sum(op.added_seconds for op in ranked)))
+    # An op that moved less than the case did may only have had a bad process.
+    least_ratio = min(CLEAR_RATIO, 1 + 0.8 * lost / before)
+    blamed = [
+        op
+        for op in ranked[: 1 + (len(profiles.pairs) >= PAIRS_FOR_TWO)]
+        if changes.is_firm(op) and op.added_seconds >= lost * BLAMED_SHARE > 0
+        if op.candidate_seconds >= least_ratio * op.baseline_seconds
+    ]
+    parts = list(map(_blame, blamed))
+    if gains and sum(op.added_seconds for op in blamed) > lost:
+        parts.append(f"{_gain(gains)}, which hides part of that")
+    if left >= lost * OUTSIDE_SHARE:
+        outside = _is_outside(comparison, profiles.pairs, left / changes.scale)
+        parts.append(f"{formatting.duration(left)} {_what_is_left(comparison, outside)}")
+    elif not blamed:
+        spread = ranked[0].added_seconds < lost * BLAMED_SHARE
+        parts.append("The time is spread over many ops" if spread else NO_CLEAR_OP)
+    ops = _kept([*blamed, *(op for op in ranked if op not in blamed)])
+    return replace(
+        comparison, ops=ops, unexplained_seconds=left, cause=_sentence(comparison, parts, lost)
     )
-    return replace(explained, cause=_sentence(explained, after - before))
+
+
+def with_hidden_loss(comparison: Comparison, profiles: Profiles) -> Comparison:
+    """For a comparison that is not slower. One pair of processes is not enough to say so."""
+    return _with_hidden_loss(comparison, profiles.pairs) if profiles.repeated else comparison
+
+
+def may_hide_a_loss(comparison: Comparison, pairs: Sequence[Pair]) -> bool:
+    return bool(_with_hidden_loss(comparison, pairs).hidden_loss)
 
 
 def is_on_device(comparison: Comparison) -> bool:
@@ -51,110 +84,120 @@ def is_on_device(comparison: Comparison) -> bool:
     before, after = comparison.baseline_device_seconds, comparison.candidate_device_seconds
     if before is None or after is None:
         return False
+    if not comparison.is_slower:
+        return after >= (comparison.candidate_seconds or 0) / 2
     added = (comparison.candidate_seconds or 0) - (comparison.baseline_seconds or 0)
     return after - before >= added / 2
 
 
 def settled(pairs: Sequence[Pair], on_device: bool) -> bool:
     """Whether one op has come first in all pairs, or in three more than any other."""
-    added = _added(pairs, on_device)
-    if len(pairs) < FEWEST_PAIRS or not added:
+    if len(pairs) < FEWEST_PAIRS or not (by_op := OpChanges(pairs, on_device, (1, 1)).by_op):
         return len(pairs) >= FEWEST_PAIRS
-    firsts = Counter(max(added, key=lambda op: added[op][index]) for index in range(len(pairs)))
+    firsts = Counter(
+        max(by_op, key=lambda op: by_op[op][index][1] - by_op[op][index][0])
+        for index in range(len(pairs))
+    )
     best, second, *_ = [*sorted(firsts.values(), reverse=True), 0]
     return best - second >= FEWEST_PAIRS
 
 
-def blames_no_op(comparison: Comparison, pairs: Sequence[Pair]) -> bool:
-    """Spoilt profiles look just like time outside any op, so that claim needs all the pairs."""
+def needs_more_pairs(comparison: Comparison, pairs: Sequence[Pair]) -> bool:
+    """Spoilt profiles look just like time outside any op, or like a second op to blame."""
     added = (comparison.candidate_seconds or 0) - (comparison.baseline_seconds or 0)
-    left = explain(comparison, Profiles(list(pairs))).unexplained_seconds or 0
-    return left >= added * OUTSIDE_SHARE
+    found = explain(comparison, Profiles(list(pairs)))
+    second = any((op.share or 0) >= BLAMED_SHARE for op in found.ops[1:2])
+    if not found.blamed_op or (second and len(pairs) < PAIRS_FOR_TWO):
+        return True
+    return (found.unexplained_seconds or 0) >= added * OUTSIDE_SHARE
 
 
-def _seconds(op: OpSample, on_device: bool) -> float:
-    return sum(op.kernels.values()) if on_device else op.host_seconds
+def _with_hidden_loss(comparison: Comparison, pairs: Sequence[Pair]) -> Comparison:
+    before, after = comparison.baseline_seconds, comparison.candidate_seconds
+    if len(pairs) < FEWEST_PAIRS or not before or not after:
+        return comparison
+    changes = OpChanges(pairs, is_on_device(comparison), (before, after))
+    least, ranked = before * (comparison.threshold or DEFAULT_THRESHOLD), changes.ranked()
+    gains = _gains(changes, ranked, least * SMALLEST_GAIN)
+    gained = -sum(op.added_seconds for op in gains)
+    for op in (op for op in ranked if least <= op.added_seconds <= 2 * gained):
+        always = all(new >= HIDDEN_RATIO * old for old, new in changes.by_op[op.op])
+        if always and not _has_only_moved(changes, op):
+            loss = replace(
+                op, share=min(1.0, op.added_seconds / max(least, after - before + gained))
+            )
+            said = ", ".join(filter(None, [formatting.op_change(op), formatting.op_place(op)]))
+            return replace(
+                comparison,
+                ops=_kept([loss, *(other for other in ranked if other is not op)]),
+                hidden_loss=f"A gain hides a loss. {said}; {_gain(gains)}.",
+            )
+    return comparison
 
 
-def _by_op(profile: Profile, on_device: bool) -> dict[str, float]:
-    totals: dict[str, float] = defaultdict(float)
-    for op in profile.ops:
-        totals[op.op] += _seconds(op, on_device)
-    return totals
+def _has_only_moved(changes: OpChanges, op: OpChange) -> bool:
+    """Work that passes from one op to another, within one call of the user's, is no loss."""
+    around = [changes.totals(lambda one: one.inside or one.op)[op.inside or op.op]]
+    if op.change == "appeared":
+        around.append(changes.totals(lambda one: one.source)[op.source])
+    added = (median(new - old for old, new in its) * changes.scale for its in around)
+    return min(added) < op.added_seconds / 2
 
 
-def _added(pairs: Sequence[Pair], on_device: bool) -> dict[str, list[float]]:
-    totals = [(_by_op(one, on_device), _by_op(other, on_device)) for one, other in pairs]
-    names = dict.fromkeys(name for one, other in totals for name in (*one, *other))
-    return {name: [other[name] - one[name] for one, other in totals] for name in names}
+def _gains(changes: OpChanges, ranked: Sequence[OpChange], least: float) -> list[OpChange]:
+    """The ops that are beyond doubt faster or gone, the largest gain first."""
+    return [
+        op
+        for op in reversed(ranked)
+        if -op.added_seconds >= least and op.baseline_seconds >= CLEAR_RATIO * op.candidate_seconds
+        if changes.is_firm(op)
+    ]
 
 
-def _scale(pairs: Sequence[Pair], on_device: bool, timed_seconds: float) -> float:
-    """From the profiles' weather, and the profiler's own cost, to the times that are reported."""
-    return timed_seconds / median(
-        max(
-            sum(profile.plain_seconds for profile in pair),
-            sum(_seconds(op, on_device) for profile in pair for op in profile.ops),
-        )
-        for pair in pairs
+def _within(changes: OpChanges, ranked: Sequence[OpChange], loss: float) -> list[OpChange]:
+    """Profiles are rougher than the timing, so the ops' losses are made to fit the timed one."""
+    firm = sum(op.added_seconds for op in ranked if op.added_seconds > 0 and changes.is_firm(op))
+
+    def fitted(op: OpChange) -> OpChange:
+        added = min(loss, op.added_seconds * loss / max(loss, firm))
+        return replace(op, candidate_seconds=op.baseline_seconds + added, share=added / loss)
+
+    return [fitted(op) if op.added_seconds > 0 and loss > 0 else op for op in ranked]
+
+
+def _kept(ranked: Sequence[OpChange]) -> list[OpChange]:
+    largest = sorted(ranked, key=lambda op: -abs(op.added_seconds))[:KEPT_OPS]
+    return [op for op in ranked if op in largest]
+
+
+def _is_outside(comparison: Comparison, pairs: Sequence[Pair], seconds: float) -> bool:
+    """Whether the profiled processes showed that time, and showed it between their ops."""
+    plain = [new.plain_seconds - old.plain_seconds for old, new in pairs]
+    outside = [new.outside_seconds - old.outside_seconds for old, new in pairs]
+    firm = sum(added > 0 for added in outside) >= FIRM_SHARE * len(pairs)
+    return firm and min(median(plain), median(outside)) >= seconds / 2 and not comparison.program
+
+
+def _what_is_left(comparison: Comparison, outside: bool) -> str:
+    if not outside:
+        return "is not explained by the profile"
+    # What piles up costs time too, so it cannot be said what that time is.
+    return "is outside any op" + " (Python overhead, or code that is not torch's)" * (
+        not comparison.piling_up
     )
 
 
-def _ranked(pairs: Sequence[Pair], on_device: bool, scale: float) -> list[OpChange]:
-    sides: list[dict[str, list[OpSample]]] = [defaultdict(list), defaultdict(list)]
-    for pair in pairs:
-        for side, profile in zip(sides, pair, strict=True):
-            for op in profile.ops:
-                side[op.op].append(op)
-    baselines = [_by_op(one, on_device) for one, _ in pairs]
-    changes = []
-    for name, differences in _added(pairs, on_device).items():
-        old, new = sides[0][name], sides[1][name]
-        before, added = median(totals[name] for totals in baselines), median(differences)
-        shapes: Counter[str] = Counter()
-        callers: Counter[str | None] = Counter()
-        for sign, ops in [(-1, old), (1, new)]:
-            for op in ops:
-                moved = sign * round(_seconds(op, on_device) * 1e9) * (1 if added >= 0 else -1)
-                shapes[op.shapes] += moved
-                callers[op.inside] += moved
-        changes.append(
-            OpChange(
-                op=name,
-                baseline_seconds=before * scale,
-                candidate_seconds=max(0.0, before + added) * scale,
-                baseline_calls=round(sum(op.calls for op in old) / len(pairs), 2),
-                candidate_calls=round(sum(op.calls for op in new) / len(pairs), 2),
-                change="appeared" if not old else "vanished" if not new else None,
-                inside=callers.most_common(1)[0][0],
-                shapes=[shape for shape, _ in shapes.most_common(KEPT_DETAILS) if shape],
-                baseline_kernels=_kernels(old),
-                candidate_kernels=_kernels(new),
-            )
-        )
-    return sorted(changes, key=lambda op: -op.added_seconds)
+def _blame(op: OpChange) -> str:
+    share = f"{formatting.op_share(op)} of the loss" * ((op.share or 0) < 0.995)
+    return ", ".join(filter(None, [formatting.op_change(op), share, formatting.op_place(op)]))
 
 
-def _kernels(ops: Sequence[OpSample]) -> list[str]:
-    totals: dict[str, float] = defaultdict(float)
-    for op in ops:
-        for name, seconds in op.kernels.items():
-            totals[name] += seconds
-    return sorted(totals, key=lambda name: -totals[name])[:KEPT_DETAILS]
+def _gain(gains: Sequence[OpChange]) -> str:
+    names = gains[0].op + f" and {formatting.count(len(gains) - 1, 'other op')}" * (len(gains) > 1)
+    return f"{names} took {formatting.duration(-sum(op.added_seconds for op in gains))} less"
 
 
-def _sentence(comparison: Comparison, added: float) -> str:
-    blamed = [op for op in comparison.ops[:2] if op.added_seconds >= added * BLAMED_SHARE > 0]
-    parts = [formatting.op_change(op) for op in blamed]
-    left = comparison.unexplained_seconds or 0.0
-    if left >= added * OUTSIDE_SHARE:
-        # What piles up costs time too, so it cannot be said what that time is.
-        what = "is outside any op" + " (Python and dispatch overhead)" * (not comparison.piling_up)
-        # A program also reads files and waits, and only a few of its steps are profiled.
-        what = "is not explained by the profile" if comparison.program else what
-        parts.append(f"{formatting.duration(left)} {what}")
-    elif not blamed:
-        parts.append("The time is spread over many ops")
+def _sentence(comparison: Comparison, parts: list[str], added: float) -> str:
     for phase in comparison.phases if len(comparison.phases) > 1 else ():
         if phase.candidate_seconds - phase.baseline_seconds >= added * PHASE_SHARE:
             parts.append(f"mostly in the {phase.phase} phase")

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Literal
 
 from torchtrend.diagnosis import causes
-from torchtrend.model.report import Comparison, OpChange
+from torchtrend.model.causes import OpChange
+from torchtrend.model.report import Comparison
 
 Part = Literal["steps", "imports", "whole", "unknown"]
 
@@ -37,28 +38,40 @@ def slower_part(comparison: Comparison) -> Part | None:
     return "whole" if large else "unknown"
 
 
+def of_a_step(comparison: Comparison) -> Comparison:
+    """With the times of one step, where it has steps."""
+    if (step := comparison.metric("step")) is None:
+        return comparison
+    return replace(comparison, baseline_seconds=step.baseline, candidate_seconds=step.candidate)
+
+
 def explain(comparison: Comparison, profiles: causes.Profiles | None) -> Comparison:
     """`profiles` are of the slower part. Where that is the steps, the cause speaks of one step."""
     part, step = slower_part(comparison), comparison.metric("step")
     if part in CAUSES:
         return replace(comparison, cause=CAUSES[part])
-    if part is None or profiles is None:
+    if profiles is None:
         return comparison
-    if part == "whole" or step is None:
+    if part is not None and (part == "whole" or step is None):
         found = causes.explain(comparison, profiles)
         doubtful = found.blamed_op and not causes.settled(profiles.pairs, False)
         return replace(comparison, cause=NO_CLEAR_OP) if doubtful else found
-    a_step = replace(comparison, baseline_seconds=step.baseline, candidate_seconds=step.candidate)
-    found = causes.explain(a_step, profiles)
-    cause = f"{found.cause[:-1]}, in a step." if found.cause and profiles.pairs else found.cause
+    found = (causes.explain if part else causes.with_hidden_loss)(of_a_step(comparison), profiles)
+    cause, hidden_loss = (
+        f"{said[:-1]}, in a step." if said and step and profiles.pairs else said
+        for said in (found.cause, found.hidden_loss)
+    )
     run = comparison.program
-    steps = run.steps if run and not run.stopped else 1  # in the time of the case
+    steps = run.steps if run and step and not run.stopped else 1  # in the time of the case
     return replace(
         comparison,
         ops=[_times(op, steps) for op in found.ops],
         unexplained_seconds=found.unexplained_seconds and found.unexplained_seconds * steps,
         cause=cause,
-        metrics=[replace(one, cause=cause) if one is step else one for one in comparison.metrics],
+        hidden_loss=hidden_loss,
+        metrics=[
+            replace(one, cause=cause) if one is step and part else one for one in comparison.metrics
+        ],
     )
 
 

@@ -20,20 +20,31 @@ MAX_ROWS, MAX_OPS, MAX_DETAILED = 30, 5, 10
 def markdown(database: Database, settings: Settings, report: Report) -> str:
     def program(of: Comparison) -> str | None:
         with suppress(NotFoundError):
-            return reproducer(database, settings, report.id, of.case, of.key[1:])
+            return reproducer(
+                database, settings, report.id, of.case, of.key[1:], minimal=bool(of.minimal)
+            )
         return None
 
     return render(report, program)
 
 
 def render(report: Report, program: Callable[[Comparison], str | None]) -> str:
-    regressed = [one for one in report.comparisons if one.regressed]
+    regressed = [one for one in report.comparisons if one.regressed or one.hidden_loss]
     start = [f"## {_with_builds(report, report.decision.sentence)}", *_overview(report)]
     end = [*_findings(report), *_environment(report)]
     room, details = MAX_CHARACTERS - sum(len(block) + 2 for block in start + end), []
     for comparison in regressed[:MAX_DETAILED]:
         text = program(comparison)
-        folded = [_folded("Reproducer", _fenced(text, "python"))] if text else []
+        folded = (
+            [
+                _folded(
+                    "Minimal reproducer" if comparison.minimal else "Reproducer",
+                    _fenced(text, "python"),
+                )
+            ]
+            if text
+            else []
+        )
         for block in ["\n\n".join(_regression(comparison)), *folded]:
             fits = len(block) + 2 <= room
             details.append(block if fits else "_Left out for length: see `torchtrend export`._")
@@ -75,7 +86,7 @@ def _overview(report: Report) -> Iterator[str]:
             *(formatting.metric_change(m) for m in one.metrics if m.notable),
             *formatting.program_remarks(one),
         )
-        if remark and not one.regressed
+        if remark and not (one.regressed or one.hidden_loss)
     ]:
         yield "\n".join(remarks)
     for build in report.builds:
@@ -86,6 +97,7 @@ def _overview(report: Report) -> Iterator[str]:
 
 def _row(one: Comparison) -> list[str]:
     verdict = formatting.verdicts(one) + ", other results" * (one.outputs == "differ")
+    verdict += ", in an op that you use" * bool(formatting.used_by(one.case, one.used_by))
     return [
         _code(one.case),
         f"{_code(one.baseline)} → {_code(one.candidate)}",
@@ -111,20 +123,43 @@ def _regression(one: Comparison) -> Iterator[str]:
         )
         yield _table(["phase", "a call"], rows)
     if one.ops:
-        vanished = [op for op in one.ops[MAX_OPS:] if op.change == "vanished"][-MAX_OPS:]
-        ops = [
+        yield from _ops(one)
+    if one.native:
+        rows = (
             [
-                _code(op.op) + (f" ({op.change})" if op.change else ""),
-                " ".join(map(_code, op.shapes[:1])),
-                f"{op.baseline_calls:g} → {op.candidate_calls:g}",
-                _step(op.baseline_seconds, op.candidate_seconds),
-                " → ".join(map(_code, op.baseline_kernels[:1] + op.candidate_kernels[:1])),
+                _code(f.function),
+                _code(f.library),
+                " → ".join(map(formatting.sampled_time, (f.baseline_seconds, f.candidate_seconds))),
             ]
-            for op in one.ops[:MAX_OPS] + vanished
-        ]
-        width = 5 if any(row[4] for row in ops) else 4
-        yield _table(["op", "shapes", "calls", "time", "kernel"][:width], (r[:width] for r in ops))
-        yield f"Outside any op: {formatting.duration(one.unexplained_seconds)} of the time added."
+            for f in one.native
+        )
+        yield _folded("Native functions", _table(["function", "library", "time"], rows))
+    if one.remedies and one.tried:
+        tried = "\n".join(f"- {_code(formatting.attempt(its))}" for its in one.tried)
+        yield _folded("Tried without success", tried)
+    if one.commits:
+        yield f"[The commits between the two builds]({one.commits})"
+
+
+def _ops(one: Comparison) -> Iterator[str]:
+    vanished = [op for op in one.ops[MAX_OPS:] if op.change == "vanished"][-MAX_OPS:]
+    rows = [
+        {
+            "op": _code(op.op) + (f" ({op.change})" if op.change else ""),
+            "shapes": " ".join(map(_code, op.shapes[:1])),
+            "calls": f"{op.baseline_calls:g} → {op.candidate_calls:g}",
+            "time": _step(op.baseline_seconds, op.candidate_seconds),
+            "share": formatting.op_share(op),
+            "where": _code(formatting.op_place(op)),
+            "kernel": " → ".join(map(_code, op.baseline_kernels[:1] + op.candidate_kernels[:1])),
+        }
+        for op in one.ops[:MAX_OPS] + vanished
+    ]
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    yield _table(columns, ([row[name] for name in columns] for row in rows))
+    if one.unexplained_seconds:
+        left = formatting.duration(one.unexplained_seconds)
+        yield f"No op accounts for {left} of the time added."
 
 
 def _findings(report: Report) -> Iterator[str]:

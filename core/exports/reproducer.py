@@ -2,22 +2,27 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from torchtrend import formatting
 from torchtrend.catalog import list_catalog, reproducers
 from torchtrend.errors import NotFoundError, closest
+from torchtrend.exports.minimal import program as minimal_program
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.options import Options
+from torchtrend.model.causes import Minimal
+from torchtrend.model.report import ACTIVE, Comparison
+from torchtrend.projects.project import read_project
 from torchtrend.settings import Settings
 from torchtrend.store import results, runs
 from torchtrend.store.database import Database
-from torchtrend.store.tables import EnvironmentRow
+from torchtrend.store.tables import EnvironmentRow, RunRow
 
 FILE = "reproducer.py"
 PUBLIC_TORCH_INDEX = "https://download.pytorch.org/whl"
@@ -25,48 +30,98 @@ HELD_HEAP = "MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=100000000000 "
 
 
 def reproducer(
-    database: Database, settings: Settings, run_id: int, name: str, only: Collection[str] = ()
+    database: Database,
+    settings: Settings,
+    run_id: int,
+    name: str,
+    only: Collection[str] = (),
+    *,
+    minimal: bool = False,
+    own_files: bool = False,
 ) -> str:
-    """`only` limits the commands to some builds."""
+    """`only` limits it to some builds. With `own_files`, the case's file may lie anywhere."""
     with database.read() as session:
         run = runs.get(session, run_id)
         cases = {case.name: (job_id, case) for job_id, case in results.cases(session, run_id)}
         if name not in cases:
             raise NotFoundError(f"Run {run_id} has no case {name!r}.{closest(name, cases)}")
         job_id, case = cases[name]
-        if case.program:
-            raise NotFoundError(f"{name} runs as it is in its project, so it has no reproducer.")
         met = {
             row.build: row for row in results.environments(session, run_id) if row.job_id == job_id
         }
-        program = results.reproducer(session, run_id, name) or _afresh(settings, case, run.options)
-        lines = [f"{case.name}, to be saved as {FILE} and run on each build:"]
+        if minimal:
+            found, shown = _minimal(run, name, results.of_case(session, run_id, name), only)
+            program, only = minimal_program(shown.call, run.options), found.key[1:]
+            case, ratio = replace(case, packages=(), project=None), formatting.change(shown.ratio)
+            lines = [
+                f"{shown.call.op} of {case.name}, which was {ratio} by itself. Save it as {FILE}."
+            ]
+        elif case.program:
+            raise NotFoundError(
+                f"{name} runs as it is in its project, so it can only have a minimal reproducer."
+            )
+        else:
+            program = results.reproducer(session, run_id, name) or _afresh(
+                settings, run, case, own_files
+            )
+            lines = [f"{case.name}, to be saved as {FILE} and run on each build:"]
         for build in run.builds:
             if (row := met.get(build.name)) and row.facts and (not only or build.name in only):
-                heap = HELD_HEAP * run.options.hold_heap
-                lines += ["", f"{build.name}:", f"  {heap}{_command(build, row, case)}"]
+                command = HELD_HEAP * run.options.hold_heap + _command(build, row, case)
+                lines += (
+                    [f"{build.name}: {command}"]
+                    if minimal
+                    else ["", f"{build.name}:", f"  {command}"]
+                )
                 lines += [
                     f"  Also set: {flag} {text}" for flag, text in build.settings.shown.items()
                 ]
         if case.project:
             lines += ["", "It imports its project, which must be installed with its packages."]
-        if run.options.hold_heap:
+        if run.options.hold_heap and not minimal:
             lines += ["", "The MALLOC settings keep page faults out of the timings."]
-    # The first line is fixed, because Python reads a file's encoding from its first two.
+    # The first lines are fixed, because Python reads a file's encoding from its first two.
     heading = ["A reproducer from torchtrend.", "", *"\n".join(lines).splitlines()]
     return "".join(f"# {line}".rstrip() + "\n" for line in heading) + program
 
 
-def _afresh(settings: Settings, case: Case, options: Options) -> str:
-    """Programs are stored only for cases that regressed."""
-    now = list_catalog(settings.workloads).setups(options.device_type, [case]).get(case.setup)
-    if now and now.revision == case.revision:
-        for program in reproducers([replace(now, variant=case.variant)], options).values():
-            return program
+def _minimal(
+    run: RunRow, name: str, its: Sequence[Comparison], only: Collection[str]
+) -> tuple[Comparison, Minimal]:
+    """Of the pair of builds in which the case is worst."""
+    chosen = (one for one in its if not only or set(one.key[1:]) <= set(only))
+    worst_first = sorted(chosen, key=lambda one: one.rank)
+    for one in worst_first:
+        if one.minimal:
+            return one, one.minimal
+    why = next(filter(None, (one.minimal_missing for one in worst_first)), None)
+    if run.state != "finished":
+        why = why or f"the run {'has not ended' if run.state in ACTIVE else 'was cut short'}"
+    elif not any(one.losing_op for one in worst_first):
+        why = why or "no op of it was found to be slower"
     raise NotFoundError(
-        f"No reproducer was kept for {case.name}, and its workload has changed since or is not "
-        "in TORCHTREND_WORKLOADS."
+        f"There is no minimal reproducer of {name}: {why or 'the run made none. Run it again'}."
     )
+
+
+def _afresh(settings: Settings, run: RunRow, case: Case, own_files: bool) -> str:
+    """Programs are stored only for cases that had regressed when their job ended."""
+    file = Path(case.source)
+    own = [file] if own_files and file.is_absolute() and file.is_file() else []
+    project = read_project(Path(case.project)) if own and case.project else None
+    catalog = list_catalog([*own, *settings.workloads], project=project, in_project=own)
+    now = catalog.setups(run.options.device_type, [case]).get(case.setup)
+    why = "its workload is not in TORCHTREND_WORKLOADS"
+    if now and now.revision == case.revision:
+        for program in reproducers([replace(now, variant=case.variant)], run.options).values():
+            return program
+        why = "its file cannot be read"
+    elif now or own:
+        why = "its workload has changed since"
+    elif own_files:
+        why = f"{file} is gone"
+    cancelled = " by this cancelled run" * (run.state == "cancelled")
+    raise NotFoundError(f"No reproducer was kept for {case.name}{cancelled}, and {why}.")
 
 
 def _command(build: Build, row: EnvironmentRow, case: Case) -> str:

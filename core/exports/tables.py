@@ -17,7 +17,17 @@ from torchtrend.store.database import Database
 Table = Literal["comparisons", "samples"]
 Format = Literal["csv", "json"]
 
-NESTED = ("phases", "ops", "metrics", "program")
+NESTED = (
+    "phases",
+    "ops",
+    "metrics",
+    "program",
+    "native",
+    "minimal",
+    "remedies",
+    "tried",
+    "used_by",
+)
 COMPARISON_COLUMNS = [one.name for one in fields(Comparison) if one.name not in NESTED]
 METRIC_COLUMNS = [
     (metric, name)

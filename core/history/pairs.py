@@ -21,7 +21,7 @@ from torchtrend.model.report import ACTIVE, Comparison, Decision, Summary
 from torchtrend.stats.comparisons import bounds, compare
 from torchtrend.stats.decision import decide_upgrade
 from torchtrend.stats.summary import summarize_records
-from torchtrend.store import charts, jobs, results, runs
+from torchtrend.store import charts, jobs, results, runs, used_ops
 from torchtrend.store.charts import Meeting
 from torchtrend.store.database import Database
 from torchtrend.store.tables import RunRow
@@ -91,6 +91,8 @@ def compare_builds(
         else replace(found, baseline=baseline, candidate=candidate)
         for _, found in kept
     ]
+    with database.read() as session:
+        named = used_ops.marked(session, named)
     selected = {name for its in read.values() for name in its.revisions}
     selected = selected if cases is None else selected.intersection(cases)
     used = sorted({run_id for run_id, _ in kept})

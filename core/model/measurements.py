@@ -61,7 +61,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class OpSample:
-    """One op at one set of input shapes, per call of the case, without the ops that it calls."""
+    """One op at one line and set of input shapes, per call, without the ops that it calls."""
 
     op: str
     shapes: str
@@ -69,12 +69,16 @@ class OpSample:
     calls: float
     host_seconds: float
     kernels: dict[str, float] = field(default_factory=dict)  # seconds on the device, by name
+    source: str | None = None
+    module: str | None = None
+    backward: bool = False  # `source` and `module` are those of its forward op
 
 
 @dataclass(frozen=True)
 class Profile:
     ops: list[OpSample]
     plain_seconds: float  # a call without the profiler, just before
+    outside_seconds: float = 0.0  # of a call under the profiler, what no op took
 
 
 @dataclass(frozen=True)

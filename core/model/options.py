@@ -24,6 +24,7 @@ class Options:
     chosen_pairs: list[tuple[str, str]] | None = None  # in place of either
     thresholds: dict[str, float] = field(default_factory=dict)  # of cases that have their own
     strict_same: bool = False  # `same` needs its whole interval within the threshold
+    remedies: bool = False  # search for them, for the cases that are slower
 
     def __post_init__(self) -> None:
         check_device(self.device)

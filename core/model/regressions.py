@@ -17,6 +17,7 @@ KINDS: tuple[Kind, ...] = (  # the worst first
     "slower",
     *(name for name, metric in METRICS.items() if not metric.piles_up),
 )
+LOSES_TIME: tuple[Kind, ...] = ("slower", "step")  # an op may be to blame
 RegressionState = Literal["open", "acknowledged", "ignored", "fixed"]
 UNFIXED: tuple[RegressionState, ...] = ("open", "acknowledged")  # and still cared about
 News = Literal["new", "worsened", "reopened", "fixed"]
@@ -96,6 +97,9 @@ class Regression:
     created_at: datetime
     metric: MetricOrTime = "time"
     change: MetricChange | None = None  # in place of the ratio, where the metric is not time
+    details: list[str] = field(default_factory=list)  # sentences on native code and remedies
+    commits: str | None = None  # a link to those between the two builds
+    used_by: list[str] = field(default_factory=list)  # the team's own cases that use its op
 
 
 @dataclass(frozen=True, kw_only=True)

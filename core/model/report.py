@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpChange, Remedy
 from torchtrend.model.measurements import Measurement, Outputs
 from torchtrend.model.metrics import METRICS, MetricChange, MetricOrTime
 from torchtrend.model.programs import ProgramRun
@@ -34,26 +35,6 @@ class PhaseChange:
     candidate_seconds: float
     baseline_host_seconds: float | None = None
     candidate_host_seconds: float | None = None
-
-
-@dataclass(frozen=True)
-class OpChange:
-    """Time per call of the case that is spent in the op itself, not in ops that it calls."""
-
-    op: str
-    baseline_seconds: float
-    candidate_seconds: float
-    baseline_calls: float = 0
-    candidate_calls: float = 0
-    change: Literal["appeared", "vanished"] | None = None
-    inside: str | None = None  # the outermost op that called it
-    shapes: list[str] = field(default_factory=list)  # those that added most come first
-    baseline_kernels: list[str] = field(default_factory=list)
-    candidate_kernels: list[str] = field(default_factory=list)
-
-    @property
-    def added_seconds(self) -> float:
-        return self.candidate_seconds - self.baseline_seconds
 
 
 @dataclass(frozen=True)
@@ -94,6 +75,16 @@ class Comparison:
     difference: str | None = None  # how the results differ, from the baseline to the candidate
     metrics: list[MetricChange] = field(default_factory=list)
     program: ProgramRun | None = None
+    hidden_loss: str | None = None  # the case is not slower, but the first of `ops` is
+    native: list[NativeChange] = field(default_factory=list)  # by time added
+    native_op: str | None = None  # that was sampled by itself; else all of the case was
+    native_missing: str | None = None  # why there are none
+    commits: str | None = None  # a link to those between the two builds
+    minimal: Minimal | None = None
+    minimal_missing: str | None = None  # why there is none
+    remedies: list[Remedy] = field(default_factory=list)  # the best first
+    tried: list[Attempt] = field(default_factory=list)
+    used_by: list[str] = field(default_factory=list)  # the team's own cases that use its op
 
     def metric(self, name: str) -> MetricChange | None:
         return next((one for one in self.metrics if one.metric == name), None)
@@ -127,19 +118,24 @@ class Comparison:
         return next((op.op for op in self.ops[:1] if (self.cause or "").startswith(op.op)), None)
 
     @property
+    def losing_op(self) -> OpChange | None:
+        """The one that is blamed, or whose loss is hidden."""
+        return self.ops[0] if self.ops and (self.blamed_op or self.hidden_loss) else None
+
+    @property
     def notable(self) -> bool:
         """Worth a row even in a long report. `unsure` is, where its interval leaves out 1."""
         moved = self.verdict == "unsure" and not (self.low or 0) <= 1 <= (self.high or math.inf)
-        moved |= any(one.notable for one in self.metrics)
+        moved |= any(one.notable for one in self.metrics) or bool(self.hidden_loss)
         return self.verdict not in ("same", "unsure") or moved or self.regressed or self.memory_grew
 
     @property
-    def rank(self) -> tuple[bool, int, float, str]:
-        """Sorts the worst regression first."""
+    def rank(self) -> tuple[bool, bool, int, float, str]:
+        """Sorts the worst regression first, after those that touch the team's own code."""
         order = ["slower", "error", "faster", "unsure", "unsupported", "same"].index(self.verdict)
         order = -1 if self.piling_up else 0 if self.is_slower else order
         size = self.low if self.is_slower and self.verdict == "unsure" else self.ratio
-        return not self.regressed, order, -abs(math.log(size or 1)), self.case
+        return not self.regressed, not self.used_by, order, -abs(math.log(size or 1)), self.case
 
 
 @dataclass(frozen=True)

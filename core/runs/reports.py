@@ -22,7 +22,7 @@ from torchtrend.model.report import (
 )
 from torchtrend.runs import decision, progress
 from torchtrend.stats.decision import decide_upgrade
-from torchtrend.store import jobs, results, runs
+from torchtrend.store import jobs, results, runs, used_ops
 from torchtrend.store.database import Database
 from torchtrend.store.tables import EnvironmentRow, RunRow
 
@@ -55,7 +55,7 @@ def report_of(
         comparisons = comparisons_in_run(session, run, baseline, candidate)
         return replace(
             whole,
-            comparisons=_worst_first(comparisons),
+            comparisons=_worst_first(session, comparisons),
             decision=decision.of_pair(session, run, baseline, candidate, comparisons),
             summaries=[summary_in_run(session, run, baseline, candidate)],
             differences=_differences(run, whole.builds, [(baseline, candidate)]),
@@ -159,7 +159,7 @@ def _report(session: Session, run: RunRow, measurements: bool) -> Report:
         cases=results.count_cases(session, run.id),
         notes=[note for note in dict.fromkeys(notes) if note and note != run.error],
         summaries=run.summaries,
-        comparisons=_worst_first(comparisons),
+        comparisons=_worst_first(session, comparisons),
         differences=_differences(run, overview.builds, pairs),
         findings=[finding for job in its_jobs for finding in job.findings],
         measurements=results.measurements(session, run.id) if measurements else [],
@@ -173,8 +173,8 @@ def _differences(
     return [found for one, other in pairs for found in differences(named[one], named[other], kind)]
 
 
-def _worst_first(comparisons: list[Comparison]) -> list[Comparison]:
-    return sorted(comparisons, key=lambda comparison: comparison.rank)
+def _worst_first(session: Session, comparisons: list[Comparison]) -> list[Comparison]:
+    return sorted(used_ops.marked(session, comparisons), key=lambda comparison: comparison.rank)
 
 
 def _overviews(session: Session, ids: Sequence[int]) -> list[RunOverview]:

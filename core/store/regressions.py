@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Select, Text, case, cast, func, or_, select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session, joinedload, selectinload
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
@@ -24,7 +24,8 @@ from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedR
 
 _BY_KIND = case({kind: place for place, kind in enumerate(KINDS)}, value=RegressionRow.kind)
 _SIZE = func.coalesce(RegressionRow.ratio, 1)
-_WORST_FIRST = _BY_KIND, _SIZE.desc(), RegressionRow.id
+_UNUSED = case((RegressionRow.users.any(), 0), else_=1)  # by the team's own code
+_WORST_FIRST = _BY_KIND, _UNUSED, _SIZE.desc(), RegressionRow.id
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Filter:
 def find(
     session: Session, wanted: Filter, limit: int | None, offset: int = 0
 ) -> Sequence[RegressionRow]:
-    """The worst first: by kind, and then by size."""
+    """The worst first: by kind, then those whose op the team's code uses, then by size."""
     query = _filtered(select(RegressionRow.id), wanted).order_by(*_WORST_FIRST)
     return _with_ids(session, session.scalars(query.limit(limit).offset(offset)).all())
 
@@ -96,7 +97,7 @@ def _groups(session: Session, wanted: Filter, limit: int, offset: int) -> list[l
     row = RegressionRow
     keys = row.op, row.kind, row.baseline_id, row.candidate_id, SeriesRow.testbed_id
     query = _filtered(select(func.aggregate_strings(cast(row.id, Text), ",")), wanted)
-    order = _BY_KIND, func.max(_SIZE).desc(), func.min(row.id)
+    order = _BY_KIND, func.min(_UNUSED), func.max(_SIZE).desc(), func.min(row.id)
     page = session.scalars(query.group_by(*keys).order_by(*order).limit(limit).offset(offset))
     return [[int(id) for id in ids.split(",")] for ids in page]
 
@@ -138,7 +139,11 @@ def _with_ids(session: Session, ids: Sequence[int]) -> Sequence[RegressionRow]:
     its_series = (
         joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.testbed)
     )
-    query = select(RegressionRow).where(RegressionRow.id.in_(ids)).options(its_series)
+    query = (
+        select(RegressionRow)
+        .where(RegressionRow.id.in_(ids))
+        .options(its_series, selectinload(RegressionRow.users))
+    )
     return session.scalars(query.order_by(*_WORST_FIRST)).all()
 
 

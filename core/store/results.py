@@ -150,6 +150,11 @@ def comparisons(session: Session, run_id: int, pair: Sequence[str] = ()) -> list
     return found
 
 
+def of_case(session: Session, run_id: int, case: str) -> list[Comparison]:
+    query = _of_run(select(ComparisonRow.comparison), run_id).where(ComparisonRow.case == case)
+    return list(session.scalars(query.where(~ComparisonRow.for_decision)))
+
+
 def last_differing(
     session: Session, testbed_id: int, build_id: int, case: str
 ) -> Comparison | None:

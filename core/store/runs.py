@@ -88,10 +88,11 @@ def count_measuring(session: Session) -> int:
     return session.scalar(query) or 0
 
 
-def measuring_again(session: Session, regression_id: int) -> int | None:
+def measuring_again(session: Session, regression_id: int, remedies: bool = False) -> int | None:
     """The run that has been asked to, and whose result is not yet in the regression."""
-    query = select(RunRow.id).where(RunRow.unreviewed, RunRow.regression_id == regression_id)
-    return session.scalar(query.where(RunRow.state != "cancelled").limit(1))
+    query = select(RunRow).where(RunRow.unreviewed, RunRow.regression_id == regression_id)
+    found = session.scalars(query.where(RunRow.state != "cancelled").order_by(RunRow.id))
+    return next((run.id for run in found if run.options.remedies or not remedies), None)
 
 
 def to_prune(session: Session, before: datetime) -> RunRow | None:

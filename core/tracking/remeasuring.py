@@ -6,9 +6,11 @@ new revision, with its state, note and history, or is closed.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from torchtrend import formatting
 from torchtrend.model.regressions import Check, TrackedRegression
+from torchtrend.model.report import Comparison
 from torchtrend.tracking.observations import Observation, confirms, refutes
 from torchtrend.tracking.regression_rules import Event, Unmeasured, overlaps, reopened
 
@@ -17,7 +19,7 @@ def measured_again(regression: TrackedRegression, check: Check, threshold: float
     if confirms(check.comparison, regression.kind, threshold):
         if regression.marked_fixed:
             return reopened(regression, check)
-        regression.evidence = check
+        regression.evidence = _with_remedies(check, regression.evidence.comparison)
         return Event(
             regression, "measured", f"Measured again, and still there: {_result(regression, check)}"
         )
@@ -55,6 +57,14 @@ def carry_over(
         elif gone := [check for check in ended if _is_gone(regression, check, threshold)]:
             text = f"The workload was edited, and no longer has it: {_result(regression, gone[0])}"
             yield _closed(regression, text)
+
+
+def _with_remedies(check: Check, earlier: Comparison) -> Check:
+    """A check that sought none leaves standing those that were found for the same two builds."""
+    if check.comparison.remedies or check.comparison.tried:
+        return check
+    kept = replace(check.comparison, remedies=earlier.remedies, tried=earlier.tried)
+    return replace(check, comparison=kept)
 
 
 def _is_gone(regression: TrackedRegression, check: Check, threshold: float) -> bool:

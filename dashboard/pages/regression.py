@@ -7,7 +7,7 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import evidence
-from torchtrend.dashboard.pages import case_panels
+from torchtrend.dashboard.pages import case_panels, cause_panels
 from torchtrend.dashboard.pages.trend import chart_of
 from torchtrend.dashboard.parts import controls, lists, marks
 from torchtrend.dashboard.parts.layout import (
@@ -33,7 +33,7 @@ from torchtrend.exports.markdown import render
 from torchtrend.exports.reproducer import reproducer
 from torchtrend.history import trends
 from torchtrend.model.metrics import METRICS, MetricChange
-from torchtrend.model.regressions import RegressionDetail, RegressionState
+from torchtrend.model.regressions import LOSES_TIME, RegressionDetail, RegressionState
 from torchtrend.model.report import Report
 from torchtrend.runs import bisecting, reports
 from torchtrend.server.services import triage, triage_changes
@@ -46,11 +46,15 @@ def page(visit: Visit, id: str) -> Page:
     one = triage.detail(visit.database, id_of("regression", id))
     bisections = bisecting.newest(visit.database, BISECTIONS_SHOWN, case=one.case)
     report = reports.of_case(visit.database, one.run, one.case)
+    timed = one.kind in LOSES_TIME
     panels: list[Panel] = [
         _answer(visit, one),
+        cause_panels.remedies(one.comparison) if timed else None,
         panel("Bisections of this case", lists.bisections(bisections)) if bisections else None,
         _trend(visit, one),
         _blame(one),
+        cause_panels.native(one.comparison, one.commits) if timed else None,
+        cause_panels.lines(one.comparison) if timed else None,
         _trials(visit, one, one.change) if one.change else _samples(visit, one),
         Steady(_triage(visit, one, seen_event), "triage"),
         _environment(report),
@@ -74,6 +78,7 @@ def _answer(visit: Visit, one: RegressionDetail) -> Component:
             className="lead",
         ),
         html.P(one.cause, className="lead") if one.cause else None,
+        quiet(used) if (used := formatting.used_by(one.case, one.used_by)) else None,
         row(
             quiet(
                 marks.state(one.state),
@@ -83,6 +88,9 @@ def _answer(visit: Visit, one: RegressionDetail) -> Component:
             ),
             row(
                 controls.button("Measure again", "again", one.id),
+                controls.button("Find remedies", "remedies", one.id)
+                if one.kind in LOSES_TIME
+                else None,
                 controls.button("Bisect", "bisect", one.id),
             ),
             kind="row apart",
@@ -110,7 +118,7 @@ def _blame(one: RegressionDetail) -> Component | None:
         return panel("The error", copyable("the error", found.error))
     if one.kind == "differs":
         return case_panels.other_results([found])
-    if one.kind != "slower":
+    if one.kind not in LOSES_TIME:
         return None
     if not found.ops:
         why = "No ranking of ops is stored. “Measure again” profiles it afresh."
@@ -187,20 +195,20 @@ def _words(value: str | None) -> Component:
 
 
 def _to_copy(visit: Visit, one: RegressionDetail, report: Report) -> Component:
-    if one.comparison.program:  # it has no reproducer, and the report has its command
-        text = render(report, lambda _: None)
-        return panel("For an issue", folded("Report: Markdown", copyable("the report", text)))
-    try:
-        program = reproducer(visit.database, visit.service.settings, one.run, one.case)
-        shown = copyable("the reproducer", program)
-    except NotFoundError as error:
-        program, shown = None, problem(str(error))
-    text = render(report, lambda _: program)
-    return panel(
-        "For an issue",
-        folded("Reproducer: one Python file", shown),
-        folded("Report: Markdown, with the reproducer inside", copyable("the report", text)),
-    )
+    where = visit.database, visit.service.settings, one.run, one.case
+    kinds = {"Minimal reproducer: the one op": True} if one.kind in LOSES_TIME else {}
+    kinds |= {} if one.comparison.program else {"Reproducer: one Python file": False}
+    parts, programs = [], []
+    for title, minimal in kinds.items():
+        try:
+            programs.append(reproducer(*where, minimal=minimal))
+            name = "the minimal reproducer" if minimal else "the reproducer"
+            parts.append(folded(title, copyable(name, programs[-1])))
+        except NotFoundError as error:
+            parts.append(folded(title, problem(str(error))))
+    text = render(report, lambda _: next(iter(programs), None))
+    title = "Report: Markdown" + ", with the reproducer inside" * bool(programs)
+    return panel("For an issue", *parts, folded(title, copyable("the report", text)))
 
 
 def _history(one: RegressionDetail) -> Component:

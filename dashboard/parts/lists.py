@@ -124,7 +124,9 @@ def regression_groups(
             case.append(
                 link(words, address("/regressions", op=worst.op, state="all", **query), "more")
             )
-        case.append(html.Small(worst.cause))
+        case += map(
+            html.Small, filter(None, [worst.cause, formatting.used_by(worst.case, worst.used_by)])
+        )
         state: list[Child] = [
             *map(marks.state, dict.fromkeys(states)),
             html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None,

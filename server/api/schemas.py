@@ -97,6 +97,7 @@ class RunRequest(Measuring):
         default=[], max_length=5000, description="Selectors. By default, the suite `quick`."
     )
     baseline: BuildText | None = Field(default=None, description="Set all builds against this one.")
+    remedies: bool = Field(default=False, description="Search for them, for the slower cases.")
 
 
 class BisectionRequest(Measuring):

@@ -82,7 +82,7 @@ def trial() -> MailContent:
     return MailContent("A test mail", ["This came the way that news of regressions will come."])
 
 
-def _rank(item: MailItem) -> tuple[bool, bool, int, float]:
+def _rank(item: MailItem) -> tuple[bool, bool, int, bool, float]:
     kind = KINDS.index(item.regression.kind)
     over = bool(item.regression.fixed_in)
     change = item.regression.change
@@ -90,6 +90,7 @@ def _rank(item: MailItem) -> tuple[bool, bool, int, float]:
         item.news == "fixed",
         over,
         kind,
+        not item.regression.used_by,
         -(change.added if change else item.regression.ratio or 1),
     )
 

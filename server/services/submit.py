@@ -13,7 +13,7 @@ from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.limits import MAX_ACTIVE_RUNS
 from torchtrend.model.metrics import MetricOrTime
 from torchtrend.model.options import Options
-from torchtrend.model.regressions import Regression
+from torchtrend.model.regressions import LOSES_TIME, Regression
 from torchtrend.model.testbeds import Testbed
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.runs import bisecting, queue, reports
@@ -27,11 +27,13 @@ from torchtrend.store.tables import RuleRow, RunRow
 
 def submit(service: Service, request: RunRequest, idempotency_key: str | None = None) -> int:
     """Queue a run, and return its id. A key that was seen before gives that run's."""
-    fingerprint = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
+    # Keys that were stored before there were remedies must still fit their requests.
+    asked = request.model_dump_json(exclude=set() if request.remedies else {"remedies"})
+    fingerprint = hashlib.sha256(asked.encode()).hexdigest()
     if earlier := _earlier(service, idempotency_key, fingerprint):
         return earlier
     _check_room(service)
-    options = request.options(request.baseline)
+    options = replace(request.options(request.baseline), remedies=request.remedies)
     plan = plan_reviewed(service, request.builds, request.workloads, options, request.pool)
     plan.run.idempotency_key, plan.run.request_hash = idempotency_key, fingerprint
     try:
@@ -42,15 +44,19 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
         raise
 
 
-def measure_again(service: Service, regression: Regression) -> int:
+def measure_again(service: Service, regression: Regression, *, remedies: bool = False) -> int:
     """As its check did, on the same testbed. Returns the run's id, or that of one under way."""
+    if remedies and regression.kind not in LOSES_TIME:
+        raise UsageError("Remedies win back time, so they are sought only for what is slower.")
     with service.database.read() as session:
-        if under_way := runs.measuring_again(session, regression.id):
+        if under_way := runs.measuring_again(session, regression.id, remedies):
             return under_way
     _check_room(service)
     check = _check_of(service, regression)
     builds, cases = [regression.baseline, regression.candidate], [regression.case]
-    plan = plan_reviewed(service, builds, cases, check.options, check.pool)
+    plan = plan_reviewed(
+        service, builds, cases, replace(check.options, remedies=remedies), check.pool
+    )
     plan.run.testbed, plan.run.regression_id = check.testbed, regression.id
     return _queue(service, plan)
 
@@ -112,7 +118,7 @@ def bisect_regression(service: Service, regression: Regression) -> int:
         service,
         ends,
         [regression.case],
-        check.options,
+        replace(check.options, remedies=False),
         check.pool,
         check.testbed,
         regression.metric,

@@ -6,10 +6,13 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from torchtrend import formatting
 from torchtrend.catalog import patterns
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import KnownBuild, version_key
+from torchtrend.model.causes import commits_link
 from torchtrend.model.regressions import (
+    LOSES_TIME,
     UNFIXED,
     Event,
     Group,
@@ -174,6 +177,9 @@ def document(row: RegressionRow, known: Mapping[int, KnownBuild]) -> Regression:
         testbed_id=testbed.id,
         testbed=testbed.hardware,
         run=row.run_id,
+        details=formatting.cause_details(found) if row.kind in LOSES_TIME else [],
+        commits=commits_link(known[row.baseline_id].git, known[row.candidate_id].git),
+        used_by=sorted({one.case for one in row.users}),
     )
 
 

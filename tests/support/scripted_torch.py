@@ -55,7 +55,9 @@ def _record(name, kernels=()):
             SimpleNamespace(
                 name=name,
                 device_type=SimpleNamespace(name="CPU"),
-                time_range=SimpleNamespace(start=start, end=state.host),
+                time_range=SimpleNamespace(start=start * 1e6, end=state.host * 1e6),
+                thread=1,
+                sequence_nr=-1,
                 self_cpu_time_total=(state.host - start) * 1e6,
                 input_shapes=[[8, 8], []],
                 cpu_parent=None,

@@ -4,13 +4,17 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations, permutations
 
+from torchtrend.catalog.snippet import NAME as SNIPPET
 from torchtrend.diagnosis import causes, findings, outputs, programs
 from torchtrend.diagnosis.cliffs import cliffs
+from torchtrend.diagnosis.op_changes import Pair
+from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
+from torchtrend.model.causes import Attempt, Minimal, NativeChange, Remedy
 from torchtrend.model.digests import Digest
 from torchtrend.model.measurements import Failure, Measurement, Outputs, Record, Sample
 from torchtrend.model.options import Options
@@ -25,6 +29,20 @@ from torchtrend.worker.measuring.trial import Seen
 KEPT_PRINT_CHARACTERS = 4096
 
 
+@dataclass(frozen=True)
+class Details:
+    """The fields of a comparison that are learnt after its op."""
+
+    native: list[NativeChange] = field(default_factory=list)
+    native_op: str | None = None
+    native_missing: str | None = None
+    commits: str | None = None
+    minimal: Minimal | None = None
+    minimal_missing: str | None = None
+    remedies: list[Remedy] = field(default_factory=list)
+    tried: list[Attempt] = field(default_factory=list)
+
+
 class JobResults:
     def __init__(
         self,
@@ -32,7 +50,9 @@ class JobResults:
         builds: Sequence[str],
         options: Options,
         decision_pairs: Sequence[tuple[str, str]],
+        explained: bool = True,
     ) -> None:
+        self.explained = explained  # whether causes are looked for
         self.cases = list(cases)
         self.builds = list(builds)
         self.options = options
@@ -48,6 +68,7 @@ class JobResults:
         self.looked_twice: set[str] = set()  # only these cases may be said to differ
         self._records: dict[tuple[str, str], Record] = {}
         self._profiles: dict[tuple[str, str, str], causes.Profiles] = {}
+        self._details: dict[tuple[str, str, str], Details] = {}
         self._new_samples: list[tuple[Measurement, Sample]] = []
         self._killed: set[tuple[str, str]] = set()
         self._changed = {case.name for case in cases}
@@ -144,15 +165,28 @@ class JobResults:
         return groups
 
     def comparisons(self, case: Case) -> list[Comparison]:
-        if case.program:
-            found = self.compared(case, self.pairs)
-            return [programs.explain(one, self._profiles.get(one.key)) for one in found]
-        return [
-            causes.explain(one, self._profiles[one.key])
-            if one.verdict == "slower" and one.key in self._profiles
-            else one
-            for one in self.compared(case, self.pairs)
+        found = (self._with_cause(case, one) for one in self.compared(case, self.pairs))
+        return [replace(one, **vars(self.details(one))) for one in found]
+
+    def worst_first(self) -> list[tuple[Case, Comparison]]:
+        """The comparisons of programs, and of the cases that have been profiled."""
+        found = [
+            (case, one)
+            for case in self.cases
+            if any((case.name, *pair) in self._profiles for pair in self.pairs) or case.program
+            for one in self.comparisons(case)
         ]
+        return sorted(found, key=lambda both: both[1].rank)
+
+    def _with_cause(self, case: Case, found: Comparison) -> Comparison:
+        profiles = self._profiles.get(found.key)
+        if case.program:
+            return programs.explain(found, profiles)
+        if profiles is None:
+            return found
+        if found.verdict == "slower":
+            return causes.explain(found, profiles)
+        return causes.with_hidden_loss(found, profiles)
 
     def needs(self, variants: Sequence[Case]) -> dict[str, Need]:
         """Of the variants of one set-up, those that ask for more rounds, by name."""
@@ -174,11 +208,34 @@ class JobResults:
             (case, one)
             for case in self.changes()[0]
             for one in self.compared(case, self.pairs)
-            if one.verdict == "slower" and one.key not in self._profiles
+            if one.verdict == "slower" and one.key not in self._profiles and self.explained
         ]
 
     def add_profiles(self, comparison: Comparison, profiles: causes.Profiles) -> None:
         self._profiles[comparison.key] = profiles
+        self._changed.add(comparison.case)
+
+    def profile_pairs(self, comparison: Comparison) -> list[Pair]:
+        return self._profiles.get(comparison.key, causes.Profiles()).pairs
+
+    def used_ops(self) -> dict[Case, set[str]]:
+        """Of the team's own cases that have been profiled."""
+        own = {
+            c.name: c
+            for c in self.cases
+            if not c.source.startswith(BUILT_IN_PACKAGE) and c.workload != SNIPPET
+        }
+        found: dict[Case, set[str]] = defaultdict(set)
+        for (name, *_), profiles in self._profiles.items():
+            for profile in profiles.pairs[0] if profiles.pairs and name in own else ():
+                found[own[name]] |= {one.op for one in profile.ops if one.op.startswith("aten::")}
+        return found
+
+    def details(self, comparison: Comparison) -> Details:
+        return self._details.get(comparison.key, Details())
+
+    def add_details(self, comparison: Comparison, details: Details) -> None:
+        self._details[comparison.key] = details
         self._changed.add(comparison.case)
 
     def changes(self) -> tuple[list[Case], list[tuple[Measurement, Sample]]]:

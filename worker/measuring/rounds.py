@@ -26,8 +26,10 @@ Setup = list[Case]  # the variants that come from one call of a workload
 class Rounds:
     """Each lane does a round of its own, so two lanes do two rounds at a time."""
 
-    def __init__(self, bench: Bench, budget_seconds: float | None) -> None:
-        self._bench = bench
+    def __init__(
+        self, bench: Bench, budget_seconds: float | None, most_rounds: int = MAX_ROUNDS
+    ) -> None:
+        self._bench, self._most_rounds = bench, most_rounds
         self._budget_seconds = budget_seconds
         self._started = bench.clock()
         self._deadline = self._started + (budget_seconds or math.inf)
@@ -54,7 +56,9 @@ class Rounds:
         between_rounds(results)
         while self._go_on(results):
             between_rounds(results)
-        unheld.look(self._bench, results)
+        if results.explained:
+            unheld.look(self._bench, results)
+            profiling.look_for_hidden_losses(self._bench, results)
 
     def _go_on(self, results: JobResults) -> bool:
         """A round in each lane, if any case asks for one and there is time."""
@@ -132,7 +136,7 @@ class Rounds:
 
     def _next_setups(self, results: JobResults) -> list[Setup]:
         """The undecided cases that there is time for."""
-        if self._round >= MAX_ROUNDS:
+        if self._round >= self._most_rounds:
             return []
         open_cases, needs = {}, {}
         for setup, cases in results.grouped(lambda case: case.setup).items():

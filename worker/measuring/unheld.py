@@ -6,15 +6,14 @@ from dataclasses import replace
 from torchtrend.diagnosis import findings
 from torchtrend.model.cases import Case
 from torchtrend.model.report import Comparison
-from torchtrend.worker.measuring import lanes
+from torchtrend.worker.measuring import aside, lanes
 from torchtrend.worker.measuring.bench import Bench
-from torchtrend.worker.measuring.interleave import time_setup
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Probes
 
 FAULT_SECONDS = 1e-6  # a page fault at its dearest, on a virtual machine
 MORE_FAULTS, MORE_FAULTS_SHARE = 64, 0.2  # a call; fewer are chance
-MOST_ROUNDS, TURN_SECONDS, ALL_SECONDS = 10, 0.03, 20.0
+TURN_SECONDS, ALL_SECONDS = 0.03, 20.0
 
 
 def look(bench: Bench, results: JobResults) -> None:
@@ -48,15 +47,7 @@ def _at_stake(results: JobResults, case: Case, held: Comparison) -> float:
 
 
 def _unheld(probes: Probes, results: JobResults, case: Case, held: Comparison) -> Comparison:
-    builds = list(held.key[1:])
-    options = replace(results.options, hold_heap=False, baseline=None, chosen_pairs=None)
-    apart = JobResults([case], builds, options, [])
+    surveys = {build: results.record(case, build).measurement.survey for build in held.key[1:]}
+    apart = aside.results_of(case, surveys, replace(results.options, hold_heap=False))
     apart.cycles = results.cycles
-    for build in builds:
-        apart.change(case, build).survey = results.record(case, build).measurement.survey
-    for round in range(MOST_ROUNDS):
-        probes.retire(builds)
-        time_setup(probes, apart, [case], round, TURN_SECONDS)
-        if (found := apart.comparisons(case)[0]).verdict != "unsure":
-            break
-    return found
+    return aside.compare(probes, apart, TURN_SECONDS)

@@ -58,14 +58,28 @@ class Clock:
         }
 
     def own_seconds(self, call: Call, calls: int) -> float:
-        """A block's time a call, less the time for which the core was taken from this thread.
-
-        Where the call has waited of its own accord, all of the time is its own.
-        """
-        waits, absent = _waits(), monotonic() - thread_time()
+        """A block's time a call, less the time for which the core was taken from this thread."""
+        absence = Absence()
+        absence.start()
         seconds: float = self.block(call, calls)["seconds"]
-        taken = (monotonic() - thread_time() - absent) / calls
-        return seconds - taken if _waits() == waits and 0 < taken < seconds else seconds
+        absence.stop()
+        taken = absence.seconds / calls
+        return seconds - taken if taken < seconds else seconds
+
+
+class Absence:
+    """For how long the core was taken from this thread. Not at all, where it waited on purpose."""
+
+    seconds = share = 0.0
+
+    def start(self) -> None:
+        self._waits, self._wall, self._own = _waits(), monotonic(), thread_time()
+
+    def stop(self) -> None:
+        passed = monotonic() - self._wall
+        if _waits() == self._waits:
+            self.seconds = max(0.0, passed - (thread_time() - self._own))
+            self.share = self.seconds / passed
 
 
 def _waits() -> int:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from torchtrend.worker.probe import heap, profiles
+from torchtrend.worker.probe import heap, profiles, recording, remedy
 from torchtrend.worker.probe.clocks import Clock, CudaClock
 from torchtrend.worker.probe.first_pass import count_syncs, first_pass
 from torchtrend.worker.probe.meter import in_use
@@ -32,6 +32,7 @@ class Commands:
         torch.set_num_threads(threads)
         if device == "cuda":
             _check_cuda()
+        remedy.apply()
         self._clock = CudaClock() if device == "cuda" else Clock()
         self._retakes = 0
         self.stage = Stage(device)
@@ -134,9 +135,16 @@ class Commands:
         with self.stage.turn(variant) as call:
             if calls > 1:  # a short call would be timed with the caches of another probe's turn
                 call()
-            plain_seconds = self._clock.block(call, calls)["seconds"]
-            seen = profiles.events(call, calls, self._clock, self.stage.device)
-        return {"ops": profiles.ops(seen, calls), "plain_seconds": plain_seconds}
+            plain_seconds = self._clock.own_seconds(call, calls)
+            seen = profiles.profile(call, calls, self._clock, self.stage.device)
+        return {**seen, "plain_seconds": plain_seconds}
+
+    def op_calls(self, variant: str | None, calls: int, calls_of: dict[str, str]) -> Reply:
+        with self.stage.turn(variant) as call:
+            end = recording.start(self.stage.device, {"calls_of": calls_of})
+            for _ in range(calls):
+                call()
+            return end and end(calls)
 
     def clear(self) -> Reply:
         return self.stage.clear()

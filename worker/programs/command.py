@@ -5,10 +5,14 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from torchtrend.diagnosis.programs import slower_part
+from torchtrend.diagnosis.causes import may_hide_a_loss
+from torchtrend.diagnosis.programs import of_a_step, slower_part
+from torchtrend.model.cases import Case
+from torchtrend.model.causes import OpCall, OpChange
 from torchtrend.model.measurements import Failure, Sample, Survey
 from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.programs import ProgramRun
@@ -176,15 +180,25 @@ class Command:
             self._results.add_sample(self._case, build, sample)
 
     def explain(self, lane: Lane) -> None:
+        """Steps that are not slower are profiled too, for their ops and for a hidden loss."""
         for found in self._results.compared(self._case, self._results.pairs):
-            if (part := slower_part(found)) not in ("steps", "whole"):
-                continue
-            self._bench.progress(f"Looking for the cause in {found.candidate}")
             profiler = profiling.Profiler(self._launcher, lane, found, self.needs.together(2))
-            profiles = (
-                profiler.of_steps(self._run, self._pace) if part == "steps" else profiler.whole()
-            )
-            self._results.add_profiles(found, profiles)
+            if (part := slower_part(found)) == "whole":
+                self._bench.progress(f"Looking for the cause in {found.candidate}")
+                self._results.add_profiles(found, profiler.whole())
+            elif found.metric("step"):
+                self._bench.progress(f"Profiling the steps in {found.candidate}")
+                take = partial(profiler.of_steps, self._run, self._pace, brief=part != "steps")
+                profiles = take()
+                if part is None and may_hide_a_loss(of_a_step(found), profiles.pairs):
+                    profiles = profiles.with_repeat(take())
+                self._results.add_profiles(found, profiles)
+
+    def op_calls(self, lane: Lane, case: Case, build: str, op: OpChange) -> list[OpCall]:
+        found = next(one for one in self._results.comparisons(case) if one.candidate == build)
+        profiler = profiling.Profiler(self._launcher, lane, found, together=False)
+        whole = slower_part(found) == "whole"
+        return profiler.op_calls(op, None if whole else self._run.steps_of)
 
 
 def _start_up(run: Running, gates: Sequence[float]) -> dict[Metric, Trial]:

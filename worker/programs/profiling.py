@@ -1,4 +1,4 @@
-"""Profiles of a command that got slower: of some of its steps, or of all of it."""
+"""Profiles of a command: of some of its steps, or of all of it."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -8,9 +8,11 @@ from pydantic import TypeAdapter
 
 from torchtrend.diagnosis.causes import FEWEST_PAIRS, Profiles
 from torchtrend.model.builds import version_key
+from torchtrend.model.causes import OpCall, OpChange
 from torchtrend.model.measurements import OpSample, Profile
 from torchtrend.model.programs import ProgramRun
 from torchtrend.model.report import Comparison
+from torchtrend.worker.explaining import minimal
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.programs.launcher import Lane, Launcher
 from torchtrend.worker.programs.running import Running
@@ -39,7 +41,7 @@ class Profiler:
     found: Comparison
     together: bool
 
-    def of_steps(self, run: ProgramRun, pace: Pace) -> Profiles:
+    def of_steps(self, run: ProgramRun, pace: Pace, brief: bool) -> Profiles:
         if missing := too_old(self.launcher.bench, self.found):
             return missing
         builds, steps = self.found.key[1:], min(pace.steps, MOST_STEPS)
@@ -47,7 +49,7 @@ class Profiler:
         for some in in_groups(builds, self.together):
             with self._started(some, steps=run.steps_of) as runs:
                 to_gates(runs.values())
-                deadline = self.launcher.bench.now() + PATIENCE_SECONDS
+                deadline = self.launcher.bench.now() + PATIENCE_SECONDS * (not brief)
                 while all(one.gate for one in runs.values()) and (
                     len(taken[some[0]]) <= FEWEST_PAIRS
                     or (len(taken[some[0]]) <= MOST_PAIRS and self.launcher.bench.now() < deadline)
@@ -77,6 +79,18 @@ class Profiler:
                 pair.append(Profile(busiest, seconds or 0))
             pairs.append((pair[0], pair[1]))
         return Profiles(pairs)
+
+    def op_calls(self, op: OpChange, steps_of: str | None) -> list[OpCall]:
+        """In one step of the candidate, or without `steps_of` in all of it."""
+        build, order = self.found.candidate, {"calls_of": minimal.wanted(op)}
+        with self._started([build], steps=steps_of, **({} if steps_of else order)) as runs:
+            run = runs[build]
+            run.run()
+            if run.gate and not run.ended:
+                run.order(steps=1, **order)
+                run.run()
+        told = [*run.events["gate"][1:], *run.events["profile"]]
+        return minimal.read_calls(next((one["ops"] for one in told if one["ops"]), []))
 
     def _started(
         self, builds: Sequence[str], **plan: object

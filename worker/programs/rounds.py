@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
+from torchtrend.model.cases import Case
+from torchtrend.model.causes import OpCall, OpChange
 from torchtrend.stats import schedule
 from torchtrend.stats.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE
 from torchtrend.worker.machine import on_cores
@@ -18,7 +21,9 @@ def measure(
     results: JobResults,
     budget_seconds: float | None,
     between_rounds: Callable[[JobResults], None],
-) -> None:
+    most_rounds: int = MAX_ROUNDS,
+) -> Callable[[Case, str, OpChange], list[OpCall]]:
+    """Gives a function that runs a case again in one build, and records the calls of an op."""
     bench = launcher.bench
     subject = (Tests if launcher.program.tests else Command)(launcher, results)
     with bench.off_the_clock(), lanes.host_turn(bench):
@@ -26,7 +31,7 @@ def measure(
     between_rounds(results)
     started, rounds, cost = bench.clock(), 0, 0.0
     deadline = started + (budget_seconds or math.inf)
-    while rounds < MAX_ROUNDS and subject.undecided():
+    while rounds < most_rounds and subject.undecided():
         timed = any(results.record(c, b).samples for c in results.cases for b in results.builds)
         if timed and bench.clock() + cost > deadline:
             break
@@ -45,5 +50,8 @@ def measure(
         to_come = max(ROUNDS_FOR_A_CHANGE - rounds, count) / count * cost
         bench.expect(max(0.0, min(deadline - bench.clock(), to_come)))
         between_rounds(results)
-    with lanes.host_turn(bench):
-        subject.explain(subject.needs.lane(bench, 0))
+    lane = subject.needs.lane(bench, 0)
+    if results.explained:
+        with lanes.host_turn(bench):
+            subject.explain(lane)
+    return partial(subject.op_calls, lane)

@@ -10,14 +10,18 @@ from typing import Any
 
 from torchtrend import formatting
 from torchtrend.diagnosis import causes
+from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.errors import TorchtrendError
 from torchtrend.limits import MAX_TESTS
 from torchtrend.model.cases import Case
+from torchtrend.model.causes import OpCall, OpChange
 from torchtrend.model.measurements import Failure, Profile, Sample, Survey
 from torchtrend.model.programs import ProgramRun
 from torchtrend.model.report import Comparison
 from torchtrend.stats import schedule
+from torchtrend.worker.explaining import minimal
 from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.profiling import HIDDEN_SECONDS
 from torchtrend.worker.programs import profiling
 from torchtrend.worker.programs.launcher import Lane, Launcher
 from torchtrend.worker.programs.needs import Needs
@@ -140,21 +144,42 @@ class Tests:
         return {build: its[1:] for build, its in blocks.items()}
 
     def explain(self, lane: Lane) -> None:
+        """After the slower tests come the longest of the others, which may hide a loss."""
         results = self._results
         found = [(c, one) for c in results.cases for one in results.compared(c, results.pairs)]
-        slower = [(case, one) for case, one in found if one.verdict == "slower"]
-        builds = list(dict.fromkeys(build for _, one in slower for build in one.key[1:]))
+        found = [(case, one) for case, one in found if one.ratio]
+        found.sort(
+            key=lambda both: (both[1].verdict != "slower", -(both[1].candidate_seconds or 0))
+        )
+        builds = list(dict.fromkeys(build for _, one in found for build in one.key[1:]))
+        suspects, left = [], HIDDEN_SECONDS
         with self._started(lane, builds) as runs:
-            for case, one in slower:
-                self._bench.progress(f"Looking for the cause in {case.name}")
-                profiles = profiling.too_old(self._bench, one) or self._profiles(runs, case, one)
-                results.add_profiles(one, profiles)
+            for case, one in found:
+                if (slower := one.verdict == "slower") or left > 0:
+                    self._bench.progress(f"Profiling {case.name}")
+                    before, profiles = self._bench.now(), self._profiles(runs, case, one)
+                    results.add_profiles(one, profiles)
+                    left -= (self._bench.now() - before) * (not slower)
+                    if not slower and causes.may_hide_a_loss(one, profiles.pairs):
+                        suspects.append((case, one, profiles))
+        with self._started(lane, builds if suspects else []) as runs:
+            for case, one, first in suspects:
+                results.add_profiles(one, first.with_repeat(self._profiles(runs, case, one)))
+
+    def op_calls(self, lane: Lane, case: Case, build: str, op: OpChange) -> list[OpCall]:
+        order = {"calls": 1, "lead_in": 0, "calls_of": minimal.wanted(op)}
+        with self._started(lane, [build]) as runs:
+            reply = self._ask(runs[build], case, build, blame=False, **order)
+        return minimal.read_calls(reply["ops"] if reply else [])
 
     def _profiles(
         self, runs: Mapping[str, Running], case: Case, found: Comparison
     ) -> causes.Profiles:
-        pairs: list[causes.Pair] = []
-        while len(pairs) <= profiling.MOST_PAIRS and not causes.settled(pairs[1:], False):
+        if missing := profiling.too_old(self._bench, found):
+            return missing
+        pairs: list[Pair] = []
+        most = profiling.MOST_PAIRS if found.verdict == "slower" else causes.FEWEST_PAIRS
+        while len(pairs) <= most and not causes.settled(pairs[1:], False):
             pair = []
             for build in found.key[1:]:
                 order = {"blame": False, "calls": 1, "lead_in": 0}

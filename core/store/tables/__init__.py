@@ -19,6 +19,7 @@ from torchtrend.store.tables.history import (
     SeriesRow,
     TestbedRow,
     UnconfirmedRow,
+    UsedOpRow,
 )
 from torchtrend.store.tables.runs import (
     BisectionRow,
@@ -61,6 +62,7 @@ __all__ = [
     "TestbedRow",
     "TokenRow",
     "UnconfirmedRow",
+    "UsedOpRow",
     "WatchRow",
     "WatchedRow",
     "WorkerRow",

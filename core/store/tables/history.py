@@ -13,7 +13,7 @@ from torchtrend.model.report import Comparison, Verdict
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
 from torchtrend.store.columns import now
-from torchtrend.store.tables.base import Base, Id
+from torchtrend.store.tables.base import Base, Id, Key
 
 SeriesKey = Annotated[int, mapped_column(ForeignKey("series.id"), primary_key=True)]
 BuildKey = Annotated[int, mapped_column(ForeignKey("builds.id"), primary_key=True)]
@@ -80,6 +80,16 @@ class LinkRow(Base):
     radius: Mapped[float]
 
 
+class UsedOpRow(Base):
+    """An op in the newest profile of one of the team's own cases."""
+
+    __tablename__ = "used_ops"
+
+    op: Mapped[Key]  # without its "aten::"
+    origin: Mapped[Key]  # the case's project, or its file
+    case: Mapped[Key]
+
+
 class RegressionRow(Base):
     __tablename__ = "regressions"
 
@@ -102,6 +112,10 @@ class RegressionRow(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     series: Mapped[SeriesRow] = relationship()
+    users: Mapped[list[UsedOpRow]] = relationship(
+        primaryjoin="foreign(UsedOpRow.op) == func.replace(RegressionRow.op, '.', '_')",
+        viewonly=True,
+    )
 
 
 class EventRow(Base):

@@ -27,9 +27,9 @@ def read_markdown(id: int, service: TheService, case: str | None = None) -> Resp
 
 
 @router.get("/runs/{id}/reproducer.py")
-def read_reproducer(id: int, case: str, service: TheService) -> Response:
-    """The case as one Python file, headed by the commands that run it on each build."""
-    text = reproducer(service.database, service.settings, id, case)
+def read_reproducer(id: int, case: str, service: TheService, minimal: bool = False) -> Response:
+    """The case, or with `minimal` its blamed op, as one Python file with the commands to run it."""
+    text = reproducer(service.database, service.settings, id, case, minimal=minimal)
     return PlainTextResponse(text)
 
 

@@ -15,7 +15,9 @@ from torchtrend.model.regressions import (
     RegressionState,
     Unconfirmed,
 )
+from torchtrend.model.report import RunOverview
 from torchtrend.model.trends import Trend
+from torchtrend.runs import reports
 from torchtrend.server.api.routes.common import (
     NOT_FOUND,
     Limit,
@@ -26,7 +28,7 @@ from torchtrend.server.api.routes.common import (
     paged,
 )
 from torchtrend.server.api.schemas import Page, Triage
-from torchtrend.server.services import triage, triage_changes
+from torchtrend.server.services import submit, triage, triage_changes
 from torchtrend.store.regressions import Filter
 
 router = APIRouter(tags=["regressions"])
@@ -95,6 +97,13 @@ def triage_regression(id: int, body: Triage, service: TheService) -> RegressionD
     """Set the state, the note or both. Each change goes into the history."""
     triage_changes.decide(service.database, id, body.state, body.note)
     return triage.detail(service.database, id)
+
+
+@router.post("/regressions/{id}/remedies", status_code=202, responses=NOT_FOUND)
+def search_for_remedies(id: int, service: TheService) -> RunOverview:
+    """Queue a run that measures it again and tries remedies. The regression gets its result."""
+    run = submit.measure_again(service, triage.detail(service.database, id), remedies=True)
+    return reports.overview(service.database, run)
 
 
 @router.get("/trends", tags=["trends"])

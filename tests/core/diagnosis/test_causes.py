@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from torchtrend.diagnosis.causes import Profiles, blames_no_op, explain, settled
+from torchtrend.diagnosis.causes import Profiles, explain, needs_more_pairs, settled
 from torchtrend.model.measurements import OpSample, Profile
 from torchtrend.model.report import Comparison
 
@@ -60,5 +60,5 @@ def test_profiling_goes_on_while_the_first_place_is_in_doubt():
 
 def test_profiling_goes_on_while_spoilt_profiles_look_like_overhead():
     spoilt, sound = ((profile(div=before), profile(div=5e-4)) for before in (4e-4, 6e-5))
-    assert blames_no_op(slower(6e-5, 5e-4), [spoilt, spoilt, sound])
-    assert not blames_no_op(slower(6e-5, 5e-4), [spoilt, spoilt, *[sound] * 3])
+    assert needs_more_pairs(slower(6e-5, 5e-4), [spoilt, spoilt, sound])
+    assert not needs_more_pairs(slower(6e-5, 5e-4), [spoilt, spoilt, *[sound] * 3])

@@ -24,16 +24,18 @@ class _Turn:
     @contextmanager
     def timing(self, calls: int) -> Iterator[None]:
         end_profile = None
-        if self.order.get("profile"):
-            from torchtrend.worker.probe import profiles
+        if self.order.get("profile") or self.order.get("calls_of"):
+            from torchtrend.worker.probe import recording
 
-            end_profile = profiles.record(channel.plan()["device"])
+            end_profile = recording.start(channel.plan()["device"], self.order)
         channel.drain()
         start = perf_counter()
-        yield
-        channel.drain()
-        self.reply.update(seconds=(perf_counter() - start) / calls, calls=calls)
-        self.reply["ops"] = end_profile and end_profile(calls)
+        try:
+            yield
+            channel.drain()
+            self.reply.update(seconds=(perf_counter() - start) / calls, calls=calls)
+        finally:
+            self.reply["ops"] = end_profile and end_profile(calls)
 
     def benchmark(self, call: Callable[[], Any]) -> Any:
         for _ in range(self.order["lead_in"]):

@@ -18,7 +18,7 @@ from typing import Any
 from torchtrend.worker.probe import heap, imports
 from torchtrend.worker.probe.program import channel, guard
 
-PROJECT_VARIABLE = "TORCHTREND_PROJECT"
+PROJECT_VARIABLE, REMEDY_VARIABLE = "TORCHTREND_PROJECT", "TORCHTREND_REMEDY"
 PR_SET_PDEATHSIG = 1
 SHORTEST_IMPORT_SECONDS = 0.001
 WHERE_SIGNAL = signal.SIGVTALRM  # programs have their own uses for SIGUSR1 and SIGUSR2
@@ -72,11 +72,13 @@ def _hook(name: str, module: Any) -> None:
     if name == "torch.distributed.rendezvous" and plan.get("port"):
         _move_port(module, plan["port"])
     if name == "torch":
+        from torchtrend.worker.probe import remedy
         from torchtrend.worker.probe.program import steps
 
         channel.send(
             "torch", version=str(module.__version__), file=module.__file__, prefix=sys.prefix
         )
+        remedy.apply()
         steps.watch(plan)
 
 

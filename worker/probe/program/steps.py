@@ -16,7 +16,7 @@ from typing import Any, Callable
 
 import torch
 
-from torchtrend.worker.probe import profiles
+from torchtrend.worker.probe import profiles, recording
 from torchtrend.worker.probe.program import channel
 
 ALL, OPTIMIZER, LOADER, MODULE = "all", "optimizer", "loader", "module"
@@ -26,8 +26,8 @@ Ended = Callable[[str, float], None]  # hears the kind of a step, and the second
 
 
 def watch(plan: dict[str, Any]) -> None:
-    if plan.get("profile"):
-        _profile_to_the_end(plan["device"])
+    if profiles.available() and (end := recording.start(plan["device"], plan)):
+        atexit.register(lambda: channel.send("profile", ops=end(1)))
     kind, _, module = (plan.get("steps") or "").partition(" ")
     if not kind or not hasattr(torch, "nn"):
         return
@@ -65,7 +65,7 @@ class _Turns:
         self._left: float = 1
         self._steps = 0
         self._owner: tuple[int, int] | None = None
-        self._end_profile: Callable[[int], list[dict[str, Any]]] | None = None
+        self._end_profile: recording.End | None = None
 
     def ended(self, kind: str, seconds: float) -> None:
         self._left -= 1
@@ -83,7 +83,7 @@ class _Turns:
         ops = self._end_profile and self._end_profile(self._steps)
         order = channel.gate(at=at, device_bytes=device_bytes, ops=ops)
         self._left = self._steps = order["steps"]
-        self._end_profile = profiles.record(self._device) if order.get("profile") else None
+        self._end_profile = recording.start(self._device, order)
 
 
 def _leads() -> bool:
@@ -184,9 +184,3 @@ def _watch_modules(ended: Ended, only: str) -> None:
 
     for name, method in [("__init__", plain_new), ("__setstate__", module.__setstate__)]:
         setattr(module, name, noticing(method))
-
-
-def _profile_to_the_end(device: str) -> None:
-    if profiles.available():
-        end = profiles.record(device)
-        atexit.register(lambda: channel.send("profile", ops=end(1)))

@@ -1,12 +1,12 @@
-"""How times, sizes and ratios read, wherever they are shown."""
+"""How verdicts, metrics and regressions read."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 
+from torchtrend.formatting.causes import cause_details, used_by
+from torchtrend.formatting.units import change, count, duration, size, three_digits
 from torchtrend.model.metrics import METRICS, Metric, MetricChange
 from torchtrend.model.regressions import Kind, Regression, metric_of
 from torchtrend.model.report import (
@@ -14,77 +14,13 @@ from torchtrend.model.report import (
     Comparison,
     Difference,
     Finding,
-    OpChange,
     Report,
     Summary,
 )
 from torchtrend.model.trends import Point
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+\n    (.+)', re.MULTILINE)
 PLACES_SHOWN, OUTPUT_LINES_SHOWN = 2, 15
-
-
-def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit that suits a time, and its length in seconds."""
-    units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]
-    return next((unit for unit in units if abs(seconds) >= unit[1] * 0.9995), ("ns", 1e-9))
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    unit, length = time_unit(seconds)
-    return f"{_three_digits(seconds / length)} {unit}"
-
-
-def size_unit(count: float) -> tuple[str, int]:
-    units = [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]
-    return next((unit for unit in units if count >= unit[1]), ("B", 1))
-
-
-def size(count: float) -> str:
-    unit, length = size_unit(count)
-    return f"{_three_digits(count / length)} {unit}" if length > 1 else f"{count:.0f} B"
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.0f}" if ratio >= 9.95 else f"{ratio:.1f}"
-
-
-def change(ratio: float) -> str:
-    """Such as "2.30x slower"."""
-    return f"{_three_digits(max(ratio, 1 / ratio))}x {'slower' if ratio >= 1 else 'faster'}"
-
-
-def at_most(ratio: float) -> str:
-    """A bound above 1, rounded away from it: "8 %", or "2.4x"."""
-    if ratio < 2:
-        return f"{max(1, math.ceil(round((ratio - 1) * 100, 6)))} %"
-    return f"{math.ceil(ratio * 10) / 10:g}x" if ratio < 10 else f"{math.ceil(ratio):,}x"
-
-
-def short_change(ratio: float) -> str:
-    """Such as "2.3x", whichever way it goes."""
-    size = max(ratio, 1 / ratio)
-    return f"{size:.2f}x" if size < 1.195 else f"{times(size)}x"
-
-
-def short_build(name: str) -> str:
-    """A nightly by its day."""
-    return re.sub(r"^\d+\.\d+\.\d+\.dev\d{4}(\d\d)(\d\d)(\+.*)?$", r"dev \1-\2", name)
-
-
-def about(seconds: float) -> str:
-    """For an estimate, which should not look exact."""
-    if seconds < 50:
-        return "less than a minute"
-    minutes = round(seconds / 60)
-    return f"about {count(minutes, 'minute') if minutes < 100 else f'{minutes / 60:.1f} hours'}"
-
-
-def moment(at: datetime) -> str:
-    return f"{at:%Y-%m-%d %H:%M} UTC"
 
 
 def verdict(comparison: Comparison) -> str:
@@ -172,8 +108,8 @@ def interval(of: Comparison | Summary | BisectionStep | Regression | Point) -> s
     if of.ratio is None:
         return ""
     if of.low is None or of.high is None:
-        return _three_digits(of.ratio)
-    return f"{_three_digits(of.ratio)} ({_three_digits(of.low)} to {_three_digits(of.high)})"
+        return three_digits(of.ratio)
+    return f"{three_digits(of.ratio)} ({three_digits(of.low)} to {three_digits(of.high)})"
 
 
 def has_moved(of: Summary | Point) -> bool:
@@ -208,7 +144,12 @@ def remarks(comparison: Comparison) -> list[str]:
     """What a reader should know beside the verdict, a line each."""
     moved = [one for one in comparison.metrics if one.notable and one not in comparison.piling_up]
     moved = [replace(one, cause=None) if one.cause == comparison.cause else one for one in moved]
-    lines = [*map(metric_change, comparison.piling_up), comparison.cause, comparison.reason]
+    lines = [*map(metric_change, comparison.piling_up), comparison.cause, comparison.hidden_loss]
+    lines += [
+        *cause_details(comparison),
+        used_by(comparison.case, comparison.used_by),
+        comparison.reason,
+    ]
     lines += [(comparison.error or "").partition("\n")[0], *map(metric_change, moved)]
     if comparison.outputs == "differ":
         lines.append(other_results(comparison))
@@ -262,20 +203,6 @@ def error_places(comparison: Comparison) -> list[str]:
     return [f"At {file}:{line}: {code}" for file, line, code in (own or frames)[-PLACES_SHOWN:]]
 
 
-def op_change(op: OpChange) -> str:
-    """Such as "aten::sort on [32, 1024]: 900 µs → 1.20 ms"."""
-    name = op.op + (f" on {op.shapes[0]}" if op.shapes else "")
-    name += f" (in {op.inside})" if op.inside else ""
-    if op.change == "appeared":
-        return f"{name} is new: {duration(op.candidate_seconds)}"
-    text = f"{name}: {duration(op.baseline_seconds)} → {duration(op.candidate_seconds)}"
-    if op.baseline_calls != op.candidate_calls:
-        text += f", {op.baseline_calls:g} → {op.candidate_calls:g} calls"
-    if op.baseline_kernels[:1] != op.candidate_kernels[:1]:
-        text += ", with another kernel"
-    return text
-
-
 def difference(of: Difference) -> str:
     return f"{of.name} {of.before or 'none'} → {of.after or 'none'}"
 
@@ -287,20 +214,3 @@ def grouped_findings(findings: Sequence[Finding]) -> list[list[Finding]]:
         words = finding.message if finding.kind == "hidden_sync" else None
         groups[finding.case, finding.kind, words].append(finding)
     return list(groups.values())
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def printable(text: str) -> str:
-    """Without what would drive a terminal, or be refused by UTF-8 or Postgres."""
-    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
-
-
-def without_login(requirement: str) -> str:
-    return re.sub(r"(?<=://)\S*@", "", requirement)
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

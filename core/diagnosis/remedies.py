@@ -1,0 +1,112 @@
+"""The changes that are worth trying as remedies. None of them is known to help any one case."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from torchtrend.model.causes import OpCall, OpChange
+
+VARIABLES = {
+    "cpu": [
+        "ATEN_CPU_CAPABILITY=avx512",
+        "ATEN_CPU_CAPABILITY=avx2",
+        "ATEN_CPU_CAPABILITY=default",
+    ],
+    "cuda": ["PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"],
+}
+# These act on some ops only. Each comes with a pattern for the names of those ops.
+_LIBRARIES = r"conv|mm|mv|matmul|linear|mkl|rnn|lstm|gru|gelu|fft|linalg|attention"
+_ATTENTION = r"attention|transformer"
+OP_VARIABLES = {
+    "cpu": {"ONEDNN_MAX_CPU_ISA=AVX2": _LIBRARIES, "MKL_ENABLE_INSTRUCTIONS=AVX2": _LIBRARIES},
+    "cuda": {"TORCH_BLAS_PREFER_CUBLASLT=1": _LIBRARIES, "DISABLE_ADDMM_CUDA_LT=1": _LIBRARIES},
+}
+SWITCHES = {
+    "cpu": {
+        "torch.set_flush_denormal(True)": "",
+        "torch.backends.mkldnn.enabled = False": _LIBRARIES,
+        "torch.backends.cuda.enable_flash_sdp(False)": _ATTENTION,  # the CPU's too
+        "torch.backends.mha.set_fastpath_enabled(False)": _ATTENTION,
+    },
+    "cuda": {
+        "torch.backends.cudnn.benchmark = True": "conv",
+        "torch.backends.cudnn.enabled = False": r"conv|cudnn|norm",
+        "torch.backends.cuda.matmul.allow_tf32 = True": _LIBRARIES,
+        "torch.backends.cuda.preferred_linalg_library('magma')": "linalg",
+        "torch.backends.cuda.enable_flash_sdp(False)": _ATTENTION,
+        "torch.backends.cuda.enable_cudnn_sdp(False)": _ATTENTION,
+        "torch.backends.mha.set_fastpath_enabled(False)": _ATTENTION,
+    },
+}
+OTHER_DTYPES = {
+    "float16": ["float32"],
+    "bfloat16": ["float32"],
+    "float32": ["float64"],
+    "float64": ["float32"],
+    "complex64": ["complex128"],
+    "complex128": ["complex64"],
+    "bool": ["uint8"],
+    **{name: ["int32", "int64"] for name in ("uint8", "int8", "int16")},
+    "int32": ["int64"],
+    "int64": ["int32"],
+}
+CHANNELS_LAST = {4: "channels_last", 5: "channels_last_3d"}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    description: str
+    version: str | None = None  # in place of the slower build's
+    variable: str | None = None  # "NAME=value"
+    inside: str | None = None  # what the process does to its torch, for `probe/remedy.py`
+    above_ops: bool = False  # it may choose other ops, so one op by itself says nothing of it
+
+
+def candidates(
+    device_type: str, op: OpChange | None, call: OpCall | None, versions: Sequence[str]
+) -> list[Candidate]:
+    """Without a blamed `op`, every switch is tried. Rewrites need its `call`."""
+
+    def bears(pattern: str) -> bool:
+        return op is None or bool(re.search(pattern, f"{op.op} {op.inside}", re.IGNORECASE))
+
+    variables = [one for one, pattern in OP_VARIABLES[device_type].items() if bears(pattern)]
+    return [
+        *(Candidate(f"use torch {version}", version=version) for version in versions),
+        *(Candidate(f"set {one}", variable=one) for one in VARIABLES[device_type] + variables),
+        *(
+            Candidate(f"add {one}", inside=json.dumps({"statement": one}), above_ops=True)
+            for one, pattern in SWITCHES[device_type].items()
+            if bears(pattern)
+        ),
+        *(_rewrites(call) if call and call.dtype else ()),
+    ]
+
+
+def nearby(baseline: Version | None, slower: Version, offered: Sequence[Version]) -> list[str]:
+    """The newest patch of its release, the newest release, and the last one since the baseline."""
+    later = [one for one in offered if Version(one.public) > Version(slower.public)]
+    patches = [one for one in later if one.release[:2] == slower.release[:2]]
+    between = [
+        one
+        for one in offered
+        if baseline and Version(baseline.public) < Version(one.public) < Version(slower.public)
+    ]
+    return list(dict.fromkeys(str(max(its)) for its in (patches, later, between) if its))
+
+
+def _rewrites(call: OpCall) -> Iterator[Candidate]:
+    def rewrite(description: str, **to: str) -> Candidate:
+        order = {"op": call.op, "overload": call.overload, "dtype": call.dtype, "to": to}
+        return Candidate(description, inside=json.dumps(order))
+
+    for dtype in OTHER_DTYPES.get(call.dtype or "", []):
+        said = f"convert the {call.dtype} inputs of {call.op} to {dtype}, and its result back"
+        yield rewrite(said, dtype=dtype)
+    if not call.contiguous:
+        yield rewrite(f"make the inputs of {call.op} contiguous", layout="contiguous_format")
+    elif layout := CHANNELS_LAST.get(call.dimensions):
+        yield rewrite(f"give {call.op} its inputs as {layout}", layout=layout)

@@ -1,0 +1,86 @@
+"""How times, sizes, ratios and counts read, and text made safe to show."""
+
+import math
+import re
+from datetime import datetime
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit that suits a time, and its length in seconds."""
+    units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]
+    return next((unit for unit in units if abs(seconds) >= unit[1] * 0.9995), ("ns", 1e-9))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, length = time_unit(seconds)
+    return f"{three_digits(seconds / length)} {unit}"
+
+
+def size_unit(count: float) -> tuple[str, int]:
+    units = [("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]
+    return next((unit for unit in units if count >= unit[1]), ("B", 1))
+
+
+def size(count: float) -> str:
+    unit, length = size_unit(count)
+    return f"{three_digits(count / length)} {unit}" if length > 1 else f"{count:.0f} B"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 9.95 else f"{ratio:.1f}"
+
+
+def change(ratio: float) -> str:
+    """Such as "2.30x slower"."""
+    return f"{three_digits(max(ratio, 1 / ratio))}x {'slower' if ratio >= 1 else 'faster'}"
+
+
+def at_most(ratio: float) -> str:
+    """A bound above 1, rounded away from it: "8 %", or "2.4x"."""
+    if ratio < 2:
+        return f"{max(1, math.ceil(round((ratio - 1) * 100, 6)))} %"
+    return f"{math.ceil(ratio * 10) / 10:g}x" if ratio < 10 else f"{math.ceil(ratio):,}x"
+
+
+def short_change(ratio: float) -> str:
+    """Such as "2.3x", whichever way it goes."""
+    size = max(ratio, 1 / ratio)
+    return f"{size:.2f}x" if size < 1.195 else f"{times(size)}x"
+
+
+def short_build(name: str) -> str:
+    """A nightly by its day."""
+    return re.sub(r"^\d+\.\d+\.\d+\.dev\d{4}(\d\d)(\d\d)(\+.*)?$", r"dev \1-\2", name)
+
+
+def about(seconds: float) -> str:
+    """For an estimate, which should not look exact."""
+    if seconds < 50:
+        return "less than a minute"
+    minutes = round(seconds / 60)
+    return f"about {count(minutes, 'minute') if minutes < 100 else f'{minutes / 60:.1f} hours'}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def printable(text: str) -> str:
+    """Without what would drive a terminal, or be refused by UTF-8 or Postgres."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def without_login(requirement: str) -> str:
+    return re.sub(r"(?<=://)\S*@", "", requirement)
+
+
+def three_digits(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

@@ -1,0 +1,32 @@
+"""A comparison on the side, in new forks of the probes at hand. It gives no verdict of the run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torchtrend.model.cases import Case
+from torchtrend.model.measurements import Survey
+from torchtrend.model.options import Options
+from torchtrend.model.report import Comparison
+from torchtrend.worker.measuring.interleave import time_setup
+from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.probes import Probes
+
+MOST_ROUNDS = 10
+
+
+def results_of(case: Case, surveys: Mapping[str, Survey | None], options: Options) -> JobResults:
+    """`surveys` has the two builds, the baseline first."""
+    plain = replace(options, baseline=None, chosen_pairs=None, strict_same=False)
+    results = JobResults([case], list(surveys), plain, [])
+    for build, survey in surveys.items():
+        results.change(case, build).survey = survey
+    return results
+
+
+def compare(probes: Probes, results: JobResults, turn_seconds: float) -> Comparison:
+    for round in range(MOST_ROUNDS):
+        probes.retire(results.builds)
+        time_setup(probes, results, results.cases, round, turn_seconds)
+        if (found := results.comparisons(results.cases[0])[0]).verdict != "unsure":
+            break
+    return found

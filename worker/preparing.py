@@ -1,0 +1,67 @@
+"""Getting builds ready for a case: their copies of its project, environments, and a bench."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchtrend.model.builds import Build
+from torchtrend.model.cases import Case
+from torchtrend.model.options import Options
+from torchtrend.settings import Settings
+from torchtrend.worker import sides
+from torchtrend.worker.environments import Opened, open_environments
+from torchtrend.worker.heartbeat import Heartbeat
+from torchtrend.worker.machine import Machine
+from torchtrend.worker.measuring.bench import Bench
+from torchtrend.worker.measuring.staging import stage
+from torchtrend.worker.processes import child_variables
+
+
+@dataclass(frozen=True)
+class Prepared:
+    bench: Bench
+    opened: Opened
+    sides: dict[str, sides.Side]
+
+
+@contextmanager
+def prepared(
+    settings: Settings,
+    machine: Machine,
+    heartbeat: Heartbeat,
+    progress: Callable[[str], None],
+    builds: Sequence[Build],
+    case: Case,
+    options: Options,
+) -> Iterator[Prepared]:
+    """`case` is any of the job's, which share their packages, project and program."""
+    with ExitStack() as held:
+        scratch = tempfile.TemporaryDirectory(prefix="torchtrend-", ignore_cleanup_errors=True)
+        folder = Path(held.enter_context(scratch)).resolve()
+        by_build = sides.prepare(builds, case, folder)
+        needs = {build: side.dependencies for build, side in by_build.items()}
+        opened = held.enter_context(
+            open_environments(
+                builds, settings, packages=case.packages, projects=needs, progress=progress
+            )
+        )
+        for build, environment in opened.ready.items():
+            opened.ready[build] = sides.for_probes(environment, by_build[build], folder)
+        bench = Bench(
+            machine=machine,
+            options=options,
+            environments=opened.ready,
+            script=stage(folder),
+            turns=settings.turns,
+            max_lanes=settings.lanes,
+            variables=child_variables(settings),
+            progress=progress,
+            pulse=heartbeat.pulse,
+            expect=heartbeat.expect,
+            notes=list(opened.notes),
+        )
+        held.callback(bench.close)
+        bench.notes += sides.warnings(bench, by_build)
+        yield Prepared(bench, opened, by_build)
