@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.product import write_workloads
+from tests.support.projects import write_project
 from torchtrend.catalog import list_catalog, reproducers, select
 from torchtrend.catalog.snippet import snippet_source
 from torchtrend.model.options import Options
@@ -35,6 +36,12 @@ def uses_a_module(device):
 def by_another_name(device):
     return lambda: renamed
 
+@workload()
+def on_the_path(device):
+    sys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "library"))
+    from acme.model import ANSWER
+    return lambda: ANSWER
+
 for power in (2, 3):
     @workload(name=f"power{power}")
     def looped(device, power=power):
@@ -54,6 +61,7 @@ RESULTS = {
     "by_module": "'''\\n'",
     "by_another_name": "5",
     "power2": "4",
+    "on_the_path": "42",
     "snippet": "12",
     "op_sum[dtype=float32,shape=256x256]": "tensor(",
     "token_logprobs.gather[seq=64]": "tensor(",
@@ -64,7 +72,11 @@ RESULTS = {
 
 @pytest.fixture(scope="module")
 def catalog(tmp_path_factory):
-    team = write_workloads(tmp_path_factory.mktemp("team") / "my-cases.py", WORKLOADS).parent
+    team = write_workloads(
+        tmp_path_factory.mktemp("repository") / "team" / "my-cases.py", WORKLOADS
+    ).parent
+    files = {"__init__.py": "", "model.py": "from .deep import ANSWER", "deep.py": "ANSWER = 42"}
+    write_project(team.parent / "library" / "acme", files)
     (team / "parts.py").write_text("SIZE = 5\nFACTOR = 2\ndef scale(x):\n    return x * FACTOR\n")
     (team / "whole.py").write_text("TEXT = \"'''\\\\n'\"")
     (team / "snippet.py").write_text(snippet_source("from math import *; x = 3", "x * isqrt(16)"))

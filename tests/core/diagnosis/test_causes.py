@@ -1,15 +1,22 @@
 import random
+from dataclasses import replace
 
 import pytest
 
-from torchtrend.diagnosis.causes import Profiles, explain, needs_more_pairs, settled
+from torchtrend.diagnosis.causes import (
+    Profiles,
+    explain,
+    needs_more_pairs,
+    settled,
+    with_hidden_loss,
+)
 from torchtrend.model.measurements import OpSample, Profile
 from torchtrend.model.report import Comparison
 
 
 def profile(weather=1.0, python=0.0, **ops):
     samples = [OpSample(op, "[8]", None, 1, seconds * weather) for op, seconds in ops.items()]
-    return Profile(samples, (sum(ops.values()) + python) * weather)
+    return Profile(samples, (sum(ops.values()) + python) * weather, python * weather)
 
 
 def slower(before, after):
@@ -35,7 +42,7 @@ def test_ops_that_came_and_went_are_marked_and_the_rest_is_left_unexplained():
     found = explain(slower(0.001, 0.004), Profiles(pairs))
     assert [(op.op, op.change) for op in found.ops] == [("new", "appeared"), ("old", "vanished")]
     assert found.unexplained_seconds == pytest.approx(0.001)
-    assert found.cause == "new on [8] is new: 3.00 ms."
+    assert found.cause == "new on [8] is new: 3.00 ms, 75 % of the loss."
 
 
 def test_many_small_changes_name_no_op():
@@ -62,3 +69,97 @@ def test_profiling_goes_on_while_spoilt_profiles_look_like_overhead():
     spoilt, sound = ((profile(div=before), profile(div=5e-4)) for before in (4e-4, 6e-5))
     assert needs_more_pairs(slower(6e-5, 5e-4), [spoilt, spoilt, sound])
     assert not needs_more_pairs(slower(6e-5, 5e-4), [spoilt, spoilt, *[sound] * 3])
+
+
+def placed(*rows):
+    """Each row is an op, its line, its milliseconds, and perhaps its module."""
+    ops = [OpSample(op, "[8]", None, 1, ms / 1e3, {}, line, *more) for op, line, ms, *more in rows]
+    return Profile(ops, sum(op.host_seconds for op in ops))
+
+
+def test_the_line_that_added_the_time_is_named_and_not_the_one_that_takes_most():
+    before = placed(("exp", "a.py:1", 9, "Net.stem"), ("exp", "a.py:7", 1, "Net.head"))
+    after = placed(("exp", "a.py:1", 9, "Net.stem"), ("exp", "a.py:7", 6, "Net.head"))
+    found = explain(slower(0.010, 0.015), Profiles([(before, after)] * 3))
+    assert found.cause == "exp on [8]: 10.0 ms → 15.0 ms, at a.py:7 in Net.head."
+    assert found.ops[0].share == pytest.approx(1)
+
+
+def test_a_loss_that_several_lines_and_layers_share_is_not_pinned_on_one():
+    def both(ms):
+        return placed(("exp", "a.py:1", ms, "Net.0.mlp"), ("exp", "a.py:2", ms, "Net.1.mlp"))
+
+    found = explain(slower(0.002, 0.004), Profiles([(both(1), both(2))] * 3))
+    assert found.cause.endswith("at a.py:1 and 1 other line in Net.*.mlp.")
+
+
+def test_lines_that_an_edit_has_moved_are_all_named():
+    before = placed(("exp", "a.py:1", 9), ("exp", "a.py:7", 1))
+    after = placed(("exp", "a.py:2", 9), ("exp", "a.py:8", 3))
+    (op,) = explain(slower(0.010, 0.012), Profiles([(before, after)] * 3)).ops
+    assert {op.source, *op.other_sources} == {"a.py:2", "a.py:8"}
+
+
+def test_only_time_that_the_profile_shows_between_ops_is_called_overhead():
+    shown = explain(
+        slower(1e-3, 2e-3), Profiles([(profile(add=1e-3), profile(python=1e-3, add=1e-3))] * 3)
+    )
+    assert shown.cause.startswith("1.00 ms is outside any op (Python overhead")
+    unseen = profile(add=1e-3), profile(add=1e-3)
+    only_unprofiled = profile(add=1e-3), replace(profile(add=1e-3), plain_seconds=2e-3)
+    for pair in (unseen, only_unprofiled):
+        found = explain(slower(1e-3, 2e-3), Profiles([pair] * 3))
+        assert found.cause == "1.00 ms is not explained by the profile."
+
+
+def test_an_op_adds_more_than_its_case_lost_only_beside_a_gain_that_is_named():
+    rough = explain(
+        slower(0.010, 0.012),
+        Profiles([(profile(exp=0.002, mm=0.008), profile(exp=0.008, mm=0.0078))] * 3),
+    )
+    assert rough.ops[0].added_seconds == pytest.approx(0.002)
+    gained = explain(
+        slower(0.010, 0.012),
+        Profiles([(profile(exp=0.002, mm=0.008), profile(exp=0.008, mm=0.004))] * 3),
+    )
+    assert (
+        gained.cause
+        == "exp on [8]: 2.00 ms → 8.00 ms; mm took 4.00 ms less, which hides part of that."
+    )
+
+
+def test_a_renamed_op_is_set_against_its_old_name():
+    before = placed(("aten::norm", None, 5), ("aten::sinh", None, 1))
+    after = placed(("aten::linalg_vector_norm", None, 5.1), ("aten::sinh", None, 3))
+    found = explain(slower(0.006, 0.0081), Profiles([(before, after)] * 7))
+    assert found.blamed_op == "aten::sinh" and "norm" not in found.cause
+    assert [(op.change, op.replaces) for op in found.ops] == [(None, None), (None, "aten::norm")]
+
+
+def test_a_second_op_is_named_only_on_more_evidence():
+    pair = profile(exp=0.001, mm=0.001), profile(exp=0.004, mm=0.002)
+    assert needs_more_pairs(slower(0.002, 0.006), [pair] * 3)
+    causes = [explain(slower(0.002, 0.006), Profiles([pair] * n)).cause for n in (3, 7)]
+    assert ["mm" in cause for cause in causes] == [False, True]
+
+
+SAME = replace(slower(0.010, 0.010), verdict="same")
+HIDING = (
+    placed(("exp", "a.py:1", 1), ("mm", "a.py:2", 9)),
+    placed(("exp", "a.py:1", 4), ("mm", "a.py:2", 6)),
+)
+
+
+def test_a_loss_that_a_gain_hides_is_shown_once_a_second_pair_of_processes_has_it_too():
+    once = Profiles([HIDING] * 3)
+    found = with_hidden_loss(SAME, once.with_repeat(once))
+    said = "A gain hides a loss. exp on [8]: 1.00 ms → 4.00 ms, at a.py:1; mm took 3.00 ms less."
+    assert (found.hidden_loss, found.losing_op.op, found.regressed) == (said, "exp", False)
+    level = Profiles([(HIDING[0], HIDING[0])] * 3)
+    for profiles in (once, once.with_repeat(level), once.with_repeat(Profiles(missing="It died."))):
+        assert with_hidden_loss(SAME, profiles) == SAME
+
+
+def test_work_that_passes_to_another_op_on_its_line_is_no_hidden_loss():
+    once = Profiles([(placed(("addmm", "a.py:1", 10)), placed(("matmul", "a.py:1", 10)))] * 3)
+    assert with_hidden_loss(SAME, once.with_repeat(once)) == SAME
