@@ -44,12 +44,13 @@ def _of_mangled(symbol: str) -> tuple[list[str], list[str]]:
     C++'s own demangler gives up beyond 1,024 characters, which torch's kernels pass.
     """
     own, every, at, naming = list[str](), list[str](), len("_Z"), True
+    nested = bool(re.match("_Z+N", symbol))
     while part := _MANGLED_PART.match(symbol, at):
         at = part.end() + int(part[1] or 0)
         if part[1]:
             every.append(symbol[part.end() : at])
             own += every[-1:] * naming
-        naming &= not own or ("N" in symbol[:4] and (bool(part[1]) or part[0] == "L"))
+        naming &= not own or (nested and (bool(part[1]) or part[0] == "L"))
     return own, every
 
 

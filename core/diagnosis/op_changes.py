@@ -16,7 +16,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 KEPT_DETAILS = 3
 FIRM_SHARE = 0.8  # of the pairs, in which a change must go the same way
-PLACE_SHARE = 0.7  # of an op's change, which the lines that are named hold together
+# Of an op's change, what the lines that are named hold together, and the modules that are.
+LINES_SHARE, MODULES_SHARE = 0.7, 0.85
 COMMON_WORDS = {"aten", "backward", "forward", "foreach", "linalg", "special", "native", "cpu"}
 
 
@@ -82,11 +83,11 @@ class OpChanges:
 
     def _placed(self, op: OpChange, less: Sequence[OpSample], more: Sequence[OpSample]) -> OpChange:
         moved = self._moved(less, more, lambda one: one.source)
-        lines, had = _most(moved), {one.source for one in more}
+        lines, had = _most(moved, LINES_SHARE), {one.source for one in more}
         if any(one.source not in had for one in less):  # the code was edited, or takes a branch
             lines = [line for line in moved if line in had and moved[line] > 0]
         there = [[one for one in side if one.source in lines] for side in (less, more)]
-        modules = _most(self._moved(there[0], there[1], lambda one: one.module))
+        modules = _most(self._moved(there[0], there[1], lambda one: one.module), MODULES_SHARE)
         if not lines or lines[0] is None:
             return replace(op, module=_common_module(modules))
         first = ([one for one in side if one.source == lines[0]] for side in there)
@@ -125,9 +126,9 @@ def kernels(ops: Iterable[OpSample]) -> dict[str, float]:
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def _most(moved: dict[Key, float]) -> list[Key]:
-    """The fewest that together hold most of the change."""
-    found, left = [], PLACE_SHARE * sum(seconds for seconds in moved.values() if seconds > 0)
+def _most(moved: dict[Key, float], share: float) -> list[Key]:
+    """The fewest that together hold that share of the change."""
+    found, left = [], share * sum(seconds for seconds in moved.values() if seconds > 0)
     for key, seconds in moved.items():
         if left > 0:
             found.append(key)

@@ -58,7 +58,7 @@ def explain(comparison: Comparison, profiles: causes.Profiles | None) -> Compari
         return replace(comparison, cause=NO_CLEAR_OP) if doubtful else found
     found = (causes.explain if part else causes.with_hidden_loss)(of_a_step(comparison), profiles)
     cause, hidden_loss = (
-        f"{said[:-1]}, in a step." if said and step and profiles.pairs else said
+        f"{said} Those are the times of one step." if said and step and profiles.pairs else said
         for said in (found.cause, found.hidden_loss)
     )
     run = comparison.program

@@ -86,8 +86,7 @@ def _native(found: Comparison) -> str | None:
 
 
 def _function(one: NativeChange) -> str:
-    times = map(sampled_time, (one.baseline_seconds, one.candidate_seconds))
-    return f"{one.function} ({one.library}, {' → '.join(times)})"
+    return f"{one.function} ({one.library})"
 
 
 def _remedy(remedy: Remedy, found: Comparison) -> str:

@@ -1,13 +1,16 @@
 """What the overview and Compare say as runs of other builds and revisions come in."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.lab import Lab, write_team
 from tests.support.pages import Shown
-from tests.support.product import real_torch, write_workloads
+from tests.support.product import write_workloads
 from torchtrend.history import charting, heatmap, pairs, testbeds
+from torchtrend.model.digests import Digest, Leaf
 from torchtrend.server.tasks import sweeper
-from torchtrend.worker.measuring import rounds
+from torchtrend.worker.measuring import rounds, trial
 
 EDITED = """
 @workload(params={{"n": [1, 2]}}, work=lambda n: n)
@@ -18,12 +21,11 @@ def edited(device, n):
 BOTH = """
 @workload()
 def both(device):
-    new = os.environ["SIDE"] == "new"
-    return lambda: time.sleep(1e-3 + 4e-3 * new) or torch.tensor([0, 1, 7 if new else 2])
+    return lambda: torch.spend(1e-3 if torch.__version__ == "2.8.0" else 5e-3)
 
 @workload()
 def ways(device):
-    return {"long": lambda: time.sleep(4e-3) or 1, "short": lambda: time.sleep(1e-3) or 1}
+    return {"long": lambda: torch.spend(4e-3), "short": lambda: torch.spend(1e-3)}
 """
 
 
@@ -133,11 +135,18 @@ def test_a_bisection_moves_the_heat_maps_step_to_the_first_bad_build(lab, monkey
 
 
 @pytest.mark.slow
-def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab, tmp_path):
+def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab, monkeypatch):
+    def digest(case, build):
+        """The scripted torch has no tensors, so this stands for the case's result."""
+        picks = [0, 1, 7 if (case.name, build) == ("both", "2.9.0") else 2]
+        return Digest([Leaf("", [3], "int64", picks, [0], [1], [0, 0, 0], 1)], [], False, False)
+
+    def run(probes, case, build, patience, plain=trial.run):
+        return replace(plain(probes, case, build, patience), digest=digest(case, build))
+
+    monkeypatch.setattr(trial, "run", run)
     write_workloads(lab.service.settings.workloads[0] / "both.py", BOTH)
-    builds = [real_torch(tmp_path, side) for side in ("old", "new")]
-    lab.set(builds=dict(build.split("=") for build in builds))
-    lab.run("old", "new", workloads="both,ways", threshold=0.3)
+    lab.run("2.8.0", "2.9.0", workloads="both,ways")
     assert "slower, and 1 gives other results" in Shown(lab, "/").text
     for show in ("slower", "differs"):
         assert "/trend?case=both&testbed=1" in Shown(lab, "/compare", show=show).links
@@ -145,4 +154,4 @@ def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab,
     for path in ("/runs/1", "/trend?case=both", f"/regressions/{differs['id']}"):
         assert "1 of 3 sampled values changed, such as 2 → 7" in Shown(lab, path).text
     findings = Shown(lab, "/findings").text
-    assert findings.count("times as long") == 1 and '"short": lambda: time.sleep(1e-3)' in findings
+    assert findings.count("times as long") == 1 and '"short": lambda: torch.spend(1e-3)' in findings

@@ -130,8 +130,12 @@ class _Search:
                 thresholds={},
                 strict_same=False,
             )
-            with self.prepare([*self.ends, *some], case, options) as prepared:
-                results = _run(prepared, self.settings, case, rounds)
+            try:
+                with self.prepare([*self.ends, *some], case, options) as prepared:
+                    results = _run(prepared, self.settings, case, rounds)
+            except TorchtrendError as error:  # the run's own verdicts stand
+                self.job.bench.notes.append(f"Some remedies could not be tried. {error}")
+                results = JobResults([case], [], options, [])
             for build, one in some.items():
                 gain, rest = results.compared(case, [(slower, build.name), (baseline, build.name)])
                 yield one, _Measured(gain, rest) if gain.ratio and rest.ratio else None

@@ -23,6 +23,10 @@ from torchtrend.model.measurements import OpSample, Profile
             "sinh_kernel_cuda(at::TensorIteratorBase&)::{lambda()#2}::operator()() const::{lam",
             "sinh_kernel_cuda in vectorized_elementwise_kernel",
         ),
+        (
+            "_ZZZZN2at6native6AVX512L10exp_kernelERNS_18TensorIteratorBaseEENKUlvE_clEv",
+            "exp_kernel [AVX512]",
+        ),
         ("ampere_sgemm_128x64_nn", "ampere_sgemm_128x64_nn"),
     ],
 )

@@ -54,4 +54,4 @@ def test_ops_are_in_the_time_of_the_case_and_the_cause_in_that_of_a_step(stopped
     found = replace(slower(4.4, 2.0, 0.014), program=ProgramRun("", "optimizer", 100, stopped))
     explained = explain(found, Profiles([pair] * 3))
     assert explained.ops[0].added_seconds == pytest.approx(0.004 * steps)
-    assert explained.cause == "sort: 10.0 ms → 14.0 ms, in a step."
+    assert explained.cause == "sort: 10.0 ms → 14.0 ms. Those are the times of one step."
