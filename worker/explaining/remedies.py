@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from torchtrend.diagnosis.programs import of_a_step
 from torchtrend.diagnosis.remedies import Candidate, candidates, nearby
+from torchtrend.errors import TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
