@@ -1,9 +1,10 @@
 # See docs/deployment.md. The two passwords come from a file named .env, and go into URLs:
 # make them with `openssl rand -hex 24`.
 
+# Each service gives the image a tag of its own: Compose builds them at once, and two builds of one
+# tag can collide (docker/buildx#3576). The three share all their layers.
 x-torchtrend: &torchtrend
   build: .
-  image: torchtrend
   init: true
   restart: unless-stopped
   environment: &settings
@@ -56,6 +57,7 @@ services:
 
   server:
     <<: *torchtrend
+    image: torchtrend
     command: ["serve", "--host", "0.0.0.0", "--port", "8000", "--no-worker"]
     environment:
       <<: *settings
@@ -64,6 +66,8 @@ services:
       TORCHTREND_SMTP_URL: "${TORCHTREND_SMTP_URL:-}"
       TORCHTREND_ALERT_TO: "${TORCHTREND_ALERT_TO:-}"
       TORCHTREND_MAIL_FROM: "${TORCHTREND_MAIL_FROM:-}"
+      TORCHTREND_SLACK_URL: "${TORCHTREND_SLACK_URL:-}"
+      TORCHTREND_WEBHOOK_URL: "${TORCHTREND_WEBHOOK_URL:-}"
       TORCHTREND_KEEP_SAMPLES_DAYS: "${TORCHTREND_KEEP_SAMPLES_DAYS:-}"
     ports: ["${WEB_ADDRESS:-127.0.0.1}:8000:8000"]
     healthcheck:
@@ -73,10 +77,12 @@ services:
 
   worker:
     <<: *worker
+    image: torchtrend-worker
     command: ["worker", "--alive-file", "~/.torchtrend-worker"]
 
   gpu-worker:
     <<: *worker
+    image: torchtrend-gpu-worker
     profiles: ["gpu"]
     command: ["worker", "--device", "cuda", "--alive-file", "~/.torchtrend-worker"]
     deploy:

@@ -1,10 +1,11 @@
 """The Celery app. A message only wakes a worker: the database says what is to be done."""
 
 import logging
+import os
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError
@@ -19,11 +20,21 @@ from torchtrend.store.tables import JobRow, RunRow, WorkerRow
 TASK = "torchtrend.run_job"
 POOL_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 LIKELY_WORKERS = 2
+# Celery prefers these to anything that an app sets. Where they exist, they are another app's.
+CELERY_VARIABLES = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+    "CELERY_LOADER",
+)
 
 log = logging.getLogger(__name__)
 
 
 def celery_app(settings: Settings) -> Celery:
+    for name in CELERY_VARIABLES:
+        os.environ.pop(name, None)
     app = Celery("torchtrend", broker=broker_url(settings), set_as_current=False)
     waits = {"socket_connect_timeout": 3, "socket_timeout": 10} if settings.broker_url else {}
     app.conf.update(
@@ -48,7 +59,21 @@ def broker_url(settings: Settings) -> str:
     url = settings.broker_url.get_secret_value().strip()
     if urlsplit(url).scheme not in ("redis", "rediss", "redis+socket"):
         raise UsageError("TORCHTREND_BROKER_URL must look like redis://host:6379/0.")
-    return url
+    return _with_tls_checks(url) if urlsplit(url).scheme == "rediss" else url
+
+
+def _with_tls_checks(url: str) -> str:
+    """Unless it is told to, kombu checks no certificate, and redis-py before 6 no host name."""
+    given = {name: values[0] for name, values in parse_qs(urlsplit(url).query).items()}
+    wanted = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
+    match given.get("ssl_cert_reqs", "required"):
+        case "none" | "CERT_NONE":
+            return url
+        case "required" | "optional" | "CERT_REQUIRED" | "CERT_OPTIONAL":
+            added = [f"{name}={value}" for name, value in wanted.items() if name not in given]
+            address, _, query = url.partition("?")
+            return f"{address}?{'&'.join(filter(None, [query, *added]))}"
+    raise UsageError("In TORCHTREND_BROKER_URL, ssl_cert_reqs must be required or none.")
 
 
 def prepare_broker(app: Celery) -> None:
@@ -58,12 +83,13 @@ def prepare_broker(app: Celery) -> None:
             connection.default_channel.queue_declare("cpu")
 
 
-def forget_delivered(app: Celery) -> None:
-    """The embedded transport only marks the messages that it has delivered."""
+def forget_messages(app: Celery, *, undelivered_too: bool) -> None:
+    """The embedded transport deletes nothing: it only marks the messages that it has delivered."""
     if app.conf.broker_url.startswith("sqla+"):
         with app.connection_for_write() as connection:
             channel = connection.default_channel
-            channel.session.query(channel.message_cls).filter_by(visible=False).delete()
+            messages = channel.session.query(channel.message_cls)
+            (messages if undelivered_too else messages.filter_by(visible=False)).delete()
             channel.session.commit()
 
 

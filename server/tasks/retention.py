@@ -14,7 +14,9 @@ def prune(service: Service) -> None:
     """One run at a time, so that no writer waits long."""
     with service.database.write() as session:
         workers.forget(session, now() - timedelta(days=DEAD_WORKER_DAYS))
-    queue.forget_delivered(service.celery)
+        idle = not runs.count_active(session)
+    # Should a run be queued just now and lose its message, the sweeper sends another.
+    queue.forget_messages(service.celery, undelivered_too=idle)
     days = service.settings.keep_samples_days
     while days is not None:
         with service.database.write() as session:

@@ -47,6 +47,11 @@ def test_it_has_no_default_password_and_publishes_on_loopback_only(services):
     assert "\nUSER torchtrend\n" in (ROOT / "Dockerfile").read_text()
 
 
+def test_no_two_services_build_one_tag(services):
+    tags = [service["image"] for service in services.values() if "build" in service]
+    assert len(set(tags)) == len(tags) == 3
+
+
 def test_each_services_command_and_health_check_work(services, product, postgres):
     ports = {"5432": postgres.rpartition(":")[2], "6379": free_port(), "8000": free_port()}
 
