@@ -1,5 +1,6 @@
 """Opening the database, and its transactions."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,7 @@ class Database:
     def __init__(self, url: URL) -> None:
         self.url = url
         self._memo: dict[str, object] = {}  # for what readers keep of rows that never change
+        self._turns: dict[str, threading.Lock] = {}
         self._sqlite = url.get_backend_name() == "sqlite"
         wait = {"timeout": 60} if self._sqlite else {"connect_timeout": 10}
         self.engine = create_engine(
@@ -58,14 +60,18 @@ class Database:
 
     @contextmanager
     def alone(self, task: str) -> Iterator[None]:
-        """Other processes that want to do the same wait, without holding up other writers."""
-        if self._sqlite:
-            with files.locked(Path(f"{self.url.database}.{task}.lock")):
+        """Others that want to do the same wait, without holding up other writers."""
+        # Our own threads wait here. On Postgres each would else wait on a connection of the pool,
+        # until none is left for the thread whose turn it is.
+        with self._turns.setdefault(task, threading.Lock()):
+            if self._sqlite:
+                with files.locked(Path(f"{self.url.database}.{task}.lock")):
+                    yield
+                return
+            with self.engine.begin() as connection:
+                key = crc32(task.encode()) >> 1
+                connection.execute(select(func.pg_advisory_xact_lock(LOCKS, key)))
                 yield
-            return
-        with self.engine.begin() as connection:
-            connection.execute(select(func.pg_advisory_xact_lock(LOCKS, crc32(task.encode()) >> 1)))
-            yield
 
     def migrate(self) -> None:
         """Of several processes that start at once, one migrates and the others wait."""
@@ -87,7 +93,8 @@ def open_database(settings: Settings) -> Database:
         raise TorchtrendError(f"Cannot open {shown}: {reason}. Check {setting}.") from None
     except CommandError as error:
         raise TorchtrendError(
-            f"The database was written by a newer torchtrend ({error}). Upgrade this one."
+            f"The database was written by a newer torchtrend ({error}). "
+            "Upgrade this one, or restore a back-up from before the upgrade."
         ) from None
     return database
 

@@ -1,6 +1,6 @@
 """The bodies of requests and answers, where they are not the report itself."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
@@ -27,14 +27,18 @@ from torchtrend.settings import mail_address
 
 Item = TypeVar("Item")
 
+ERRORS_NAMED = 5
 
-def explain(errors: Iterable[Mapping[str, Any]], skip: int) -> str:
+
+def explain(errors: Sequence[Mapping[str, Any]], skip: int) -> str:
     """What pydantic refused. The first `skip` parts of each place say nothing to a user."""
-    return "; ".join(
+    named = [
         f"{'.'.join(map(str, item['loc'][skip:] or item['loc']))}: "
         f"{item['msg'].removeprefix('Value error, ')}"
-        for item in errors
-    )
+        for item in errors[:ERRORS_NAMED]
+    ]
+    rest = len(errors) - len(named)
+    return "; ".join(named + [f"and {rest:,} more"] * bool(rest))
 
 
 def _not_a_number(value: object) -> object:
@@ -178,7 +182,7 @@ class WatchChange(Body):
 class Mail(BaseModel):
     id: int
     state: Literal["waiting", "sent", "failed", "kept"]
-    recipient: str | None
+    recipient: str | None = Field(description="An address, or a name such as `Slack webhook 1`.")
     subject: str
     text: str
     message_id: str

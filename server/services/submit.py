@@ -1,7 +1,8 @@
 """Queuing runs and bisections. The routes and the dashboard both call these."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sqlalchemy.exc import IntegrityError
@@ -32,13 +33,13 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     fingerprint = hashlib.sha256(asked.encode()).hexdigest()
     if earlier := _earlier(service, idempotency_key, fingerprint):
         return earlier
-    _check_room(service)
+    _check_room(service)  # spares the planning; the check that counts is made on queuing
     options = replace(request.options(request.baseline), remedies=request.remedies)
     plan = plan_reviewed(service, request.builds, request.workloads, options, request.pool)
     plan.run.idempotency_key, plan.run.request_hash = idempotency_key, fingerprint
     try:
         return _queue(service, plan)
-    except IntegrityError:
+    except (IntegrityError, TooManyError):
         if earlier := _earlier(service, idempotency_key, fingerprint):  # it came in just now
             return earlier
         raise
@@ -47,7 +48,7 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
 def measure_again(service: Service, regression: Regression, *, remedies: bool = False) -> int:
     """As its check did, on the same testbed. Returns the run's id, or that of one under way."""
     if remedies and regression.kind not in LOSES_TIME:
-        raise UsageError("Remedies win back time, so they are sought only for what is slower.")
+        raise UsageError("Remedies can only be searched for where a case has become slower.")
     with service.database.read() as session:
         if under_way := runs.measuring_again(session, regression.id, remedies):
             return under_way
@@ -142,7 +143,8 @@ def _bisect(
     plan.run.pool, plan.run.testbed = pool, testbed
     with service.database.read() as session:
         ready = runs.versions(session)
-    bisection_id = bisecting.start(service.database, settings, plan, ready, metric)
+    with _room_for_one(service):
+        bisection_id = bisecting.start(service.database, settings, plan, ready, metric)
     wake(service, plan.run)
     return bisection_id
 
@@ -178,7 +180,7 @@ def queue_demo(service: Service) -> tuple[int, str] | None:
 
 
 def _queue(service: Service, plan: Plan) -> int:
-    with service.database.write() as session:
+    with _room_for_one(service), service.database.write() as session:
         runs.add(session, plan.run, plan.jobs)
     wake(service, plan.run)
     return plan.run.id
@@ -189,11 +191,20 @@ def _check_of(service: Service, regression: Regression) -> RunRow:
         return runs.get(session, regression.run)
 
 
+@contextmanager
+def _room_for_one(service: Service) -> Iterator[None]:
+    """Requests take turns here, or several would count the same free place."""
+    with service.database.alone("queue"):
+        _check_room(service)
+        yield
+
+
 def _check_room(service: Service) -> None:
     with service.database.read() as session:
         if runs.count_active(session) >= MAX_ACTIVE_RUNS:
             raise TooManyError(
-                f"{MAX_ACTIVE_RUNS:,} runs are queued already. Cancel some, or wait."
+                f"The queue is full: it holds {MAX_ACTIVE_RUNS:,} runs. "
+                "Cancel some of them, or try again later."
             )
 
 
@@ -203,5 +214,8 @@ def _earlier(service: Service, key: str | None, fingerprint: str) -> int | None:
     with service.database.read() as session:
         run = runs.with_key(session, key)
         if run and run.request_hash != fingerprint:
-            raise UsageError(f"This Idempotency-Key started run {run.id}, with another request.")
+            raise UsageError(
+                f"This Idempotency-Key was used for another request, which started run {run.id}. "
+                "Send a new key."
+            )
         return run.id if run else None

@@ -1,5 +1,8 @@
 """Which worker gets which job, and what operators see of it."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -71,6 +74,44 @@ def test_limits_refuse_with_their_size(lab, monkeypatch):
     assert [answer.status_code for answer in answers] == [422, 422, 202, 429]
     assert "to 64 builds" in answers[0].text and "at most 2 cases" in answers[1].text
     assert jobs.log_line("x" * 10**6, "end")[-65_537:].count("x") < 65_536
+
+
+@on_both
+def test_requests_at_once_do_not_overshoot_the_limit(lab, monkeypatch):
+    asked = [("/runs", {"builds": BUILDS})] * 28 + [
+        ("/bisections", {"good": "2.8", "bad": "2.9"})
+    ] * 2
+    all_planned, plan_run = threading.Barrier(len(asked)), submit.plan_run
+
+    def plan_together(*arguments, **named):
+        planned = plan_run(*arguments, **named)
+        all_planned.wait(60)
+        return planned
+
+    def ask(path, body):
+        return lab.client.post(path, json=body | {"workloads": "step"}).status_code
+
+    submit.list_catalog(lab.service.settings.workloads)
+    monkeypatch.setattr(submit, "MAX_ACTIVE_RUNS", 3)
+    monkeypatch.setattr(submit, "plan_run", plan_together)
+    with ThreadPoolExecutor(len(asked)) as callers:  # more than the database has connections
+        statuses = sorted(callers.map(ask, *zip(*asked, strict=True)))
+    assert statuses == [202] * 3 + [429] * 27 and len(lab.items("/runs")) == 3
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {f"k{n}": 0 for n in range(70_000)},
+        {"x" * 900_000: 0},
+        {"workloads": [0] * 5000},
+        {"workloads": ["\x01" * 1000]},
+    ],
+    ids=["many fields", "a long field", "many items", "a long item"],
+)
+def test_a_refusal_stays_short_whatever_was_sent(lab, body):
+    answer = lab.client.post("/runs", json={"builds": BUILDS} | body)
+    assert answer.status_code == 422 and len(answer.content) < 3000
 
 
 @pytest.mark.slow
