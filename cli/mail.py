@@ -4,14 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from torchtrend.errors import UsageError
+from torchtrend.errors import TorchtrendError, UsageError
 
 if TYPE_CHECKING:
     from torchtrend.server.service import Service
 
 LISTED = 50
 
-app = typer.Typer(help="List and read mail, or send a test mail.", rich_markup_mode=None)
+app = typer.Typer(
+    help="List, read, test and retry mail and webhook messages.", rich_markup_mode=None
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -42,23 +44,47 @@ def show(id: Annotated[int, typer.Argument(metavar="ID")]) -> None:
 def test(
     addresses: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ADDRESS]...", help="By default, TORCHTREND_ALERT_TO."),
+        typer.Argument(
+            metavar="[ADDRESS]...", help="By default, TORCHTREND_ALERT_TO and every webhook."
+        ),
     ] = None,
 ) -> None:
-    """Send a test mail the way that real ones go."""
-    from torchtrend.server.mail.send import send_trial
+    """Send a test message the way that real ones go."""
+    from torchtrend.server.mail import send, webhooks
     from torchtrend.settings import mail_address
 
-    service = _service()
+    service, failures = _service(), []
+    recipients: list[str | webhooks.Webhook]
     try:
-        recipients = list(map(mail_address, addresses or service.settings.alert_to))
+        recipients = [mail_address(one) for one in addresses or service.settings.alert_to]
     except ValueError as error:
         raise UsageError(f"That cannot be mailed: {error}.") from None
+    recipients += [] if addresses else webhooks.configured(service.settings)
     if not recipients:
-        raise UsageError("Name an address, or set TORCHTREND_ALERT_TO.")
+        raise UsageError(
+            "There is nobody to send to. Name a mail address, or set TORCHTREND_ALERT_TO, "
+            "TORCHTREND_SLACK_URL or TORCHTREND_WEBHOOK_URL."
+        )
     for recipient in recipients:
-        send_trial(service, recipient)
-        print(f"The mail server has taken a mail for {recipient}.")
+        try:
+            send.send_trial(service, recipient)
+        except TorchtrendError as error:  # the others are still worth trying
+            failures.append(error)
+            continue
+        if isinstance(recipient, str):
+            print(f"The mail server has taken a mail for {recipient}.")
+        else:
+            print(f"{recipient.name} has taken a message.")
+    if failures:
+        raise type(failures[0])("\n".join(dict.fromkeys(map(str, failures))))
+
+
+@app.command()
+def retry(id: Annotated[int, typer.Argument(metavar="ID")]) -> None:
+    """Send a failed message again, after you have mended the cause."""
+    from torchtrend.server.mail import send
+
+    print(f"Mail {id} has been sent to {send.send_again(_service(), id).recipient}.")
 
 
 def _service() -> "Service":

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def _unquoted(text: str) -> str:
-    found = re.fullmatch(r"""(['"])((?:(?!\1).)*)\1""", text.strip())
+    found = re.fullmatch(r"""(['"])((?:(?!\1).)*)\1""", text.strip(), re.DOTALL)
     return (found[2] if found else text).strip()
 
 
@@ -94,6 +94,25 @@ def _web_address(text: str) -> str:
     return text.rstrip("/")
 
 
+def _webhooks(value: object) -> object:
+    """An address may hold commas, so a list is only cut before the next one's scheme."""
+    if not isinstance(value, str):
+        return value
+    parts = re.split(r"""[\s,;]+(?=["']?https?://)""", value.strip(", \r\n"))
+    return list(dict.fromkeys(map(_unquoted, parts)))
+
+
+def _webhook(url: SecretStr) -> SecretStr:
+    with suppress(ValueError):  # its text would hold a part of the address
+        parts = urlsplit(text := url.get_secret_value())
+        if re.fullmatch(r"https?://[!-~]+", text) and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("write the webhook's whole https:// address, with commas between several")
+
+
+Webhooks = Annotated[
+    list[Annotated[SecretStr, AfterValidator(_webhook)]], NoDecode, BeforeValidator(_webhooks)
+]
 # Not resolved: a virtual environment's python is a symlink that must be called by its own path.
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
@@ -123,6 +142,8 @@ class Settings(BaseSettings):
     smtp_url: Annotated[SecretStr, AfterValidator(_smtp)] | None = None
     alert_to: Annotated[list[str], NoDecode, BeforeValidator(_addresses)] = []
     mail_from: Annotated[str, AfterValidator(_sender)] | None = None
+    slack_url: Webhooks = []
+    webhook_url: Webhooks = []
     private: bool = False
     token: SecretStr | None = None
     keep_samples_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
@@ -137,6 +158,10 @@ class Settings(BaseSettings):
 
     def redacted(self, text: str) -> str:
         """For what a library may have put into an error. Short passwords hide only in their URL."""
+        for url in (one.get_secret_value() for one in (*self.slack_url, *self.webhook_url)):
+            path = url.split("/", 3)[3:]  # which is the secret, and which urllib3 names alone
+            for part in (url, *(one for one in path if len(one) >= 8)):
+                text = text.replace(part, "***")
         for secret in (value for value in vars(self).values() if isinstance(value, SecretStr)):
             whole = secret.get_secret_value().strip()
             found = re.findall(r"://[^/@:]*:(.+)@|password=([^&]+)", whole)
@@ -156,9 +181,10 @@ def misspellings(variables: Iterable[str]) -> Iterator[str]:
             continue
         close = difflib.get_close_matches(found[2], known, n=1, cutoff=0.7)
         if close := close or [name for name in known if name.startswith(found[2])]:
-            yield f"{variable} is no setting, and is ignored. Did you mean {PREFIX}{close[0]}?"
+            yield f"{variable} is not a setting, so it is ignored. Did you mean {PREFIX}{close[0]}?"
         elif found[1] == PREFIX and not re.search(r"SERVICE_|PORT_\d", variable):
-            yield f"{variable} is no setting, and is ignored. The settings: {', '.join(known)}."
+            listed = ", ".join(known)
+            yield f"{variable} is not a setting, so it is ignored. The settings: {listed}."
 
 
 def load_settings() -> Settings:

@@ -1,5 +1,6 @@
 """From builds as typed to exact builds, once for a whole run."""
 
+import logging
 import os
 import shutil
 from collections.abc import Sequence
@@ -29,10 +30,13 @@ from torchtrend.releases.index import (
     nearest,
 )
 from torchtrend.releases.index_config import Index, default_index, torch_index
+from torchtrend.releases.variants import cuda_number, releases_of, why_ended
 from torchtrend.settings import Settings
 
 # What each index said, so that one which is down costs one time-out.
 _Answers = dict[Index, list[Release] | IndexUnavailableError]
+
+log = logging.getLogger(__name__)
 
 
 def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: bool) -> list[Build]:
@@ -47,8 +51,8 @@ def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: boo
     specs = [parse_spec(text, settings.builds) for _, text in typed]
     if not allow_paths and any(isinstance(spec, PathSpec) for spec in specs):
         raise UsageError(
-            "A path to an interpreter is a build on the local command line only. "
-            "Give it a name in TORCHTREND_BUILDS, on the server and the workers, and ask for that."
+            "A server does not take the path of an interpreter as a build. Give the path a name "
+            "in TORCHTREND_BUILDS, on the server and the workers, and ask for that name."
         )
     answers: _Answers = {}
     return with_unique_names([_resolve(spec, settings, answers) for spec in specs], labels)
@@ -94,9 +98,7 @@ def latest_releases(settings: Settings, count: int) -> list[Release]:
 
 def offered(spec: IndexSpec, settings: Settings) -> list[Version]:
     """Oldest first: those that are not yanked, and have a wheel for this platform."""
-    index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
-    releases = installable(fetch_releases(index, keep_variants=bool(spec.variant)))
-    return [version for one in releases if spec.matches(version := Version(one.version))]
+    return [Version(one.version) for one in releases_of(spec, settings)]
 
 
 def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
@@ -145,6 +147,12 @@ def _resolve_on_index(spec: IndexSpec, settings: Settings, answers: _Answers) ->
     versions = [Version(release.version) for release in candidates]
     if matches := [version for version in versions if spec.matches(version)]:
         version = max(matches, key=_preference)
+        asks_for_newest = spec.variant and not (spec.exact or spec.minor)
+        if asks_for_newest and (ended := why_ended(version, settings)):
+            if spec.nightly:  # a verdict on an old nightly would pass for one on today's
+                advice = "Choose a newer variant, or name that nightly by its full version."
+                return Build(str(spec), problem=f"{ended} {advice}")
+            log.warning("Warning: %s Newer releases need another variant.", ended)
         return Build(str(version) if spec.variant else version.public, version=str(version))
     exists = any(spec.matches(Version(release.version)) for release in releases)
     what = "has no wheel for this platform" if exists else "does not exist"
@@ -166,10 +174,9 @@ def _resolve_any_nightly(spec: IndexSpec, settings: Settings, answers: _Answers)
 
 def _preference(version: Version) -> tuple[Version, int, int]:
     """The newest; of its variants the oldest CUDA, which most drivers run, and then the CPU."""
-    variant = version.local or ""
-    if variant.startswith("cu") and variant[2:].isdigit():
-        return Version(version.public), 2, -int(variant[2:])
-    return Version(version.public), int(variant == "cpu"), 0
+    if cuda := cuda_number(version.local):
+        return Version(version.public), 2, -cuda
+    return Version(version.public), int(version.local == "cpu"), 0
 
 
 def _interpreter(typed: str) -> str:

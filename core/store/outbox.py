@@ -1,4 +1,4 @@
-"""Mail that waits or has gone, and who gets it."""
+"""Mail and webhook messages that wait or have gone, and who gets them."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -12,9 +12,19 @@ from torchtrend.store.columns import now
 from torchtrend.store.tables import MailRow, OptOutRow, SubscriptionRow
 
 
-def due(session: Session) -> Sequence[int]:
+def due(session: Session, *, to_webhooks: bool) -> Sequence[int]:
     query = select(MailRow.id).where(MailRow.state == "waiting", MailRow.next_attempt_at <= now())
+    query = query.where(MailRow.webhook.is_not(None) if to_webhooks else MailRow.webhook.is_(None))
     return session.scalars(query.order_by(MailRow.next_attempt_at)).all()
+
+
+def waiting_for(session: Session, email: str) -> Sequence[MailRow]:
+    its = MailRow.state == "waiting", func.lower(MailRow.recipient) == email.lower()
+    return session.scalars(select(MailRow).where(*its).with_for_update(key_share=True)).all()
+
+
+def withdraw(mail: MailRow, reason: str) -> None:
+    mail.state, mail.error = "kept", reason
 
 
 def claim(session: Session, mail_id: int, seconds: float) -> MailRow | None:
@@ -32,7 +42,7 @@ def newest(session: Session, limit: int, offset: int = 0) -> Sequence[MailRow]:
 
 def recipient_of(session: Session, token: str) -> str:
     if (found := session.scalar(select(MailRow.recipient).where(MailRow.token == token))) is None:
-        raise NotFoundError("This unsubscribe link is not one of ours. Copy it whole.")
+        raise NotFoundError("This unsubscribe link is not known. Check that you copied all of it.")
     return found
 
 
@@ -40,8 +50,8 @@ def opt_out(session: Session, email: str) -> None:
     email = email.lower()
     rows.add_missing(session, OptOutRow, [{"email": email}])
     session.execute(delete(SubscriptionRow).where(func.lower(SubscriptionRow.email) == email))
-    unsent = MailRow.state == "waiting", func.lower(MailRow.recipient) == email
-    session.execute(update(MailRow).where(*unsent).values(state="kept"))
+    for mail in waiting_for(session, email):
+        withdraw(mail, "Its recipient has unsubscribed.")
 
 
 def opt_in(session: Session, email: str) -> None:

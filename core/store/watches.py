@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from packaging.version import Version
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -25,3 +26,9 @@ def claim_due(session: Session) -> Sequence[int]:
 
 def seen(session: Session, watch_id: int) -> set[str]:
     return set(session.scalars(select(WatchedRow.version).where(WatchedRow.watch_id == watch_id)))
+
+
+def mark_seen(session: Session, watch_id: int, versions: Sequence[Version]) -> None:
+    """Without their variants: a watch that moves to another variant measures no version twice."""
+    marks = [{"watch_id": watch_id, "version": version.public} for version in versions]
+    rows.add_missing(session, WatchedRow, marks)

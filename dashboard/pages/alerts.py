@@ -22,6 +22,7 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.visit import Visit
+from torchtrend.server.mail import webhooks
 from torchtrend.server.services import alerts
 
 CHANNELS = {"releases": "Releases", "nightlies": "Nightlies"}
@@ -100,6 +101,10 @@ def _subscriptions(visit: Visit) -> Component:
         for address in alerts.standing_recipients(visit.service)
     ]
     rows += [
+        [hook.name, "all", "any size", html.Small(f"Set by {hook.setting}")]
+        for hook in webhooks.configured(visit.service.settings)
+    ]
+    rows += [
         [
             one.email,
             one.pattern + f" on {one.device}" * bool(one.device),
@@ -140,7 +145,8 @@ def _mail(visit: Visit) -> Component:
         ]
         for one in found[:PAGE_ROWS]
     ]
-    unset = visit.service.settings.smtp_url is None
+    settings = visit.service.settings
+    unset = settings.smtp_url is None and not webhooks.configured(settings)
     kept = quiet("Mail is only kept here. Set TORCHTREND_SMTP_URL to send it.") if unset else None
     columns, more = ["Subject", "To", "State", "When"], pager(visit, len(found) > PAGE_ROWS)
     return _listing("Mail", columns, rows, "No mail yet. It comes when a run has news.", more, kept)

@@ -78,8 +78,15 @@ def blind_watch(watch_id: int, error: str) -> MailContent:
     return MailContent(subject, [f"{subject}, and keeps trying.", *_short([error])])
 
 
+def ended_variant(watch_id: int, variant: str | None, reason: str) -> MailContent:
+    subject = f"Watch {watch_id} gets no new builds of {variant}"
+    return MailContent(subject, [f"{subject}, so nothing is being measured.", reason])
+
+
 def trial() -> MailContent:
-    return MailContent("A test mail", ["This came the way that news of regressions will come."])
+    return MailContent(
+        "A test mail", ["It worked. News of regressions will reach you the same way."]
+    )
 
 
 def _rank(item: MailItem) -> tuple[bool, bool, int, bool, float]:

@@ -7,13 +7,13 @@ from email.utils import format_datetime
 from typing import Literal
 
 from torchtrend import formatting
-from torchtrend.model.mail import MailContent
+from torchtrend.model.mail import MailContent, MailItem
 from torchtrend.server.mail.chart import chart
 from torchtrend.server.templating import templates
 from torchtrend.stats.estimates import LEVEL
 from torchtrend.store.tables import MailRow
 
-MAX_SUBJECT_LENGTH = 200
+MAX_SUBJECT_LENGTH, MAX_REASON_LENGTH = 200, 400
 CHART_ID = "chart@torchtrend"
 
 
@@ -26,7 +26,8 @@ def message(mail: MailRow, sender: str, address: str) -> EmailMessage:
     made["Date"], made["Message-ID"] = format_datetime(mail.created_at), mail.message_id
     made["Auto-Submitted"] = "auto-generated"
     made["List-Unsubscribe"] = f"<{leave}>"
-    made["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
+    if leave.startswith("https://"):  # RFC 8058 allows one click with no other kind of address
+        made["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
     text, page = EmailMessage(policy.SMTP), EmailMessage(policy.SMTP)
     text.set_content(_fill("txt", mail.content, address, leave), cte="quoted-printable")
     html = _fill("html", mail.content, address, leave, picture and f"cid:{CHART_ID}")
@@ -57,6 +58,39 @@ def subject(content: MailContent) -> str:
     return f"[torchtrend] {text}"[:MAX_SUBJECT_LENGTH]
 
 
+def item_lines(item: MailItem) -> list[str]:
+    """All that a form without styling says below an item's name."""
+    lines = [formatting.regression(item.regression), evidence(item), *reasons(item), others(item)]
+    return [line for line in lines if line]
+
+
+def evidence(item: MailItem) -> str | None:
+    found = item.regression
+    if found.kind == "slower":
+        return f"Ratio {formatting.interval(found)}."
+    return formatting.metric_evidence(found.change) if found.change else None
+
+
+def reasons(item: MailItem) -> list[str]:
+    """The cause and its details are left out once a regression is fixed."""
+    found = item.regression
+    why = [found.cause, *found.details, formatting.used_by(found.case, found.used_by)]
+    return [
+        line if len(line) <= MAX_REASON_LENGTH else f"{line[:MAX_REASON_LENGTH]}…"
+        for line in [item.remark, *(why if item.news != "fixed" else [])]
+        if line
+    ]
+
+
+def commits(item: MailItem) -> str | None:
+    return item.regression.commits if item.news != "fixed" else None
+
+
+def others(item: MailItem) -> str | None:
+    more = formatting.count(item.others, "more case")
+    return f"With {more} of {item.regression.op}." if item.others else None
+
+
 def _fill(
     form: Literal["txt", "html"],
     content: MailContent,
@@ -65,4 +99,5 @@ def _fill(
     picture: object = None,
 ) -> str:
     names = {"content": content, "address": address, "leave": leave, "picture": picture}
+    names |= {part.__name__: part for part in (item_lines, evidence, reasons, commits, others)}
     return templates.get_template(f"mail.{form}").render(names, formatting=formatting, level=LEVEL)

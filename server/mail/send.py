@@ -1,123 +1,114 @@
-"""From the outbox to the mail server. A mail counts as sent only once the server has taken it."""
+"""Working through the outbox. A message counts as sent only once its receiver has taken it."""
 
 import logging
-import smtplib
-import socket
-import ssl
-from contextlib import closing, suppress
 from datetime import timedelta
-from urllib.parse import unquote, urlsplit
 
-from torchtrend.errors import TorchtrendError, UsageError
-from torchtrend.server.mail import compose, enqueue, render
+from torchtrend.errors import UsageError
+from torchtrend.server.mail import compose, enqueue, smtp, webhooks
+from torchtrend.server.mail.errors import NotSent
+from torchtrend.server.mail.smtp import connect, explained
 from torchtrend.server.service import Service
-from torchtrend.settings import SMTP_PORTS, Settings, mail_address
-from torchtrend.store import outbox
+from torchtrend.store import outbox, rows
 from torchtrend.store.columns import now
 from torchtrend.store.tables import MailRow
 
-TIMEOUT_SECONDS = 20
-ATTEMPT_SECONDS = 300  # more than an attempt takes, in which each step may time out
+__all__ = ["connect", "explained"]  # for `torchtrend doctor`
+
+# How long other servers leave a message alone while one is sending it: more than an attempt takes.
+MAIL_ATTEMPT_SECONDS, WEBHOOK_ATTEMPT_SECONDS = smtp.CONFIRM_SECONDS + 300, 300
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5, 600
 GIVE_UP_AFTER = timedelta(days=3)
 
 log = logging.getLogger(__name__)
 
 
-class NotSent(TorchtrendError):
-    def __init__(self, reason: str, *, for_good: bool = False) -> None:
-        super().__init__(reason)
-        self.for_good = for_good
-
-
 def send_due(service: Service) -> None:
-    if service.settings.smtp_url is None:
-        return
-    with service.database.read() as session:
-        due = outbox.due(session)
-    for mail_id in due:
-        with service.database.write() as session:
-            mail = outbox.claim(session, mail_id, ATTEMPT_SECONDS)
-        if mail and (error := _attempt(service, mail, patient=True)):
-            log.warning("Mail %d to %s was not sent: %s", mail.id, mail.recipient, error)
+    send_due_mail(service)
+    send_due_webhooks(service)
 
 
-def send_trial(service: Service, recipient: str) -> None:
-    """Through the outbox as any mail is, but at once, and only once."""
-    if service.settings.smtp_url is None:
-        raise UsageError("Set TORCHTREND_SMTP_URL, such as smtp+starttls://user:password@host.")
+def send_due_mail(service: Service) -> None:
+    if service.settings.smtp_url is not None:
+        _send_due(service, MAIL_ATTEMPT_SECONDS, to_webhooks=False)
+
+
+def send_due_webhooks(service: Service) -> None:
+    _send_due(service, WEBHOOK_ATTEMPT_SECONDS, to_webhooks=True)
+
+
+def send_trial(service: Service, recipient: str | webhooks.Webhook) -> None:
+    """Through the outbox as any message is, but at once, and only once."""
+    if isinstance(recipient, str):
+        _require_mail_server(service)
     with service.database.write() as session:
         mail = enqueue.post(session, service.settings, recipient, compose.trial())
-        mail.attempts, mail.next_attempt_at = 1, now() + timedelta(seconds=ATTEMPT_SECONDS)
+        _take(mail)
     if error := _attempt(service, mail, patient=False):
         raise error
 
 
-def connect(settings: Settings) -> smtplib.SMTP:
-    """Logged in. It never falls back from TLS."""
-    assert settings.smtp_url is not None
-    url = urlsplit(settings.smtp_url.get_secret_value().strip())
-    where, trust = (
-        (url.hostname or "", url.port or SMTP_PORTS[url.scheme]),
-        ssl.create_default_context(),
-    )
-    if url.scheme == "smtps":
-        smtp: smtplib.SMTP = smtplib.SMTP_SSL(*where, timeout=TIMEOUT_SECONDS, context=trust)
-    else:
-        smtp = smtplib.SMTP(*where, timeout=TIMEOUT_SECONDS)
-    try:
-        if url.scheme == "smtp+starttls":
-            smtp.starttls(context=trust)
-        if url.username:
-            smtp.login(unquote(url.username), unquote(url.password or ""))
-    except BaseException:
-        smtp.close()
-        raise
-    return smtp
+def send_again(service: Service, mail_id: int) -> MailRow:
+    """One more attempt, at once, for a message that has failed."""
+    with service.database.write() as session:
+        mail = rows.with_id(session, MailRow, "mail", mail_id, lock=True)
+        if mail.state != "failed":
+            raise UsageError(f"Mail {mail_id} is {mail.state}. Only a failed one can be retried.")
+        if not mail.webhook:
+            _require_mail_server(service)
+        enqueue.withdraw_unwanted(session, service.settings, [mail])
+        if mail.state != "failed":
+            raise UsageError(f"Mail {mail_id} cannot be retried. {mail.error}")
+        _take(mail)
+    if error := _attempt(service, mail, patient=False):
+        raise error
+    return mail
 
 
-def explained(error: OSError | UnicodeError) -> NotSent:
-    if isinstance(error, smtplib.SMTPRecipientsRefused):
-        ((code, words),) = error.recipients.values()
-        said = f"The mail server refused the address: {code} {words.decode(errors='replace')}"
-        return NotSent(said, for_good=code >= 500)
-    if isinstance(error, smtplib.SMTPAuthenticationError | UnicodeError):
-        return NotSent("The login was refused, or is not ASCII. Check TORCHTREND_SMTP_URL.")
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return NotSent(
-            f"The mail server's certificate is not trusted: {error.verify_message}. "
-            "SSL_CERT_FILE names a private certificate authority."
+def _require_mail_server(service: Service) -> None:
+    if service.settings.smtp_url is None:
+        raise UsageError(
+            "There is no mail server to send through. "
+            "Set TORCHTREND_SMTP_URL, such as smtp+starttls://user:password@host."
         )
-    return NotSent(f"Sending failed: {error}. Check TORCHTREND_SMTP_URL and TORCHTREND_MAIL_FROM.")
+
+
+def _take(mail: MailRow) -> None:
+    """For an attempt by this process, so that no server makes one meanwhile."""
+    mail.state, mail.attempts = "waiting", mail.attempts + 1
+    mail.next_attempt_at = now() + timedelta(seconds=MAIL_ATTEMPT_SECONDS)
+
+
+def _send_due(service: Service, attempt_seconds: int, *, to_webhooks: bool) -> None:
+    with service.database.read() as session:
+        due = outbox.due(session, to_webhooks=to_webhooks)
+    for mail_id in due:
+        with service.database.write() as session:
+            if (mail := outbox.claim(session, mail_id, attempt_seconds)) is None:
+                continue
+            enqueue.withdraw_unwanted(session, service.settings, [mail])
+        if mail.state == "waiting" and (error := _attempt(service, mail, patient=True)):
+            log.warning("Mail %d to %s was not sent: %s", mail.id, mail.recipient, error)
 
 
 def _attempt(service: Service, mail: MailRow, *, patient: bool) -> NotSent | None:
-    error = _hand_over(service, mail)
+    error = _deliver(service, mail)
     with service.database.write() as session:
         row = session.get_one(MailRow, mail.id)
-        row.error = str(error) if error else None
+        row.error = service.settings.redacted(str(error)) if error else None
         if error is None:
             row.state, row.sent_at = "sent", now()
         elif error.for_good or not patient or now() - row.created_at > GIVE_UP_AFTER:
             row.state = "failed"
         else:
             wait = min(FIRST_RETRY_SECONDS * 2 ** (row.attempts - 1), LONGEST_RETRY_SECONDS)
-            row.next_attempt_at = now() + timedelta(seconds=wait)
+            row.next_attempt_at = now() + timedelta(seconds=max(wait, error.wait_seconds))
     return error
 
 
-def _hand_over(service: Service, mail: MailRow) -> NotSent | None:
-    sender = service.settings.mail_from or f"torchtrend <torchtrend@{_host_name()}>"
-    message = render.message(mail, sender, service.public_url)
+def _deliver(service: Service, mail: MailRow) -> NotSent | None:
+    deliver = webhooks.deliver if mail.webhook else smtp.deliver
     try:
-        with closing(connect(service.settings)) as smtp:
-            smtp.send_message(message, mail_address(sender), [mail.recipient or ""])
-            with suppress(OSError):  # it has been taken
-                smtp.quit()
-    except (OSError, UnicodeError) as error:
-        return explained(error)
+        deliver(service.settings, mail, service.public_url)
+    except NotSent as error:
+        return error
     return None
-
-
-def _host_name() -> str:
-    return socket.gethostname().replace("_", "-")

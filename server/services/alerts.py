@@ -62,7 +62,10 @@ def pause(service: Service, watch_id: int, paused: bool) -> None:
 
 def delete(service: Service, noun: Literal["rule", "subscription", "watch"], id: int) -> None:
     with service.database.write() as session:
-        session.delete(rows.with_id(session, TABLES[noun], noun, id))
+        session.delete(row := rows.with_id(session, TABLES[noun], noun, id))
+        if isinstance(row, SubscriptionRow):
+            waiting = outbox.waiting_for(session, row.email)
+            enqueue.withdraw_unwanted(session, service.settings, waiting)
 
 
 def mails(service: Service, limit: int, offset: int = 0) -> list[Mail]:

@@ -24,7 +24,8 @@ def running(service: Service) -> Iterator[None]:
     """Any number of servers may do this at once."""
     stop = threading.Event()
     tasks = [sweeper.sweep, chart_due, review_due]
-    tasks += [stalls.tell_of_stalls, watching.poll_due, send.send_due]
+    tasks += [stalls.tell_of_stalls, watching.poll_due]
+    tasks += [send.send_due_mail, send.send_due_webhooks]
     for task, pause in [
         *((task, PAUSE_SECONDS) for task in tasks),
         (retention.prune, PRUNING_PAUSE_SECONDS),

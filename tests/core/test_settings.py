@@ -37,6 +37,24 @@ def test_a_bad_mail_server_is_refused_at_the_start(monkeypatch, url):
     assert "hunter2" not in str(refused.value)
 
 
+@pytest.mark.parametrize("between", [",", ", ", " ", "\n", "; "])
+def test_webhooks_are_read_as_people_type_them_and_kept_out_of_errors(monkeypatch, between):
+    urls = ["https://a.example/T1/hunter2,x", "http://b.example:81/?key=hunter2"]
+    monkeypatch.setenv("TORCHTREND_SLACK_URL", f'"{between.join([*urls, urls[0]])},"\r')
+    settings = load_settings()
+    assert [url.get_secret_value() for url in settings.slack_url] == urls
+    said = f"{settings!r} {urls[1]} Max retries exceeded with url: /T1/hunter2,x"
+    assert "hunter2" not in settings.redacted(said)
+
+
+@pytest.mark.parametrize("url", ["a.example/hunter2", "https://a:hunter2/", "https://a/hunter2 b"])
+def test_a_bad_webhook_is_refused_at_the_start(monkeypatch, url):
+    monkeypatch.setenv("TORCHTREND_WEBHOOK_URL", url)
+    with pytest.raises(UsageError, match="TORCHTREND_WEBHOOK_URL: write the webhook") as refused:
+        load_settings()
+    assert "hunter2" not in str(refused.value)
+
+
 @pytest.mark.parametrize("form", ["{}", " {} ", "{}\r", '"{}"', "'{}'\r"])
 def test_values_may_keep_the_quotes_and_line_ends_of_an_env_file(monkeypatch, form):
     typed = {"HOME": "/a b", "PRIVATE": "yes", "ENVS_MAX_SIZE": "20 GB", "WORKLOADS": "/x, /y z"}

@@ -1,5 +1,6 @@
 """A real SMTP server on loopback."""
 
+import asyncio
 import ssl
 from contextlib import contextmanager
 from email import message_from_bytes, policy
@@ -17,11 +18,16 @@ class Inbox:
     def __init__(self):
         self.port, self.mails, self.seen_ids = free_port(), [], []
         self.answers = {}  # to RCPT, by address
-        self.after_data = "250 OK"
+        self.after_sender = self.after_data = "250 OK"
+        self.seconds_to_confirm = 0
 
     @property
     def url(self):
         return f"smtp://127.0.0.1:{self.port}"
+
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        envelope.mail_from = address
+        return self.after_sender
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         envelope.rcpt_tos += [address] * (address not in self.answers)
@@ -32,6 +38,7 @@ class Inbox:
         assert envelope.rcpt_tos == [mail["To"]]
         self.seen_ids.append(mail["Message-ID"])
         self.mails += [mail] * self.after_data.startswith("250")
+        await asyncio.sleep(self.seconds_to_confirm)
         return self.after_data
 
     @contextmanager

@@ -44,6 +44,8 @@ class WatchRow(Base):
     error: Mapped[str | None]
     failing_since: Mapped[datetime | None]
     failure_told: Mapped[bool] = mapped_column(default=False)
+    end_told: Mapped[bool] = mapped_column(default=False)  # that its variant has ended
+    created_at: Mapped[datetime | None] = mapped_column(default=now)  # None before schema 0008
 
 
 class WatchedRow(Base):
@@ -81,7 +83,11 @@ class MailRow(Base):
 
     id: Mapped[Id]
     state: Mapped[str] = mapped_column(index=True)
-    recipient: Mapped[str | None]
+    recipient: Mapped[str | None]  # an address, or a webhook's name
+    webhook: Mapped[str | None]  # a hash of its address; None for a mail
+    # The ids of those that asked for it. Empty if only TORCHTREND_ALERT_TO did, and None if it
+    # depends on no subscription.
+    subscriptions: Mapped[list[int] | None]
     content: Mapped[MailContent] = mapped_column("letter")
     message_id: Mapped[str]
     token: Mapped[str] = mapped_column(unique=True)  # whoever has it can unsubscribe the recipient

@@ -50,7 +50,7 @@ def pause_watch(id: int, body: WatchChange, service: TheService) -> Watch:
 
 @router.post("/watches/{id}/poll", tags=["watches"])
 def poll_watch(id: int, service: TheService) -> Watch:
-    """Ask the index now."""
+    """Ask the index now. A paused watch queues nothing."""
     watching.poll(service, id)
     return alerts.watch(service, id)
 
@@ -97,7 +97,7 @@ def delete_subscription(id: int, service: TheService) -> None:
 def list_mails(
     service: TheService, request: Request, limit: Limit = 50, offset: Offset = 0
 ) -> Page[Mail]:
-    """Newest first. A mail is `kept` where there is no mail server or no recipient."""
+    """Newest first, with the webhooks' messages. One that is `kept` will not be sent."""
     return paged(request, alerts.mails(service, limit + 1, offset), limit, offset)
 
 

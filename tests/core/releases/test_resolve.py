@@ -52,6 +52,28 @@ def test_a_plain_nightly_is_the_oldest_cuda_variant_and_is_named_without_it(reso
     assert resolve("nightly") == [Build("2.17.0.dev20261220", version="2.17.0.dev20261220+cu128")]
 
 
+def test_the_old_nightly_of_an_ended_variant_does_not_pass_for_the_nightly(resolve, index):
+    index.add_torch("2.17.0.dev20261213+cu126", "2.17.0.dev20261214+cu129")
+    ended, late, exact = resolve("nightly+cu126", "nightly+cu129", "2.17.0.dev20261213+cu126")
+    assert ended.version is None and "cu126 seems to have ended" in ended.problem
+    assert "2.17.0.dev20261213+cu126" in ended.problem and "20261220" in ended.problem
+    assert (late.problem, exact.problem) == (None, None)
+
+
+def test_the_latest_of_an_ended_variant_comes_with_a_warning(resolve, index, caplog):
+    index.add_torch("2.9.0+cu128")
+    assert resolve("latest+cu128", "2.8+cu126")[0].version == "2.9.0+cu128" and not caplog.text
+    assert resolve("latest+cu126")[0].version == "2.8.0+cu126"
+    assert "cu126 seems to have ended" in caplog.text and "2.9.1" in caplog.text
+
+
+def test_a_mirror_of_one_variant_is_held_against_the_plain_releases(resolve, index):
+    index.wheels = [wheel for wheel in index.wheels if not wheel.folder.endswith("cpu")]
+    index.add_torch("2.10.0.dev20251001+cu126")
+    ended, current = resolve("nightly+cu126", "nightly+cu128")
+    assert "torch has reached 2.10.0" in ended.problem and current.problem is None
+
+
 def test_a_plain_version_matches_an_index_that_has_only_one_variant(resolve, index):
     assert resolve("2.8", index_url=index.url("whl/cpu")) == [Build("2.8.0", version="2.8.0")]
 

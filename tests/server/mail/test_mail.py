@@ -7,13 +7,15 @@ import trustme
 from sqlalchemy import update
 
 from tests.support.mail import LOGIN_IN_A_URL, Inbox
+from torchtrend.errors import UsageError
 from torchtrend.model.builds import Build
 from torchtrend.model.mail import MailContent, MailItem
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import Regression
 from torchtrend.model.report import Decision
 from torchtrend.model.testbeds import Testbed
-from torchtrend.server.mail import compose, enqueue, render, send
+from torchtrend.server.mail import compose, enqueue, render, send, smtp
+from torchtrend.server.services import alerts
 from torchtrend.server.tasks import stalls
 from torchtrend.store import outbox, workers
 from torchtrend.store.columns import now
@@ -57,7 +59,7 @@ def test_each_recipient_gets_one_digest_of_what_they_asked_for(lab, inbox, page)
 
 def test_two_hundred_regressions_make_a_short_mail_with_the_worst_first():
     alike = dict.fromkeys(Regression.__dataclass_fields__) | {"kind": "slower", "candidate": "2.9"}
-    alike["gradual"] = False
+    alike |= {"gradual": False, "details": [], "used_by": []}
     news = [
         MailItem(
             "new", Regression(**alike | {"op": f"op{n // 2}", "group": n // 2, "ratio": 2 + n})
@@ -139,6 +141,81 @@ def test_a_refused_address_holds_up_no_other(lab, inbox):
     assert states(lab) == ["failed", "waiting", "sent"]
 
 
+@pytest.mark.parametrize(
+    ("step", "answer", "state"),
+    [
+        ("after_sender", "553 Not your address", "failed"),
+        ("after_sender", "451 Try later", "waiting"),
+        ("after_sender", "530 Log in first", "waiting"),
+        ("after_data", "554 Looks like spam", "failed"),
+        ("after_data", "452 Disk full", "waiting"),
+    ],
+)
+def test_a_permanent_refusal_is_told_from_a_passing_one(lab, inbox, step, answer, state):
+    setattr(inbox, step, answer)
+    post(lab, "a@example.com")
+    with inbox.open():
+        send.send_due(lab.service)
+    assert states(lab) == [state] and answer in lab.items("/mails")[0]["error"]
+
+
+def test_a_failed_mail_can_be_sent_again_and_a_sent_one_cannot(lab, inbox):
+    post(lab, "a@example.com")
+    with inbox.open():
+        inbox.after_sender = "553 Not your address"
+        send.send_due(lab.service)
+        inbox.after_sender = "250 OK"
+        send.send_again(lab.service, 1)
+    assert states(lab) == ["sent"]
+    with pytest.raises(UsageError, match="Mail 1 is sent"):
+        send.send_again(lab.service, 1)
+
+
+def test_a_server_that_is_slow_to_confirm_is_waited_for(lab, inbox, monkeypatch):
+    connect = smtp.connect
+
+    def impatient(settings):
+        (connection := connect(settings)).sock.settimeout(0.1)
+        return connection
+
+    monkeypatch.setattr(smtp, "connect", impatient)
+    inbox.seconds_to_confirm = 0.3
+    post(lab, "a@example.com")
+    with inbox.open():
+        send.send_due(lab.service)
+    assert states(lab) == ["sent"] and len(inbox.mails) == 1
+
+
+def test_a_waiting_mail_ends_with_the_subscription_that_asked_for_it(lab, inbox):
+    lab.post("/subscriptions", email="gone@example.com")
+    lab.post("/subscriptions", email="gone@example.com", device="cuda")
+    for _ in range(2):
+        lab.post("/subscriptions", email="stays@example.com")
+    with lab.service.database.write() as session:
+        enqueue.post_to_all(session, lab.service.settings, "cpu", MailContent("Hello"))
+    for id in (1, 3):
+        lab.client.delete(f"/subscriptions/{id}")
+    assert states(lab) == ["waiting", "kept", "waiting"]
+    lab.set(alert_to="")
+    with inbox.open():
+        send.send_due(lab.service)
+    assert states(lab) == ["kept", "kept", "sent"] and len(inbox.mails) == 1
+
+
+def test_one_click_is_offered_over_https_only_and_needs_no_login(lab, inbox):
+    with inbox.open():
+        for address in ("http://trend.example", "https://trend.example"):
+            lab.set(public_url=address, private=True)
+            post(lab, "team@example.com")
+            send.send_due(lab.service)
+    offered = [mail["List-Unsubscribe-Post"] for mail in inbox.mails]
+    assert offered == [None, "List-Unsubscribe=One-Click"]
+    link, form = inbox.mails[1]["List-Unsubscribe"].strip("<>"), {"List-Unsubscribe": "One-Click"}
+    for body in ({"data": form}, {"files": {name: (None, value) for name, value in form.items()}}):
+        assert lab.client.post(link, follow_redirects=False, **body).status_code == 200
+    assert alerts.standing_recipients(lab.service) == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["smtp+starttls", "smtps"])
 @pytest.mark.parametrize(
@@ -183,7 +260,6 @@ def test_the_unsubscribe_link_asks_first_and_ends_even_the_mail_of_the_setting(l
     with inbox.open():
         assert everyone_is_mailed() == 1
         link = inbox.mails[0]["List-Unsubscribe"].strip("<>")
-        assert inbox.mails[0]["List-Unsubscribe-Post"] == "List-Unsubscribe=One-Click"
         assert link in inbox.mails[0].get_body("plain").get_content()
         assert "<form" in lab.client.get(link).text and everyone_is_mailed() == 2
         assert lab.client.post(link + "x").status_code == 404

@@ -10,6 +10,7 @@ from tests.support.mail import Inbox
 from tests.support.product import Product, add_scripted_torch
 from tests.support.services import wait_for
 from torchtrend.server.tasks import watching
+from torchtrend.store.columns import now
 
 NIGHTS = [f"2.10.0.dev2026020{day}+cpu" for day in (1, 2)]
 
@@ -59,6 +60,75 @@ def test_a_paused_or_deleted_watch_queues_nothing(lab, index):
     add_scripted_torch(index, "2.9.1")
     wait_for(lambda: watching.poll_due(lab.service) or queued(lab))
     assert [run["watch"] for run in lab.items("/runs")] == [third["id"]] == [3]
+
+
+def test_a_paused_watch_queues_nothing_when_asked_and_catches_up_later(lab, index):
+    lab.post("/watches", workloads="step", paused=True, backfill=1)
+    add_scripted_torch(index, "2.9.1", "2.10.0")
+    lab.post("/watches/1/poll")
+    assert queued(lab) == []
+    lab.client.patch("/watches/1", json={"paused": False})
+    lab.post("/watches/1/poll")
+    assert [new for _, new in queued(lab)] == ["2.9.0", "2.9.1", "2.10.0"]
+
+
+def test_a_watch_that_is_paused_while_it_asks_queues_nothing(lab, index, monkeypatch):
+    def pause_and_plan(*arguments):
+        lab.client.patch("/watches/1", json={"paused": True})
+        return plan_reviewed(*arguments)
+
+    lab.post("/watches", workloads="step")
+    add_scripted_torch(index, "2.9.1")
+    plan_reviewed = watching.plan_reviewed
+    monkeypatch.setattr(watching, "plan_reviewed", pause_and_plan)
+    lab.post("/watches/1/poll")
+    assert queued(lab) == []
+
+
+@pytest.mark.parametrize("dates", [True, False])
+def test_a_release_from_before_the_index_first_answered_is_queued(lab, index, dates):
+    index.status, index.dates = 503, dates
+    lab.post("/watches", workloads="step")
+    index.add_torch("2.9.1", uploaded=now().date().isoformat())
+    index.status = None
+    lab.post("/watches/1/poll")
+    assert queued(lab) == [["2.9.0", "2.9.1"]]
+
+
+def test_the_first_release_of_a_new_variant_meets_the_plain_one_before_it(lab, index):
+    assert "has no torch" in lab.post("/watches", workloads="step", variant="cu140")["error"]
+    index.add_torch("2.10.0+cu140", uploaded=now().date().isoformat())
+    assert lab.post("/watches/1/poll")["error"] is None
+    assert queued(lab) == [["2.9.0", "2.10.0+cu140"]]
+
+
+@pytest.mark.parametrize(
+    ("channel", "old", "new"),
+    [("releases", "2.8.0", "2.9.0"), ("nightlies", "2.10.0.dev20260201", "2.10.0.dev20260208")],
+)
+def test_a_variant_that_has_ended_is_shown_and_mailed_once(
+    lab, index, monkeypatch, channel, old, new
+):
+    index.add_torch(f"{old}+cpu", f"{old}+cu126")
+    assert not lab.post("/watches", workloads="step", channel=channel, variant="cu126")["error"]
+    index.add_torch(f"{new}+cpu")
+    monkeypatch.setattr(watching, "PATIENCE", timedelta(0))
+    for _ in range(2):
+        assert "cu126 seems to have ended" in lab.post("/watches/1/poll")["error"]
+    (mail,) = lab.items("/mails")
+    assert "cu126" in mail["subject"] and new in mail["text"]
+    index.add_torch(f"{new}+cu126")
+    assert not lab.post("/watches/1/poll")["error"] and queued(lab)[0][-1] == f"{new}+cu126"
+
+
+def test_a_cuda_watch_waits_for_its_variant_when_others_are_uploaded_first(lab, index):
+    first, second = (night.removesuffix("+cpu") for night in NIGHTS)
+    index.add_torch("2.9.0.dev20250701+cu118", f"{first}+cu126", f"{first}+cu130")
+    lab.post("/watches", workloads="step", channel="nightlies", device="cuda")
+    for variant in ("cpu", "cu130", "cu126"):
+        index.add_torch(f"{second}+{variant}")
+        lab.post("/watches/1/poll")
+    assert queued(lab) == [["2.9.0", f"{first}+cu126", f"{second}+cu126"]]
 
 
 @pytest.mark.slow
