@@ -43,7 +43,9 @@ def checked(callback: Callable[Arguments, Result]) -> Callable[..., Result]:
     @functools.wraps(callback)
     def call(*given: object) -> Result:
         arguments = [kind.validate_python(one) for kind, one in zip(kinds, given, strict=True)]
-        if not ctx.outputs_list:  # Dash would only stumble over that after the call
+        # Dash would stumble over these only after the call. Ours are never lists of components.
+        outputs = ctx.outputs_list if isinstance(ctx.outputs_list, list) else [ctx.outputs_list]
+        if not outputs or not all(one and isinstance(one, dict) for one in outputs):
             raise Malformed
         flask.g.checked = True
         return untyped(*arguments)

@@ -96,7 +96,7 @@ def _announce(worker: Worker, me: WorkerRow, alive_file: Path | None) -> None:
             if alive_file:
                 alive_file.touch()
         except OSError as error:
-            log.warning("--alive-file cannot be touched: %s", error)
+            log.warning("The file of --alive-file cannot be written: %s", error)
         except DBAPIError as error:
             log.warning("The database does not answer: %s", error.orig)
         if stopping:

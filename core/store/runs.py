@@ -128,6 +128,5 @@ def end(session: Session, run: RunRow, state: State, error: str | None = None) -
 def require_samples(run: RunRow) -> None:
     if run.pruned:
         raise NotFoundError(
-            f"The raw samples of run {run.id} have been deleted, "
-            "because they were older than TORCHTREND_KEEP_SAMPLES_DAYS."
+            f"The raw samples of run {run.id} have outlived TORCHTREND_KEEP_SAMPLES_DAYS."
         )

@@ -79,7 +79,7 @@ def _refusal(service: Service, request: Request, reading: bool) -> Response | No
         return refusal(request, 403, f"This server does not answer to that host name. {advice}")
     own_origins = f"http://{host}", f"https://{host}", public
     if "origin" in headers and headers["origin"] not in filter(None, own_origins):
-        return refusal(request, 403, "Another site's page may not use this server.")
+        return refusal(request, 403, "This server refuses requests from another site's pages.")
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return (

@@ -56,7 +56,9 @@ def _take_back(service: Service, job_id: int) -> None:
         job.log = jobs.log_line(job.log, f"{job.worker} went quiet.")
         job.state, job.progress = "queued", None
         if run.local:
-            finish.end(session, run, "failed", "The compare command that measured it died.")
+            finish.end(
+                session, run, "failed", "The compare command that was measuring this run has died."
+            )
         elif job.losses >= MAX_LOSSES:
             job.state = "failed"
             job.error = f"{job.losses} workers died during one job, the last being {job.worker}."
