@@ -42,7 +42,7 @@ def newest(session: Session, limit: int, offset: int = 0) -> Sequence[MailRow]:
 
 def recipient_of(session: Session, token: str) -> str:
     if (found := session.scalar(select(MailRow.recipient).where(MailRow.token == token))) is None:
-        raise NotFoundError("This unsubscribe link is not known. Check that you copied all of it.")
+        raise NotFoundError("This unsubscribe link is not known. Copy it whole from the mail.")
     return found
 
 

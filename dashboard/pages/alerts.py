@@ -146,7 +146,8 @@ def _mail(visit: Visit) -> Component:
         for one in found[:PAGE_ROWS]
     ]
     settings = visit.service.settings
-    unset = settings.smtp_url is None and not webhooks.configured(settings)
+    by_webhook_alone = webhooks.configured(settings) and all(one.state != "kept" for one in found)
+    unset = settings.smtp_url is None and not by_webhook_alone
     kept = quiet("Mail is only kept here. Set TORCHTREND_SMTP_URL to send it.") if unset else None
     columns, more = ["Subject", "To", "State", "When"], pager(visit, len(found) > PAGE_ROWS)
     return _listing("Mail", columns, rows, "No mail yet. It comes when a run has news.", more, kept)
