@@ -1,12 +1,15 @@
 """How long verdicts take, and how true they are, beside asv and torch.utils.benchmark.
 
-python -m benchmarks.speed [small] [large] [snippet] [overhead] [--no-peers]
+python -m benchmarks.speed [small] [large] [snippet] [overhead] [start] [--no-peers]
 """
 
 import statistics
+import subprocess
 import sys
 import timeit
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.harness import TORCH, Planted, compare, compare_planted, interpreter, planted, rates
@@ -49,6 +52,17 @@ def overhead() -> None:
     print(f"\nAn empty call: {probe:.1f} ns in the probe, {plain:.1f} ns under timeit")
 
 
+def start() -> None:
+    """The installed command, beside a Python that does nothing. The median of 21 starts."""
+    installed = str(Path(sys.executable).with_name("torchtrend"))
+    for title, words in [
+        ("torchtrend --help", [installed, "--help"]),
+        ("python -c pass", [sys.executable, "-c", "pass"]),
+    ]:
+        run = partial(subprocess.run, words, check=True, capture_output=True)
+        print(f"{title}: {statistics.median(timeit.repeat(run, number=1, repeat=21)):.3f} s")
+
+
 def _side_by_side(title: str, cases: Sequence[Planted], *asv_flags: str) -> None:
     print(f"\n{title}\n| tool | seconds | false alarms | finds +10 % | finds +20 % |")
     found, seconds = compare_planted(cases)
@@ -65,6 +79,6 @@ def _side_by_side(title: str, cases: Sequence[Planted], *asv_flags: str) -> None
 if __name__ == "__main__":
     # Builds the environment, and the bytecode of the two interpreters, before any clock runs.
     compare(TORCH, str(interpreter("baseline")), "--stmt", "pass", "--threshold", "90%")
-    parts = {part.__name__: part for part in (small, large, snippet, overhead)}
+    parts = {part.__name__: part for part in (small, large, snippet, overhead, start)}
     for name in [name for name in sys.argv[1:] if name in parts] or parts:
         parts[name]()

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,7 +10,9 @@ from torchtrend.cli import options as flags
 from torchtrend.cli.trailing import command_of
 from torchtrend.errors import UsageError
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
-from torchtrend.model.report import Report
+
+if TYPE_CHECKING:
+    from torchtrend.model.report import Report
 
 STRICT_STATUSES = {"safe": 0, "not_safe": 1, "unknown": 4}
 
@@ -131,7 +133,7 @@ def compare(
     raise typer.Exit(status)
 
 
-def exit_status(report: Report, gate: bool, strict: bool, unlisted: bool = False) -> int:
+def exit_status(report: "Report", gate: bool, strict: bool, unlisted: bool = False) -> int:
     """`unlisted` says that a selected file could not be read. A gate passes only what it saw."""
     regressed = gate and any(comparison.regressed for comparison in report.comparisons)
     compared = {one.case for one in report.comparisons if one.ratio is not None}

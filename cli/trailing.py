@@ -7,7 +7,6 @@ import typer
 from typer.core import TyperCommand
 
 from torchtrend.errors import UsageError
-from torchtrend.model.build_specs import IndexSpec, parse_spec, split_label, split_list
 
 KEY = "torchtrend.command"
 
@@ -15,6 +14,8 @@ KEY = "torchtrend.command"
 class WithCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args:
+            from torchtrend.model.build_specs import split_list
+
             before, after = args[: args.index("--")], args[args.index("--") + 1 :]
             given = self.make_parser(ctx).parse_args(args=list(before))[0]
             words = [given.get(name) for name in ("builds", "good", "bad")]
@@ -32,6 +33,7 @@ def command_of(context: typer.Context) -> list[str] | None:
 
 def _are_builds(words: list[str], enough: bool) -> bool:
     """`--` may also merely end the flags, with builds after it."""
+    from torchtrend.model.build_specs import IndexSpec, parse_spec, split_label, split_list
     from torchtrend.settings import load_settings
 
     try:

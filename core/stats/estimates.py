@@ -83,6 +83,22 @@ def critical_value(count: int, level: float) -> float:
 
 @cache
 def t_quantile(degrees: float, level: float) -> float:
-    from scipy.special import stdtrit  # slow to import, and a short run may not need it
+    """The t with P(|T| < t) = `level`, found by bisection of x = t² / (degrees + t²)."""
+    low, high = 0.0, 1.0
+    while low < (x := (low + high) / 2) < high:
+        low, high = (x, high) if _incomplete_beta(0.5, degrees / 2, x) < level else (low, x)
+    return math.sqrt(degrees * x / (1 - x))
 
-    return float(stdtrit(degrees, (1 + level) / 2))
+
+def _incomplete_beta(a: float, b: float, x: float) -> float:
+    """Regularised, by the series of DLMF 8.17.8, which converges quickly for x up to a half."""
+    if x > 0.5:
+        return 1 - _incomplete_beta(b, a, 1 - x)
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    total, index = 0.0, 0
+    term = math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
+    while total + term > total:
+        total += term
+        term *= x * (a + b + index) / (a + 1 + index)
+        index += 1
+    return total

@@ -1,15 +1,19 @@
 """A mail's slowdowns as one small picture."""
 
 import io
-import warnings
+import math
+import unicodedata
 from collections.abc import Sequence
-from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
 
 from torchtrend import formatting
 from torchtrend.model.mail import MailItem
 
-SLOWER, FIXED, INK = "#d55e00", "#0072b2", "#57606a"
-WIDTH_INCHES, ROW_INCHES, DOTS_AN_INCH = 6.0, 0.26, 200
+SLOWER, FIXED, INK, INTERVAL = "#d55e00", "#0072b2", "#57606a", "#1f2328"
+# In pixels, of which a mail shows two in one, so that the picture is sharp on a dense screen.
+WIDTH, ROW, MARGIN, BAR, LETTERS, GAP = 1200, 52, 15, 32, 23, 14
+ORIGIN, LONGEST = 384, 546  # where the bars start, and how far the widest interval reaches
 LABEL_LENGTH = 26
 
 
@@ -18,30 +22,28 @@ def chart(items: Sequence[MailItem]) -> bytes | None:
     shown = [item for item in items if item.regression.kind == "slower"]
     if not shown:
         return None
-    from matplotlib.figure import Figure  # takes a second, and most days bring no mail
+    picture = Image.new("RGB", (WIDTH, 2 * MARGIN + ROW * len(shown)), "white")
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(LETTERS)
+    widest = max(item.regression.high or item.regression.ratio or 1 for item in shown)
 
-    figure = Figure((WIDTH_INCHES, 0.15 + ROW_INCHES * len(shown)))
-    axes = figure.add_axes((0.32, 0.0, 0.66, 1.0), xscale="log", frame_on=False)
-    widest = max(item.regression.high or 1 for item in shown)
-    axes.set(xlim=(1, widest**1.45), ylim=(len(shown) - 0.4, -0.6))
-    axes.set_axis_off()
-    words: dict[str, Any] = {
-        "va": "center",
-        "size": 8,
-        "color": INK,
-        "parse_math": False,
-        "annotation_clip": False,
-    }
+    def place(ratio: float) -> float:
+        return ORIGIN + LONGEST * math.log(max(ratio, 1)) / math.log(max(widest, 1.01))
+
     for row, item in enumerate(shown):
-        found, fixed = item.regression, item.news == "fixed"
-        ratio, low, high = found.ratio or 1, found.low or 1, found.high or 1
-        axes.barh(row, ratio - 1, 0.6, left=1, color=FIXED if fixed else SLOWER)
-        axes.plot([low, high], [row, row], color="#1f2328", linewidth=1)
-        name = found.op[:LABEL_LENGTH]
+        found, fixed, y = item.regression, item.news == "fixed", MARGIN + ROW * (row + 0.5)
+        ratio = found.ratio or 1
+        low, high = place(found.low or ratio), place(found.high or ratio)
+        draw.rectangle((ORIGIN, y - BAR / 2, place(ratio), y + BAR / 2), FIXED if fixed else SLOWER)
+        draw.line((low, y, high, y), INTERVAL, 3)
         size = f"was {formatting.change(ratio)}" if fixed else formatting.change(ratio)
-        for text, at, shift, side in [(name, 1, -5, "right"), (size, high, 5, "left")]:
-            axes.annotate(text, (at, row), (shift, 0), textcoords="offset points", ha=side, **words)
+        draw.text((ORIGIN - GAP, y), _label(found.op), INK, font, anchor="rm")
+        draw.text((high + GAP, y), size, INK, font, anchor="lm")
     png = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure.savefig(png, format="png", dpi=DOTS_AN_INCH)
+    picture.save(png, "PNG")
     return png.getvalue()
+
+
+def _label(name: str) -> str:
+    """Without accents, which Pillow's own font lacks. The mail's text has the name as it is."""
+    letters = unicodedata.normalize("NFKD", " ".join(name.split()))
+    return "".join(one for one in letters if not unicodedata.combining(one))[:LABEL_LENGTH]

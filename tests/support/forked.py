@@ -16,7 +16,7 @@ PRELOADED += ["worker.local", "worker.service", "exports.markdown"]
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [f"torchtrend.{name}" for name in PRELOADED]
-    + ["scipy.special", "psycopg", "celery.apps.worker", "kombu.transport.redis", __name__]
+    + ["psycopg", "celery.apps.worker", "kombu.transport.redis", __name__]
 )
 
 

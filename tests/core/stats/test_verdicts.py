@@ -132,3 +132,10 @@ def test_same_has_room_for_a_change_just_under_the_threshold_unless_it_is_strict
 
 def test_no_number_of_rounds_is_promised_for_a_hopeless_case():
     assert rounds_to_decide(Estimate(0.0, 0.1, 20), 0.05) is None
+
+
+@pytest.mark.parametrize("level", [0.95, 0.99])
+def test_the_t_quantile_is_scipys(level):
+    for degrees in [*range(1, 41), 1.01, 2.5, 17.3, 200]:
+        expected = stats.t.ppf((1 + level) / 2, degrees)
+        assert estimates.t_quantile(degrees, level) == pytest.approx(expected, rel=1e-9)
