@@ -39,7 +39,7 @@ def bisect(
     json: flags.Json = None,
 ) -> None:
     """Find the first bad release or nightly. Of several cases, it follows the worst."""
-    from torchtrend.cli import inputs, programs, terminal
+    from torchtrend.cli import inputs, outputs, programs, terminal
     from torchtrend.runs.reports import as_json
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
@@ -51,7 +51,7 @@ def bisect(
     if not (other_cases or chosen.programs):
         raise UsageError("Say what to bisect, with -w or --stmt, --pytest or a command after --.")
     settings = load_settings()
-    inputs.check_writable(json, "--json")
+    outputs.check_writable({"--json": json})
     options = inputs.options(
         device, threshold, threads=threads, timeout_seconds=timeout, hold_heap=hold_heap
     )
@@ -66,7 +66,9 @@ def bisect(
         found = here.bisect(
             catalog, [good, bad], selectors, cast("MetricOrTime | None", metric and metric.value)
         )
-    if json is not None:
-        inputs.write(json, as_json(found))
-    terminal.print_bisection(found, to_stderr=json == inputs.STANDARD_OUTPUT)
+    try:
+        if json is not None:
+            outputs.write(json, as_json(found))
+    finally:
+        terminal.print_bisection(found, to_stderr=json == outputs.STANDARD_OUTPUT)
     raise typer.Exit(STATUSES.get(found.state, 3))

@@ -1,14 +1,13 @@
 """`torchtrend compare`."""
 
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from torchtrend.cli import options as flags
 from torchtrend.cli.trailing import command_of
-from torchtrend.errors import UsageError
+from torchtrend.errors import DISK_FULL, TorchtrendError, UsageError, is_disk_full
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 
 if TYPE_CHECKING:
@@ -44,13 +43,10 @@ def compare(
     baseline: Annotated[
         str | None, typer.Option(metavar="BUILD", help="Set every build against this one.")
     ] = None,
-    remedies: Annotated[
-        bool, typer.Option("--remedies", help="Try ways to win back the time of slower cases.")
-    ] = False,
+    remedies: flags.Remedies = False,
     json: flags.Json = None,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write it for an issue or a pull request.")
-    ] = None,
+    markdown: flags.Markdown = None,
+    html: flags.Html = None,
     fail_on_regression: Annotated[
         bool,
         typer.Option(
@@ -61,17 +57,16 @@ def compare(
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit 0 if safe, 1 if not safe, 4 if not known.")
     ] = False,
-    server: Annotated[
-        str | None, typer.Option(metavar="URL", help="Measure on that server's workers.")
-    ] = None,
-    pool: Annotated[str | None, typer.Option(metavar="NAME", help="With --server.")] = None,
+    server: flags.Server = None,
+    pool: flags.Pool = None,
 ) -> None:
     """Measure builds side by side, and set each against the one before it.
 
     Measure your own program by writing it last: compare 2.8.0 latest -- python train.py
     """
-    from torchtrend.cli import inputs, programs, terminal
+    from torchtrend.cli import inputs, outputs, programs, terminal
     from torchtrend.cli.remote import Remote
+    from torchtrend.exports import html as page
     from torchtrend.exports.markdown import markdown as as_markdown
     from torchtrend.runs.reports import as_json
     from torchtrend.settings import load_settings
@@ -79,8 +74,7 @@ def compare(
     from torchtrend.worker.local import LocalWorker
 
     settings = load_settings()
-    inputs.check_writable(json, "--json")
-    inputs.check_writable(markdown, "--markdown")
+    outputs.check_writable({"--json": json, "--markdown": markdown, "--html": html})
     options = inputs.options(
         device,
         threshold,
@@ -105,6 +99,7 @@ def compare(
             remote = Remote(settings, server, show)
             report = remote.compare(builds, workloads or [], options, pool)
         text, address = partial(remote.markdown, report), remote.address
+        charts = partial(page.render, report)
     elif pool is not None:
         raise UsageError("--pool chooses among a server's workers, so it needs --server.")
     else:
@@ -121,16 +116,32 @@ def compare(
                 catalog, builds, selectors
             )
         text = partial(as_markdown, database, settings, report)
+        charts = partial(page.html, database, settings, report)
         unlisted = any(problem.hides(selectors) for problem in catalog.problems)
-    if json is not None:
-        inputs.write(json, as_json(report))
-    if markdown is not None:
-        inputs.write(markdown, text())
-    terminal.print_report(report, address, to_stderr=inputs.STANDARD_OUTPUT in (json, markdown))
+    try:
+        for file, content in [(json, partial(as_json, report)), (markdown, text), (html, charts)]:
+            if file is not None:
+                outputs.write(file, content())
+    finally:  # a file that cannot be written does not cost the result
+        piped = outputs.STANDARD_OUTPUT in (json, markdown, html)
+        terminal.print_report(report, address, to_stderr=piped)
+    _check_complete(report)
     status = exit_status(report, fail_on_regression, strict, unlisted)
     if fail_on_regression or strict:
         terminal.print_gate(report, status)
     raise typer.Exit(status)
+
+
+def _check_complete(report: "Report") -> None:
+    """A case that could not write says nothing of torch, although it reads as newly failing."""
+    errors = [report.error, *report.notes, *(one.error for one in report.builds)]
+    if any(map(is_disk_full, [*errors, *(one.error for one in report.comparisons)])):
+        raise TorchtrendError(f"This run's decision cannot be trusted. {DISK_FULL}")
+    if report.finished_at is None:
+        raise TorchtrendError(
+            f"Run {report.id} did not end, because its results could not be saved. Check the "
+            "database and its disk with `torchtrend doctor`."
+        )
 
 
 def exit_status(report: "Report", gate: bool, strict: bool, unlisted: bool = False) -> int:

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from torchtrend.cli import options as flags
 from torchtrend.errors import UsageError
 
-FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown"}
+FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
 
 
 def export(
@@ -17,7 +18,9 @@ def export(
     form: Annotated[
         str | None,
         typer.Option(
-            "--format", metavar="csv|json|markdown", help="By default as --output ends, else csv."
+            "--format",
+            metavar="csv|json|markdown|html",
+            help="By default it follows the ending of --output, or is csv.",
         ),
     ] = None,
     samples: Annotated[
@@ -32,23 +35,31 @@ def export(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="By default, stdout.")
     ] = Path("-"),
+    html: flags.Html = None,
 ) -> None:
     """Write a stored run's comparisons, raw samples, report or a reproducer."""
-    from torchtrend.cli import inputs
+    from torchtrend.cli import outputs
+    from torchtrend.exports import html as page
     from torchtrend.exports import markdown, tables
     from torchtrend.exports.reproducer import reproducer as program
     from torchtrend.runs import reports
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
 
+    if html is not None:
+        if form or samples or reproducer is not None or output != outputs.STANDARD_OUTPUT:
+            raise UsageError("--html names both the format and the file, so give no other flag.")
+        form, output = "html", html
     chosen = (form or FORMATS.get(output.suffix.lower(), "csv")).strip().lower()
-    if chosen not in FORMATS.values() or (samples and chosen == "markdown"):
-        raise UsageError("The formats are csv and json, and for the report, markdown.")
+    if chosen not in FORMATS.values():
+        raise UsageError(f"{chosen!r} is not a format. Choose csv, json, markdown or html.")
+    if samples and chosen not in ("csv", "json"):
+        raise UsageError("Samples can be written only as csv or json.")
     if reproducer is not None and (samples or form):
         raise UsageError("A reproducer is a Python file: leave out --samples and --format.")
     if minimal and reproducer is None:
         raise UsageError("--minimal is a kind of reproducer. Name its case with --reproducer CASE.")
-    inputs.check_writable(output, "--output")
+    outputs.check_writable({"--html" if html else "--output": output})
     settings = load_settings()
     database = open_database(settings)
     if run is None:
@@ -59,7 +70,9 @@ def export(
         text = program(database, settings, run, reproducer.strip(), minimal=minimal, own_files=True)
     elif chosen == "markdown":
         text = markdown.markdown(database, settings, reports.report(database, run))
+    elif chosen == "html":
+        text = page.html(database, settings, reports.report(database, run, measurements=False))
     else:
         which: tables.Table = "samples" if samples else "comparisons"
         text = tables.table(database, run, which, "json" if chosen == "json" else "csv")
-    inputs.write(output, text)
+    outputs.write(output, text)

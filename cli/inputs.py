@@ -11,12 +11,10 @@ from typing import Any
 from torchtrend.catalog import Catalog, list_catalog, split_selectors
 from torchtrend.catalog.snippet import NAME, snippet_source
 from torchtrend.cli.programs import Chosen
-from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.errors import UsageError
 from torchtrend.model.options import Options
 from torchtrend.projects.project import PYPROJECT
 from torchtrend.settings import Settings
-
-STANDARD_OUTPUT = Path("-")
 
 
 @contextmanager
@@ -75,28 +73,9 @@ def options(device: str, threshold: str, **others: Any) -> Options:
 
 def fraction(text: str) -> float:
     if text.strip().isdecimal() and 1 <= int(text) < 100:
-        raise UsageError(f"The threshold is a fraction, or has a sign: write {text.strip()}%.")
+        raise UsageError(f"Write the threshold with a per cent sign: {text.strip()}%.")
     try:
         number = float(text.strip().removesuffix("%"))
     except ValueError:
         raise UsageError(f"{text!r} is not a threshold. Write 5% or 0.05.") from None
     return number / 100 if "%" in text else number
-
-
-def check_writable(file: Path | None, flag: str) -> None:
-    """Before the run, not after it."""
-    if file is None or file == STANDARD_OUTPUT:
-        return
-    target = file if file.exists() else file.parent
-    if file.is_dir() or not (file.parent.is_dir() and os.access(target, os.W_OK)):
-        raise UsageError(f"{flag} cannot write to {file}. Name a file in a folder that exists.")
-
-
-def write(file: Path, text: str) -> None:
-    try:
-        if file == STANDARD_OUTPUT:
-            print(text, end="", flush=True)
-        else:
-            file.write_text(text, encoding="utf-8", newline="")
-    except OSError as error:
-        raise TorchtrendError(f"Cannot write to {file}: {error.strerror}.") from None

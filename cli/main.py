@@ -1,14 +1,24 @@
 """The `torchtrend` command. Commands import what they need as they run, so --help is quick."""
 
 import sys
-import traceback
 from typing import Annotated
 
 import typer
 
-from torchtrend.cli import bisect, compare, doctor, envs, export, mail, service, token, workloads
+from torchtrend.cli import (
+    bisect,
+    compare,
+    doctor,
+    envs,
+    export,
+    gate,
+    mail,
+    service,
+    token,
+    workloads,
+)
+from torchtrend.cli.failures import exit_status_of
 from torchtrend.cli.trailing import WithCommand
-from torchtrend.errors import NotFoundError, TorchtrendError, UsageError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,6 +29,7 @@ app = typer.Typer(
 )
 app.command(cls=WithCommand)(compare.compare)
 app.command(cls=WithCommand)(bisect.bisect)
+app.command(cls=WithCommand)(gate.gate)
 app.command()(export.export)
 app.command()(service.serve)
 app.command()(service.worker)
@@ -47,11 +58,4 @@ def root(
 
 
 def main() -> None:
-    try:
-        app(prog_name="torchtrend")
-    except TorchtrendError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError | NotFoundError) else 3)
-    except Exception:  # Python would exit with 1, which a gate keeps for regressions
-        traceback.print_exc()
-        sys.exit(3)
+    sys.exit(exit_status_of(lambda: app(prog_name="torchtrend")))

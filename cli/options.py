@@ -57,3 +57,18 @@ Refs = Annotated[
     list[str] | None,
     typer.Option("--ref", metavar="[LABEL:]REF", help="Run the project at this git ref."),
 ]
+Remedies = Annotated[
+    bool, typer.Option("--remedies", help="Try ways to win back the time of slower cases.")
+]
+Markdown = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report for an issue or pull request.")
+]
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report as one page with charts.")
+]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="Measure on that server's workers.")
+]
+Pool = Annotated[
+    str | None, typer.Option(metavar="NAME", help="With --server: which workers measure.")
+]

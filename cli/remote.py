@@ -11,6 +11,7 @@ import requests
 from pydantic import TypeAdapter, ValidationError
 
 from torchtrend.catalog import split_selectors
+from torchtrend.cli.bearer import Bearer
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.formatting import printable
 from torchtrend.model.options import Options
@@ -41,7 +42,7 @@ class Remote:
         self._show, self._session = show, requests.Session()
         self._patience = FIRST_PATIENCE_SECONDS
         if settings.token:
-            self._session.auth = _Bearer(settings.token.get_secret_value().strip())
+            self._session.auth = Bearer(settings.token.get_secret_value().strip())
 
     def compare(
         self, builds: Sequence[str], selectors: Sequence[str], options: Options, pool: str | None
@@ -89,7 +90,10 @@ class Remote:
                     return self._checked(answer)
                 problem = f"answers with {answer.status_code}: {_detail(answer)}"
             except requests.exceptions.SSLError:
-                problem, deadline = "is not trusted. REQUESTS_CA_BUNDLE names an authority.", 0
+                problem, deadline = (
+                    "is not trusted. Name its certificate authority in REQUESTS_CA_BUNDLE.",
+                    0,
+                )
             except (requests.RequestException, ValueError):
                 problem = "cannot be reached. Check --server."
             if time.monotonic() > deadline:
@@ -109,19 +113,8 @@ class Remote:
         return answer
 
 
-class _Bearer(requests.auth.AuthBase):
-    """As a plain header, ~/.netrc would replace it."""
-
-    def __init__(self, token: str) -> None:
-        self._token = token
-
-    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self._token}"
-        return request
-
-
 def _detail(answer: requests.Response) -> str:
     try:
         return printable(str(answer.json()["detail"]))
     except (ValueError, KeyError, TypeError):
-        return "It may be no torchtrend server."
+        return "It does not seem to be a torchtrend server."

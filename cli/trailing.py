@@ -21,7 +21,8 @@ class WithCommand(TyperCommand):
             words = [given.get(name) for name in ("builds", "good", "bad")]
             listed = [one if isinstance(one, list | tuple) else [one] for one in words]
             builds = split_list(word for its in listed for word in its if isinstance(word, str))
-            if not _are_builds(after, enough=len(builds) >= 2):
+            takes_builds = any(one.name in ("builds", "good") for one in self.params)
+            if not takes_builds or not _are_builds(after, enough=len(builds) >= 2):
                 ctx.meta[KEY], args = after, before
         return super().parse_args(ctx, args)
 

@@ -3,6 +3,18 @@
 import difflib
 from collections.abc import Iterable
 
+DISK_FULL = (
+    "A write failed because the disk is full. Free some space and run the command again. "
+    "torchtrend writes to TORCHTREND_HOME, TORCHTREND_ENVS, TMPDIR and where you send its output."
+)
+# As the C library, SQLite, Postgres and Python's search for a temporary folder put it.
+_SIGNS_OF_A_FULL_DISK = (
+    "No space left on device",
+    "Disk quota exceeded",
+    "database or disk is full",
+    "No usable temporary directory",
+)
+
 
 class TorchtrendError(Exception):
     """Something could not be done."""
@@ -22,6 +34,17 @@ class TooManyError(TorchtrendError):
 
 class Stopped(Exception):
     """The job was cancelled or taken away. Unwinds through whatever it was doing."""
+
+
+def is_disk_full(error: BaseException | str | None) -> bool:
+    """Judged by its words, since libraries and other processes pass on no more than those."""
+    if isinstance(error, BaseException):
+        original = getattr(error, "orig", error)  # SQLAlchemy's own text quotes the values
+        # SQLite cannot grow its shared-memory file, and calls that an I/O error.
+        if getattr(original, "sqlite_errorname", None) == "SQLITE_IOERR_SHMSIZE":
+            return True
+        return is_disk_full(str(original)) or is_disk_full(error.__cause__ or error.__context__)
+    return any(sign in (error or "") for sign in _SIGNS_OF_A_FULL_DISK)
 
 
 def closest(name: str, known: Iterable[str]) -> str:

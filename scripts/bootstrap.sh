@@ -64,3 +64,17 @@ install_packages() {
     exit 1
   fi
 }
+
+# actionlint is a Go program, which its makers do not publish on PyPI. It goes into .venv/bin.
+install_actionlint() {
+  local version=1.7.12
+  if [ -x .venv/bin/actionlint ] || command -v actionlint >/dev/null; then
+    return
+  elif command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes -p "$PWD/.venv/actionlint" -c conda-forge "actionlint=$version"
+    ln -sf ../actionlint/bin/actionlint .venv/bin/actionlint
+  elif ! command -v go >/dev/null ||
+    ! GOBIN=$PWD/.venv/bin go install "github.com/rhysd/actionlint/cmd/actionlint@v$version"; then
+    echo "One test will be skipped: it needs actionlint, or micromamba or Go to install that." >&2
+  fi
+}

@@ -64,7 +64,7 @@ def variables(texts: Iterable[str]) -> tuple[str, ...]:
     for text in texts:
         name = text.partition("=")[0]
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in text:
-            raise UsageError(f"{name!r} is no name of a variable. Write NAME=value.")
+            raise UsageError(f"{name!r} is not a valid name for a variable. Write NAME=value.")
         if name.upper().startswith(PREFIX):
             raise UsageError(f"{name} is torchtrend's own, and is never given to code under test.")
         by_name[name] = text
@@ -89,7 +89,9 @@ def packages(texts: Iterable[str]) -> tuple[str, ...]:
             shown = without_login(text)
             raise UsageError(f"{shown!r} is no package. Write a name and versions: numpy==2.2.6.")
         if (name := canonicalize_name(wanted.name)) == "torch":
-            raise UsageError("torch comes from the build. Write its version there.")
+            raise UsageError(
+                "torch cannot be added as a package. Give its version as a build instead."
+            )
         wanted.name = name
         by_name[name] = str(wanted)
     return tuple(sorted(by_name.values()))

@@ -35,6 +35,9 @@ NEEDED_BY_TORCH = frozenset(
     }
 )
 INDEX_OPTION = re.compile(r"(?:-i|--(?:extra-)?index-url)[ =]*(?:\w+://)?(?:\S*@)?([^/:\s]*)")
+INCLUDE = re.compile(
+    r"""--?(?P<kind>requirement|constraint|r|c)[\s=]*(?P<quote>["']?)(?P<file>.+)(?P=quote)"""
+)
 PUBLIC_INDEXES = ("pypi.org", "download.pytorch.org", "pypi.nvidia.com")
 CONSTRAINT = "-c "  # before a line of a constraints file
 REQUIREMENTS = "requirements.txt"
@@ -112,13 +115,19 @@ def _group(project: Project, name: str, within: tuple[str, ...]) -> Iterator[str
             yield from _group(project, member.get("include-group", name), (*within, name))
 
 
+def requirement_lines(text: str) -> Iterator[str]:
+    """Joined where they are continued, and without comments and the options of one package."""
+    uncommented = re.sub(r"(^|[^\S\n])#.*", "", text.replace("\xa0", " "), flags=re.MULTILINE)
+    for line in re.sub(r"\\[ \t]*(\n|$)", " ", uncommented).splitlines():
+        yield re.sub(r"\s--(hash|config-settings|global-option)[=\s].*", "", line).strip()
+
+
 def _lines(file: Path, within: tuple[Path, ...]) -> Iterator[str]:
     """Of a requirements file. Of its options, only indexes are kept."""
-    for line in read_text(file).replace("\\\n", " ").splitlines():
-        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
-        if included := re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line):
-            before = CONSTRAINT * included[1].lstrip("-").startswith("c")
-            if (other := (file.parent / included[2]).resolve()) not in within:
+    for line in requirement_lines(read_text(file)):
+        if included := INCLUDE.fullmatch(line):
+            before = CONSTRAINT * included["kind"].startswith("c")
+            if (other := (file.parent / included["file"]).resolve()) not in within:
                 lines = _lines(other, (*within, other))
                 yield from (one if one.startswith("-") else before + one for one in lines)
         elif INDEX_OPTION.match(line):
@@ -131,12 +140,15 @@ def _lines(file: Path, within: tuple[Path, ...]) -> Iterator[str]:
 
 def _requirement(text: str, project: Project) -> Requirement | None:
     """None for what every environment has."""
+    if (egg := re.search(r"#egg=([\w.-]+)", text)) and _is_itself(egg[1], project):
+        return None  # as `pip freeze` lists an editable install of the project
     try:
         wanted = Requirement(text)
     except InvalidRequirement:
         raise _not_on_an_index(text) from None
     wanted.name = canonicalize_name(wanted.name)
-    if PART_OF_TORCH.fullmatch(wanted.name) or _is_itself(wanted.name, project):
+    phantom = str(wanted) == "pkg-resources==0.0.0"  # from `pip freeze` on older Debian and Ubuntu
+    if phantom or PART_OF_TORCH.fullmatch(wanted.name) or _is_itself(wanted.name, project):
         return None
     # The index may hold somebody else's package of the same name.
     elsewhere = map(canonicalize_name, project.value("tool", "uv", "sources") or {})
@@ -152,8 +164,9 @@ def _is_itself(name: str, project: Project) -> bool:
 def _not_on_an_index(text: str) -> UsageError:
     shown = without_login(text)[:200]
     return UsageError(
-        f"The project's dependency {shown!r} is not a name and versions on the index. Make the "
-        "environments yourself, and give their interpreters as the builds."
+        f"The project's dependency {shown!r} is not a package on the index. If it is a typo, "
+        "write it like numpy==2.2.6. If the package comes from elsewhere, create the environments "
+        "yourself, and give the paths of their Python interpreters as the builds."
     )
 
 

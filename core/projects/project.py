@@ -1,7 +1,11 @@
 """What a project's pyproject.toml says, in `[tool.torchtrend]` and of its own package."""
 
+import codecs
+import io
+import re
 import shlex
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,12 +16,18 @@ from torchtrend.errors import UsageError
 
 PYPROJECT = "pyproject.toml"
 MAX_FILE_BYTES = 32 * 2**20  # a lock of a thousand packages takes a tenth of that
+# In any of TOML's spellings, and in near misses, which `read_project` then refuses.
+_OWN_TABLE = re.compile(
+    rb"""^[^\w#\n]*(tools?["' \t]*\.["' \t]*|\[[ \t]*|(?<!["']))"""
+    rb"""torch[-_]?trend["' \t]*(\.|=\s*\{|\])""",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 def _listed(value: object) -> object:
     """One text stands for a list of one, and a table of variables for NAME=value texts."""
     if isinstance(value, dict):
-        return [f"{name}={text}" for name, text in value.items()]
+        return [f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in value.items()]
     return [value] if isinstance(value, str) else value
 
 
@@ -27,7 +37,8 @@ def _words(value: object) -> object:
 
 def _split(command: str) -> list[str]:
     """A shell's operators become words of their own, so that they can be refused."""
-    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    joined = re.sub(r"\\\n", "", command)  # as a shell joins a line that is continued
+    words = shlex.shlex(joined, posix=True, punctuation_chars=True)
     words.whitespace_split, words.commenters = True, ""
     words.whitespace += "\xa0"  # from a command that was copied off a web page
     return list(words)
@@ -115,7 +126,7 @@ class Project:
 def is_configured(folder: Path) -> bool:
     """Without parsing: another tool's mistake in the file must not stop a run that ignores it."""
     file = folder / PYPROJECT
-    return file.is_file() and b"[tool.torchtrend" in file.read_bytes().replace(b"\0", b"")
+    return file.is_file() and bool(_OWN_TABLE.search(file.read_bytes().replace(b"\0", b"")))
 
 
 def read_project(folder: Path) -> Project:
@@ -123,6 +134,7 @@ def read_project(folder: Path) -> Project:
         raise UsageError(f"There is no project folder at {folder}.")
     file = folder / PYPROJECT
     document = read_toml(file) if file.is_file() else {}
+    _check_table_name(document, file)
     try:
         table = _Document.model_validate(document).tool.torchtrend
     except ValidationError as error:
@@ -133,19 +145,39 @@ def read_project(folder: Path) -> Project:
     return Project(folder, document, table)
 
 
+def _check_table_name(document: dict[str, Any], file: Path) -> None:
+    """A misspelt table would be ignored, and the run would measure something else."""
+    for start, keys in [("", document), *((f"{n}.", document.get(n)) for n in ("tool", "tools"))]:
+        for key in keys if isinstance(keys, dict) else ():
+            if re.fullmatch("torch[-_]?trend", key.lower()) and start + key != "tool.torchtrend":
+                raise UsageError(f"{file} has [{start}{key}]. Write [tool.torchtrend] instead.")
+
+
 def read_toml(file: Path) -> dict[str, Any]:
+    return parsed_toml(read_text(file), str(file))
+
+
+def parsed_toml(text: str, name: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(file))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+        raise UsageError(f"{name} is not valid TOML: {error}.") from None
 
 
 def read_text(file: Path) -> str:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{file} is larger than {MAX_FILE_BYTES // 2**20} MiB.")
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(f"{file} is not UTF-8 text. Save it in that encoding.") from None
+        return decoded(file.read_bytes(), str(file))
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def decoded(content: bytes, name: str) -> str:
+    """pip reads UTF-16 too, which is what `pip freeze > file` writes in Windows PowerShell."""
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    with suppress(UnicodeDecodeError):
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-16" if wide else "utf-8-sig").read()
+        if "\0" not in text:
+            return text
+    raise UsageError(f"{name} is not UTF-8 text. Save it in that encoding.")

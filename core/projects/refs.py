@@ -25,6 +25,39 @@ def commit_of(project: Path, ref: str) -> str:
         raise UsageError(f"--ref {ref} names no commit of {project}. {error}") from None
 
 
+def has_commit(project: Path, commit: str) -> bool:
+    with suppress(UsageError):
+        return bool(commit_of(project, commit))
+    return False
+
+
+def fork_point(project: Path, ref: str) -> str:
+    """Where HEAD branched off `ref`, or `ref` itself if the clone is too shallow to tell."""
+    if not has_commit(project, ref):
+        raise UsageError(f"--base {ref} names no commit of {project}. Fetch it first.")
+    commit = commit_of(project, ref)
+    with suppress(UsageError):
+        return _git(project, "merge-base", commit, "HEAD").strip()
+    return commit
+
+
+def parents_of_head(project: Path) -> list[str]:
+    """Read from the commit itself, because a shallow clone hides them from `git log`."""
+    header = _git(project, "cat-file", "commit", "HEAD").partition("\n\n")[0]
+    return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
+
+
+def files_at(project: Path, commit: str) -> list[str]:
+    return _git(project, "ls-tree", "-r", "--name-only", "-z", commit).split("\0")[:-1]
+
+
+def content_at(project: Path, commit: str, name: str) -> bytes | None:
+    """None where the commit has no such file."""
+    with suppress(UsageError):
+        return os.fsencode(_git(project, "cat-file", "blob", f"{commit}:./{name}"))
+    return None
+
+
 def check_out(project: Path, commit: str, into: Path) -> Checkout:
     top = Path(_git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
     index = {"GIT_INDEX_FILE": f"{into}.index"}

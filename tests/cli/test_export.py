@@ -39,7 +39,8 @@ def product(tmp_path_factory, scripted_index, scripted_envs):
     team = write_workloads(folder / "team" / "w.py", WORKLOADS).parent
     shared = {"TORCHTREND_ENVS": str(scripted_envs), "TORCHTREND_WORKLOADS": str(team)}
     made = Product(folder, scripted_index.variables(folder) | shared)
-    done = made.run("compare", "@old=2.8.0", "2.9.0", "-w", team, "--markdown", "report.md")
+    files = "--markdown", "report.md", "--html", "report.html"
+    done = made.run("compare", "@old=2.8.0", "2.9.0", "-w", team, *files)
     assert done.returncode == 0, done.stdout
     return made
 
@@ -106,3 +107,12 @@ def test_a_case_that_did_not_regress_has_a_reproducer_too_and_an_unknown_one_is_
     assert "def steady(" in get("reproducer.py", case="steady").text
     assert "Closest: steady" in get("reproducer.py", case="stedy").json()["detail"]
     assert (product.run("export", "9").returncode, get("samples.xls").status_code) == (2, 422)
+
+
+def test_the_page_is_the_same_from_compare_and_from_export(product):
+    text = (product.folder / "report.html").read_text()
+    assert product.run("export", "--html", "again.html").returncode == 0
+    assert text == (product.folder / "again.html").read_text()
+    for part in ["3.00x slower", "aten::sort", "in each round", "def worse(", "&lt;b&gt;|`@me"]:
+        assert part in text
+    assert product.run("export", "--samples", "-o", "samples.html").returncode == 2

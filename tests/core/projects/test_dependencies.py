@@ -3,7 +3,7 @@ import pytest
 from tests.support.projects import write_project
 from torchtrend.errors import UsageError
 from torchtrend.projects.dependencies import Dependencies, dependencies
-from torchtrend.projects.project import read_project
+from torchtrend.projects.project import is_configured, read_project
 
 FROZEN = """\
 # by pip freeze
@@ -25,7 +25,15 @@ def needs(folder, files, **options):
 
 
 @pytest.mark.parametrize(
-    "saved", [str.encode, lambda t: t.replace("\n", "\r\n").encode("utf-8-sig")]
+    "saved",
+    [
+        str.encode,
+        lambda t: t.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda t: t.replace("\n", "\r\n").encode("utf-16"),
+        lambda t: t.replace(" ", "\xa0").replace("\n", " \n").encode(),
+        lambda t: t.replace("-r more/base.txt", '-r\t"more/base.txt"').encode(),
+        lambda t: t.replace("freeze", "freeze in C:\\").encode() + b"pkg_resources==0.0.0",
+    ],
 )
 def test_a_frozen_list_loses_what_ties_it_to_one_torch(tmp_path, saved):
     (tmp_path / "requirements.txt").write_bytes(saved(FROZEN))
@@ -71,7 +79,7 @@ def test_a_package_from_elsewhere_is_named_and_never_taken_from_the_index(tmp_pa
 
 
 def test_a_file_in_another_encoding_is_named(tmp_path):
-    (tmp_path / "requirements.txt").write_text("tqdm", encoding="utf-16")
+    (tmp_path / "requirements.txt").write_text("tqdm  # é", encoding="latin-1")
     assert "requirements.txt is not UTF-8" in needs(tmp_path, {}).problem
 
 
@@ -80,6 +88,8 @@ def test_a_file_in_another_encoding_is_named(tmp_path):
     [
         ("[tool.torchtrend]\ncomand = 'x'", "tool.torchtrend.comand: there is no such key"),
         ("[tool.torchtrend]\ncommand = 'python \"a'", "No closing quotation"),
+        ("[tool.TorchTrend]\ncommand = 'x'", "Write .tool.torchtrend. instead"),
+        ("[torchtrend]\ncommand = 'x'", "Write .tool.torchtrend. instead"),
         ("[tool.torchtrend", "is not valid TOML"),
         ("[project]\ndependencies = 'tqdm'", "project.dependencies"),
     ],
@@ -93,3 +103,29 @@ def test_the_projects_own_extras_are_followed_and_its_folder_is_no_package(tmp_p
     own = '[project]\nname = "acme"\noptional-dependencies = {test = ["acme[x]"], x = ["six"]}'
     assert needs(tmp_path / "a", {"pyproject.toml": own}, for_tests=True).required == ("six",)
     assert needs(tmp_path / "six", {"requirements.txt": "six"}).required == ("six",)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[ tool . torchtrend ]\ncommand = 'python a.py'",
+        "\ufeff[tool.'torchtrend']\ncommand = ['python', 'a.py']",
+        "[tool]\ntorchtrend.command = 'python a.py'",
+        "tool.torchtrend = {command = 'python a.py'}",
+        "[tool.torchtrend]\ncommand = '''\npython \\\n  a.py\n'''",
+    ],
+)
+def test_the_table_is_found_in_any_of_tomls_spellings(tmp_path, text):
+    assert is_configured(write_project(tmp_path, {"pyproject.toml": text}))
+    assert read_project(tmp_path).table.command == ["python", "a.py"]
+
+
+def test_torchtrend_as_a_dependency_or_in_a_comment_is_no_table(tmp_path):
+    text = '# [tool.torchtrend]\n[dependency-groups]\ndev = [\n  "torchtrend"]'
+    assert not is_configured(write_project(tmp_path, {"pyproject.toml": text}))
+
+
+def test_pip_freezes_line_for_the_project_itself_is_left_out(tmp_path):
+    frozen = "-e git+https://git.example/acme@abc#egg=acme_model\nsix"
+    files = {"pyproject.toml": '[project]\nname = "acme-model"', "requirements.txt": frozen}
+    assert needs(tmp_path, files).required == ("six",)

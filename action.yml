@@ -1,0 +1,113 @@
+name: torchtrend
+description: Measures your code on the old and the new torch when a pull request changes the pin.
+branding:
+  icon: trending-up
+  color: orange
+
+inputs:
+  command:
+    description: Your program, such as `python train.py`. By default, what [tool.torchtrend] names.
+    default: ""
+  workloads:
+    description: Workload files, folders or names to measure, one on each line.
+    default: ""
+  args:
+    description: More flags for `torchtrend gate`, such as `--threshold 10% --remedies`.
+    default: ""
+  project:
+    description: The folder of your project within the repository.
+    default: "."
+  name:
+    description: Names the comment and the artifact. Give each job of a matrix its own.
+    default: torchtrend
+  python-version:
+    description: The Python that runs torchtrend, 3.11 or later.
+    default: "3.12"
+  token:
+    description: The token that writes the comment. With an empty one, there is no comment.
+    default: ${{ github.token }}
+
+outputs:
+  answer:
+    description: safe, not_safe, unknown, unchanged or error.
+    value: ${{ steps.gate.outputs.answer }}
+  old:
+    description: The torch that the base pins.
+    value: ${{ steps.gate.outputs.old }}
+  new:
+    description: The torch that the pull request pins.
+    value: ${{ steps.gate.outputs.new }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+
+    # hashFiles() cannot see an action's own files, which lie outside the workspace.
+    - id: key
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        cd "$GITHUB_ACTION_PATH"
+        files=(cli core dashboard migrations server worker workloads pyproject.toml requirements.lock)
+        sums=$(find "${files[@]}" -type f -print0 | sort -z | xargs -0 sha256sum)
+        echo "hash=$(sha256sum <<<"$PYTHON $RUNNER_TEMP $sums" | cut -c -16)" >>"$GITHUB_OUTPUT"
+
+    - id: cache
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/torchtrend-venv
+        key: torchtrend-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.hash }}
+
+    - id: install
+      if: steps.cache.outputs.cache-hit != 'true'
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        cd "$GITHUB_ACTION_PATH"
+        . scripts/bootstrap.sh
+        venv=$RUNNER_TEMP/torchtrend-venv
+        make_venv "$venv"
+        use_pip_index "$venv"
+        "$venv/bin/uv" pip install --quiet --python "$venv" --compile-bytecode -c requirements.lock .
+
+    # Saved now, before the pull request's code runs, and even if the gate then fails.
+    - if: steps.cache.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ runner.temp }}/torchtrend-venv
+        key: ${{ steps.cache.outputs.cache-primary-key }}
+
+    # Inputs arrive as variables, and xargs splits them into words without running any of them.
+    - id: gate
+      shell: bash
+      working-directory: ${{ inputs.project }}
+      env:
+        COMMAND: ${{ inputs.command }}
+        WORKLOADS: ${{ inputs.workloads }}
+        ARGS: ${{ inputs.args }}
+        NAME: ${{ inputs.name }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: |
+        words=$RUNNER_TEMP/torchtrend-words page=$RUNNER_TEMP/torchtrend.html
+        rm -f "$page"
+        {
+          while read -r line; do [ -z "$line" ] || printf '%s\0' --workload "$line"; done <<<"$WORKLOADS"
+          xargs -r printf '%s\0' <<<"$ARGS ${COMMAND:+-- $COMMAND}"
+        } >"$words"
+        mapfile -d '' flags <"$words"
+        exec "$RUNNER_TEMP/torchtrend-venv/bin/torchtrend" gate --github --name "$NAME" --html "$page" "${flags[@]}"
+
+    - if: ${{ !cancelled() }}
+      uses: actions/upload-artifact@v6
+      with:
+        name: ${{ inputs.name }}
+        path: ${{ runner.temp }}/torchtrend.html
+        if-no-files-found: ignore
+        overwrite: true

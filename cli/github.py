@@ -1,0 +1,114 @@
+"""What `gate --github` reads from a GitHub Actions job, and what it reports back."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import requests
+
+from torchtrend.cli.bearer import Bearer
+from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.projects import refs
+
+API_VERSION, TIMEOUT_SECONDS, PAGE_SIZE = "2022-11-28", 30, 100
+MAX_COMMENT_CHARACTERS = 65_536
+READ_ONLY = (
+    "The token may not comment, so the report is only in the job summary. That is normal for a "
+    "pull request from a fork. Otherwise, give the job the permission `pull-requests: write`."
+)
+
+
+class Job:
+    """`name` tells this job's comment from those of other jobs on the same pull request."""
+
+    def __init__(self, name: str) -> None:
+        try:
+            self._event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
+            self._api, repository = os.environ["GITHUB_API_URL"], os.environ["GITHUB_REPOSITORY"]
+        except KeyError as missing:
+            raise UsageError(
+                f"--github works only in a GitHub Actions job, and {missing.args[0]} is not set."
+            ) from None
+        self._issues = f"{self._api}/repos/{repository}/issues"
+        # Taken out of the environment, so that the pull request's code does not inherit it.
+        self._token = os.environ.pop("GITHUB_TOKEN", "").strip()
+        self._marker = f"<!-- torchtrend:{quote(name).replace('-', '%2D')} -->\n"
+
+    def base(self, project: Path) -> str:
+        """The commit that the change builds on. It is fetched if the checkout is shallow."""
+        if request := self._event.get("pull_request"):
+            # The checkout is usually a trial merge, into a newer base than the event may name.
+            parents = refs.parents_of_head(project)
+            merged = parents[1:] == [request["head"]["sha"]]
+            commit = parents[0] if merged else request["base"]["sha"]
+        else:
+            commit = self._event.get("merge_group", {}).get("base_sha") or self._event.get("before")
+        if not commit or not commit.strip("0"):
+            raise UsageError("This event has no base commit to compare with. Name one with --base.")
+        if not refs.has_commit(project, commit):
+            fetch = ["fetch", "--quiet", "--no-tags", "--depth=1", "--end-of-options", "origin"]
+            if subprocess.run(["git", "-C", project, *fetch, commit]).returncode:
+                raise TorchtrendError(
+                    f"The base commit {commit[:8]} could not be fetched. Give actions/checkout "
+                    "`fetch-depth: 0`."
+                )
+        return str(commit)
+
+    def report(self, markdown: str, outputs: Mapping[str, str], *, only_update: bool) -> None:
+        """A comment that cannot be written is a warning: the exit status still gives the answer."""
+        try:
+            if self._token and "pull_request" in self._event:
+                self._comment((self._marker + markdown)[:MAX_COMMENT_CHARACTERS], only_update)
+        except requests.RequestException as error:
+            print(f"::warning title=torchtrend::{_explained(error)}", file=sys.stderr)
+        lines = "".join(f"{name}={value}\n" for name, value in outputs.items())
+        for variable, text in [("GITHUB_STEP_SUMMARY", markdown), ("GITHUB_OUTPUT", lines)]:
+            if name := os.environ.get(variable):
+                with Path(name).open("a", encoding="utf-8") as file:
+                    file.write(text)
+
+    def _comment(self, body: str, only_update: bool) -> None:
+        comments = f"{self._issues}/{self._event['pull_request']['number']}/comments"
+        marked = (one for one in self._listed(comments) if one["body"].startswith(self._marker))
+        if own := next(filter(self._is_own, marked), None):
+            self._ask("PATCH", f"{self._issues}/comments/{own['id']}", json={"body": body})
+        elif not only_update:
+            self._ask("POST", comments, json={"body": body})
+
+    def _listed(self, url: str) -> Iterator[dict[str, Any]]:
+        answer = self._ask("GET", url, params={"per_page": PAGE_SIZE})
+        yield from answer.json()
+        while following := answer.links.get("next"):
+            answer = self._ask("GET", following["url"])
+            yield from answer.json()
+
+    def _is_own(self, comment: Mapping[str, Any]) -> bool:
+        """A job's token writes as a bot, and may not ask who it is. A person's token may."""
+        author = comment["user"] or {}
+        try:
+            return bool(author.get("id") == self._ask("GET", f"{self._api}/user").json()["id"])
+        except requests.HTTPError:
+            return author.get("type") == "Bot"
+
+    def _ask(self, method: str, url: str, **more: Any) -> requests.Response:
+        headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": API_VERSION}
+        answer = requests.request(
+            method, url, headers=headers, auth=Bearer(self._token), timeout=TIMEOUT_SECONDS, **more
+        )
+        answer.raise_for_status()
+        return answer
+
+
+def _explained(error: requests.RequestException) -> str:
+    if (answer := error.response) is None:
+        why = "GitHub's API could not be reached"
+    elif answer.status_code == 403 and "rate limit" not in answer.text.lower():
+        return READ_ONLY
+    else:
+        why = f"GitHub's API answered with {answer.status_code}"
+    return f"The comment is not up to date, because {why}. The report is in the job summary."

@@ -1,0 +1,29 @@
+"""The files that a command writes, of which one may be standard output."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from torchtrend.errors import TorchtrendError, UsageError
+
+STANDARD_OUTPUT = Path("-")
+
+
+def check_writable(files: Mapping[str, Path | None]) -> None:
+    """By flag. A mistake should show before the run, and not after it."""
+    for flag, file in files.items():
+        if file is None or file == STANDARD_OUTPUT:
+            continue
+        target = file if file.exists() else file.parent
+        if file.is_dir() or not (file.parent.is_dir() and os.access(target, os.W_OK)):
+            raise UsageError(f"{flag} cannot write to {file}. Name a file in a folder that exists.")
+
+
+def write(file: Path, text: str) -> None:
+    if file == STANDARD_OUTPUT:
+        print(text, end="", flush=True)
+        return
+    try:
+        file.write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise TorchtrendError(f"Cannot write to {file}: {error.strerror}.") from None

@@ -1,0 +1,91 @@
+"""The comment, the summary and the base commit, against a stand-in for GitHub's API."""
+
+import os
+
+import pytest
+
+from tests.support.github import PERSON, pull_request, serve_github
+from tests.support.projects import commit, git
+from torchtrend.cli.github import Job
+from torchtrend.errors import UsageError
+from torchtrend.projects.refs import commit_of
+
+
+@pytest.fixture
+def github():
+    with serve_github() as served:
+        yield served
+
+
+@pytest.fixture
+def job(github, tmp_path, monkeypatch):
+    def start(token="job-token", name="torchtrend", event=None):
+        event = pull_request("a", "b") if event is None else event
+        for variable, value in github.variables(tmp_path, event, token).items():
+            monkeypatch.setenv(variable, value)
+        return Job(name)
+
+    return start
+
+
+def texts(github):
+    return [one["body"].partition("\n")[2] for one in github.comments]
+
+
+@pytest.mark.parametrize("token", ["job-token", "personal-token"])
+def test_one_comment_is_kept_up_to_date_even_beyond_the_first_page(github, job, token):
+    for _ in range(101):
+        github.add("Looks good.", PERSON)
+    for text in ("first", "second"):
+        job(token).report(text, {}, only_update=False)
+    assert texts(github)[101:] == ["second"]
+    assert "GITHUB_TOKEN" not in os.environ
+
+
+def test_the_comments_of_other_jobs_and_of_people_are_left_alone(github, job):
+    job(name="cuda -->").report("on a card", {}, only_update=False)
+    assert github.comments[0]["body"].count("-->") == 1
+    github.add("<!-- torchtrend:cpu -->\npasted", PERSON)
+    job(name="cpu").report("on a processor", {}, only_update=False)
+    assert texts(github) == ["on a card", "pasted", "on a processor"]
+
+
+def test_news_that_is_worth_no_comment_still_replaces_an_old_answer(github, job):
+    job().report("unchanged", {}, only_update=True)
+    assert github.comments == []
+    job().report("not safe", {}, only_update=False)
+    job().report("unchanged", {}, only_update=True)
+    assert texts(github) == ["unchanged"]
+
+
+@pytest.mark.parametrize(
+    ("token", "down", "said"),
+    [("fork-token", False, "from a fork"), ("expired", False, "401"), ("job-token", True, "503")],
+)
+def test_without_a_comment_there_is_a_warning_and_the_summary(
+    github, job, tmp_path, capsys, token, down, said
+):
+    github.down = down
+    job(token).report("not safe", {"answer": "not_safe"}, only_update=False)
+    assert said in capsys.readouterr().err and github.comments == []
+    assert (tmp_path / "summary.md").read_text() == "not safe"
+    assert (tmp_path / "output.txt").read_text() == "answer=not_safe\n"
+
+
+def test_the_base_is_what_the_checkout_was_merged_into_and_is_fetched(job, tmp_path):
+    origin = tmp_path / "origin"
+    origin.mkdir()
+    commit(origin, "old", {"a": ""})
+    commit(origin, "change", {"b": ""})
+    git(origin, "checkout", "old")
+    commit(origin, "newer", {"c": ""})
+    git(origin, "checkout", "-b", "merged")
+    git(origin, "merge", "change")
+    old, change, newer = (commit_of(origin, name) for name in ("old", "change", "newer"))
+    for branch, base in [("merged", newer), ("change", old)]:
+        git(tmp_path, "clone", "--depth=1", "--branch", branch, origin.as_uri(), branch)
+        found = job(event=pull_request(old, change)).base(tmp_path / branch)
+        assert commit_of(tmp_path / branch, found) == base
+    assert job(event={"merge_group": {"base_sha": old}}).base(origin) == old
+    with pytest.raises(UsageError, match="--base"):
+        job(event={"before": "0" * 40}).base(origin)

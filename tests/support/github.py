@@ -1,0 +1,104 @@
+"""A stand-in for GitHub's REST API on loopback.
+
+It follows the pages "REST API endpoints for issue comments", "Using pagination in the REST API"
+and "Automatic token authentication" of docs.github.com, for one pull request.
+"""
+
+import json
+import re
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+REPOSITORY, NUMBER = "acme/model", 7
+BOT = {"id": 1, "login": "github-actions[bot]", "type": "Bot"}
+PERSON = {"id": 2, "login": "ada", "type": "User"}
+USERS = {"job-token": BOT, "fork-token": BOT, "personal-token": PERSON}
+FORBIDDEN = 403, {"message": "Resource not accessible by integration"}
+
+
+@dataclass
+class GitHub:
+    address: str = ""
+    comments: list = field(default_factory=list)  # oldest first
+    down: bool = False
+
+    def add(self, body, user):
+        self.comments.append({"id": 1000 + len(self.comments), "body": body, "user": user})
+        return self.comments[-1]
+
+    def answer(self, method, target, token, sent):
+        """The status, the body, and perhaps the `Link` header."""
+        path, query = urlsplit(target).path, dict(parse_qsl(urlsplit(target).query))
+        listing = f"/repos/{REPOSITORY}/issues/{NUMBER}/comments"
+        if self.down:
+            return 503, {"message": "Service Unavailable"}
+        if token not in USERS:
+            return 401, {"message": "Bad credentials"}
+        if (method, path) == ("GET", "/user"):
+            return FORBIDDEN if USERS[token] is BOT else (200, USERS[token])
+        if (method, path) == ("GET", listing):
+            size, page = min(100, int(query.get("per_page", 30))), int(query.get("page", 1))
+            link = f'<{self.address}{path}?per_page={size}&page={page + 1}>; rel="next"'
+            more = [link] * (page * size < len(self.comments))
+            return 200, self.comments[(page - 1) * size : page * size], *more
+        if token == "fork-token":
+            return FORBIDDEN
+        if not 0 < len(sent.get("body", "")) <= 65_536:
+            return 422, {"message": "Validation Failed"}
+        if (method, path) == ("POST", listing):
+            return 201, self.add(sent["body"], USERS[token])
+        named = re.fullmatch(rf"/repos/{REPOSITORY}/issues/comments/(\d+)", path)
+        for comment in self.comments if named and method == "PATCH" else []:
+            if comment["id"] == int(named[1]):
+                comment["body"] = sent["body"]
+                return 200, comment
+        return 404, {"message": "Not Found"}
+
+    def variables(self, folder, event, token="job-token"):
+        """What a runner sets for a step."""
+        (folder / "event.json").write_text(json.dumps(event))
+        return {
+            "GITHUB_API_URL": self.address,
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_EVENT_PATH": str(folder / "event.json"),
+            "GITHUB_STEP_SUMMARY": str(folder / "summary.md"),
+            "GITHUB_OUTPUT": str(folder / "output.txt"),
+            "GITHUB_TOKEN": token,
+        }
+
+
+def pull_request(base, head):
+    return {"pull_request": {"number": NUMBER, "base": {"sha": base}, "head": {"sha": head}}}
+
+
+@contextmanager
+def serve_github():
+    github = GitHub()
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+            token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+            status, body, *links = github.answer(self.command, self.path, token, sent)
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json; charset=utf-8")
+            for link in links:
+                self.send_header("Link", link)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        do_GET = do_POST = do_PATCH = respond
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        github.address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield github
+        finally:
+            server.shutdown()
