@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torchtrend.cli import options as flags
+from torchtrend.cli.failures import FAILED
 from torchtrend.cli.trailing import command_of
 from torchtrend.errors import DISK_FULL, TorchtrendError, UsageError, is_disk_full
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
@@ -134,6 +135,8 @@ def compare(
 
 def _check_complete(report: "Report") -> None:
     """A case that could not write says nothing of torch, although it reads as newly failing."""
+    if DISK_FULL in (report.error or "") and not report.comparisons:  # the report has said it
+        raise typer.Exit(FAILED)
     errors = [report.error, *report.notes, *(one.error for one in report.builds)]
     if any(map(is_disk_full, [*errors, *(one.error for one in report.comparisons)])):
         raise TorchtrendError(f"This run's decision cannot be trusted. {DISK_FULL}")

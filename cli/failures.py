@@ -36,9 +36,7 @@ def exit_status_of(command: Callable[[], object]) -> int | str | None:
 def explained(error: BaseException) -> str | None:
     """None for a fault of our own, which deserves its traceback."""
     if isinstance(error, TorchtrendError):
-        unsaid = (
-            is_disk_full(error) and not is_disk_full(str(error)) and DISK_FULL not in str(error)
-        )
+        unsaid = is_disk_full(error) and not is_disk_full(str(error))
         return f"{error} {DISK_FULL}" if unsaid else str(error)
     if is_disk_full(error):
         file = getattr(error, "filename", None)

@@ -9,6 +9,7 @@ DISK_FULL = (
 )
 # As the C library, SQLite, Postgres and Python's search for a temporary folder put it.
 _SIGNS_OF_A_FULL_DISK = (
+    DISK_FULL,
     "No space left on device",
     "Disk quota exceeded",
     "database or disk is full",

@@ -138,7 +138,7 @@ def _pair(report: Report, baseline: str, candidate: str, its: Sequence[Compariso
 
 
 def _kind(found: Comparison) -> str:
-    return "screened" if found.screened else found.verdict
+    return "slower" if found.is_slower else "screened" if found.screened else found.verdict
 
 
 def _remarks(found: Comparison) -> list[str]:

@@ -18,9 +18,9 @@ PYPROJECT = "pyproject.toml"
 MAX_FILE_BYTES = 32 * 2**20  # a lock of a thousand packages takes a tenth of that
 # In any of TOML's spellings, and in near misses, which `read_project` then refuses.
 _OWN_TABLE = re.compile(
-    rb"""^[^\w#\n]*(tools?["' \t]*\.["' \t]*|\[[ \t]*|(?<!["']))"""
+    rb"""[^\w#]*(tools?["' \t]*\.["' \t]*|\[[ \t]*|(?<!["']))"""
     rb"""torch[-_]?trend["' \t]*(\.|=\s*\{|\])""",
-    re.MULTILINE | re.IGNORECASE,
+    re.IGNORECASE,
 )
 
 
@@ -126,7 +126,8 @@ class Project:
 def is_configured(folder: Path) -> bool:
     """Without parsing: another tool's mistake in the file must not stop a run that ignores it."""
     file = folder / PYPROJECT
-    return file.is_file() and bool(_OWN_TABLE.search(file.read_bytes().replace(b"\0", b"")))
+    lines = file.read_bytes().replace(b"\0", b"").splitlines() if file.is_file() else []
+    return any(map(_OWN_TABLE.match, lines))
 
 
 def read_project(folder: Path) -> Project:

@@ -1,5 +1,6 @@
 """`torchtrend gate`, by itself and as the GitHub Action runs it."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -67,6 +68,18 @@ def test_the_action_fails_a_slower_torch_and_says_why(product, github):
     assert [one["body"].endswith(summary) for one in github.comments] == [True]
     assert (product.folder / "output.txt").read_text() == "answer=not_safe\nold=2.8.0\nnew=2.9.0\n"
     assert "aten::sort" in (product.folder / "torchtrend.html").read_text()
+
+
+@pytest.mark.slow
+def test_code_that_needs_the_new_torch_is_set_against_the_bases_code(product):
+    script = "import torch\nassert torch.__version__ == '{}'"
+    for branch, version in [("main", "2.8.0"), ("change", "2.9.0")]:
+        files = {"requirements.txt": f"torch=={version}", "train.py": script.format(version)}
+        commit(product.folder / "team", branch, files)
+    flags = "--base", "main", "--base-code", "--project", "team", "--budget", "0.01"
+    done = product.run("gate", *flags, "--json", "report.json", "--", "python", "train.py")
+    (found,) = json.loads((product.folder / "report.json").read_text())["comparisons"]
+    assert (found["baseline"], found["error"]) == ("2.8.0", None), done.stdout
 
 
 def test_the_actions_inputs_become_words_and_are_never_run(product):

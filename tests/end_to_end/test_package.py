@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
 import zipfile
 from importlib.metadata import distributions, packages_distributions
@@ -77,19 +78,20 @@ def test_the_wheel_holds_every_source_file(source, wheel):
     assert {name for name in packed if ".dist-info" not in name} == source_files(source)
 
 
-def test_an_install_from_a_git_url_holds_the_same(source, tmp_path):
-    uv(
-        "pip",
-        "install",
-        "--python",
-        sys.executable,
-        "--no-deps",
-        "--target",
-        tmp_path,
-        f"git+{source.as_uri()}",
-    )
-    files = (path for path in (tmp_path / "torchtrend").rglob("*") if path.is_file())
-    assert {str(path.relative_to(tmp_path)) for path in files} == source_files(source)
+def test_an_install_from_a_git_url_holds_the_same_and_does_the_main_job(source, product):
+    """It borrows the tests' libraries, but not their links to the checkout."""
+    uv("venv", "--python", sys.executable, venv := product.folder / "venv")
+    uv("pip", "install", "--python", venv, "--no-deps", f"git+{source.as_uri()}")
+    (site,) = venv.glob("lib/*/site-packages")
+    files = (path for path in (site / "torchtrend").rglob("*") if path.is_file())
+    assert {str(path.relative_to(site)) for path in files} == source_files(source)
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    file = write_workloads(product.folder / "w.py", WORKLOADS)
+    product.command = [venv / "bin" / "torchtrend"]
+    flags = "-w", "rows[text==plain]", "--strict", "--html", "report.html"
+    product.variables["TORCHTREND_WORKLOADS"] = str(file)
+    assert product.start("compare", "2.9.1", "2.10.0", *flags).wait() == 1, product.log("compare")
+    assert "aten::sort" in (product.folder / "report.html").read_text()
 
 
 def test_what_is_imported_is_declared_and_what_is_declared_is_used():

@@ -1,5 +1,8 @@
 """What today's code offers, in the form in which a release's fixtures hold it."""
 
+import tempfile
+from pathlib import Path
+
 from typer.main import get_command
 
 from torchtrend.catalog import list_catalog
@@ -35,4 +38,17 @@ def revisions():
     return {
         device: {case.name: [case.revision, case.source, list(case.suites)] for case in cases}
         for device, cases in list_catalog().cases.items()
+    }
+
+
+def own_cases(files):
+    """Of users' workload files, which are given as their text by their name."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        catalog = list_catalog([Path(folder)], built_in=False)
+    assert not catalog.problems
+    return {
+        device: {case.name: [case.revision, list(case.packages)] for case in cases}
+        for device, cases in catalog.cases.items()
     }

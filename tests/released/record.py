@@ -5,6 +5,7 @@ queue: That database with a job still queued, the job's message, and its workloa
 openapi: The OpenAPI document.
 commands: Every command's arguments and flags, and the settings.
 revisions: The revision of every built-in case, which decides its series.
+workloads: The examples of workload files, and the cases that they give.
 """
 
 import gzip
@@ -25,6 +26,7 @@ from torchtrend.server.tasks import sweeper
 from torchtrend.store import outbox, tokens
 
 HERE = Path(__file__).parent
+EXAMPLES = HERE.parents[1] / "examples"
 
 
 def fill(lab):
@@ -69,7 +71,15 @@ def queued(lab):
     }
 
 
+def workloads():
+    texts = {file.name: file.read_text() for file in sorted(EXAMPLES.glob("*.py"))}
+    files = {name: text for name, text in texts.items() if "@workload" in text}
+    return {"files": files, "cases": interface.own_cases(files)}
+
+
 def main(name):
+    if any(HERE.glob(f"*-{name}.json.gz")):
+        sys.exit(f"{name} has been recorded already, and a record is never written again.")
     with tempfile.TemporaryDirectory() as folder, serve_index() as index:
         add_scripted_torch(index, *BUILDS)
         lab = make_history(index.settings(Path(folder), workloads=[Path(folder, "team")]))
@@ -81,6 +91,7 @@ def main(name):
             "openapi": lab.client.app.openapi(),
             "commands": interface.commands(),
             "revisions": interface.revisions(),
+            "workloads": workloads(),
         }
     for kind, content in fixtures.items():
         text = re.sub(rf"{tempfile.gettempdir()}/[\w-]+", "", json.dumps(content, default=str))
@@ -90,4 +101,6 @@ def main(name):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     main(sys.argv[1])

@@ -41,3 +41,8 @@ def test_every_built_in_case_stays_in_its_series_and_its_suites(released):
 def test_a_name_that_users_hold_is_still_there(name):
     module, _, attribute = name.partition(":")
     assert callable(getattr(import_module(module), attribute))
+
+
+@of_each_release("workloads")
+def test_a_users_workload_files_give_the_same_cases_in_the_same_series(released):
+    assert interface.own_cases(released["files"]) == released["cases"]

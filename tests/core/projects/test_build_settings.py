@@ -19,9 +19,9 @@ def test_a_label_wins_over_what_holds_for_all_and_a_colon_in_a_value_is_no_label
     ("typed", "said"),
     [
         (TypedSettings(["c:N=1"]), "'c', which is no build of this run"),
-        (TypedSettings(["N 1"]), "no name of a variable"),
+        (TypedSettings(["N 1"]), "not a valid name"),
         (TypedSettings(["TORCHTREND_TOKEN"]), "torchtrend's own"),
-        (TypedSettings(packages=["torch==2.9.0"]), "torch comes from the build"),
+        (TypedSettings(packages=["torch==2.9.0"]), "as a build instead"),
         (TypedSettings(packages=["--index-url=x"]), "is no package"),
         (TypedSettings(refs=["--all"]), "names no commit"),
     ],

@@ -110,6 +110,7 @@ def test_the_projects_own_extras_are_followed_and_its_folder_is_no_package(tmp_p
     [
         "[ tool . torchtrend ]\ncommand = 'python a.py'",
         "\ufeff[tool.'torchtrend']\ncommand = ['python', 'a.py']",
+        "[project]\r[tool.torchtrend]\rcommand = 'python a.py'",
         "[tool]\ntorchtrend.command = 'python a.py'",
         "tool.torchtrend = {command = 'python a.py'}",
         "[tool.torchtrend]\ncommand = '''\npython \\\n  a.py\n'''",
