@@ -42,7 +42,7 @@ def compare(
     threshold: flags.Threshold = f"{DEFAULT_THRESHOLD:.0%}",
     hold_heap: flags.HoldHeap = True,
     baseline: Annotated[
-        str | None, typer.Option(metavar="BUILD", help="Set every build against this one.")
+        str | None, typer.Option(metavar="BUILD", help="Compare every build with this one.")
     ] = None,
     remedies: flags.Remedies = False,
     json: flags.Json = None,
@@ -61,7 +61,7 @@ def compare(
     server: flags.Server = None,
     pool: flags.Pool = None,
 ) -> None:
-    """Measure builds side by side, and set each against the one before it.
+    """Measure two or more builds, and say if the upgrade is safe.
 
     Measure your own program by writing it last: compare 2.8.0 latest -- python train.py
     """

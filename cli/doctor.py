@@ -6,7 +6,10 @@ from torchtrend.errors import TorchtrendError
 
 
 def doctor() -> None:
-    """Check the database, broker, index, disk, GPU and mail, and say how to mend each."""
+    """Check this machine's set-up, and say how to fix it.
+
+    It checks the database, the broker, the index, the disk, the GPU and mail.
+    """
     from torchtrend.cli.doctor_checks import CHECKUPS, Absent
     from torchtrend.settings import load_settings
 

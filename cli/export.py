@@ -37,7 +37,7 @@ def export(
     ] = Path("-"),
     html: flags.Html = None,
 ) -> None:
-    """Write a stored run's comparisons, raw samples, report or a reproducer."""
+    """Write a stored run as a table, a report or a reproducer."""
     from torchtrend.cli import outputs
     from torchtrend.exports import html as page
     from torchtrend.exports import markdown, tables

@@ -22,16 +22,20 @@ Stmt = Annotated[
 Device = Annotated[str, typer.Option(metavar="cpu|cuda|cuda:N", help="Where to measure.")]
 Threads = Annotated[int, typer.Option(metavar="N", help="torch's CPU threads.")]
 Budget = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Bound the measuring time of the run.")
+    float | None, typer.Option(metavar="SECONDS", help="Limit the time spent on measuring.")
 ]
-Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Bound one case in one round.")]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Limit the time of one case in one round.")
+]
 Threshold = Annotated[
     str, typer.Option(metavar="SIZE", help="The smallest change that counts: 5% or 0.05.")
 ]
 HoldHeap = Annotated[
     bool, typer.Option(help="Keep freed memory in the process, so that page faults add no noise.")
 ]
-Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report. - is stdout.")]
+Json = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the full report. - means stdout.")
+]
 ProjectFolder = Annotated[
     Path | None,
     typer.Option(

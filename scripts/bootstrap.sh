@@ -50,7 +50,7 @@ install_packages() {
   if command -v apt-get >/dev/null; then
     command="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $*"
   elif command -v dnf >/dev/null; then
-    command="dnf install -y $(echo "$*" | sed 's/postgresql/&-server/; s/redis-server/redis/; s/g++/gcc-c++/')"
+    command="dnf install -y $(echo "$*" | sed 's/postgresql/&-server/; s/redis-server/redis/; s/g++/gcc-c++/; s/sqlite3/sqlite/')"
   else
     echo "Install these with your package manager, then run this again: $*" >&2
     exit 1

@@ -5,6 +5,7 @@ import io
 import re
 import shlex
 import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,6 @@ from torchtrend.errors import UsageError
 
 PYPROJECT = "pyproject.toml"
 MAX_FILE_BYTES = 32 * 2**20  # a lock of a thousand packages takes a tenth of that
-# In any of TOML's spellings, and in near misses, which `read_project` then refuses.
-_OWN_TABLE = re.compile(
-    rb"""[^\w#]*(tools?["' \t]*\.["' \t]*|\[[ \t]*|(?<!["']))"""
-    rb"""torch[-_]?trend["' \t]*(\.|=\s*\{|\])""",
-    re.IGNORECASE,
-)
 
 
 def _listed(value: object) -> object:
@@ -124,10 +119,13 @@ class Project:
 
 
 def is_configured(folder: Path) -> bool:
-    """Without parsing: another tool's mistake in the file must not stop a run that ignores it."""
-    file = folder / PYPROJECT
-    lines = file.read_bytes().replace(b"\0", b"").splitlines() if file.is_file() else []
-    return any(map(_OWN_TABLE.match, lines))
+    """Another tool's mistake in the file must not stop a run that ignores it."""
+    if not (file := folder / PYPROJECT).is_file():
+        return False
+    try:
+        return any(_own_tables(read_toml(file)))
+    except UsageError:
+        return b"[tool.torchtrend" in file.read_bytes().replace(b"\0", b"")
 
 
 def read_project(folder: Path) -> Project:
@@ -135,7 +133,8 @@ def read_project(folder: Path) -> Project:
         raise UsageError(f"There is no project folder at {folder}.")
     file = folder / PYPROJECT
     document = read_toml(file) if file.is_file() else {}
-    _check_table_name(document, file)
+    for name in sorted(set(_own_tables(document)) - {"tool.torchtrend"}):
+        raise UsageError(f"{file} has [{name}]. Write [tool.torchtrend] instead.")
     try:
         table = _Document.model_validate(document).tool.torchtrend
     except ValidationError as error:
@@ -146,12 +145,12 @@ def read_project(folder: Path) -> Project:
     return Project(folder, document, table)
 
 
-def _check_table_name(document: dict[str, Any], file: Path) -> None:
-    """A misspelt table would be ignored, and the run would measure something else."""
+def _own_tables(document: dict[str, Any]) -> Iterator[str]:
+    """Near misses too: if they were ignored, the run would measure something else."""
     for start, keys in [("", document), *((f"{n}.", document.get(n)) for n in ("tool", "tools"))]:
         for key in keys if isinstance(keys, dict) else ():
-            if re.fullmatch("torch[-_]?trend", key.lower()) and start + key != "tool.torchtrend":
-                raise UsageError(f"{file} has [{start}{key}]. Write [tool.torchtrend] instead.")
+            if re.fullmatch("torch[-_]?trend", key.lower()):
+                yield start + key
 
 
 def read_toml(file: Path) -> dict[str, Any]:

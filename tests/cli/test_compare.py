@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -121,7 +122,7 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
         ("2.8.0 2.9.1 -w stedy", 2, "Closest: steady"),
         ("2.8.0 2.9.1 -w absent.py", 2, "no workload file"),
         ("2.8.0 2.9.1 --setup x=1", 2, "needs a --stmt"),
-        ("2.8.0 2.9.1 --threshold 5", 2, "write 5%"),
+        ("2.8.0 2.9.1 --threshold 5", 2, "sign: 5%"),
         ("2.8.0 2.9.1 --threshold 1.5", 2, "0.05 is 5 %"),
         ("2.8.0 2.9.1 --threads 1000", 2, "as many cores"),
         ("2.8.0 2.9.1 --device tpu", 2, "not a device"),
@@ -156,7 +157,7 @@ def test_the_decision_sets_the_last_build_against_the_first(product, flags, answ
 
 
 def test_an_unsure_interval_wholly_above_the_threshold_fails_the_gate(product, monkeypatch):
-    monkeypatch.setattr(rounds, "MAX_ROUNDS", 4)
+    monkeypatch.setattr("torchtrend.worker.job.Rounds", partial(rounds.Rounds, most_rounds=4))
     arguments = ["compare", "2.8.0", "2.10.0", "-w", "worse", "--fail-on-regression"]
     done = CliRunner().invoke(main.app, arguments, env=product.variables)
     assert done.exit_code == 1 and "at least 6.00x slower" in done.output

@@ -122,7 +122,7 @@ def test_the_table_is_found_in_any_of_tomls_spellings(tmp_path, text):
 
 
 def test_torchtrend_as_a_dependency_or_in_a_comment_is_no_table(tmp_path):
-    text = '# [tool.torchtrend]\n[dependency-groups]\ndev = [\n  "torchtrend"]'
+    text = '# [tool.torchtrend]\n[tool.uv.sources]\ntorchtrend = { git = "x" }'
     assert not is_configured(write_project(tmp_path, {"pyproject.toml": text}))
 
 
