@@ -22,16 +22,20 @@ Stmt = Annotated[
 Device = Annotated[str, typer.Option(metavar="cpu|cuda|cuda:N", help="Where to measure.")]
 Threads = Annotated[int, typer.Option(metavar="N", help="torch's CPU threads.")]
 Budget = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Bound the measuring time of the run.")
+    float | None, typer.Option(metavar="SECONDS", help="Limit the time spent on measuring.")
 ]
-Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Bound one case in one round.")]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Limit the time of one case in one round.")
+]
 Threshold = Annotated[
     str, typer.Option(metavar="SIZE", help="The smallest change that counts: 5% or 0.05.")
 ]
 HoldHeap = Annotated[
     bool, typer.Option(help="Keep freed memory in the process, so that page faults add no noise.")
 ]
-Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report. - is stdout.")]
+Json = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the full report. - means stdout.")
+]
 ProjectFolder = Annotated[
     Path | None,
     typer.Option(
@@ -56,4 +60,19 @@ Packages = Annotated[
 Refs = Annotated[
     list[str] | None,
     typer.Option("--ref", metavar="[LABEL:]REF", help="Run the project at this git ref."),
+]
+Remedies = Annotated[
+    bool, typer.Option("--remedies", help="Try ways to win back the time of slower cases.")
+]
+Markdown = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report for an issue or pull request.")
+]
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report as one page with charts.")
+]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="Measure on that server's workers.")
+]
+Pool = Annotated[
+    str | None, typer.Option(metavar="NAME", help="With --server: which workers measure.")
 ]

@@ -50,7 +50,7 @@ install_packages() {
   if command -v apt-get >/dev/null; then
     command="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $*"
   elif command -v dnf >/dev/null; then
-    command="dnf install -y $(echo "$*" | sed 's/postgresql/&-server/; s/redis-server/redis/; s/g++/gcc-c++/')"
+    command="dnf install -y $(echo "$*" | sed 's/postgresql/&-server/; s/redis-server/redis/; s/g++/gcc-c++/; s/sqlite3/sqlite/')"
   else
     echo "Install these with your package manager, then run this again: $*" >&2
     exit 1
@@ -62,5 +62,19 @@ install_packages() {
   else
     printf 'Missing: %s. Run this, then try again:\n\n  sudo sh -c "%s"\n' "$*" "$command" >&2
     exit 1
+  fi
+}
+
+# actionlint is a Go program, which its makers do not publish on PyPI. It goes into .venv/bin.
+install_actionlint() {
+  local version=1.7.12
+  if [ -x .venv/bin/actionlint ] || command -v actionlint >/dev/null; then
+    return
+  elif command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes -p "$PWD/.venv/actionlint" -c conda-forge "actionlint=$version"
+    ln -sf ../actionlint/bin/actionlint .venv/bin/actionlint
+  elif ! command -v go >/dev/null ||
+    ! GOBIN=$PWD/.venv/bin go install "github.com/rhysd/actionlint/cmd/actionlint@v$version"; then
+    echo "One test will be skipped: it needs actionlint, or micromamba or Go to install that." >&2
   fi
 }
