@@ -2,16 +2,25 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pynvml
 
 from torchtrend.errors import TorchtrendError
 
-SLOW_CLOCK = 0.75  # of the default clock; a power cap that costs less is the card's normal state
 # NVML's clock event reasons: hardware slowdown, the two thermal slowdowns, and the power brake.
+# The software power cap is not among them: many cards run at it under any heavy kernel.
 THROTTLED = 0x08 | 0x20 | 0x40 | 0x80
-IDLE = 0x01
+PROHIBITED, EXCLUSIVE_PROCESS = 2, 3  # NVML's compute modes
+DRIVER = "libcuda.so.1"
+DRIVER_FILES = (
+    "libcuda.so*",
+    "libcudadebugger.so*",
+    "libnvidia-*",
+    "libnvcuvid.so*",
+    "libdxcore.so",
+)
 
 
 class NoDeviceError(TorchtrendError):
@@ -35,17 +44,16 @@ class Card:
                 "Check nvidia-smi, or use --device cpu."
             ) from None
         self.index: int = self._ask("GetIndex") or 0
-        self._default_mhz = self._ask("GetDefaultApplicationsClock", nvml.NVML_CLOCK_SM)
+        # Unlike the index, this tells the host's cards apart within a container too.
+        self.number_on_host: int = self._ask("GetMinorNumber") or 0
+        self._check_mode()
 
     def disturbed(self) -> bool:
         """Whether the card is throttled now."""
         reasons = self._ask("GetCurrentClocksEventReasons")
         if reasons is None:  # the name before driver 535
             reasons = self._ask("GetCurrentClocksThrottleReasons") or 0
-        mhz = self._ask("GetClockInfo", self._nvml.NVML_CLOCK_SM)
-        # A clock that is low with no reason, or because the kernels are tiny, is no disturbance.
-        slow = reasons & ~IDLE & ~0x02 and mhz and mhz < SLOW_CLOCK * (self._default_mhz or 0)
-        return bool(reasons & THROTTLED or slow)
+        return bool(reasons & THROTTLED)
 
     def users(self) -> int:
         """How many processes compute on the card."""
@@ -54,6 +62,18 @@ class Card:
     def free_bytes(self) -> int | None:
         memory = self._ask("GetMemoryInfo")
         return None if memory is None else int(memory.free)
+
+    def _check_mode(self) -> None:
+        mode = self._ask("GetComputeMode")
+        # Under NVIDIA's Multi-Process Service, its server is the one process for all its clients.
+        mps = Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
+        if mode == PROHIBITED or (mode == EXCLUSIVE_PROCESS and not os.path.exists(mps)):  # noqa: PTH110
+            name = "prohibited" if mode == PROHIBITED else "exclusive-process"
+            raise TorchtrendError(
+                f"The {self.name} is in {name} mode, but a comparison needs one process for each "
+                f"build on the card at the same time. As root, run `nvidia-smi -i {self.uuid} -c "
+                "DEFAULT`, or choose another --device."
+            )
 
     def _find(self, device: str) -> Any:
         number = int(device.partition(":")[2] or 0)
@@ -73,3 +93,19 @@ class Card:
         with suppress(self._nvml.NVMLError):
             return getattr(self._nvml, f"nvmlDevice{question}")(self._handle, *arguments)
         return None
+
+
+def link_driver(folder: Path) -> Path | None:
+    """A folder of links to the driver, on a host that provides it through LD_LIBRARY_PATH.
+
+    The rest of that path stays out, so that each build loads its own CUDA libraries.
+    """
+    path = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    homes = [Path(entry).absolute() for entry in path]
+    if not any(os.access(home / DRIVER, os.R_OK) for home in homes):
+        return None
+    folder.mkdir()
+    for library in (one for home in homes for name in DRIVER_FILES for one in home.glob(name)):
+        if library.parent.name != "stubs" and not (folder / library.name).is_symlink():
+            (folder / library.name).symlink_to(library)
+    return folder

@@ -1,9 +1,10 @@
 """A job's line to the database: its heartbeat, its log, and writes that outlast a restart."""
 
 import logging
+import signal
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Self
 
@@ -15,10 +16,12 @@ from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.columns import now
 from torchtrend.store.database import Database
+from torchtrend.worker import awake
 from torchtrend.worker.progress import Sparingly
 
 BEAT_SECONDS = 1.0
 PATIENCE_SECONDS = 600  # with a database that is down; then the job is left to the sweeper
+SUSPENDED_SECONDS = 24 * 3600  # for which a command that was stopped by Ctrl-Z keeps its job
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,7 @@ class Heartbeat:
         self._expected_at: datetime | None = None
         self._now_and_then = Sparingly(self.note)
         self._over = threading.Event()
+        self._writing = threading.Lock()
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
 
     def __enter__(self) -> Self:
@@ -63,16 +67,37 @@ class Heartbeat:
 
     def write(self, change: Callable[[Session], object], *, brief: bool = True) -> None:
         """Tried again while the database is away, so `change` must bear being repeated."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = awake.monotonic() + PATIENCE_SECONDS
         while True:
             try:
-                with self._database.write(brief=brief) as session:
+                with self._writing, self._database.write(brief=brief) as session:
                     change(session)
                 return
             except (OperationalError, InternalError) as error:
                 self._now_and_then(f"The database does not answer: {error.orig}")
-                if self._stop.wait(BEAT_SECONDS) or time.monotonic() > deadline:
+                if self._stop.wait(BEAT_SECONDS) or awake.monotonic() > deadline:
                     raise Stopped from None
+
+    @contextmanager
+    def suspendable(self) -> Iterator[None]:
+        """Ctrl-Z then stops the process between two writes, and no server takes it for dead."""
+        if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+            yield
+            return
+        # In another thread, because the signal may interrupt this one in the middle of a write.
+        before = signal.signal(
+            signal.SIGTSTP, lambda *_: threading.Thread(target=self._suspend, daemon=True).start()
+        )
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTSTP, before)
+
+    def _suspend(self) -> None:
+        with self._writing:
+            with suppress(Stopped, DBAPIError), self._database.write(brief=True) as session:
+                jobs.excuse(session, self._claim, SUSPENDED_SECONDS)
+            signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 
     def _beat(self) -> None:
         written = self.log
@@ -81,7 +106,7 @@ class Heartbeat:
             news: dict[str, object] = {"progress": self._progress, "expected_at": self._expected_at}
             news |= {"log": latest} if latest != written else {}
             try:
-                with self._database.write(brief=True) as session:
+                with self._writing, self._database.write(brief=True) as session:
                     jobs.hold(session, self._claim, **news)
                 written = latest
             except Stopped:

@@ -5,12 +5,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from sqlalchemy.orm import Session
 
+from torchtrend import formatting
 from torchtrend.errors import Stopped, TorchtrendError
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
@@ -21,7 +22,7 @@ from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.database import Database
 from torchtrend.store.jobs import Claim
-from torchtrend.worker import programs, saving
+from torchtrend.worker import programs, resuming, saving
 from torchtrend.worker.environments import Opened
 from torchtrend.worker.explaining import details, remedies
 from torchtrend.worker.heartbeat import Heartbeat
@@ -44,12 +45,14 @@ class Worker:
     # Claims a short run's job to do between two rounds of this one, which has run for so long.
     cut_in: Callable[[Claim, float], Claim | None] = lambda claim, seconds: None
     stop: threading.Event = field(default_factory=threading.Event)
+    suspendable: bool = False  # no other worker could take over its job, so that waits for it
 
 
 def run_job(worker: Worker, claim: Claim) -> None:
     state: State = "finished"
     error, started = None, time.monotonic()
-    with Heartbeat(worker.settings, worker.database, claim, worker.stop) as heartbeat:
+    heartbeat = Heartbeat(worker.settings, worker.database, claim, worker.stop)
+    with heartbeat, heartbeat.suspendable() if worker.suspendable else nullcontext():
         heartbeat.note(f"Attempt {claim.attempt} on {worker.name}")
         try:
             cases = worker.find_cases(claim)
@@ -110,6 +113,10 @@ def _measure(
             with lanes.open_lanes(bench, list(opened.ready), count, cold=True) as first:
                 builds = _usable_builds(line, claim, opened, _met_by(first, opened))
                 measured = JobResults(cases, builds, claim.options, _decision_pairs(claim))
+                resuming.keep_decided(measured, claim.earlier, opened)
+                if measured.kept:
+                    line.note(f"Kept {formatting.count(len(measured.kept), 'decided case')}")
+                    saving.save_results(line, claim, measured, bench.notes)
                 rounds.begin(first, measured)
             rounds.finish(measured, between_rounds)
             calls_of = None

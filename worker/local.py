@@ -45,7 +45,9 @@ class LocalWorker:
         self._settings, self._database, self._options = settings, database, options
         self._typed = typed
         self._testbed = machine.testbed(options.threads)
-        self._worker = Worker(name, settings, database, machine, lambda claim: claim.cases, show)
+        self._worker = Worker(
+            name, settings, database, machine, lambda claim: claim.cases, show, suspendable=True
+        )
 
     def compare(self, catalog: Catalog, builds: Sequence[str], selectors: Selectors) -> Report:
         plan = plan_run(

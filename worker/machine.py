@@ -33,7 +33,10 @@ class Machine:
             return cls(device, None, cores)
         card = Card(device)
         # The workers of a host's cards share out its cores, and so can measure at the same time.
-        return cls(device, card, cores[card.index :: card.count] or cores)
+        cores = cores[card.index :: card.count] or cores
+        # In a container each card is the only one. Its worker starts at a core of its own instead.
+        first = card.number_on_host % len(cores) if card.count == 1 else 0
+        return cls(device, card, sorted(cores[first:] + cores[:first], key=_is_sibling))
 
     def testbed(self, threads: int) -> Testbed:
         if threads > len(self.cores):

@@ -10,7 +10,7 @@ from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
 from torchtrend.settings import Settings
-from torchtrend.worker import sides
+from torchtrend.worker import gpu, sides
 from torchtrend.worker.environments import Opened, open_environments
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
@@ -60,6 +60,7 @@ def prepared(
             progress=progress,
             pulse=heartbeat.pulse,
             expect=heartbeat.expect,
+            driver=gpu.link_driver(folder / "driver") if machine.card else None,
             notes=list(opened.notes),
         )
         held.callback(bench.close)

@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 
 from torchtrend.settings import PREFIX, Settings
 
-# LD_LIBRARY_PATH is left out because it would give every build the host's CUDA libraries, and
-# OMP_ and MKL_ because the probe sets the thread count.
+# LD_LIBRARY_PATH is left out because it would give every build the host's CUDA libraries
+# (`gpu.link_driver` keeps the driver), and OMP_ and MKL_ because the probe sets the thread count.
 _ALLOWED = (
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "XDG_CACHE_HOME"),
     *("LANG", "LANGUAGE", "LC_*"),

@@ -37,7 +37,7 @@ def save_results(
     ]
     comparisons = [comparison for case in cases for comparison in measured.comparisons(case)]
     extra = [one for case in cases for one in measured.compared(case, measured.extra_pairs)]
-    findings = _with_code(measured) if last else []
+    findings = _with_code(measured)  # each time: after a cancel, nothing more can be written
     used = measured.used_ops() if last else {}
 
     def write(session: Session) -> None:
@@ -56,9 +56,13 @@ def save_results(
 
 def _with_code(measured: JobResults) -> list[Finding]:
     cases = {case.name: case for case in measured.cases}
+    found = measured.findings()
+    # Once for all the builds and sizes of a workload.
+    wanted = {(cases[f.case].workload, f.variant): cases[f.case] for f in found if f.variant}
+    code = {key: variant_code(case, key[1]) for key, case in wanted.items()}
     return [
-        replace(one, code=variant_code(cases[one.case], one.variant)) if one.variant else one
-        for one in measured.findings()
+        replace(one, code=code[cases[one.case].workload, one.variant]) if one.variant else one
+        for one in found
     ]
 
 

@@ -192,7 +192,11 @@ def math_backend() -> ContextManager[object]:
 
 @workload(suites="known", devices="cuda", op="scaled_dot_product_attention", family="attention")
 def known_math_attention(device: str) -> Timed:
-    """float16 attention on the math backend: reported 4 times slower in 2.5.1 than before."""
+    """float16 attention on the math backend, which computes in float32 from 2.5.0.
+
+    The report of 4 times slower was under autocast, which keeps the matmuls in float16. Here they
+    run in float32, so the ratio will be another. From 2.5.0 it needs over 20 GB on the card.
+    """
     query, key, value = (signed((1, 50176, 256), device, stream).half() for stream in range(3))
 
     def attend() -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from itertools import groupby
@@ -93,7 +94,8 @@ def list_catalog(
         groups.append(() if path.name == PYPROJECT and path.exists() else tuple(_user_files(path)))
         if its := own or (project if path in in_project else None):
             projects |= {file: _in_project(Path(file[1]), its) for file in groups[-1]}
-    watched = _watched(file for group in groups for file in group)
+    users = [file for group in groups for file in group]
+    watched = _watched(users) | _imported(users)
     if built_in:
         groups.append(_built_in_files())
         watched |= _built_in_watched()
@@ -132,6 +134,19 @@ def _watched(files: Iterable[File]) -> set[Path]:
     places = [(Path(path), Path(root)) for _, path, root in files]
     neighbours = (root.glob("*.py") for root in {root for _, root in places})
     return {path for path, _ in places}.union(*neighbours)
+
+
+def _imported(files: Iterable[File]) -> set[Path]:
+    """All that they import from their folders, at any depth."""
+    found: set[tuple[Path, Path]] = set()
+    waiting = [(Path(path), Path(root)) for _, path, root in files]
+    while waiting:
+        if (place := waiting.pop()) not in found:
+            found.add(place)
+            file, root = place
+            with suppress(OSError):  # listing it reports the reason
+                waiting += [(module, root) for module in imported_by(file, [root])]
+    return {file for file, _ in found}
 
 
 @cache

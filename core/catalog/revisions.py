@@ -1,5 +1,6 @@
 """A workload's revision: it changes with the code that the workload runs, and with nothing else."""
 
+import ast
 import dataclasses
 import hashlib
 import inspect
@@ -9,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchtrend.authoring import Workload
-from torchtrend.catalog import sources
+from torchtrend.catalog import packages, sources
+from torchtrend.loading import BUILT_IN_PACKAGE
 
 
 def revision(workload: Workload, root: Path, imports: str | None = None) -> str:
@@ -57,4 +59,8 @@ def _source(function: object, root: Path) -> Iterator[str]:
         yield function.__qualname__
         return
     yield sources.text(node)
-    yield from sorted(sources.text(needed) for _, needed in sources.dependencies(node, file, root))
+    needed = set(sources.dependencies(node, file, root))
+    if not str(function.__module__).startswith(BUILT_IN_PACKAGE):
+        itself = node if isinstance(node, ast.stmt) else ast.Expr(node)
+        needed |= packages.also_needed([*needed, (file, itself)], file, root)
+    yield from sorted(sources.text(statement) for _, statement in needed)

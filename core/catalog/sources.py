@@ -61,7 +61,7 @@ def dependencies(node: ast.AST, file: Path, root: Path) -> tuple[tuple[Path, ast
     def follow(file: Path, names: Iterable[str] | None) -> None:
         """Take the statements that bind `names`; None stands for every name."""
         wanted = None if names is None else set(names)
-        for statement in _statements(file):
+        for statement in statements(file):
             bound = bound_names(statement)
             if bound and wanted is not None and not bound & {*wanted, "*"}:
                 continue
@@ -92,7 +92,7 @@ def _is_workload(decorator: ast.expr) -> bool:
 
 
 @cache
-def _statements(file: Path) -> list[ast.stmt]:
+def statements(file: Path) -> list[ast.stmt]:
     """Without the loops and calls that declare workloads: one row must not touch another."""
     lines = {workload.line for workload in declared if Path(workload.file) == file}
     return [

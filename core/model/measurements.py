@@ -57,6 +57,7 @@ class Survey:
     graphs: int = 0  # that torch.compile made in the first call
     recompilations: int = 0  # graphs that it made in later calls
     compiled_by_call: int = 0  # the last call that made one, where that is not the first
+    kernel_seconds: float | None = None  # of one call's kernels together, by the profiler
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,14 @@ class Failure:
     traceback: str = ""
 
 
+@dataclass(frozen=True)
+class Calls:
+    """How a case's calls go, as the first pass saw them."""
+
+    cycle: int  # after so many calls, their times repeat
+    page_faults: float  # a call, where no memory is held
+
+
 @dataclass
 class Measurement:
     case: str
@@ -101,6 +110,7 @@ class Measurement:
     differences: dict[str, str] = field(default_factory=dict)  # how, where that is `differ`
     trials: dict[Metric, list[Trial]] = field(default_factory=dict)
     program: ProgramRun | None = None
+    calls: Calls | None = None  # once the first pass and its second look are over
 
     @property
     def trial_count(self) -> int:

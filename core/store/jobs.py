@@ -1,7 +1,7 @@
 """Jobs: who holds one, and for how long."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from sqlalchemy import func, select, update
@@ -11,14 +11,25 @@ from torchtrend.errors import Stopped
 from torchtrend.limits import MAX_LOG_CHARACTERS
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
+from torchtrend.model.measurements import Record
 from torchtrend.model.options import Options
-from torchtrend.model.report import ACTIVE, State
+from torchtrend.model.report import ACTIVE, Finding, State
 from torchtrend.model.testbeds import Testbed
 from torchtrend.store import results, runs
 from torchtrend.store.columns import now
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
 
 SHORT_RUN_CASES = 30
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the attempt before had stored. The worker saves again whatever it can keep."""
+
+    # Each usable build's version, git hash and lock.
+    builds: dict[str, tuple[str, str | None, str | None]] = field(default_factory=dict)
+    records: dict[tuple[str, str], Record] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Claim:
     run_cases: int  # in all the jobs of its run
     version: str
     log: str  # of earlier attempts
+    earlier: Earlier = field(default_factory=Earlier)
 
 
 def of_run(session: Session, run_id: int) -> Sequence[JobRow]:
@@ -52,6 +64,7 @@ def with_run(session: Session, job_id: int) -> tuple[JobRow, RunRow] | None:
 
 def claim(session: Session, job: JobRow, run: RunRow, worker: str, testbed: Testbed) -> Claim:
     """For a queued job from `with_run`. Rounds of two attempts never mix."""
+    earlier = _earlier(session, job) if job.attempt and run.testbed == testbed else Earlier()
     job.state, job.attempt, job.worker, job.touched_at = "running", job.attempt + 1, worker, now()
     job.notes, job.findings, job.started_at, job.expected_at = [], [], now(), None
     run.state, run.testbed = "running", testbed
@@ -69,7 +82,18 @@ def claim(session: Session, job: JobRow, run: RunRow, worker: str, testbed: Test
         run_cases=run.cases,
         version=run.version,
         log=job.log,
+        earlier=earlier,
     )
+
+
+def _earlier(session: Session, job: JobRow) -> Earlier:
+    builds = {
+        row.build: (row.facts.version, row.facts.git, row.lock)
+        for row in results.environments(session, job.run_id)
+        if row.job_id == job.id and row.facts and not row.error
+    }
+    records = results.records(session, job.run_id, results.Only(jobs=[job.id]))
+    return Earlier(builds, records, job.findings)
 
 
 def waiting(
@@ -99,6 +123,13 @@ def hold(session: Session, held: Claim, **changes: object) -> None:
     touch = update(JobRow).where(*ours).values(touched_at=now(), **changes)
     if session.scalar(touch.returning(JobRow.id)) is None:
         raise Stopped
+
+
+def excuse(session: Session, held: Claim, seconds: float) -> None:
+    """The job does not count as quiet for so long, or until its next heartbeat."""
+    hold(session, held)
+    until = now() + timedelta(seconds=seconds)
+    session.execute(update(JobRow).where(JobRow.id == held.job_id).values(touched_at=until))
 
 
 def release(

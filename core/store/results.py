@@ -33,9 +33,10 @@ class Only:
 
     cases: Collection[str] = ()
     builds: Collection[str] = ()
+    jobs: Collection[int] = ()
 
     def of(self, table: type[MeasurementRow | SampleRow]) -> list[ColumnElement[bool]]:
-        wanted = [(table.case, self.cases), (table.build, self.builds)]
+        wanted = [(table.case, self.cases), (table.build, self.builds), (table.job_id, self.jobs)]
         return [column.in_(names) for column, names in wanted if names]
 
 

@@ -25,13 +25,23 @@ def waits(device):
     return {"reads": lambda: call(True), "flows": lambda: call(False)}
 
 @workload()
+def launch_bound(device):
+    x = torch.ones(8, device=device)
+    def call():
+        for _ in range(50):
+            sum(range(10_000))
+            x.mul_(1)
+    return call
+
+@workload()
 def too_large(device):
     return lambda: torch.empty(2**50, device=device)
 """
 
 
 @pytest.fixture
-def probe():
+def probe(monkeypatch):
+    monkeypatch.setenv("TORCH_CUBLAS_WORKSPACE_CACHE", "1")  # as in a first pass
     commands = Commands("cuda", torch.get_num_threads())
     yield commands
     assert commands.clear()
@@ -45,12 +55,12 @@ def case(tmp_path):
 
 def test_a_sync_is_counted_once_with_its_line(probe, case):
     probe.first_pass(case("waits"), "reads", False)
-    assert probe.syncs("reads") == [{"line": "w.py:13: y[0, 0].item()", "count": 1}]
+    assert probe.on_device("reads")["syncs"] == [{"line": "w.py:13: y[0, 0].item()", "count": 1}]
 
 
 def test_a_call_with_no_sync_has_none_and_its_peak_is_its_result(probe, case):
     found = probe.first_pass(case("waits"), "flows", False)["survey"]
-    assert (probe.syncs("flows"), found["peak_bytes"]) == ([], 4096 * 4096 * 4)
+    assert (probe.on_device("flows")["syncs"], found["peak_bytes"]) == ([], 4096 * 4096 * 4)
 
 
 def test_the_cards_peak_is_read_and_nothing_piles_up_on_it(probe, case):
@@ -71,7 +81,16 @@ def test_the_wait_is_the_hosts_and_the_work_the_devices(probe, case):
 
 def test_a_profile_names_the_kernels_of_an_op(probe, case):
     probe.set_up(case("waits"), 0)
-    assert next(row for row in probe.profile("flows", 2) if row["op"] == "aten::mm")["kernels"]
+    rows = probe.profile("flows", 2)["ops"]
+    assert {row["op"] for row in rows if row["kernels"]} == {"aten::mm"}
+
+
+def test_a_launch_bound_call_is_queued_whole_before_the_device_begins(probe, case):
+    probe.set_up(case("launch_bound"), 0)
+    probe.warm_up(None, 0.01)
+    on_device, block = probe.device_time(None, 9), probe.block(None, 5, 1)
+    assert on_device["ahead"] and on_device["seconds"] < block["host_seconds"] / 2
+    assert 0 < probe.on_device(None)["kernel_seconds"] < block["host_seconds"] / 2
 
 
 def test_running_out_of_memory_is_an_error_that_spoils_nothing(probe, case):

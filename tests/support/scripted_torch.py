@@ -5,6 +5,7 @@ A workload says what a call costs with `torch.spend(seconds)` on the host, or wi
 """
 
 import contextlib
+import itertools
 import os
 import sys
 import time
@@ -15,9 +16,11 @@ __version__ = "0.0.0"
 version = SimpleNamespace(git_version="0" * 40, cuda="12.6")
 __config__ = SimpleNamespace(show=lambda: "PyTorch built with:\n  - a script\n")
 int32 = "int32"
-FLUSH_SECONDS = 1e-4
+FLUSH_SECONDS, HERTZ = 1e-4, 2e9
 
 state = SimpleNamespace(host=0.0, device=0.0, sync_mode=0, spoilt=False, cold=False, events=None)
+state.losses = 0  # so many of the next kernels are missing from a profile
+_ids, _importer = itertools.count(1), os.getpid()
 
 
 def perf_counter():
@@ -43,7 +46,18 @@ def launch(seconds, when_cold=None):
 def op(name, seconds, kernel=None):
     """What the profiler sees: work on the host, or with a `kernel`, on the device."""
     with _record(name, [SimpleNamespace(name=kernel, duration=seconds * 1e6)] * bool(kernel)):
-        launch(seconds) if kernel else spend(seconds)
+        _launch_recorded(kernel, seconds) if kernel else spend(seconds)
+
+
+def _launch_recorded(kernel, seconds):
+    with _record("cudaLaunchKernel"):
+        launch(seconds)
+    if state.events is not None and state.losses:
+        state.losses -= 1
+    elif state.events is not None:
+        span = SimpleNamespace(start=(state.device - seconds) * 1e6, end=state.device * 1e6)
+        on_device = {"device_type": SimpleNamespace(name="CUDA"), "time_range": span}
+        state.events.append(SimpleNamespace(name=kernel, id=state.events[-1].id, **on_device))
 
 
 @contextlib.contextmanager
@@ -54,6 +68,7 @@ def _record(name, kernels=()):
         state.events.append(
             SimpleNamespace(
                 name=name,
+                id=next(_ids),
                 device_type=SimpleNamespace(name="CPU"),
                 time_range=SimpleNamespace(start=start * 1e6, end=state.host * 1e6),
                 thread=1,
@@ -101,6 +116,9 @@ class _Event:
     def record(self):
         self.at = max(state.device, state.host)
 
+    def query(self):
+        return self.at <= state.host
+
     def elapsed_time(self, end):
         assert end.at <= state.host, "the event has not happened yet"
         return (end.at - self.at) * 1e3
@@ -114,8 +132,14 @@ def _nothing(*arguments):
     pass
 
 
+def _in_bad_fork():
+    return __version__ == "1.12.0" and os.getpid() != _importer
+
+
 def ones(*shape, device):
-    if __version__.startswith("1."):
+    if _in_bad_fork():
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
+    if __version__.startswith("1.13"):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
     return SimpleNamespace(add_=lambda value: SimpleNamespace(item=_nothing))
 
@@ -143,6 +167,8 @@ cuda = SimpleNamespace(
     is_available=lambda: bool(os.environ.get("CUDA_VISIBLE_DEVICES")),
     synchronize=_synchronize,
     Event=_Event,
+    _sleep=lambda cycles: launch(cycles / HERTZ),
+    _is_in_bad_fork=_in_bad_fork,
     empty_cache=_nothing,
     reset_peak_memory_stats=_nothing,
     memory_allocated=lambda: 1000,

@@ -1,6 +1,5 @@
 """Import torch in an interpreter, and hear what it says of itself."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
@@ -10,6 +9,7 @@ from pydantic import TypeAdapter
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.builds import BuildFacts
+from torchtrend.worker import awake
 from torchtrend.worker.environments.commands import run_command
 from torchtrend.worker.environments.model import Progress
 
@@ -24,11 +24,11 @@ class Inspection:
 
 
 def inspect(python: Path, variables: Mapping[str, str], progress: Progress) -> Inspection:
-    deadline = time.monotonic() + IMPORT_TIMEOUT_SECONDS
+    deadline = awake.monotonic() + IMPORT_TIMEOUT_SECONDS
 
     def tick(_: str) -> None:
         progress("importing torch")
-        if time.monotonic() > deadline:
+        if awake.monotonic() > deadline:
             raise TorchtrendError(
                 f"{python} did not import torch within {IMPORT_TIMEOUT_SECONDS:g} s. "
                 "Try the import by hand."

@@ -1,7 +1,7 @@
 """What a job's probes are started from, and the clock that its budget runs on."""
 
+import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchtrend.errors import Stopped
 from torchtrend.model.options import Options
+from torchtrend.worker import awake
 from torchtrend.worker.environments import Environment
 from torchtrend.worker.machine import Machine
 from torchtrend.worker.measuring.compile_caches import CompileCaches
@@ -30,6 +31,8 @@ class Bench:
     progress: Callable[[str], None]  # may raise, which ends the job
     pulse: Callable[[], None]  # the same, with nothing to say
     notes: list[str] = field(default_factory=list)
+    driver: Path | None = None  # a folder with the card's driver, where the system lacks that
+    own_cores: list[int] = field(default_factory=list)  # that a turn on a card has reserved
     lost_seconds: float = 0.0  # to waiting, first calls, profiles and failures: outside the budget
     late_imports: dict[str, list[str]] = field(default_factory=dict)  # by build
     expect: Callable[[float], None] = lambda seconds: None  # hears how long the job has to go
@@ -39,7 +42,7 @@ class Bench:
     _fork_servers: dict[tuple[int, str], ForkServer] = field(default_factory=dict)
 
     def now(self) -> float:
-        return time.monotonic()
+        return awake.monotonic()
 
     def clock(self) -> float:
         return self.now() - self.lost_seconds
@@ -68,7 +71,7 @@ class Bench:
 
     def variables_of(self, lane: int, build: str, cold: bool) -> dict[str, str]:
         """All that a process in that build gets. The build's own settings have the last word."""
-        return {
+        given = {
             **self.variables,
             **dict.fromkeys(THREAD_VARIABLES, str(self.threads_of(build))),
             "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
@@ -77,6 +80,10 @@ class Bench:
             **self.caches(lane, build).variables(cold),
             **self.environments[build].variables,
         }
+        if self.driver:
+            path = filter(None, [given.get("LD_LIBRARY_PATH"), str(self.driver)])
+            given["LD_LIBRARY_PATH"] = os.pathsep.join(path)
+        return given
 
     def threads_of(self, build: str) -> int:
         own = self.environments[build].variables.get("OMP_NUM_THREADS", "")
@@ -88,7 +95,7 @@ class Bench:
         return max(map(self.threads_of, self.environments), default=self.options.threads)
 
     def cores_of(self, lane: int) -> list[int]:
-        return sorted(self.machine.cores[lane * self.threads :][: self.threads])
+        return sorted((self.own_cores or self.machine.cores)[lane * self.threads :][: self.threads])
 
     def caches(self, lane: int, build: str) -> CompileCaches:
         folder = self.script.parent / "compiled" / str(list(self.environments).index(build))

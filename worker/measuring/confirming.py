@@ -44,7 +44,7 @@ def run(in_lanes: Sequence[Probes], results: JobResults, first: Patience, deadli
     def floors_added(case: Case) -> float:
         return max(change.added / change.floor for _, change in _undecided(results, case))
 
-    moved = [case for case in results.cases if _wanting(results, case)]
+    moved = [case for case in results.new_cases if _wanting(results, case)]
     fit = lanes.how_many(in_lanes[0].bench, len(results.cases), held_bytes(results, moved)[0])
     lanes.share(in_lanes[:fit], sorted(moved, key=floors_added, reverse=True), confirm)
 

@@ -22,7 +22,7 @@ GROWTH_SECONDS = 4.0
 
 def run(in_lanes: Sequence[Probes], results: JobResults, budget_seconds: float | None) -> None:
     bench, started = in_lanes[0].bench, in_lanes[0].bench.now()
-    trials = len(results.cases) * len(results.builds)
+    trials = max(1, len(results.new_cases) * len(results.builds))
     seconds = uneven.stretch_seconds(trials)
     for_drift = max(
         DRIFT_STRETCHES * seconds, min(SHARED_DRIFT_SECONDS, ALL_DRIFT_SECONDS / trials)
@@ -37,7 +37,7 @@ def _screen(in_lanes: Sequence[Probes], results: JobResults, patience: Patience)
     numbers, too_large = count(1), []
 
     def visit(probes: Probes, case: Case, shared: bool = len(in_lanes) > 1) -> None:
-        total = len(results.cases)
+        total = len(results.cases) - len(results.kept)
         probes.bench.progress(f"First calls, {min(next(numbers), total)} of {total}: {case.name}")
         for build in results.builds:
             try:
@@ -52,7 +52,7 @@ def _screen(in_lanes: Sequence[Probes], results: JobResults, patience: Patience)
             if seen:
                 results.add_first_trial(case, build, seen)
 
-    lanes.share(in_lanes, results.cases, visit)
+    lanes.share(in_lanes, results.new_cases, visit)
     for case in too_large:
         visit(in_lanes[0], case, shared=False)
 
@@ -61,6 +61,8 @@ def suspects(results: JobResults) -> list[Case]:
     """Cases of which one observation says something bad. One is not enough to report it."""
     found = []
     for variants in results.grouped(lambda case: case.setup).values():
+        if variants[0].name in results.kept:
+            continue
         disagree = any(
             results.variant_outputs(build, one.name, other.name) == "differ"
             for build in results.builds

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -30,6 +30,18 @@ def only_worker(folder: Path, card: str) -> Iterator[None]:
         if not lock.try_acquire():
             raise TorchtrendError(f"A worker already has the card {card}. Choose another --device.")
         yield
+
+
+@contextmanager
+def free_cores(folder: Path, cores: Sequence[int], wanted: int) -> Iterator[list[int]]:
+    """The first so many on which no other card's round is timed, or none if there are too few."""
+    with ExitStack() as held:
+        taken: list[int] = []
+        for core in cores:
+            if len(taken) < wanted:
+                lock = FileLock(folder / f"torchtrend-core-{core}.lock", all_users=True)
+                taken += [core] * held.enter_context(lock).try_acquire()
+        yield taken if len(taken) == wanted else []
 
 
 def _of_card(folder: Path, card: str, suffix: str) -> Path:

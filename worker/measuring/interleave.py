@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from torchtrend.model.cases import Case
-from torchtrend.model.measurements import Sample, Timing
+from torchtrend.model.measurements import Measurement, Sample, Timing
 from torchtrend.stats import schedule
 from torchtrend.stats.pairing import round_values
 from torchtrend.worker.measuring.job_results import JobResults
@@ -16,6 +16,9 @@ from torchtrend.worker.measuring.loaded_case import LoadedCase, builds_that_fit
 from torchtrend.worker.measuring.probes import Probes
 
 DEVICE_TIME_CALLS = 9
+THROTTLED = (
+    "The {} slowed itself down at times, for heat or lack of power. Those timings were left out."
+)
 
 
 @dataclass
@@ -105,8 +108,18 @@ def _take_turns(
             if card and new and not its.blocks:
                 cold = min(DEVICE_TIME_CALLS, len(new) * calls)
                 its.on_device = loaded.ask(case, build, "device_time", calls=cold)
+                _without_waiting(its.on_device, loaded.results.record(case, build).measurement)
+            if card and any(block["disturbed"] for block in new):
+                loaded.probes.bench.notes.append(THROTTLED.format(card.name))
             its.new_setups += [len(its.blocks)] * bool(its.blocks)
             its.blocks += new
+
+
+def _without_waiting(on_device: Any, measured: Measurement) -> None:
+    """Where the device had to wait for launches, its kernels' own time is the better figure."""
+    kernel_seconds = measured.survey and measured.survey.kernel_seconds
+    if on_device and not on_device["ahead"] and kernel_seconds:
+        on_device["seconds"] = min(on_device["seconds"], kernel_seconds)
 
 
 def _plan(loaded: LoadedCase, case: Case, turn_seconds: float) -> schedule.Turns:

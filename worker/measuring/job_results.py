@@ -16,7 +16,7 @@ from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Attempt, Minimal, NativeChange, Remedy
 from torchtrend.model.digests import Digest
-from torchtrend.model.measurements import Failure, Measurement, Outputs, Record, Sample
+from torchtrend.model.measurements import Calls, Failure, Measurement, Outputs, Record, Sample
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison, Finding
 from torchtrend.stats import growth, needs, pairing
@@ -27,6 +27,8 @@ from torchtrend.worker.measuring.process import KILLED
 from torchtrend.worker.measuring.trial import Seen
 
 KEPT_PRINT_CHARACTERS = 4096
+# These rest on results or second looks that are not stored, so a kept case brings them along.
+KEPT_FINDINGS = ("faster_variant", "variants_disagree", "slow_first_call")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class JobResults:
         self.faults: dict[tuple[str, str], float] = {}  # a call, where no memory is held
         self.hidden: list[Finding] = []  # by the held heap
         self.looked_twice: set[str] = set()  # only these cases may be said to differ
+        self.kept: set[str] = set()  # cases that an earlier attempt at the job has decided
+        self._kept_findings: list[Finding] = []
         self._records: dict[tuple[str, str], Record] = {}
         self._profiles: dict[tuple[str, str, str], causes.Profiles] = {}
         self._details: dict[tuple[str, str, str], Details] = {}
@@ -94,6 +98,30 @@ class JobResults:
         measurement.trials = {metric: [one] for metric, one in seen.trials.items()}
         self.digests[case.name, build], self.faults[case.name, build] = seen.digest, seen.faults
         self.cycles[case.name][build] = seen.cycle
+
+    @property
+    def new_cases(self) -> list[Case]:
+        """Those that this attempt measures."""
+        return [case for case in self.cases if case.name not in self.kept]
+
+    def end_first_pass(self) -> None:
+        for case in self.new_cases:
+            for build in self.working(case):
+                calls = Calls(self.cycles[case.name][build], self.faults[case.name, build])
+                self.change(case, build).calls = calls
+
+    def keep(self, records: Sequence[Record], found: Sequence[Finding]) -> None:
+        """Take over all the records of one set-up from an earlier attempt, with their findings."""
+        names = {record.measurement.case for record in records}
+        for record in records:
+            one = record.measurement
+            assert one.calls is not None
+            self._records[one.case, one.build] = record
+            self.cycles[one.case][one.build] = one.calls.cycle
+            self.faults[one.case, one.build] = one.calls.page_faults
+            self._new_samples += [(one, sample) for sample in record.samples]
+        self.kept |= names
+        self._kept_findings += [f for f in found if f.case in names and f.kind in KEPT_FINDINGS]
 
     def call_limit(self, case: Case) -> float:
         """For one set-up, in any build. It is finite where the case leaks or drifts in one."""
@@ -203,10 +231,11 @@ class JobResults:
         return found
 
     def unexplained(self) -> list[tuple[Case, Comparison]]:
-        """What has become `slower` since the last save."""
+        """What has become `slower` since the last save, or in an earlier attempt."""
         return [
             (case, one)
-            for case in self.changes()[0]
+            for case in self.cases
+            if case.name in self._changed or case.name in self.kept
             for one in self.compared(case, self.pairs)
             if one.verdict == "slower" and one.key not in self._profiles and self.explained
         ]
@@ -247,7 +276,8 @@ class JobResults:
 
     def findings(self) -> list[Finding]:
         found = (one for build in self.builds for one in self._findings(build))
-        return list(dict.fromkeys([*found, *self.hidden]))
+        new = (one for one in found if one.case not in self.kept or one.kind not in KEPT_FINDINGS)
+        return list(dict.fromkeys([*self._kept_findings, *new, *self.hidden]))
 
     def compared(self, case: Case, pairs: Sequence[tuple[str, str]]) -> list[Comparison]:
         """Without their causes."""

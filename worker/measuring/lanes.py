@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.bench import Bench
-from torchtrend.worker.measuring.host_lock import host_lock
+from torchtrend.worker.measuring.host_lock import free_cores, host_lock
 from torchtrend.worker.measuring.probes import Probes
 
 
@@ -59,7 +59,11 @@ def host_turn(bench: Bench) -> Iterator[None]:
         bench.lost_seconds += bench.now() - asked
         if card and card.users():
             bench.notes.append(f"Another process was using the {card.name}: expect noise.")
-        yield
+        wanted = min(bench.threads, len(bench.machine.cores)) if card else 0
+        with free_cores(bench.turns, bench.machine.cores, wanted) as bench.own_cores:
+            if wanted and not bench.own_cores:
+                bench.notes.append("Another card's worker was using the same cores: expect noise.")
+            yield
 
 
 def in_each(lanes: Sequence[AnyLane], work: Callable[[AnyLane], None]) -> None:

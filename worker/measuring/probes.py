@@ -14,6 +14,9 @@ from torchtrend.worker.measuring.process import KILLED, ProbeFailed, ProbeProces
 START_SECONDS = 600  # an import from a network disk, with no bytecode yet
 CLEAR_SECONDS = 60
 SET_UP = object()
+# From 2.15, torch allocates cuBLAS's workspace for each matmul and no longer once (pytorch#194311).
+# It would count as memory that a call has added. torch reads this at the first matmul.
+ONE_WORKSPACE = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
 
 
 class Probes:
@@ -43,6 +46,8 @@ class Probes:
             self.wear.pop(build, None)
         for build in self._answering(builds):
             variables = self.bench.caches(self._lane, build).variables(self._cold)
+            if self._cold and self.bench.machine.card:  # they measure memory, and time no rounds
+                variables |= ONE_WORKSPACE
             self.send(
                 build,
                 "start",

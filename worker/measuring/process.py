@@ -11,8 +11,10 @@ import psutil
 
 from torchtrend import formatting
 from torchtrend.model.measurements import Failure
+from torchtrend.worker import awake
 from torchtrend.worker.machine import available_bytes
 from torchtrend.worker.measuring.fork_server import ForkServer
+from torchtrend.worker.probe import memory
 from torchtrend.worker.processes import signal_name
 
 POLL_SECONDS = 0.1
@@ -48,9 +50,9 @@ class ProbeProcess:
 
     def receive(self, seconds: float, limit: str) -> Any:
         """`limit` names the time limit, of which `seconds` are left."""
-        checked = start = time.monotonic()
+        checked = start = awake.monotonic()
         while (answer := self._fork_server.read(POLL_SECONDS)) is None:
-            if (now := time.monotonic()) - checked >= POLL_SECONDS:
+            if (now := awake.monotonic()) - checked >= POLL_SECONDS:
                 checked = now
                 self._watch(now - start > seconds, limit)
         if "ended" in answer:
@@ -82,8 +84,8 @@ class ProbeProcess:
             return
         self.kill()
         self.alive = False
-        deadline = time.monotonic() + DYING_SECONDS
-        while self._pid is not None and time.monotonic() < deadline:
+        deadline = awake.monotonic() + DYING_SECONDS
+        while self._pid is not None and awake.monotonic() < deadline:
             if "ended" in (self._fork_server.read(POLL_SECONDS) or ()):
                 return
         self._fork_server.close()
@@ -93,7 +95,8 @@ class ProbeProcess:
         if late:
             raise self._end(f"It did not finish within {limit}.")
         if available_bytes() < MEMORY_RESERVE_BYTES:
-            taken = self._resident_bytes() - self._idle_bytes
+            started = memory.together(memory.descendants(self._pid)) if self._pid else 0
+            taken = self._resident_bytes() - self._idle_bytes + started
             if taken > MEMORY_RESERVE_BYTES / 2:
                 raise self._end(f"{OUT_OF_MEMORY}, having taken {formatting.size(taken)}.")
 

@@ -53,6 +53,10 @@ class Rounds:
             self._import_again()
             with self._bench.off_the_clock():
                 first_pass.look_again(self._bench, results, suspects)
+        results.end_first_pass()
+        if results.kept and results.unexplained():  # there was no round in which to profile them
+            with self._bench.off_the_clock(), lanes.open_lanes(self._bench, results.builds) as own:
+                profiling.explain(own, results)
         between_rounds(results)
         while self._go_on(results):
             between_rounds(results)

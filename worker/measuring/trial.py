@@ -65,8 +65,9 @@ def run(probes: Probes, case: Case, build: str, patience: Patience | None) -> Se
         seen = _watched(probes, case, build, patience, seen, reply["trial"])
         probes.wear[build] = case.source, wear + _wear(seen, reply["trial"])
     if probes.bench.machine.card:
-        syncs = _syncs(probes.ask(build, case, "syncs"))
-        seen = replace(seen, survey=replace(seen.survey, syncs=syncs))
+        found = probes.ask(build, case, "on_device")
+        syncs, seconds = _syncs(found["syncs"]), found["kernel_seconds"]
+        seen = replace(seen, survey=replace(seen.survey, syncs=syncs, kernel_seconds=seconds))
     return seen
 
 

@@ -13,7 +13,10 @@ import torch
 from torchtrend import phase
 
 Call = Callable[[], Any]
-L2_FLUSH_BYTES = 256 * 2**20  # larger than any card's L2, and long enough to hide a launch
+L2_FLUSH_BYTES = 256 * 2**20  # larger than any card's L2
+# The device is held for the host's time for a call, with a margin, while the host queues that call.
+LEAD_FACTOR, LEAD_SECONDS, MOST_LEAD_SECONDS = 1.5, 5e-4, 0.05
+FASTEST_CLOCK_HERTZ = 3e9
 
 
 class HostPhases:
@@ -106,27 +109,38 @@ class CudaClock(Clock):
         """Median time between events on the device, each call starting with a cold L2.
 
         Events cost host time, so this is apart from the blocks. The whole call is timed without
-        its phases' events in it.
+        its phases' events in it. `ahead` says whether calls were queued whole before the device
+        began them. One that syncs or fills the launch queue is not, and its time includes waiting.
         """
         flush = self._torch.empty(L2_FLUSH_BYTES // 4, dtype=self._torch.int32, device="cuda")
-        whole = []
+        launching = self.block(call, 1)["host_seconds"]
+        lead = min(MOST_LEAD_SECONDS, LEAD_SECONDS + LEAD_FACTOR * launching)
+        whole: list[tuple[Any, Any]] = []
+        ahead = 0
         for _ in range(calls):
-            # No drain between calls: the host runs ahead, and the device never waits for a launch.
+            self._hold_device(lead)
             flush.zero_()
             start = self._mark()
             call()
             whole.append((start, self._mark()))
-        self.drain()
+            ahead += not start.query()
+            self.drain()
         passes: list[dict[str, float]] = []
         while len(passes) < calls and all(passes):  # one pass shows that there are no phases
+            self._hold_device(lead)
             flush.zero_()
             passes.append(self._phases(call))
         return {
             "seconds": statistics.median(start.elapsed_time(end) / 1e3 for start, end in whole),
+            "ahead": ahead > calls / 2,
             "phases": {
                 name: statistics.median(one.get(name, 0.0) for one in passes) for name in passes[0]
             },
         }
+
+    def _hold_device(self, seconds: float) -> None:
+        """For at least so long. It spins in one thread, which neither heats it nor fills its L2."""
+        self._torch.cuda._sleep(int(seconds * FASTEST_CLOCK_HERTZ))
 
     def _phases(self, call: Call) -> dict[str, float]:
         phase.recorder = phases = DevicePhases(self._mark)

@@ -15,7 +15,7 @@ import torch
 
 from torchtrend.worker.probe import heap, profiles, recording, remedy
 from torchtrend.worker.probe.clocks import Clock, CudaClock
-from torchtrend.worker.probe.first_pass import count_syncs, first_pass
+from torchtrend.worker.probe.first_pass import first_pass, on_device
 from torchtrend.worker.probe.meter import in_use
 from torchtrend.worker.probe.stage import Stage, graphs
 
@@ -118,9 +118,9 @@ class Commands:
                     return block
                 self._retakes -= 1
 
-    def syncs(self, variant: str | None) -> Reply:
+    def on_device(self, variant: str | None) -> Reply:
         with self.stage.turn(variant) as call:
-            return count_syncs(call, self._clock)
+            return on_device(call, self._clock)
 
     def device_time(self, variant: str | None, calls: int) -> Reply:
         assert isinstance(self._clock, CudaClock)

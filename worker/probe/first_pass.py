@@ -128,8 +128,12 @@ def _device_peak(call: Call) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
-def count_syncs(call: Call, clock: Clock) -> list[dict[str, Any]] | None:
+def on_device(call: Call, clock: Clock) -> dict[str, Any]:
+    """Where a call waits for the device, and how long its kernels take. None where not known."""
     detector = hasattr(torch.cuda, "set_sync_debug_mode")
     lines = syncs.by_line(call) if detector else Counter()
-    seen = _if_possible(profiles.events, call, 1, clock, "cuda")
-    return syncs.with_unplaced(lines, seen or []) if detector or seen else None
+    seen, seconds = _if_possible(profiles.with_kernel_seconds, call, clock) or ([], None)
+    return {
+        "syncs": syncs.with_unplaced(lines, seen) if detector or seen else None,
+        "kernel_seconds": seconds,
+    }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from contextlib import ExitStack, contextmanager, nullcontext
-from time import monotonic
+from functools import partial
+from time import monotonic, sleep
 from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 
-from torchtrend.worker.probe import places
+from torchtrend.worker.probe import kernels, places
 from torchtrend.worker.probe.clocks import Absence, Call, Clock
 
 FIRST_RELEASE = (1, 13)
@@ -19,7 +20,8 @@ RANDOM_OP = re.compile(
     r"aten::_?(rand|normal|uniform|bernoulli|multinomial|exponential|geometric|cauchy|poisson"
     r"|log_normal|binomial|native_dropout|fused_dropout|standard_gamma|sample_dirichlet|rrelu)"
 )
-RUNTIME_CALL = re.compile(r"cu(da)?[A-Z]")
+# Kernels get lost at the start of a profile, so on CUDA each further try waits longer there.
+SETTLING_SECONDS = (0.0, 0.05, 0.5)
 
 
 def available() -> bool:
@@ -28,7 +30,13 @@ def available() -> bool:
 
 def events(call: Call, calls: int, clock: Clock, device: str) -> list[Any]:
     """The host's events during the calls. Each op's event lists the kernels that it launched."""
-    return _during(call, calls, clock, device, nullcontext())[1]
+    return _during(call, calls, clock, device, nullcontext)[1]
+
+
+def with_kernel_seconds(call: Call, clock: Clock) -> tuple[list[Any], float | None]:
+    """The events of one call on CUDA, and the time of its kernels if none was lost."""
+    _, seen, on_device = _during(call, 1, clock, "cuda", nullcontext)
+    return seen, None if kernels.lost(seen, on_device) else kernels.seconds(seen, on_device) or None
 
 
 def profile(call: Call, calls: int, clock: Clock, device: str) -> dict[str, Any]:
@@ -39,7 +47,8 @@ def profile(call: Call, calls: int, clock: Clock, device: str) -> dict[str, Any]
     deadline = monotonic() + RETAKING_SECONDS
     while True:
         absence = Absence()
-        span, seen = _during(call, calls, clock, device, _marked(absence))
+        span, seen, on_device = _during(call, calls, clock, device, partial(_marked, absence))
+        _require_all(seen, on_device)
         if absence.share < DISTURBED_SHARE or monotonic() > deadline:
             break
     inside = sum(event.self_cpu_time_total for event in seen if event.thread == span.thread)
@@ -50,23 +59,37 @@ def profile(call: Call, calls: int, clock: Clock, device: str) -> dict[str, Any]
 def record(device: str) -> Callable[[int], list[dict[str, Any]]]:
     """For code that we do not call. Gives a function that ends it, after so many calls."""
     running = ExitStack()
-    seen = running.enter_context(profiling(device))
+    on_device: list[Any] = []
+    seen = running.enter_context(profiling(device, on_device))
+    if device == "cuda":
+        sleep(SETTLING_SECONDS[1])
     running.enter_context(places.marked())
 
     def end(calls: int) -> list[dict[str, Any]]:
         running.close()
+        _require_all(seen, on_device)
         return ops(seen, calls)
 
     return end
 
 
 @contextmanager
-def profiling(device: str) -> Iterator[list[Any]]:
-    """The list holds the host's events once the context has ended."""
+def profiling(device: str, on_device: list[Any] | None = None) -> Iterator[list[Any]]:
+    """The list holds the host's events once the context has ended, and `on_device` the others."""
     seen: list[Any] = []
     with _profiler(device) as profiler:
         yield seen
-    seen += _on_host(profiler, device)
+    for event in profiler.events() if device == "cuda" else profiler.function_events:
+        if event.device_type.name == "CPU":
+            seen.append(event)
+        elif on_device is not None and not getattr(event, "is_user_annotation", False):
+            on_device.append(event)
+
+
+def _require_all(seen: list[Any], on_device: list[Any]) -> None:
+    """Or an op whose kernel is missing would seem to take no time, and be blamed or spared."""
+    if lost := kernels.lost(seen, on_device):
+        raise RuntimeError(f"torch's profiler lost {lost} of the CUDA kernels")
 
 
 @contextmanager
@@ -78,24 +101,27 @@ def _marked(absence: Absence) -> Iterator[None]:
 
 
 def _during(
-    call: Call, calls: int, clock: Clock, device: str, around: ContextManager[None]
-) -> tuple[Any, list[Any]]:
-    clock.drain()
-    with profiling(device) as on_host:
-        call()  # the profiler's own start leaves the caches cold
+    call: Call, calls: int, clock: Clock, device: str, around: Callable[[], ContextManager[None]]
+) -> tuple[Any, list[Any], list[Any]]:
+    """The event that spans the calls, the host's events within it, and all of the device's."""
+    for settling in SETTLING_SECONDS:
+        on_device: list[Any] = []
         clock.drain()
-        with torch.profiler.record_function(MARK), around:
-            for _ in range(calls):
-                call()
-        clock.drain()
-    span = next(event for event in on_host if event.name == MARK)
-    start, end = span.time_range.start, span.time_range.end
-    return span, [e for e in on_host if e.name != MARK and start <= e.time_range.start <= end]
-
-
-def _on_host(profiler: Any, device: str) -> list[Any]:
-    seen = profiler.events() if device == "cuda" else profiler.function_events
-    return [event for event in seen if event.device_type.name == "CPU"]
+        with profiling(device, on_device) as on_host:
+            if settling:
+                sleep(settling)
+            call()  # the profiler's own start leaves the caches cold
+            clock.drain()
+            with torch.profiler.record_function(MARK), around():
+                for _ in range(calls):
+                    call()
+            clock.drain()
+        span = next(event for event in on_host if event.name == MARK)
+        start, end = span.time_range.start, span.time_range.end
+        seen = [e for e in on_host if e.name != MARK and start <= e.time_range.start <= end]
+        if not kernels.lost(seen, on_device):
+            break
+    return span, seen, on_device
 
 
 def _profiler(device: str) -> Any:
@@ -110,7 +136,7 @@ def ops(seen: list[Any], calls: int) -> list[dict[str, Any]]:
     """Time per call in each op itself, by input shapes and place."""
     rows: dict[tuple[object, ...], dict[str, Any]] = {}
     for event, (source, module), backward in _placed(seen):
-        if RUNTIME_CALL.match(event.name):  # a launch, or a wait for work that other ops own
+        if not kernels.is_op(event):
             continue
         key = {"op": event.name, "shapes": shapes(event), "inside": _outermost(event)}
         key.update(source=source, module=module, backward=backward)

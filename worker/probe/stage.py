@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import os
 import random
 import sys
+import threading
 from contextlib import contextmanager
 from typing import Any, Iterator, Mapping
 
@@ -12,11 +14,14 @@ import torch
 
 from torchtrend.authoring import Workload
 from torchtrend.loading import load
-from torchtrend.worker.probe import heap
+from torchtrend.worker.probe import heap, memory
 from torchtrend.worker.probe.clocks import Call
 from torchtrend.worker.probe.switches import State, Switches
 
 SEED = 0
+# What cases may leave behind in a probe that goes on. CUDA's libraries take much as they load.
+HOARDED_BYTES = {"cpu": 2**29, "cuda": 2**31}
+HOARDED_DEVICE_BYTES = 2**26
 
 
 class Stage:
@@ -26,6 +31,7 @@ class Stage:
         self.switches = Switches()
         self._after_import: dict[str, State] = {}
         self._states: dict[str | None, State] = {}
+        self._running_at_start, self._bytes_at_start = _running(), heap.anonymous()
 
     def seed(self) -> None:
         random.seed(SEED)
@@ -83,8 +89,24 @@ class Stage:
         heap.release()
         if self.device == "cuda":
             torch.cuda.synchronize()  # raises once a device-side assert has spoilt the context
+            # Or only the first case with a matmul would have cuBLAS's workspace in its peak.
+            getattr(getattr(torch, "_C", None), "_cuda_clearCublasWorkspaces", bool)()
             torch.cuda.empty_cache()
-        return self.switches.write(self.switches.defaults)
+        return self.switches.write(self.switches.defaults) and not self._has_leftovers()
+
+    def _has_leftovers(self) -> bool:
+        """Processes, threads or memory, which the next case would have to live with."""
+        return (
+            not _running() <= self._running_at_start
+            or heap.anonymous() - self._bytes_at_start > HOARDED_BYTES[self.device]
+            or (self.device == "cuda" and torch.cuda.memory_allocated() > HOARDED_DEVICE_BYTES)
+        )
+
+
+def _running() -> set[object]:
+    """Of threads only Python's own: torch's pools rest between calls."""
+    threads = (one for one in threading.enumerate() if type(one).__name__ != "_DummyThread")
+    return {*memory.descendants(os.getpid()), *threads}
 
 
 def graphs() -> int:

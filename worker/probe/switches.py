@@ -1,8 +1,9 @@
-"""torch's process-wide switches, kept apart for each case."""
+"""torch's process-wide switches and the current folder, kept apart for each case."""
 
 from __future__ import annotations
 
 import inspect
+import os
 import warnings
 from functools import partial
 from operator import attrgetter
@@ -28,6 +29,13 @@ FUNCTIONS = [
     ("backends.cuda.mem_efficient_sdp_enabled", "backends.cuda.enable_mem_efficient_sdp"),
     ("backends.cuda.math_sdp_enabled", "backends.cuda.enable_math_sdp"),
     ("backends.cuda.cudnn_sdp_enabled", "backends.cuda.enable_cudnn_sdp"),
+    (
+        "backends.cuda.fp16_bf16_reduction_math_sdp_allowed",
+        "backends.cuda.allow_fp16_bf16_reduction_math_sdp",
+    ),
+    ("_C._get_sdp_priority_order", "_C._set_sdp_priority_order"),
+    ("backends.cuda.preferred_blas_library", "backends.cuda.preferred_blas_library"),
+    ("backends.cuda.preferred_linalg_library", "backends.cuda.preferred_linalg_library"),
     ("backends.mha.get_fastpath_enabled", "backends.mha.set_fastpath_enabled"),
 ]
 ATTRIBUTES = [
@@ -37,6 +45,7 @@ ATTRIBUTES = [
     "backends.cuda.matmul.allow_fp16_accumulation",
     "backends.cudnn.allow_tf32",
     "backends.cudnn.benchmark",
+    "backends.cudnn.benchmark_limit",
     "backends.cudnn.deterministic",
     "backends.cudnn.enabled",
     "backends.mkldnn.enabled",
@@ -62,16 +71,12 @@ WATCHED = [
     "_C._get_default_device",
 ]
 # Defaults that are only reported.
-CHOICES = [
-    "backends.cuda.preferred_blas_library",
-    "backends.cuda.preferred_linalg_library",
-    "_C._get_sdp_priority_order",
-]
 ARGUMENTS = [
     ("optim.Optimizer.zero_grad", "set_to_none"),
     ("optim.Adam", "foreach"),
     ("optim.Adam", "fused"),
 ]
+FOLDER = "current folder"
 UNREADABLE = object()
 _SMALLEST = 5e-324
 
@@ -91,17 +96,14 @@ class Switches:
         for name in WATCHED:
             known[name] = path(name), lambda value: None
         known["flush_denormal"] = lambda: _SMALLEST * 2 == 0, torch.set_flush_denormal
+        known[FOLDER] = os.getcwd, os.chdir
         self._switches = known
         self.defaults = {k: value for k, value in self.read().items() if value is not UNREADABLE}
         self._switches = {name: known[name] for name in self.defaults}
 
     def described(self) -> dict[str, str]:
         """The build's defaults, for a reader."""
-        found = {name: value for name, value in self.defaults.items() if name not in WATCHED}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for name in CHOICES:
-                found[name] = _attempt(lambda name: attrgetter(name)(torch)(), name)
+        found = {k: value for k, value in self.defaults.items() if k not in (*WATCHED, FOLDER)}
         for function, argument in ARGUMENTS:
             found[f"{function}({argument})"] = _attempt(_default_of, function, argument)
         return {name: str(value) for name, value in found.items() if value is not UNREADABLE}
@@ -132,5 +134,5 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     """torch refuses to read the old TF32 switches once the new ones have been set."""
     try:
         return function(*arguments)
-    except (AttributeError, AssertionError, RuntimeError, TypeError):
+    except (AttributeError, AssertionError, OSError, RuntimeError, TypeError):
         return UNREADABLE

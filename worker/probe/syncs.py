@@ -15,7 +15,12 @@ from torchtrend.worker.probe.clocks import Call
 
 WARNING = "called a synchronizing CUDA operation"
 WAITS = {"cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize"}
-NOT_THE_USERS = str(Path(torch.__file__).parent), str(Path(__file__).parent), warnings.__file__
+NOT_THE_USERS = (
+    f"{Path(torch.__file__).parent}/",
+    f"{Path(__file__).parent}/",
+    warnings.__file__,
+    str(Path(warnings.__file__).with_name("_py_warnings.py")),  # from Python 3.14
+)
 
 
 def by_line(call: Call, cuda: Any = torch.cuda) -> Counter[str]:

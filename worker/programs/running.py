@@ -96,6 +96,9 @@ class Running:
                 break
             if now - pulsed >= POLL_SECONDS:
                 pulsed = now
+                self._read(0)  # it may have come to its gate long ago, while we were suspended
+                if self.gate or self.ended:
+                    break
                 self._watch(self._own(now), patience=2)
             self._read(min(POLL_SECONDS, max(start + seconds - now, ASLEEP_POLL_SECONDS)))
         stopped = monotonic()

@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from tests.support.product import HEADER, write_workloads
@@ -170,3 +171,19 @@ def test_a_remembered_listing_ends_with_an_edit(tmp_path):
         (tmp_path / "w.py").write_text(source)
         numbers.append(cached_listing(tmp_path, "cases", lambda: next(answers))[0]["number"])
     assert numbers == [0, 0, 1]
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_what_a_file_starts_neither_outlives_nor_holds_up_its_listing(tmp_path, hangs):
+    source = f"""
+        import subprocess
+        daemon = subprocess.Popen(["sleep", "20"], start_new_session=True, close_fds=False)
+        open(__file__ + ".pid", "w").write(str(daemon.pid))
+        if os.fork() == 0 and {hangs}:  # or else the copy goes on to answer too
+            time.sleep(20)
+        workload(name="forks")(lambda device: int)
+    """
+    write_workloads(tmp_path / "w.py", source)
+    cases, problems = listed(tmp_path)
+    assert (list(cases), problems) == (["forks"], [])
+    assert not psutil.pid_exists(int((tmp_path / "w.py.pid").read_text()))

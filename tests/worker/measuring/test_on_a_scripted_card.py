@@ -5,15 +5,18 @@ from functools import partial
 
 import pytest
 
-from tests.support.product import write_workloads
+from tests.support.index import serve_index
+from tests.support.product import add_scripted_torch, write_workloads
 from tests.support.scripted_nvml import ScriptedNvml
 from torchtrend.catalog import list_catalog
+from torchtrend.errors import TorchtrendError
 from torchtrend.model.options import Options
 from torchtrend.store import results
 from torchtrend.store.database import open_database
 from torchtrend.worker import machine
 from torchtrend.worker.gpu import Card, NoDeviceError
 from torchtrend.worker.local import LocalWorker
+from torchtrend.worker.measuring.host_lock import free_cores
 
 WORKLOADS = """
 NEW = torch.__version__ == "2.9.0"
@@ -40,6 +43,25 @@ def sweep(device, n):
             torch.launch(n * 1e-6)
         with phase("backward"):
             torch.launch(n * (1e-4 if n > 64 else 1e-6))
+    return call
+
+@workload(params={"syncs": [False, True]})
+def launch_bound(device, syncs):
+    def call():
+        for _ in range(4):
+            torch.op("aten::view", 4e-4 if NEW else 2e-4)
+            torch.op("aten::add", 1e-5, "add_kernel")
+            if syncs:
+                torch.item()
+    return call
+
+@workload()
+def surroundings(device):
+    driver = os.environ.get("LD_LIBRARY_PATH")
+    libraries = driver and sorted(os.listdir(driver))
+    def call():
+        torch.launch(0.001)
+    print(libraries, os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE"))
     return call
 """
 
@@ -97,7 +119,8 @@ def test_throttled_blocks_are_marked_and_another_user_is_warned_of(run, nvml):
     nvml.reasons, nvml.processes = lambda: next(reasons), ["someone"]
     report = run("step")
     assert report.comparisons[0].verdict == "slower"
-    assert report.notes == ["Another process was using the Scripted GPU: expect noise."]
+    assert report.notes[0] == "Another process was using the Scripted GPU: expect noise."
+    assert report.notes[1].startswith("The Scripted GPU slowed itself down at times")
     with run.database.read() as session:
         samples = results.records(session, report.id)["step", "2.8.0"].samples
     assert any(sample.disturbed for sample in samples)
@@ -108,19 +131,70 @@ def test_a_case_that_fits_the_card_only_once_is_held_by_one_probe_at_a_time(run,
     assert run("step").comparisons[0].ratio == pytest.approx(2, rel=0.01)
 
 
+def test_a_slower_host_is_not_taken_for_slower_kernels(run):
+    for found in run("launch_bound").comparisons:
+        on_device = found.baseline_device_seconds, found.candidate_device_seconds
+        assert (found.verdict, on_device) == ("slower", pytest.approx((4e-5, 4e-5), rel=0.01))
+        assert found.ops[0].op == "aten::view"
+
+
+def test_probes_get_the_driver_alone_and_only_the_first_pass_keeps_a_workspace(
+    run, tmp_path, monkeypatch
+):
+    for name in ("nvidia/libcuda.so.1", "nvidia/libnvidia-ml.so.1", "nvidia/libcudart.so.12"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/missing:{tmp_path}/nvidia")
+    driver = ["libcuda.so.1", "libnvidia-ml.so.1"]
+    printed = run("surroundings").measurements[0].printed
+    assert printed.splitlines() == [f"{driver} 1", f"{driver} None"]
+
+
+@pytest.mark.slow
+def test_a_torch_that_starts_cuda_as_it_is_imported_is_measured_all_the_same(tmp_path, nvml):
+    catalog = list_catalog([write_workloads(tmp_path / "w.py", WORKLOADS)], built_in=False)
+    with serve_index() as index:
+        add_scripted_torch(index, "1.12.0")
+        settings = index.settings(tmp_path)
+        worker = LocalWorker(settings, open_database(settings), Options(device="cuda:1"), len)
+        report = worker.compare(catalog, ["1.12.0", "1.12.0"], ["step"])
+    assert (report.error, report.comparisons[0].verdict) == (None, "same")
+
+
 @pytest.mark.parametrize(
-    ("reasons", "mhz", "disturbed"),
-    [
-        (0, 1400, False),
-        (0x01, 300, False),
-        (0x04, 1300, False),
-        (0x04, 900, True),
-        (0x20, 1400, True),
-    ],
+    ("reasons", "disturbed"), [(0, False), (0x01, False), (0x04, False), (0x20, True), (0x84, True)]
 )
-def test_only_real_throttling_disturbs(nvml, reasons, mhz, disturbed):
-    nvml.reasons, nvml.mhz = lambda: reasons, mhz
+def test_heat_and_the_power_brake_disturb_but_the_usual_power_cap_does_not(
+    nvml, reasons, disturbed
+):
+    nvml.reasons = lambda: reasons
     assert Card("cuda", nvml).disturbed() is disturbed
+
+
+def test_a_card_for_one_process_is_refused_unless_mps_shares_it(nvml, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    nvml.mode = 3
+    with pytest.raises(TorchtrendError, match=r"exclusive-process mode.*-i GPU-scripted-0 -c DEF"):
+        Card("cuda", nvml)
+    (tmp_path / "control").touch()
+    assert Card("cuda", nvml).name == "Scripted GPU"
+
+
+def test_workers_in_containers_start_at_different_cores(nvml, monkeypatch):
+    monkeypatch.setattr(machine, "_cores", lambda: [3, 2, 1, 0])
+    monkeypatch.setattr(machine, "_is_sibling", lambda core: False)
+    nvml.count, first = 1, []
+    for nvml.minor in (0, 1, 2):
+        first.append(machine.Machine.open("cuda").cores[0])
+    assert first == [3, 2, 1]
+
+
+def test_slices_of_one_card_reserve_different_cores(tmp_path):
+    reserve = partial(free_cores, tmp_path, [3, 2, 1])
+    with reserve(1) as one, reserve(2) as other, reserve(1) as none:
+        assert (one, other, none) == ([3], [2, 1], [])
+    with reserve(1) as again:
+        assert again == [3]
 
 
 def test_a_cards_number_counts_within_the_visible_ones(nvml, monkeypatch):

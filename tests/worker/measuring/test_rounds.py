@@ -153,7 +153,7 @@ def prices(monkeypatch):
 
     monkeypatch.setattr(probes.Probes, "send", counted)
     monkeypatch.setattr(bench, "ForkServer", lambda *how: sent.update(imports=1) or importer(*how))
-    monkeypatch.setattr(bench, "time", SimpleNamespace(monotonic=now))
+    monkeypatch.setattr(bench, "awake", SimpleNamespace(monotonic=now))
     return prices
 
 

@@ -1,6 +1,11 @@
 """The timers, against a device whose behaviour is scripted."""
 
+import os
+import warnings
 from collections import Counter
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +13,7 @@ import torch
 
 from tests.support import scripted_torch as scripted
 from torchtrend import phase
-from torchtrend.worker.probe import clocks, failures, syncs
+from torchtrend.worker.probe import clocks, failures, profiles, switches, syncs
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +38,68 @@ def test_a_cuda_block_waits_for_its_own_kernels_and_not_for_earlier_ones():
 
 def test_device_time_is_taken_cold_and_without_the_flush():
     found = clocks.CudaClock(scripted).device_time(lambda: scripted.launch(1e-4, when_cold=3e-4), 5)
-    assert found == {"seconds": near(3e-4), "phases": {}}
+    assert found == {"seconds": near(3e-4), "ahead": True, "phases": {}}
+
+
+def test_device_time_leaves_out_the_wait_for_launches():
+    def call():
+        for _ in range(10):
+            with phase("all"):
+                scripted.spend(1e-3)
+                scripted.launch(1e-5)
+
+    found = clocks.CudaClock(scripted).device_time(call, 3)
+    assert found == {"seconds": near(1e-4), "ahead": True, "phases": {"all": near(1e-4)}}
+
+
+def test_a_call_that_syncs_is_known_not_to_have_been_queued_ahead():
+    assert not clocks.CudaClock(scripted).device_time(scripted.item, 3)["ahead"]
+
+
+@pytest.fixture
+def profile(monkeypatch):
+    monkeypatch.setattr(profiles, "torch", scripted)
+    monkeypatch.setattr(profiles, "sleep", scripted.spend)
+    monkeypatch.setattr(profiles.places, "marked", nullcontext)
+    monkeypatch.setattr(scripted.state, "losses", 0)
+    return lambda call: profiles.profile(call, 1, clocks.CudaClock(scripted), "cuda")["ops"]
+
+
+def test_the_profilers_own_work_is_no_op_and_has_no_kernels(profile):
+    def call():
+        scripted.op("aten::add", 1e-3, "add_kernel")
+        scripted.op("Lazy Function Loading", 1e-3, "add_kernel")
+
+    assert [row["op"] for row in profile(call)] == ["aten::add"]
+
+
+def test_a_profile_that_lost_a_kernel_is_taken_again_and_at_last_refused(profile):
+    call = partial(scripted.op, "aten::add", 1e-3, "add_kernel")
+    scripted.state.losses = 4
+    assert profile(call)[0]["kernels"] == {"add_kernel": near(1e-3)}
+    scripted.state.losses = 6
+    with pytest.raises(RuntimeError, match="lost 1 of the CUDA kernels"):
+        profile(call)
+
+
+def test_the_preferred_libraries_and_the_folder_are_put_back(tmp_path):
+    cuda, own = torch.backends.cuda, switches.Switches()
+    before = cuda.preferred_blas_library(), cuda.preferred_linalg_library(), Path.cwd()
+    cuda.preferred_blas_library("cublaslt")
+    cuda.preferred_linalg_library("cusolver")
+    os.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert own.write(own.defaults)
+    assert (cuda.preferred_blas_library(), cuda.preferred_linalg_library(), Path.cwd()) == before
+    assert "backends.cuda.preferred_blas_library" in own.described()
+    assert switches.FOLDER not in own.described()
+
+
+def test_a_sync_is_not_charged_to_the_warnings_module_of_python_3_14():
+    file = str(Path(warnings.__file__).with_name("_py_warnings.py"))
+    inside = compile("line = syncs._users_line()", file, "exec")
+    exec(inside, found := {"syncs": syncs})
+    assert found["line"].startswith("test_clocks.py:")
 
 
 def test_waiting_shows_in_the_hosts_time_and_work_in_the_devices():
