@@ -6,6 +6,7 @@ They are the product's dependencies in the versions of requirements.lock. Run it
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import tomllib
@@ -13,7 +14,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MOST_BYTES = 60 * 2**20
-LEFT_OUT = ("numpy", "psycopg")  # the host has its own NumPy, and the check uses SQLite
+# The host has its own NumPy, and the check uses SQLite and builds no environment.
+LEFT_OUT = {"numpy", "psycopg", "uv"}
 GLIBC = ("2_28", "2_27", "2_26", "2_24", "2_17")  # pip takes only the very tags that it is given
 
 
@@ -31,7 +33,7 @@ def main() -> int:
     command += [f"--platform={tag}_{asked.machine}" for tag in tags]
     command += [f"--python-version={asked.python}", f"--dest={asked.wheels}"]
     command += [f"--constraint={ROOT / 'requirements.lock'}"]
-    command += [need for need in needs if not need.startswith(LEFT_OUT)]
+    command += [need for need in needs if re.split(r"[^\w-]", need)[0] not in LEFT_OUT]
     if failed := subprocess.run(command).returncode:
         return failed
     sizes = [wheel.stat().st_size for wheel in asked.wheels.glob("*.whl")]

@@ -41,7 +41,8 @@ class Machine:
     def testbed(self, threads: int) -> Testbed:
         if threads > len(self.cores):
             raise UsageError(
-                f"{threads} threads need as many cores, and {self.device} has {len(self.cores)}."
+                f"{threads} threads need as many cores, and {self.device} has {len(self.cores)}. "
+                "Choose a smaller --threads."
             )
         if self.card is None:
             return Testbed(cpu_model(), threads)

@@ -94,8 +94,8 @@ def _checked(words: list[str], project: Project) -> tuple[str, ...]:
     first, name = words[0], Path(words[0]).name
     if (name in RUNNERS and "run" in words[1:2]) or ("/" in first and PYTHON.fullmatch(name)):
         raise UsageError(
-            f"{first} would bring its own torch. Start the command with `python`, which is each "
-            "build's own."
+            f"{first} would bring its own torch. Start the command with plain `python`, so that "
+            "each build runs it with its own torch."
         )
     if PYTHON.fullmatch(first):
         return "python", *words[1:]

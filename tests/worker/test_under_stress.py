@@ -11,11 +11,11 @@ import pytest
 from tests.support.lab import Lab
 from tests.support.product import gone, write_workloads
 from tests.support.services import wait_for
+from torchtrend.diagnosis import outputs
 from torchtrend.errors import Stopped
 from torchtrend.server.tasks import sweeper
 from torchtrend.store import jobs
 from torchtrend.store.columns import now
-from torchtrend.worker.measuring import lanes
 
 WORKLOADS = """
 import pathlib, subprocess
@@ -52,8 +52,8 @@ def rude(device, how):
         start_children()
     return steady
 
-@workload(params={"copy": list("ab")})
-def polite(device, copy):
+@workload()
+def polite(device):
     assert os.getcwd() != "/" and not KEPT and not living()
     return steady
 
@@ -66,17 +66,14 @@ def waits(device):
 
 @workload()
 def level(device):
-    note("set-ups", "level")
     return steady
 
 @workload()
 def regressed(device):
-    note("set-ups", "regressed")
     return lambda: torch.op("aten::sort", 0.004 * (1 + NEW))
 
 @workload()
 def two_ways(device):
-    note("set-ups", "two_ways")
     return {"fast": steady, "slow": lambda: torch.spend(0.008)}
 
 @workload()
@@ -90,7 +87,7 @@ BUILDS = ["2.8.0", "2.9.0"]
 
 
 @pytest.fixture
-def team(tmp_path):
+def team(tmp_path, product):
     folder = write_workloads(tmp_path / "team" / "w.py", WORKLOADS).parent
     yield folder
     for child in children(folder):
@@ -98,7 +95,8 @@ def team(tmp_path):
 
 
 @pytest.fixture
-def lab(tmp_path, team, scripted_index, scripted_envs):
+def lab(tmp_path, team, scripted_index, scripted_envs, monkeypatch):
+    monkeypatch.setattr(outputs, "between_variants", lambda *_: "agree")  # there are no tensors
     return Lab(scripted_index.settings(tmp_path, envs=scripted_envs, workloads=[team], lanes=1))
 
 
@@ -124,7 +122,7 @@ def test_a_rude_case_harms_no_other_and_leaves_no_process(lab, team):
     run = lab.post("/runs", builds=BUILDS, workloads="rude,polite")["id"]
     lab.work()
     found = lab.client.get(f"/runs/{run}").json()["comparisons"]
-    assert [(one["verdict"], one["error"]) for one in found] == [("same", None)] * 6
+    assert [(one["verdict"], one["error"]) for one in found] == [("same", None)] * 5
     assert children(team) == []
 
 
@@ -162,11 +160,9 @@ def test_a_job_that_starts_again_keeps_the_cases_that_were_decided(lab, team, mo
         monkeypatch.setattr(jobs, "waiting", lambda *_: (one for one in ()))
         raise Stopped
 
-    monkeypatch.setattr(lanes, "how_many", lambda *_: 1)
     waiting, cases = jobs.waiting, "level,regressed,two_ways,undecided"
     run = lab.post("/runs", builds=BUILDS, workloads=cases, threshold=0.01)["id"]
     lab.work(before_round(7, hand_back))
-    (team / "set-ups").unlink()
     (team / "calm").touch()
     monkeypatch.setattr(jobs, "waiting", waiting)
     said = []

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from torchtrend.errors import TorchtrendError
 from torchtrend.releases.index_config import Index
 from torchtrend.settings import Settings
@@ -47,6 +45,8 @@ def run_uv(
     extra_variables: Mapping[str, str] | None = None,
 ) -> str:
     """uv's standard output. The last of `indexes` is the ordinary one."""
+    from uv import find_uv_bin  # a host that measures only existing interpreters can do without
+
     variables = {
         **child_variables(settings),
         **{k: v for k, v in os.environ.items() if any(fnmatchcase(k, p) for p in _PASSED)},

@@ -53,5 +53,6 @@ def _check_torch(bench: Bench, build: str, first: Running) -> None:
         if elsewhere or loaded["version"] != environment.facts.version:
             raise TorchtrendError(
                 f"Under {build} the command loaded torch {loaded['version']} from "
-                f"{loaded['file']}. Let it call plain `python`, which is each build's own."
+                f"{loaded['file']}. Start the program with plain `python`, so that each build "
+                "runs it with its own torch."
             )

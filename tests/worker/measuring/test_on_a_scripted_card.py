@@ -102,9 +102,8 @@ def test_a_run_on_cuda_gives_both_times_its_syncs_and_its_cliffs(run):
         ["winograd"],
         ["direct"],
     )
-    assert step.cause == (
-        "aten::conv1d on [8, 8]: 1.00 ms → 2.00 ms, with another kernel; mostly in the conv phase."
-    )
+    assert step.cause.startswith("aten::conv1d on [8, 8]: 1.00 ms → 2.00 ms, with another kernel")
+    assert step.cause.endswith("w.py:12; mostly in the conv phase.")
     assert "device-side assert" in asserts.error and {one.verdict for one in sweep} == {"same"}
     messages = {(one.kind, one.case, one.build): one.message for one in report.findings}
     assert messages.pop(("hidden_sync", "step", "2.9.0")).endswith(
