@@ -50,7 +50,8 @@ class Host:
             python = shlex.quote(sys.executable)
             (folder / side).write_text(f'#!/bin/sh\nPLANTED_SIDE={side} exec {python} "$@"\n')
             (folder / side).chmod(0o755)
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("TORCHTREND_")}
+        dropped = ("TORCHTREND_", "PYTHONDONTWRITEBYTECODE")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
         self._variables = inherited | {
             "PYTHONPATH": str(site),
             "TORCHTREND_HOME": str(folder / "home"),

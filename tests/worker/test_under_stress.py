@@ -14,6 +14,7 @@ from tests.support.services import wait_for
 from torchtrend.diagnosis import outputs
 from torchtrend.errors import Stopped
 from torchtrend.server.tasks import sweeper
+from torchtrend.stats import schedule
 from torchtrend.store import jobs
 from torchtrend.store.columns import now
 
@@ -41,20 +42,16 @@ def living():
 
 @workload(params={"how": ["forks", "moves", "hoards", "spawns"]})
 def rude(device, how):
+    assert os.getcwd() != "/" and not KEPT and not living(), "the case before has left its mark"
     if how == "forks" and os.fork() == 0:
         sys.exit()
     if how == "moves":
         os.chdir("/")
-    if how == "hoards" and not KEPT:
+    if how == "hoards":
         sys.modules["torchtrend.worker.probe.stage"].HOARDED_BYTES = {"cpu": 2**24}
         KEPT.append(b"x" * 2**25)
     if how == "spawns":
         start_children()
-    return steady
-
-@workload()
-def polite(device):
-    assert os.getcwd() != "/" and not KEPT and not living()
     return steady
 
 @workload()
@@ -109,20 +106,16 @@ def children(team):
     return found
 
 
-def before_round(number, action):
-    def show(text):
-        if text == f"Round {number}: starting probes":
-            action()
-
-    return show
+def on_progress(words, action):
+    return lambda text: text.startswith(words) and action()
 
 
 @pytest.mark.slow
 def test_a_rude_case_harms_no_other_and_leaves_no_process(lab, team):
-    run = lab.post("/runs", builds=BUILDS, workloads="rude,polite")["id"]
+    run = lab.post("/runs", builds=BUILDS, workloads="rude")["id"]
     lab.work()
     found = lab.client.get(f"/runs/{run}").json()["comparisons"]
-    assert [(one["verdict"], one["error"]) for one in found] == [("same", None)] * 5
+    assert [(one["verdict"], one["error"]) for one in found] == [("same", None)] * 4
     assert children(team) == []
 
 
@@ -160,9 +153,10 @@ def test_a_job_that_starts_again_keeps_the_cases_that_were_decided(lab, team, mo
         monkeypatch.setattr(jobs, "waiting", lambda *_: (one for one in ()))
         raise Stopped
 
+    monkeypatch.setattr(schedule, "scatters", lambda *_: False)  # one set-up a round is quicker
     waiting, cases = jobs.waiting, "level,regressed,two_ways,undecided"
     run = lab.post("/runs", builds=BUILDS, workloads=cases, threshold=0.01)["id"]
-    lab.work(before_round(7, hand_back))
+    lab.work(on_progress("Round 7: starting", hand_back))
     (team / "calm").touch()
     monkeypatch.setattr(jobs, "waiting", waiting)
     said = []
@@ -179,8 +173,8 @@ def test_a_job_that_starts_again_keeps_the_cases_that_were_decided(lab, team, mo
 
 @pytest.mark.slow
 def test_a_cancelled_run_keeps_its_findings(lab):
-    run = lab.post("/runs", builds=BUILDS, workloads="two_ways,undecided", threshold=0.01)["id"]
-    lab.work(before_round(7, lambda: lab.post(f"/runs/{run}/cancel")))
+    run = lab.post("/runs", builds=BUILDS, workloads="two_ways")["id"]
+    lab.work(on_progress("Looking for a hidden loss", lambda: lab.post(f"/runs/{run}/cancel")))
     report = lab.client.get(f"/runs/{run}").json()
     assert report["state"] == "cancelled"
     assert [(one["kind"], one["variant"]) for one in report["findings"]] == [

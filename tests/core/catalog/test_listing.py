@@ -173,14 +173,14 @@ def test_a_remembered_listing_ends_with_an_edit(tmp_path):
     assert numbers == [0, 0, 1]
 
 
-@pytest.mark.parametrize("hangs", [False, True])
-def test_what_a_file_starts_neither_outlives_nor_holds_up_its_listing(tmp_path, hangs):
-    source = f"""
+def test_what_a_file_starts_neither_outlives_nor_holds_up_its_listing(tmp_path):
+    source = """
         import subprocess
         daemon = subprocess.Popen(["sleep", "20"], start_new_session=True, close_fds=False)
         open(__file__ + ".pid", "w").write(str(daemon.pid))
-        if os.fork() == 0 and {hangs}:  # or else the copy goes on to answer too
+        if os.fork() == 0:
             time.sleep(20)
+        os.fork()  # this copy goes on to the end of the file
         workload(name="forks")(lambda device: int)
     """
     write_workloads(tmp_path / "w.py", source)

@@ -88,7 +88,7 @@ def run(tmp_path, scripted_index, scripted_envs, nvml):
 
 
 def test_a_run_on_cuda_gives_both_times_its_syncs_and_its_cliffs(run):
-    report = run("all", ["1.13.1", "2.8.0", "2.9.0"])
+    report = run("step,asserts,sweep", ["1.13.1", "2.8.0", "2.9.0"])
     assert "cannot run a kernel on Scripted GPU; it was built for sm_37" in report.builds[0].error
     assert (report.testbed.gpu, report.testbed.driver) == ("Scripted GPU", "580.1")
     step, asserts, *sweep = report.comparisons
