@@ -1,5 +1,7 @@
 """The probe's CUDA side, on a real card. It imports nothing that a bare GPU host lacks."""
 
+import os
+
 import pytest
 import torch
 
@@ -7,6 +9,8 @@ from torchtrend.worker.probe import failures
 from torchtrend.worker.probe.commands import Commands
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+if torch.cuda.is_available():  # as in a first pass, and before any test's first matmul
+    os.environ["TORCH_CUBLAS_WORKSPACE_CACHE"] = "1"
 
 WORKLOADS = """
 import torch
@@ -40,8 +44,7 @@ def too_large(device):
 
 
 @pytest.fixture
-def probe(monkeypatch):
-    monkeypatch.setenv("TORCH_CUBLAS_WORKSPACE_CACHE", "1")  # as in a first pass
+def probe():
     commands = Commands("cuda", torch.get_num_threads())
     yield commands
     assert commands.clear()

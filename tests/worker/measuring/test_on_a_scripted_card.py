@@ -70,6 +70,7 @@ def surroundings(device):
 def nvml(monkeypatch):
     scripted = ScriptedNvml()
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.delenv("TORCH_CUBLAS_WORKSPACE_CACHE", raising=False)
     monkeypatch.setattr(machine, "Card", partial(Card, nvml=scripted))
     return scripted
 

@@ -157,7 +157,8 @@ def prices(monkeypatch):
     return prices
 
 
-def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run):
+def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run, monkeypatch):
+    monkeypatch.setattr(rounds.profiling, "look_for_hidden_losses", lambda *_: None)  # no round
     (found,) = run("logs").comparisons
     timed = [line for line in run.log() if line[2] != "False"]
     assert (found.verdict, found.rounds) == ("same", 3)
