@@ -13,6 +13,7 @@ from tests.support.product import gone, write_workloads
 from tests.support.services import wait_for
 from torchtrend.diagnosis import outputs
 from torchtrend.errors import Stopped
+from torchtrend.runs import queue
 from torchtrend.server.tasks import sweeper
 from torchtrend.stats import schedule
 from torchtrend.store import jobs
@@ -28,6 +29,7 @@ def note(file, word):
     with (HERE / file).open("a") as log:
         print(word, file=log)
 
+# Behind a lambda, the listing sees that there are no variants, and so calls no set-up.
 def steady():
     torch.spend(0.004)
 
@@ -52,18 +54,18 @@ def rude(device, how):
         KEPT.append(b"x" * 2**25)
     if how == "spawns":
         start_children()
-    return steady
+    return lambda: steady()
 
 @workload()
 def waits(device):
     start_children()
     while not (HERE / "go").exists():
         time.sleep(0.02)
-    return steady
+    return lambda: steady()
 
 @workload()
 def level(device):
-    return steady
+    return lambda: steady()
 
 @workload()
 def regressed(device):
@@ -154,6 +156,7 @@ def test_a_job_that_starts_again_keeps_the_cases_that_were_decided(lab, team, mo
         raise Stopped
 
     monkeypatch.setattr(schedule, "scatters", lambda *_: False)  # one set-up a round is quicker
+    monkeypatch.setattr(queue, "LIKELY_WORKERS", 1)  # so that all cases are in one job
     waiting, cases = jobs.waiting, "level,regressed,two_ways,undecided"
     run = lab.post("/runs", builds=BUILDS, workloads=cases, threshold=0.01)["id"]
     lab.work(on_progress("Round 7: starting", hand_back))
@@ -163,6 +166,7 @@ def test_a_job_that_starts_again_keeps_the_cases_that_were_decided(lab, team, mo
     lab.work(said.append)
     measured = {text.split()[-1] for text in said if text.startswith(("First calls", "Round 1,"))}
     assert measured == {"undecided"}
+    assert [job["attempt"] for job in lab.items(f"/runs/{run}/jobs")] == [2]
     report = lab.client.get(f"/runs/{run}").json()
     found = {one["case"]: one for one in report["comparisons"]}
     assert (found["undecided"]["verdict"], found["undecided"]["rounds"]) == ("same", 3)
