@@ -1,5 +1,7 @@
 """The probe's CUDA side, on a real card. It imports nothing that a bare GPU host lacks."""
 
+import os
+
 import pytest
 import torch
 
@@ -7,6 +9,8 @@ from torchtrend.worker.probe import failures
 from torchtrend.worker.probe.commands import Commands
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+if torch.cuda.is_available():  # as in a first pass, and before any test's first matmul
+    os.environ["TORCH_CUBLAS_WORKSPACE_CACHE"] = "1"
 
 WORKLOADS = """
 import torch
@@ -23,6 +27,15 @@ def waits(device):
                 y[0, 0].item()
         return y
     return {"reads": lambda: call(True), "flows": lambda: call(False)}
+
+@workload()
+def launch_bound(device):
+    x = torch.ones(8, device=device)
+    def call():
+        for _ in range(50):
+            sum(range(10_000))
+            x.mul_(1)
+    return call
 
 @workload()
 def too_large(device):
@@ -45,12 +58,12 @@ def case(tmp_path):
 
 def test_a_sync_is_counted_once_with_its_line(probe, case):
     probe.first_pass(case("waits"), "reads", False)
-    assert probe.syncs("reads") == [{"line": "w.py:13: y[0, 0].item()", "count": 1}]
+    assert probe.on_device("reads")["syncs"] == [{"line": "w.py:13: y[0, 0].item()", "count": 1}]
 
 
 def test_a_call_with_no_sync_has_none_and_its_peak_is_its_result(probe, case):
     found = probe.first_pass(case("waits"), "flows", False)["survey"]
-    assert (probe.syncs("flows"), found["peak_bytes"]) == ([], 4096 * 4096 * 4)
+    assert (probe.on_device("flows")["syncs"], found["peak_bytes"]) == ([], 4096 * 4096 * 4)
 
 
 def test_the_cards_peak_is_read_and_nothing_piles_up_on_it(probe, case):
@@ -71,7 +84,16 @@ def test_the_wait_is_the_hosts_and_the_work_the_devices(probe, case):
 
 def test_a_profile_names_the_kernels_of_an_op(probe, case):
     probe.set_up(case("waits"), 0)
-    assert next(row for row in probe.profile("flows", 2) if row["op"] == "aten::mm")["kernels"]
+    rows = probe.profile("flows", 2)["ops"]
+    assert {row["op"] for row in rows if row["kernels"]} == {"aten::mm"}
+
+
+def test_a_launch_bound_call_is_queued_whole_before_the_device_begins(probe, case):
+    probe.set_up(case("launch_bound"), 0)
+    probe.warm_up(None, 0.01)
+    on_device, block = probe.device_time(None, 9), probe.block(None, 5, 1)
+    assert on_device["ahead"] and on_device["seconds"] < block["host_seconds"] / 2
+    assert 0 < probe.on_device(None)["kernel_seconds"] < block["host_seconds"] / 2
 
 
 def test_running_out_of_memory_is_an_error_that_spoils_nothing(probe, case):

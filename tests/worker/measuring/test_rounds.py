@@ -153,11 +153,12 @@ def prices(monkeypatch):
 
     monkeypatch.setattr(probes.Probes, "send", counted)
     monkeypatch.setattr(bench, "ForkServer", lambda *how: sent.update(imports=1) or importer(*how))
-    monkeypatch.setattr(bench, "time", SimpleNamespace(monotonic=now))
+    monkeypatch.setattr(bench, "awake", SimpleNamespace(monotonic=now))
     return prices
 
 
-def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run):
+def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run, monkeypatch):
+    monkeypatch.setattr(rounds.profiling, "look_for_hidden_losses", lambda *_: None)  # no round
     (found,) = run("logs").comparisons
     timed = [line for line in run.log() if line[2] != "False"]
     assert (found.verdict, found.rounds) == ("same", 3)
