@@ -12,7 +12,7 @@ from functools import partial
 from sqlalchemy.orm import Session
 
 from torchtrend import formatting
-from torchtrend.errors import Stopped, TorchtrendError
+from torchtrend.errors import DISK_FULL, Stopped, TorchtrendError, is_disk_full
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
@@ -63,8 +63,10 @@ def run_job(worker: Worker, claim: Claim) -> None:
         except TorchtrendError as problem:
             state, error = "failed", worker.settings.redacted(str(problem))
         except Exception as bug:
-            heartbeat.note(traceback.format_exc(), logging.ERROR)
-            state, error = "failed", f"The worker hit a {type(bug).__name__}: see the job's log."
+            state, error = "failed", DISK_FULL
+            if not is_disk_full(bug):
+                heartbeat.note(traceback.format_exc(), logging.ERROR)
+                error = f"The worker hit a {type(bug).__name__}: see the job's log."
     heartbeat.note(error or ("Given up" if state == "queued" else "Finished"))
     seconds = None if state == "queued" else time.monotonic() - started
 

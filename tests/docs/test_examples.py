@@ -40,6 +40,8 @@ NOT_RUN = {
     "docker compose": "test_compose.py runs its services without containers",
     "--device cuda:0": "It needs a GPU",
     "gpu_check.py": "It needs a GPU",
+    "torchtrend-backup.db": "tests/server/test_backup.py runs it",
+    "torchtrend.dump": "tests/server/test_backup.py runs it",
 }
 # curl waits for a server that the example has only just started.
 PRELUDE = """set -e

@@ -40,6 +40,7 @@ def look(bench: Bench, results: JobResults, calls_in_a_program: CallsOf | None =
             calls = calls_in_a_program(case, one.candidate, op)
         elif op:
             calls = minimal.calls_in_a_workload(probes, results, case, one.candidate, op)
+        results.op_calls[one.key] = calls
         results.add_details(one, _details(probes, results, case, one, calls))
 
     builds = list(dict.fromkeys(build for _, one in found for build in one.key[1:]))

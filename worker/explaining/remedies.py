@@ -13,7 +13,7 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Attempt, Remedy
+from torchtrend.model.causes import Attempt, OpCall, Remedy
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison
 from torchtrend.releases.index import IndexUnavailableError
@@ -57,7 +57,8 @@ def search(
     by_name = {build.name: build for build in builds}
     for case, found in slower[:MOST_CASES]:
         ends = by_name[found.baseline], by_name[found.candidate]
-        outcomes = list(_Search(job, settings, prepare, case, found, ends).outcomes())
+        call = next(iter(results.op_calls.get(found.key, ())), None)
+        outcomes = list(_Search(job, settings, prepare, case, found, ends).outcomes(call))
         remedies = sorted((o for o in outcomes if isinstance(o, Remedy)), key=lambda o: o.ratio)
         tried = [one for one in outcomes if isinstance(one, Attempt)]
         results.add_details(found, replace(results.details(found), remedies=remedies, tried=tried))
@@ -72,14 +73,14 @@ class _Search:
     found: Comparison
     ends: tuple[Build, Build]
 
-    def outcomes(self) -> Iterator[Remedy | Attempt]:
+    def outcomes(self, call: OpCall | None) -> Iterator[Remedy | Attempt]:
         """Two rounds show which are promising. Only those get a verdict, from fresh processes."""
         found, bench = self.found, self.job.bench
-        call = found.minimal.call if found.minimal else None
+        call = found.minimal.call if found.minimal else call
         every = candidates(bench.options.device_type, found.losing_op, call, self._versions())
         subjects = dict.fromkeys(every, self.case)
-        if call and self.case.program:  # a round of it takes far longer than one of its op
-            alone = minimal.as_case(bench, call, self.case)
+        if found.minimal and self.case.program:  # a round of it takes far longer than one of its op
+            alone = minimal.as_case(bench, found.minimal.call, self.case)
             subjects |= {one: alone for one in every if not one.above_ops}
         promising = []
         for subject in dict.fromkeys(subjects.values()):

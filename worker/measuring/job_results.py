@@ -14,7 +14,7 @@ from torchtrend.diagnosis.cliffs import cliffs
 from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Attempt, Minimal, NativeChange, Remedy
+from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpCall, Remedy
 from torchtrend.model.digests import Digest
 from torchtrend.model.measurements import Calls, Failure, Measurement, Outputs, Record, Sample
 from torchtrend.model.options import Options
@@ -66,6 +66,7 @@ class JobResults:
         self.cycles: dict[str, dict[str, int]] = defaultdict(dict)  # in calls, by case and build
         self.digests: dict[tuple[str, str], Digest] = {}
         self.faults: dict[tuple[str, str], float] = {}  # a call, where no memory is held
+        self.op_calls: dict[tuple[str, str, str], list[OpCall]] = {}  # of a comparison's blamed op
         self.hidden: list[Finding] = []  # by the held heap
         self.looked_twice: set[str] = set()  # only these cases may be said to differ
         self.kept: set[str] = set()  # cases that an earlier attempt at the job has decided
