@@ -14,7 +14,7 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.releases.index_config import default_index
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.runs import queue
-from torchtrend.server.mail import send
+from torchtrend.server.mail import smtp
 from torchtrend.settings import Settings
 from torchtrend.store import workers
 from torchtrend.store.database import open_database
@@ -91,10 +91,10 @@ def _mail(settings: Settings) -> str:
     if settings.smtp_url is None:
         raise Absent("Mail is only kept. Set TORCHTREND_SMTP_URL to send it.")
     try:
-        with closing(send.connect(settings)):
+        with closing(smtp.connect(settings)):
             return "The server answers. `torchtrend mail test` sends a mail"
     except (OSError, UnicodeError) as error:
-        raise send.explained(error) from None
+        raise smtp.explained(error) from None
 
 
 CHECKUPS: dict[str, Callable[[Settings], str]] = {

@@ -6,13 +6,11 @@ from datetime import timedelta
 from torchtrend.errors import UsageError
 from torchtrend.server.mail import compose, enqueue, smtp, webhooks
 from torchtrend.server.mail.errors import NotSent
-from torchtrend.server.mail.smtp import connect, explained
 from torchtrend.server.service import Service
 from torchtrend.store import outbox, rows
 from torchtrend.store.columns import now
 from torchtrend.store.tables import MailRow
 
-__all__ = ["connect", "explained"]  # for `torchtrend doctor`
 
 # How long other servers leave a message alone while one is sending it: more than an attempt takes.
 MAIL_ATTEMPT_SECONDS, WEBHOOK_ATTEMPT_SECONDS = smtp.CONFIRM_SECONDS + 300, 300

@@ -104,8 +104,8 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_used():
     } - {*sys.stdlib_module_names, "torchtrend", *IN_ENVIRONMENTS}
     owners = packages_distributions()
     used = {canonicalize_name(min(owners[name], key=len)) for name in imported}
-    # These come with Celery, pydantic and FastAPI, which say what versions of them fit.
-    used -= {"kombu", "pydantic-core", "starlette"}
+    # These come with Celery, pydantic, FastAPI and Flask, which say what versions of them fit.
+    used -= {"kombu", "pydantic-core", "starlette", "werkzeug"}
     assert used | NOT_IMPORTED == {one.name for one in DEPENDENCIES}
     assert all(re.fullmatch(r">=[\d.]+", str(one.specifier)) for one in DEPENDENCIES)
 
