@@ -5,6 +5,7 @@ python -m benchmarks.causes ops.json
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -98,7 +99,7 @@ def main(report: dict[str, Any]) -> None:
         for name, alone in zip(cases, worst, strict=True):
             one, op = found[name], found[name].losing_op
             at_line = bool(op and (op.source or "").endswith(f"buried.py:{LINE}"))
-            right[name] = bool(op and at_line and op.op == alone["ops"][0]["op"])
+            right[name] = bool(op and at_line and re.search(f"(^|; ){op.op}[ :]", alone["cause"]))
             wrong[name] = bool(op) and not right[name]
             plain = plain_ratio(pythons, one) if one.minimal else 0
             shown[name] = right[name] and plain > 1 + Options().threshold

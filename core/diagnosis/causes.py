@@ -45,8 +45,8 @@ def explain(comparison: Comparison, profiles: Profiles) -> Comparison:
     changes = OpChanges(profiles.pairs, is_on_device(comparison), (before, after))
     lost, ranked = max(0.0, after - before), changes.ranked()
     gains = _gains(changes, ranked, lost * SMALLEST_GAIN)
-    ranked = _within(changes, ranked, lost - sum(op.added_seconds for op in gains))
-    left = min(lost, max(0.0, lost - sum(op.added_seconds for op in ranked)))
+    loss = lost - sum(op.added_seconds for op in gains)
+    ranked = _within(changes, ranked, loss)
     # An op that moved less than the case did may only have had a bad process.
     least_ratio = min(CLEAR_RATIO, 1 + 0.8 * lost / before)
     blamed = [
@@ -55,8 +55,9 @@ def explain(comparison: Comparison, profiles: Profiles) -> Comparison:
         if changes.is_firm(op) and op.added_seconds >= lost * BLAMED_SHARE > 0
         if op.candidate_seconds >= least_ratio * op.baseline_seconds
     ]
-    parts = list(map(_blame, blamed))
-    if gains and sum(op.added_seconds for op in blamed) > lost:
+    named, every = (sum(op.added_seconds for op in ops) for ops in (blamed, ranked))
+    left, parts = max(0.0, min(lost, lost - every, loss - named)), list(map(_blame, blamed))
+    if gains and named > lost:
         parts.append(f"{_gain(gains)}, which hides part of that")
     if left >= lost * OUTSIDE_SHARE:
         outside = _is_outside(comparison, profiles.pairs, left / changes.scale)

@@ -22,6 +22,9 @@ _MANGLED_PART = re.compile(
     r"[ST][0-9A-Z]{0,2}_|L[a-z]n?\d+E|(?:E|Dv|A)\d+_(?!GLOBAL)|[CD]\d|([1-9]\d*)|."
 )
 _CAPABILITY = re.compile(r"AVX\d+|DEFAULT|SVE\d*|VSX|ZVECTOR")
+_PLUMBING = re.compile(
+    r"[cg]pu_(serial_)?kernel\w*|binary_kernel_\w+|callback_fn|TensorIterator\w*|loop_2d_from_1d"
+)
 _NAMESPACES = {"at", "native", "c10", "torch", "vec", "impl", "detail", "_GLOBAL__N_1"}
 
 
@@ -29,13 +32,21 @@ def readable(symbol: str) -> str:
     """A C++ name without its templates, but for the kernel and the loop that they hold."""
     own, every = _of_mangled(symbol) if symbol.startswith("_Z") else _of_demangled(symbol)
     own = [one for one in own if one not in _NAMESPACES and not _CAPABILITY.fullmatch(one)]
-    name = "::".join(own) or symbol
-    inner = [one for one in every if one not in own and not one.startswith("gpu_")]
-    if kernel := next((one for one in inner if "_kernel" in one), None):
+    inner = [one for one in every if one not in own and not _is_plumbing(one)]
+    name, wrapper = "::".join(own) or symbol, own[:1] == ["function_ref"]
+    kernel = next(
+        (one for one in inner if "_kernel" in one), inner[0] if wrapper and inner else None
+    )
+    if kernel:
         loops = (one for one in own + inner if re.search("_loop|Loop", one))
-        name = f"{kernel} in {next(loops, name.rpartition('::')[2])}"
+        around = next(loops, None if wrapper else name.rpartition("::")[2])
+        name = f"{kernel} in {around}" if around and around != kernel else kernel
     capability = next(filter(_CAPABILITY.fullmatch, every), None)
     return name[:MAX_NAME_LENGTH] + (f" [{capability}]" if capability else "")
+
+
+def _is_plumbing(name: str) -> bool:
+    return name in _NAMESPACES or bool(_CAPABILITY.fullmatch(name) or _PLUMBING.fullmatch(name))
 
 
 def _of_mangled(symbol: str) -> tuple[list[str], list[str]]:

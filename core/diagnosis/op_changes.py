@@ -18,6 +18,7 @@ KEPT_DETAILS = 3
 FIRM_SHARE = 0.8  # of the pairs, in which a change must go the same way
 # Of an op's change, what the lines that are named hold together, and the modules that are.
 LINES_SHARE, MODULES_SHARE = 0.7, 0.85
+FEWEST_TO_LEVEL, SIZEABLE_SHARE = 7, 0.002  # ops, and of a profile's time
 COMMON_WORDS = {"aten", "backward", "forward", "foreach", "linalg", "special", "native", "cpu"}
 
 
@@ -29,6 +30,7 @@ class OpChanges:
         self._old_names = _renamed(pairs, self._seconds)
         new_names = {old: new for new, old in self._old_names.items()}
         self._pairs = [(_with_names(one, new_names), other) for one, other in pairs]
+        self._pairs = self._levelled()
         self._baseline_seconds = seconds[0]
         self.scale = sum(seconds) / median(
             max(
@@ -38,6 +40,22 @@ class OpChanges:
             for pair in pairs
         )
         self.by_op = self.totals(lambda op: op.op)
+
+    def _levelled(self) -> list[Pair]:
+        """The machine's speed changes between the two profiles of a pair, and moves all ops alike.
+
+        So each pair's typical op is made to change as much as it does in the typical pair.
+        """
+        every = self.totals(lambda op: op.op).values()
+        least = SIZEABLE_SHARE * sum(old for its in every for old, _ in its) / len(self._pairs)
+        sizeable = [its for its in every if min(map(min, its)) > least]
+        if len(sizeable) < FEWEST_TO_LEVEL or self._on_device:
+            return self._pairs
+        ratios = [median(new / old for old, new in pair) for pair in zip(*sizeable, strict=True)]
+        return [
+            (old, _times(new, median(ratios) / ratio))
+            for (old, new), ratio in zip(self._pairs, ratios, strict=True)
+        ]
 
     def totals(self, key: Callable[[OpSample], Key]) -> dict[Key, list[tuple[float, float]]]:
         """For each pair, the seconds in the baseline and in the candidate."""
@@ -170,6 +188,11 @@ def _renamed(pairs: Sequence[Pair], seconds: Callable[[OpSample], float]) -> dic
 
 def _words(name: str) -> set[str]:
     return set(re.findall("[a-z0-9]{2,}", name.lower())) - COMMON_WORDS
+
+
+def _times(profile: Profile, factor: float) -> Profile:
+    ops = [replace(op, host_seconds=op.host_seconds * factor) for op in profile.ops]
+    return replace(profile, ops=ops)
 
 
 def _with_names(profile: Profile, names: dict[str, str]) -> Profile:

@@ -11,7 +11,6 @@ from torchtrend.store import outbox, rows
 from torchtrend.store.columns import now
 from torchtrend.store.tables import MailRow
 
-
 # How long other servers leave a message alone while one is sending it: more than an attempt takes.
 MAIL_ATTEMPT_SECONDS, WEBHOOK_ATTEMPT_SECONDS = smtp.CONFIRM_SECONDS + 300, 300
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5, 600

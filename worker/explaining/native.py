@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import median
 
 from torchtrend.diagnosis import native
 from torchtrend.model.cases import Case
@@ -13,48 +15,69 @@ from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.loaded_case import LoadedCase, builds_that_fit
 from torchtrend.worker.measuring.probes import Probes
 
-TURN_SECONDS, MOST_TURNS, MOST_SECONDS = 0.06, 12, 4.0
+TURN_SECONDS, MOST_TURNS, MOST_TRIES, MOST_SECONDS = 0.03, 24, 5, 4.0
 FEWEST_SAMPLES, ENOUGH_SAMPLES = 30, 400  # of each build
 NOT_SAMPLED = "Native code was not sampled: {}."
+NOT_SHOWN = "Nothing is known of its native code: it was not slower while it was sampled."
+NONE_STANDS_OUT = "No one native function stands out."
 
 
 @dataclass
 class _Side:
-    addresses: Counter[int] = field(default_factory=Counter)
-    seconds: list[float] = field(default_factory=list)  # of a call, in each turn
+    call_seconds: float  # as it was timed
+    samples: Counter[native.Function] = field(default_factory=Counter)
+    turns: list[float] = field(default_factory=list)  # the seconds of a call in each
 
 
 def sample(
     probes: Probes, results: JobResults, case: Case, timed: Comparison, scale: float = 1.0
 ) -> list[NativeChange] | str:
     """The times are those of `timed`, times `scale`. A sentence says why there are none."""
-    seconds = {timed.baseline: timed.baseline_seconds, timed.candidate: timed.candidate_seconds}
     if builds_that_fit(probes, results, [case]) < 2:
         return NOT_SAMPLED.format("there was no memory for two builds")
-    sides, loaded = {build: _Side() for build in seconds}, LoadedCase(probes, results, [case])
+    sides = {
+        timed.baseline: _Side(timed.baseline_seconds or 1),
+        timed.candidate: _Side(timed.candidate_seconds or 1),
+    }
+    deadline = probes.bench.now() + MOST_SECONDS
+    for _ in range(MOST_TRIES):  # a small change takes more samples, and other processes
+        if why := _add_samples(LoadedCase(probes, results, [case]), sides, deadline):
+            return NOT_SAMPLED.format(why)
+        before, after = sides.values()
+        if min(before.samples.total(), after.samples.total()) < FEWEST_SAMPLES:
+            return NOT_SAMPLED.format("its calls gave too few samples")
+        ratio = median(new / old for old, new in zip(before.turns, after.turns, strict=True))
+        shown = ratio >= math.sqrt(timed.ratio or 1)
+        seconds = before.call_seconds * scale, after.call_seconds * scale
+        if shown and (found := native.sampled([before.samples, after.samples], seconds)):
+            return found
+        if probes.bench.now() > deadline:
+            break
+        probes.retire(list(sides))
+    return NONE_STANDS_OUT if shown else NOT_SHOWN
+
+
+def _add_samples(loaded: LoadedCase, sides: Mapping[str, _Side], deadline: float) -> str | None:
+    """The builds take turns. A clause says why they could not."""
+    probes, results, (case,) = loaded.probes, loaded.results, loaded.cases
     cycle, most = max(results.cycles[case.name].values(), default=1), results.call_limit(case)
+    addresses = {build: Counter[int]() for build in sides}
     with loaded.held_by(list(sides)):
         pids = {build: probes.pids(build)[0] for build in sides if loaded.can_run(case, build)}
         if why := next(filter(None, map(sampling.refusal, pids.values())), None):
-            return NOT_SAMPLED.format(f"this system does not let us read /proc/PID/syscall ({why})")
-        deadline = probes.bench.now() + MOST_SECONDS
+            return f"this system does not let us read /proc/PID/syscall ({why})"
         for _ in range(MOST_TURNS):
             for build, pid in pids.items():
-                calls = min(TURN_SECONDS / (seconds[build] or 1), most / MOST_TURNS)
+                calls = min(TURN_SECONDS / sides[build].call_seconds, most / MOST_TURNS)
                 calls = math.ceil(calls / cycle) * cycle
-                with sampling.sampling(pid, sides[build].addresses):
+                with sampling.sampling(pid, addresses[build]):
                     block = loaded.ask(case, build, "block", calls=calls, lead_in=0)
-                sides[build].seconds += [block["seconds"]] if block else []
-            enough = all(one.addresses.total() >= ENOUGH_SAMPLES for one in sides.values())
+                sides[build].turns += [block["seconds"]] if block else []
+            enough = all(one.total() >= ENOUGH_SAMPLES for one in addresses.values())
             if enough or loaded.failures or probes.bench.now() > deadline:
                 break
-        if loaded.failures or len(pids) < 2:
-            return NOT_SAMPLED.format("the case failed meanwhile")
-        if any(one.addresses.total() < FEWEST_SAMPLES for one in sides.values()):
-            return NOT_SAMPLED.format("its calls gave too few samples")
-        counts = [symbols.functions(pids[build], one.addresses) for build, one in sides.items()]
-    before, after = (min(one.seconds) for one in sides.values())
-    if after / before < math.sqrt(timed.ratio or 1):
-        return "Nothing is known of its native code: it was not slower while it was sampled."
-    found = native.sampled(counts, [(one or 0) * scale for one in seconds.values()])
-    return found or "No one native function stands out."
+        if loaded.failures or len(pids) < len(sides):
+            return "the case failed meanwhile"
+        for build, pid in pids.items():
+            sides[build].samples += symbols.functions(pid, addresses[build])
+    return None

@@ -7,11 +7,15 @@ from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Survey
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison
+from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
 from torchtrend.worker.measuring.interleave import time_setup
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Probes
 
-MOST_ROUNDS = 10
+MOST_ROUNDS, MOST_SECONDS = (
+    24,
+    3.0,
+)  # it has the rounds that a verdict needs, however long they take
 
 
 def results_of(case: Case, surveys: Mapping[str, Survey | None], options: Options) -> JobResults:
@@ -24,9 +28,12 @@ def results_of(case: Case, surveys: Mapping[str, Survey | None], options: Option
 
 
 def compare(probes: Probes, results: JobResults, turn_seconds: float) -> Comparison:
+    deadline = probes.bench.now() + MOST_SECONDS
     for round in range(MOST_ROUNDS):
         probes.retire(results.builds)
         time_setup(probes, results, results.cases, round, turn_seconds)
-        if (found := results.comparisons(results.cases[0])[0]).verdict != "unsure":
+        found = results.comparisons(results.cases[0])[0]
+        late = round > ROUNDS_FOR_A_CHANGE and probes.bench.now() > deadline
+        if found.verdict != "unsure" or late:
             break
     return found

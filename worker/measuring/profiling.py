@@ -39,7 +39,17 @@ def explain(in_lanes: Sequence[Probes], results: JobResults) -> None:
 
     def explain_one(probes: Probes, slower: tuple[Case, Comparison]) -> None:
         probes.bench.progress(f"Looking for the cause in {slower[0].name}")
-        results.add_profiles(slower[1], _profiles(probes, results, *slower))
+        case, found = slower
+        profiles = _profiles(probes, results, case, found)
+        # These two processes may not show it. A built-in case names its op already.
+        if (
+            profiles.pairs
+            and not _is_of_one_op(case)
+            and causes.needs_more_pairs(found, profiles.pairs)
+        ):
+            probes.retire(found.key[1:])
+            profiles = profiles.with_repeat(_profiles(probes, results, case, found))
+        results.add_profiles(found, profiles)
 
     lanes.share(in_lanes, results.unexplained(), explain_one)
 
@@ -49,7 +59,7 @@ def look_for_hidden_losses(bench: Bench, results: JobResults) -> None:
     found = [
         (case, one)
         for case in results.cases
-        if not (case.op and case.source.startswith(BUILT_IN_PACKAGE))
+        if not _is_of_one_op(case)
         for one in results.compared(case, results.pairs)
         if one.ratio and not one.is_slower and (one.candidate_seconds or 0) >= SHORTEST_CALL_SECONDS
         if not (survey := results.record(case, one.candidate).measurement.survey)
@@ -106,6 +116,10 @@ def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Compa
     for (_, build), failure in loaded.failures.items():
         return Profiles(missing=f"No cause is known: profiling {build} failed. {failure.reason}")
     return Profiles.too_old([build for build in builds if not replies[build]])
+
+
+def _is_of_one_op(case: Case) -> bool:
+    return bool(case.op) and case.source.startswith(BUILT_IN_PACKAGE)
 
 
 def _read(case: Case, reply: object) -> Profile:

@@ -163,3 +163,13 @@ def test_a_loss_that_a_gain_hides_is_shown_once_a_second_pair_of_processes_has_i
 def test_work_that_passes_to_another_op_on_its_line_is_no_hidden_loss():
     once = Profiles([(placed(("addmm", "a.py:1", 10)), placed(("matmul", "a.py:1", 10)))] * 3)
     assert with_hidden_loss(SAME, once.with_repeat(once)) == SAME
+
+
+def test_a_machine_that_changes_speed_within_each_pair_hides_no_modest_change():
+    rest = {f"op{n}": 0.001 for n in range(8)}
+    pairs = [
+        (profile(amax=0.02, **rest), profile(weather, amax=0.024, **rest))
+        for weather in (0.7, 1.3, 0.8, 1, 0.75, 1.2, 1.1)
+    ]
+    found = explain(slower(0.028, 0.032), Profiles(pairs))
+    assert (found.blamed_op, found.ops[0].share) == ("amax", pytest.approx(1))

@@ -27,6 +27,11 @@ from torchtrend.model.measurements import OpSample, Profile
             "_ZZZZN2at6native6AVX512L10exp_kernelERNS_18TensorIteratorBaseEENKUlvE_clEv",
             "exp_kernel [AVX512]",
         ),
+        (
+            "_ZN3c1012function_refIFvPPcPKlllEE11callback_fnIZN2at18TensorIteratorBase15loop_2d_from_1d"
+            "IZNS8_6native4AVX217cpu_serial_kernelIZNS_18exponential_kernelIEEEE",
+            "exponential_kernel [AVX2]",
+        ),
         ("ampere_sgemm_128x64_nn", "ampere_sgemm_128x64_nn"),
     ],
 )

@@ -36,7 +36,9 @@ def test_slower_steps_are_found_with_their_op(product, project):
     metrics = {one["metric"]: one for one in found["metrics"]}
     assert done.status == 1 and set(metrics) == {"import", "first_step", "step", "peak_memory"}
     assert metrics["step"]["verdict"] == "worse" and metrics["step"]["candidate"] >= 0.02
-    assert found["ops"][0]["op"] == "aten::sinh" and found["cause"].endswith("Those are the times of one step.")
+    assert found["ops"][0]["op"] == "aten::sinh" and found["cause"].endswith(
+        "Those are the times of one step."
+    )
     assert (
         "Its steps are 14 optimizer steps." in done.output
         and "```sh\npython train.py" in done.output
