@@ -29,6 +29,8 @@ BLOCKS = [
 RUN_HERE = [
     "--stmt",
     "-- python train.py",
+    "~/demo",
+    "--reproducer program",
     "examples/my_model.py",
     "def row_sort",
     "# /// script",
@@ -39,6 +41,7 @@ NOT_RUN = {
     "scripts/start": "It is what runs these tests",
     "docker compose": "test_compose.py runs its services without containers",
     "--device cuda:0": "It needs a GPU",
+    "pip install .": "test_package.py installs it",
     "gpu_check.py": "It needs a GPU",
     "torchtrend-backup.db": "tests/server/test_backup.py runs it",
     "torchtrend.dump": "tests/server/test_backup.py runs it",
@@ -83,6 +86,7 @@ def test_no_example_is_left_out():
     assert [text for text in code if not any(words in text for words in known)] == []
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(1800)
 def test_the_snippet_is_measured_on_real_releases(real):
     command, _, decision, _, *shown = block("--stmt").splitlines()
@@ -93,6 +97,7 @@ def test_the_snippet_is_measured_on_real_releases(real):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(1800)
 def test_the_gate_and_the_workload_file_are_measured_on_real_releases(real):
     (file := real.folder / "my.py").write_text(block("def row_sort"))
@@ -108,6 +113,19 @@ def test_the_program_is_measured_on_real_releases(real):
     command = block("--project examples").replace(" -- ", " --budget 1 -- ")
     status, output = shell(real, command, ROOT)
     assert status == 0 and " optimizer steps." in output, output
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(1800)
+def test_the_tutorial_leads_to_a_decision_on_real_releases(real):
+    tokens = MarkdownIt().parse((ROOT / "docs" / "tutorial.md").read_text())
+    _, *steps = [one.content for one in tokens if one.info == "sh"]
+    script = "".join(steps).replace("~/", f"{real.folder}/").replace("; echo", " || echo")
+    script = script.replace("--minimal", "--minimal || true")  # the processor decides
+    who = 'git() { command git -c user.name=Test -c user.email=test@example.com "$@"; }\n'
+    status, output = shell(real, who + script, ROOT)
+    assert status == 0 and output.count("Its steps are 128 optimizer steps.") == 2, output
+    assert "The gate " in output and (real.folder / "report.html").exists()
 
 
 def test_the_header_and_the_table_are_listed(product):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.product import Product
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.thorough]
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "hugging_face.py"
 

@@ -147,6 +147,8 @@ def _values(tensor: Any, shape: tuple[int, ...], options: str) -> str:
         if tensor.dim() == 1 and bool((tensor[1:] >= tensor[:-1]).all()):  # offsets, or edges
             return f"torch.linspace({low}, {high}, {shape[0]}, dtype=torch.float64).to({options})"
         return f"torch.randint({low}, {min(high + 1, 2**63 - 1)}, {shape}, {options})"
+    if low == high and not tensor.is_complex():
+        return f"torch.full({shape}, {_source(low)}, {options})"
     if not -HUGE < low <= high < HUGE:
         low, high = 0, 1
     return f"torch.empty({shape}, {options}).uniform_({low:.4g}, {high:.4g})"

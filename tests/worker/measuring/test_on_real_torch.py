@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.product import Product, real_torch, write_workloads
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 WORKLOADS = """
 import random
