@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support import forked
 from tests.support.index import serve_index
 from tests.support.product import Product, add_scripted_torch
 from tests.support.services import launch_chromium, postgres_server, redis_server
@@ -19,6 +20,8 @@ hypothesis_settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("TORCHTREND_")]:
     if name not in ("TORCHTREND_ENVS", "TORCHTREND_INDEX_URL"):
         del os.environ[name]
+
+forked.import_only_once()
 
 _database_numbers = itertools.count()
 

@@ -51,7 +51,8 @@ def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: boo
     specs = [parse_spec(text, settings.builds) for _, text in typed]
     if not allow_paths and any(isinstance(spec, PathSpec) for spec in specs):
         raise UsageError(
-            "A server does not take the path of an interpreter as a build. Give the path a name "
+            "The path of an interpreter works as a build on the local command line only. "
+            "Give the path a name "
             "in TORCHTREND_BUILDS, on the server and the workers, and ask for that name."
         )
     answers: _Answers = {}

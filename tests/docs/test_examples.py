@@ -108,6 +108,7 @@ def test_the_gate_and_the_workload_file_are_measured_on_real_releases(real):
     assert {"train", "infer[batch=64]", "row_sort[n=1024]", "squares.mul"} <= set(timed)
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(1800)
 def test_the_program_is_measured_on_real_releases(real):
     command = block("--project examples").replace(" -- ", " --budget 1 -- ")

@@ -110,6 +110,7 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_used():
     assert all(re.fullmatch(r">=[\d.]+", str(one.specifier)) for one in DEPENDENCIES)
 
 
+@pytest.mark.thorough
 def test_the_wheel_does_the_main_job_with_the_oldest_dependencies(
     wheel, product, postgres_url, redis_url, page
 ):

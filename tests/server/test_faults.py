@@ -104,7 +104,10 @@ class Fleet:
         return report
 
 
-@pytest.fixture(scope="module", params=["embedded", "postgres and redis"])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param("embedded", marks=pytest.mark.thorough), "postgres and redis"],
+)
 def fleet(request, tmp_path_factory, scripted_envs):
     with ExitStack() as stack:
         folder = tmp_path_factory.mktemp("fleet")

@@ -35,12 +35,16 @@ def steady():
 
 def start_children():
     for own_session in (False, True):
-        note("children", subprocess.Popen(["sleep", "99"], start_new_session=own_session).pid)
+        pid = subprocess.Popen(["sleep", "99"], start_new_session=own_session).pid
+        note("children", pid)
+        note(f"children-{NEW}", pid)
 
 def living():
-    pids = (HERE / "children").read_text().split() if (HERE / "children").exists() else []
-    paths = [pathlib.Path(f"/proc/{pid}") for pid in pids]
-    return [path for path in paths if path.exists()]
+    # Of this build's, since the other may have set up already. A number may be used again.
+    own = HERE / f"children-{NEW}"
+    pids = own.read_text().split() if own.exists() else []
+    files = [pathlib.Path(f"/proc/{pid}/cmdline") for pid in pids]
+    return [file for file in files if file.exists() and file.read_bytes().startswith(b"sleep")]
 
 @workload(params={"how": ["forks", "moves", "hoards", "spawns"]})
 def rude(device, how):

@@ -27,9 +27,9 @@ class Rounds:
     """Each lane does a round of its own, so two lanes do two rounds at a time."""
 
     def __init__(
-        self, bench: Bench, budget_seconds: float | None, most_rounds: int = MAX_ROUNDS
+        self, bench: Bench, budget_seconds: float | None, most_rounds: int | None = None
     ) -> None:
-        self._bench, self._most_rounds = bench, most_rounds
+        self._bench, self._most_rounds = bench, most_rounds or MAX_ROUNDS
         self._budget_seconds = budget_seconds
         self._started = bench.clock()
         self._deadline = self._started + (budget_seconds or math.inf)

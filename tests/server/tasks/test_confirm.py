@@ -13,7 +13,9 @@ from torchtrend.server.mail import enqueue
 from torchtrend.server.tasks import background, confirm
 from torchtrend.worker.local import LocalWorker
 
-on_both = pytest.mark.parametrize("lab", ["sqlite", "postgres"], indirect=True)
+on_both = pytest.mark.parametrize(
+    "lab", [pytest.param("sqlite", marks=pytest.mark.thorough), "postgres"], indirect=True
+)
 
 
 @pytest.mark.slow

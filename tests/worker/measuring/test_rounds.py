@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.forked import ROUNDS_AN_IMPORT
 from tests.support.product import write_workloads
 from torchtrend.catalog import list_catalog
 from torchtrend.errors import TorchtrendError
@@ -169,7 +170,10 @@ def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("hold_heap", "imports"), [(True, 2), (False, 3)])
-def test_an_import_serves_two_rounds_only_where_the_heap_is_held(run, hold_heap, imports):
+def test_an_import_serves_two_rounds_only_where_the_heap_is_held(
+    run, hold_heap, imports, monkeypatch
+):
+    monkeypatch.setattr("torchtrend.worker.measuring.rounds.ROUNDS_AN_IMPORT", ROUNDS_AN_IMPORT)
     assert run("logs", hold_heap=hold_heap).comparisons[0].rounds == 3
     assert len({line[4] for line in run.log() if line[2] != "False"}) == 2 * imports
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ WRITES = os.O_WRONLY | os.O_RDWR
 # Audit events, with how many of their first arguments are paths in a folder that they change.
 CHANGES_A_FOLDER = {"os.remove": 1, "os.rmdir": 1, "os.mkdir": 1, "os.rename": 2}
 CHANGES_A_FILE = ("os.truncate", "os.chmod", "os.utime", "shutil.rmtree", "sqlite3.connect")
+
+_thread = threading.local()
 
 
 def protect(mirror: Path) -> None:
@@ -46,7 +50,22 @@ def _make_own(mirror: Path, path: object, *, itself: bool = True, keep: bool = T
     if not isinstance(path, (str, bytes, os.PathLike)):
         return
     whole = Path(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
-    for place in [*reversed(whole.parents), *[whole] * itself]:
+    if mirror not in whole.parents or getattr(
+        _thread, "busy", False
+    ):  # our own changes come here too
+        return
+    _thread.busy, lock = True, os.open(mirror, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # several ranks may write to one place at once
+        _replace_links(mirror, [*reversed(whole.parents), *[whole] * itself], keep)
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_UN)  # a fork made meanwhile would hold it on
+        os.close(lock)
+        _thread.busy = False
+
+
+def _replace_links(mirror: Path, way: list[Path], keep: bool) -> None:
+    for place in way:
         if mirror not in place.parents or not place.is_symlink():
             continue
         original = place.resolve()
