@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from torchtrend import formatting
-from torchtrend.diagnosis.op_changes import FIRM_SHARE, OpChanges, Pair
+from torchtrend.diagnosis.op_changes import FIRM_SHARE, OpChanges, Pair, kernels
 from torchtrend.model.causes import OpChange
 from torchtrend.model.metrics import METRICS
 from torchtrend.model.options import DEFAULT_THRESHOLD
@@ -19,6 +19,7 @@ OUTSIDE_SHARE, PHASE_SHARE = 0.5, 0.6
 # Where its tensors happen to lie can move an op by a fifth for as long as one process lives.
 CLEAR_RATIO, HIDDEN_RATIO = 1.25, 1.5
 SMALLEST_GAIN = 0.05  # of the time added
+TOO_FEW = "No cause is known: it ended before enough profiles had been taken."
 NO_CLEAR_OP = "No cause is known: no op stands out from the noise of the profiles"
 
 
@@ -42,7 +43,9 @@ def explain(comparison: Comparison, profiles: Profiles) -> Comparison:
     before, after = comparison.baseline_seconds, comparison.candidate_seconds
     if not profiles.pairs or not before or not after:
         return replace(comparison, cause=profiles.missing)
-    changes = OpChanges(profiles.pairs, is_on_device(comparison), (before, after))
+    if len(profiles.pairs) < FEWEST_PAIRS:
+        return replace(comparison, cause=TOO_FEW)
+    changes = OpChanges(profiles.pairs, is_on_device(comparison, profiles.pairs), (before, after))
     lost, ranked = max(0.0, after - before), changes.ranked()
     gains = _gains(changes, ranked, lost * SMALLEST_GAIN)
     loss = lost - sum(op.added_seconds for op in gains)
@@ -56,7 +59,8 @@ def explain(comparison: Comparison, profiles: Profiles) -> Comparison:
         if op.candidate_seconds >= least_ratio * op.baseline_seconds
     ]
     named, every = (sum(op.added_seconds for op in ops) for ops in (blamed, ranked))
-    left, parts = max(0.0, min(lost, lost - every, loss - named)), list(map(_blame, blamed))
+    unshared = loss * (1 - sum(op.share or 0 for op in ranked))
+    left, parts = max(0.0, min(lost, lost - every, unshared)), list(map(_blame, blamed))
     if gains and named > lost:
         parts.append(f"{_gain(gains)}, which hides part of that")
     if left >= lost * OUTSIDE_SHARE:
@@ -80,8 +84,12 @@ def may_hide_a_loss(comparison: Comparison, pairs: Sequence[Pair]) -> bool:
     return bool(_with_hidden_loss(comparison, pairs).hidden_loss)
 
 
-def is_on_device(comparison: Comparison) -> bool:
+def is_on_device(comparison: Comparison, pairs: Sequence[Pair] = ()) -> bool:
     """Whether it is the kernels that got slower, and not the host that launches them."""
+    if comparison.program and pairs:  # which has device times only in its profiles
+        spent = [[sum(kernels(one.ops).values()) for one in pair] for pair in pairs]
+        lost = median(new.plain_seconds - old.plain_seconds for old, new in pairs)
+        return median(new - old for old, new in spent) > max(0, lost / 2)
     before, after = comparison.baseline_device_seconds, comparison.candidate_device_seconds
     if before is None or after is None:
         return False
@@ -107,7 +115,7 @@ def needs_more_pairs(comparison: Comparison, pairs: Sequence[Pair]) -> bool:
     """Spoilt profiles look just like time outside any op, or like a second op to blame."""
     added = (comparison.candidate_seconds or 0) - (comparison.baseline_seconds or 0)
     found = explain(comparison, Profiles(list(pairs)))
-    second = any((op.share or 0) >= BLAMED_SHARE for op in found.ops[1:2])
+    second = any(op.added_seconds >= added * BLAMED_SHARE for op in found.ops[1:2])
     if not found.blamed_op or (second and len(pairs) < PAIRS_FOR_TWO):
         return True
     return (found.unexplained_seconds or 0) >= added * OUTSIDE_SHARE
@@ -161,7 +169,8 @@ def _within(changes: OpChanges, ranked: Sequence[OpChange], loss: float) -> list
 
     def fitted(op: OpChange) -> OpChange:
         added = min(loss, op.added_seconds * loss / max(loss, firm))
-        return replace(op, candidate_seconds=op.baseline_seconds + added, share=added / loss)
+        share = added / loss if changes.is_firm(op) else None
+        return replace(op, candidate_seconds=op.baseline_seconds + added, share=share)
 
     return [fitted(op) if op.added_seconds > 0 and loss > 0 else op for op in ranked]
 
@@ -189,7 +198,7 @@ def _what_is_left(comparison: Comparison, outside: bool) -> str:
 
 
 def _blame(op: OpChange) -> str:
-    share = f"{formatting.op_share(op)} of the loss" * ((op.share or 0) < 0.995)
+    share = f"{formatting.op_share(op)} of the time added" * ((op.share or 0) < 0.995)
     return ", ".join(filter(None, [formatting.op_change(op), share, formatting.op_place(op)]))
 
 

@@ -156,6 +156,8 @@ def _ops(one: Comparison) -> Iterator[str]:
         for op in one.ops[:MAX_OPS] + vanished
     ]
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    if summed := formatting.summed_steps(one):
+        yield summed
     yield _table(columns, ([row[name] for name in columns] for row in rows))
     if one.unexplained_seconds:
         left = formatting.duration(one.unexplained_seconds)

@@ -54,7 +54,7 @@ def reproducer(
             program, only = minimal_program(shown.call, run.options), found.key[1:]
             case, ratio = replace(case, packages=(), project=None), formatting.change(shown.ratio)
             lines = [
-                f"{shown.call.op} of {case.name}, which was {ratio} by itself. Save it as {FILE}."
+                f"{shown.call.op}, from the case {case.name}, was {ratio} by itself. Save it as {FILE}."
             ]
         elif case.program:
             raise NotFoundError(
@@ -78,8 +78,10 @@ def reproducer(
                 ]
         if case.project:
             lines += ["", "It imports its project, which must be installed with its packages."]
-        if run.options.hold_heap and not minimal:
-            lines += ["", "The MALLOC settings keep page faults out of the timings."]
+        if run.options.hold_heap:
+            lines += [""] * (not minimal) + [
+                "The MALLOC settings keep page faults out of the timings."
+            ]
     # The first lines are fixed, because Python reads a file's encoding from its first two.
     heading = ["A reproducer from torchtrend.", "", *"\n".join(lines).splitlines()]
     return "".join(f"# {line}".rstrip() + "\n" for line in heading) + program

@@ -9,6 +9,7 @@ from torchtrend.formatting.causes import (
     op_share,
     remedy_ratio,
     sampled_time,
+    summed_steps,
     used_by,
 )
 from torchtrend.formatting.results import (
@@ -87,6 +88,7 @@ __all__ = [
     "size_unit",
     "step_result",
     "summary",
+    "summed_steps",
     "time_unit",
     "times",
     "used_by",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torchtrend.formatting.units import count, duration, three_digits
+from torchtrend.formatting.units import change, count, duration, printable, three_digits
 from torchtrend.model.causes import Attempt, NativeChange, OpChange, Remedy
 from torchtrend.model.report import Comparison
 
@@ -20,6 +20,7 @@ def op_change(op: OpChange) -> str:
     name = op.op + (f" on {op.shapes[0]}" if op.shapes else "")
     name += f" (in {op.inside})" if op.inside else ""
     name += f", in place of {op.replaces}" if op.replaces else ""
+    name = _one_line(name)
     if op.change == "appeared":
         return f"{name} is new: {duration(op.candidate_seconds)}"
     text = f"{name}: {duration(op.baseline_seconds)} → {duration(op.candidate_seconds)}"
@@ -35,7 +36,7 @@ def op_place(op: OpChange) -> str:
     words = ["in the backward pass of" if op.backward else "at", op.source] if op.source else []
     if op.other_sources:
         words.append(f"and {count(len(op.other_sources), 'other line')}")
-    return " ".join([*words, *([f"in {op.module}"] if op.module else [])])
+    return _one_line(" ".join([*words, *([f"in {op.module}"] if op.module else [])]))
 
 
 def op_share(op: OpChange) -> str:
@@ -58,9 +59,19 @@ def attempt(tried: Attempt) -> str:
 def cause_details(found: Comparison) -> list[str]:
     """The short form of what follows the blamed op, a line each."""
     lines = [_native(found), *(_remedy(one, found) for one in found.remedies[:REMEDIES_NAMED])]
+    if found.minimal:
+        lines.append(f"The op is {change(found.minimal.ratio)} in a minimal reproducer.")
     if found.tried and not found.remedies:
         lines.append(f"No remedy was found. Tried: {'; '.join(map(attempt, found.tried))}.")
     return [line for line in lines if line]
+
+
+def summed_steps(found: Comparison) -> str | None:
+    """For a table of ops, where its times are not those of the cause's sentence."""
+    run = found.program
+    if run and not run.stopped and "one step" in (found.cause or found.hidden_loss or ""):
+        return f"The ops' times below are sums over all {run.steps:,} steps."
+    return None
 
 
 def used_by(case: str, users: Sequence[str]) -> str | None:
@@ -70,6 +81,11 @@ def used_by(case: str, users: Sequence[str]) -> str | None:
     rest = len(users) - USERS_NAMED
     more = f" and {rest:,} more" * (rest > 0)
     return f"Your own code uses this op: {', '.join(users[:USERS_NAMED])}{more}."
+
+
+def _one_line(text: str) -> str:
+    """Users name their files, modules and profiler ranges."""
+    return " ".join(printable(text).split())
 
 
 def _native(found: Comparison) -> str | None:

@@ -45,8 +45,9 @@ def verdicts(comparison: Comparison) -> str:
 
 def worse_otherwise(comparisons: Sequence[Comparison]) -> str:
     """To follow a count of verdicts on time."""
-    worse = sum(bool(one.worse) for one in comparisons)
-    return f" in time; {worse:,} worse in another metric" * bool(worse)
+    worse = [one for one in comparisons if one.worse]
+    titles = dict.fromkeys(METRICS[m.metric].title.lower() for one in worse for m in one.worse)
+    return f" in time; {len(worse):,} worse in {' or '.join(titles)}" * bool(worse)
 
 
 def harm(kind: Kind, ratio: float | None, in_metric: MetricChange | None = None) -> str:
@@ -84,10 +85,11 @@ def metric_step(of: MetricChange) -> str:
 
 
 def metric_evidence(of: MetricChange) -> str:
-    """Such as "Peak memory: 40.0 MiB → 52.0 MiB (a change of ..., in 3 trials)"."""
-    bounds = f"{amount(of.metric, of.low)} to {amount(of.metric, of.high)}"
-    evidence = f"a change of {bounds}, in {count(of.trials, 'trial')}"
-    return f"{METRICS[of.metric].title}: {metric_step(of)} ({evidence})."
+    """Such as "Peak memory: 40.0 MiB → 52.0 MiB (the change lies between ..., in 3 trials)"."""
+    bounds = f"{amount(of.metric, of.low)} and {amount(of.metric, of.high)}"
+    evidence = f"the change lies between {bounds}, in {count(of.trials, 'trial')}"
+    ratio = f", {change(of.candidate / of.baseline)}" if of.metric == "step" and of.baseline else ""
+    return f"{METRICS[of.metric].title}: {metric_step(of)}{ratio * (of.verdict != 'unsure')} ({evidence})."
 
 
 def metric_change(of: MetricChange) -> str:
@@ -148,7 +150,7 @@ def remarks(comparison: Comparison) -> list[str]:
     lines += [
         *cause_details(comparison),
         used_by(comparison.case, comparison.used_by),
-        comparison.reason,
+        _reason(comparison),
     ]
     lines += [(comparison.error or "").partition("\n")[0], *map(metric_change, moved)]
     if comparison.outputs == "differ":
@@ -162,6 +164,14 @@ def remarks(comparison: Comparison) -> list[str]:
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
     return [line for line in lines if line]
+
+
+def _reason(comparison: Comparison) -> str | None:
+    """Beside a verdict on its steps, a bound on a whole program must say that it is one."""
+    run, step = comparison.program, comparison.metric("step")
+    if comparison.reason and run and step and not run.stopped and not run.doubt:
+        return f"Of the whole command, with its imports: {comparison.reason}"
+    return comparison.reason
 
 
 def program_remarks(comparison: Comparison) -> list[str]:

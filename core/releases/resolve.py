@@ -52,8 +52,7 @@ def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: boo
     if not allow_paths and any(isinstance(spec, PathSpec) for spec in specs):
         raise UsageError(
             "The path of an interpreter works as a build on the local command line only. "
-            "Give the path a name "
-            "in TORCHTREND_BUILDS, on the server and the workers, and ask for that name."
+            "Give it a name in TORCHTREND_BUILDS, on the server and the workers, and ask for that."
         )
     answers: _Answers = {}
     return with_unique_names([_resolve(spec, settings, answers) for spec in specs], labels)

@@ -16,7 +16,7 @@ def lines(found: Comparison) -> Component | None:
         for op in found.ops[:OPS_SHOWN]
         if (op.share or 0) >= SMALLEST_SHARE and (op.source or op.module)
     ]
-    listed = table("Lines", ["Op", "Share of the loss", "Where"], rows, "wrapping")
+    listed = table("Lines", ["Op", "Share of the time added", "Where"], rows, "wrapping")
     return panel("In your code", listed, half=True) if rows and found.blamed_op else None
 
 
@@ -28,7 +28,7 @@ def native(found: Comparison, commits: str | None) -> Component | None:
         ]
         for one in found.native
     )
-    why = found.native_missing or "It was not sampled. “Measure again” does that."
+    why = found.native_missing or "The run that confirmed it did not sample its native code."
     listed = table(
         "Native functions", ["Function", found.baseline, found.candidate], rows, "figures"
     )

@@ -121,7 +121,9 @@ def _blame(one: RegressionDetail) -> Component | None:
     if one.kind not in LOSES_TIME:
         return None
     if not found.ops:
-        why = "No ranking of ops is stored. “Measure again” profiles it afresh."
+        why = "No ranking of ops is stored. " + (
+            found.cause or "“Measure again” profiles it afresh."
+        )
         return panel("Where the time went", quiet(why), half=True)
     drawn = graph(f"blame/{one.id}", evidence.waterfall(found), found.cause or "The ops to blame")
     return panel("Where the time went", drawn, half=True)

@@ -122,7 +122,7 @@ def test_the_tutorial_leads_to_a_decision_on_real_releases(real):
     tokens = MarkdownIt().parse((ROOT / "docs" / "tutorial.md").read_text())
     _, *steps = [one.content for one in tokens if one.info == "sh"]
     script = "".join(steps).replace("~/", f"{real.folder}/").replace("; echo", " || echo")
-    script = script.replace("--minimal", "--minimal || true")  # the processor decides
+    script = script.replace("reproducer.py", "reproducer.py || true")  # the processor decides
     who = 'git() { command git -c user.name=Test -c user.email=test@example.com "$@"; }\n'
     status, output = shell(real, who + script, ROOT)
     assert status == 0 and output.count("Its steps are 128 optimizer steps.") == 2, output

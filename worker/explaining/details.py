@@ -34,7 +34,7 @@ def look(bench: Bench, results: JobResults, calls_in_a_program: CallsOf | None =
 
     def look_at(probes: Probes, slower: tuple[Case, Comparison]) -> None:
         case, one = slower
-        bench.progress(f"Looking inside the cause of {case.name}")
+        bench.progress(f"Sampling the native code of {case.name}")
         calls = []
         if (op := one.losing_op) and calls_in_a_program:
             calls = calls_in_a_program(case, one.candidate, op)
@@ -60,8 +60,8 @@ def _details(
     else:
         details = replace(details, minimal=alone.minimal)
     functions: list[NativeChange] | str
-    if op and causes.is_on_device(found):
-        seconds, pairs = (op.baseline_seconds, op.candidate_seconds), results.profile_pairs(found)
+    if op and causes.is_on_device(found, pairs := results.profile_pairs(found)):
+        seconds = op.baseline_seconds, op.candidate_seconds
         functions = of_kernels(pairs, [op.op, op.replaces or op.op], seconds)
     elif op and not isinstance(alone, str):
         # By itself the op gets all the samples, and no neighbour's new name is taken for its own.
@@ -72,7 +72,7 @@ def _details(
     elif case.program or found.hidden_loss:
         functions = native.NOT_SAMPLED.format("the op could not be shown to be slower by itself")
     elif causes.is_on_device(found):
-        functions = []
+        functions = "No kernels are listed, because no one op is to blame."
     else:
         functions, op = native.sample(probes, results, case, found), None
     if isinstance(functions, str):

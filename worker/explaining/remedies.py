@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from torchtrend.diagnosis.programs import of_a_step
 from torchtrend.diagnosis.remedies import Candidate, candidates, nearby
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
@@ -86,7 +85,7 @@ class _Search:
         for subject in dict.fromkeys(subjects.values()):
             its = [one for one in every if subjects[one] == subject]
             for one, measured in self._measure(subject, its, SCREENING_ROUNDS):
-                if measured and self._wins_back(_ratio(measured.gain)):
+                if measured and self._wins_back(self._ratio(measured.gain)):
                     promising.append(one)
                 else:
                     yield Attempt(one.description, "no_gain" if measured else "failed")
@@ -97,15 +96,27 @@ class _Search:
         if measured is None:
             return Attempt(candidate.description, "failed")
         gain, rest = measured.gain, measured.rest
-        step = gain.metric("step")
-        faster = gain.verdict == "faster" or (step is not None and step.verdict == "better")
-        if faster and rest.ratio and self._wins_back(_ratio(gain)):
+        step = gain.metric("step") if self._in_steps else None
+        faster = step.verdict == "better" if step else gain.verdict == "faster"
+        if faster and rest.ratio and self._wins_back(self._ratio(gain)):
+            if self.found.verdict != "slower":  # only its steps are
+                return Remedy(candidate.description, self._ratio(rest), rest.outputs)
             return Remedy(candidate.description, rest.ratio, rest.outputs, rest.low, rest.high)
-        open_still = gain.verdict == "unsure" and self._wins_back(gain.low or 0.0)
+        best = 1 + step.low / step.baseline if step else gain.low or 0.0
+        open_still = (step or gain).verdict == "unsure" and self._wins_back(best)
         return Attempt(candidate.description, "unsure" if open_still else "no_gain")
 
+    @property
+    def _in_steps(self) -> bool:
+        return any(one.metric == "step" for one in self.found.worse)
+
+    def _ratio(self, of: Comparison) -> float:
+        """Of a program's steps where those lost the time: quicker imports do not win that back."""
+        step = of.metric("step") if self._in_steps else None
+        return step.candidate / step.baseline if step else of.ratio or 1
+
     def _wins_back(self, ratio: float) -> bool:
-        return ratio <= math.pow(_ratio(self.found), -WON_SHARE)
+        return ratio <= math.pow(self._ratio(self.found), -WON_SHARE)
 
     def _versions(self) -> list[str]:
         baseline, slower = (Version(one.version) if one.version else None for one in self.ends)
@@ -124,7 +135,7 @@ class _Search:
         for first in range(0, len(every), AT_ONCE):
             some = {self._build(one): one for one in every[first : first + AT_ONCE]}
             # The threshold must lie below what a remedy can win back.
-            threshold = min(self.job.bench.options.threshold, (_ratio(self.found) - 1) / 2)
+            threshold = min(self.job.bench.options.threshold, (self._ratio(self.found) - 1) / 2)
             options = replace(
                 self.job.bench.options,
                 chosen_pairs=[(slower, build.name) for build in some],
@@ -173,10 +184,3 @@ def _run(prepared: Prepared, settings: Settings, case: Case, rounds: int) -> Job
 def _has_lost(found: Comparison) -> bool:
     step = found.metric("step")
     return found.verdict == "slower" or (step is not None and step.verdict == "worse")
-
-
-def _ratio(found: Comparison) -> float:
-    """Of a program's step where that moved more than the whole: imports water a change down."""
-    step = of_a_step(found)
-    ratios = found.ratio or 1, (step.candidate_seconds or 1) / (step.baseline_seconds or 1)
-    return max(ratios, key=lambda ratio: abs(math.log(ratio)))

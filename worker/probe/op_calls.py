@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import keyword
 import math
+import re
 from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any, Callable
@@ -20,6 +21,8 @@ from torchtrend.worker.probe import profiles
 
 MARK = "torchtrend::call "
 KEPT_CALLS, LISTED_TENSORS, LITERAL_ELEMENTS = 2, 8, 4
+TAKEN_NAMES = {"torch", "timeit", "timer", "calls", "min", "print", "float"}  # by the reproducer
+OVERWRITES = re.compile("copy|fill|zero")
 HUGE = 1e15  # memory that is about to be filled may hold anything
 
 
@@ -85,14 +88,23 @@ def _is_plain(value: Any) -> bool:
 def _described(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     _, name, overload = str(op).split(".")
     names = [argument.name for argument in op._schema.arguments]
+    written = [
+        one.name for one in op._schema.arguments if one.alias_info and one.alias_info.is_write
+    ]
+    if OVERWRITES.search(name) or profiles.RANDOM_OP.match(f"aten::{name}") or "out" in kwargs:
+        written = []
     setup, words, tensors = [], [], []
     for parameter, value in [*zip(names, args), *kwargs.items()]:
         source, items = _source(value), value if isinstance(value, (list, tuple)) else [value]
         if held := [one for one in items if isinstance(one, torch.Tensor)]:
             variable = "x" if parameter == "self" and "x" not in names else parameter
-            variable += "_" * keyword.iskeyword(variable)
+            variable += "_" * (keyword.iskeyword(variable) or variable in TAKEN_NAMES)
             setup.append(f"{variable} = {source}")
             source = variable
+            if parameter in written:  # or its values would run off to infinity or to zero
+                source = (
+                    f"[one.clone() for one in {source}]" if items is value else f"{source}.clone()"
+                )
             tensors += held
         if parameter != "generator" or parameter not in kwargs:
             words.append(f"{parameter}={source}" if parameter in kwargs else source)
@@ -139,7 +151,8 @@ def _tensor(tensor: Any) -> str:
 
 def _values(tensor: Any, shape: tuple[int, ...], options: str) -> str:
     real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    low, high = real.min().item(), real.max().item()
+    finite = real[real.isfinite()] if real.is_floating_point() else real
+    low, high = (finite.min().item(), finite.max().item()) if finite.numel() else (0.0, 1.0)
     if tensor.dtype == torch.bool:
         share, moved = tensor.count_nonzero().item() / tensor.numel(), ".cuda()" * tensor.is_cuda
         return f"torch.rand({shape}).lt({share:.3g}){moved}"

@@ -13,6 +13,8 @@ import torch
 
 from torchtrend.worker.probe.program.startup import REMEDY_VARIABLE
 
+FOR_ALL_BACKENDS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+
 _libraries: list[Any] = []  # a kernel stays registered for as long as its library lives
 
 
@@ -34,12 +36,17 @@ def _rewrite(op: str, overload: str, dtype: str, to: dict[str, str]) -> None:
     old, new = getattr(torch, dtype), getattr(torch, to.get("dtype", dtype))
     layout = getattr(torch, to.get("layout", "preserve_format"))
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    shared = [getattr(torch._C.DispatchKey, name) for name in FOR_ALL_BACKENDS]
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     inside = threading.local()
-    back = {torch.empty(0, dtype=new).real.dtype: torch.empty(0, dtype=old).real.dtype, new: old}
+    dtypes: list[Any] = []  # of its results, when nothing is converted
 
     def run(args: Any, kwargs: Any) -> Any:
         keys = reduce(or_, map(torch._C._dispatch_keys, _tensors([args, list(kwargs.values())])))
-        return target._op_dk((keys & below).highestPriorityTypeId(), *args, **kwargs)
+        # Calling a kernel that is not there would crash. Many ops have one for all backends.
+        wanted = [(keys & below).highestPriorityTypeId(), *shared]
+        key = next(one for one in wanted if has_kernel(target.name(), one))
+        return target._op_dk(key, *args, **kwargs)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         first = next(iter(_tensors(args)), None)
@@ -53,6 +60,8 @@ def _rewrite(op: str, overload: str, dtype: str, to: dict[str, str]) -> None:
 
         inside.busy = True
         try:
+            if not dtypes:
+                dtypes.extend(one.dtype for one in _tensors(run(_each(torch.clone, args), kwargs)))
             inputs = _each(converted, args)
             result = run(inputs, kwargs)
             for argument, given, used in zip(target._schema.arguments, args, inputs):
@@ -61,7 +70,8 @@ def _rewrite(op: str, overload: str, dtype: str, to: dict[str, str]) -> None:
                         mine.copy_(theirs)
             if result is inputs[0]:
                 return args[0]
-            return _each(lambda one: one.to(back.get(one.dtype, one.dtype)), result)
+            wanted = iter(dtypes)
+            return _each(lambda one: one.to(next(wanted, old)), result)
         finally:
             inside.busy = False
 

@@ -187,7 +187,7 @@ class Command:
                 self._bench.progress(f"Looking for the cause in {found.candidate}")
                 self._results.add_profiles(found, profiler.whole())
             elif found.metric("step"):
-                self._bench.progress(f"Profiling the steps in {found.candidate}")
+                self._bench.progress(f"Profiling steps in {found.baseline} and {found.candidate}")
                 take = partial(profiler.of_steps, self._run, self._pace, brief=part != "steps")
                 profiles = take()
                 if part is None and may_hide_a_loss(of_a_step(found), profiles.pairs):

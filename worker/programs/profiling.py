@@ -42,6 +42,15 @@ class Profiler:
     together: bool
 
     def of_steps(self, run: ProgramRun, pace: Pace, brief: bool) -> Profiles:
+        """A program of few steps ends too soon, so it is started again to find a cause."""
+        found = self._of_one_start(run, pace, brief)
+        while not brief and 0 < len(found.pairs) < FEWEST_PAIRS:
+            if not (more := self._of_one_start(run, pace, brief).pairs):
+                break
+            found = Profiles(found.pairs + more)
+        return found
+
+    def _of_one_start(self, run: ProgramRun, pace: Pace, brief: bool) -> Profiles:
         if missing := too_old(self.launcher.bench, self.found):
             return missing
         builds, steps = self.found.key[1:], min(pace.steps, MOST_STEPS)

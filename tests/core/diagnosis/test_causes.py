@@ -11,6 +11,7 @@ from torchtrend.diagnosis.causes import (
     with_hidden_loss,
 )
 from torchtrend.model.measurements import OpSample, Profile
+from torchtrend.model.programs import ProgramRun
 from torchtrend.model.report import Comparison
 
 
@@ -42,7 +43,7 @@ def test_ops_that_came_and_went_are_marked_and_the_rest_is_left_unexplained():
     found = explain(slower(0.001, 0.004), Profiles(pairs))
     assert [(op.op, op.change) for op in found.ops] == [("new", "appeared"), ("old", "vanished")]
     assert found.unexplained_seconds == pytest.approx(0.001)
-    assert found.cause == "new on [8] is new: 3.00 ms, 75 % of the loss."
+    assert found.cause == "new on [8] is new: 3.00 ms, 75 % of the time added."
 
 
 def test_many_small_changes_name_no_op():
@@ -173,3 +174,20 @@ def test_a_machine_that_changes_speed_within_each_pair_hides_no_modest_change():
     ]
     found = explain(slower(0.028, 0.032), Profiles(pairs))
     assert (found.blamed_op, found.ops[0].share) == ("amax", pytest.approx(1))
+
+
+def test_an_op_that_too_few_profiles_show_has_neither_blame_nor_a_share():
+    shown, unseen = ((profile(exp=0.001), profile(exp=after)) for after in (0.002, 0.0009))
+    for pairs in ([shown], [shown] * 3 + [unseen] * 2):
+        found = explain(slower(0.001, 0.002), Profiles(pairs))
+        assert found.cause.startswith("No cause is known") and not any(op.share for op in found.ops)
+
+
+def test_a_programs_slower_kernel_is_blamed_and_not_the_op_that_waits_for_it():
+    def step(kernel):
+        topk = OpSample("topk", "", None, 1, 1e-5, {"radix": kernel}, "a\x1b[2J\n.py:1")
+        return Profile([topk, OpSample("item", "", None, 1, kernel)], kernel)
+
+    found = replace(slower(0.001, 0.003), program=ProgramRun("python train.py"))
+    cause = explain(found, Profiles([(step(0.001), step(0.003))] * 3)).cause
+    assert cause == "topk: 1.00 ms → 3.00 ms, at a\ufffd[2J .py:1."

@@ -6,7 +6,11 @@ from packaging.version import Version
 from tests.support.lab import Lab
 from tests.support.pages import Shown
 from tests.support.product import write_workloads
-from torchtrend.diagnosis.remedies import nearby
+from torchtrend.diagnosis.remedies import Candidate, nearby
+from torchtrend.model.causes import Attempt, Remedy
+from torchtrend.model.metrics import MetricChange
+from torchtrend.model.report import Comparison
+from torchtrend.worker.explaining.remedies import _Measured, _Search
 
 pytestmark = pytest.mark.slow
 
@@ -97,3 +101,21 @@ def test_nearby_versions_keep_the_variant_and_never_go_below_the_baseline():
         "2.7.0+cpu",
     ]
     assert nearby(Version("2.8.1+cpu"), Version("2.10.0+cpu"), offered) == []
+
+
+def test_quicker_imports_are_no_remedy_for_slower_steps():
+    def compared(ratio, verdict, step, step_verdict):
+        change = MetricChange(
+            "step", "", 1.0, step, step_verdict, step - 1.01, step - 0.99, 0.05, 6
+        )
+        return Comparison("program", "program", "a", "b", verdict, ratio, metrics=[change])
+
+    search = _Search(None, None, None, None, compared(0.7, "faster", 1.2, "worse"), ())
+    imports = _Measured(
+        compared(0.8, "faster", 1.0, "same"), compared(0.56, "faster", 1.2, "worse")
+    )
+    steps = _Measured(
+        compared(0.97, "same", 0.85, "better"), compared(0.68, "faster", 1.02, "same")
+    )
+    assert search._outcome(Candidate("it"), imports) == Attempt("it", "no_gain")
+    assert search._outcome(Candidate("it"), steps) == Remedy("it", 1.02, "unchecked")

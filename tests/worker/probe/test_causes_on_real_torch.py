@@ -6,6 +6,9 @@ import pytest
 import torch
 from torch import nn
 
+from torchtrend.exports.minimal import program
+from torchtrend.model.causes import OpCall
+from torchtrend.model.options import Options
 from torchtrend.worker.probe import op_calls, profiles, remedy
 from torchtrend.worker.probe.clocks import Clock
 
@@ -97,3 +100,22 @@ def test_a_rewrite_converts_that_op_alone_and_gives_the_result_back_as_it_was(op
     finally:
         remedy._libraries.pop()._destroy()
     assert torch.equal(result, TABLE.double().sinh().float())
+
+
+def test_a_rewrite_leaves_indices_their_dtype(monkeypatch):
+    order = {"op": "aten::sort", "overload": "default", "dtype": "uint8", "to": {"dtype": "int64"}}
+    monkeypatch.setenv(remedy.REMEDY_VARIABLE, json.dumps(order))
+    remedy.apply()
+    try:
+        values, indices = torch.ops.aten.sort.default(torch.zeros(1000, dtype=torch.uint8))
+    finally:
+        remedy._libraries.pop()._destroy()
+    assert (values.dtype, indices.max().item()) == (torch.uint8, 999)
+
+
+def test_the_exported_program_runs_and_leaves_its_inputs_as_they_were():
+    end = op_calls.record("cpu", "aten::clamp_", "")
+    (TABLE + 9).masked_fill(TABLE > 1, float("inf")).clamp_(min=TABLE - 1, max=TABLE + 1)
+    text = program(OpCall(**end(1)[0]), Options(threads=torch.get_num_threads()))
+    exec(text.replace("timer.autorange()", "1, 0"), scope := {})
+    assert scope["x"].min() > 4
