@@ -54,7 +54,8 @@ def reproducer(
             program, only = minimal_program(shown.call, run.options), found.key[1:]
             case, ratio = replace(case, packages=(), project=None), formatting.change(shown.ratio)
             lines = [
-                f"{shown.call.op}, from the case {case.name}, was {ratio} by itself. Save it as {FILE}."
+                f"{shown.call.op}, from the case {case.name}, was {ratio} by itself.",
+                f"Save this as {FILE}, and run it on each build:",
             ]
         elif case.program:
             raise NotFoundError(

@@ -89,7 +89,8 @@ def metric_evidence(of: MetricChange) -> str:
     bounds = f"{amount(of.metric, of.low)} and {amount(of.metric, of.high)}"
     evidence = f"the change lies between {bounds}, in {count(of.trials, 'trial')}"
     ratio = f", {change(of.candidate / of.baseline)}" if of.metric == "step" and of.baseline else ""
-    return f"{METRICS[of.metric].title}: {metric_step(of)}{ratio * (of.verdict != 'unsure')} ({evidence})."
+    ratio *= of.verdict != "unsure"
+    return f"{METRICS[of.metric].title}: {metric_step(of)}{ratio} ({evidence})."
 
 
 def metric_change(of: MetricChange) -> str:

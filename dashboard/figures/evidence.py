@@ -23,7 +23,7 @@ def waterfall(found: Comparison) -> Figure:
     outside = found.unexplained_seconds or 0
     rest = after - before - outside - sum(seconds for _, seconds, _ in steps)
     for name, seconds, said in [
-        ("in no op", outside, "No op in the profiles accounts for it"),
+        ("unexplained", outside, "No op in the profiles accounts for it"),
         ("all else", rest, "Smaller changes, and what the profiles and the timing disagree by"),
     ]:
         steps += [(name, seconds, said)] * (abs(seconds) >= (after - before) * SMALLEST_SHARE)
