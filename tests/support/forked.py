@@ -19,7 +19,15 @@ ROUNDS_AN_IMPORT = rounds.ROUNDS_AN_IMPORT  # the product's own
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [f"torchtrend.{name}" for name in PRELOADED]
-    + ["psycopg", "celery.apps.worker", "kombu.transport.redis", __name__]
+    + [
+        "psycopg",
+        "pypi_simple",
+        "alembic.command",
+        "sqlalchemy.dialects.sqlite",
+        "celery.apps.worker",
+        "kombu.transport.redis",
+        __name__,
+    ]
 )
 
 

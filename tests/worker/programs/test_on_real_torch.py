@@ -57,6 +57,7 @@ def test_skipped():
 """
 
 
+@pytest.mark.thorough
 def test_two_ranks_take_turns_with_two_others_on_one_fixed_port(product, tmp_path):
     project = write_project(
         tmp_path / "acme", {"ddp.py": RANKS.format(port=free_port()), "big.pt": "x" * 9 * 2**20}
