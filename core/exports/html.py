@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import jinja2
 
@@ -11,7 +12,7 @@ from torchtrend import formatting
 from torchtrend.errors import NotFoundError
 from torchtrend.exports import minimal
 from torchtrend.exports.axes import RatioAxis, share
-from torchtrend.exports.reproducer import reproducer
+from torchtrend.exports.reproducer import for_a_report
 from torchtrend.model.causes import commits_link
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison, Report, Summary
@@ -62,19 +63,13 @@ class Detail:
 
 
 def html(database: Database, settings: Settings, report: Report) -> str:
-    def program(of: Comparison) -> str | None:
-        with suppress(NotFoundError):
-            pair, one_op = of.key[1:], bool(of.minimal)
-            return reproducer(database, settings, report.id, of.case, pair, minimal=one_op)
-        return None
-
     def rounds(of: Comparison) -> Rounds:
         with suppress(NotFoundError):  # the samples have been pruned
             found = reports.samples(database, report.id, of).items()
             return {build: list(filter(None, map(round_seconds, its))) for build, its in found}
         return {}
 
-    return render(report, program, rounds)
+    return render(report, partial(for_a_report, database, settings, report.id), rounds)
 
 
 def render(

@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from functools import partial
 
 from torchtrend import formatting
-from torchtrend.errors import NotFoundError
-from torchtrend.exports.reproducer import reproducer
+from torchtrend.exports.reproducer import for_a_report
 from torchtrend.model.report import Comparison, Report
 from torchtrend.settings import Settings
 from torchtrend.stats.estimates import LEVEL
@@ -18,14 +17,7 @@ MAX_ROWS, MAX_OPS, MAX_DETAILED = 30, 5, 10
 
 
 def markdown(database: Database, settings: Settings, report: Report) -> str:
-    def program(of: Comparison) -> str | None:
-        with suppress(NotFoundError):
-            return reproducer(
-                database, settings, report.id, of.case, of.key[1:], minimal=bool(of.minimal)
-            )
-        return None
-
-    return render(report, program)
+    return render(report, partial(for_a_report, database, settings, report.id))
 
 
 def render(report: Report, program: Callable[[Comparison], str | None]) -> str:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,6 +87,13 @@ def reproducer(
     # The first lines are fixed, because Python reads a file's encoding from its first two.
     heading = ["A reproducer from torchtrend.", "", *"\n".join(lines).splitlines()]
     return "".join(f"# {line}".rstrip() + "\n" for line in heading) + program
+
+
+def for_a_report(database: Database, settings: Settings, run_id: int, of: Comparison) -> str | None:
+    """The minimal one where there is one, and else the whole case if that can be had."""
+    with suppress(NotFoundError):
+        return reproducer(database, settings, run_id, of.case, of.key[1:], minimal=bool(of.minimal))
+    return None
 
 
 def _minimal(

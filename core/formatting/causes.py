@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torchtrend.formatting.units import change, count, duration, printable, three_digits
+from torchtrend.formatting.units import change, count, duration, interval, printable
 from torchtrend.model.causes import Attempt, NativeChange, OpChange, Remedy
 from torchtrend.model.report import Comparison
 
@@ -45,11 +45,6 @@ def op_share(op: OpChange) -> str:
 
 def sampled_time(seconds: float) -> str:
     return duration(seconds) if seconds else "0"
-
-
-def remedy_ratio(remedy: Remedy) -> str:
-    bounds = [three_digits(one) for one in (remedy.low, remedy.high) if one is not None]
-    return three_digits(remedy.ratio) + f" ({' to '.join(bounds)})" * bool(bounds)
 
 
 def attempt(tried: Attempt) -> str:
@@ -106,5 +101,5 @@ def _function(one: NativeChange) -> str:
 
 
 def _remedy(remedy: Remedy, found: Comparison) -> str:
-    ratio = f"The ratio to {found.baseline} is then {remedy_ratio(remedy)}"
+    ratio = f"The ratio to {found.baseline} is then {interval(remedy)}"
     return f"Remedy: {remedy.description}. {ratio}, and {OUTPUTS[remedy.outputs]}."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from torchtrend.formatting.causes import cause_details, used_by
-from torchtrend.formatting.units import change, count, duration, size, three_digits
+from torchtrend.formatting.units import change, count, duration, interval, size
 from torchtrend.model.metrics import METRICS, Metric, MetricChange
 from torchtrend.model.regressions import Kind, Regression, metric_of
 from torchtrend.model.report import (
@@ -104,15 +104,6 @@ def metric_change(of: MetricChange) -> str:
 
 def step_result(of: BisectionStep) -> str:
     return of.reason or (metric_step(of.change) if of.change else interval(of))
-
-
-def interval(of: Comparison | Summary | BisectionStep | Regression | Point) -> str:
-    """Such as "1.31 (1.27 to 1.35)"."""
-    if of.ratio is None:
-        return ""
-    if of.low is None or of.high is None:
-        return three_digits(of.ratio)
-    return f"{three_digits(of.ratio)} ({three_digits(of.low)} to {three_digits(of.high)})"
 
 
 def has_moved(of: Summary | Point) -> bool:

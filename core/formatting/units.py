@@ -4,6 +4,11 @@ import math
 import re
 from datetime import datetime
 
+from torchtrend.model.causes import Remedy
+from torchtrend.model.regressions import Regression
+from torchtrend.model.report import BisectionStep, Comparison, Summary
+from torchtrend.model.trends import Point
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -44,6 +49,15 @@ def at_most(ratio: float) -> str:
     if ratio < 2:
         return f"{max(1, math.ceil(round((ratio - 1) * 100, 6)))} %"
     return f"{math.ceil(ratio * 10) / 10:g}x" if ratio < 10 else f"{math.ceil(ratio):,}x"
+
+
+def interval(of: Comparison | Summary | BisectionStep | Regression | Point | Remedy) -> str:
+    """Such as "1.31 (1.27 to 1.35)"."""
+    if of.ratio is None:
+        return ""
+    if of.low is None or of.high is None:
+        return three_digits(of.ratio)
+    return f"{three_digits(of.ratio)} ({three_digits(of.low)} to {three_digits(of.high)})"
 
 
 def short_change(ratio: float) -> str:

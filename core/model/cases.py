@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from torchtrend.authoring import Params
+from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.programs import Program
 
 
@@ -40,6 +41,10 @@ class Case:
     def subject(self) -> str:
         """What it is listed under: its op, or where it names none, its workload."""
         return self.op or self.workload
+
+    @property
+    def built_in(self) -> bool:
+        return self.source.startswith(BUILT_IN_PACKAGE)
 
     def size(self, parameter: str) -> float:
         """The parameter's value where it can be the size of a sweep, and else zero."""

@@ -10,7 +10,6 @@ from torchtrend.catalog import Catalog, select
 from torchtrend.catalog.selection import DEFAULT_SUITE
 from torchtrend.errors import UsageError
 from torchtrend.limits import MAX_BUILDS, MAX_CASES
-from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
@@ -71,7 +70,7 @@ def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Option
     in_ops, screened = sum("ops" in c.suites for c in cases), sum(bool(c.screen) for c in cases)
     if in_ops + screened >= max(WHOLE_SUITE_CASES, 0.99 * len(cases)):
         return OPS_SECONDS * (len(cases) - screened) + SCREENED_SECONDS * screened
-    built_in = all(case.source.startswith(BUILT_IN_PACKAGE) for case in cases)
+    built_in = all(case.built_in for case in cases)
     return QUICK_SECONDS if built_in and list(named) == [DEFAULT_SUITE] else None
 
 

@@ -44,7 +44,7 @@ def remedies(found: Comparison) -> Component | None:
     if not (found.remedies or found.tried):
         return None
     rows = (
-        [one.description, formatting.remedy_ratio(one), formatting.OUTPUTS[one.outputs]]
+        [one.description, formatting.interval(one), formatting.OUTPUTS[one.outputs]]
         for one in found.remedies
     )
     columns = ["Change", f"Ratio to {found.baseline}", "Results"]

@@ -96,7 +96,7 @@ class _Search:
         if measured is None:
             return Attempt(candidate.description, "failed")
         gain, rest = measured.gain, measured.rest
-        step = gain.metric("step") if self._in_steps else None
+        step = gain.metric("step") if _has_slower_steps(self.found) else None
         faster = step.verdict == "better" if step else gain.verdict == "faster"
         if faster and rest.ratio and self._wins_back(self._ratio(gain)):
             if self.found.verdict != "slower":  # only its steps are
@@ -106,13 +106,9 @@ class _Search:
         open_still = (step or gain).verdict == "unsure" and self._wins_back(best)
         return Attempt(candidate.description, "unsure" if open_still else "no_gain")
 
-    @property
-    def _in_steps(self) -> bool:
-        return any(one.metric == "step" for one in self.found.worse)
-
     def _ratio(self, of: Comparison) -> float:
         """Of a program's steps where those lost the time: quicker imports do not win that back."""
-        step = of.metric("step") if self._in_steps else None
+        step = of.metric("step") if _has_slower_steps(self.found) else None
         return step.candidate / step.baseline if step else of.ratio or 1
 
     def _wins_back(self, ratio: float) -> bool:
@@ -182,5 +178,8 @@ def _run(prepared: Prepared, settings: Settings, case: Case, rounds: int) -> Job
 
 
 def _has_lost(found: Comparison) -> bool:
-    step = found.metric("step")
-    return found.verdict == "slower" or (step is not None and step.verdict == "worse")
+    return found.verdict == "slower" or _has_slower_steps(found)
+
+
+def _has_slower_steps(found: Comparison) -> bool:
+    return any(one.metric == "step" for one in found.worse)

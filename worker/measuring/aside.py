@@ -12,10 +12,8 @@ from torchtrend.worker.measuring.interleave import time_setup
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.probes import Probes
 
-MOST_ROUNDS, MOST_SECONDS = (
-    24,
-    3.0,
-)  # it has the rounds that a verdict needs, however long they take
+# It has the rounds that a verdict needs, however long they take.
+MOST_ROUNDS, MOST_SECONDS = 24, 3.0
 
 
 def results_of(case: Case, surveys: Mapping[str, Survey | None], options: Options) -> JobResults:

@@ -12,7 +12,6 @@ from torchtrend.catalog.snippet import NAME as SNIPPET
 from torchtrend.diagnosis import causes, findings, outputs, programs
 from torchtrend.diagnosis.cliffs import cliffs
 from torchtrend.diagnosis.op_changes import Pair
-from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpCall, Remedy
 from torchtrend.model.digests import Digest
@@ -250,11 +249,7 @@ class JobResults:
 
     def used_ops(self) -> dict[Case, set[str]]:
         """Of the team's own cases that have been profiled."""
-        own = {
-            c.name: c
-            for c in self.cases
-            if not c.source.startswith(BUILT_IN_PACKAGE) and c.workload != SNIPPET
-        }
+        own = {c.name: c for c in self.cases if not c.built_in and c.workload != SNIPPET}
         found: dict[Case, set[str]] = defaultdict(set)
         for (name, *_), profiles in self._profiles.items():
             for profile in profiles.pairs[0] if profiles.pairs and name in own else ():

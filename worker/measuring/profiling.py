@@ -13,7 +13,6 @@ from torchtrend.catalog.snippet import NAME as SNIPPET
 from torchtrend.diagnosis import causes
 from torchtrend.diagnosis.causes import Profiles
 from torchtrend.diagnosis.op_changes import Pair
-from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Profile
 from torchtrend.model.report import Comparison
@@ -119,7 +118,7 @@ def _profiles(probes: Probes, results: JobResults, case: Case, comparison: Compa
 
 
 def _is_of_one_op(case: Case) -> bool:
-    return bool(case.op) and case.source.startswith(BUILT_IN_PACKAGE)
+    return bool(case.op) and case.built_in
 
 
 def _read(case: Case, reply: object) -> Profile:
