@@ -23,8 +23,8 @@ from torchtrend.catalog import list_catalog
 from torchtrend.exports.minimal import program
 from torchtrend.exports.reproducer import HELD_HEAP
 from torchtrend.model.builds import Build
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison
 from torchtrend.settings import Settings
 from torchtrend.store.database import open_database
 from torchtrend.worker.environments import open_environments

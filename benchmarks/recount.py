@@ -32,7 +32,7 @@ def main(run_id: int, how_many: int = 5) -> None:
     database = open_database(settings)
     slower = [c for c in reports.report(database, run_id).comparisons if c.verdict == "slower"]
     of_each_op = {one.op: one for one in reversed(slower)}
-    builds = [Build(version, version) for version in slower[0].key[1:]]
+    builds = [Build(version, version) for version in slower[0].pair]
     with open_environments(builds, settings, progress=lambda text: None) as opened:
         pythons = [opened.ready[build.name].python for build in builds]
         for one in sorted(of_each_op.values(), key=lambda one: one.rank)[:how_many]:

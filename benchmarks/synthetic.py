@@ -16,11 +16,13 @@ from sqlalchemy.orm import Session
 from torchtrend.model.builds import Build, BuildFacts, KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpChange
+from torchtrend.model.changes import Change, Verdict
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.mail import MailContent
 from torchtrend.model.measurements import Measurement, Sample, Survey, Timing
-from torchtrend.model.metrics import METRICS, Metric, MetricChange, Trial
+from torchtrend.model.metrics import METRICS, Metric, Trial
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison, Summary, Verdict
+from torchtrend.model.report import Summary
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
 from torchtrend.store import rows, runs, series, tables
@@ -42,7 +44,7 @@ LEVELS: dict[Metric, float] = {
     "peak_memory": 2**24 / 3,
 }
 UNCHANGED = [
-    MetricChange(name, METRICS[name].unit, level, level, "same", -1 / 3, 1 / 3, 2 / 3, 1)
+    Change(name, METRICS[name].unit, level, level, "same", -1 / 3, 1 / 3, 2 / 3, 1)
     for name, level in LEVELS.items()
 ]
 FINDINGS_A_BUILD, ROUNDS, BLOCKS = 100, 8, 40

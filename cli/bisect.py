@@ -8,11 +8,11 @@ import typer
 from torchtrend.cli import options as flags
 from torchtrend.cli.trailing import command_of
 from torchtrend.errors import UsageError
-from torchtrend.model.metrics import EVERY_METRIC, MetricOrTime
+from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
 
 STATUSES = {"finished": 0, "cancelled": 130}
-Followed = StrEnum("Followed", EVERY_METRIC)  # type: ignore[misc]
+Followed = StrEnum("Followed", METRICS)  # type: ignore[misc]
 
 
 def bisect(
@@ -68,7 +68,7 @@ def bisect(
     ):
         here = LocalWorker(settings, open_database(settings), options, show, chosen.settings)
         found = here.bisect(
-            catalog, [good, bad], selectors, cast("MetricOrTime | None", metric and metric.value)
+            catalog, [good, bad], selectors, cast("Metric | None", metric and metric.value)
         )
     try:
         if json is not None:

@@ -13,7 +13,9 @@ from rich.text import Text
 
 from torchtrend import formatting
 from torchtrend.model.builds import version_key
-from torchtrend.model.report import Bisection, Comparison, Finding, Report
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.findings import Finding
+from torchtrend.model.report import Bisection, Report
 from torchtrend.stats.estimates import LEVEL
 from torchtrend.worker.progress import Sparingly
 
@@ -117,7 +119,7 @@ def print_bisection(found: Bisection, *, to_stderr: bool = False) -> None:
 
 def _print_comparisons(console: Console, comparisons: Sequence[Comparison]) -> None:
     quiet = len(comparisons) > MAX_QUIET_ROWS
-    shown = [c for c in comparisons if not quiet or c.notable]
+    shown = [c for c in comparisons if not quiet or c.is_notable]
     heading = (
         "case",
         "verdict",

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from torchtrend.catalog import Catalog
 from torchtrend.model.build_specs import split_label, split_list
 from torchtrend.model.builds import BuildSettings
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.metrics import Metric
 from torchtrend.model.options import Options
 from torchtrend.model.report import Bisection, Report
 from torchtrend.projects.build_settings import TypedSettings
@@ -68,7 +68,7 @@ class LocalWorker:
         catalog: Catalog,
         ends: Sequence[str],
         selectors: Selectors,
-        metric: MetricOrTime | None = None,
+        metric: Metric | None = None,
     ) -> Bisection:
         plan = plan_run(
             self._settings, catalog, ends, selectors, self._options, local=True, typed=self._typed

@@ -7,8 +7,8 @@ from sqlalchemy.orm import Session
 
 from torchtrend.catalog import reproducers
 from torchtrend.catalog.variant_code import variant_code
+from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Record
-from torchtrend.model.report import Finding
 from torchtrend.runs.masking import masked_case
 from torchtrend.secrets import Secrets
 from torchtrend.store import jobs, results, used_ops

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from torchtrend import formatting
 from torchtrend.model.cases import Case
+from torchtrend.model.findings import Cliff
 from torchtrend.model.measurements import Measurement, Record
-from torchtrend.model.report import Finding
 from torchtrend.stats.pairing import round_seconds
 
 CLIFF = 4.0  # times the growth of the work
@@ -18,8 +17,8 @@ UNDECLARED_CLIFF = 2.0  # and so much is allowed already that a cache needs no r
 MIN_ROUNDS = 3
 
 
-def cliffs(cases: Sequence[Case], records: Mapping[str, Record]) -> Iterator[Finding]:
-    """For one workload in one build. `records` goes by case name."""
+def cliffs(cases: Sequence[Case], records: Mapping[str, Record]) -> Iterator[Cliff]:
+    """Find the cliffs of one workload in one build. `records` goes by case name."""
     sweeps: dict[object, list[tuple[float, Case]]] = defaultdict(list)
     for case in cases:
         for name in case.params:
@@ -28,22 +27,21 @@ def cliffs(cases: Sequence[Case], records: Mapping[str, Record]) -> Iterator[Fin
                 sweeps[name, case.variant, rest].append((size, case))
     for sweep in sweeps.values():
         for (small, first), (large, second) in pairwise(sorted(sweep, key=lambda step: step[0])):
-            if found := _cliff(first, second, large / small, records):
-                yield found
+            if cliff := _cliff(first, second, large / small, records):
+                yield cliff
 
 
-def _cliff(first: Case, second: Case, step: float, records: Mapping[str, Record]) -> Finding | None:
+def _cliff(first: Case, second: Case, step: float, records: Mapping[str, Record]) -> Cliff | None:
     before, after = records[first.name].measurement, records[second.name].measurement
     if not before.timing or not after.timing or before.failure or after.failure:
         return None
     if first.work and second.work:
         growth = max(1.0, second.work / first.work)
         limit = growth * (CLIFF_PAST_A_CACHE if _may_outgrow_cache(before, after) else CLIFF)
-        against = f"for {formatting.times(second.work / first.work)} times the work"
+        step = second.work / first.work
     else:
         cache = CLIFF if _may_outgrow_cache(before, after) else 1.0
         limit = max(step**UNDECLARED_EXPONENT * UNDECLARED_CLIFF, CLIFF * cache)
-        against = f"for {formatting.times(step)} times the size"
     ratio = after.timing.seconds / before.timing.seconds
     if ratio < limit or not _in_every_round(records[first.name], records[second.name], limit / 2):
         return None
@@ -53,23 +51,27 @@ def _cliff(first: Case, second: Case, step: float, records: Mapping[str, Record]
     }
     phase = max(added, key=added.__getitem__, default=None)
     explains = phase is not None and added[phase] > after.timing.seconds / 4
-    message = (
-        f"{second.name} takes {formatting.times(ratio)} times as long as {first.name}, {against}"
-        f"{f'; the time goes to the {phase} phase' if explains else ''}."
+    return Cliff(
+        second.name,
+        after.build,
+        smaller_case=first.name,
+        ratio=ratio,
+        growth=step,
+        grown="work" if first.work and second.work else "size",
+        phase=phase if explains else None,
     )
-    return Finding("cliff", second.name, after.build, message)
 
 
 def _may_outgrow_cache(before: Measurement, after: Measurement) -> bool:
     small, large = (
-        one.survey.input_bytes + (one.survey.peak_bytes or 0) if one.survey else 0
-        for one in (before, after)
+        survey.input_bytes + (survey.peak_bytes or 0) if survey else 0
+        for survey in (before.survey, after.survey)
     )
     return large > max(CACHE_BYTES[0], small * 1.1) and small < CACHE_BYTES[1]
 
 
 def _in_every_round(before: Record, after: Record, ratio: float) -> bool:
-    """Sizes do not take turns, so the weather must be ruled out by the size of the gap."""
+    """True if every round shows the gap. Sizes do not take turns, so noise could make one."""
     small, large = (
         [seconds for sample in record.samples if (seconds := round_seconds(sample))]
         for record in (before, after)

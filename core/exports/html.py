@@ -14,8 +14,9 @@ from torchtrend.exports import minimal
 from torchtrend.exports.axes import RatioAxis, share
 from torchtrend.exports.reproducer import for_a_report
 from torchtrend.model.causes import commits_link
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison, Report, Summary
+from torchtrend.model.report import Report, Summary
 from torchtrend.runs import reports
 from torchtrend.settings import Settings
 from torchtrend.stats.estimates import LEVEL

@@ -7,7 +7,8 @@ from functools import partial
 
 from torchtrend import formatting
 from torchtrend.exports.reproducer import for_a_report
-from torchtrend.model.report import Comparison, Report
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.report import Report
 from torchtrend.settings import Settings
 from torchtrend.stats.estimates import LEVEL
 from torchtrend.store.database import Database
@@ -56,15 +57,15 @@ def _overview(report: Report) -> Iterator[str]:
         yield f"The run is {report.state}. {_code(report.error) if report.error else ''}".strip()
     for summary in report.summaries:
         pair = summary.baseline, summary.candidate
-        verdicts = Counter(one.verdict for one in report.comparisons if one.key[1:] == pair)
+        verdicts = Counter(one.verdict for one in report.comparisons if one.pair == pair)
         counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
         counts += formatting.worse_otherwise(
-            [one for one in report.comparisons if one.key[1:] == pair]
+            [one for one in report.comparisons if one.pair == pair]
         )
         mean = f" Geometric mean ratio {formatting.interval(summary)}." if summary.cases > 1 else ""
         yield f"{_code(pair[0])} → {_code(pair[1])}: {counts}.{mean}"
     few = len(report.comparisons) <= MAX_ROWS
-    shown = [one for one in report.comparisons if few or one.notable]
+    shown = [one for one in report.comparisons if few or one.is_notable]
     if shown:
         columns = ["case", "builds", "verdict", f"ratio ({LEVEL * 100:g} % interval)", "a call"]
         yield _table(columns, map(_row, shown[:MAX_ROWS]))
@@ -75,7 +76,7 @@ def _overview(report: Report) -> Iterator[str]:
         for one in shown[:MAX_ROWS]
         for remark in (
             one.reason,
-            *(formatting.metric_change(m) for m in one.metrics if m.notable),
+            *(formatting.metric_change(m) for m in one.metrics if m.is_notable),
             *formatting.program_remarks(one),
         )
         if remark and not (one.regressed or one.hidden_loss)

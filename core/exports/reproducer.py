@@ -18,7 +18,8 @@ from torchtrend.exports.minimal import program as minimal_program
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Minimal
-from torchtrend.model.report import ACTIVE, Comparison
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.report import ACTIVE
 from torchtrend.projects.project import read_project
 from torchtrend.runs.masking import secrets_of
 from torchtrend.settings import Settings
@@ -53,7 +54,7 @@ def reproducer(
         }
         if minimal:
             found, shown = _minimal(run, name, results.of_case(session, run_id, name), only)
-            program, only = minimal_program(shown.call, run.options), found.key[1:]
+            program, only = minimal_program(shown.call, run.options), found.pair
             case, ratio = replace(case, packages=(), project=None), formatting.change(shown.ratio)
             lines = [
                 f"{shown.call.op}, from the case {case.name}, was {ratio} by itself.",
@@ -93,7 +94,7 @@ def reproducer(
 def for_a_report(database: Database, settings: Settings, run_id: int, of: Comparison) -> str | None:
     """The minimal one where there is one, and else the whole case if that can be had."""
     with suppress(NotFoundError):
-        return reproducer(database, settings, run_id, of.case, of.key[1:], minimal=bool(of.minimal))
+        return reproducer(database, settings, run_id, of.case, of.pair, minimal=bool(of.minimal))
     return None
 
 
@@ -101,7 +102,7 @@ def _minimal(
     run: RunRow, name: str, its: Sequence[Comparison], only: Collection[str]
 ) -> tuple[Comparison, Minimal]:
     """Of the pair of builds in which the case is worst."""
-    chosen = (one for one in its if not only or set(one.key[1:]) <= set(only))
+    chosen = (one for one in its if not only or set(one.pair) <= set(only))
     worst_first = sorted(chosen, key=lambda one: one.rank)
     for one in worst_first:
         if one.minimal:

@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic_core import to_json
 
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.metrics import METRICS
-from torchtrend.model.report import Comparison
 from torchtrend.runs import reports
 from torchtrend.store import results, runs
 from torchtrend.store.database import Database

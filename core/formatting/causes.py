@@ -1,22 +1,80 @@
-"""How a blamed op, its native code and its remedies read."""
+"""How causes, native code and remedies read."""
 
 from collections.abc import Sequence
+from typing import assert_never
 
+from torchtrend.formatting.changes import amount
 from torchtrend.formatting.units import change, count, duration, interval, printable
-from torchtrend.model.causes import Attempt, NativeChange, OpChange, Remedy
-from torchtrend.model.report import Comparison
+from torchtrend.model.causes import (
+    Attempt,
+    CompileCause,
+    Diagnosis,
+    Gain,
+    HiddenLoss,
+    ImportCause,
+    NativeChange,
+    OpCause,
+    OpChange,
+    OverheadCause,
+    RecordedCause,
+    UnknownCause,
+)
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.metrics import METRICS, Metric
 
-NATIVE_NAMED, REMEDIES_NAMED, USERS_NAMED = 2, 3, 2
 OUTPUTS = {
     "agree": "the results agree",
     "differ": "the results DIFFER",
     "unchecked": "the results were not compared",
 }
 OUTCOMES = {"no_gain": "no gain seen", "unsure": "unsure", "failed": "did not run"}
+UNKNOWN_CAUSES = {
+    "old_torch": "The cause is not available: {builds} is older than torch 1.13",
+    "no_memory": "No cause is known: there was no memory to profile two builds",
+    "rare_calls": "No cause is known: its slow calls are too rare to profile",
+    "profiling_failed": "No cause is known: profiling {builds} failed",
+    "few_profiles": "No cause is known: it ended before enough profiles had been taken",
+    "noisy_profiles": "No cause is known: no op stands out from the noise of the profiles",
+    "profiles_disagree": "No cause is known: the profiles of whole runs do not agree on an op",
+    "spread": "The time is spread over many ops",
+    "not_in_profile": "{seconds} is not explained by the profile",
+    "too_small": "No cause is known: neither its steps nor its imports hold most of the change, "
+    "and the rest is too small to show in a profile",
+}
+
+
+def cause(comparison: Comparison, metric: Metric | None = None) -> str | None:
+    """Return why a metric got worse, or by default why the case lost time."""
+    metric = metric or comparison.profiled_metric
+    known = comparison.causes.get(metric)
+    if known is None or (comparison.hides_a_loss and metric == comparison.profiled_metric):
+        return None
+    match known:
+        case RecordedCause():
+            return known.text
+        case ImportCause():
+            return _imports(known, metric)
+        case CompileCause():
+            graphs = count(known.candidate_graphs, "graph")
+            return f"It compiles {graphs}, against {known.baseline_graphs}."
+        case OpCause() | OverheadCause() | UnknownCause():
+            return _lost_time(comparison, known)
+        case HiddenLoss():
+            return None
+    assert_never(known)
+
+
+def hidden_loss(comparison: Comparison) -> str | None:
+    """Return the op that got slower in a case that did not, with the gain that hides it."""
+    known = comparison.cause
+    if isinstance(known, HiddenLoss):
+        loss = ", ".join(filter(None, [op_change(known.op), op_place(known.op)]))
+        return f"A gain hides a loss. {loss}; {_gain(known.gain)}.{_of_one_step(comparison)}"
+    return known.text if isinstance(known, RecordedCause) and known.hidden else None
 
 
 def op_change(op: OpChange) -> str:
-    """Such as "aten::sort on [32, 1024]: 900 µs → 1.20 ms"."""
+    """Return an op with its two times, such as "aten::sort on [32, 1024]: 900 µs → 1.20 ms"."""
     name = op.op + (f" on {op.shapes[0]}" if op.shapes else "")
     name += f" (in {op.inside})" if op.inside else ""
     name += f", in place of {op.replaces}" if op.replaces else ""
@@ -32,11 +90,13 @@ def op_change(op: OpChange) -> str:
 
 
 def op_place(op: OpChange) -> str:
-    """Such as "at model.py:41 in Net.head". Empty where neither is known."""
+    """Return where an op is called, such as "at model.py:41 in Net.head", if that is known."""
     words = ["in the backward pass of" if op.backward else "at", op.source] if op.source else []
     if op.other_sources:
         words.append(f"and {count(len(op.other_sources), 'other line')}")
-    return _one_line(" ".join([*words, *([f"in {op.module}"] if op.module else [])]))
+    if op.module:
+        words.append(f"in {op.module}")
+    return _one_line(" ".join(words))
 
 
 def op_share(op: OpChange) -> str:
@@ -51,55 +111,106 @@ def attempt(tried: Attempt) -> str:
     return f"{tried.description} ({OUTCOMES[tried.outcome]})"
 
 
-def cause_details(found: Comparison) -> list[str]:
-    """The short form of what follows the blamed op, a line each."""
-    lines = [_native(found), *(_remedy(one, found) for one in found.remedies[:REMEDIES_NAMED])]
-    if found.minimal:
-        lines.append(f"The op is {change(found.minimal.ratio)} in a minimal reproducer.")
-    if found.tried and not found.remedies:
-        lines.append(f"No remedy was found. Tried: {'; '.join(map(attempt, found.tried))}.")
+def cause_details(comparison: Comparison) -> list[str]:
+    """Return a line each on the native code, the best remedies and the minimal reproducer."""
+    diagnosis = comparison.diagnosis
+    lines = [_native_code(diagnosis)]
+    lines += (
+        f"Remedy: {remedy.description}. The ratio to {comparison.baseline} is then "
+        f"{interval(remedy)}, and {OUTPUTS[remedy.outputs]}."
+        for remedy in diagnosis.remedies[:3]
+    )
+    if diagnosis.minimal:
+        lines.append(f"The op is {change(diagnosis.minimal.ratio)} in a minimal reproducer.")
+    if diagnosis.tried and not diagnosis.remedies:
+        lines.append(f"No remedy was found. Tried: {'; '.join(map(attempt, diagnosis.tried))}.")
     return [line for line in lines if line]
 
 
-def summed_steps(found: Comparison) -> str | None:
-    """For a table of ops, where its times are not those of the cause's sentence."""
-    run = found.program
-    if run and not run.stopped and "one step" in (found.cause or found.hidden_loss or ""):
+def summed_steps(comparison: Comparison) -> str | None:
+    """Return a note for a table of ops whose times are not those of the cause's one step."""
+    run = comparison.program
+    if run and not run.stopped and comparison.profiled_metric == "step":
         return f"The ops' times below are sums over all {run.steps:,} steps."
     return None
 
 
 def used_by(case: str, users: Sequence[str]) -> str | None:
-    """Nothing for one of the team's own cases, which is among the users of its op."""
+    """Return which of the team's own cases use an op, unless `case` is one of them."""
     if not users or case in users:
         return None
-    rest = len(users) - USERS_NAMED
-    more = f" and {rest:,} more" * (rest > 0)
-    return f"Your own code uses this op: {', '.join(users[:USERS_NAMED])}{more}."
+    more = f" and {len(users) - 2:,} more" if len(users) > 2 else ""
+    return f"Your own code uses this op: {', '.join(users[:2])}{more}."
+
+
+def _lost_time(comparison: Comparison, known: OpCause | OverheadCause | UnknownCause) -> str:
+    clauses: list[str] = []
+    if isinstance(known, OpCause):
+        clauses += map(_blamed_op, known.ops)
+        if known.gain:
+            clauses.append(f"{_gain(known.gain)}, which hides part of that")
+    if rest := known.rest if isinstance(known, OpCause) else known:
+        clauses.append(_rest(comparison, rest))
+    if known.phase:
+        clauses.append(f"mostly in the {known.phase} phase")
+    text = f"{'; '.join(clauses)}."
+    if comparison.piling_up:  # fresh memory and longer lists slow other ops too
+        harm = METRICS[comparison.piling_up[0].metric].harm
+        text = f"It {harm}, which may be why it is slower. {text}"
+    if not isinstance(known, UnknownCause) or known.seconds:
+        return f"{text}{_of_one_step(comparison)}"
+    return f"{text} {known.error}" if known.error else text
+
+
+def _rest(comparison: Comparison, rest: OverheadCause | UnknownCause) -> str:
+    if isinstance(rest, UnknownCause):
+        builds = " and ".join(rest.builds)
+        return UNKNOWN_CAUSES[rest.why].format(builds=builds, seconds=duration(rest.seconds))
+    # What piles up costs time too, so it cannot be said what that time is.
+    guess = "" if comparison.piling_up else " (Python overhead, or code that is not torch's)"
+    return f"{duration(rest.seconds)} is outside any op{guess}"
+
+
+def _of_one_step(comparison: Comparison) -> str:
+    return " Those are the times of one step." if comparison.profiled_metric == "step" else ""
+
+
+def _blamed_op(op: OpChange) -> str:
+    share = f"{op_share(op)} of the time added" if (op.share or 0) < 0.995 else None
+    return ", ".join(filter(None, [op_change(op), share, op_place(op)]))
+
+
+def _gain(gain: Gain) -> str:
+    others = f" and {count(len(gain.ops) - 1, 'other op')}" if len(gain.ops) > 1 else ""
+    return f"{gain.ops[0]}{others} took {duration(gain.seconds)} less"
+
+
+def _imports(imports: ImportCause, metric: Metric) -> str:
+    if metric == "time":
+        return "Most of the time is added by imports."
+    figures = f"{amount(metric, imports.candidate)}, against {amount(metric, imports.baseline)}"
+    if imports.module:
+        return f"Importing {imports.module} takes {figures}."
+    return f"Imports take {figures}; the largest is {imports.largest}."
 
 
 def _one_line(text: str) -> str:
-    """Users name their files, modules and profiler ranges."""
+    """Return the text fit to show. Users name their files, modules and profiler ranges."""
     return " ".join(printable(text).split())
 
 
-def _native(found: Comparison) -> str | None:
-    if not found.native:
-        return found.native_missing
-    more = [one for one in found.native if one.added_seconds > 0][:NATIVE_NAMED]
-    less = [one for one in reversed(found.native) if one.added_seconds < 0][:1]
-    parts = [
-        f"{words} time in {' and '.join(map(_function, its))}"
-        for words, its in [("more", more), ("less", less)]
-        if its
+def _native_code(diagnosis: Diagnosis) -> str | None:
+    if not diagnosis.native:
+        return diagnosis.native_missing
+    slower = [function for function in diagnosis.native if function.added_seconds > 0]
+    faster = [function for function in diagnosis.native if function.added_seconds < 0]
+    clauses = [
+        f"{direction} time in {' and '.join(map(_function, functions))}"
+        for direction, functions in [("more", slower[:2]), ("less", faster[-1:])]
+        if functions
     ]
-    return f"Native code of {found.native_op or 'the whole case'}: {'; '.join(parts)}."
+    return f"Native code of {diagnosis.native_op or 'the whole case'}: {'; '.join(clauses)}."
 
 
-def _function(one: NativeChange) -> str:
-    return f"{one.function} ({one.library})"
-
-
-def _remedy(remedy: Remedy, found: Comparison) -> str:
-    ratio = f"The ratio to {found.baseline} is then {interval(remedy)}"
-    return f"Remedy: {remedy.description}. {ratio}, and {OUTPUTS[remedy.outputs]}."
+def _function(native: NativeChange) -> str:
+    return f"{native.function} ({native.library})"

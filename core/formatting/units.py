@@ -5,15 +5,16 @@ import re
 from datetime import datetime
 
 from torchtrend.model.causes import Remedy
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.regressions import Regression
-from torchtrend.model.report import BisectionStep, Comparison, Summary
+from torchtrend.model.report import BisectionStep, Summary
 from torchtrend.model.trends import Point
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit that suits a time, and its length in seconds."""
+    """Return the unit that suits a time, and its length in seconds."""
     units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]
     return next((unit for unit in units if abs(seconds) >= unit[1] * 0.9995), ("ns", 1e-9))
 
@@ -40,19 +41,24 @@ def times(ratio: float) -> str:
 
 
 def change(ratio: float) -> str:
-    """Such as "2.30x slower"."""
+    """Return a ratio with its direction, such as "2.30x slower"."""
     return f"{three_digits(max(ratio, 1 / ratio))}x {'slower' if ratio >= 1 else 'faster'}"
 
 
+def percent_or_times(ratio: float) -> str:
+    """Return how far a ratio lies above 1, such as "24 %" or "2.30x"."""
+    return f"{(ratio - 1) * 100:.0f} %" if ratio < 2 else f"{three_digits(ratio)}x"
+
+
 def at_most(ratio: float) -> str:
-    """A bound above 1, rounded away from it: "8 %", or "2.4x"."""
+    """Return a bound above 1, rounded away from it: "8 %", or "2.4x"."""
     if ratio < 2:
         return f"{max(1, math.ceil(round((ratio - 1) * 100, 6)))} %"
     return f"{math.ceil(ratio * 10) / 10:g}x" if ratio < 10 else f"{math.ceil(ratio):,}x"
 
 
 def interval(of: Comparison | Summary | BisectionStep | Regression | Point | Remedy) -> str:
-    """Such as "1.31 (1.27 to 1.35)"."""
+    """Return a ratio with its interval, such as "1.31 (1.27 to 1.35)"."""
     if of.ratio is None:
         return ""
     if of.low is None or of.high is None:
@@ -61,18 +67,18 @@ def interval(of: Comparison | Summary | BisectionStep | Regression | Point | Rem
 
 
 def short_change(ratio: float) -> str:
-    """Such as "2.3x", whichever way it goes."""
+    """Return the size of a ratio, such as "2.3x", whichever way it goes."""
     size = max(ratio, 1 / ratio)
     return f"{size:.2f}x" if size < 1.195 else f"{times(size)}x"
 
 
 def short_build(name: str) -> str:
-    """A nightly by its day."""
+    """Return a build's name, with a nightly shortened to its day."""
     return re.sub(r"^\d+\.\d+\.\d+\.dev\d{4}(\d\d)(\d\d)(\+.*)?$", r"dev \1-\2", name)
 
 
 def about(seconds: float) -> str:
-    """For an estimate, which should not look exact."""
+    """Return an estimated time, rounded so that it does not look exact."""
     if seconds < 50:
         return "less than a minute"
     minutes = round(seconds / 60)
@@ -84,11 +90,11 @@ def moment(at: datetime) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def printable(text: str) -> str:
-    """Without what would drive a terminal, or be refused by UTF-8 or Postgres."""
+    """Return the text without what would drive a terminal, or be refused by UTF-8 or Postgres."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
 
 

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 from torchtrend.history import ingest
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import Delta
-from torchtrend.model.report import Comparison
 from torchtrend.store import charts, jobs, results, rows, runs, series
 from torchtrend.store.database import Database
 from torchtrend.store.tables import DeltaRow, FindingRow, PlacingRow, RunRow

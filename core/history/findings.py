@@ -7,7 +7,7 @@ from typing import get_args
 
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.report import Finding, FindingKind
+from torchtrend.model.findings import Finding, FindingKind
 from torchtrend.store import charts
 from torchtrend.store.database import Database
 

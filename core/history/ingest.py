@@ -9,7 +9,7 @@ from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement
 from torchtrend.model.trends import Reading
-from torchtrend.stats.metrics import level
+from torchtrend.stats.trials import level
 from torchtrend.store import results, rows, series
 from torchtrend.store.tables import LinkRow, ReadingRow, RunRow
 
@@ -60,7 +60,6 @@ def link(session: Session, run: RunRow) -> None:
             "baseline_id": ids[one.baseline],
             "candidate_id": ids[one.candidate],
             "run_id": run.id,
-            "verdict": one.verdict,
             "centre": math.log(one.ratio),
             "radius": math.log(one.high / one.ratio),
         }
@@ -71,8 +70,10 @@ def link(session: Session, run: RunRow) -> None:
 
 
 def _reading(one: Measurement) -> Reading:
-    if one.failure or not one.timing:
-        return Reading(gap=f"{one.failure.verdict}: {one.failure.reason}" if one.failure else None)
+    if failure := one.failure:
+        return Reading(gap=f"{failure.verdict}: {failure.reason}", failure=failure.verdict)
+    if not one.timing:
+        return Reading()
     return Reading(
         **vars(one.timing),
         peak_bytes=one.survey.peak_bytes if one.survey else None,

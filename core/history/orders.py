@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Literal
 
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import MARKS, mark_of, marks_of
-from torchtrend.model.report import Comparison
 
 Order = Literal["worst", "best", "added", "longest", "name"]
 
@@ -13,8 +13,8 @@ KEYS: dict[str, Callable[[Comparison], tuple[object, ...]]] = {
     "worst": lambda one: (_harm(one), one.rank),
     # The ratio of an `unsure` case may be anything, so it comes after those that have a verdict.
     "best": lambda one: (_unsure(one), one.ratio or math.inf),
-    "added": lambda one: (_unsure(one), (one.baseline_seconds or 0) * (1 - (one.ratio or 1))),
-    "longest": lambda one: (-(one.candidate_seconds or 0),),
+    "added": lambda one: (_unsure(one), -one.time.added if one.time else 0),
+    "longest": lambda one: (-(one.seconds[1] or 0),),
     "name": lambda one: (one.case,),
 }
 
@@ -31,4 +31,4 @@ def _harm(one: Comparison) -> int:
 
 
 def _unsure(one: Comparison) -> bool:
-    return one.ratio is None or (one.verdict == "unsure" and not one.regressed)
+    return one.time is None or (one.time.verdict == "unsure" and not one.regressed)

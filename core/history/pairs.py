@@ -13,13 +13,17 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 from sqlalchemy.orm import Session
 
+from torchtrend.diagnosis.causes import explain
 from torchtrend.errors import NotFoundError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.decisions import Decision, Gap, GapKind
 from torchtrend.model.deltas import mark_of
-from torchtrend.model.report import ACTIVE, Comparison, Decision, Summary
-from torchtrend.stats.comparisons import bounds, compare
-from torchtrend.stats.decision import decide_upgrade
+from torchtrend.model.report import ACTIVE, Summary
+from torchtrend.stats.comparisons import compare
+from torchtrend.stats.decision import decide
+from torchtrend.stats.estimates import ratio_bounds
 from torchtrend.stats.summary import summarize_records
 from torchtrend.store import charts, jobs, results, runs, used_ops
 from torchtrend.store.charts import Meeting
@@ -32,7 +36,7 @@ KEPT_COMPARISONS = 20_000  # about 30 MB
 
 @dataclass(frozen=True)
 class Pair:
-    """The document that `GET /api/v1/comparisons` gives."""
+    """Two builds, as all the runs that had both show them."""
 
     testbed_id: int
     decision: Decision
@@ -47,7 +51,7 @@ class _Results(NamedTuple):
     comparisons: list[Comparison]
     summary: Summary
     revisions: dict[str, str]  # by case
-    gaps: list[str]
+    gaps: list[Gap]
 
 
 def newest(database: Database, testbed: KnownTestbed) -> tuple[str, str] | None:
@@ -87,7 +91,7 @@ def compare_builds(
     kept = [found for name, found in chosen.items() if cases is None or name in cases]
     named = [
         found
-        if found.key[1:] == (baseline, candidate)
+        if found.pair == (baseline, candidate)
         else replace(found, baseline=baseline, candidate=candidate)
         for _, found in kept
     ]
@@ -97,11 +101,12 @@ def compare_builds(
     selected = selected if cases is None else selected.intersection(cases)
     used = sorted({run_id for run_id, _ in kept})
     gaps = [gap for run_id in used for gap in read[run_id].gaps]
-    gaps = [gap.replace("the run", "a run") for gap in gaps] if len(used) > 1 else gaps
-    gaps += ["some runs of the two could not be read"] * (len(read) < len(wanted))
+    gaps = [replace(gap, among_runs=len(used) > 1) for gap in gaps]
+    if len(read) < len(wanted):
+        gaps.append(Gap("unreadable_runs"))
     return Pair(
         testbed_id=testbed.id,
-        decision=decide_upgrade(baseline, candidate, named, len(selected), [*dict.fromkeys(gaps)]),
+        decision=decide(baseline, candidate, named, len(selected), [*dict.fromkeys(gaps)]),
         runs=sorted({run_id for run_id, _ in chosen.values()}, reverse=True),
         summary=_overall(baseline, candidate, kept, {id: read[id].summary for id in read}),
         comparisons=sorted(named, key=lambda found: found.rank),
@@ -133,7 +138,11 @@ def comparisons_in_run(
     runs.require_samples(run)
     records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
     return [
-        compare(case, one, other, run.options.threshold_of(case.name), run.options.strict_same)
+        explain(
+            compare(case, one, other, run.options.threshold_of(case.name), run.options.strict_same),
+            one.measurement.survey,
+            other.measurement.survey,
+        )
         for _, case in results.cases(session, run.id)
         if (one := records.get((case.name, baseline)))
         and (other := records.get((case.name, candidate)))
@@ -149,21 +158,27 @@ def summary_in_run(session: Session, run: RunRow, baseline: str, candidate: str)
     return summarize_records(baseline, candidate, results.cases(session, run.id), records)
 
 
-def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) -> list[str]:
-    """Why the run can give no all-clear for these two, whatever its comparisons say."""
+def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) -> list[Gap]:
+    """Return why the run can give no all-clear for two builds, whatever its comparisons say."""
+    states = {job.state for job in jobs.of_run(session, run.id)}
     if run.state in ACTIVE:
-        going = any(job.state == "running" for job in jobs.of_run(session, run.id))
-        waits = "has not started" if run.state == "queued" else "is waiting"
-        return [f"the run {'is still going' if going else waits}"]
-    met = results.builds_met(session, [run.id])[run.id]
-    lacking = {name for name, _, error in met if error}
-    lacking |= {build.name for build in run.builds if build.problem}
-    gaps = [f"{name} could not be used" for name in (baseline, candidate) if name in lacking]
+        idle: GapKind = "queued" if run.state == "queued" else "waiting"
+        return [Gap("running" if "running" in states else idle)]
+    unusable = unusable_builds(session, run)
+    gaps = [Gap("unusable_build", name) for name in (baseline, candidate) if name in unusable]
     if run.state == "cancelled":
-        gaps.append("the run was cancelled")
-    elif not gaps and any(job.state == "failed" for job in jobs.of_run(session, run.id)):
-        gaps.append("the run failed" if run.state == "failed" else "a part of the run failed")
-    return gaps + ["a selected file could not be read"] * run.unreadable
+        gaps.append(Gap("cancelled"))
+    elif not gaps and "failed" in states:
+        gaps.append(Gap("failed" if run.state == "failed" else "partly_failed"))
+    if run.unreadable:
+        gaps.append(Gap("unreadable_file"))
+    return gaps
+
+
+def unusable_builds(session: Session, run: RunRow) -> set[str]:
+    """Return the names of the builds that could not be resolved, or that a job could not open."""
+    met = results.builds_met(session, [run.id])[run.id]
+    return {name for name, _, error in met if error} | {b.name for b in run.builds if b.problem}
 
 
 def _is_paired(session: Session, met: Meeting) -> bool:
@@ -184,10 +199,10 @@ def _choose(read: Mapping[int, _Results]) -> dict[str, tuple[int, Comparison]]:
     """By case, with its run. `read` has the newest run first."""
     chosen: dict[str, tuple[int, Comparison]] = {}
     for run_id, its in read.items():
-        for found in (found for found in its.comparisons if found.ratio or found.error):
+        for found in (found for found in its.comparisons if found.time or found.failure):
             newer_run, newer = chosen.setdefault(found.case, (run_id, found))
             alike = read[newer_run].revisions[found.case] == its.revisions[found.case]
-            if alike and found.ratio and mark_of(newer) == "unsure" != found.verdict:
+            if alike and found.time and mark_of(newer) == "unsure" != found.time.verdict:
                 chosen[found.case] = run_id, found
     return chosen
 
@@ -208,7 +223,7 @@ def _overall(
         return Summary(baseline, candidate, None, None, None, 0, len(found))
     centre = fmean(math.log(one.ratio or 1) for its in by_run.values() for one in its)
     parts = [_radius_of_mean(its, summaries[id]) * len(its) / timed for id, its in by_run.items()]
-    low, high = bounds(centre, math.hypot(*parts))
+    low, high = ratio_bounds(centre, math.hypot(*parts))
     return Summary(baseline, candidate, math.exp(centre), low, high, timed, len(found) - timed)
 
 

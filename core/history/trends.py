@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.trends import Point, Trend
-from torchtrend.stats.comparisons import bounds
+from torchtrend.stats.estimates import ratio_bounds
 from torchtrend.store import series
 from torchtrend.store.database import Database
 from torchtrend.store.tables import SeriesRow
@@ -88,7 +88,7 @@ def _points(
         if link and not (row and row.reading.gap):
             figures["segment"] = segments.setdefault(first, len(segments))
             figures["ratio"] = math.exp(link.centre)
-            figures["low"], figures["high"] = bounds(link.centre, link.radius)
+            figures["low"], figures["high"] = ratio_bounds(link.centre, link.radius)
         points.append(Point(build=build.name, version=build.version, **figures))
     return points
 

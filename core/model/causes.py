@@ -1,4 +1,4 @@
-"""Why a case is slower, and what can be done about it."""
+"""Why a case got worse, and what can be done about it."""
 
 import re
 from dataclasses import dataclass, field
@@ -87,6 +87,117 @@ class Attempt:
 
     description: str
     outcome: Literal["no_gain", "unsure", "failed"]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The evidence behind the cause of lost time, and the remedies that were measured."""
+
+    ops: list[OpChange] = field(default_factory=list)  # any op to blame, then by time added
+    unexplained_seconds: float | None = None  # of the time added, what no op accounts for
+    native: list[NativeChange] = field(default_factory=list)  # by time added
+    native_op: str | None = None  # that was sampled by itself; else all of the case was
+    native_missing: str | None = None  # why there are none
+    commits: str | None = None  # a link to those between the two builds
+    minimal: Minimal | None = None
+    minimal_missing: str | None = None  # why there is none
+    remedies: list[Remedy] = field(default_factory=list)  # the best first
+    tried: list[Attempt] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The ops that got faster in a case in which another got slower."""
+
+    ops: list[str]  # the largest gain first
+    seconds: float
+
+
+@dataclass(frozen=True)
+class OverheadCause:
+    """Time that was added between ops: in Python, or in code that is not torch's."""
+
+    seconds: float
+    phase: str | None = None  # that holds most of the time added
+    kind: Literal["overhead"] = "overhead"
+
+
+@dataclass(frozen=True)
+class UnknownCause:
+    """The evidence carries no cause."""
+
+    why: Literal[
+        "old_torch",
+        "no_memory",
+        "rare_calls",
+        "profiling_failed",
+        "few_profiles",
+        "noisy_profiles",
+        "profiles_disagree",
+        "spread",
+        "not_in_profile",
+        "too_small",
+    ]
+    builds: list[str] = field(default_factory=list)  # that are too old, or that failed
+    error: str | None = None
+    seconds: float | None = None  # that are not in the profile
+    phase: str | None = None
+    kind: Literal["unknown"] = "unknown"
+
+
+@dataclass(frozen=True)
+class OpCause:
+    """One or two ops that hold the time added."""
+
+    ops: list[OpChange]
+    gain: Gain | None = None  # that hides a part of their loss
+    rest: OverheadCause | UnknownCause | None = None  # where they leave half of it unexplained
+    phase: str | None = None
+    kind: Literal["op"] = "op"
+
+
+@dataclass(frozen=True)
+class HiddenLoss:
+    """An op that got slower, in a case that did not."""
+
+    op: OpChange
+    gain: Gain
+    kind: Literal["hidden_loss"] = "hidden_loss"
+
+
+@dataclass(frozen=True)
+class ImportCause:
+    """Imports that hold most of a change. The figures are in the unit of that change."""
+
+    baseline: float
+    candidate: float
+    module: str | None = None  # if the figures are of one module, and not of all
+    largest: str | None = None
+    kind: Literal["import"] = "import"
+
+
+@dataclass(frozen=True)
+class CompileCause:
+    """The graphs that torch.compile makes in a slower first call."""
+
+    baseline_graphs: int
+    candidate_graphs: int
+    kind: Literal["compile"] = "compile"
+
+
+@dataclass(frozen=True)
+class RecordedCause:
+    """A cause that is on record in words alone, without the figures behind them."""
+
+    text: str
+    op: str | None = None  # that it blames
+    hidden: bool = False  # it tells of a hidden loss
+    kind: Literal["recorded"] = "recorded"
+
+
+Cause = (
+    OpCause | OverheadCause | HiddenLoss | ImportCause | CompileCause | UnknownCause | RecordedCause
+)
 
 
 def commits_link(baseline_git: str | None, candidate_git: str | None) -> str | None:

@@ -4,12 +4,20 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from torchtrend.model.report import Comparison
+from torchtrend.model.changes import Verdict
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.metrics import METRICS
 
 # The worst first. A `broken` case ran in the build before, and one that `fails` did not.
 # One that is `worse` is so in another metric than time.
 Mark = Literal["broken", "differs", "slower", "worse", "faster", "unsure", "same", "fails"]
 MARKS: tuple[Mark, ...] = get_args(Mark)
+TIME_MARKS: dict[Verdict, Literal["slower", "faster", "same", "unsure"]] = {
+    "worse": "slower",
+    "better": "faster",
+    "same": "same",
+    "unsure": "unsure",
+}
 
 
 @dataclass(frozen=True)
@@ -43,18 +51,23 @@ class Tally:
 
 
 def marks_of(comparison: Comparison) -> tuple[Mark, ...]:
-    """The worst first. A case that is worse in another way also has its change in time."""
-    if comparison.verdict == "error" or comparison.verdict == "unsupported":
+    """Return every mark that a comparison has earned, the worst first."""
+    if comparison.failure:
         return ("broken" if comparison.newly_fails else "fails",)
-    timed = "slower" if comparison.is_slower else comparison.verdict
-    shown: list[tuple[Mark, bool]] = [
+    time, slower = comparison.time, comparison.is_slower
+    time_mark = TIME_MARKS["worse" if slower else time.verdict if time else "unsure"]
+    worse_otherwise = any(
+        change is not time and not (slower and METRICS[change.metric].part_of_time)
+        for change in comparison.worse_changes
+    )
+    earned: list[tuple[Mark, bool]] = [
         ("differs", comparison.outputs == "differ"),
         ("worse", bool(comparison.piling_up)),
-        ("slower", timed == "slower"),
-        ("worse", bool(comparison.worse) and not comparison.piling_up),
-        ("faster", timed == "faster"),
+        ("slower", slower),
+        ("worse", worse_otherwise and not comparison.piling_up),
+        ("faster", time_mark == "faster"),
     ]
-    return tuple(mark for mark, has in shown if has) or (timed,)
+    return tuple(mark for mark, has in earned if has) or (time_mark,)
 
 
 def mark_of(comparison: Comparison) -> Mark:

@@ -1,14 +1,13 @@
-"""What is measured of a case beside its time. A metric is a row here, and a way to measure it."""
+"""The things that are measured of a case. Each is one row of METRICS."""
 
 from dataclasses import dataclass
 from typing import Literal
-
-from torchtrend.model.options import DEFAULT_THRESHOLD
 
 Metric = Literal[
     "memory_growth",
     "device_growth",
     "drift",
+    "time",
     "first_call",
     "peak_memory",
     "device_memory",
@@ -16,35 +15,39 @@ Metric = Literal[
     "import",
     "first_step",
 ]
-MetricOrTime = Literal["time", Metric]
-MetricVerdict = Literal["worse", "better", "same", "unsure"]
-
-IMPORTS_SHARE = 0.25  # in place of the usual share, where only imports have raised a peak
-RULED_OUT_FLOORS = 2  # by `same`, and by an `unsure` verdict that leaves no doubt
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Definition:
-    """A change counts from `floor`, or from `share` of the figure where that is more."""
+    """How a metric is judged, and the phrases with which `formatting` speaks of it.
+
+    A change counts from `floor`, or from `share` of the figure where that is more.
+    """
 
     title: str
     quantity: Literal["seconds", "bytes"]
-    per: str
-    floor: float
-    share: float
-    harm: str  # what a case does that has got worse
-    harms: str  # and several
+    per: str = ""
+    floor: float = 0.0
+    share: float | None  # None stands for the run's threshold
+    harm: str  # what one case does that has got worse
+    harms: str  # what several do
     sized_harm: str
-    piles_up: bool = False  # it has no bound, so it is told before a change in time
-    paired: bool = False  # the builds took turns at each trial, so it is judged as time is
+    paired: bool = False  # builds take turns at it, so each round gives one ratio
+    piles_up: bool = False  # it grows without bound as the case runs
+    part_of_time: bool = False  # it is a part of a program's whole time
 
     @property
     def unit(self) -> str:
         return f"{self.quantity} {self.per}".strip()
 
+    @property
+    def is_speed(self) -> bool:
+        """True if the metric is told as a ratio, and judged by the run's threshold."""
+        return self.share is None
 
-# Floors keep out what nobody would act on: a wait that is not felt, a few pages a call, and a peak
-# within what two allocators differ by. Drift is set against the time of a call.
+
+# The most serious comes first. Floors keep out what nobody would act on: a wait that is not felt,
+# a few pages a call, and a peak within what two allocators differ by.
 METRICS: dict[Metric, Definition] = {
     "memory_growth": Definition(
         title="Memory growth",
@@ -54,7 +57,7 @@ METRICS: dict[Metric, Definition] = {
         share=0.25,
         harm="leaks",
         harms="leak",
-        sized_harm="leaks {size}{more} a call",
+        sized_harm="leaks {added}{more} a call",
         piles_up=True,
     ),
     "device_growth": Definition(
@@ -65,87 +68,88 @@ METRICS: dict[Metric, Definition] = {
         share=0.25,
         harm="leaks on the device",
         harms="leak on the device",
-        sized_harm="leaks {size}{more} a call on the device",
+        sized_harm="leaks {added}{more} a call on the device",
         piles_up=True,
     ),
     "drift": Definition(
         title="Drift",
         quantity="seconds",
         per="every 1,000 calls",
-        floor=0.0,
-        share=0.25,
+        share=0.25,  # of the time of a call
         harm="slows down as it runs",
         harms="slow down as they run",
-        sized_harm="slows down by {size}{more} every 1,000 calls",
+        sized_harm="slows down by {added}{more} every 1,000 calls",
         piles_up=True,
+    ),
+    "time": Definition(
+        title="Time",
+        quantity="seconds",
+        share=None,
+        harm="is slower",
+        harms="are up to {times} slower",
+        sized_harm="is {times} slower",
+        paired=True,
     ),
     "first_call": Definition(
         title="Extra time of the first call",
         quantity="seconds",
-        per="",
         floor=0.1,
         share=0.15,
         harm="has a slower first call",
         harms="have a slower first call",
-        sized_harm="takes {size} longer for its first call",
+        sized_harm="takes {added} longer for its first call",
     ),
     "peak_memory": Definition(
         title="Peak memory",
         quantity="bytes",
-        per="",
         floor=8 * 2**20,
         share=0.1,
         harm="needs more memory",
         harms="need more memory",
-        sized_harm="needs {size} more memory",
+        sized_harm="needs {added} more memory",
     ),
     "device_memory": Definition(
         title="Peak memory on the device",
         quantity="bytes",
-        per="",
         floor=8 * 2**20,
         share=0.1,
         harm="needs more memory on the device",
         harms="need more memory on the device",
-        sized_harm="needs {size} more memory on the device",
+        sized_harm="needs {added} more memory on the device",
     ),
     "step": Definition(
         title="Time of a step",
         quantity="seconds",
-        per="",
-        floor=0.0,
-        share=DEFAULT_THRESHOLD,  # a verdict takes the case's own
+        share=None,
         harm="has slower steps",
         harms="have slower steps",
-        sized_harm="takes {size} longer a step",
+        sized_harm="takes {percent} longer a step ({baseline} to {candidate})",
         paired=True,
+        part_of_time=True,
     ),
     "import": Definition(
         title="Time of imports",
         quantity="seconds",
-        per="",
         floor=0.2,
         share=0.15,
         harm="has slower imports",
         harms="have slower imports",
-        sized_harm="takes {size} longer to import",
+        sized_harm="takes {added} longer to import",
         paired=True,
+        part_of_time=True,
     ),
     "first_step": Definition(
         title="Set-up and first step",
         quantity="seconds",
-        per="",
         floor=0.2,
         share=0.15,
         harm="has a slower first step",
         harms="have a slower first step",
-        sized_harm="takes {size} longer to get through its first step",
+        sized_harm="takes {added} longer to get through its first step",
         paired=True,
+        part_of_time=True,
     ),
 }
-
-
-EVERY_METRIC: tuple[MetricOrTime, ...] = ("time", *METRICS)
 
 
 @dataclass(frozen=True)
@@ -155,33 +159,3 @@ class Trial:
     value: float
     error: float  # how far off it may be, as far as that one process can tell
     scale: float = 0.0  # what the metric's `share` is taken of, where that is not the value
-
-
-@dataclass(frozen=True)
-class MetricChange:
-    """`low` and `high` bound the candidate's figure less the baseline's."""
-
-    metric: Metric
-    unit: str
-    baseline: float
-    candidate: float
-    verdict: MetricVerdict
-    low: float
-    high: float
-    floor: float
-    trials: int
-    screened: bool = False  # it showed no change, in too few calls to rule out a small one
-    cause: str | None = None
-
-    @property
-    def added(self) -> float:
-        return self.candidate - self.baseline
-
-    @property
-    def leaves_doubt(self) -> bool:
-        unsettled = self.verdict == "unsure" and not self.screened
-        return unsettled and self.high >= RULED_OUT_FLOORS * self.floor
-
-    @property
-    def notable(self) -> bool:
-        return self.verdict in ("worse", "better") or self.leaves_doubt

@@ -5,27 +5,15 @@ from datetime import datetime
 from typing import Literal
 
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.metrics import METRICS, Metric, MetricChange, MetricOrTime
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison, Kind
+from torchtrend.model.documents import ChangeDocument
+from torchtrend.model.metrics import Metric
 from torchtrend.model.testbeds import Testbed
 
-Kind = Literal["slower", "broken", "differs", Metric]
-KINDS: tuple[Kind, ...] = (  # the worst first
-    "broken",
-    "differs",
-    *(name for name, metric in METRICS.items() if metric.piles_up),
-    "slower",
-    *(name for name, metric in METRICS.items() if not metric.piles_up),
-)
 LOSES_TIME: tuple[Kind, ...] = ("slower", "step")  # an op may be to blame
 RegressionState = Literal["open", "acknowledged", "ignored", "fixed"]
 UNFIXED: tuple[RegressionState, ...] = ("open", "acknowledged")  # and still cared about
 News = Literal["new", "worsened", "reopened", "fixed"]
-
-
-def metric_of(kind: Kind) -> MetricOrTime:
-    """Failures and other results go with time."""
-    return next((name for name in METRICS if name == kind), "time")
 
 
 @dataclass(frozen=True)
@@ -57,6 +45,61 @@ class TrackedRegression:
     def marked_fixed(self) -> bool:
         """By a person or an edit. No build is known to fix it."""
         return self.state == "fixed" and self.fixed_in is None
+
+
+# What can happen to a regression, each with the word of its event and the news that it is.
+Step = Literal[
+    "opened",
+    "slower_again",
+    "grew",
+    "narrowed",
+    "released",
+    "recovering",
+    "fixed",
+    "reopened",
+    "still_there",
+    "gone",
+    "no_answer",
+    "survived_edit",
+    "edited_away",
+]
+EVENTS: dict[Step, tuple[str, News | None]] = {
+    "opened": ("opened", "new"),
+    "slower_again": ("worsened", None),
+    "grew": ("worsened", "worsened"),
+    "narrowed": ("narrowed", None),
+    "released": ("released", "worsened"),
+    "recovering": ("recovering", None),
+    "fixed": ("fixed", "fixed"),
+    "reopened": ("reopened", "reopened"),
+    "still_there": ("measured", None),
+    "gone": ("fixed", None),
+    "no_answer": ("measured", None),
+    "survived_edit": ("edited", None),
+    "edited_away": ("fixed", None),
+}
+
+
+@dataclass(frozen=True)
+class Development:
+    """One step in the life of a regression, which is stored as an event."""
+
+    step: Step
+    regression: TrackedRegression
+    snapshot: TrackedRegression  # the regression as it then was
+    other: TrackedRegression | None = None  # a later or earlier slowdown, or its own former self
+    build: KnownBuild | None = None  # that has it too, or is rid of it
+
+    @property
+    def what(self) -> str:
+        return EVENTS[self.step][0]
+
+    @property
+    def news(self) -> News | None:
+        """What to mail about it, if anyone still cares."""
+        if self.snapshot.state not in UNFIXED:
+            return None
+        return "worsened" if self.step == "opened" and self.other else EVENTS[self.step][1]
 
 
 @dataclass(frozen=True)
@@ -95,8 +138,8 @@ class Regression:
     testbed: Testbed
     run: int  # the one that confirmed it
     created_at: datetime
-    metric: MetricOrTime = "time"
-    change: MetricChange | None = None  # in place of the ratio, where the metric is not time
+    metric: Metric = "time"
+    change: ChangeDocument | None = None  # in place of the ratio, where the metric is not time
     details: list[str] = field(default_factory=list)  # sentences on native code and remedies
     commits: str | None = None  # a link to those between the two builds
     used_by: list[str] = field(default_factory=list)  # the team's own cases that use its op

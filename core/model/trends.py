@@ -1,6 +1,7 @@
 """A series across builds: the document that `GET /api/v1/trends` gives."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from torchtrend.model.metrics import Metric
 from torchtrend.model.testbeds import Testbed
@@ -26,6 +27,7 @@ class Reading:
     peak_bytes: int | None = None
     phases: dict[str, float] = field(default_factory=dict)
     gap: str | None = None  # why there is no time
+    failure: Literal["error", "unsupported"] | None = None  # the kind of gap
     metrics: dict[Metric, float] = field(default_factory=dict)
 
 

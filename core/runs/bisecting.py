@@ -7,9 +7,10 @@ from sqlalchemy.orm import Session
 
 from torchtrend import formatting
 from torchtrend.errors import DISK_FULL, UsageError, is_disk_full
-from torchtrend.model.metrics import METRICS, MetricChange, MetricOrTime
-from torchtrend.model.regressions import Kind, metric_of
-from torchtrend.model.report import ACTIVE, Bisection, BisectionStep, Comparison
+from torchtrend.model.comparisons import Comparison, Kind, metric_of
+from torchtrend.model.documents import ChangeDocument
+from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.report import ACTIVE, Bisection, BisectionStep
 from torchtrend.releases.resolve import builds_between
 from torchtrend.runs import finish
 from torchtrend.runs.plan import Plan
@@ -30,9 +31,17 @@ class _Progress:
     outcomes: dict[int, logic.Outcome]
     kind: Kind | None = None  # what is followed
 
-    def change(self, at: int) -> MetricChange | None:
-        found = self.comparisons.get(at)
-        return found.metric(self.kind) if found and self.kind else None
+    def change(self, at: int) -> ChangeDocument | None:
+        """Return the change that is followed at a place, unless that is time."""
+        comparison = self.comparisons.get(at)
+        if (
+            comparison
+            and self.kind
+            and self.kind != "slower"
+            and (change := comparison.change_of(self.kind))
+        ):
+            return formatting.change_document(comparison, change)
+        return None
 
 
 def start(
@@ -40,7 +49,7 @@ def start(
     settings: Settings,
     plan: Plan,
     ready: Collection[str],
-    metric: MetricOrTime | None = None,
+    metric: Metric | None = None,
 ) -> int:
     """`plan` is the run of the two ends. Returns the bisection's id."""
     if len(plan.run.builds) != 2:
@@ -155,12 +164,12 @@ def _step(name: str, at: int, progress: _Progress) -> BisectionStep:
     if run.state in ACTIVE:
         return BisectionStep(name, run.id, "measuring")
     outcome = progress.outcomes.get(at, "good" if found and found.ratio else "skipped")
-    why = (found and (found.error or found.reason)) or run.error or f"The run was {run.state}."
-    lines = why.splitlines()
-    reason = (lines[0] if found else lines[-1]) if outcome == "skipped" else None
+    why = (formatting.failure(found) or formatting.reason(found)) if found else None
+    why = why or (run.error or f"The run was {run.state}.").splitlines()[-1]
+    reason = why if outcome == "skipped" else None
     figures = (found.ratio, found.low, found.high) if found else (None, None, None)
     if (change := progress.change(at)) and outcome == "skipped":
-        reason = formatting.metric_change(change)
+        reason = formatting.metric_change(change, change.cause)
     return BisectionStep(name, run.id, outcome, *figures, reason, change)
 
 
@@ -176,11 +185,11 @@ def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Pro
         return f"{bad} has not been measured against {good} yet."
     found = sorted(results.comparisons(session, first.id), key=lambda c: c.rank)
     if not found or bisection.state == "failed":
-        why = (found[0].error if found else None) or first.error
+        why = (formatting.error(found[0]) if found else None) or first.error
         return f"The ends could not be compared. {why}"
-    if bisection.metric in (None, "time"):
+    if bisection.metric is None or bisection.metric == "time":
         return _ends_alike(good, bad, found)
-    changes = [one.metric(bisection.metric or "") for one in found]
+    changes = [one.changes.get(bisection.metric) for one in found]
     decided = all(one and one.verdict != "unsure" for one in changes)
     how = (
         f"{bad} is no worse than {good}"
@@ -191,15 +200,15 @@ def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Pro
 
 
 def _ends_alike(good: str, bad: str, found: Sequence[Comparison]) -> str:
-    verdicts = {one.verdict for one in found}
+    verdicts = {formatting.time_verdict(one) for one in found}
     if "unsure" in verdicts:
         how = f"It is not clear that {bad} is slower than {good}"
-    elif doubts := [change for one in found for change in one.metrics if change.leaves_doubt]:
+    elif doubts := [change for one in found for change in one.doubtful_changes]:
         how = f"It is not clear that {bad} {METRICS[doubts[0].metric].harm}"
     elif "faster" in verdicts:
         how = f"{bad} is faster than {good}"
     else:
-        other = any(change.notable for one in found for change in one.metrics)
+        other = any(change.is_notable for one in found for change in formatting.other_changes(one))
         how = f"{good} and {bad} do not differ{' in time' * other}"
     ratio = f" (ratio {formatting.interval(found[0])})" if len(found) == 1 else ""
     return f"{how}{ratio}, so there is nothing to bisect."
@@ -232,6 +241,6 @@ def _with_the_answer(
         first_bad=names[bad],
         skipped=skipped,
         several_steps=several,
-        cause=change.cause if change else after.cause,
+        cause=change.cause if change else formatting.cause(after),
         message=message,
     )

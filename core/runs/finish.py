@@ -11,11 +11,13 @@ from torchtrend.store.tables import RunRow
 
 
 def finish_if_done(session: Session, run: RunRow) -> None:
-    """For a locked run. It fails only where nothing at all could be compared."""
+    """End a locked run whose jobs have ended. It fails only if it has learnt nothing."""
     if run.state not in ACTIVE or not jobs.all_ended(session, run.id):
         return
     run.summaries = _summaries(session, run)
-    if any(summary.cases for summary in run.summaries):
+    if any(summary.cases for summary in run.summaries) or any(
+        comparison.newly_fails for comparison in results.comparisons(session, run.id)
+    ):
         runs.end(session, run, "finished")
     else:
         runs.end(session, run, "failed", _why_nothing(session, run))
@@ -47,6 +49,6 @@ def _summaries(session: Session, run: RunRow) -> list[Summary]:
 def _why_nothing(session: Session, run: RunRow) -> str:
     if errors := [job.error for job in jobs.of_run(session, run.id) if job.error]:
         return errors[0]
-    if any(comparison.error for comparison in results.comparisons(session, run.id)):
+    if any(comparison.failure for comparison in results.comparisons(session, run.id)):
         return "No case ran in two builds."
     return "The budget ran out before a case was timed. Give the run a larger one."

@@ -10,18 +10,12 @@ from torchtrend.diagnosis.differences import differences
 from torchtrend.errors import NotFoundError, UsageError, closest
 from torchtrend.history.pairs import comparisons_in_run, gaps_of_run, summary_in_run
 from torchtrend.model.builds import Build, BuildFacts
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Sample
 from torchtrend.model.metrics import Metric, Trial
-from torchtrend.model.report import (
-    ACTIVE,
-    BuildReport,
-    Comparison,
-    Difference,
-    Report,
-    RunOverview,
-)
+from torchtrend.model.report import ACTIVE, BuildReport, Difference, Report, RunOverview
 from torchtrend.runs import decision, progress
-from torchtrend.stats.decision import decide_upgrade
+from torchtrend.stats.decision import decide
 from torchtrend.store import jobs, results, runs, used_ops
 from torchtrend.store.database import Database
 from torchtrend.store.tables import EnvironmentRow, RunRow
@@ -69,8 +63,8 @@ def of_case(database: Database, run_id: int, case: str) -> Report:
         raise NotFoundError(f"Run {run_id} has no comparison of {case!r}.")
     findings = [one for one in whole.findings if one.case == case]
     with database.read() as session:
-        gaps = gaps_of_run(session, runs.get(session, run_id), *its[0].key[1:])
-    decided = decide_upgrade(*its[0].key[1:], its[:1], 1, gaps)
+        gaps = gaps_of_run(session, runs.get(session, run_id), *its[0].pair)
+    decided = decide(*its[0].pair, its[:1], 1, gaps)
     return replace(
         whole, decision=decided, cases=1, comparisons=its, findings=findings, summaries=[]
     )
@@ -91,9 +85,9 @@ def trials(
 ) -> dict[str, list[Trial]]:
     """By build, the baseline first."""
     with database.read() as session:
-        found = results.measurements(session, run_id, results.Only([of.case], of.key[1:]))
+        found = results.measurements(session, run_id, results.Only([of.case], of.pair))
     by_build = {one.build: one.trials.get(metric, []) for one in found}
-    return {build: by_build[build] for build in of.key[1:]}
+    return {build: by_build[build] for build in of.pair}
 
 
 def overview(database: Database, run_id: int) -> RunOverview:

@@ -18,7 +18,7 @@ LATE_ROUNDS, LATE_LEVEL = 18, 0.99
 
 @dataclass(frozen=True)
 class Estimate:
-    """In log ratios."""
+    """A log ratio with its uncertainty."""
 
     centre: float
     error: float  # the centre's standard error
@@ -44,15 +44,22 @@ class Estimate:
 
 
 def estimate(values: Sequence[float]) -> Estimate:
-    """Tukey and McLaughlin's trimmed t: one process that was slow throughout spoils nothing."""
+    """Return Tukey and McLaughlin's trimmed t, which one slow process cannot spoil."""
     count = kept(len(values))
     squares = sum(residual**2 for residual in residuals(values))
     error = math.sqrt(squares / (count * (count - 1))) if count > 1 else math.inf
     return Estimate(trimmed_mean(values), error, len(values))
 
 
+def ratio_bounds(centre: float, radius: float) -> tuple[float | None, float | None]:
+    """Return an interval of log ratios as ratios. One that rules out nothing has no bounds."""
+    if radius > MAX_LOG_RATIO:
+        return None, None
+    return math.exp(centre - radius), math.exp(centre + radius)
+
+
 def trimmed(rounds: int) -> int:
-    """How many values are set aside at each end: none before round 8, later about a fifth."""
+    """Return how many values are set aside at each end: none before round 8, then a fifth."""
     return max(0, (rounds - 3) // 5)
 
 
@@ -66,7 +73,7 @@ def trimmed_mean(values: Sequence[float]) -> float:
 
 
 def residuals(values: Sequence[float]) -> list[float]:
-    """Winsorised: each value that is set aside counts as the nearest one kept."""
+    """Return the residuals, with each value that is set aside counted as the nearest one kept."""
     ordered, cut = sorted(values), trimmed(len(values))
     clipped = [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in values]
     mean = fmean(clipped)
@@ -75,7 +82,7 @@ def residuals(values: Sequence[float]) -> list[float]:
 
 @cache
 def critical_value(count: int, level: float) -> float:
-    """The |t| at which the normal-mixture martingale of `count` values reaches 1 / (1 - level)."""
+    """Return the |t| at which the normal-mixture martingale reaches 1 / (1 - level)."""
     share = PRIOR_PRECISION / (count + PRIOR_PRECISION)
     bound = ((1 - level) ** 2 * share) ** (1 / count)
     return math.sqrt((count - 1) * (1 - bound) / (bound - share)) if bound > share else math.inf
@@ -83,7 +90,7 @@ def critical_value(count: int, level: float) -> float:
 
 @cache
 def t_quantile(degrees: float, level: float) -> float:
-    """The t with P(|T| < t) = `level`, found by bisection of x = t² / (degrees + t²)."""
+    """Return the t with P(|T| < t) = `level`, found by bisection of x = t² / (degrees + t²)."""
     low, high = 0.0, 1.0
     while low < (x := (low + high) / 2) < high:
         low, high = (x, high) if _incomplete_beta(0.5, degrees / 2, x) < level else (low, x)
@@ -91,8 +98,8 @@ def t_quantile(degrees: float, level: float) -> float:
 
 
 def _incomplete_beta(a: float, b: float, x: float) -> float:
-    """Regularised, by the series of DLMF 8.17.8, which converges quickly for x up to a half."""
-    if x > 0.5:
+    """Return the regularised incomplete beta function, by the series of DLMF 8.17.8."""
+    if x > 0.5:  # the series converges quickly only up to a half
         return 1 - _incomplete_beta(b, a, 1 - x)
     log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
     total, index = 0.0, 0

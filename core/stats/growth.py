@@ -85,7 +85,7 @@ def _slope(times: Sequence[Level], scale: float | None) -> Trial:
     rise = _quartile(seconds[last]) - early
     noise = early * (WEATHER if calls[-1] >= LONG_WATCH_CALLS else GUSTS)
     per_unit = DRIFT_CALLS / (_quartile(calls[last]) - _quartile(calls[first]))
-    matters = rise > noise and rise * per_unit >= METRICS["drift"].share * scale
+    matters = rise > noise and rise * per_unit >= (METRICS["drift"].share or 0) * scale
     return Trial(rise * per_unit if matters else 0.0, noise * per_unit, scale)
 
 

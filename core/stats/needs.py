@@ -42,7 +42,7 @@ def of_case(
             wanted.append(ROUNDS_FOR_A_CHANGE - done)
         elif case.screen and verdicts.passes_screen(values, case.screen):
             continue
-        elif verdicts.decide(found := estimate(values), threshold, strict) == "unsure":
+        elif verdicts.judge_rounds(found := estimate(values), threshold, strict) == "unsure":
             # One that is too noisy goes last: late rounds are longer, and may yet calm it.
             rounds = verdicts.rounds_to_decide(found, threshold, strict)
             wanted.append(rounds or verdicts.MAX_ROUNDS - found.rounds)
@@ -61,6 +61,6 @@ def of_variants(records: Mapping[str, Record]) -> Iterator[tuple[str, Need]]:
         found = paired_estimate(records[one], records[other])
         if not found or not verdicts.seems_moved(found, 2 * VARIANT_THRESHOLD):
             continue
-        unsure = verdicts.decide(found, VARIANT_THRESHOLD) == "unsure"
+        unsure = verdicts.judge_rounds(found, VARIANT_THRESHOLD) == "unsure"
         if unsure and (rounds := verdicts.rounds_to_decide(found, VARIANT_THRESHOLD)):
             yield from ((name, Need(rounds, 0.0, moved=True)) for name in (one, other))

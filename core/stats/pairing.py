@@ -12,26 +12,26 @@ NEIGHBOURS = 2  # a block is set against the other side's of its own turn, and o
 
 
 def round_values(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> dict[int, float]:
-    """For each round that has both: the median log ratio of blocks that lay close in time.
+    """Return, for each round, the median log ratio of blocks that lay close in time.
 
     Of several set-ups in a round it is the mean, without the highest and the lowest.
     Builds that were timed in different groups give no value, unless neither could have had company.
     Then all that can be set against each other is their medians, a moment apart.
     """
-    others = {sample.round: sample for sample in candidate}
+    by_round = {sample.round: sample for sample in candidate}
     values = {}
-    for one in baseline:
-        if (other := others.get(one.round)) is None:
+    for before in baseline:
+        if (after := by_round.get(before.round)) is None:
             continue
-        if one.group != other.group:
-            old, new = round_seconds(one), round_seconds(other)
-            if one.alone and other.alone and old and new:
-                values[one.round] = math.log(new / old)
+        if before.group != after.group:
+            old, new = round_seconds(before), round_seconds(after)
+            if before.alone and after.alone and old and new:
+                values[before.round] = math.log(new / old)
             continue
-        ends = [0, *one.new_setups, len(one.seconds)]
-        of_setups = (_paired(_logs(one, *span), _logs(other, *span)) for span in pairwise(ends))
-        if found := sorted(value for value in of_setups if value is not None):
-            values[one.round] = fmean(found[1:-1] or found)
+        ends = [0, *before.new_setups, len(before.seconds)]
+        of_setups = (_paired(_logs(before, *span), _logs(after, *span)) for span in pairwise(ends))
+        if values_of_setups := sorted(value for value in of_setups if value is not None):
+            values[before.round] = fmean(values_of_setups[1:-1] or values_of_setups)
     return values
 
 
@@ -51,7 +51,7 @@ def took_turns(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> bool:
 
 def _logs(sample: Sample, start: int, end: int) -> dict[int, float]:
     blocks = enumerate(sample.seconds[start:end], start)
-    return {index: math.log(each) for index, each in blocks if index not in sample.disturbed}
+    return {index: math.log(seconds) for index, seconds in blocks if index not in sample.disturbed}
 
 
 def round_seconds(sample: Sample) -> float | None:
@@ -83,6 +83,6 @@ def _typical(rounds: Iterable[Timing]) -> Timing | None:
 
 
 def _centre(values: Iterable[float | None]) -> float | None:
-    """Averaged as ratios are, so that two builds' times come close to their ratio."""
+    """Average the values as ratios are, so that two builds' times come close to their ratio."""
     logs = [math.log(max(value, 1e-12)) for value in values if value is not None]
     return math.exp(trimmed_mean(logs)) if logs else None

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median, stdev
 
 from torchtrend.stats.estimates import Estimate
-from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, decide
+from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, judge_rounds
 
 # Short, so that most blocks fall between two interrupts and neighbours see the same weather.
 # On CUDA longer, so that draining the device at each end counts for little.
@@ -135,7 +135,7 @@ def scatters(values: Collection[float], threshold: float) -> bool:
         return False
     rounds = max(ROUNDS_FOR_A_CHANGE, len(values) + 1)
     due = Estimate(fmean(values), spread / math.sqrt(rounds), rounds)
-    return decide(due, threshold) == "unsure"
+    return judge_rounds(due, threshold) == "unsure"
 
 
 def steady(seconds: Sequence[float]) -> bool:

@@ -8,15 +8,21 @@ from statistics import fmean, harmonic_mean
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Record
 from torchtrend.model.report import Summary
-from torchtrend.stats.comparisons import bounds
-from torchtrend.stats.estimates import LEVEL, kept, residuals, t_quantile, trimmed_mean
+from torchtrend.stats.estimates import (
+    LEVEL,
+    kept,
+    ratio_bounds,
+    residuals,
+    t_quantile,
+    trimmed_mean,
+)
 from torchtrend.stats.pairing import round_values
 
 
 def summarize(
     baseline: str, candidate: str, cases: Sequence[Mapping[Hashable, float]], left_out: int
 ) -> Summary:
-    """`cases` holds each case's log ratios, keyed by the round (of its job) that gave them.
+    """Return the geometric mean of cases, each given as its log ratios by job and round.
 
     Cases of one round share their processes, so their errors are added within a round before
     they are squared: a thousand cases do not average away one slow process.
@@ -34,7 +40,7 @@ def summarize(
     radius = math.inf
     if min(map(len, cases)) > 1:
         radius = t_quantile(rounds - 1, LEVEL) * math.sqrt(sum(pull**2 for pull in pulls.values()))
-    low, high = bounds(centre, radius)
+    low, high = ratio_bounds(centre, radius)
     return Summary(baseline, candidate, math.exp(centre), low, high, len(cases), left_out)
 
 
@@ -44,12 +50,12 @@ def summarize_records(
     cases: Sequence[tuple[int, Case]],
     records: Mapping[tuple[str, str], Record],
 ) -> Summary:
-    """`cases` come with their jobs' ids, and `records` go by case and build."""
+    """Summarize cases, which come with their jobs' ids. `records` go by case and build."""
     measured: list[dict[Hashable, float]] = []
     for job_id, case in cases:
-        one, other = records.get((case.name, baseline)), records.get((case.name, candidate))
-        if not one or not other or one.measurement.failure or other.measurement.failure:
+        before, after = records.get((case.name, baseline)), records.get((case.name, candidate))
+        if not before or not after or before.measurement.failure or after.measurement.failure:
             continue
-        if values := round_values(one.samples, other.samples):
+        if values := round_values(before.samples, after.samples):
             measured.append({(job_id, round): value for round, value in values.items()})
     return summarize(baseline, candidate, measured, len(cases) - len(measured))

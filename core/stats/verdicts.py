@@ -1,105 +1,102 @@
-"""From an estimate to a verdict, and how far off a verdict is."""
+"""The one judge of a change, and what it asks of paired rounds. See docs/method.md."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
-from torchtrend import formatting
-from torchtrend.stats.estimates import MAX_LOG_RATIO, Estimate, estimate, trimmed
+from torchtrend.model.changes import Unsettled, Verdict
+from torchtrend.stats.estimates import Estimate, estimate, trimmed
 
 # Where processes come in a fast and a slow kind, a round favours one of two equal builds with a
 # chance of up to 1/4, and may do so very precisely. Six in a row, either way, is 1 in 2,048.
 ROUNDS_FOR_A_CHANGE = 6
 CHANGE_LEVEL = 0.99  # a false alarm costs more than a false `same`, so it needs more evidence
 # A true change just under the threshold could never be shown to lie under it. So `same` has some
-# room, as `slower` has: its ratio lies within the threshold, and its interval a third beyond.
+# room, as `worse` has: its ratio lies within the threshold, and its interval a third beyond.
 SAME_THRESHOLDS, ROUNDS_FOR_ROOM = 4 / 3, 4
 SCREENING_ROUNDS = 2  # every case gets these before any gets more
 VARIANT_THRESHOLD = 0.2  # less is not worth rewriting code for
 MAX_ROUNDS = 40
 PATIENT_ROUNDS = 18  # until three outliers a side can be trimmed, a wide interval may yet collapse
 
-Timed = Literal["slower", "faster", "same", "unsure"]
+
+@dataclass(frozen=True)
+class Evidence:
+    """An estimated change, with bounds on its size whichever way it goes."""
+
+    change: float
+    at_least: float
+    at_most: float
 
 
-def decide(found: Estimate, threshold: float, strict_same: bool = False) -> Timed:
-    size = math.log1p(threshold)
+def judge(evidence: Evidence, floor: float, to_show: float, to_rule_out: float) -> Verdict:
+    """Return the verdict on a change that counts from `floor`.
+
+    A change needs evidence of more than `to_show`, and `same` of less than `to_rule_out`.
+    """
+    if abs(evidence.change) < floor:
+        return "same" if evidence.at_most < to_rule_out else "unsure"
+    if evidence.at_least > to_show:
+        return "worse" if evidence.change > 0 else "better"
+    return "unsure"
+
+
+def judge_rounds(log_ratio: Estimate, threshold: float, strict_same: bool = False) -> Verdict:
+    """Return the verdict on a log ratio that paired rounds have estimated."""
+    floor, size = math.log1p(threshold), abs(log_ratio.centre)
+    at_least, at_most = size - log_ratio.radius_at(CHANGE_LEVEL), size + log_ratio.radius
     # Evidence must clear half the threshold, not merely zero: two installs of one build can
     # differ a little for as long as the machine stays up.
-    evident = abs(found.centre) - found.radius_at(CHANGE_LEVEL) > size / 2
-    if found.rounds >= ROUNDS_FOR_A_CHANGE and evident and abs(found.centre) >= size:
-        return "slower" if found.centre > 0 else "faster"
-    strict = strict_same or found.rounds < ROUNDS_FOR_ROOM
-    margin = size if strict else math.log1p(same_margin(threshold))
-    within = abs(found.centre) < size and abs(found.centre) + found.radius < margin
-    return "same" if within else "unsure"
+    to_show = floor / 2 if log_ratio.rounds >= ROUNDS_FOR_A_CHANGE else math.inf
+    strict = strict_same or log_ratio.rounds < ROUNDS_FOR_ROOM
+    to_rule_out = floor if strict else math.log1p(SAME_THRESHOLDS * threshold)
+    return judge(Evidence(log_ratio.centre, at_least, at_most), floor, to_show, to_rule_out)
 
 
-def same_margin(threshold: float) -> float:
-    """The change that a verdict of `same` rules out."""
-    return SAME_THRESHOLDS * threshold
-
-
-def passes_screen(values: Sequence[float], bound: float) -> bool:
-    """Whether the rounds' log ratios rule out a change of `bound` times, either way."""
-    if len(values) < SCREENING_ROUNDS:
-        return False
-    size, found = math.log(bound), estimate(values)
-    every_round = max(map(abs, values)) < size / 2
-    return every_round or (abs(found.centre) < size / 2 and abs(found.centre) + found.radius < size)
-
-
-def decide_interval(centre: float, radius: float, threshold: float) -> Timed:
-    """For an interval whose rounds are not known. It is taken to rest on the fewest allowed."""
+def judge_interval(centre: float, radius: float, threshold: float) -> Verdict:
+    """Return the verdict on an interval, taken to rest on the fewest rounds that give one."""
     unit = Estimate(centre, 1.0, ROUNDS_FOR_A_CHANGE)
-    return decide(replace(unit, error=radius / unit.radius), threshold)
+    return judge_rounds(replace(unit, error=radius / unit.radius), threshold)
 
 
-def seems_moved(found: Estimate, threshold: float) -> bool:
-    """No verdict, only a reason to look first."""
-    return abs(found.centre) >= max(math.log1p(threshold), 2 * found.error)
+def passes_screen(log_ratios: Sequence[float], bound: float) -> bool:
+    """True if the rounds rule out a change of `bound` times, either way."""
+    if len(log_ratios) < SCREENING_ROUNDS:
+        return False
+    limit, overall = math.log(bound), estimate(log_ratios)
+    if max(map(abs, log_ratios)) < limit / 2:
+        return True
+    return abs(overall.centre) < limit / 2 and abs(overall.centre) + overall.radius < limit
 
 
-def rounds_to_decide(found: Estimate, threshold: float, strict_same: bool = False) -> int | None:
-    """How many more rounds a verdict needs, with some luck; None if MAX_ROUNDS will not do."""
-    if found.rounds < ROUNDS_FOR_A_CHANGE:
-        return ROUNDS_FOR_A_CHANGE - found.rounds
-    for rounds in range(found.rounds + 1, MAX_ROUNDS + 1):
-        error = found.error * math.sqrt(found.rounds / rounds)
-        luck = 2 * found.error * math.sqrt(1 - found.rounds / rounds)  # how far the centre may move
-        for centre in (max(0, abs(found.centre) - luck), abs(found.centre) + luck):
-            if decide(Estimate(centre, error, rounds), threshold, strict_same) != "unsure":
-                return rounds - found.rounds
-    patience = range(found.rounds + 1, PATIENT_ROUNDS + 1)
-    return next((n - found.rounds for n in patience if trimmed(n) > trimmed(found.rounds)), None)
+def seems_moved(log_ratio: Estimate, threshold: float) -> bool:
+    """True if a case looks changed enough to be measured before others. It is no verdict."""
+    return abs(log_ratio.centre) >= max(math.log1p(threshold), 2 * log_ratio.error)
 
 
-def why_unsure(found: Estimate, threshold: float, strict_same: bool = False) -> str:
-    """Why there is no verdict, what the rounds rule out, and what would settle it."""
-    if found.rounds < ROUNDS_FOR_A_CHANGE:
-        why = f"Measuring ended after {found.rounds} of the {ROUNDS_FOR_A_CHANGE} rounds needed."
-    elif found.radius < math.log1p(threshold):
-        why = f"The change is too close to the {threshold * 100:g} % threshold to call."
-    else:
-        why = f"Too noisy: ±{math.expm1(found.radius) * 100:.0f} % after {found.rounds} rounds."
-    return f"{why} {_ruled_out(found, threshold)} {_remedy(found, threshold, strict_same)}"
+def rounds_to_decide(now: Estimate, threshold: float, strict_same: bool = False) -> int | None:
+    """Return how many more rounds a verdict needs with some luck, or None if no number will do."""
+    if now.rounds < ROUNDS_FOR_A_CHANGE:
+        return ROUNDS_FOR_A_CHANGE - now.rounds
+    for rounds in range(now.rounds + 1, MAX_ROUNDS + 1):
+        error = now.error * math.sqrt(now.rounds / rounds)
+        luck = 2 * now.error * math.sqrt(1 - now.rounds / rounds)  # how far the centre may move
+        for centre in (max(0, abs(now.centre) - luck), abs(now.centre) + luck):
+            if judge_rounds(Estimate(centre, error, rounds), threshold, strict_same) != "unsure":
+                return rounds - now.rounds
+    patience = range(now.rounds + 1, PATIENT_ROUNDS + 1)
+    return next((n - now.rounds for n in patience if trimmed(n) > trimmed(now.rounds)), None)
 
 
-def _ruled_out(found: Estimate, threshold: float) -> str:
-    if found.radius > MAX_LOG_RATIO:
-        return "That rules out nothing."
-    if found.low > math.log1p(threshold):
-        return f"It is at least {formatting.change(math.exp(found.low))}."
-    if found.high <= 0:
-        return "It is not slower."
-    return f"It is at most {formatting.at_most(math.exp(found.high))} slower."
-
-
-def _remedy(found: Estimate, threshold: float, strict_same: bool) -> str:
-    if rounds_to_decide(found, threshold, strict_same):
-        return "More rounds may settle it: run it again, alone or with a larger budget."
-    percents = range(math.floor(threshold * 100) + 1, 100)
-    enough = next((p for p in percents if decide(found, p / 100, strict_same) != "unsure"), None)
-    wider = f", or a threshold of {enough} %," if enough else ""
-    return f"A quieter machine{wider} would settle it."
+def why_unsure(log_ratio: Estimate, threshold: float, strict_same: bool = False) -> Unsettled:
+    """Return why the rounds give no verdict, and what would settle it."""
+    if log_ratio.rounds < ROUNDS_FOR_A_CHANGE:
+        return Unsettled("few_rounds", more_rounds_help=True)
+    is_narrow = log_ratio.radius < math.log1p(threshold)
+    unsettled = Unsettled("near_threshold" if is_narrow else "noise", more_rounds_help=False)
+    if rounds_to_decide(log_ratio, threshold, strict_same):
+        return replace(unsettled, more_rounds_help=True)
+    for percent in range(math.floor(threshold * 100) + 1, 100):
+        if judge_rounds(log_ratio, percent / 100, strict_same) != "unsure":
+            return replace(unsettled, wider_threshold=percent / 100)
+    return unsettled

@@ -8,7 +8,8 @@ from sqlalchemy import ColumnElement, case, delete, func, select
 from sqlalchemy.orm import Session, aliased
 
 from torchtrend.model.deltas import Delta, Tally
-from torchtrend.model.report import ACTIVE, FindingKind
+from torchtrend.model.findings import FindingKind
+from torchtrend.model.report import ACTIVE
 from torchtrend.store.tables import (
     DeltaRow,
     EventRow,

@@ -11,9 +11,10 @@ from torchtrend.errors import Stopped
 from torchtrend.limits import MAX_LOG_CHARACTERS
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
+from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Record
 from torchtrend.model.options import Options
-from torchtrend.model.report import ACTIVE, Finding, State
+from torchtrend.model.report import ACTIVE, State
 from torchtrend.model.testbeds import Testbed
 from torchtrend.store import results, runs
 from torchtrend.store.columns import now

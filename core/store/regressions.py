@@ -10,15 +10,9 @@ from sqlalchemy.orm import Session, joinedload, selectinload
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
-from torchtrend.model.metrics import MetricOrTime
-from torchtrend.model.regressions import (
-    KINDS,
-    Check,
-    Kind,
-    RegressionState,
-    TrackedRegression,
-    metric_of,
-)
+from torchtrend.model.comparisons import KINDS, Kind, metric_of
+from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.regressions import Check, RegressionState, TrackedRegression
 from torchtrend.store import rows
 from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow, UnconfirmedRow
 
@@ -42,7 +36,7 @@ class Filter:
     candidate_ids: Collection[int] | None = None
     cases: Collection[str] | None = None
     check_ids: Collection[int] | None = None  # one of these runs is its evidence
-    metric: MetricOrTime | None = None
+    metric: Metric | None = None
 
 
 def find(
@@ -190,8 +184,8 @@ def save(
     if regression.revision in (None, of.revision):
         row.series_id = series_id
     found = regression.evidence.comparison
-    change = found.metric(regression.kind)
-    blamed = found.blamed_op if not change or change.metric == "step" else None
+    change = found.change_of(regression.kind) if regression.kind != "slower" else None
+    blamed = found.blamed_op if not change or METRICS[change.metric].is_speed else None
     row.op = of.op or (blamed or of.workload).removeprefix("aten::")
     row.baseline_id, row.candidate_id = regression.baseline.id, regression.candidate.id
     row.fixed_in_id = regression.fixed_in.id if regression.fixed_in else None

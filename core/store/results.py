@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from torchtrend.model.builds import BuildFacts
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Measurement, Record, Sample
-from torchtrend.model.report import Comparison
 from torchtrend.store import runs
 from torchtrend.store.rows import upsert
 from torchtrend.store.tables import (
@@ -49,12 +49,12 @@ def forget(session: Session, job_id: int) -> None:
 
 
 def prune(session: Session, run_id: int) -> None:
-    """Drop the raw samples and the ranked ops. Verdicts and the sentences of causes stay."""
+    """Drop the raw samples and the ranked ops. Verdicts and causes stay."""
     its_jobs = select(JobRow.id).where(JobRow.run_id == run_id)
     session.execute(delete(SampleRow).where(SampleRow.job_id.in_(its_jobs)))
-    slower = ComparisonRow.job_id.in_(its_jobs), ComparisonRow.verdict == "slower"
-    for row in session.scalars(select(ComparisonRow).where(*slower)):
-        row.comparison = replace(row.comparison, ops=[])
+    for row in session.scalars(select(ComparisonRow).where(ComparisonRow.job_id.in_(its_jobs))):
+        if (diagnosis := row.comparison.diagnosis).ops:
+            row.comparison = replace(row.comparison, diagnosis=replace(diagnosis, ops=[]))
 
 
 def replace_cases(session: Session, job_id: int, cases: Sequence[Case]) -> None:
@@ -81,7 +81,7 @@ def save_measurements(session: Session, job_id: int, found: Iterable[Measurement
 def save_comparisons(
     session: Session, job_id: int, found: Iterable[Comparison], *, for_decision: bool = False
 ) -> None:
-    columns = ("case", "baseline", "candidate", "verdict", "ratio")
+    columns = ("case", "baseline", "candidate")
     rows = [
         {"comparison": one, "for_decision": for_decision, **{c: getattr(one, c) for c in columns}}
         for one in found
@@ -144,11 +144,7 @@ def comparisons(session: Session, run_id: int, pair: Sequence[str] = ()) -> list
         query = query.where(ComparisonRow.baseline == pair[0], ComparisonRow.candidate == pair[1])
     else:
         query = query.where(~ComparisonRow.for_decision)
-    found = list(session.scalars(query.order_by(ComparisonRow.case, ComparisonRow.candidate)))
-    if any(one.threshold is None for one in found):  # stored before schema 0004
-        options = runs.get(session, run_id).options
-        return [replace(one, threshold=options.threshold_of(one.case)) for one in found]
-    return found
+    return list(session.scalars(query.order_by(ComparisonRow.case, ComparisonRow.candidate)))
 
 
 def of_case(session: Session, run_id: int, case: str) -> list[Comparison]:

@@ -8,7 +8,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from torchtrend.model.cases import Case
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 from torchtrend.store import rows
 from torchtrend.store.tables import UsedOpRow
 
@@ -31,7 +31,7 @@ def users(session: Session, ops: Iterable[str | None]) -> dict[str, list[str]]:
 
 def marked(session: Session, found: Iterable[Comparison]) -> list[Comparison]:
     """Those that moved get the users of their op, and of the op to blame."""
-    its_ops = [(one, [one.op, one.blamed_op] * one.notable) for one in found]
+    its_ops = [(one, [one.op, one.blamed_op] if one.is_notable else []) for one in found]
     known = users(session, (op for _, ops in its_ops for op in ops))
     return [
         replace(one, used_by=cases)

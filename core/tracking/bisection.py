@@ -4,76 +4,67 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Literal
 
-from torchtrend.model.metrics import MetricChange, MetricOrTime
-from torchtrend.model.regressions import Kind, metric_of
-from torchtrend.model.report import Comparison
+from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import Comparison, Kind, kind_of, metric_of
+from torchtrend.model.metrics import METRICS, Metric
 
 Outcome = Literal["good", "bad", "skipped"]
 
-# Of the whole slowdown, in log ratios. A smaller step is not what the user is looking for.
-BAD_SHARE = 0.25
-WHOLE_SHARE = 0.8  # one step that holds this much is the slowdown
+# Shares of the whole change, for a speed in log ratios.
+BAD_SHARE = 0.25  # a smaller step is not what the user is looking for
+WHOLE_SHARE = 0.8  # one step that holds this much is the change
 
 
-def followed(ends: Comparison, metric: MetricOrTime | None = None) -> Kind | None:
-    """What is wrong with the bad build: the worst, of that metric or of any."""
-    shown: list[tuple[Kind, bool]] = [
-        ("broken", ends.newly_fails),
-        *((one.metric, True) for one in ends.piling_up),
-        ("slower", ends.is_slower),
-        ("differs", ends.outputs == "differ"),
-        *((one.metric, True) for one in ends.worse),
-    ]
-    return next((kind for kind, has in shown if has and metric in (None, metric_of(kind))), None)
+def followed(ends: Comparison, metric: Metric | None = None) -> Kind | None:
+    """Return the harm to follow: that of the metric asked for, or else the most serious."""
+    harms = ends.harms
+    if metric:
+        harms = [kind for kind in harms if metric_of(kind) == metric]
+        if (change := ends.changes.get(metric)) and change.is_worse:
+            harms.append(kind_of(metric))
+    if len(harms) > 1 and harms[0] == "differs" and (ends.is_slower or ends.piling_up):
+        return harms[1]  # results may have changed in another build than the one that lost time
+    return next(iter(harms), None)
 
 
-def outcome(
-    step: Comparison | None, ends: Comparison, metric: MetricOrTime | None = None
-) -> Outcome:
-    """Whether a build, set against the good one, has what is wrong with the bad one."""
+def outcome(step: Comparison | None, ends: Comparison, metric: Metric | None = None) -> Outcome:
+    """Return whether a build, set against the good one, has what is wrong with the bad one."""
     if step is None or (kind := followed(ends, metric)) is None:
         return "skipped"
-    if whole := ends.metric(kind):
-        return _in_a_metric(step.metric(kind), whole)
-    if kind == "broken" and step.newly_fails:
+    if whole := ends.change_of(kind):
+        part = step.change_of(kind)
+        return _outcome_of_change(part, whole) if part else "skipped"
+    if kind in step.harms:
         return "bad"
-    if step.ratio is None:
-        return "skipped"
-    if kind == "broken":
-        return "good"
-    if kind == "differs":
-        outcomes: dict[str, Outcome] = {"agree": "good", "differ": "bad"}
-        return outcomes.get(step.outputs, "skipped")
-    cut = (ends.ratio or 1) ** BAD_SHARE
-    if step.verdict != "unsure":
-        return "bad" if step.verdict == "slower" and step.ratio >= cut else "good"
-    if (step.low or 0) > cut:
-        return "bad"
-    return "good" if (step.high or math.inf) < math.sqrt(ends.ratio or 1) else "skipped"
+    is_cleared = step.time and (kind == "broken" or step.outputs == "agree")
+    return "good" if is_cleared else "skipped"
 
 
-def _in_a_metric(step: MetricChange | None, whole: MetricChange) -> Outcome:
-    if step is None:
-        return "skipped"
-    if step.verdict != "unsure":
-        return (
-            "bad" if step.verdict == "worse" and step.added >= BAD_SHARE * whole.added else "good"
-        )
-    if step.trials > 1 and step.low > BAD_SHARE * whole.added:
+def _outcome_of_change(part: Change, whole: Change) -> Outcome:
+    bad_from, good_below = _share_of(whole, BAD_SHARE, part), _share_of(whole, 0.5, part)
+    if part.verdict != "unsure":
+        return "bad" if part.verdict == "worse" and part.added >= bad_from else "good"
+    if part.trials > 1 and part.is_above(bad_from):
         return "bad"
-    return "good" if step.high < whole.added / 2 else "skipped"
+    return "good" if part.is_below(good_below) else "skipped"
+
+
+def _share_of(whole: Change, share: float, part: Change) -> float:
+    """Return what `part` would add if it held that share of the whole change."""
+    if METRICS[whole.metric].is_speed:
+        return part.baseline * (math.pow(whole.ratio, share) - 1)
+    return share * whole.added
 
 
 def bracket(outcomes: Mapping[int, Outcome]) -> tuple[int, int]:
-    """The last good place and the first bad one. Place 0 is good, and some place is bad."""
-    bad = min(at for at, found in outcomes.items() if found == "bad")
-    return max(
-        (at for at, found in outcomes.items() if found == "good" and at < bad), default=0
-    ), bad
+    """Return the last good place and the first bad one. Place 0 is good, and some place is bad."""
+    bad = min(place for place in outcomes if outcomes[place] == "bad")
+    good = (place for place in outcomes if outcomes[place] == "good" and place < bad)
+    return max(good, default=0), bad
 
 
 def next_place(outcomes: Mapping[int, Outcome], ready: Collection[int]) -> int | None:
-    """The middle, or a place near it whose environment exists: building one takes minutes."""
+    """Return the middle, or a place near it whose environment exists. Building takes minutes."""
     good, bad = bracket(outcomes)
     middle, near = (good + bad) / 2, (bad - good) / 4
     return min(
@@ -86,16 +77,19 @@ def next_place(outcomes: Mapping[int, Outcome], ready: Collection[int]) -> int |
 def several_steps(
     last_good: Comparison | None, first_bad: Comparison, ends: Comparison, kind: Kind = "slower"
 ) -> bool:
-    """Whether a clear part of the change came before the step that was found, or after it."""
-    if (whole := ends.metric(kind)) and (part := first_bad.metric(kind)):
-        earlier = [
-            one.added for one in (last_good.worse if last_good else ()) if one.metric == kind
-        ]
-        clear = bool(earlier) or part.high < whole.low
-        return clear and part.added - sum(earlier) < WHOLE_SHARE * whole.added
-    if kind != "slower" or not ends.is_slower or not (ends.ratio and first_bad.ratio):
+    """True if a clear part of the change came before the step that was found, or after it."""
+    whole, part = ends.change_of(kind), first_bad.change_of(kind)
+    if not (whole and part):
         return False
-    before = last_good.ratio if last_good and last_good.verdict == "slower" else None
-    after = (first_bad.high or math.inf) < (ends.low or 0)
-    step = math.log(first_bad.ratio / (before or 1))
-    return bool(before or after) and step < WHOLE_SHARE * math.log(ends.ratio)
+    earlier = last_good.change_of(kind) if last_good else None
+    earlier = earlier if earlier and earlier.verdict == "worse" else None
+    if METRICS[whole.metric].is_speed:  # the runs' baselines differ, so only ratios compare
+        more_follows = (part.ratio_high or math.inf) < (whole.ratio_low or 0)
+        step, total = (
+            math.log(part.ratio / (earlier.ratio if earlier else 1)),
+            math.log(whole.ratio),
+        )
+    else:
+        more_follows = part.high is not None and whole.is_above(part.high)
+        step, total = part.added - (earlier.added if earlier else 0), whole.added
+    return (earlier is not None or more_follows) and step < WHOLE_SHARE * total

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.deltas import Delta, mark_of
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.deltas import TIME_MARKS, Delta, mark_of
 from torchtrend.stats.comparisons import mirrored
-from torchtrend.stats.verdicts import decide_interval
+from torchtrend.stats.verdicts import judge_interval
 from torchtrend.tracking.chains import Chain
 
 
@@ -43,7 +43,7 @@ def delta_into(build: KnownBuild, evidence: Evidence, before: Delta | None) -> D
         if direct:
             return direct
         if link := evidence.chain().between(other.id, build.id):
-            mark = decide_interval(link.centre, link.radius, evidence.threshold)
+            mark = TIME_MARKS[judge_interval(link.centre, link.radius, evidence.threshold)]
             return Delta(other.id, mark, math.exp(link.centre), True)
     return before
 

@@ -1,34 +1,41 @@
 """What a comparison says of an older build and a newer one, whichever the run put first."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.measurements import Outputs
-from torchtrend.model.metrics import MetricChange
-from torchtrend.model.regressions import KINDS, Kind, metric_of
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import KINDS, Comparison, Kind, kind_of
+from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.stats.comparisons import mirrored
-from torchtrend.stats.verdicts import same_margin
+from torchtrend.stats.verdicts import SAME_THRESHOLDS
+
+
+@dataclass(frozen=True)
+class Span:
+    """The builds after `older`, up to `newer`."""
+
+    older: KnownBuild
+    newer: KnownBuild
+
+    def contains(self, other: "Span") -> bool:
+        return self.older.order <= other.older.order and other.newer.order <= self.newer.order
 
 
 @dataclass(frozen=True)
 class Observation:
-    older: KnownBuild
-    newer: KnownBuild
-    kinds: tuple[Kind, ...]
-    low: float = 1.0  # the ratio is at least this
-    faster: bool = False
-    outputs: Outputs = "unchecked"
-    ratio: float | None = None
-    metrics: Mapping[str, MetricChange] = field(default_factory=dict)
+    span: Span
+    comparison: Comparison  # with the older build as its baseline
+    kinds: tuple[Kind, ...]  # of harm that are worth a check
 
 
 def observe(
-    found: Comparison, baseline: KnownBuild, candidate: KnownBuild, threshold: float
+    comparison: Comparison,
+    baseline: KnownBuild,
+    candidate: KnownBuild,
+    threshold: float,
+    muted: Collection[Metric] = (),
 ) -> Observation | None:
-    """None where neither is the newer: two variants of a version, or one build twice.
+    """Return None where neither build is the newer: two variants of a version, or one build twice.
 
     Named interpreters of one version may be patched, and count in the order given.
     """
@@ -36,46 +43,49 @@ def observe(
     if baseline.id == candidate.id or (baseline.public == candidate.public and not named):
         return None
     if baseline.public > candidate.public:
-        found, baseline, candidate = mirrored(found), candidate, baseline
-    shown, faster = kinds(found, threshold), found.verdict == "faster"
-    return Observation(
-        baseline,
-        candidate,
-        shown,
-        found.low or 1,
-        faster,
-        found.outputs,
-        found.ratio,
-        {one.metric: one for one in found.metrics},
-    )
+        comparison, baseline, candidate = mirrored(comparison), candidate, baseline
+    kinds = suspected_harms(comparison, threshold, muted)
+    return Observation(Span(baseline, candidate), comparison, kinds)
 
 
-def kinds(found: Comparison, threshold: float) -> tuple[Kind, ...]:
-    """`threshold` may be a rule's that is newer than the comparison."""
-    size = found.ratio if found.verdict == "slower" else found.low
-    shown: dict[Kind, bool] = {
-        "slower": (size or 0) >= 1 + threshold and found.verdict in ("slower", "unsure"),
-        "broken": found.newly_fails,
-        "differs": found.outputs == "differ",
-        # One that there was no time to confirm is worth a check too.
-        **{one.metric: one.verdict == "worse" or one.low >= one.floor for one in found.metrics},
+def suspected_harms(
+    comparison: Comparison, threshold: float, muted: Collection[Metric] = ()
+) -> tuple[Kind, ...]:
+    """Return the harms under today's rules, and those that there was no time to confirm."""
+    changes = {m: change for m, change in comparison.changes.items() if m not in muted}
+    if time := changes.get("time"):  # a rule's threshold may be newer than the comparison
+        changes["time"] = time = replace(time, floor=threshold * time.baseline)
+        if time.added < time.floor:
+            del changes["time"]
+    kinds = set(replace(comparison, changes=changes).harms)
+    kinds |= {
+        kind_of(metric)
+        for metric, change in changes.items()
+        if not METRICS[metric].is_speed and change.is_above(change.floor)
     }
-    return tuple(kind for kind in KINDS if shown.get(kind))
+    return tuple(sorted(kinds, key=KINDS.index))
 
 
 def confirms(check: Comparison, kind: Kind, threshold: float) -> bool:
-    if change := check.metric(kind):
-        return change.verdict == "worse"
-    return kind in kinds(check, threshold) and (kind != "slower" or check.verdict == "slower")
+    """True if a check has reached a verdict on that harm."""
+    if (change := check.change_of(kind)) is None:
+        return kind in check.harms
+    return change.verdict == "worse" and (kind != "slower" or change.ratio >= 1 + threshold)
 
 
 def refutes(check: Comparison, kind: Kind, threshold: float) -> bool:
-    """A check that failed, or is unsure, neither confirms nor refutes."""
-    if check.ratio is None or confirms(check, kind, threshold):
+    """True if a check shows that the harm is not there. One that failed or is unsure does not."""
+    if check.time is None or confirms(check, kind, threshold):
         return False
-    if metric_of(kind) != "time":
-        return (change := check.metric(kind)) is not None and change.verdict != "unsure"
-    if kind != "slower":
+    if kind in ("broken", "differs"):
         return kind == "broken" or check.outputs == "agree"
-    small = check.ratio < 1 + threshold and (check.high or math.inf) < 1 + same_margin(threshold)
-    return check.verdict != "unsure" or small
+    if (change := check.change_of(kind)) is None:
+        return False
+    floor = threshold * change.baseline
+    is_small = change.added < floor and change.is_below(SAME_THRESHOLDS * floor)
+    return change.verdict != "unsure" or (kind == "slower" and is_small)
+
+
+def rules_out_slowdown(check: Comparison, threshold: float) -> bool:
+    """True if the whole interval of the time lies below the threshold."""
+    return check.high is not None and check.high < 1 + threshold

@@ -1,4 +1,4 @@
-"""What a run changes about the regressions of one series. See docs/regressions.md.
+"""What a run changes about the regressions of one series.
 
 Nothing opens, moves or closes on a run's word alone. The run and the chain only say which two
 builds are worth a check, and the check decides.
@@ -6,34 +6,36 @@ builds are worth a check, and the check decides.
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from torchtrend import formatting
 from torchtrend.model.builds import KnownBuild
-from torchtrend.model.metrics import MetricOrTime
-from torchtrend.model.regressions import UNFIXED, Check, Kind, News, TrackedRegression, metric_of
+from torchtrend.model.comparisons import Comparison, Kind, metric_of
+from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.regressions import UNFIXED, Check, Development, Step, TrackedRegression
 from torchtrend.tracking.bisection import BAD_SHARE, WHOLE_SHARE
 from torchtrend.tracking.chains import Chain
-from torchtrend.tracking.observations import Observation, confirms, refutes
+from torchtrend.tracking.observations import (
+    Observation,
+    Span,
+    confirms,
+    refutes,
+    rules_out_slowdown,
+    suspected_harms,
+)
 
 SUMMED_RELEASES = 8  # how far back small steps are added up; each may need an environment
 MAX_CHECKS = 3  # of one suspicion, while they fail or are unsure
+
+# By the ids of two builds, oldest first. None stands for a check that failed.
+Checks = Mapping[tuple[int, int], Sequence[Check | None]]
 
 
 class Unmeasured(Exception):
     """The review can go on once these two builds have been checked."""
 
-    def __init__(self, older: KnownBuild, newer: KnownBuild) -> None:
-        self.pair = older, newer
-
-
-@dataclass(frozen=True)
-class Event:
-    regression: TrackedRegression
-    what: str
-    text: str
-    news: News | None = None
+    def __init__(self, span: Span) -> None:
+        self.pair = span.older, span.newer
 
 
 @dataclass(frozen=True)
@@ -58,152 +60,136 @@ class Past:
 
 @dataclass
 class Review:
-    """`tracked` are changed in place, and new ones are added."""
+    """The review of one series after a run. It changes `tracked` in place, and adds to it."""
 
     tracked: list[TrackedRegression]
     observations: Sequence[Observation]
     threshold: float
-    # By the builds' ids, oldest first. None stands for a check that failed.
-    checks: Mapping[tuple[int, int], Sequence[Check | None]]
+    checks: Checks
     past: Callable[[], Past]  # asked only where it is needed
     max_checks: int = MAX_CHECKS
-    muted: Collection[MetricOrTime] = ()  # their regressions neither open nor close
-    events: list[Event] = field(default_factory=list)
+    muted: Collection[Metric] = ()  # their regressions neither open nor close
+    developments: list[Development] = field(default_factory=list)
     suspicions: list[Suspicion] = field(default_factory=list)
 
-    def run(self) -> list[Event]:
-        measured = {seen.newer.id for seen in self.observations}
-        for regression in (one for one in self.tracked if metric_of(one.kind) not in self.muted):
-            self._look_for_recovery(regression, measured)
+    def run(self) -> list[Development]:
+        measured = {observation.span.newer.id for observation in self.observations}
+        for regression in self.tracked:
+            if metric_of(regression.kind) not in self.muted:
+                self._look_for_recovery(regression, measured)
         # The narrowest first, so that a wider range finds its change known.
-        by_older = sorted(self.observations, key=lambda seen: seen.older.order, reverse=True)
-        for seen in sorted(by_older, key=lambda seen: seen.newer.order):
-            for kind in (kind for kind in seen.kinds if metric_of(kind) not in self.muted):
-                self._follow(seen, kind)
+        by_older = sorted(self.observations, key=lambda o: o.span.older.order, reverse=True)
+        for observation in sorted(by_older, key=lambda o: o.span.newer.order):
+            for kind in observation.kinds:
+                if metric_of(kind) not in self.muted:
+                    self._follow(observation, kind)
         if "time" not in self.muted:
             self._look_for_small_steps()
-        self._close_new_ones()
-        return self.events
+        self._close_new_regressions()
+        return self.developments
 
-    def _close_new_ones(self, until: KnownBuild | None = None) -> None:
-        """Later builds may be in the same run, or have been measured first."""
+    def _close_new_regressions(self, until: KnownBuild | None = None) -> None:
+        """Close those that a later build has fixed, in the same run or in an earlier one."""
         for regression in (regression for regression in self.tracked if regression.id is None):
             later = {b.id for b in self.past().working if until is None or b.order <= until.order}
             self._look_for_recovery(regression, later)
 
-    def _follow(self, seen: Observation, kind: Kind) -> None:
-        known = [
-            regression
-            for regression in self.tracked
-            if regression.kind == kind and overlaps(regression, seen)
-        ]
+    def _follow(self, observation: Observation, kind: Kind) -> None:
+        span, comparison = observation.span, observation.comparison
+        known = self._known(span, kind)
+        if not known and kind == self._kind_of_slowdown(comparison):
+            known = self._known(span, "slower")  # from a run in which the part was undecided
         if not known:
-            if not (kind == "differs" and self._goes_back(seen)):
-                self._open(seen.older, seen.newer, kind)
+            if not (kind == "differs" and self._results_go_back(span)):
+                self._open(span, kind)
             return
         explained = math.prod(regression.evidence.comparison.high or 1 for regression in known)
-        larger = kind == "slower" and seen.low > explained * (1 + self.threshold)
+        is_larger = kind == "slower" and (comparison.low or 1) > explained * (1 + self.threshold)
         # A known change that may lie outside this range explains nothing for certain.
-        within = all(
-            _within(regression.baseline, regression.candidate, seen) for regression in known
-        )
-        rest = list(_uncovered(seen, known))
-        for older, newer in rest if larger or not within else ():
-            self._open(older, newer, kind)
-        if larger and not rest:
-            self._worsen(known[-1], seen, explained)
+        all_within = all(span.contains(span_of(regression)) for regression in known)
+        uncovered = list(_uncovered(span, known))
+        if is_larger or not all_within:
+            for part in uncovered:
+                self._open(part, kind)
+        if is_larger and not uncovered:
+            self._worsen(known[-1], span, explained)
         for regression in known:
-            self._see_again(regression, seen)
+            self._see_again(regression, span)
 
-    def _goes_back(self, seen: Observation) -> bool:
-        """Whether the results differ only because they are again what they once were."""
+    def _known(self, span: Span, kind: Kind) -> list[TrackedRegression]:
+        return [known for known in self.tracked if known.kind == kind and overlaps(known, span)]
+
+    def _kind_of_slowdown(self, comparison: Comparison) -> Kind | None:
+        """Return what a slower case is told as: `slower`, or the part that holds most of it."""
+        if not comparison.is_slower:
+            return None
+        harms = suspected_harms(comparison, self.threshold, self.muted)
+        return next((kind for kind in harms if _is_slowdown(kind)), None)
+
+    def _results_go_back(self, span: Span) -> bool:
+        """True if the results differ only because they are again what they once were."""
         return any(
             regression.kind == "differs"
-            and regression.candidate.order <= seen.older.order
-            and (regression.fixed_in is None or seen.older.order < regression.fixed_in.order)
-            and self._recovered(regression, seen.newer)
+            and regression.candidate.order <= span.older.order
+            and (regression.fixed_in is None or span.older.order < regression.fixed_in.order)
+            and self._recovered(regression, span.newer)
             for regression in self.tracked
         )
 
-    def _open(self, older: KnownBuild, newer: KnownBuild, kind: Kind, slowly: bool = False) -> None:
-        if (check := self._confirmed(older, newer, kind, news=True)) is None:
+    def _open(self, span: Span, kind: Kind, gradual: bool = False) -> None:
+        if (check := self._confirmed(span, kind, news=True)) is None:
             return
+        part = self._kind_of_slowdown(check.comparison) if kind == "slower" else None
+        if part and part != kind and confirms(check.comparison, part, self.threshold):
+            kind = part
+            if self._known(span, kind):
+                return
         regression = TrackedRegression(
-            kind, older, newer, check, released=newer.released, gradual=slowly
+            kind, span.older, span.newer, check, released=span.newer.released, gradual=gradual
         )
-        self._close_new_ones(until=older)
+        self._close_new_regressions(until=span.older)
         earlier = [
             other
             for other in self.tracked
             if other.kind == kind == "slower"
             and other.state in UNFIXED
-            and other.candidate.order <= older.order
+            and other.candidate.order <= span.older.order
         ]
-        text = f"{_shown(regression)} in {newer.name} against {older.name}"
-        text += ", in small steps" * slowly
-        for other in earlier:
-            self._tell(other, "worsened", f"Slower again: {text}.")
-        if earlier:
-            text += f", on top of the slowdown in {earlier[-1].candidate.name}"
         self.tracked.append(regression)
-        self._tell(regression, "opened", f"Confirmed: {text}.", "worsened" if earlier else "new")
+        for other in earlier:
+            self._record(other, "slower_again", other=replace(regression))
+        self._record(regression, "opened", other=earlier[-1] if earlier else None)
 
-    def _worsen(self, regression: TrackedRegression, seen: Observation, explained: float) -> None:
-        check = self._confirmed(seen.older, seen.newer, "slower", news=True)
+    def _worsen(self, regression: TrackedRegression, span: Span, explained: float) -> None:
+        check = self._confirmed(span, "slower", news=True)
         if check and (check.comparison.low or 0) > explained * (1 + self.threshold):
-            before = _shown(regression)
-            regression.baseline, regression.candidate, regression.evidence = (
-                seen.older,
-                seen.newer,
-                check,
-            )
+            before = replace(regression)
+            _move(regression, span, check)
             regression.state = "open" if regression.fixed_in is None else regression.state
-            self._tell(
-                regression,
-                "worsened",
-                f"Was {before}, and is now {_shown(regression)}.",
-                "worsened",
-            )
+            self._record(regression, "grew", other=before)
 
-    def _see_again(self, regression: TrackedRegression, seen: Observation) -> None:
-        regression.seen += regression.id is not None
-        ends = regression.baseline, regression.candidate
-        if regression.marked_fixed and (
-            check := self._confirmed(*ends, regression.kind, news=True)
-        ):
-            self.events.append(reopened(regression, check))
-        inside = _within(
-            seen.older, seen.newer, Observation(regression.baseline, regression.candidate, ())
-        )
-        narrower = inside and (seen.older, seen.newer) != (
-            regression.baseline,
-            regression.candidate,
-        )
-        if narrower and (check := self._confirmed(seen.older, seen.newer, regression.kind)):
+    def _see_again(self, regression: TrackedRegression, span: Span) -> None:
+        if regression.id is not None:
+            regression.seen += 1
+        own_span, kind = span_of(regression), regression.kind
+        if regression.marked_fixed and (check := self._confirmed(own_span, kind, news=True)):
+            self.developments.append(reopen(regression, check))
+        if own_span.contains(span) and span != own_span and (check := self._confirmed(span, kind)):
             whole = (regression.evidence.comparison.ratio or 1) ** WHOLE_SHARE
-            if regression.kind != "slower" or (check.comparison.ratio or 1) >= whole:
-                regression.baseline, regression.candidate, regression.evidence = (
-                    seen.older,
-                    seen.newer,
-                    check,
-                )
+            if kind != "slower" or (check.comparison.ratio or 1) >= whole:
+                _move(regression, span, check)
                 regression.gradual = False
-                self._tell(
-                    regression, "narrowed", f"Between {seen.older.name} and {seen.newer.name}."
-                )
-        if seen.newer.released and not regression.released:
+                self._record(regression, "narrowed")
+        if span.newer.released and not regression.released:
             regression.released = True
-            self._tell(
-                regression, "released", f"The release {seen.newer.name} has it too.", "worsened"
-            )
+            self._record(regression, "released", build=span.newer)
 
     def _look_for_small_steps(self) -> None:
-        newest = max((seen.newer for seen in self.observations), key=_order, default=None)
+        spans = [observation.span for observation in self.observations]
+        newest = max((span.newer for span in spans), key=_order, default=None)
         if newest is None or not newest.released:
             return
-        explained = [
-            regression.candidate.order for regression in self.tracked if regression.kind == "slower"
-        ]
+        explained = [known.candidate.order for known in self.tracked if known.kind == "slower"]
         releases = [
             build
             for build in self.past().working
@@ -213,7 +199,7 @@ class Review:
         sums = [
             (link.centre, build)
             for build in releases[-SUMMED_RELEASES:]
-            if not any((seen.older, seen.newer) == (build, newest) for seen in self.observations)
+            if Span(build, newest) not in spans
             and (link := self.past().chain.between(build.id, newest.id))
             and link.centre >= max(math.log1p(self.threshold), link.radius / 2)
         ]
@@ -223,135 +209,139 @@ class Review:
         for older, newer in pairwise([*releases[releases.index(start) :], newest]):
             step = self.past().chain.between(older.id, newer.id)
             if step and step.centre >= total * WHOLE_SHARE:  # one step, that no run could call
-                self._open(older, newer, "slower")
+                self._open(Span(older, newer), "slower")
                 return
-        self._open(start, newest, "slower", slowly=True)
+        self._open(Span(start, newest), "slower", gradual=True)
 
     def _look_for_recovery(self, regression: TrackedRegression, among: Collection[int]) -> None:
+        variants = regression.candidate.variant, regression.baseline.variant
         for build in () if regression.fixed_in else self.past().working:
-            only_noted = regression.released and not build.released
-            kin = not build.released or build.variant in (
-                regression.candidate.variant,
-                regression.baseline.variant,
-            )
-            later = build.id in among and build.order > regression.candidate.order
-            if not (later and kin) or (only_noted and regression.recovering):
+            is_later = build.id in among and build.order > regression.candidate.order
+            if not is_later or (build.released and build.variant not in variants):
                 continue
-            if not (
-                self._hints_at_recovery(regression, build) and self._recovered(regression, build)
-            ):
+            only_in_a_nightly = regression.released and not build.released
+            if only_in_a_nightly and regression.recovering:
                 continue
-            if only_noted:
-                regression.recovering = True
-                self._tell(
-                    regression, "recovering", f"Gone in {build.name}; releases still have it."
-                )
-                continue
-            self._tell(regression, "fixed", f"Fixed in {build.name}.", "fixed")
-            regression.fixed_in, regression.state = build, "fixed"
-            return
+            if self._hints_at_recovery(regression, build) and self._recovered(regression, build):
+                if only_in_a_nightly:
+                    regression.recovering = True
+                    self._record(regression, "recovering", build=build)
+                    continue
+                self._record(regression, "fixed", build=build)
+                regression.fixed_in, regression.state = build, "fixed"
+                return
 
     def _hints_at_recovery(self, regression: TrackedRegression, build: KnownBuild) -> bool:
-        its = [seen for seen in self.observations if seen.newer == build]
+        """True if the build is worth a check against the regression's baseline."""
+        into_build = [seen for seen in self.observations if seen.span.newer == build]
         if regression.kind == "broken":
             return True
         if regression.kind == "differs":
-            after = regression.baseline.order
-            return any(s.outputs == ("differ" if s.older.order > after else "agree") for s in its)
-        if was := regression.evidence.comparison.metric(regression.kind):
-            now = (seen.metrics.get(was.metric) for seen in its)
-            half = was.baseline + was.added / 2
-            return any(one and not one.screened and one.candidate < half for one in now)
+            return any(
+                seen.comparison.outputs
+                == ("differ" if seen.span.older.order > regression.baseline.order else "agree")
+                for seen in into_build
+            )
+        worse = regression.evidence.comparison.change_of(regression.kind)
+        changes = [c for seen in into_build if (c := seen.comparison.change_of(regression.kind))]
+        if worse and regression.kind != "slower":
+            halfway = worse.baseline + worse.added / 2
+            return any(not change.screened and change.candidate < halfway for change in changes)
         if (link := self.past().chain.between(regression.baseline.id, build.id)) is None:
-            return any(seen.faster for seen in its)
+            return any(change.verdict == "better" for change in changes)
         size = math.log(regression.evidence.comparison.ratio or 1)
         gone = max(math.log1p(self.threshold), size * BAD_SHARE)
         return link.centre < size / 2 and link.centre - link.radius < gone
 
     def _recovered(self, regression: TrackedRegression, build: KnownBuild) -> bool:
-        check = self._check(regression.baseline, build)
-        if check is None or check.comparison.ratio is None:
+        check = checks_of(self.checks, Span(regression.baseline, build))[-1]
+        if check is None or (time := check.comparison.time) is None:
             return False
-        found = check.comparison
         if regression.kind != "slower":
-            return refutes(found, regression.kind, self.threshold)
-        nearly = (found.high or math.inf) < (regression.evidence.comparison.ratio or 1) ** BAD_SHARE
-        # The strict rule: the whole interval lies below the threshold.
-        level = (found.high or math.inf) < 1 + self.threshold
-        return level or found.verdict == "faster" or (found.verdict == "unsure" and nearly)
+            return refutes(check.comparison, regression.kind, self.threshold)
+        if time.verdict == "better" or rules_out_slowdown(check.comparison, self.threshold):
+            return True
+        negligible = (regression.evidence.comparison.ratio or 1) ** BAD_SHARE
+        return time.verdict == "unsure" and (time.ratio_high or math.inf) < negligible
 
-    def _confirmed(
-        self, older: KnownBuild, newer: KnownBuild, kind: Kind, *, news: bool = False
-    ) -> Check | None:
-        """What would be `news` is checked again while its checks fail or are unsure."""
-        tried = self.checks.get((older.id, newer.id), ())
+    def _confirmed(self, span: Span, kind: Kind, *, news: bool = False) -> Check | None:
+        """Return a check that confirms the harm. `news` is checked again while that is unsure."""
+        tried = self.checks.get((span.older.id, span.newer.id), ())
         ended = [check for check in tried if check]
         proof = next((c for c in ended if confirms(c.comparison, kind, self.threshold)), None)
         settled = bool(proof) or any(refutes(c.comparison, kind, self.threshold) for c in ended)
         if news:
-            ratio = self._ratio(older, newer) if kind == "slower" else None
-            self.suspicions.append(Suspicion(older, newer, kind, ratio, tried, settled))
+            ratio = self._ratio(span) if kind == "slower" else None
+            self.suspicions.append(Suspicion(span.older, span.newer, kind, ratio, tried, settled))
         if not settled and len(tried) < (self.max_checks if news else 1):
-            raise Unmeasured(older, newer)
+            raise Unmeasured(span)
         return proof
 
-    def _ratio(self, older: KnownBuild, newer: KnownBuild) -> float | None:
-        for seen in self.observations:
-            if (seen.older, seen.newer) == (older, newer):
-                return seen.ratio
-        link = self.past().chain.between(older.id, newer.id)
+    def _ratio(self, span: Span) -> float | None:
+        for observation in self.observations:
+            if observation.span == span:
+                return observation.comparison.ratio
+        link = self.past().chain.between(span.older.id, span.newer.id)
         return math.exp(link.centre) if link else None
 
-    def _check(self, older: KnownBuild, newer: KnownBuild) -> Check | None:
-        if not (tried := self.checks.get((older.id, newer.id))):
-            raise Unmeasured(older, newer)
-        return tried[-1]
-
-    def _tell(
-        self, regression: TrackedRegression, what: str, text: str, news: News | None = None
+    def _record(
+        self,
+        regression: TrackedRegression,
+        step: Step,
+        *,
+        other: TrackedRegression | None = None,
+        build: KnownBuild | None = None,
     ) -> None:
-        wanted = regression.state in UNFIXED
-        self.events.append(Event(regression, what, text, news if wanted else None))
+        development = Development(step, regression, replace(regression), other=other, build=build)
+        self.developments.append(development)
 
 
-def reopened(regression: TrackedRegression, check: Check) -> Event:
+def reopen(regression: TrackedRegression, check: Check) -> Development:
     regression.state, regression.evidence = "open", check
-    text = f"It was marked as fixed, but was measured again: {_shown(regression)}."
-    return Event(regression, "reopened", text, "reopened")
+    return Development("reopened", regression, replace(regression))
+
+
+def checks_of(checks: Checks, span: Span) -> Sequence[Check | None]:
+    """Return the checks of two builds, or ask for one if there is none."""
+    if not (tried := checks.get((span.older.id, span.newer.id))):
+        raise Unmeasured(span)
+    return tried
+
+
+def span_of(regression: TrackedRegression) -> Span:
+    return Span(regression.baseline, regression.candidate)
+
+
+def overlaps(regression: TrackedRegression, span: Span) -> bool:
+    """True if the regression may be what a comparison across the span shows."""
+    if span_of(regression) == span:
+        return True
+    if regression.fixed_in and regression.fixed_in.order <= span.newer.order:
+        return False
+    return (
+        regression.baseline.order < span.newer.order
+        and span.older.order < regression.candidate.order
+    )
+
+
+def _is_slowdown(kind: Kind) -> bool:
+    return kind == "slower" or METRICS[metric_of(kind)].part_of_time
+
+
+def _move(regression: TrackedRegression, span: Span, check: Check) -> None:
+    regression.baseline, regression.candidate, regression.evidence = span.older, span.newer, check
 
 
 def _order(build: KnownBuild) -> tuple[object, ...]:
     return build.order
 
 
-def _shown(regression: TrackedRegression) -> str:
-    found = regression.evidence.comparison
-    return formatting.harm(regression.kind, found.ratio, found.metric(regression.kind))
-
-
-def overlaps(regression: TrackedRegression, seen: Observation) -> bool:
-    if (regression.baseline, regression.candidate) == (seen.older, seen.newer):
-        return True
-    if regression.fixed_in and regression.fixed_in.order <= seen.newer.order:
-        return False
-    return (
-        regression.baseline.order < seen.newer.order
-        and seen.older.order < regression.candidate.order
-    )
-
-
-def _within(older: KnownBuild, newer: KnownBuild, outer: Observation) -> bool:
-    return outer.older.order <= older.order and newer.order <= outer.newer.order
-
-
-def _uncovered(
-    seen: Observation, known: Sequence[TrackedRegression]
-) -> Iterator[tuple[KnownBuild, KnownBuild]]:
-    """The parts of the observation's range that no known regression spans."""
-    start = seen.older
+def _uncovered(span: Span, known: Sequence[TrackedRegression]) -> Iterator[Span]:
+    """Yield the parts of the span that no known regression covers."""
+    start = span.older
     for regression in sorted(known, key=lambda regression: regression.baseline.order):
         if start.order < regression.baseline.order:
-            yield start, regression.baseline
+            yield Span(start, regression.baseline)
         start = max(start, regression.candidate, key=_order)
-    if start.order < seen.newer.order:
-        yield start, seen.newer
+    if start.order < span.newer.order:
+        yield Span(start, span.newer)

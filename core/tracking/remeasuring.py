@@ -4,85 +4,70 @@ Someone may ask for that. And an edit of the workload calls for it: the regressi
 new revision, with its state, note and history, or is closed.
 """
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from torchtrend import formatting
-from torchtrend.model.regressions import Check, TrackedRegression
-from torchtrend.model.report import Comparison
-from torchtrend.tracking.observations import Observation, confirms, refutes
-from torchtrend.tracking.regression_rules import Event, Unmeasured, overlaps, reopened
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.regressions import Check, Development, Step, TrackedRegression
+from torchtrend.tracking.observations import Observation, confirms, refutes, rules_out_slowdown
+from torchtrend.tracking.regression_rules import Checks, checks_of, overlaps, reopen, span_of
 
 
-def measured_again(regression: TrackedRegression, check: Check, threshold: float) -> Event:
+def measured_again(regression: TrackedRegression, check: Check, threshold: float) -> Development:
     if confirms(check.comparison, regression.kind, threshold):
         if regression.marked_fixed:
-            return reopened(regression, check)
+            return reopen(regression, check)
         regression.evidence = _with_remedies(check, regression.evidence.comparison)
-        return Event(
-            regression, "measured", f"Measured again, and still there: {_result(regression, check)}"
-        )
+        return _development("still_there", regression, check)
     if _is_gone(regression, check, threshold):
-        return _closed(
-            regression, f"Measured again, and no longer there: {_result(regression, check)}"
-        )
-    return Event(
-        regression, "measured", f"Measured again, without an answer: {_result(regression, check)}"
-    )
+        regression.state = "fixed"
+        return _development("gone", regression, check)
+    return _development("no_answer", regression, check)
 
 
 def carry_over(
     tracked: Sequence[TrackedRegression],
     revision: str,
     observations: Sequence[Observation],
-    checks: Mapping[tuple[int, int], Sequence[Check | None]],
+    checks: Checks,
     threshold: float,
-) -> Iterator[Event]:
-    """Changes those of `tracked` that belong to other revisions of the case than `revision`."""
-    for regression in (one for one in reversed(tracked) if one.revision != revision):
-        ends = regression.baseline, regression.candidate
-        own = (one for one in tracked if (one.revision, one.kind) == (revision, regression.kind))
-        copied = any(overlaps(one, Observation(*ends, ())) for one in own)
-        seen = any(regression.kind in s.kinds and overlaps(regression, s) for s in observations)
-        if copied or not (seen or (regression.state != "fixed" and regression.fixed_in is None)):
+) -> Iterator[Development]:
+    """Move to `revision`, or close, the regressions that belong to other revisions of the case."""
+    for regression in (known for known in reversed(tracked) if known.revision != revision):
+        kind, span = regression.kind, span_of(regression)
+        has_a_copy = any(
+            (known.revision, known.kind) == (revision, kind) and overlaps(known, span)
+            for known in tracked
+        )
+        is_seen = any(
+            kind in seen.kinds and overlaps(regression, seen.span) for seen in observations
+        )
+        is_unfixed = regression.state != "fixed" and regression.fixed_in is None
+        if has_a_copy or not (is_seen or is_unfixed):
             continue
-        if not (tried := checks.get((regression.baseline.id, regression.candidate.id))):
-            raise Unmeasured(*ends)
-        ended = [check for check in tried if check]
-        if proofs := [c for c in ended if confirms(c.comparison, regression.kind, threshold)]:
+        ended = [check for check in checks_of(checks, span) if check]
+        if proofs := [check for check in ended if confirms(check.comparison, kind, threshold)]:
             regression.revision, regression.evidence = revision, proofs[0]
-            text = f"The workload was edited, and still has it: {_result(regression, proofs[0])}"
-            yield Event(regression, "edited", text)
-        elif gone := [check for check in ended if _is_gone(regression, check, threshold)]:
-            text = f"The workload was edited, and no longer has it: {_result(regression, gone[0])}"
-            yield _closed(regression, text)
+            yield _development("survived_edit", regression, proofs[0])
+        elif disproofs := [check for check in ended if _is_gone(regression, check, threshold)]:
+            regression.state = "fixed"
+            yield _development("edited_away", regression, disproofs[0])
+
+
+def _development(step: Step, regression: TrackedRegression, check: Check) -> Development:
+    return Development(step, regression, replace(regression, evidence=check))
 
 
 def _with_remedies(check: Check, earlier: Comparison) -> Check:
-    """A check that sought none leaves standing those that were found for the same two builds."""
-    if check.comparison.remedies or check.comparison.tried:
+    """Give a check that sought no remedies those that were found for the same two builds."""
+    diagnosis, before = check.comparison.diagnosis, earlier.diagnosis
+    if diagnosis.remedies or diagnosis.tried:
         return check
-    kept = replace(check.comparison, remedies=earlier.remedies, tried=earlier.tried)
-    return replace(check, comparison=kept)
+    diagnosis = replace(diagnosis, remedies=before.remedies, tried=before.tried)
+    return replace(check, comparison=replace(check.comparison, diagnosis=diagnosis))
 
 
 def _is_gone(regression: TrackedRegression, check: Check, threshold: float) -> bool:
-    """Of a slowdown, by the strict rule: the whole interval lies below the threshold."""
-    level = regression.kind != "slower" or (check.comparison.high or math.inf) < 1 + threshold
-    return level and refutes(check.comparison, regression.kind, threshold)
-
-
-def _closed(regression: TrackedRegression, text: str) -> Event:
-    regression.state = "fixed"
-    return Event(regression, "fixed", text)
-
-
-def _result(regression: TrackedRegression, check: Check) -> str:
-    found = check.comparison
-    if change := found.metric(regression.kind):
-        return formatting.metric_change(change)
-    if found.ratio is None:
-        return (found.error or found.reason or "").partition("\n")[0]
-    outputs = ", with other results" * (found.outputs == "differ")
-    return f"{formatting.verdict(found)}, ratio {formatting.interval(found)}{outputs}."
+    if regression.kind == "slower":
+        return rules_out_slowdown(check.comparison, threshold)
+    return refutes(check.comparison, regression.kind, threshold)

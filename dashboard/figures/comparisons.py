@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import GREY, Figure
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of
-from torchtrend.model.report import Comparison
 
 AT_EACH_END, IN_THE_MIDDLE = 100, 100  # of a long ranking, whose flat middle is thinned
 UNSURE_REACH = 1.5

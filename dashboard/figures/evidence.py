@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import BLUE, GREY, ORANGE, SYMBOLS, Figure
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Sample
-from torchtrend.model.report import Comparison
 
 OPS_SHOWN, SMALLEST_SHARE = 6, 0.02  # of the time added
 LABEL_LENGTH = 24

@@ -15,8 +15,8 @@ from torchtrend.history import findings, relatives
 from torchtrend.history.relatives import Relative
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.model.report import Comparison
 from torchtrend.model.trends import Reading, Trend
 from torchtrend.stats.comparisons import MEMORY_GROWTH_BYTES
 

@@ -5,7 +5,7 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import folded, link, panel, quiet, table
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 
 OPS_SHOWN, SMALLEST_SHARE = 5, 0.05
 

@@ -17,9 +17,9 @@ from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import heatmap, pairs
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of
 from torchtrend.model.regressions import UNFIXED
-from torchtrend.model.report import Comparison
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
 

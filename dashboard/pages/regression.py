@@ -32,7 +32,8 @@ from torchtrend.errors import NotFoundError
 from torchtrend.exports.markdown import render
 from torchtrend.exports.reproducer import reproducer
 from torchtrend.history import trends
-from torchtrend.model.metrics import METRICS, MetricChange
+from torchtrend.model.changes import Change
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import LOSES_TIME, RegressionDetail, RegressionState
 from torchtrend.model.report import Report
 from torchtrend.runs import bisecting, reports
@@ -141,7 +142,7 @@ def _samples(visit: Visit, one: RegressionDetail) -> Component | None:
     return panel("Raw samples", drawn, aside=download, half=True)
 
 
-def _trials(visit: Visit, one: RegressionDetail, change: MetricChange) -> Component:
+def _trials(visit: Visit, one: RegressionDetail, change: Change) -> Component:
     rows = (
         [build, ", ".join(formatting.amount(change.metric, trial.value) for trial in trials)]
         for build, trials in reports.trials(

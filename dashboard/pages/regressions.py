@@ -23,7 +23,7 @@ from torchtrend.dashboard.parts.layout import (
 )
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.model.builds import version_key
-from torchtrend.model.metrics import EVERY_METRIC
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import UNFIXED, GroupSummary, RegressionState
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
@@ -94,7 +94,7 @@ def _wanted(visit: Visit) -> Filter:
         testbed_id=visit.number("testbed") or None,
         min_ratio=float(size) if size.replace(".", "", 1).isdecimal() else None,
         cases=triage.named(visit.database, visit.get("q")),
-        metric=next((name for name in EVERY_METRIC if name == visit.get("metric")), None),
+        metric=next((name for name in METRICS if name == visit.get("metric")), None),
     )
     return triage.between(visit.database, wanted, visit.get("after"), visit.get("up_to"))
 

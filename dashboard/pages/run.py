@@ -24,7 +24,8 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address, id_of
 from torchtrend.history import search, testbeds
 from torchtrend.history.findings import Known
-from torchtrend.model.report import ACTIVE, Comparison, Report, RunOverview
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.report import ACTIVE, Report, RunOverview
 from torchtrend.runs import reports
 from torchtrend.server.services import triage, workers
 from torchtrend.store.regressions import Filter

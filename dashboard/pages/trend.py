@@ -29,9 +29,9 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import heatmap, pairs, trends
 from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import Mark
 from torchtrend.model.regressions import UNFIXED, Regression
-from torchtrend.model.report import Comparison
 from torchtrend.model.trends import Trend
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter

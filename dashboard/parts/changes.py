@@ -12,9 +12,9 @@ from torchtrend.dashboard.parts import marks
 from torchtrend.dashboard.parts.layout import Child, attributes, folded, link, panel, quiet, table
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history import orders
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of
 from torchtrend.model.metrics import METRICS
-from torchtrend.model.report import Comparison
 
 WORSE_ROWS, BETTER_ROWS, CALM_ROWS, MEMBERS_SHOWN = 8, 3, 6, 12
 LEAST_REACH = math.log(1.25)  # of the scale, so that a few percent do not look like much

@@ -23,9 +23,11 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import orders
 from torchtrend.history.findings import Known
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import MARKS, Mark, marks_of
+from torchtrend.model.findings import FindingKind
 from torchtrend.model.regressions import GroupSummary, Regression
-from torchtrend.model.report import Bisection, Comparison, FindingKind
+from torchtrend.model.report import Bisection
 from torchtrend.server.services import triage
 from torchtrend.stats.estimates import LEVEL
 

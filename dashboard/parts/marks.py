@@ -8,10 +8,10 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import link, row
 from torchtrend.dashboard.visit import Visit
+from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.deltas import MARKS, Mark, marks_of
 from torchtrend.model.metrics import METRICS
-from torchtrend.model.regressions import Kind, Regression
-from torchtrend.model.report import Comparison
+from torchtrend.model.regressions import Regression
 
 SIGNS: dict[Mark, str] = {
     "broken": "✕",

@@ -17,7 +17,7 @@ from pydantic import (
 
 from torchtrend.authoring import Params
 from torchtrend.model.cases import Case
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.metrics import Metric
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
 from torchtrend.model.regressions import RegressionState
 from torchtrend.model.report import State
@@ -116,7 +116,7 @@ class BisectionRequest(Measuring):
     workloads: Selectors = Field(
         min_length=1, max_length=5000, description="Of several cases, the worst is followed."
     )
-    metric: MetricOrTime | None = Field(default=None, description="By default, the worst.")
+    metric: Metric | None = Field(default=None, description="By default, the worst.")
 
 
 class Triage(Body):
@@ -128,7 +128,7 @@ class RuleRequest(Body):
     pattern: Pattern
     muted: bool | None = Field(default=None, description="Muted cases open no regression.")
     threshold: float | None = Field(default=None, gt=0, lt=1, description="0.2 is 20 %.")
-    metric: MetricOrTime | None = Field(
+    metric: Metric | None = Field(
         default=None, description="By default a mute is for all metrics, and a threshold for time."
     )
     note: Text = ""

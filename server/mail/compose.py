@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from torchtrend import formatting
 from torchtrend.model.builds import version_key
+from torchtrend.model.comparisons import KINDS
+from torchtrend.model.decisions import Decision
 from torchtrend.model.mail import MailContent, MailItem
-from torchtrend.model.regressions import KINDS, Regression, Unconfirmed
-from torchtrend.model.report import Decision
+from torchtrend.model.regressions import Regression, Unconfirmed
 from torchtrend.store.tables import RunRow
 
 MAX_ITEMS, MAX_FIXED_ITEMS, MAX_LINES, MAX_LINE_LENGTH = 10, 3, 5, 600

@@ -5,26 +5,23 @@ from dataclasses import replace
 
 from torchtrend.catalog import covers, list_catalog
 from torchtrend.model.cases import Case
-from torchtrend.model.metrics import EVERY_METRIC, MetricOrTime
+from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.server.service import Service
 from torchtrend.store import rows, series
 from torchtrend.store.tables import RuleRow
 from torchtrend.tracking.observations import Observation
 
 
-def muted(rules: Sequence[RuleRow], case: Case) -> set[MetricOrTime]:
+def muted(rules: Sequence[RuleRow], case: Case) -> set[Metric]:
     """The metrics in which it is."""
     its = [rule for rule in rules if rule.muted is not None and covers(rule.pattern, case)]
     said = {
-        metric: rule.muted
-        for rule in its
-        for metric in EVERY_METRIC
-        if rule.metric in (None, metric)
+        metric: rule.muted for rule in its for metric in METRICS if rule.metric in (None, metric)
     }
     return {metric for metric in said if said[metric]}
 
 
-def threshold(rules: Sequence[RuleRow], case: Case, metric: MetricOrTime = "time") -> float | None:
+def threshold(rules: Sequence[RuleRow], case: Case, metric: Metric = "time") -> float | None:
     its = (rule for rule in reversed(rules) if (rule.metric or "time") == metric)
     return next((r.threshold for r in its if r.threshold and covers(r.pattern, case)), None)
 
@@ -55,4 +52,4 @@ def muting(service: Service) -> Callable[[str], bool]:
     with service.database.read() as session:
         rules = [rule for rule in rows.every(session, RuleRow) if rule.muted is not None]
     cases = {case.name: case for case in known_cases(service)} if rules else {}
-    return lambda name: name in cases and muted(rules, cases[name]) == set(EVERY_METRIC)
+    return lambda name: name in cases and muted(rules, cases[name]) == set(METRICS)

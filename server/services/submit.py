@@ -12,7 +12,7 @@ from torchtrend.catalog import list_catalog
 from torchtrend.errors import TooManyError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.limits import MAX_ACTIVE_RUNS
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.metrics import Metric
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import LOSES_TIME, Regression
 from torchtrend.model.testbeds import Testbed
@@ -133,7 +133,7 @@ def _bisect(
     options: Options,
     pool: str | None,
     testbed: Testbed | None,
-    metric: MetricOrTime | None,
+    metric: Metric | None,
 ) -> int:
     _check_room(service)
     settings = service.settings

@@ -11,6 +11,7 @@ from torchtrend.catalog import patterns
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import KnownBuild, version_key
 from torchtrend.model.causes import commits_link
+from torchtrend.model.comparisons import metric_of
 from torchtrend.model.regressions import (
     LOSES_TIME,
     UNFIXED,
@@ -21,7 +22,6 @@ from torchtrend.model.regressions import (
     RegressionDetail,
     RegressionState,
     Unconfirmed,
-    metric_of,
 )
 from torchtrend.store import regressions, series
 from torchtrend.store.database import Database

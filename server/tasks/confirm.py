@@ -15,8 +15,9 @@ from torchtrend import formatting
 from torchtrend.history import ingest
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import metric_of
 from torchtrend.model.mail import MailItem
-from torchtrend.model.regressions import Check, TrackedRegression, metric_of
+from torchtrend.model.regressions import Check, TrackedRegression
 from torchtrend.model.report import ACTIVE
 from torchtrend.releases.resolve import with_unique_names
 from torchtrend.runs import decision

@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 from torchtrend import formatting
 from torchtrend.history.ingest import Placed
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.regressions import Unconfirmed
-from torchtrend.model.report import Comparison
 from torchtrend.server.services import triage
 from torchtrend.stats.comparisons import mirrored
 from torchtrend.store import results, series

@@ -11,7 +11,7 @@ from torchtrend.dashboard import actions, drawing, routing
 from torchtrend.dashboard.figures import comparisons, readings
 from torchtrend.dashboard.forms import Press
 from torchtrend.dashboard.visit import Visit
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 from torchtrend.server.tasks import retention
 
 

@@ -7,7 +7,7 @@ from torchtrend.diagnosis import causes
 from torchtrend.diagnosis.native import of_kernels
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import NativeChange, OpCall, OpChange, commits_link
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.explaining import minimal, native
 from torchtrend.worker.measuring import lanes
 from torchtrend.worker.measuring.bench import Bench
@@ -43,7 +43,7 @@ def look(bench: Bench, results: JobResults, calls_in_a_program: CallsOf | None =
         results.op_calls[one.key] = calls
         results.add_details(one, _details(probes, results, case, one, calls))
 
-    builds = list(dict.fromkeys(build for _, one in found for build in one.key[1:]))
+    builds = list(dict.fromkeys(build for _, one in found for build in one.pair))
     largest, _ = held_bytes(results, [case for case, _ in found])
     count = 1 if calls_in_a_program else lanes.how_many(bench, len(found), largest)
     with lanes.open_lanes(bench, builds, count) as in_lanes:
@@ -81,5 +81,5 @@ def _details(
 
 
 def _commits(bench: Bench, found: Comparison) -> Details:
-    before, after = (bench.environments[build].facts.git for build in found.key[1:])
+    before, after = (bench.environments[build].facts.git for build in found.pair)
     return Details(commits=commits_link(before, after))

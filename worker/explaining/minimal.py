@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from torchtrend import formatting
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Minimal, OpCall, OpChange
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.measuring import aside
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.job_results import JobResults
@@ -75,7 +75,7 @@ def verify(
     why = NOT_RECORDED.format(found.ops[0].op)
     for call in calls:
         alone = as_case(probes.bench, call, case)
-        surveys = {build: results.record(case, build).measurement.survey for build in found.key[1:]}
+        surveys = {build: results.record(case, build).measurement.survey for build in found.pair}
         its = aside.results_of(alone, surveys, results.options)
         timed = aside.compare(probes, its, TURN_SECONDS)
         if timed.ratio is None or not timed.baseline_seconds or not timed.candidate_seconds:

@@ -9,7 +9,7 @@ from statistics import median
 from torchtrend.diagnosis import native
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import NativeChange
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.explaining import sampling, symbols
 from torchtrend.worker.measuring.job_results import JobResults
 from torchtrend.worker.measuring.loaded_case import LoadedCase, builds_that_fit

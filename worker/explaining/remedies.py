@@ -13,8 +13,8 @@ from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Attempt, OpCall, Remedy
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison
 from torchtrend.releases.index import IndexUnavailableError
 from torchtrend.releases.resolve import offered
 from torchtrend.settings import Settings

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Survey
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
 from torchtrend.worker.measuring.interleave import time_setup
 from torchtrend.worker.measuring.job_results import JobResults

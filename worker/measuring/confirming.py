@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchtrend.model.cases import Case
+from torchtrend.model.changes import Change
 from torchtrend.model.measurements import Measurement
-from torchtrend.model.metrics import MetricChange
 from torchtrend.stats import metrics
 from torchtrend.worker.measuring import lanes
 from torchtrend.worker.measuring.attempts import attempt
@@ -49,7 +49,7 @@ def run(in_lanes: Sequence[Probes], results: JobResults, first: Patience, deadli
     lanes.share(in_lanes[:fit], sorted(moved, key=floors_added, reverse=True), confirm)
 
 
-def _undecided(results: JobResults, case: Case) -> Iterator[tuple[list[Measurement], MetricChange]]:
+def _undecided(results: JobResults, case: Case) -> Iterator[tuple[list[Measurement], Change]]:
     for pair in results.pairs + results.extra_pairs:
         if set(pair) <= set(results.working(case)):
             both = [results.record(case, build).measurement for build in pair]

@@ -163,7 +163,7 @@ def _groups(results: JobResults, cases: Sequence[Case], size: int, round: int) -
     if size == 1:  # in alternating order, so that going first favours no build
         return [[build] for build in builds[:: -1 if round % 2 else 1]]
     met = {
-        one.key[1:]: one.rounds
+        one.pair: one.rounds
         for one in results.compared(cases[0], results.pairs + results.extra_pairs)
         if one.baseline in builds and one.candidate in builds
     }

@@ -14,10 +14,11 @@ from torchtrend.diagnosis.cliffs import cliffs
 from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpCall, Remedy
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.digests import Digest
+from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Calls, Failure, Measurement, Outputs, Record, Sample
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison, Finding
 from torchtrend.stats import growth, needs, pairing
 from torchtrend.stats.comparisons import compare
 from torchtrend.stats.decision import time_in_doubt
@@ -224,7 +225,7 @@ class JobResults:
             found.update(needs.of_variants(records))
         for case in variants:
             records = {build: self.record(case, build) for build in self.working(case)}
-            extra = [c.key[1:] for c in self.compared(case, self.extra_pairs) if time_in_doubt(c)]
+            extra = [c.pair for c in self.compared(case, self.extra_pairs) if time_in_doubt(c)]
             pairs = self.pairs + extra
             if need := needs.of_case(case, records, pairs, self.options, len(variants) > 1):
                 found.setdefault(case.name, need)

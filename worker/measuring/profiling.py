@@ -14,8 +14,8 @@ from torchtrend.diagnosis import causes
 from torchtrend.diagnosis.causes import Profiles
 from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Profile
-from torchtrend.model.report import Comparison
 from torchtrend.worker.measuring import lanes
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.job_results import JobResults
@@ -46,7 +46,7 @@ def explain(in_lanes: Sequence[Probes], results: JobResults) -> None:
             and not _is_of_one_op(case)
             and causes.needs_more_pairs(found, profiles.pairs)
         ):
-            probes.retire(found.key[1:])
+            probes.retire(found.pair)
             profiles = profiles.with_repeat(_profiles(probes, results, case, found))
         results.add_profiles(found, profiles)
 
@@ -66,7 +66,7 @@ def look_for_hidden_losses(bench: Bench, results: JobResults) -> None:
     ]
     if not found:
         return
-    builds = list(dict.fromkeys(build for _, one in found for build in one.key[1:]))
+    builds = list(dict.fromkeys(build for _, one in found for build in one.pair))
     with lanes.open_lanes(bench, builds) as (probes,):
         deadline = bench.now() + HIDDEN_SECONDS
         for case, one in sorted(found, key=lambda both: -(both[1].candidate_seconds or 0)):

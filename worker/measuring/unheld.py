@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torchtrend.diagnosis import findings
 from torchtrend.model.cases import Case
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.measuring import aside, lanes
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.measuring.job_results import JobResults
@@ -38,7 +38,7 @@ def _at_stake(results: JobResults, case: Case, held: Comparison) -> float:
     """The share of a call that its further page faults could cost, where that matters."""
     if not held.baseline_seconds or not held.ratio or held.is_slower:
         return 0.0
-    before, after = (results.faults[case.name, build] for build in held.key[1:])
+    before, after = (results.faults[case.name, build] for build in held.pair)
     share = (after - before) * FAULT_SECONDS / held.baseline_seconds
     more = after - before >= max(MORE_FAULTS, MORE_FAULTS_SHARE * before)
     return share * (
@@ -47,7 +47,7 @@ def _at_stake(results: JobResults, case: Case, held: Comparison) -> float:
 
 
 def _unheld(probes: Probes, results: JobResults, case: Case, held: Comparison) -> Comparison:
-    surveys = {build: results.record(case, build).measurement.survey for build in held.key[1:]}
+    surveys = {build: results.record(case, build).measurement.survey for build in held.pair}
     apart = aside.results_of(case, surveys, replace(results.options, hold_heap=False))
     apart.cycles = results.cycles
     return aside.compare(probes, apart, TURN_SECONDS)

@@ -13,10 +13,10 @@ from torchtrend.diagnosis.programs import of_a_step, slower_part
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpCall, OpChange
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Failure, Sample, Survey
 from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.programs import ProgramRun
-from torchtrend.model.report import Comparison
 from torchtrend.stats import metrics, programs
 from torchtrend.stats.decision import leaves_doubt
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 from torchtrend.diagnosis.causes import FEWEST_PAIRS, Profiles
 from torchtrend.model.builds import version_key
 from torchtrend.model.causes import OpCall, OpChange
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import OpSample, Profile
 from torchtrend.model.programs import ProgramRun
-from torchtrend.model.report import Comparison
 from torchtrend.worker.explaining import minimal
 from torchtrend.worker.measuring.bench import Bench
 from torchtrend.worker.programs.launcher import Lane, Launcher
@@ -27,7 +27,7 @@ read_ops = TypeAdapter(list[OpSample]).validate_python
 
 
 def too_old(bench: Bench, found: Comparison) -> Profiles | None:
-    versions = {build: bench.environments[build].facts.version for build in found.key[1:]}
+    versions = {build: bench.environments[build].facts.version for build in found.pair}
     old = [build for build, one in versions.items() if version_key(one)[1].release < FIRST_RELEASE]
     return Profiles.too_old(old) if old else None
 
@@ -53,7 +53,7 @@ class Profiler:
     def _of_one_start(self, run: ProgramRun, pace: Pace, brief: bool) -> Profiles:
         if missing := too_old(self.launcher.bench, self.found):
             return missing
-        builds, steps = self.found.key[1:], min(pace.steps, MOST_STEPS)
+        builds, steps = self.found.pair, min(pace.steps, MOST_STEPS)
         taken: dict[str, list[Profile]] = {build: [] for build in builds}
         for some in in_groups(builds, self.together):
             with self._started(some, steps=run.steps_of) as runs:

@@ -15,9 +15,9 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.limits import MAX_TESTS
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpCall, OpChange
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Failure, Profile, Sample, Survey
 from torchtrend.model.programs import ProgramRun
-from torchtrend.model.report import Comparison
 from torchtrend.sandbox.plan import Refusal
 from torchtrend.stats import schedule
 from torchtrend.worker.explaining import minimal
@@ -192,7 +192,7 @@ class Tests:
         found.sort(
             key=lambda both: (both[1].verdict != "slower", -(both[1].candidate_seconds or 0))
         )
-        builds = list(dict.fromkeys(build for _, one in found for build in one.key[1:]))
+        builds = list(dict.fromkeys(build for _, one in found for build in one.pair))
         suspects, left = [], HIDDEN_SECONDS
         with self._started(lane, builds) as runs:
             for case, one in found:
@@ -222,7 +222,7 @@ class Tests:
         most = profiling.MOST_PAIRS if found.verdict == "slower" else causes.FEWEST_PAIRS
         while len(pairs) <= most and not causes.settled(pairs[1:], False):
             pair = []
-            for build in found.key[1:]:
+            for build in found.pair:
                 order = {"blame": False, "calls": 1, "lead_in": 0}
                 plain = self._ask(runs[build], case, build, **order)
                 seen = plain and self._ask(runs[build], case, build, profile=True, **order)

@@ -6,7 +6,7 @@ from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 from torchtrend.model.mail import MailContent
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.metrics import Metric
 from torchtrend.store.columns import now
 from torchtrend.store.tables.base import Base, Id, Key
 
@@ -21,7 +21,7 @@ class RuleRow(Base):
     pattern: Mapped[str]
     muted: Mapped[bool | None]
     threshold: Mapped[float | None]
-    metric: Mapped[MetricOrTime | None]
+    metric: Mapped[Metric | None]
     note: Mapped[str]
 
 

@@ -8,13 +8,15 @@ from sqlalchemy.orm import DeclarativeBase, mapped_column
 
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.deltas import Mark
+from torchtrend.model.findings import Finding, FindingKind
 from torchtrend.model.mail import MailContent
 from torchtrend.model.measurements import Measurement, Sample
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.metrics import Metric
 from torchtrend.model.options import Options
-from torchtrend.model.regressions import Kind, RegressionState
-from torchtrend.model.report import Comparison, Finding, FindingKind, State, Summary, Verdict
+from torchtrend.model.regressions import RegressionState
+from torchtrend.model.report import State, Summary
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
 from torchtrend.store.columns import Document, Moment, Words
@@ -35,7 +37,7 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Words,
         datetime: Moment,
-        **dict.fromkeys([State, Verdict, Kind, RegressionState, Mark, MetricOrTime], String(16)),
+        **dict.fromkeys([State, Kind, RegressionState, Mark, Metric], String(16)),
         FindingKind: String(32),
         **{
             kind: Document(kind)

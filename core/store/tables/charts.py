@@ -6,7 +6,7 @@ from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 from torchtrend.model.deltas import Mark
-from torchtrend.model.report import FindingKind
+from torchtrend.model.findings import FindingKind
 from torchtrend.store.tables.base import Base, Key
 from torchtrend.store.tables.history import BuildKey, OfBuild, SeriesKey
 

@@ -8,8 +8,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.regressions import Kind, RegressionState
-from torchtrend.model.report import Comparison, Verdict
+from torchtrend.model.comparisons import Comparison, Kind
+from torchtrend.model.regressions import RegressionState
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
 from torchtrend.store.columns import now
@@ -75,7 +75,6 @@ class LinkRow(Base):
     candidate_id: Mapped[BuildKey] = mapped_column(index=True)
     baseline_id: Mapped[BuildKey]
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
-    verdict: Mapped[Verdict]
     centre: Mapped[float]
     radius: Mapped[float]
 

@@ -8,10 +8,12 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Measurement, Sample
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.metrics import Metric
 from torchtrend.model.options import Options
-from torchtrend.model.report import Comparison, Finding, State, Summary, Verdict
+from torchtrend.model.report import State, Summary
 from torchtrend.model.testbeds import Testbed
 from torchtrend.store.columns import now
 from torchtrend.store.tables.base import Base, Id, Key
@@ -123,8 +125,6 @@ class ComparisonRow(Base):
     case: Mapped[Key] = mapped_column(index=True)
     baseline: Mapped[Key]
     candidate: Mapped[Key]
-    verdict: Mapped[Verdict]
-    ratio: Mapped[float | None]
     comparison: Mapped[Comparison]
     # Of a later build against the first, where the report sets each against the one before.
     for_decision: Mapped[bool] = mapped_column(default=False, server_default=false())
@@ -148,7 +148,7 @@ class BisectionRow(Base):
     local: Mapped[bool]
     builds: Mapped[list[Build]]  # from the good one to the bad one
     ready: Mapped[list[str]]  # versions whose environments are likely to exist
-    metric: Mapped[MetricOrTime | None]  # to follow; by default the one that got worst
+    metric: Mapped[Metric | None]  # to follow; by default the one that got worst
 
 
 class WorkerRow(Base):

@@ -10,7 +10,7 @@ from torchtrend.exports.tables import comparisons_csv
 from torchtrend.history import findings, orders, pairs, search, testbeds
 from torchtrend.history.orders import Order
 from torchtrend.model.deltas import Mark
-from torchtrend.model.report import FindingKind
+from torchtrend.model.findings import FindingKind
 from torchtrend.server.api.routes.common import (
     NOT_FOUND,
     Limit,

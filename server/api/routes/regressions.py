@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends, Query, Request
 
 from torchtrend.errors import UsageError
 from torchtrend.history import trends
-from torchtrend.model.metrics import MetricOrTime
+from torchtrend.model.comparisons import Kind
+from torchtrend.model.metrics import Metric
 from torchtrend.model.regressions import (
     Group,
-    Kind,
     Regression,
     RegressionDetail,
     RegressionState,
@@ -45,7 +45,7 @@ def _filter(
     min_ratio: Annotated[float | None, Query(ge=0, le=1e9)] = None,
     after: Name = None,
     up_to: Name = None,
-    metric: MetricOrTime | None = None,
+    metric: Metric | None = None,
 ) -> Filter:
     wanted = Filter(state or (), kind, op, case, device, testbed, min_ratio, metric=metric)
     return triage.between(service.database, wanted, after, up_to)

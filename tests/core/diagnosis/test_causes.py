@@ -10,9 +10,9 @@ from torchtrend.diagnosis.causes import (
     settled,
     with_hidden_loss,
 )
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import OpSample, Profile
 from torchtrend.model.programs import ProgramRun
-from torchtrend.model.report import Comparison
 
 
 def profile(weather=1.0, python=0.0, **ops):

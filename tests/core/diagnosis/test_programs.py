@@ -4,10 +4,10 @@ import pytest
 
 from torchtrend.diagnosis.causes import Profiles
 from torchtrend.diagnosis.programs import explain, slower_part
+from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import OpSample, Profile
-from torchtrend.model.metrics import MetricChange
 from torchtrend.model.programs import ProgramRun
-from torchtrend.model.report import Comparison
 
 
 def slower(seconds, imports, step):
@@ -15,7 +15,7 @@ def slower(seconds, imports, step):
 
     def change(metric, before, after):
         added = after - before
-        return MetricChange(metric, "", before, after, "unsure", added / 2, added * 2, 1, 6)
+        return Change(metric, "", before, after, "unsure", added / 2, added * 2, 1, 6)
 
     found = Comparison("program", "program", "a", "b", "slower", baseline_seconds=4.0)
     metrics = [change("import", 2.0, imports), change("step", 0.01, step)]

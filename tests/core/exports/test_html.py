@@ -9,7 +9,10 @@ from axe_playwright_python.sync_playwright import Axe
 from torchtrend.exports.axes import RatioAxis
 from torchtrend.exports.html import render
 from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpCall, OpChange, Remedy
-from torchtrend.model.report import BuildReport, Comparison, Decision, Finding, PhaseChange, Report
+from torchtrend.model.comparisons import Comparison, PhaseChange
+from torchtrend.model.decisions import Decision
+from torchtrend.model.findings import Finding
+from torchtrend.model.report import BuildReport, Report
 
 ODD = "<img src=x>"
 SAME = Comparison("steady", "w", ODD, "2.9.0", "same", 1.0, 0.98, 1.02, None, 6, None, None, 1, 1)

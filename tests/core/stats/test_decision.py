@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.samples import record
 from torchtrend.model.cases import Case
-from torchtrend.model.report import Comparison
+from torchtrend.model.comparisons import Comparison
 from torchtrend.stats.comparisons import compare
-from torchtrend.stats.decision import decide_upgrade
+from torchtrend.stats.decision import decide
 
 
 def row(verdict, ratio=None, low=None, high=None, **more):
@@ -41,17 +41,17 @@ SAME = row("same", 1.0, 0.98, 1.02)
     ],
 )
 def test_the_worst_case_decides(other, answer, words):
-    found = decide_upgrade("a", "b", [SAME, other], 2)
+    found = decide("a", "b", [SAME, other], 2)
     assert (found.answer, found.last_good) == (answer, "b" if answer == "safe" else None)
     assert words in found.sentence
 
 
 def test_missing_evidence_is_never_safe_and_hides_no_harm():
-    assert decide_upgrade("a", "b", [], 0).answer == "unknown"
-    assert decide_upgrade("a", "b", [SAME], 2).answer == "unknown"
-    assert decide_upgrade("a", "b", [SAME], 1, ["the run was cancelled"]).answer == "unknown"
+    assert decide("a", "b", [], 0).answer == "unknown"
+    assert decide("a", "b", [SAME], 2).answer == "unknown"
+    assert decide("a", "b", [SAME], 1, ["the run was cancelled"]).answer == "unknown"
     harms = [row("slower", 2.0, 1.9, 2.1), row("error", newly_fails=True)]
-    assert decide_upgrade("a", "b", harms, 9, ["the run was cancelled"]).sentence == (
+    assert decide("a", "b", harms, 9, ["the run was cancelled"]).sentence == (
         "Not safe: From a to b, 1 of 9 cases is 2.00x slower, and 1 newly fails; "
         "the run was cancelled."
     )

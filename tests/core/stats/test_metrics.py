@@ -7,7 +7,7 @@ from torchtrend.model.cases import Case
 from torchtrend.model.metrics import Trial
 from torchtrend.stats import growth
 from torchtrend.stats.comparisons import compare, mirrored
-from torchtrend.stats.decision import decide_upgrade
+from torchtrend.stats.decision import decide
 from torchtrend.stats.growth import Level
 from torchtrend.stats.metrics import compare_metric, level, wants_trials
 
@@ -98,7 +98,7 @@ def compared(metric, before, after):
 
 def test_each_metric_has_a_voice_in_the_decision():
     def said(found):
-        return decide_upgrade("a", "b", [found], 1).sentence
+        return decide("a", "b", [found], 1).sentence
 
     none, leak = [Trial(0, 100)], [Trial(1.5 * MIB, 100)]
     worse = compared("memory_growth", none * 3, leak * 3)

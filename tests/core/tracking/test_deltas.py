@@ -3,8 +3,8 @@ import math
 import pytest
 
 from torchtrend.model.builds import Build, KnownBuild
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import Delta
-from torchtrend.model.report import Comparison
 from torchtrend.model.trends import Link
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.deltas import Evidence, delta_into

@@ -9,10 +9,10 @@ from sqlalchemy import update
 from tests.support.mail import LOGIN_IN_A_URL, Inbox
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import Build
+from torchtrend.model.decisions import Decision
 from torchtrend.model.mail import MailContent, MailItem
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import Regression
-from torchtrend.model.report import Decision
 from torchtrend.model.testbeds import Testbed
 from torchtrend.server.mail import compose, enqueue, render, send, smtp
 from torchtrend.server.services import alerts

@@ -8,7 +8,7 @@ import pytest
 from tests.support.pages import Shown
 from tests.support.product import write_workloads
 from torchtrend.model.cases import Case
-from torchtrend.model.metrics import MetricChange
+from torchtrend.model.changes import Change
 from torchtrend.runs import bisecting
 from torchtrend.server.services import rules
 from torchtrend.store.tables import RuleRow
@@ -89,7 +89,7 @@ def test_a_rule_can_be_about_one_metric(lab, rule, left):
 
 @pytest.mark.parametrize(("threshold", "kinds"), [(0.2, ("first_call",)), (0.6, ())])
 def test_a_threshold_for_a_metric_is_a_share_of_the_baseline(threshold, kinds):
-    change = MetricChange("first_call", "seconds", 1, 1.5, "worse", 0.4, 0.6, 0.15, 4)
+    change = Change("first_call", "seconds", 1, 1.5, "worse", 0.4, 0.6, 0.15, 4)
     seen = Observation(None, None, ("first_call",), metrics={"first_call": change})
     ruled = [RuleRow(pattern="all", metric="first_call", threshold=threshold)]
     assert rules.counted(ruled, Case("serve"), seen).kinds == kinds

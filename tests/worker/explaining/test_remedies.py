@@ -8,8 +8,8 @@ from tests.support.pages import Shown
 from tests.support.product import write_workloads
 from torchtrend.diagnosis.remedies import Candidate, nearby
 from torchtrend.model.causes import Attempt, Remedy
-from torchtrend.model.metrics import MetricChange
-from torchtrend.model.report import Comparison
+from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.explaining.remedies import _Measured, _Search
 
 pytestmark = pytest.mark.slow
@@ -105,9 +105,7 @@ def test_nearby_versions_keep_the_variant_and_never_go_below_the_baseline():
 
 def test_quicker_imports_are_no_remedy_for_slower_steps():
     def compared(ratio, verdict, step, step_verdict):
-        change = MetricChange(
-            "step", "", 1.0, step, step_verdict, step - 1.01, step - 0.99, 0.05, 6
-        )
+        change = Change("step", "", 1.0, step, step_verdict, step - 1.01, step - 0.99, 0.05, 6)
         return Comparison("program", "program", "a", "b", verdict, ratio, metrics=[change])
 
     search = _Search(None, None, None, None, compared(0.7, "faster", 1.2, "worse"), ())

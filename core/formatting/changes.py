@@ -1,0 +1,102 @@
+"""How the change in one metric reads."""
+
+import math
+
+from torchtrend.formatting.units import (
+    at_most,
+    change,
+    count,
+    duration,
+    percent_or_times,
+    size,
+    three_digits,
+)
+from torchtrend.model.changes import Change, Unsettled
+from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
+
+
+def amount(metric: Metric, value: float) -> str:
+    """Return a figure in the metric's unit, such as "1.50 MiB"."""
+    if not value:
+        return "0"
+    in_unit = duration if METRICS[metric].quantity == "seconds" else size
+    return f"{'-' if value < 0 else ''}{in_unit(abs(value))}"
+
+
+def metric_harm(worse: Change, *, several: bool = False) -> str:
+    """Return what a case does that got worse, such as "needs 12.0 MiB more memory"."""
+    metric, definition = worse.metric, METRICS[worse.metric]
+    ratio = worse.ratio if definition.is_speed else 1.0
+    return (definition.harms if several else definition.sized_harm).format(
+        baseline=amount(metric, worse.baseline),
+        candidate=amount(metric, worse.candidate),
+        added=amount(metric, worse.added),
+        more=" more" if worse.baseline else "",
+        times=f"{three_digits(ratio)}x",
+        percent=percent_or_times(ratio),
+    )
+
+
+def metric_step(of: Change) -> str:
+    """Return the two figures, such as "0 → 1.50 MiB a call"."""
+    before, after = amount(of.metric, of.baseline), amount(of.metric, of.candidate)
+    return f"{before} → {after} {METRICS[of.metric].per}".strip()
+
+
+def metric_evidence(of: Change) -> str:
+    """Return a sentence with the metric's title, its two figures and their interval."""
+    definition, evidence = METRICS[of.metric], f"in {count(of.trials, 'trial')}"
+    if of.low is not None and of.high is not None:
+        bounds = f"{amount(of.metric, of.low)} and {amount(of.metric, of.high)}"
+        evidence = f"the change lies between {bounds}, {evidence}"
+    ratio = f", {change(of.ratio)}" if definition.is_speed and of.verdict != "unsure" else ""
+    return f"{definition.title}: {metric_step(of)}{ratio} ({evidence})."
+
+
+def metric_change(of: Change, cause: str | None = None) -> str:
+    """Return the evidence of a change, followed by its cause or by why it has no verdict."""
+    endings = {"unsure": why_unsure(of), "better": "That is better."}
+    return " ".join(filter(None, [metric_evidence(of), endings.get(of.verdict), cause]))
+
+
+def why_unsure(of: Change) -> str:
+    """Return why a change has no verdict, what it rules out, and what would settle it."""
+    if of.screened and METRICS[of.metric].paired:
+        return (
+            f"Only screened, which rules out a change of {of.ratio_high:g} times or more. "
+            "Select it by its name to have it decided."
+        )
+    if of.screened:
+        return "Only a large change would have shown in so few calls."
+    if of.unsettled is None:
+        return "That is unsure: run the case alone, with no budget, on a quiet machine."
+    return f"{_obstacle(of, of.unsettled)} {_ruled_out(of)} {_advice(of.unsettled)}"
+
+
+def _obstacle(of: Change, unsettled: Unsettled) -> str:
+    if unsettled.why == "few_rounds":
+        return f"Measuring ended after {of.trials} of the {ROUNDS_FOR_A_CHANGE} rounds needed."
+    if unsettled.why == "near_threshold":
+        threshold = of.floor / of.baseline
+        return f"The change is too close to the {threshold * 100:.3g} % threshold to call."
+    spread = (of.ratio_high or math.inf) / of.ratio - 1
+    return f"Too noisy: ±{spread * 100:.0f} % after {of.trials} rounds."
+
+
+def _ruled_out(of: Change) -> str:
+    if of.ratio_low is None or of.ratio_high is None:
+        return "That rules out nothing."
+    if of.is_worse:
+        return f"It is at least {change(of.ratio_low)}."
+    if of.ratio_high <= 1:
+        return "It is not slower."
+    return f"It is at most {at_most(of.ratio_high)} slower."
+
+
+def _advice(unsettled: Unsettled) -> str:
+    if unsettled.more_rounds_help:
+        return "More rounds may settle it: run it again, alone or with a larger budget."
+    if wider := unsettled.wider_threshold:
+        return f"A quieter machine, or a threshold of {wider * 100:.0f} %, would settle it."
+    return "A quieter machine would settle it."

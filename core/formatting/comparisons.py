@@ -1,0 +1,187 @@
+"""How a comparison reads: its verdicts, and the remarks beneath them."""
+
+import re
+from collections.abc import Sequence
+
+from torchtrend.formatting.causes import cause, cause_details, hidden_loss, used_by
+from torchtrend.formatting.changes import metric_change, metric_step, why_unsure
+from torchtrend.formatting.units import change
+from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.deltas import TIME_MARKS
+from torchtrend.model.documents import TimeVerdict
+from torchtrend.model.metrics import METRICS
+
+TRACEBACK_FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+\n    (.+)', re.MULTILINE)
+
+
+def time_verdict(comparison: Comparison) -> TimeVerdict:
+    """Return the one word that reports give as a comparison's `verdict`."""
+    if comparison.failure:
+        return comparison.failure.failure.verdict
+    return TIME_MARKS[comparison.time.verdict if comparison.time else "unsure"]
+
+
+def verdict(comparison: Comparison) -> str:
+    """Return the verdict on time with its size, such as "2.30x slower"."""
+    if time := comparison.time:
+        if time.is_worse or time.verdict == "better":
+            return _speed(time)
+        if time.screened:
+            return "screened"
+    return "newly fails" if comparison.newly_fails else time_verdict(comparison)
+
+
+def verdicts(comparison: Comparison) -> str:
+    """Return each change for the worse in a few words, or else the verdict on time."""
+    phrases = [_brief_harm(worse) for worse in comparison.worse_changes]
+    if not phrases or (comparison.time and comparison.time.verdict == "better"):
+        phrases.insert(len(comparison.piling_up), verdict(comparison))
+    return ", ".join(phrases)
+
+
+def worse_otherwise(comparisons: Sequence[Comparison]) -> str:
+    """Return the words that follow a count of verdicts on time, if other metrics got worse."""
+    titles = [
+        [METRICS[worse.metric].title.lower() for worse in changes]
+        for comparison in comparisons
+        if (changes := _untold_by_time(comparison))
+    ]
+    distinct = dict.fromkeys(title for of_case in titles for title in of_case)
+    return f" in time; {len(titles):,} worse in {' or '.join(distinct)}" if titles else ""
+
+
+def reason(comparison: Comparison) -> str | None:
+    """Return why the verdict on time is `unsure`, or None if it is not."""
+    if time_verdict(comparison) != "unsure":
+        return None
+    if comparison.doubt:
+        return comparison.doubt
+    if comparison.time:
+        return why_unsure(comparison.time)
+    if comparison.throttled:
+        return "The card throttled throughout. That rules out nothing. Let it cool, and run again."
+    return (
+        "Measuring ended before the two builds had taken turns at it. That rules out nothing. "
+        "Run it again, alone or with a larger budget."
+    )
+
+
+def failure(comparison: Comparison) -> str | None:
+    """Return one line on the builds in which a case failed, and why."""
+    return (error(comparison) or "").partition("\n")[0] or None
+
+
+def error(comparison: Comparison) -> str | None:
+    """Return the builds in which a case failed and why, followed by the traceback."""
+    if (failed := comparison.failure) is None:
+        return None
+    builds = " and ".join(failed.builds)
+    return f"In {builds}: {failed.failure.reason}\n{failed.failure.traceback}".strip()
+
+
+def error_places(comparison: Comparison) -> list[str]:
+    """Return the last lines of the user's code that an error went through, or else a library's."""
+    if (failed := comparison.failure) is None:
+        return []
+    if comparison.program:  # the end of its output, which may be no traceback
+        return (error(comparison) or "").splitlines()[1:][-15:]
+    if failed.failure.verdict != "error":
+        return []
+    frames = TRACEBACK_FRAME.findall(failed.failure.traceback)
+    own = [frame for frame in frames if not re.search("(site|dist)-packages", frame[0])]
+    return [f"At {file}:{line}: {code}" for file, line, code in (own or frames)[-2:]]
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """Return what a reader should know beside the verdict, a line each."""
+
+    def with_cause(notable: Change) -> str:
+        is_told = notable.metric == comparison.profiled_metric
+        return metric_change(notable, None if is_told else cause(comparison, notable.metric))
+
+    piling_up = comparison.piling_up
+    moved = [c for c in other_changes(comparison) if c.is_notable and c not in piling_up]
+    lines = [
+        *map(with_cause, piling_up),
+        cause(comparison),
+        hidden_loss(comparison),
+        *cause_details(comparison),
+        used_by(comparison.case, comparison.used_by),
+        _reason_beside_steps(comparison),
+        failure(comparison),
+        *map(with_cause, moved),
+    ]
+    if comparison.outputs == "differ":
+        lines.append(other_results(comparison))
+    if not comparison.took_turns:
+        why = "Memory held one build at a time"
+        why = "The builds could not take turns" if comparison.program else why
+        lines.append(f"{why}, so they were timed one after the other.")
+    lines += [*program_remarks(comparison), comparison.doubt]
+    return list(dict.fromkeys(filter(None, lines)))
+
+
+def other_changes(comparison: Comparison) -> list[Change]:
+    """Return the changes that have no place in the columns on time."""
+    return [change for metric, change in comparison.changes.items() if metric != "time"]
+
+
+def program_remarks(comparison: Comparison) -> list[str]:
+    """Return a program's figures that have no remark of their own, and what its steps are."""
+    run, changes = comparison.program, other_changes(comparison)
+    if run is None or not changes:
+        return []
+    figures = " ".join(
+        f"{METRICS[quiet.metric].title}: {metric_step(quiet)}"
+        f"{' (unsure)' if quiet.verdict == 'unsure' else ''}."
+        for quiet in changes
+        if not quiet.is_notable
+    )
+    kind, _, module = (run.steps_of or "").partition(" ")
+    names = {"optimizer": "optimizer steps", "loader": "batches", "module": f"calls of {module}"}
+    if not kind:
+        steps = "No steps were found in both builds, so it was timed whole."
+    elif run.stopped:
+        steps = (
+            f"It was stopped after {run.steps:,} {names[kind]}: the times are those of one step, "
+            "and what comes later was not run."
+        )
+    else:
+        steps = f"Its steps are {run.steps:,} {names[kind]}."
+    return [figures, steps] if figures else [steps]
+
+
+def other_results(comparison: Comparison) -> str:
+    how = f": {comparison.difference}" if comparison.difference else ""
+    return f"The two builds compute different results{how}."
+
+
+def _speed(moved: Change) -> str:
+    if moved.verdict == "unsure":
+        return f"at least {change(moved.ratio_low or 1)}"
+    return change(moved.ratio)
+
+
+def _brief_harm(worse: Change) -> str:
+    if not METRICS[worse.metric].is_speed:
+        return METRICS[worse.metric].harm
+    return _speed(worse) if worse.metric == "time" else f"{_speed(worse)} a {worse.metric}"
+
+
+def _untold_by_time(comparison: Comparison) -> list[Change]:
+    """Return the changes for the worse that a verdict of `slower` does not stand for."""
+    counts_as_slower = time_verdict(comparison) == "slower"
+    return [
+        worse
+        for worse in other_changes(comparison)
+        if worse.is_worse and not (counts_as_slower and METRICS[worse.metric].part_of_time)
+    ]
+
+
+def _reason_beside_steps(comparison: Comparison) -> str | None:
+    """Return the reason, which beside a verdict on steps says that it is of the whole command."""
+    run, text = comparison.program, reason(comparison)
+    if text and run and "step" in comparison.changes and not (run.stopped or comparison.doubt):
+        return f"Of the whole command, with its imports: {text}"
+    return text

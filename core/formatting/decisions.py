@@ -1,0 +1,101 @@
+"""How a decision reads. Every view begins with this sentence."""
+
+from collections.abc import Sequence
+
+from torchtrend.formatting.changes import metric_harm
+from torchtrend.formatting.units import at_most, change, count
+from torchtrend.model.decisions import Decision, Doubt, Gap, GapKind, Harm
+from torchtrend.model.metrics import METRICS
+
+GAPS: dict[GapKind, str] = {
+    "queued": "{run} has not started",
+    "waiting": "{run} is waiting",
+    "running": "{run} is still going",
+    "cancelled": "{run} was cancelled",
+    "failed": "{run} failed",
+    "partly_failed": "a part of {run} failed",
+    "unusable_build": "{build} could not be used",
+    "unreadable_file": "a selected file could not be read",
+    "unreadable_runs": "some runs of the two could not be read",
+}
+
+
+def decision(of: Decision) -> str:
+    """Return the sentence that gives the answer and its reasons."""
+    move, gaps = f"From {of.baseline} to {of.candidate}", [_gap(gap) for gap in of.gaps]
+    if of.answer == "not_safe":
+        harms = _with_subjects(of, [(harm.cases, _harm(harm)) for harm in of.harms])
+        return f"Not safe: {move}, {'; '.join([_listed(harms), *gaps])}."
+    if of.answer == "unknown":
+        doubts = _with_subjects(of, [(doubt.cases, _doubt(doubt)) for doubt in of.doubts])
+        if Doubt("uncompared", of.cases) in of.doubts:
+            doubts = ["no case was compared"]
+        return f"Not known: {move}, {_listed([*gaps, *doubts])}."
+    caveats = []
+    if screened := of.screened_cases:
+        caveats.append(f"in {screened:,} only a large change in other metrics would have shown")
+    if of.stopped_cases:
+        caveats.append(f"of {of.stopped_cases:,} only the first steps were run")
+    though = f", though {_listed(caveats)}" if caveats else ""
+    return (
+        f"Safe: Nothing is more than {at_most(of.bound)} slower in {of.candidate} than in "
+        f"{of.baseline}, in {count(of.cases, 'case')}{though}."
+    )
+
+
+def beside_decision(of: Decision) -> list[str]:
+    """Return what a run of several builds adds to its decision, which is on the last one alone."""
+    lines = []
+    if of.answer == "safe" and of.regressed_cases:
+        lines.append(f"A build in between regressed in {count(of.regressed_cases, 'case')}.")
+    if of.answer == "not_safe" and not of.regressed_cases:
+        lines.append(f"No neighbouring builds show it. Make {of.baseline} the baseline to see it.")
+    if of.answer != "safe" and of.last_good:
+        lines.append(f"The last build that is safe is {of.last_good}.")
+    return lines
+
+
+def _harm(harm: Harm) -> str:
+    several = harm.cases > 1
+    if harm.worst:
+        return metric_harm(harm.worst, several=several)
+    if harm.kind == "broken":
+        return "newly fail" if several else "newly fails"
+    return "give other results" if several else "gives other results"
+
+
+def _doubt(doubt: Doubt) -> str:
+    several, definition = doubt.cases > 1, METRICS[doubt.metric]
+    if doubt.kind == "uncompared":
+        return f"{'have' if several else 'has'} no comparison"
+    if doubt.kind == "screened":
+        ruled_out = f"which rules out {at_most(doubt.bound or 1)} slower"
+        return f"{'were' if several else 'was'} only screened, {ruled_out}"
+    if doubt.metric != "time":
+        return f"perhaps {definition.harms if several else definition.harm}"
+    unsure = f"{'are' if several else 'is'} unsure"
+    if doubt.bound:
+        return f"{unsure} and may be up to {at_most(doubt.bound)} slower"
+    if doubt.suspected:
+        return f"{unsure} ({'one' if several else 'it'} looks {change(doubt.suspected)})"
+    return unsure
+
+
+def _gap(gap: Gap) -> str:
+    return GAPS[gap.kind].format(run="a run" if gap.among_runs else "the run", build=gap.build)
+
+
+def _with_subjects(of: Decision, predicates: Sequence[tuple[int, str]]) -> list[str]:
+    """Return clauses such as ["3 of 10 cases are slower", "1 newly fails"]."""
+    if not predicates:
+        return []
+    (cases, first), *rest = predicates
+    if of.only_case:
+        name = "the program" if of.only_case == "program" else of.only_case
+        return [f"{name} {first}", *(predicate for _, predicate in rest)]
+    later = (f"{cases:,} {predicate}" for cases, predicate in rest)
+    return [f"{cases:,} of {count(of.cases, 'case')} {first}", *later]
+
+
+def _listed(clauses: Sequence[str]) -> str:
+    return ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))

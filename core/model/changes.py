@@ -1,0 +1,80 @@
+"""How one metric of one case differs between two builds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torchtrend.model.metrics import METRICS, Metric
+
+Verdict = Literal["worse", "better", "same", "unsure"]
+
+RULED_OUT_FLOORS = 2  # an `unsure` change is harmless once its interval lies below so many floors
+
+
+@dataclass(frozen=True)
+class Unsettled:
+    """Why the rounds so far gave no verdict, and what would give one."""
+
+    why: Literal["few_rounds", "near_threshold", "noise"]
+    more_rounds_help: bool
+    wider_threshold: float | None = None  # the smallest that would settle it now
+
+
+@dataclass(frozen=True)
+class Change:
+    """One metric of a case in two builds, with its verdict."""
+
+    metric: Metric
+    baseline: float
+    candidate: float
+    verdict: Verdict
+    # The 95 % interval of the candidate's figure less the baseline's. None if there is none yet.
+    low: float | None
+    high: float | None
+    floor: float  # the smallest change that counts
+    trials: int  # of each build; for a paired metric, rounds
+    screened: bool = False  # it was measured too briefly for a small change to show
+    unsettled: Unsettled | None = None
+
+    @property
+    def added(self) -> float:
+        return self.candidate - self.baseline
+
+    @property
+    def ratio(self) -> float:
+        return self.candidate / self.baseline
+
+    @property
+    def ratio_low(self) -> float | None:
+        # The sum rounds to zero for a hopelessly wide interval, and a ratio must stay positive.
+        return None if self.low is None else max(1 + self.low / self.baseline, 1e-16)
+
+    @property
+    def ratio_high(self) -> float | None:
+        return None if self.high is None else 1 + self.high / self.baseline
+
+    def is_above(self, amount: float) -> bool:
+        """True if the whole interval lies above that much added."""
+        return self.low is not None and self.low > amount
+
+    def is_below(self, amount: float) -> bool:
+        """True if the whole interval lies below that much added."""
+        return self.high is not None and self.high < amount
+
+    @property
+    def is_worse(self) -> bool:
+        """True if the verdict is `worse`, or if a speed's whole interval lies above the floor."""
+        beyond_doubt = METRICS[self.metric].is_speed and self.is_above(self.floor)
+        return self.verdict == "worse" or (self.verdict == "unsure" and beyond_doubt)
+
+    @property
+    def leaves_doubt(self) -> bool:
+        """True if no harm is shown, and yet the interval has room for some."""
+        if self.verdict != "unsure" or self.is_worse:
+            return False
+        # More trials cannot help where calls are too slow to watch. The decision names those.
+        out_of_reach = self.screened and not METRICS[self.metric].paired
+        return not out_of_reach and not self.is_below(RULED_OUT_FLOORS * self.floor)
+
+    @property
+    def is_notable(self) -> bool:
+        return self.is_worse or self.verdict == "better" or self.leaves_doubt

@@ -1,0 +1,205 @@
+"""One case in two builds: its changes, their causes, its results and its failure."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from torchtrend.model.causes import Cause, Diagnosis, HiddenLoss, OpCause, OpChange, RecordedCause
+from torchtrend.model.changes import Change
+from torchtrend.model.measurements import Failure, Outputs, Timing
+from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.programs import ProgramRun
+
+# A way in which a case can have got worse. Users know a worse `time` as `slower`.
+Kind = Literal["broken", "differs", "slower", Metric]
+
+
+def kind_of(metric: Metric) -> Kind:
+    return "slower" if metric == "time" else metric
+
+
+def metric_of(kind: Kind) -> Metric:
+    """Return the metric whose rules cover a kind of harm. Failures and results go with time."""
+    return next((metric for metric in METRICS if metric == kind), "time")
+
+
+KINDS: tuple[Kind, ...] = ("broken", "differs", *map(kind_of, METRICS))  # the most serious first
+
+
+@dataclass(frozen=True)
+class PhaseChange:
+    """A phase's time in both builds. On CUDA it is the device's, which leaves out waiting."""
+
+    phase: str
+    baseline_seconds: float
+    candidate_seconds: float
+    baseline_host_seconds: float | None = None
+    candidate_host_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class CaseFailure:
+    """The failure that kept a case from being compared."""
+
+    failure: Failure
+    builds: list[str]  # that failed in this way
+    works_in: str | None = None  # the other build, if the case ran there
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    case: str
+    workload: str
+    op: str | None = None
+    family: str | None = None
+    baseline: str
+    candidate: str
+    threshold: float
+    changes: dict[Metric, Change] = field(default_factory=dict)  # in the order of METRICS
+    causes: dict[Metric, Cause] = field(default_factory=dict)
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
+    outputs: Outputs = "unchecked"
+    difference: str | None = None  # how the results differ, from the baseline to the candidate
+    failure: CaseFailure | None = None
+    doubt: str | None = None  # why its times cannot clear a build
+    baseline_timing: Timing | None = None  # each build's own, with no pairing
+    candidate_timing: Timing | None = None
+    phases: list[PhaseChange] = field(default_factory=list)
+    program: ProgramRun | None = None
+    took_turns: bool = True  # false where the builds ran one after the other
+    throttled: bool = False  # the card throttled in every block, so it has no time
+    used_by: list[str] = field(default_factory=list)  # the team's own cases that use its op
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.baseline, self.candidate
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.case, self.baseline, self.candidate
+
+    @property
+    def time(self) -> Change | None:
+        return self.changes.get("time")
+
+    @property
+    def ratio(self) -> float | None:
+        """The candidate's time over the baseline's, between `low` and `high`."""
+        return self.time.ratio if self.time else None
+
+    @property
+    def low(self) -> float | None:
+        return self.time.ratio_low if self.time else None
+
+    @property
+    def high(self) -> float | None:
+        return self.time.ratio_high if self.time else None
+
+    @property
+    def seconds(self) -> tuple[float | None, float | None]:
+        """The time of a call in the baseline and in the candidate."""
+        if self.time:
+            return self.time.baseline, self.time.candidate
+        before, after = self.baseline_timing, self.candidate_timing
+        return before.seconds if before else None, after.seconds if after else None
+
+    @property
+    def is_slower(self) -> bool:
+        return self.time is not None and self.time.is_worse
+
+    @property
+    def newly_fails(self) -> bool:
+        return self.failure is not None and self.failure.works_in == self.baseline
+
+    @property
+    def worse_changes(self) -> list[Change]:
+        """The changes for the worse. Time is left out where its worse parts hold most of it."""
+        worse = [change for change in self.changes.values() if change.is_worse]
+        in_parts = sum(self.time_added_by(change) for change in worse)
+        if self.time and in_parts >= self.time.added / 2 > 0:
+            return [change for change in worse if change.metric != "time"]
+        return worse
+
+    def time_added_by(self, change: Change) -> float:
+        """Return the seconds that a change in a part of a program adds to the case's time."""
+        if not self.program or not METRICS[change.metric].part_of_time:
+            return 0.0
+        if self.program.stopped:  # its time is that of one step
+            return change.added if change.metric == "step" else 0.0
+        return change.added * (self.program.steps if change.metric == "step" else 1)
+
+    @property
+    def piling_up(self) -> list[Change]:
+        """New leaks and drift."""
+        return [change for change in self.worse_changes if METRICS[change.metric].piles_up]
+
+    @property
+    def harms(self) -> list[Kind]:
+        """Every way in which the case has got worse, the most serious first."""
+        harms = {kind_of(change.metric) for change in self.worse_changes}
+        if self.newly_fails:
+            harms.add("broken")
+        if self.outputs == "differ":
+            harms.add("differs")
+        return sorted(harms, key=KINDS.index)
+
+    def change_of(self, kind: Kind) -> Change | None:
+        """Return the change behind a kind of harm. A failure and other results have none."""
+        return None if kind in ("broken", "differs") else self.changes.get(metric_of(kind))
+
+    @property
+    def regressed(self) -> bool:
+        return bool(self.harms)
+
+    @property
+    def doubtful_changes(self) -> list[Change]:
+        """The changes that might hide harm, in a case that shows none."""
+        doubtful = [change for change in self.changes.values() if change.leaves_doubt]
+        return [] if self.regressed else doubtful
+
+    @property
+    def profiled_metric(self) -> Metric:
+        """The metric whose cause the profiles tell: a program's step, or else time."""
+        return "step" if "step" in self.causes else "time"
+
+    @property
+    def cause(self) -> Cause | None:
+        """Why the case lost time."""
+        return self.causes.get(self.profiled_metric)
+
+    @property
+    def hides_a_loss(self) -> bool:
+        cause = self.cause
+        return isinstance(cause, HiddenLoss) or (isinstance(cause, RecordedCause) and cause.hidden)
+
+    @property
+    def blamed_op(self) -> str | None:
+        if isinstance(self.cause, OpCause):
+            return self.cause.ops[0].op
+        return self.cause.op if isinstance(self.cause, RecordedCause) else None
+
+    @property
+    def losing_op(self) -> OpChange | None:
+        """The op that is blamed, or whose loss is hidden by a gain."""
+        ops = self.diagnosis.ops
+        return ops[0] if ops and (self.blamed_op or self.hides_a_loss) else None
+
+    @property
+    def is_notable(self) -> bool:
+        """True if the case deserves a row even in a long report."""
+        if self.failure or self.regressed or self.hides_a_loss:
+            return True
+        time = self.time
+        if time and time.verdict != "same" and (time.is_above(0) or time.is_below(0)):
+            return True
+        return any(change.is_notable for change in self.changes.values() if change is not time)
+
+    @property
+    def rank(self) -> tuple[bool, bool, int, float, str]:
+        """A key that sorts regressions first, and among them those in ops that the team uses."""
+        verdict = self.time.verdict if self.time else "unsure"
+        state = self.failure.failure.verdict if self.failure else verdict
+        order = ["worse", "error", "better", "unsure", "unsupported", "same"].index(state)
+        order = -1 if self.piling_up else 0 if self.is_slower else order
+        size = self.low if self.is_slower and verdict == "unsure" else self.ratio
+        return not self.regressed, not self.used_by, order, -abs(math.log(size or 1)), self.case
