@@ -48,8 +48,8 @@ def ranked(found: Sequence[Comparison], href: Callable[[str], str]) -> Figure:
 def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
     """Its time in each build. A bar is the interval against that build's baseline."""
     into = {change.candidate: change for change in changes}
-    seconds = {change.baseline: change.baseline_seconds for change in changes}
-    seconds |= {change.candidate: change.candidate_seconds for change in changes}
+    seconds = {change.baseline: change.seconds[0] for change in changes}
+    seconds |= {change.candidate: change.seconds[1] for change in changes}
     axis, unit = style.time_axis(seconds.values())
     values = [(one := seconds.get(build)) and one / unit for build in builds]
     marks = [mark_of(into[build]) if build in into else None for build in builds]
@@ -83,7 +83,7 @@ def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
 
 def _place(one: Comparison) -> tuple[int, float]:
     """Verdicts at the two ends, where nothing is thinned."""
-    return -1 if one.regressed else int(one.verdict == "faster"), -(one.ratio or 1)
+    return -1 if one.regressed else int(mark_of(one) == "faster"), -(one.ratio or 1)
 
 
 def _bars(points: Sequence[tuple[Comparison | None, float | None]], colour: str) -> Figure:
@@ -99,5 +99,8 @@ def _bars(points: Sequence[tuple[Comparison | None, float | None]], colour: str)
 def _said(build: str, seconds: float | None, change: Comparison | None) -> list[str]:
     lines = [f"{build}: {formatting.duration(seconds)}"]
     if change and change.ratio:
-        lines += [f"{change.verdict}, against {change.baseline}", formatting.interval(change)]
+        lines += [
+            f"{formatting.time_verdict(change)}, against {change.baseline}",
+            formatting.interval(change),
+        ]
     return lines

@@ -14,13 +14,19 @@ LABEL_LENGTH = 24
 
 def waterfall(found: Comparison) -> Figure:
     """From the baseline's time to the candidate's, op by op."""
-    before, after = found.baseline_seconds or 0, found.candidate_seconds or 0
-    large = [op for op in found.ops if abs(op.added_seconds) >= (after - before) * SMALLEST_SHARE]
+    before, after = (seconds or 0 for seconds in found.seconds)
+    large = [
+        op
+        for op in found.diagnosis.ops
+        if abs(op.added_seconds) >= (after - before) * SMALLEST_SHARE
+    ]
     largest = sorted(large, key=lambda op: -abs(op.added_seconds))[:OPS_SHOWN]
     steps = [
-        (op.op, op.added_seconds, formatting.op_change(op)) for op in found.ops if op in largest
+        (op.op, op.added_seconds, formatting.op_change(op))
+        for op in found.diagnosis.ops
+        if op in largest
     ]
-    outside = found.unexplained_seconds or 0
+    outside = found.diagnosis.unexplained_seconds or 0
     rest = after - before - outside - sum(seconds for _, seconds, _ in steps)
     for name, seconds, said in [
         ("unexplained", outside, "No op in the profiles accounts for it"),

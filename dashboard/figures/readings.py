@@ -7,7 +7,6 @@ from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import BLUE, COLOURS, PATTERNS, SYMBOLS, Figure
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.stats.comparisons import MEMORY_GROWTH_BYTES
 
 HEIGHT = 260
 Lines = Mapping[str, Sequence[float | None]]
@@ -57,13 +56,10 @@ def phases(builds: Sequence[str], seconds: Lines) -> Figure:
     return style.figure(traces, HEIGHT, style.builds_axis(builds), axis, **more)
 
 
-def memory(builds: Sequence[str], peaks: Sequence[int | None]) -> Figure:
-    """Of one call."""
-    return _bars(builds, "peak_memory", peaks, _levelled(peaks, MEMORY_GROWTH_BYTES, 0))
-
-
 def metric(builds: Sequence[str], name: Metric, values: Sequence[float | None]) -> Figure:
-    return _bars(builds, name, values, _levelled(values, METRICS[name].floor, METRICS[name].share))
+    return _bars(
+        builds, name, values, _levelled(values, METRICS[name].floor, METRICS[name].share or 0)
+    )
 
 
 def _bars(

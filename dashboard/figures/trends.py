@@ -37,7 +37,7 @@ def trend(of: Trend, marks: Mapping[str, Mark], regressions: Sequence[Regression
         if point.gap:
             stripe = {"x0": place - 0.3, "x1": place + 0.3, "yref": "paper", "y0": 0, "y1": 1}
             shapes.append({"type": "rect", **stripe, "fillcolor": BAND, "line": {"width": 0}})
-            why = {"text": point.gap.partition(":")[0], "hovertext": style.plain(point.gap[:200])}
+            why = {"text": point.failure, "hovertext": style.plain(point.gap[:200])}
             labels.append({"x": place, "y": 0.5, "yref": "paper", "textangle": -90, **why})
     return style.figure(
         traces,

@@ -9,7 +9,7 @@ from torchtrend import formatting
 from torchtrend.dashboard.figures import readings as figures
 from torchtrend.dashboard.figures.style import Figure
 from torchtrend.dashboard.parts import lists
-from torchtrend.dashboard.parts.layout import Child, Panel, graph, link, panel, quiet, row, table
+from torchtrend.dashboard.parts.layout import Child, Panel, graph, link, panel, row, table
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import findings, relatives
 from torchtrend.history.relatives import Relative
@@ -18,7 +18,6 @@ from torchtrend.model.builds import KnownBuild
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.trends import Reading, Trend
-from torchtrend.stats.comparisons import MEMORY_GROWTH_BYTES
 
 MOST_BUILDS, BUILDS_IN_A_SWEEP, MOST_SWEEPS = 20, 3, 2
 
@@ -77,17 +76,6 @@ def case_panels(
         }
         charts.append(chart("Host against device", figures.lines(names, lines)))
     charts += _metric_panels(case, names, own)
-    # Older runs have only this figure.
-    if any(peaks := [reading.peak_bytes for reading in own]) and not all(
-        one.metrics or one.gap for one in own
-    ):
-        title, floor = "Peak memory of a call", formatting.size(MEMORY_GROWTH_BYTES)
-        if max(filter(None, peaks)) >= MEMORY_GROWTH_BYTES:
-            note = f"Changes below {floor} are noise, and are drawn level"
-            charts.append(chart(title, figures.memory(names, peaks), note=note))
-        else:
-            small = quiet(f"Below {floor} in each build, which is too little to compare.")
-            charts.append(panel(title, small, half=True))
     mine = [one for one in known if one.case == case or one.kind == "cliff"]
     return [panel("Findings", lists.findings(visit, mine, href)) if mine else None, *charts]
 

@@ -88,7 +88,7 @@ def _answer(visit: Visit, pair: pairs.Pair) -> Component:
         part for id in pair.runs[:RUNS_SHOWN] for part in (", ", link(f"run {id}", f"/runs/{id}"))
     ]
     return heading(
-        pair.decision.sentence,
+        formatting.decision(pair.decision),
         html.P(_overall(summary), className="lead"),
         row(
             marks.tiles(tally, lambda mark: visit.changed(show=mark)),

@@ -78,7 +78,7 @@ def _answer(
     lead = [*_harm(visit, testbed, found[0]), _gain(found)]
     lead += _unfixed(visit, testbed, old if found[0].regressed else new)
     return heading(
-        pair.decision.sentence,
+        formatting.decision(pair.decision),
         html.P(lead, className="lead"),
         _elsewhere(visit, testbed),
         row(
@@ -97,7 +97,7 @@ def _harm(visit: Visit, testbed: KnownTestbed, worst: Comparison) -> list[Child]
     harms = {"broken": "newly fails", "differs": "gives other results"}
     harm = harms.get(mark_of(worst)) or f"is up to {formatting.change(worst.ratio or 1)}"
     if mark_of(worst) == "worse":
-        harm = formatting.harm(worst.worse[0].metric, None, worst.worse[0])
+        harm = formatting.harm(worst.harms[0], None, worst.worse_changes[0])
     return ["The worst is ", link(op, visit.to("/trend", op=op), "name"), f", which {harm}. "]
 
 

@@ -115,18 +115,20 @@ def _trend(visit: Visit, one: RegressionDetail) -> Component | None:
 
 def _blame(one: RegressionDetail) -> Component | None:
     found = one.comparison
-    if found.error:
-        return panel("The error", copyable("the error", found.error))
+    if error := formatting.error(found):
+        return panel("The error", copyable("the error", error))
     if one.kind == "differs":
         return case_panels.other_results([found])
     if one.kind not in LOSES_TIME:
         return None
-    if not found.ops:
+    if not found.diagnosis.ops:
         why = "No ranking of ops is stored. " + (
-            found.cause or "“Measure again” profiles it afresh."
+            formatting.cause(found) or "“Measure again” profiles it afresh."
         )
         return panel("Where the time went", quiet(why), half=True)
-    drawn = graph(f"blame/{one.id}", evidence.waterfall(found), found.cause or "The ops to blame")
+    drawn = graph(
+        f"blame/{one.id}", evidence.waterfall(found), formatting.cause(found) or "The ops to blame"
+    )
     return panel("Where the time went", drawn, half=True)
 
 

@@ -71,9 +71,9 @@ def _answer(visit: Visit, report: Report) -> Component:
     means = [formatting.summary(one) for one in report.summaries if one.cases != 1]
     asked = f" Queued {formatting.moment(report.created_at)} · {progress.workloads(report)}"
     return heading(
-        report.decision.sentence,
+        formatting.decision(report.decision),
         html.P(
-            ". ".join([progress.builds(report), *formatting.beside_decision(report)]),
+            ". ".join([progress.builds(report), *formatting.beside_decision(report.decision)]),
             className="lead",
         ),
         row(
@@ -125,7 +125,7 @@ def _cards(
     changes = defaultdict(list)
     for one in found:
         changes[one.case].append(one)
-    timed = {one.case for one in found if one.baseline_seconds or one.candidate_seconds}
+    timed = {one.case for one in found if any(one.seconds)}
     builds, cards = [one.name for one in report.builds if not one.error], []
     for case in list(dict.fromkeys(one.case for one in shown if one.case in timed))[:CARDS]:
         worst = changes[case][0]

@@ -92,7 +92,7 @@ def _bar(one: Comparison, least: float, most: float) -> Child:
         return None
     if mark_of(one) == "worse":
         return html.Small(
-            f"{METRICS[one.worse[0].metric].title}: {formatting.metric_step(one.worse[0])}"
+            f"{METRICS[one.worse_changes[0].metric].title}: {formatting.metric_step(one.worse_changes[0])}"
         )
 
     def span(kind: str, *ratios: float) -> Component:

@@ -11,8 +11,7 @@ from torchtrend.dashboard.visit import Visit
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.metrics import METRICS
 
-METRIC_NAMES: dict[str, str] = {"time": "Time"}
-METRIC_NAMES |= {name: metric.title for name, metric in METRICS.items()}
+METRIC_NAMES: dict[str, str] = {name: metric.title for name, metric in METRICS.items()}
 
 
 def choice(

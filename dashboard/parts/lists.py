@@ -44,7 +44,6 @@ FINDINGS: dict[FindingKind, str] = {
     "variants_disagree": "Variants disagree",
     "cliff": "Cliff",
     "hidden_sync": "Hidden sync",
-    "slow_first_call": "Slow first call",
     "recompiles": "Recompiles",
     "held_heap": "Hidden by the held heap",
 }
@@ -96,7 +95,7 @@ def comparisons(
             words = f"Regression in {known.candidate}, {known.state}"
             cause = f": {known.cause}" if known.cause and not one.cause else ""
             case.append(html.Small([link(words, f"/regressions/{known.id}"), cause]))
-        times = " → ".join(map(formatting.duration, (one.baseline_seconds, one.candidate_seconds)))
+        times = " → ".join(map(formatting.duration, one.seconds))
         cells = [
             html.Div(case),
             marks.of_comparison(one),

@@ -43,7 +43,11 @@ def of_comparison(found: Comparison) -> Component:
         for mark in marks_of(found)
         if mark != "worse"
     ]
-    worse = [badge("worse", METRICS[one.metric].harm) for one in found.worse]
+    worse = [
+        badge("worse", METRICS[one.metric].harm)
+        for one in found.worse_changes
+        if one is not found.time
+    ]
     first = len(found.piling_up)
     return row(*worse[:first], *timed, *worse[first:], kind="badges")
 

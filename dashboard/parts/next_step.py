@@ -16,7 +16,6 @@ from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.runs import reports
 from torchtrend.server.service import Service
 from torchtrend.server.services import alerts, rules, triage
-from torchtrend.stats.decision import leaves_doubt
 from torchtrend.store.regressions import Filter
 
 MOST_CASES = 200  # that one press measures again; the worst come first
@@ -35,7 +34,9 @@ def to_measure(service: Service, pair: Pair) -> list[str]:
     catalog, muted = list_catalog(service.settings.workloads), rules.muting(service)
     known = {case.name for cases in catalog.cases.values() for case in cases}
     wanted = [one for one in pair.comparisons if one.regressed and not muted(one.case)] or [
-        one for one in pair.comparisons if leaves_doubt(one) and not one.screened
+        one
+        for one in pair.comparisons
+        if one.doubtful_changes and not (one.time and one.time.screened)
     ]
     names = (one.case for one in wanted)
     return [name for name in names if name in known or name.startswith(WIDE_PREFIX)][:MOST_CASES]
@@ -67,7 +68,9 @@ def _after_doubt(visit: Visit, testbed: KnownTestbed, pair: Pair) -> Step:
     builds = [pair.summary.baseline, pair.summary.candidate]
     if run := reports.awaited(visit.database, builds):
         return f"wait for run {run}.", link(f"Follow run {run}", f"/runs/{run}", "button")
-    if any(leaves_doubt(one) and not one.screened for one in pair.comparisons):
+    if any(
+        one.doubtful_changes and not (one.time and one.time.screened) for one in pair.comparisons
+    ):
         return _measuring(visit, testbed, pair, "give the unsure cases more time.", "Measure them")
     return "measure what is missing.", link(
         "Start a run", address("/runs", builds=builds), "button main"
