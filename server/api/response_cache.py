@@ -11,7 +11,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from torchtrend.server.service import Service
 from torchtrend.store import charts
 
-KEPT = re.compile(r"/api/v1/(runs(/\d+)?|regressions.*|trends|testbeds|comparisons.*|findings)")
+KEPT = re.compile(
+    r"/api/v1/(runs(/\d+(/facts)?)?|regressions.*|trends|testbeds|comparisons.*|findings)"
+)
 CHANGING = {"Cache-Control": "no-store"}  # how a route says that this answer must not be kept
 KEPT_BYTES = 32 * 2**20  # a report of 2,000 cases has 3 MB
 # More threads would only take the interpreter from each other. Two, so one slow read holds up none.

@@ -17,10 +17,11 @@ from pydantic import (
 
 from torchtrend.authoring import Params
 from torchtrend.model.cases import Case
+from torchtrend.model.documents import ComparisonDocument, DecisionDocument
 from torchtrend.model.metrics import Metric
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
-from torchtrend.model.regressions import RegressionState
-from torchtrend.model.report import State
+from torchtrend.model.regressions import Event, Regression, RegressionState
+from torchtrend.model.report import State, Summary
 from torchtrend.model.testbeds import Testbed
 from torchtrend.runs.queue import POOL_PATTERN
 from torchtrend.settings import mail_address
@@ -240,6 +241,27 @@ class CaseInfo:
     def of(cls, case: Case) -> Self:
         named = case.name, case.workload, case.variant, case.params, case.description
         return cls(*named, list(case.suites), case.op, case.family, case.revision)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionDocument(Regression):
+    """A regression with the comparison that confirmed it, and its history."""
+
+    comparison: ComparisonDocument
+    history: list[Event]
+
+
+@dataclass(frozen=True)
+class PairDocument:
+    """Two builds, compared from all the runs that measured both."""
+
+    testbed_id: int
+    decision: DecisionDocument
+    runs: list[int]
+    summary: Summary
+    comparisons: list[ComparisonDocument]
+    pruned: list[int]
+    unread: int
 
 
 class TestbedInfo(BaseModel):

@@ -41,7 +41,8 @@ class Digest:
             subjects.append(f"The scheduled run of torch {run.builds[-1].name} {how}")
             lines += [f"{subjects[-1]}, so it may have missed regressions.", *_short(self.troubles)]
         left_out = len(news) - sum(1 + item.others for item in shown)
-        return MailContent(subjects[0], lines, shown, left_out, run.id, self.decision.sentence)
+        decision = formatting.decision(self.decision)
+        return MailContent(subjects[0], lines, shown, left_out, run.id, decision)
 
 
 def _shown(news: Sequence[MailItem]) -> list[MailItem]:

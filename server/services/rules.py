@@ -29,10 +29,10 @@ def threshold(rules: Sequence[RuleRow], case: Case, metric: Metric = "time") -> 
 def counted(rules: Sequence[RuleRow], case: Case, seen: Observation) -> Observation:
     """Without the metrics that got worse by less than a rule's threshold for them."""
     small = {
-        name
-        for name, change in seen.metrics.items()
-        if name in seen.kinds
-        and change.added < change.baseline * (threshold(rules, case, change.metric) or 0)
+        metric
+        for metric, change in seen.comparison.changes.items()
+        if metric != "time"
+        and change.added < change.baseline * (threshold(rules, case, metric) or 0)
     }
     return replace(seen, kinds=tuple(kind for kind in seen.kinds if kind not in small))
 

@@ -156,8 +156,9 @@ def detail(database: Database, regression_id: int) -> RegressionDetail:
 def document(row: RegressionRow, known: Mapping[int, KnownBuild]) -> Regression:
     found, testbed = row.comparison, row.series.testbed
     as_stored = ("id", "kind", "state", "op", "gradual", "released", "seen", "note", "created_at")
-    change = found.metric(row.kind)
-    cause = found.cause or (found.error or "").partition("\n")[0] or None
+    worse = found.change_of(row.kind) if row.kind != "slower" else None
+    change = formatting.change_document(found, worse) if worse else None
+    cause = formatting.cause(found) or formatting.failure(found)
     return Regression(
         **{name: getattr(row, name) for name in as_stored},
         case=row.series.name,

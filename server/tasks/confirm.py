@@ -17,7 +17,7 @@ from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import metric_of
 from torchtrend.model.mail import MailItem
-from torchtrend.model.regressions import Check, TrackedRegression
+from torchtrend.model.regressions import Check, Development, TrackedRegression
 from torchtrend.model.report import ACTIVE
 from torchtrend.releases.resolve import with_unique_names
 from torchtrend.runs import decision
@@ -34,7 +34,6 @@ from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import Observation, observe
 from torchtrend.tracking.regression_rules import (
     MAX_CHECKS,
-    Event,
     Past,
     Review,
     Suspicion,
@@ -50,7 +49,7 @@ Checks = dict[str, dict[Pair, list[Check | None]]]  # by case name
 class _Outcome:
     wanted: dict[Pair, list[Case]] = field(default_factory=lambda: defaultdict(list))
     changed: list[tuple[Case, TrackedRegression]] = field(default_factory=list)
-    events: list[tuple[Case, Event]] = field(default_factory=list)
+    events: list[tuple[Case, Development]] = field(default_factory=list)
     suspicions: list[tuple[Case, Suspicion]] = field(default_factory=list)
     thresholds: dict[str, float] = field(default_factory=dict)
 
@@ -114,12 +113,13 @@ def _work_out(
     observations: dict[str, list[Observation]] = defaultdict(list)
     for found in results.comparisons(session, run.id):
         pair = placed.builds[found.baseline], placed.builds[found.candidate]
-        if seen := observe(found, *pair, outcome.thresholds[found.case]):
+        muted = rules.muted(ruled, placed.cases[found.case])
+        if seen := observe(found, *pair, outcome.thresholds[found.case], muted):
             observations[found.case].append(rules.counted(ruled, placed.cases[found.case], seen))
     tracked = regressions.tracked(session, placed.testbed_id, known)
     for name, seen_here in observations.items():
         case, its, threshold = placed.cases[name], tracked[name], outcome.thresholds[name]
-        before, events = [replace(regression) for regression in its], list[Event]()
+        before, events = [replace(regression) for regression in its], list[Development]()
         past = cache(partial(_past, session, placed.series[name], known))
         muted = rules.muted(ruled, case)
         reviewed = Review([], seen_here, threshold, checks[name], past, max_checks, muted)
@@ -180,7 +180,7 @@ def _record(
         regressions.save(session, regression, placed.series[case.name], case)
     known, news = series.builds(session), {}
     for case, event in outcome.events:
-        id, what, text = event.regression.id or 0, event.what, event.text
+        id, what, text = event.regression.id or 0, event.what, formatting.development(event)
         session.add(EventRow(regression_id=id, what=what, text=text, run_id=run.id))
         if event.news and id not in news:
             document = triage.document(regressions.get(session, id), known)

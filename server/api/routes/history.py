@@ -1,10 +1,11 @@
 """Reading across runs: testbeds, any two builds, and findings."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from torchtrend import formatting
 from torchtrend.errors import UsageError
 from torchtrend.exports.tables import comparisons_csv
 from torchtrend.history import findings, orders, pairs, search, testbeds
@@ -20,7 +21,7 @@ from torchtrend.server.api.routes.common import (
     TheService,
     paged,
 )
-from torchtrend.server.api.schemas import Page, TestbedInfo
+from torchtrend.server.api.schemas import Page, PairDocument, TestbedInfo
 
 router = APIRouter(tags=["history"], responses=NOT_FOUND)
 
@@ -57,9 +58,13 @@ def list_testbeds(service: TheService) -> Page[TestbedInfo]:
 
 
 @router.get("/comparisons")
-def compare_builds(pair: ThePair) -> pairs.Pair:
+def compare_builds(pair: ThePair) -> PairDocument:
     """Any two builds, from all runs that measured them together."""
-    return pair
+    documents: dict[str, Any] = {
+        "decision": formatting.decision_document(pair.decision),
+        "comparisons": list(map(formatting.comparison_document, pair.comparisons)),
+    }
+    return PairDocument(**vars(pair) | documents)
 
 
 @router.get("/comparisons.csv", response_class=PlainTextResponse)

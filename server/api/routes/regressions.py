@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
 
+from torchtrend import formatting
 from torchtrend.errors import UsageError
 from torchtrend.history import trends
 from torchtrend.model.comparisons import Kind
@@ -11,7 +12,6 @@ from torchtrend.model.metrics import Metric
 from torchtrend.model.regressions import (
     Group,
     Regression,
-    RegressionDetail,
     RegressionState,
     Unconfirmed,
 )
@@ -27,7 +27,7 @@ from torchtrend.server.api.routes.common import (
     TheService,
     paged,
 )
-from torchtrend.server.api.schemas import Page, Triage
+from torchtrend.server.api.schemas import Page, RegressionDocument, Triage
 from torchtrend.server.services import submit, triage, triage_changes
 from torchtrend.store.regressions import Filter
 
@@ -88,15 +88,17 @@ def list_unconfirmed(
 
 
 @router.get("/regressions/{id}", responses=NOT_FOUND)
-def read_regression(id: int, service: TheService) -> RegressionDetail:
-    return triage.detail(service.database, id)
+def read_regression(id: int, service: TheService) -> RegressionDocument:
+    detail = triage.detail(service.database, id)
+    comparison = formatting.comparison_document(detail.comparison)
+    return RegressionDocument(**vars(detail) | {"comparison": comparison})
 
 
 @router.patch("/regressions/{id}", responses=NOT_FOUND)
-def triage_regression(id: int, body: Triage, service: TheService) -> RegressionDetail:
+def triage_regression(id: int, body: Triage, service: TheService) -> RegressionDocument:
     """Set the state, the note or both. Each change goes into the history."""
     triage_changes.decide(service.database, id, body.state, body.note)
-    return triage.detail(service.database, id)
+    return read_regression(id, service)
 
 
 @router.post("/regressions/{id}/remedies", status_code=202, responses=NOT_FOUND)

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from torchtrend.model.report import ACTIVE, Report, RunOverview
+from torchtrend.formatting import report_document
+from torchtrend.model.report import ACTIVE, Report, ReportDocument, RunOverview
 from torchtrend.runs import finish, reports
 from torchtrend.server.api.response_cache import CHANGING
 from torchtrend.server.api.routes.common import NOT_FOUND, PREFIX, Limit, TheService, here
@@ -22,11 +23,11 @@ def start_run(
     service: TheService,
     response: Response,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
-) -> Report:
+) -> ReportDocument:
     """Queue a run. Sent again with the same `Idempotency-Key`, it gives the same run."""
     run_id = submit.submit(service, body, idempotency_key)
     response.headers["Location"] = f"{PREFIX}/runs/{run_id}"
-    return reports.report(service.database, run_id)
+    return report_document(reports.report(service.database, run_id))
 
 
 @router.get("/runs")
@@ -44,17 +45,27 @@ def list_runs(
     return Page(items=found[:limit], next=more)
 
 
-@router.get("/runs/{id}", responses=NOT_FOUND)
-def read_run(
+def _report(
     id: int,
     service: TheService,
     response: Response,
     baseline: str | None = None,
     candidate: str | None = None,
 ) -> Report:
-    """The report so far. With `baseline` and `candidate`, it compares those two builds."""
     report = reports.report_of(service.database, id, baseline, candidate)
     response.headers.update(CHANGING if report.state in ACTIVE else {})
+    return report
+
+
+@router.get("/runs/{id}", responses=NOT_FOUND)
+def read_run(report: Annotated[Report, Depends(_report)]) -> ReportDocument:
+    """The report so far. With `baseline` and `candidate`, it compares those two builds."""
+    return report_document(report)
+
+
+@router.get("/runs/{id}/facts", include_in_schema=False)
+def read_facts(report: Annotated[Report, Depends(_report)]) -> Report:
+    """Return the typed report for the command line. Its shape may change with any release."""
     return report
 
 
@@ -76,10 +87,10 @@ def read_log(id: int, service: TheService) -> str:
 
 
 @router.post("/runs/{id}/cancel", responses=NOT_FOUND)
-def cancel_run(id: int, service: TheService) -> Report:
+def cancel_run(id: int, service: TheService) -> ReportDocument:
     """Stop a run and keep what it has measured. A run that has ended stays as it is."""
     finish.cancel(service.database, id)
-    return reports.report(service.database, id)
+    return report_document(reports.report(service.database, id))
 
 
 @router.get("/runs/{id}/locks", responses=NOT_FOUND)
