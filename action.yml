@@ -85,16 +85,16 @@ runs:
         use_pip_index "$venv"
         "$venv/bin/uv" pip install --quiet --python "$venv" --compile-bytecode -c requirements.lock .
 
-    # Saved now, before the pull request's code runs, and even if the gate then fails. Other pull
-    # requests can read only what a run on their base branch has saved: see `push` in docs/ci.md.
+    # The cache is saved before the pull request's code runs, and so even if the gate fails. Other
+    # pull requests can read only what a run on their base branch has saved: see docs/ci.md.
     - if: steps.cache.outputs.cache-hit != 'true'
       uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/torchtrend-venv
         key: ${{ steps.cache.outputs.cache-primary-key }}
 
-    # In a container job the checkout belongs to another user, and git refuses to read it. What
-    # actions/checkout does about that ends with its step. The HOME of such a job ends with the job.
+    # In a container job the checkout belongs to another user, so git refuses to read it, and
+    # actions/checkout trusts it only during its own step. The setting goes when the container does.
     - id: trust
       shell: bash
       working-directory: ${{ inputs.project }}

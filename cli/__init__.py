@@ -1,1 +1,1 @@
-"""The commands."""
+"""The commands. Each imports what it needs only when it runs, so that --help is quick."""

@@ -1,4 +1,4 @@
-"""Run by action.yml: starts the command that it is given, with the Action's inputs as words."""
+"""Run by action.yml: starts the given command, with the Action's inputs as further arguments."""
 
 import os
 import re
@@ -6,14 +6,14 @@ import shlex
 import sys
 from collections.abc import Mapping
 
-from torchtrend.cli.failures import WRONG_USAGE
+from torchtrend.cli.statuses import Status
 from torchtrend.errors import UsageError
 
 INPUTS = ("command", "workloads", "args", "network", "unconfined")
 SWITCHES = ("network", "unconfined")
 
 
-def arguments(inputs: Mapping[str, str]) -> list[str]:
+def gate_arguments(inputs: Mapping[str, str]) -> list[str]:
     words = [f"--{name}" for name in SWITCHES if _is_on(name, inputs[name])]
     for workload in filter(None, map(str.strip, inputs["workloads"].splitlines())):
         words += ["--workload", workload]
@@ -23,9 +23,9 @@ def arguments(inputs: Mapping[str, str]) -> list[str]:
 
 
 def _is_on(name: str, value: str) -> bool:
-    if (answer := value.strip().lower()) not in ("true", "false", ""):
+    if (word := value.strip().lower()) not in ("true", "false", ""):
         raise UsageError(f"The Action's input `{name}` is {value!r}. Write true or false.")
-    return answer == "true"
+    return word == "true"
 
 
 def _split(name: str, text: str) -> list[str]:
@@ -41,10 +41,10 @@ def _split(name: str, text: str) -> list[str]:
 
 def main() -> None:
     try:
-        words = arguments({name: os.environ.pop(f"INPUT_{name.upper()}") for name in INPUTS})
+        words = gate_arguments({name: os.environ.pop(f"INPUT_{name.upper()}") for name in INPUTS})
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(WRONG_USAGE)
+        sys.exit(Status.WRONG_USAGE)
     os.execv(sys.argv[1], [*sys.argv[1:], *words])
 
 

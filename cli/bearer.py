@@ -4,7 +4,7 @@ import requests
 
 
 class Bearer(requests.auth.AuthBase):
-    """As a plain header, ~/.netrc would replace it."""
+    """Sends a bearer token. If it were given as a plain header, ~/.netrc would replace it."""
 
     def __init__(self, token: str) -> None:
         self._token = token

@@ -10,16 +10,16 @@ def doctor() -> None:
 
     It checks the database, the broker, the index, the disk, the sandbox, the GPU and mail.
     """
-    from torchtrend.cli.doctor_checks import CHECKUPS, Absent
+    from torchtrend.cli.doctor_checks import CHECKS, Absent
     from torchtrend.settings import load_settings
 
     settings, failed = load_settings(), False
-    for name, checkup in CHECKUPS.items():
+    for name, check in CHECKS.items():
         try:
-            mark, said = "ok", checkup(settings)
+            mark, message = "ok", check(settings)
         except Absent as absence:
-            mark, said = "none", str(absence)
+            mark, message = "none", str(absence)
         except TorchtrendError as error:
-            mark, said, failed = "FAIL", str(error), True
-        print(settings.redacted(f"{mark:5}{name:10}{said}"), flush=True)
+            mark, message, failed = "FAIL", str(error), True
+        print(settings.redacted(f"{mark:5}{name:10}{message}"), flush=True)
     raise typer.Exit(int(failed))

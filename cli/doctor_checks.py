@@ -1,4 +1,4 @@
-"""What `doctor` looks at. Each returns what it found, or raises with the way to mend it."""
+"""The checks of `doctor`. Each returns a line on what it saw, or raises an error with the fix."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ from torchtrend.store.database import open_database
 from torchtrend.worker.environments.disk import format_bytes
 from torchtrend.worker.gpu import Card, NoDeviceError
 
-TWO_BUILDS_BYTES = 12 * 10**9
+TWO_BUILDS_BYTES = 12 * 10**9  # the environments of two CUDA builds of torch
 
 
 class Absent(Exception):
@@ -61,21 +61,24 @@ def _disk(settings: Settings) -> str:
             f"{folder} cannot be written to. Set TORCHTREND_ENVS to a folder that can."
         )
     free = shutil.disk_usage(folder).free
-    found = f"{format_bytes(free)} free under {settings.envs}"
+    free_space = f"{format_bytes(free)} free under {settings.envs}"
     if free < TWO_BUILDS_BYTES:
         raise TorchtrendError(
-            f"{found}, and two builds take {format_bytes(TWO_BUILDS_BYTES)}. "
+            f"{free_space}, and two builds take {format_bytes(TWO_BUILDS_BYTES)}. "
             "Run `torchtrend envs prune --all`, or set TORCHTREND_ENVS to a larger disk."
         )
-    return found
+    return free_space
 
 
 def _sandbox(settings: Settings) -> str:
-    if (means := protection(settings)) is None:
+    if (mechanisms := protection(settings)) is None:
         raise Absent("TORCHTREND_UNCONFINED is set: programs use the real files and the network.")
-    names = {"Landlock": means.landlock, "read-only mounts in a namespace": means.namespaces}
+    names = {
+        "Landlock": mechanisms.landlock,
+        "read-only mounts in a namespace": mechanisms.namespaces,
+    }
     files = " and ".join(name for name, used in names.items() if used)
-    network = "a network namespace" if means.namespaces else "a seccomp filter"
+    network = "a network namespace" if mechanisms.namespaces else "a seccomp filter"
     return f"Files are protected by {files}, and servers by {network}"
 
 
@@ -91,10 +94,10 @@ def _gpu(settings: Settings) -> str:
         card = Card("cuda")
     except NoDeviceError as error:
         raise Absent(str(error)) from None
-    busy = f". Stop the {formatting.count(card.users(), 'program')} on it first" * bool(
-        card.users()
-    )
-    return f"{card.name}, driver {card.driver}{busy}"
+    description = f"{card.name}, driver {card.driver}"
+    if programs := card.users():
+        return f"{description}. Stop the {formatting.count(programs, 'program')} on it first"
+    return description
 
 
 def _mail(settings: Settings) -> str:
@@ -107,7 +110,7 @@ def _mail(settings: Settings) -> str:
         raise smtp.explained(error) from None
 
 
-CHECKUPS: dict[str, Callable[[Settings], str]] = {
+CHECKS: dict[str, Callable[[Settings], str]] = {
     "database": _database,
     "broker": _broker,
     "index": _index,

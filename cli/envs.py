@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List and prune the environments on this machine.")
 
 
-def _size(text: str) -> int:
+def _parse_size(text: str) -> int:
     from pydantic import ByteSize, TypeAdapter
 
     try:
@@ -24,7 +24,6 @@ def _size(text: str) -> int:
 
 @app.callback(invoke_without_command=True)
 def list_environments(context: typer.Context) -> None:
-    """List and prune the environments on this machine."""
     if context.invoked_subcommand:
         return
     from rich.console import Console
@@ -61,7 +60,7 @@ def prune(
     max_size: Annotated[
         int | None,
         typer.Option(
-            parser=_size,
+            parser=_parse_size,
             metavar="SIZE",
             help="Remove the least recently used until the rest fits, such as 20GB. "
             "By default TORCHTREND_ENVS_MAX_SIZE.",

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from torchtrend.cli import options as flags
+from torchtrend.cli import flags, outputs
 from torchtrend.errors import UsageError
 
-FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
+FORMAT_BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
 
 
 def export(
@@ -34,14 +34,13 @@ def export(
     ] = False,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="By default, stdout.")
-    ] = Path("-"),
+    ] = outputs.STANDARD_OUTPUT,
     html: flags.Html = None,
 ) -> None:
     """Write a stored run as a table, a report or a reproducer."""
-    from torchtrend.cli import outputs
-    from torchtrend.exports import html as page
+    from torchtrend.exports import html as html_report
     from torchtrend.exports import markdown, tables
-    from torchtrend.exports.reproducer import reproducer as program
+    from torchtrend.exports.reproducer import reproducer as write_reproducer
     from torchtrend.runs import reports
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
@@ -50,13 +49,13 @@ def export(
         if form or samples or reproducer is not None or output != outputs.STANDARD_OUTPUT:
             raise UsageError("--html names both the format and the file, so give no other flag.")
         form, output = "html", html
-    chosen = (form or FORMATS.get(output.suffix.lower(), "csv")).strip().lower()
-    if chosen not in FORMATS.values():
-        raise UsageError(f"{chosen!r} is not a format. Choose csv, json, markdown or html.")
-    if samples and chosen not in ("csv", "json"):
-        raise UsageError("Samples can be written only as csv or json.")
     if reproducer is not None and (samples or form):
         raise UsageError("A reproducer is a Python file: leave out --samples and --format.")
+    form = (form or FORMAT_BY_SUFFIX.get(output.suffix.lower(), "csv")).strip().lower()
+    if form not in FORMAT_BY_SUFFIX.values():
+        raise UsageError(f"{form!r} is not a format. Choose csv, json, markdown or html.")
+    if samples and form not in ("csv", "json"):
+        raise UsageError("Samples can be written only as csv or json.")
     if minimal and reproducer is None:
         raise UsageError("--minimal is a kind of reproducer. Name its case with --reproducer CASE.")
     outputs.check_writable({"--html" if html else "--output": output})
@@ -67,12 +66,15 @@ def export(
             raise UsageError("There is no run to export yet. Make one with `torchtrend compare`.")
         run = newest[0].id
     if reproducer is not None:
-        text = program(database, settings, run, reproducer.strip(), minimal=minimal, own_files=True)
-    elif chosen == "markdown":
+        case = reproducer.strip()
+        text = write_reproducer(database, settings, run, case, minimal=minimal, own_files=True)
+    elif form == "markdown":
         text = markdown.markdown(database, settings, reports.report(database, run))
-    elif chosen == "html":
-        text = page.html(database, settings, reports.report(database, run, measurements=False))
+    elif form == "html":
+        text = html_report.html(
+            database, settings, reports.report(database, run, measurements=False)
+        )
     else:
-        which: tables.Table = "samples" if samples else "comparisons"
-        text = tables.table(database, run, which, "json" if chosen == "json" else "csv")
+        table: tables.Table = "samples" if samples else "comparisons"
+        text = tables.table(database, run, table, "json" if form == "json" else "csv")
     outputs.write(output, text)

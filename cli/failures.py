@@ -8,22 +8,23 @@ from contextlib import suppress
 
 import typer
 
+from torchtrend.cli.statuses import Status
 from torchtrend.errors import DISK_FULL, NotFoundError, TorchtrendError, UsageError, is_disk_full
-
-WRONG_USAGE, FAILED, PIPE_CLOSED = 2, 3, 141  # a shell gives 141 for a command that SIGPIPE ends
 
 
 def exit_status_of(command: Callable[[], object]) -> int | str | None:
+    """Run a command, print any error that ends it, and return its exit status."""
     try:
-        status = _status(command)
+        status = _run(command)
         if sys.stdout:
             sys.stdout.flush()  # a buffered write fails only now
     except BrokenPipeError:
-        status = PIPE_CLOSED
+        status = Status.PIPE_CLOSED
     except Exception as error:  # Python would exit with 1
-        status = WRONG_USAGE if isinstance(error, UsageError | NotFoundError) else FAILED
+        is_misuse = isinstance(error, UsageError | NotFoundError)
+        status = Status.WRONG_USAGE if is_misuse else Status.FAILED
         with suppress(OSError):  # standard error may lie on the full disk too
-            message = explained(error)
+            message = message_of(error)
             trace = _masked(traceback.format_exc())
             print(f"Error: {message}" if message else trace, file=sys.stderr)
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -34,12 +35,12 @@ def exit_status_of(command: Callable[[], object]) -> int | str | None:
     return status
 
 
-def explained(error: BaseException) -> str | None:
-    """None for a fault of our own, which deserves its traceback."""
+def message_of(error: BaseException) -> str | None:
+    """Return what to tell the user of an error, or None for a bug, which needs its traceback."""
     if isinstance(error, TorchtrendError):
         message = _masked(str(error))  # it may quote what was typed
-        unsaid = is_disk_full(error) and not is_disk_full(message)
-        return f"{message} {DISK_FULL}" if unsaid else message
+        hides_full_disk = is_disk_full(error) and not is_disk_full(message)
+        return f"{message} {DISK_FULL}" if hides_full_disk else message
     if is_disk_full(error):
         file = getattr(error, "filename", None)
         return f"Cannot write to {file}. {DISK_FULL}" if file else DISK_FULL
@@ -47,17 +48,17 @@ def explained(error: BaseException) -> str | None:
 
 
 def _masked(text: str) -> str:
-    from torchtrend import secrets  # only now, so that --help stays quick
+    from torchtrend import secrets  # imported only now, so that --help stays quick
 
     return secrets.of_this_process().mask(text)
 
 
-def _status(command: Callable[[], object]) -> int | str | None:
+def _run(command: Callable[[], object]) -> int | str | None:
     try:
         command()
-    except SystemExit as ending:
+    except SystemExit as exit_:
         # Typer and Rich turn a closed pipe into status 1, and Typer an EOFError too.
-        if ending.code == 1 and isinstance(cause := ending.__context__, OSError | typer.Abort):
+        if exit_.code == 1 and isinstance(cause := exit_.__context__, OSError | typer.Abort):
             raise cause from cause.__cause__
-        return ending.code
+        return exit_.code
     return 0

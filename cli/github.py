@@ -15,31 +15,25 @@ from torchtrend.cli.bearer import Bearer
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.projects import refs
 
-API_VERSION, TIMEOUT_SECONDS, PAGE_SIZE = "2022-11-28", 30, 100
-MAX_COMMENT_CHARACTERS = 65_536
-READ_ONLY = (
-    "The token may not comment, so the report is only in the job summary. That is normal for a "
-    "pull request from a fork. Otherwise, give the job the permission `pull-requests: write`."
-)
-
+MAX_COMMENT_CHARACTERS = 65_536  # GitHub refuses a longer one
 # Under this event a job has the repository's secrets, even for a pull request from a fork.
 PRIVILEGED_EVENT = "pull_request_target"
 
 
 def check_checkout(project: Path, base: str) -> None:
-    """Stop where the job has not checked out its event's change, or must not run that change.
+    """Raise if the job has not checked out its event's change, or must not run that change.
 
     Without this, a job that has the base checked out would compare the base with itself.
     """
     event_name = os.environ.get("GITHUB_EVENT_NAME")
-    if not (request := _event().get("pull_request")):
+    if not (pull_request := _event().get("pull_request")):
         if refs.commit_of(project, "HEAD") == base and not refs.has_edits(project):
             raise UsageError(
                 f"The job has checked out the base itself, commit {base[:8]}, so it cannot see "
                 "the change. Run the workflow `on: pull_request`."
             )
         return
-    head = request["head"]
+    head = pull_request["head"]
     is_fork = (head.get("repo") or {}).get("full_name") != os.environ.get("GITHUB_REPOSITORY")
     if event_name == PRIVILEGED_EVENT and is_fork:
         raise UsageError(
@@ -57,6 +51,7 @@ def check_checkout(project: Path, base: str) -> None:
 
 
 def is_privileged() -> bool:
+    """True if the job has the repository's secrets, whoever wrote the change."""
     return os.environ.get("GITHUB_EVENT_NAME") == PRIVILEGED_EVENT
 
 
@@ -72,7 +67,7 @@ def _variable(name: str) -> str:
 
 
 class Job:
-    """`name` tells this job's comment from those of other jobs on the same pull request."""
+    """A GitHub Actions job. `name` tells its comment from those of other jobs."""
 
     def __init__(self, name: str) -> None:
         self._event, self._api = _event(), _variable("GITHUB_API_URL")
@@ -82,12 +77,12 @@ class Job:
         self._marker = f"<!-- torchtrend:{quote(name).replace('-', '%2D')} -->\n"
 
     def base(self, project: Path) -> str:
-        """The commit that the change builds on. It is fetched if the checkout is shallow."""
-        if request := self._event.get("pull_request"):
+        """Return the commit that the change builds on, and fetch it if the checkout lacks it."""
+        if pull_request := self._event.get("pull_request"):
             # The checkout is usually a trial merge, into a newer base than the event may name.
             parents = refs.parents_of_head(project)
-            merged = parents[1:] == [request["head"]["sha"]]
-            commit = parents[0] if merged else request["base"]["sha"]
+            is_merge = parents[1:] == [pull_request["head"]["sha"]]
+            commit = parents[0] if is_merge else pull_request["base"]["sha"]
         else:
             commit = self._event.get("merge_group", {}).get("base_sha") or self._event.get("before")
         if not commit or not commit.strip("0"):
@@ -102,12 +97,16 @@ class Job:
         return str(commit)
 
     def report(self, markdown: str, outputs: Mapping[str, str], *, only_update: bool) -> None:
-        """A comment that cannot be written is a warning: the exit status still gives the answer."""
+        """Write the comment, the job's summary and the step's outputs.
+
+        With `only_update`, an earlier comment is replaced but no new one is made.
+        """
         try:
             if self._token and "pull_request" in self._event:
                 self._comment((self._marker + markdown)[:MAX_COMMENT_CHARACTERS], only_update)
         except requests.RequestException as error:
-            print(f"::warning title=torchtrend::{_explained(error)}", file=sys.stderr)
+            # This is only a warning, because the exit status still gives the answer.
+            print(f"::warning title=torchtrend::{_comment_warning(error)}", file=sys.stderr)
         lines = "".join(f"{name}={value}\n" for name, value in outputs.items())
         for variable, text in [("GITHUB_STEP_SUMMARY", markdown), ("GITHUB_OUTPUT", lines)]:
             if name := os.environ.get(variable):
@@ -116,41 +115,46 @@ class Job:
 
     def _comment(self, body: str, only_update: bool) -> None:
         comments = f"{self._issues}/{self._event['pull_request']['number']}/comments"
-        marked = (one for one in self._listed(comments) if one["body"].startswith(self._marker))
-        if own := next(filter(self._is_own, marked), None):
-            self._ask("PATCH", f"{self._issues}/comments/{own['id']}", json={"body": body})
+        if own := next(filter(self._is_own, self._all_pages(comments)), None):
+            self._send("PATCH", f"{self._issues}/comments/{own['id']}", json={"body": body})
         elif not only_update:
-            self._ask("POST", comments, json={"body": body})
+            self._send("POST", comments, json={"body": body})
 
-    def _listed(self, url: str) -> Iterator[dict[str, Any]]:
-        answer = self._ask("GET", url, params={"per_page": PAGE_SIZE})
+    def _all_pages(self, url: str) -> Iterator[dict[str, Any]]:
+        answer = self._send("GET", url, params={"per_page": 100})
         yield from answer.json()
-        while following := answer.links.get("next"):
-            answer = self._ask("GET", following["url"])
+        while next_page := answer.links.get("next"):
+            answer = self._send("GET", next_page["url"])
             yield from answer.json()
 
     def _is_own(self, comment: Mapping[str, Any]) -> bool:
-        """A job's token writes as a bot, and may not ask who it is. A person's token may."""
+        """True if the comment has this job's marker, and was written with this token."""
+        if not comment["body"].startswith(self._marker):
+            return False
         author = comment["user"] or {}
         try:
-            return bool(author.get("id") == self._ask("GET", f"{self._api}/user").json()["id"])
-        except requests.HTTPError:
+            return bool(author.get("id") == self._send("GET", f"{self._api}/user").json()["id"])
+        except requests.HTTPError:  # a job's own token may not ask who it is, and writes as a bot
             return author.get("type") == "Bot"
 
-    def _ask(self, method: str, url: str, **more: Any) -> requests.Response:
-        headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": API_VERSION}
+    def _send(self, method: str, url: str, **arguments: Any) -> requests.Response:
+        headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
         answer = requests.request(
-            method, url, headers=headers, auth=Bearer(self._token), timeout=TIMEOUT_SECONDS, **more
+            method, url, headers=headers, auth=Bearer(self._token), timeout=30, **arguments
         )
         answer.raise_for_status()
         return answer
 
 
-def _explained(error: requests.RequestException) -> str:
+def _comment_warning(error: requests.RequestException) -> str:
     if (answer := error.response) is None:
         why = "GitHub's API could not be reached"
     elif answer.status_code == 403 and "rate limit" not in answer.text.lower():
-        return READ_ONLY
+        return (
+            "The token may not comment, so the report is only in the job summary. That is normal "
+            "for a pull request from a fork. Otherwise, give the job the permission "
+            "`pull-requests: write`."
+        )
     else:
         why = f"GitHub's API answered with {answer.status_code}"
     return f"The comment is not up to date, because {why}. The report is in the job summary."

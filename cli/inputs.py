@@ -1,16 +1,15 @@
-"""From what was typed to what a run takes."""
+"""From a request to the catalog, the selectors and the options of a run."""
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from torchtrend.catalog import Catalog, list_catalog, split_selectors
-from torchtrend.catalog.snippet import NAME, snippet_source
-from torchtrend.cli.programs import Chosen
+from torchtrend.catalog import Catalog, list_catalog, snippet, split_selectors
+from torchtrend.cli.flags import Request
+from torchtrend.cli.programs import ProjectChoice
 from torchtrend.errors import UsageError
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
@@ -20,68 +19,61 @@ from torchtrend.settings import Settings
 
 
 @contextmanager
-def chosen_workloads(
-    settings: Settings,
-    texts: Sequence[str],
-    setup: str | None = None,
-    stmt: str | None = None,
-    chosen: Chosen | None = None,
+def open_catalog(
+    settings: Settings, request: Request, choice: ProjectChoice
 ) -> Iterator[tuple[Catalog, list[str | Path]]]:
-    """The catalog with the files that were named, and the selectors. Problems are printed."""
-    if setup is not None and stmt is None:
+    """Yield the catalog that a request needs, and its selectors. Print the catalog's problems."""
+    if request.setup is not None and request.stmt is None:
         raise UsageError("--setup needs a --stmt to time.")
-    selectors, chosen = split_selectors(texts), chosen or Chosen()
+    selectors = split_selectors(request.workloads or [])
     paths = [selector for selector in selectors if isinstance(selector, Path)]
-    by_name = len(paths) < len(selectors) or not (selectors or stmt is not None or chosen.programs)
-    selectors += [case.workload for case in chosen.programs]
+    selects_nothing = not (selectors or request.stmt is not None or choice.programs)
+    # Only a name, or the default suite, needs the built-in and the configured workloads listed.
+    by_name = len(paths) < len(selectors) or selects_nothing
+    selectors += [case.workload for case in choice.programs]
 
-    def listed() -> Catalog:
-        own = [chosen.project.folder / PYPROJECT] if chosen.project else []
-        named = [*filter(Path.is_file, own), *settings.workloads] if by_name else []
+    def read_catalog() -> Catalog:
+        pyproject = [choice.project.folder / PYPROJECT] if choice.project else []
+        configured = [*filter(Path.is_file, pyproject), *settings.workloads] if by_name else []
         return list_catalog(
-            [*paths, *named],
+            [*paths, *configured],
             built_in=by_name,
-            project=chosen.project,
+            project=choice.project,
             in_project=paths,
-            programs=chosen.programs,
+            programs=choice.programs,
         )
 
-    with ExitStack() as held:
-        if stmt is not None:
-            paths.insert(0, held.enter_context(Scratch()).folder / f"{NAME}.py")
-            paths[0].write_text(snippet_source(setup or "", stmt), encoding="utf-8")
-            selectors.append(NAME)
-        catalog = listed()
+    with ExitStack() as stack:
+        if request.stmt is not None:
+            file = stack.enter_context(Scratch()).folder / f"{snippet.NAME}.py"
+            file.write_text(snippet.snippet_source(request.setup or "", request.stmt), "utf-8")
+            paths.insert(0, file)
+            selectors.append(snippet.NAME)
+        catalog = read_catalog()
         for index, selector in enumerate(selectors):
             if isinstance(selector, str) and _is_only_a_folder(selector, catalog):
                 selectors[index] = Path(selector).resolve()
                 paths.append(Path(selector))
-                catalog = listed()
+                catalog = read_catalog()
         for problem in catalog.problems:
             print(problem, file=sys.stderr)
-        yield _with_network(catalog) if chosen.network else catalog, selectors
+        yield _with_network(catalog) if request.network else catalog, selectors
 
 
-def _with_network(catalog: Catalog) -> Catalog:
-    def allowed(case: Case) -> Case:
-        return replace(case, program=replace(case.program, network=True)) if case.program else case
-
-    by_device = {device: list(map(allowed, cases)) for device, cases in catalog.cases.items()}
-    return replace(catalog, cases=by_device)
-
-
-def _is_only_a_folder(selector: str, catalog: Catalog) -> bool:
-    """`-w models` is the suite even beside a folder of that name, which `-w ./models` is."""
-    cases = (case for cases in catalog.cases.values() for case in cases)
-    named = selector == "all" or any(selector in (case.workload, *case.suites) for case in cases)
-    return bool(selector) and not named and os.path.isdir(selector)  # noqa: PTH112
+def run_options(request: Request) -> Options:
+    return Options(
+        device=request.device.strip().lower(),
+        threads=request.threads,
+        budget_seconds=request.budget,
+        timeout_seconds=request.timeout,
+        threshold=_parse_threshold(request.threshold),
+        hold_heap=request.hold_heap,
+        baseline=request.baseline,
+        remedies=request.remedies,
+    )
 
 
-def options(device: str, threshold: str, **others: Any) -> Options:
-    return Options(device=device.strip().lower(), threshold=fraction(threshold), **others)
-
-
-def fraction(text: str) -> float:
+def _parse_threshold(text: str) -> float:
     if text.strip().isdecimal() and 1 <= int(text) < 100:
         raise UsageError(f"Write the threshold with a per cent sign: {text.strip()}%.")
     try:
@@ -89,3 +81,20 @@ def fraction(text: str) -> float:
     except ValueError:
         raise UsageError(f"{text!r} is not a threshold. Write 5% or 0.05.") from None
     return number / 100 if "%" in text else number
+
+
+def _with_network(catalog: Catalog) -> Catalog:
+    """Return the catalog with every program allowed to reach the network."""
+
+    def allow(case: Case) -> Case:
+        return replace(case, program=replace(case.program, network=True)) if case.program else case
+
+    by_device = {device: list(map(allow, cases)) for device, cases in catalog.cases.items()}
+    return replace(catalog, cases=by_device)
+
+
+def _is_only_a_folder(selector: str, catalog: Catalog) -> bool:
+    """True if the selector names a folder, and no workload or suite, which would come first."""
+    cases = (case for cases in catalog.cases.values() for case in cases)
+    is_name = selector == "all" or any(selector in (case.workload, *case.suites) for case in cases)
+    return not is_name and os.path.isdir(selector)  # noqa: PTH112

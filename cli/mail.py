@@ -9,8 +9,6 @@ from torchtrend.errors import TorchtrendError, UsageError
 if TYPE_CHECKING:
     from torchtrend.server.service import Service
 
-LISTED = 50
-
 app = typer.Typer(
     help="List, read, test and retry mail and webhook messages.", rich_markup_mode=None
 )
@@ -20,15 +18,16 @@ app = typer.Typer(
 def list_mail(context: typer.Context) -> None:
     from torchtrend.server.services import alerts
 
-    if context.invoked_subcommand is None:
-        mails = alerts.mails(_service(), LISTED)
-        for one in mails:
-            when = f"{one.created_at:%Y-%m-%d %H:%M}"
-            print(f"{one.id:4}  {when}  {one.state:7}  {one.recipient or '-'}  {one.subject}")
-            if one.error:
-                print(f"      {one.error}")
-        if not mails:
-            print("No mail yet. `torchtrend mail test ADDRESS` sends one.")
+    if context.invoked_subcommand:
+        return
+    mails = alerts.mails(_service(), 50)
+    for mail in mails:
+        when = f"{mail.created_at:%Y-%m-%d %H:%M}"
+        print(f"{mail.id:4}  {when}  {mail.state:7}  {mail.recipient or '-'}  {mail.subject}")
+        if mail.error:
+            print(f"      {mail.error}")
+    if not mails:
+        print("No mail yet. `torchtrend mail test ADDRESS` sends one.")
 
 
 @app.command()
@@ -56,10 +55,11 @@ def test(
     service, failures = _service(), []
     recipients: list[str | webhooks.Webhook]
     try:
-        recipients = [mail_address(one) for one in addresses or service.settings.alert_to]
+        recipients = [mail_address(text) for text in addresses or service.settings.alert_to]
     except ValueError as error:
         raise UsageError(f"That cannot be mailed: {error}.") from None
-    recipients += [] if addresses else webhooks.configured(service.settings)
+    if not addresses:
+        recipients += webhooks.configured(service.settings)
     if not recipients:
         raise UsageError(
             "There is nobody to send to. Name a mail address, or set TORCHTREND_ALERT_TO, "

@@ -1,4 +1,4 @@
-"""The `torchtrend` command. Commands import what they need as they run, so --help is quick."""
+"""The `torchtrend` command."""
 
 import sys
 from typing import Annotated
@@ -18,7 +18,7 @@ from torchtrend.cli import (
     workloads,
 )
 from torchtrend.cli.failures import exit_status_of
-from torchtrend.cli.trailing import WithCommand
+from torchtrend.cli.parsing import add_measuring_command
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -27,9 +27,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=WithCommand)(compare.compare)
-app.command(cls=WithCommand)(bisect.bisect)
-app.command(cls=WithCommand)(gate.gate)
+add_measuring_command(app, compare.compare)
+add_measuring_command(
+    app,
+    bisect.bisect,
+    without=["budget", "baseline", "remedies", "server", "pool", "markdown", "html"],
+)
+add_measuring_command(app, gate.gate, without=["refs", "baseline"])
 app.command()(export.export)
 app.command()(service.serve)
 app.command()(service.worker)
@@ -40,8 +44,8 @@ app.add_typer(envs.app, name="envs")
 app.add_typer(mail.app, name="mail")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(version("torchtrend"))

@@ -10,7 +10,7 @@ STANDARD_OUTPUT = Path("-")
 
 
 def check_writable(files: Mapping[str, Path | None]) -> None:
-    """By flag. A mistake should show before the run, and not after it."""
+    """Raise if a flag names a file that cannot be written, so that it shows before a long run."""
     for flag, file in files.items():
         if file is None or file == STANDARD_OUTPUT:
             continue

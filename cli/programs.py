@@ -1,94 +1,83 @@
-"""From the command after `--`, the flags and `[tool.torchtrend]` to cases and settings."""
+"""From the command after `--`, the flags and `[tool.torchtrend]` to programs and build settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchtrend.catalog.programs import COMMAND_NAME, TESTS_NAME, program_case
+from torchtrend.cli.flags import Request
 from torchtrend.errors import UsageError
-from torchtrend.model.build_specs import split_label as split_build
-from torchtrend.model.build_specs import split_list
+from torchtrend.model import build_specs
 from torchtrend.model.cases import Case
 from torchtrend.projects.build_settings import TypedSettings, split_label
 from torchtrend.projects.project import Declared, Project, is_configured, read_project
 
 
 @dataclass(frozen=True)
-class Typed:
-    command: Sequence[str] | None
-    folder: Path | None
-    tests: Sequence[str] | None
-    whole: bool
-    network: bool
-    variables: Sequence[str] | None
-    packages: Sequence[str] | None
-    refs: Sequence[str] | None
+class ProjectChoice:
+    """The project of a request, the programs to run in it, and the settings of the builds."""
 
-    def __bool__(self) -> bool:
-        return any(vars(self).values()) or self.command is not None
-
-
-@dataclass(frozen=True)
-class Chosen:
     project: Project | None = None
     programs: Sequence[Case] = ()
-    settings: TypedSettings = TypedSettings()  # noqa: RUF009
-    network: bool = False  # for every program of the run, the named ones too
+    settings: TypedSettings = field(default_factory=TypedSettings)
 
 
-def choose(typed: Typed, builds: Sequence[str], *, other_cases: bool) -> Chosen:
-    """With no `other_cases`, and no program typed, the project's own is chosen."""
-    variables, packages = list(typed.variables or []), list(typed.packages or [])
-    project = _project(typed)
-    if (
-        typed.whole
-        and not typed.command
-        and (other_cases or not (project and project.table.command))
-    ):
+def choose_programs(request: Request) -> ProjectChoice:
+    """Return what the request names, or the project's own program if it names nothing."""
+    project = _project(request)
+    runs_own_command = project and project.table.command and not request.selects_workloads
+    if request.whole and not (request.command or runs_own_command):
         raise UsageError("--whole is for a command after --. A named program takes whole = true.")
     if project is None:
-        return Chosen(settings=TypedSettings(variables, packages), network=typed.network)
-    table, refs = project.table, list(typed.refs or [])
-    command, tests = typed.command, [_from_top(one, project) for one in typed.tests or []]
+        settings = TypedSettings(request.variables or [], request.packages or [])
+        return ProjectChoice(settings=settings)
+    programs = _programs(request, project)
+    if (request.project or request.refs) and not (programs or request.selects_workloads):
+        raise UsageError("Say what to run in the project: a command after --, --pytest or -w.")
+    return ProjectChoice(project, programs, _build_settings(request, project))
+
+
+def _project(request: Request) -> Project | None:
+    needs_project = request.project or request.command is not None or request.tests or request.refs
+    return read_project(request.folder) if needs_project or is_configured(request.folder) else None
+
+
+def _programs(request: Request, project: Project) -> list[Case]:
+    table, command = project.table, request.command
+    tests = [_test_target(target, project) for target in request.tests or []]
     if command is not None and not command:
         raise UsageError("There is no command after `--`.")
-    if not (command or tests or other_cases):
+    if not (command or tests or request.selects_workloads):
         command, tests = table.command, table.pytest
-    shared = {"whole": typed.whole or table.whole, "revision": table.revision}
+    shared = {"whole": request.whole or table.whole, "revision": table.revision}
     declared = {COMMAND_NAME: {"command": list(command or [])}, TESTS_NAME: {"pytest": tests}}
-    programs = [
-        program_case(name, Declared.model_validate(shared | what), project)
-        for name, what in declared.items()
-        if any(what.values())
+    return [
+        program_case(name, Declared.model_validate(shared | fields), project)
+        for name, fields in declared.items()
+        if any(fields.values())
     ]
-    if (typed.folder or refs) and not (programs or other_cases):
-        raise UsageError("Say what to run in the project: a command after --, --pytest or -w.")
-    labels = {label or text for label, text in map(split_build, split_list(builds))}
 
-    def for_these(texts: Sequence[str]) -> list[str]:
-        """The table's entries without a label are the cases' own already."""
-        return [text for text in texts if split_label(text)[0] in labels]
 
-    own_refs = [one for one in table.ref if split_label(one)[0] in {None, *labels}]
-    settings = TypedSettings(
-        [*for_these(table.env), *variables],
-        [*for_these(table.packages), *packages],
-        refs or own_refs,
+def _build_settings(request: Request, project: Project) -> TypedSettings:
+    """Return the settings of the flags, and those that the project has for these builds."""
+    builds = map(build_specs.split_label, build_specs.split_list(request.builds))
+    labels, table = {label or build for label, build in builds}, project.table
+
+    def labelled(entries: Sequence[str]) -> list[str]:
+        # A variable or a package without a label is already a part of the project's cases.
+        return [entry for entry in entries if split_label(entry)[0] in labels]
+
+    return TypedSettings(
+        [*labelled(table.env), *(request.variables or [])],
+        [*labelled(table.packages), *(request.packages or [])],
+        request.refs or [ref for ref in table.ref if split_label(ref)[0] in {None, *labels}],
         project.folder,
     )
-    return Chosen(project, programs, settings, typed.network)
 
 
-def _project(typed: Typed) -> Project | None:
-    folder = (typed.folder or Path()).expanduser().resolve()
-    if typed.folder or typed.command is not None or typed.tests or typed.refs:
-        return read_project(folder)
-    return read_project(folder) if is_configured(folder) else None
-
-
-def _from_top(target: str, project: Project) -> str:
-    """Tests may be named from the project's top, or from the current folder."""
+def _test_target(target: str, project: Project) -> str:
+    """Return a target of --pytest, which may be relative to the project or the current folder."""
     file, separator, test = target.partition("::")
-    return (
-        target if (project.folder / file).exists() else f"{Path(file).resolve()}{separator}{test}"
-    )
+    if (project.folder / file).exists():
+        return target
+    return f"{Path(file).resolve()}{separator}{test}"

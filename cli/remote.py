@@ -1,7 +1,7 @@
 """`compare --server`: the same run, measured by a server's workers."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,108 +12,141 @@ from pydantic import TypeAdapter, ValidationError
 
 from torchtrend.catalog import split_selectors
 from torchtrend.cli.bearer import Bearer
+from torchtrend.cli.flags import Request
+from torchtrend.cli.inputs import run_options
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.formatting import printable
-from torchtrend.model.options import Options
 from torchtrend.model.report import ACTIVE, Report
 from torchtrend.settings import Settings
 
-POLL_SECONDS, TIMEOUT_SECONDS = 1.0, 120
-FIRST_PATIENCE_SECONDS, PATIENCE_SECONDS = 5, 300  # a server may restart during a long run
-SENT = (
-    "device",
-    "threads",
-    "budget_seconds",
-    "timeout_seconds",
-    "threshold",
-    "hold_heap",
-    "baseline",
-)
+POLL_SECONDS = 1.0
+ANSWER_TIMEOUT_SECONDS = 120  # the report of a large run takes a while to read
+# How long a server may be down: briefly at first, when the address may be wrong, and during a run
+# for as long as a restart takes.
+SHORT_OUTAGE_SECONDS, RESTART_OUTAGE_SECONDS = 5, 300
+
+
+class _UnexpectedAnswer(TorchtrendError):
+    """The server answered, but not as this version's API does."""
 
 
 class Remote:
-    def __init__(self, settings: Settings, url: str, show: Callable[[str], None]) -> None:
-        url = url.strip() if "://" in url else f"http://{url.strip()}"
-        if urlsplit(url).scheme not in ("http", "https") or "@" in url:
-            raise UsageError(
-                "--server takes https://host or host:port, and TORCHTREND_TOKEN the token."
-            )
-        self.address = url.rstrip("/").removesuffix("/api/v1")
-        self._show, self._session = show, requests.Session()
-        self._patience = FIRST_PATIENCE_SECONDS
+    """A client of a server's REST API."""
+
+    def __init__(
+        self, settings: Settings, url: str, show: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._address, self._show, self._session = server_address(url), show, requests.Session()
         if settings.token:
             self._session.auth = Bearer(settings.token.get_secret_value().strip())
 
-    def compare(
-        self, builds: Sequence[str], selectors: Sequence[str], options: Options, pool: str | None
-    ) -> Report:
-        """Ctrl-C cancels the run."""
-        if any(isinstance(selector, Path) for selector in split_selectors(selectors)):
-            raise UsageError(
-                "A server runs only what is on its own disk: put the file in its "
-                "TORCHTREND_WORKLOADS, and select its workloads by name."
-            )
-        body: dict[str, object] = {"builds": builds, "workloads": selectors, "pool": pool}
-        body |= {name: getattr(options, name) for name in SENT}
-        body |= {"remedies": True} if options.remedies else {}  # an older server knows no such key
-        run = self._ask("POST", "/runs", {"Idempotency-Key": str(uuid4())}, json=body).json()
-        path, self._patience = f"/runs/{run['id']}", PATIENCE_SECONDS
+    def compare(self, request: Request) -> Report:
+        """Queue the run, wait for it, and return its report. Ctrl-C cancels the run."""
+        body, headers = _run_body(request), {"Idempotency-Key": str(uuid4())}
+        run = self._send("POST", "/runs", SHORT_OUTAGE_SECONDS, headers=headers, json=body).json()
+        path, outage_seconds = f"/runs/{run['id']}", RESTART_OUTAGE_SECONDS
         try:
             while run["state"] in ACTIVE:
                 self._show(printable(f"Run {run['id']}: {run['progress']}"))
                 time.sleep(POLL_SECONDS)
-                run = self._ask("GET", f"{path}/overview").json()
+                run = self._send("GET", f"{path}/overview", outage_seconds).json()
         except KeyboardInterrupt:
-            self._patience = FIRST_PATIENCE_SECONDS
-            self._ask("POST", f"{path}/cancel")
+            outage_seconds = SHORT_OUTAGE_SECONDS
+            self._send("POST", f"{path}/cancel", outage_seconds)
         try:
-            return TypeAdapter(Report).validate_json(self._ask("GET", path).content)
-        except ValidationError:
+            facts = self._send("GET", f"{path}/facts", outage_seconds)
+            return TypeAdapter(Report).validate_json(facts.content)
+        except (_UnexpectedAnswer, ValidationError):
             raise TorchtrendError(
-                f"{self.address} has an older torchtrend than this one. Upgrade it, or read the "
-                f"run at {self.address}{path}."
+                f"The report from {self._address} cannot be read. The server and this command need "
+                f"the same version of torchtrend. You can see the run at {self._address}{path}."
             ) from None
 
     def markdown(self, report: Report) -> str:
-        return self._ask("GET", f"/runs/{report.id}/report.md").content.decode()
+        path = f"/runs/{report.id}/report.md"
+        return self._send("GET", path, SHORT_OUTAGE_SECONDS).content.decode()
 
-    def _ask(
-        self, method: str, path: str, headers: Mapping[str, str] | None = None, **more: Any
+    def _send(
+        self, method: str, path: str, outage_seconds: float, **arguments: Any
     ) -> requests.Response:
-        deadline, url = time.monotonic() + self._patience, f"{self.address}/api/v1{path}"
+        """Send a request, and repeat it while the server is down, for up to `outage_seconds`."""
+        deadline, url = time.monotonic() + outage_seconds, f"{self._address}/api/v1{path}"
         while True:
             try:
                 answer = self._session.request(
-                    method, url, headers=headers, timeout=TIMEOUT_SECONDS, **more
+                    method, url, timeout=ANSWER_TIMEOUT_SECONDS, **arguments
                 )
                 if answer.status_code < 500:
-                    return self._checked(answer)
-                problem = f"answers with {answer.status_code}: {_detail(answer)}"
+                    self._check(answer)
+                    return answer
+                problem = self._describe(answer)
             except requests.exceptions.SSLError:
-                problem, deadline = (
-                    "is not trusted. Name its certificate authority in REQUESTS_CA_BUNDLE.",
-                    0,
-                )
+                raise TorchtrendError(
+                    f"{self._address} is not trusted. Name its certificate authority in "
+                    "REQUESTS_CA_BUNDLE."
+                ) from None
             except (requests.RequestException, ValueError):
-                problem = "cannot be reached. Check --server."
+                problem = f"{self._address} cannot be reached. Check --server."
             if time.monotonic() > deadline:
-                raise TorchtrendError(f"{self.address} {problem}")
-            self._show(f"{self.address} {problem}")
+                raise TorchtrendError(problem)
+            self._show(problem)
             time.sleep(POLL_SECONDS)
 
-    def _checked(self, answer: requests.Response) -> requests.Response:
+    def _check(self, answer: requests.Response) -> None:
         if answer.status_code == 401:
             raise UsageError(
-                f"{self.address} wants a valid token in TORCHTREND_TOKEN. "
+                f"{self._address} wants a valid token in TORCHTREND_TOKEN. "
                 "Whoever runs it can make one with `torchtrend token create NAME`."
             )
         if answer.status_code == 422:
             raise UsageError(_detail(answer))
         if not answer.ok or "html" in answer.headers.get("Content-Type", ""):
-            raise TorchtrendError(
-                f"{self.address} answers with {answer.status_code}: {_detail(answer)}"
-            )
-        return answer
+            raise _UnexpectedAnswer(self._describe(answer))
+
+    def _describe(self, answer: requests.Response) -> str:
+        return f"{self._address} answers with {answer.status_code}: {_detail(answer)}"
+
+
+def server_address(url: str) -> str:
+    """Return the value of --server with its scheme, and without the API's path."""
+    url = url.strip() if "://" in url else f"http://{url.strip()}"
+    if urlsplit(url).scheme not in ("http", "https") or "@" in url:
+        raise UsageError(
+            "--server takes https://host or host:port, and TORCHTREND_TOKEN the token."
+        )
+    return url.rstrip("/").removesuffix("/api/v1")
+
+
+def _run_body(request: Request) -> dict[str, object]:
+    """Return the body of `POST /runs`. A server takes only names, and never code or files."""
+    options, selectors = run_options(request), request.workloads or []
+    if request.setup is not None or request.stmt is not None:
+        raise UsageError("A server takes no code: leave out --server, or --setup and --stmt.")
+    program_flags = [request.project, request.tests, request.whole, request.network]
+    setting_flags = [request.variables, request.packages, request.refs]
+    if request.command is not None or any(program_flags) or any(setting_flags):
+        raise UsageError(
+            "A server takes no command, tests or settings. Name the program in "
+            "[tool.torchtrend] on its disk, and choose it with -w."
+        )
+    if any(isinstance(selector, Path) for selector in split_selectors(selectors)):
+        raise UsageError(
+            "A server runs only what is on its own disk: put the file in its "
+            "TORCHTREND_WORKLOADS, and select its workloads by name."
+        )
+    return {
+        "builds": request.builds,
+        "workloads": selectors,
+        "pool": request.pool,
+        "device": options.device,
+        "threads": options.threads,
+        "budget_seconds": options.budget_seconds,
+        "timeout_seconds": options.timeout_seconds,
+        "threshold": options.threshold,
+        "hold_heap": options.hold_heap,
+        "baseline": options.baseline,
+        "remedies": options.remedies,
+    }
 
 
 def _detail(answer: requests.Response) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from torchtrend.cli import options as flags
+from torchtrend.cli import flags
 
 
 def serve(
@@ -24,7 +24,7 @@ def serve(
     ] = False,
 ) -> None:
     """Start the REST API and the dashboard."""
-    with _uncollected():
+    with _without_garbage_collection():
         from torchtrend.cli.serving import run_server
         from torchtrend.settings import load_settings
 
@@ -44,7 +44,7 @@ def worker(
     ] = None,
 ) -> None:
     """Take jobs from the queue and measure them on one device."""
-    with _uncollected():
+    with _without_garbage_collection():
         from torchtrend.settings import load_settings
         from torchtrend.worker.service import work
 
@@ -54,8 +54,8 @@ def worker(
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """What is imported stays, so the garbage collector would search it in vain, again and again."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Keep the garbage collector from searching the modules that are imported here, which stay."""
     gc.disable()
     yield
     gc.freeze()

@@ -25,7 +25,8 @@ from torchtrend.store import tokens
 from torchtrend.store.database import open_database
 from torchtrend.worker.processes import die_with_parent
 
-RESTART_SECONDS, STOP_SECONDS = 5, 15
+RESTART_DELAY_SECONDS = 5  # so that a worker that cannot start does not fill the log
+STOP_TIMEOUT_SECONDS = 15  # for a worker to hand its job back before it is killed
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,8 @@ log = logging.getLogger(__name__)
 def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, demo: bool) -> None:
     listener = _listen(host, port)
     bound, port = listener.getsockname()[:2]
-    shown = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else host
-    address = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
+    hostname = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else host
+    address = f"http://[{hostname}]:{port}" if ":" in hostname else f"http://{hostname}:{port}"
     exposed = not ipaddress.ip_address(bound).is_loopback
     service = Service(settings, open_database(settings), address, exposed)
     prepare_broker(service.celery)
@@ -47,9 +48,9 @@ def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, d
     # uvicorn raises the signal again once it has stopped, and the worker must still be ended.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if demo:
-        _demo(service, address)
+        _start_demo(service, address)
     gc.freeze()  # or each full collection would search all that was imported, for 0.3 s
-    with suppress(KeyboardInterrupt), _own_worker() if with_worker else nullcontext():
+    with suppress(KeyboardInterrupt), _background_worker() if with_worker else nullcontext():
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
         uvicorn.Server(config).run([listener])
 
@@ -75,7 +76,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _demo(service: Service, address: str) -> None:
+def _start_demo(service: Service, address: str) -> None:
     try:
         queued = queue_demo(service)
     except TorchtrendError as error:
@@ -84,25 +85,27 @@ def _demo(service: Service, address: str) -> None:
     if queued is None:
         print("The database already has runs, so no demo run was queued.", flush=True)
     else:
-        print(f"{queued[1]}\nWatch the run at {address}/runs/{queued[0]}", flush=True)
+        run_id, description = queued
+        print(f"{description}\nWatch the run at {address}/runs/{run_id}", flush=True)
 
 
 @contextmanager
-def _own_worker() -> Iterator[None]:
+def _background_worker() -> Iterator[None]:
     stop = threading.Event()
-    keeper = threading.Thread(target=_keep_worker, args=(stop,))
-    keeper.start()
+    supervisor = threading.Thread(target=_supervise_worker, args=(stop,))
+    supervisor.start()
     try:
         yield
     finally:
         stop.set()
-        keeper.join()
+        supervisor.join()
 
 
-def _keep_worker(stop: threading.Event) -> None:
+def _supervise_worker(stop: threading.Event) -> None:
+    """Run a CPU worker, and start it again whenever it ends, until `stop` is set."""
     command = [sys.executable, "-P", "-m", "torchtrend.cli", "worker"]
     while not stop.is_set():
-        # In a group of its own: Ctrl-C reaches the server, which then stops the worker once.
+        # It gets its own process group, so that Ctrl-C reaches only the server, which stops it.
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, process_group=0, preexec_fn=die_with_parent
         )
@@ -112,9 +115,9 @@ def _keep_worker(stop: threading.Event) -> None:
             log.warning(
                 "The worker ended with status %s, and will be restarted", process.returncode
             )
-            stop.wait(RESTART_SECONDS)
+            stop.wait(RESTART_DELAY_SECONDS)
         process.terminate()
         try:
-            process.wait(STOP_SECONDS)
+            process.wait(STOP_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()

@@ -14,7 +14,7 @@ app = typer.Typer(help="Make, list and revoke API tokens.", rich_markup_mode=Non
 
 
 @app.callback(invoke_without_command=True)
-def by_default(context: typer.Context) -> None:
+def list_by_default(context: typer.Context) -> None:
     if context.invoked_subcommand is None:
         list_tokens()
 
@@ -31,18 +31,18 @@ def create(name: Name) -> None:
 
 @app.command("list")
 def list_tokens() -> None:
-    """Names, and when each was made."""
+    """List the tokens' names, and when each was made."""
     from torchtrend.store import rows
     from torchtrend.store.tables import TokenRow
 
     with _database().read() as session:
-        lines = [f"{one.created_at:%Y-%m-%d}  {one.name}" for one in rows.every(session, TokenRow)]
+        lines = [f"{row.created_at:%Y-%m-%d}  {row.name}" for row in rows.every(session, TokenRow)]
     print("\n".join(lines) or "No tokens. Make one with `torchtrend token create NAME`.")
 
 
 @app.command()
 def revoke(name: Name) -> None:
-    """It stops working at once."""
+    """Revoke a token. It stops working at once."""
     from torchtrend.store import tokens
 
     with _database().write() as session:

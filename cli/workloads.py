@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from torchtrend.cli import options as flags
+from torchtrend.cli import flags
 from torchtrend.model.options import check_device, device_type
 
 
@@ -12,24 +12,24 @@ def workloads(
     selectors: Annotated[
         list[str] | None, typer.Argument(metavar="[SELECTOR]...", help="By default, all.")
     ] = None,
-    more: flags.Selectors = None,
+    flag_selectors: flags.Selectors = None,
     device: flags.Device = "cpu",
     unconfined: flags.Unconfined = False,
 ) -> None:
     """List cases with their suites and descriptions."""
     from torchtrend.catalog import select
-    from torchtrend.cli.inputs import chosen_workloads
+    from torchtrend.cli.inputs import open_catalog
+    from torchtrend.cli.programs import ProjectChoice
     from torchtrend.formatting import printable
     from torchtrend.settings import load_settings
 
     check_device(device)
-    texts = [*(selectors or []), *(more or [])] or ["all"]
-    with chosen_workloads(load_settings(), texts) as (catalog, chosen):
+    request = flags.Request(workloads=[*(selectors or []), *(flag_selectors or [])] or ["all"])
+    with open_catalog(load_settings(), request, ProjectChoice()) as (catalog, chosen):
         cases = select(catalog, chosen, device_type(device))
-    width = min(60, max(len(case.name) for case in cases))
+    name_width = min(60, max(len(case.name) for case in cases))
     suites_width = max(len(",".join(case.suites)) for case in cases)
     for case in cases:
         suites = ",".join(case.suites)
-        print(
-            printable(f"{case.name:{width}}  {suites:{suites_width}}  {case.description}".rstrip())
-        )
+        line = f"{case.name:{name_width}}  {suites:{suites_width}}  {case.description}"
+        print(printable(line.rstrip()))

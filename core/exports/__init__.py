@@ -1,1 +1,1 @@
-"""A run in the forms that leave the product: CSV, JSON, Markdown and reproducers."""
+"""A run as files for users: CSV, JSON, Markdown, HTML and reproducers."""

@@ -1,8 +1,7 @@
 """A report as one HTML file. It has no script, and loads nothing from anywhere."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,23 +9,24 @@ import jinja2
 
 from torchtrend import formatting
 from torchtrend.errors import NotFoundError
-from torchtrend.exports import minimal
-from torchtrend.exports.axes import RatioAxis, share
-from torchtrend.exports.reproducer import for_a_report
+from torchtrend.exports import layout, minimal
+from torchtrend.exports.axes import RatioAxis, linear_position
+from torchtrend.exports.reproducer import best_reproducer
 from torchtrend.model.causes import commits_link
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
-from torchtrend.model.report import Report, Summary
+from torchtrend.model.report import Report
 from torchtrend.runs import reports
 from torchtrend.settings import Settings
-from torchtrend.stats.estimates import LEVEL
 from torchtrend.stats.pairing import round_seconds
 from torchtrend.store.database import Database
 
-FEW_ROWS = 20  # of more than this, all but regressions and errors are folded away
-MAX_FOLDED_ROWS, MAX_DETAILED, MAX_OPS = 2000, 50, 6
+MAX_UNFOLDED_ROWS = 20  # in a longer table, all but regressions and errors are folded away
+# These two keep the page of a run with many thousand cases small enough to attach and to open.
+MAX_FOLDED_ROWS = 2000
+MAX_DETAILED_CASES = 50
 
-Rounds = dict[str, list[float]]  # by build, each round's time for a call
+RoundSeconds = dict[str, list[float]]  # by build, the time of a call in each round
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("torchtrend.exports"),
@@ -35,115 +35,111 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(formatting=formatting, share=share, level=LEVEL)
+_templates.globals.update(formatting=formatting, layout=layout, linear_position=linear_position)
 
 
 @dataclass(frozen=True)
-class Pair:
-    """The table of two builds."""
-
-    baseline: str
-    candidate: str
-    counts: Counter[str]
-    summary: Summary | None
-    shown: list[Comparison]
+class PairTable(layout.BuildPair):
+    counts: Counter[str]  # by verdict
+    worse_otherwise: int  # cases that are worse in a way that those counts do not tell
+    unfolded: list[Comparison]
     folded: dict[str, list[Comparison]]  # by verdict
     axis: RatioAxis
     commits: str | None
 
 
 @dataclass(frozen=True)
-class Detail:
+class CaseSection:
     """A regression, or a hidden loss, with its causes."""
 
-    found: Comparison
+    comparison: Comparison
     remarks: list[str]
-    rounds: Rounds
-    program: str | None
+    rounds: RoundSeconds
+    reproducer: str | None
     remedy_axis: RatioAxis
 
 
 def html(database: Database, settings: Settings, report: Report) -> str:
-    def rounds(of: Comparison) -> Rounds:
-        with suppress(NotFoundError):  # the samples have been pruned
-            found = reports.samples(database, report.id, of).items()
-            return {build: list(filter(None, map(round_seconds, its))) for build, its in found}
-        return {}
-
-    return render(report, partial(for_a_report, database, settings, report.id), rounds)
+    """Return the page of a stored run, with its rounds and reproducers."""
+    reproducer_of = partial(best_reproducer, database, settings, report.id)
+    return render(report, reproducer_of, partial(_round_seconds, database, report.id))
 
 
 def render(
     report: Report,
-    program: Callable[[Comparison], str | None] = lambda of: None,
-    rounds: Callable[[Comparison], Rounds] = lambda of: {},
+    reproducer_of: Callable[[Comparison], str | None] = lambda _: None,
+    rounds_of: Callable[[Comparison], RoundSeconds] = lambda _: {},
 ) -> str:
-    regressed = [one for one in report.comparisons if one.regressed or one.hidden_loss]
-    details = [
-        Detail(
-            one,
-            _remarks(one),
-            {build: its for build, its in rounds(one).items() if its},
-            program(one) or _minimal(report, one),
-            RatioAxis.around(
-                [one.ratio, *(remedy.ratio for remedy in one.remedies)], [], report.threshold
-            ),
+    """Return the page. With the report alone, it has no rounds and only minimal reproducers."""
+    detailed = list(filter(layout.needs_details, report.comparisons))
+    sections = [
+        CaseSection(
+            comparison,
+            _uncharted_remarks(comparison),
+            rounds_of(comparison),
+            reproducer_of(comparison) or _minimal_reproducer(report, comparison),
+            _remedy_axis(comparison),
         )
-        for one in regressed[:MAX_DETAILED]
+        for comparison in detailed[:MAX_DETAILED_CASES]
     ]
     page = _templates.get_template("report.html").render(
         report=report,
-        pairs=_pairs(report),
-        details=details,
-        anchors={one.found.key: f"case-{number}" for number, one in enumerate(details, 1)},
-        undetailed=len(regressed) - len(details),
+        pairs=[_pair_table(report, pair) for pair in layout.build_pairs(report)],
+        sections=sections,
+        anchors={s.comparison.key: f"case-{number}" for number, s in enumerate(sections, 1)},
+        cases_without_section=len(detailed) - len(sections),
         max_rows=MAX_FOLDED_ROWS,
-        max_ops=MAX_OPS,
     )
     return formatting.printable(page) + "\n"
 
 
-def _pairs(report: Report) -> list[Pair]:
-    """The one with the worst regression comes first."""
-    by_pair = defaultdict(list)
-    for one in report.comparisons:
-        by_pair[one.baseline, one.candidate].append(one)
-    return [_pair(report, *builds, its) for builds, its in by_pair.items()]
+def _round_seconds(database: Database, run_id: int, comparison: Comparison) -> RoundSeconds:
+    try:
+        by_build = reports.samples(database, run_id, comparison)
+    except NotFoundError:  # the samples have been pruned
+        return {}
+    return {
+        build: seconds
+        for build, samples in by_build.items()
+        if (seconds := list(filter(None, map(round_seconds, samples))))
+    }
 
 
-def _pair(report: Report, baseline: str, candidate: str, its: Sequence[Comparison]) -> Pair:
-    shown, folded = [], defaultdict(list)
-    for one in its:
-        if len(its) <= FEW_ROWS or one.regressed or one.hidden_loss or one.verdict == "error":
-            shown.append(one)
+def _pair_table(report: Report, pair: layout.BuildPair) -> PairTable:
+    comparisons = pair.comparisons
+    unfolded, folded = [], defaultdict(list)
+    for comparison in comparisons:
+        is_error = comparison.failure and comparison.failure.failure.verdict == "error"
+        if len(comparisons) <= MAX_UNFOLDED_ROWS or layout.needs_details(comparison) or is_error:
+            unfolded.append(comparison)
         else:
-            folded[_kind(one)].append(one)
-    summaries = {(one.baseline, one.candidate): one for one in report.summaries}
+            folded[formatting.counted_verdict(comparison)].append(comparison)
     git = {build.name: build.git for build in report.builds}
-    bounds = [bound for one in its for bound in (one.low, one.high)]
-    return Pair(
-        baseline,
-        candidate,
-        Counter(map(_kind, its)),
-        summaries.get((baseline, candidate)),
-        shown,
-        folded,
-        RatioAxis.around([one.ratio for one in its], bounds, report.threshold),
-        commits_link(git.get(baseline), git.get(candidate)),
+    bounds = [bound for comparison in comparisons for bound in (comparison.low, comparison.high)]
+    return PairTable(
+        **vars(pair),
+        counts=Counter(map(formatting.counted_verdict, comparisons)),
+        worse_otherwise=sum(bool(formatting.untold_by_time(c)) for c in comparisons),
+        unfolded=unfolded,
+        folded=folded,
+        axis=RatioAxis.around([c.ratio for c in comparisons], bounds, report.threshold),
+        commits=commits_link(git.get(pair.baseline), git.get(pair.candidate)),
     )
 
 
-def _kind(found: Comparison) -> str:
-    return "slower" if found.is_slower else "screened" if found.screened else found.verdict
+def _remedy_axis(comparison: Comparison) -> RatioAxis:
+    ratios = [comparison.ratio, *(remedy.ratio for remedy in comparison.diagnosis.remedies)]
+    return RatioAxis.around(ratios, [], comparison.threshold)
 
 
-def _remarks(found: Comparison) -> list[str]:
-    """Without those that the page shows as a chart or in full."""
-    shown = {*formatting.cause_details(found), (found.error or "").partition("\n")[0]}
-    return [line for line in formatting.remarks(found) if line not in shown]
+def _uncharted_remarks(comparison: Comparison) -> list[str]:
+    """Return the remarks, less those that the page shows as a chart or in full."""
+    charted = {*formatting.cause_details(comparison), formatting.failure(comparison)}
+    return [line for line in formatting.remarks(comparison) if line not in charted]
 
 
-def _minimal(report: Report, found: Comparison) -> str | None:
-    """From the report alone, which is all that there is of a server's run."""
+def _minimal_reproducer(report: Report, comparison: Comparison) -> str | None:
+    if comparison.diagnosis.minimal is None:
+        return None
     options = Options(report.device, report.testbed.threads if report.testbed else 1)
-    return minimal.program(found.minimal.call, options) if found.minimal else None
+    return minimal.program(comparison.diagnosis.minimal.call, options)

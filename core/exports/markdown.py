@@ -1,166 +1,173 @@
 """A report that can be pasted into an issue or a pull request. Users' text stands in code spans."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from torchtrend import formatting
-from torchtrend.exports.reproducer import for_a_report
+from torchtrend.exports import layout
+from torchtrend.exports.reproducer import best_reproducer
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.decisions import Decision
 from torchtrend.model.report import Report
 from torchtrend.settings import Settings
-from torchtrend.stats.estimates import LEVEL
 from torchtrend.store.database import Database
 
-MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment
-MAX_ROWS, MAX_OPS, MAX_DETAILED = 30, 5, 10
+# GitHub takes 65,536 characters in a comment. The other two limits share that room out.
+MAX_CHARACTERS = 60_000
+MAX_ROWS = 30
+MAX_DETAILED_CASES = 10
 
 
 def markdown(database: Database, settings: Settings, report: Report) -> str:
-    return render(report, partial(for_a_report, database, settings, report.id))
+    """Return the Markdown of a stored run, with its reproducers."""
+    return render(report, partial(best_reproducer, database, settings, report.id))
 
 
-def render(report: Report, program: Callable[[Comparison], str | None]) -> str:
-    regressed = [one for one in report.comparisons if one.regressed or one.hidden_loss]
-    start = [f"## {_with_builds(report, report.decision.sentence)}", *_overview(report)]
+def render(report: Report, reproducer_of: Callable[[Comparison], str | None]) -> str:
+    start = [*_decision(report.decision), *_overview(report)]
     end = [*_findings(report), *_environment(report)]
     room, details = MAX_CHARACTERS - sum(len(block) + 2 for block in start + end), []
-    for comparison in regressed[:MAX_DETAILED]:
-        text = program(comparison)
-        folded = (
-            [
-                _folded(
-                    "Minimal reproducer" if comparison.minimal else "Reproducer",
-                    _fenced(text, "python"),
-                )
-            ]
-            if text
-            else []
-        )
-        for block in ["\n\n".join(_regression(comparison)), *folded]:
+    for comparison in list(filter(layout.needs_details, report.comparisons))[:MAX_DETAILED_CASES]:
+        blocks = ["\n\n".join(_case_section(comparison))]
+        if reproducer := reproducer_of(comparison):
+            title = "Minimal reproducer" if comparison.diagnosis.minimal else "Reproducer"
+            blocks.append(_folded(title, _fenced(reproducer, "python")))
+        for block in blocks:
             fits = len(block) + 2 <= room
             details.append(block if fits else "_Left out for length: see `torchtrend export`._")
             room -= len(details[-1]) + 2
     return "\n\n".join([*start, *details, *end]) + "\n"
 
 
-def _with_builds(report: Report, sentence: str) -> str:
-    """Versions and plain labels need no code span."""
-    plain = all(re.fullmatch(r"[A-Za-z0-9.+() -]+", build.name) for build in report.builds)
-    return sentence if plain else _code(sentence)
+def _decision(decision: Decision) -> list[str]:
+    escaped = replace(
+        decision,
+        baseline=_name(decision.baseline),
+        candidate=_name(decision.candidate),
+        only_case=decision.only_case and _name(decision.only_case),
+        last_good=decision.last_good and _name(decision.last_good),
+        gaps=[replace(gap, build=gap.build and _name(gap.build)) for gap in decision.gaps],
+    )
+    return [f"## {formatting.decision(escaped)}", *formatting.beside_decision(escaped)]
 
 
 def _overview(report: Report) -> Iterator[str]:
-    yield from (_with_builds(report, line) for line in formatting.beside_decision(report))
     if report.state != "finished":
-        yield f"The run is {report.state}. {_code(report.error) if report.error else ''}".strip()
+        yield f"The run is {report.state}. {_code(report.error)}".strip()
     for summary in report.summaries:
         pair = summary.baseline, summary.candidate
-        verdicts = Counter(one.verdict for one in report.comparisons if one.pair == pair)
-        counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
-        counts += formatting.worse_otherwise(
-            [one for one in report.comparisons if one.pair == pair]
-        )
+        counts = formatting.verdict_counts([c for c in report.comparisons if c.pair == pair])
         mean = f" Geometric mean ratio {formatting.interval(summary)}." if summary.cases > 1 else ""
-        yield f"{_code(pair[0])} → {_code(pair[1])}: {counts}.{mean}"
-    few = len(report.comparisons) <= MAX_ROWS
-    shown = [one for one in report.comparisons if few or one.is_notable]
-    if shown:
-        columns = ["case", "builds", "verdict", f"ratio ({LEVEL * 100:g} % interval)", "a call"]
-        yield _table(columns, map(_row, shown[:MAX_ROWS]))
-    if len(shown) > MAX_ROWS:
-        yield f"And {len(shown) - MAX_ROWS} more that moved or failed."
-    if remarks := [
-        f"- {_code(one.case)}: {_code(remark) if one.program else remark}"
-        for one in shown[:MAX_ROWS]
-        for remark in (
-            one.reason,
-            *(formatting.metric_change(m) for m in one.metrics if m.is_notable),
-            *formatting.program_remarks(one),
-        )
-        if remark and not (one.regressed or one.hidden_loss)
-    ]:
-        yield "\n".join(remarks)
+        yield f"{_builds(pair)}: {counts}.{mean}"
+    all_fit = len(report.comparisons) <= MAX_ROWS
+    listed = [comparison for comparison in report.comparisons if all_fit or comparison.is_notable]
+    if listed:
+        columns = ["case", "builds", "verdict", f"ratio ({layout.INTERVAL_TITLE})", "a call"]
+        yield _table(columns, map(_case_row, listed[:MAX_ROWS]))
+    if len(listed) > MAX_ROWS:
+        yield f"And {len(listed) - MAX_ROWS} more that moved or failed."
+    undetailed = [c for c in listed[:MAX_ROWS] if not layout.needs_details(c)]
+    if items := [item for comparison in undetailed for item in _remark_items(comparison)]:
+        yield "\n".join(items)
     for build in report.builds:
         if build.error:
             yield f"{_code(build.name)} was left out: {_code(build.error)}"
     yield from (f"Note: {_code(note)}" for note in report.notes)
 
 
-def _row(one: Comparison) -> list[str]:
-    verdict = formatting.verdicts(one) + ", other results" * (one.outputs == "differ")
-    verdict += ", in an op that you use" * bool(formatting.used_by(one.case, one.used_by))
+def _case_row(comparison: Comparison) -> list[str]:
+    verdict = formatting.verdicts(comparison)
+    if comparison.outputs == "differ":
+        verdict += ", other results"
+    if formatting.used_by(comparison.case, comparison.used_by):
+        verdict += ", in an op that you use"
     return [
-        _code(one.case),
-        f"{_code(one.baseline)} → {_code(one.candidate)}",
-        f"**{verdict}**" if one.regressed else verdict,
-        formatting.interval(one),
-        _step(one.baseline_seconds, one.candidate_seconds) if one.ratio else "",
+        _code(comparison.case),
+        _builds(comparison.pair),
+        f"**{verdict}**" if comparison.regressed else verdict,
+        formatting.interval(comparison),
+        _durations(*comparison.seconds) if comparison.time else "",
     ]
 
 
-def _regression(one: Comparison) -> Iterator[str]:
-    yield f"### {_code(one.case)}: {formatting.verdicts(one)} in {_code(one.candidate)}"
-    if one.program:
-        yield _fenced(one.program.command, "sh")
-    if one.error:
-        yield _fenced(one.error, "text")
+def _remark_items(comparison: Comparison) -> Iterator[str]:
+    """Yield a list item for each remark on a case that has no section of its own."""
+    notable = (change for change in formatting.other_changes(comparison) if change.is_notable)
+    remarks = [
+        formatting.reason(comparison),
+        *map(formatting.metric_change, notable),
+        *formatting.program_remarks(comparison),
+    ]
+    may_quote_user = comparison.program or comparison.doubt
+    for remark in filter(None, remarks):
+        yield f"- {_code(comparison.case)}: {_code(remark) if may_quote_user else remark}"
+
+
+def _case_section(comparison: Comparison) -> Iterator[str]:
+    verdicts, diagnosis = formatting.verdicts(comparison), comparison.diagnosis
+    yield f"### {_code(comparison.case)}: {verdicts} in {_code(comparison.candidate)}"
+    if comparison.program:
+        yield _fenced(comparison.program.command, "sh")
+    if error := formatting.error(comparison):
+        yield _fenced(error, "text")
         return
-    yield from map(_code, formatting.remarks(one))
-    if one.outputs != "differ":
-        yield "The results agree." if one.outputs == "agree" else "The results were not compared."
-    if one.phases:
+    yield from map(_code, formatting.remarks(comparison))
+    if comparison.outputs != "differ":
+        yield f"{formatting.OUTPUTS[comparison.outputs].capitalize()}."
+    if comparison.phases:
         rows = (
-            [_code(p.phase), _step(p.baseline_seconds, p.candidate_seconds)] for p in one.phases
+            [_code(phase.phase), _durations(phase.baseline_seconds, phase.candidate_seconds)]
+            for phase in comparison.phases
         )
         yield _table(["phase", "a call"], rows)
-    if one.ops:
-        yield from _ops(one)
-    if one.native:
+    if diagnosis.ops:
+        yield from _ops(comparison)
+    if diagnosis.native:
         rows = (
             [
-                _code(f.function),
-                _code(f.library),
-                " → ".join(map(formatting.sampled_time, (f.baseline_seconds, f.candidate_seconds))),
+                _code(native.function),
+                _code(native.library),
+                f"{formatting.sampled_time(native.baseline_seconds)} → "
+                f"{formatting.sampled_time(native.candidate_seconds)}",
             ]
-            for f in one.native
+            for native in diagnosis.native
         )
         yield _folded("Native functions", _table(["function", "library", "time"], rows))
-    if one.remedies and one.tried:
-        tried = "\n".join(f"- {_code(formatting.attempt(its))}" for its in one.tried)
-        yield _folded("Tried without success", tried)
-    if one.commits:
-        yield f"[The commits between the two builds]({one.commits})"
+    if diagnosis.remedies and diagnosis.tried:
+        items = (f"- {_code(formatting.attempt(attempt))}" for attempt in diagnosis.tried)
+        yield _folded("Tried without success", "\n".join(items))
+    if diagnosis.commits:
+        yield f"[The commits between the two builds]({diagnosis.commits})"
 
 
-def _ops(one: Comparison) -> Iterator[str]:
-    vanished = [op for op in one.ops[MAX_OPS:] if op.change == "vanished"][-MAX_OPS:]
+def _ops(comparison: Comparison) -> Iterator[str]:
     rows = [
         {
             "op": _code(op.op) + (f" ({op.change})" if op.change else ""),
             "shapes": " ".join(map(_code, op.shapes[:1])),
             "calls": f"{op.baseline_calls:g} → {op.candidate_calls:g}",
-            "time": _step(op.baseline_seconds, op.candidate_seconds),
+            "time": _durations(op.baseline_seconds, op.candidate_seconds),
             "share": formatting.op_share(op),
             "where": _code(formatting.op_place(op)),
             "kernel": " → ".join(map(_code, op.baseline_kernels[:1] + op.candidate_kernels[:1])),
         }
-        for op in one.ops[:MAX_OPS] + vanished
+        for op in layout.leading_ops(comparison, 5)
     ]
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    if summed := formatting.summed_steps(one):
-        yield summed
+    if note := formatting.summed_steps(comparison):
+        yield note
     yield _table(columns, ([row[name] for name in columns] for row in rows))
-    if one.unexplained_seconds:
-        left = formatting.duration(one.unexplained_seconds)
-        yield f"No op accounts for {left} of the time added."
+    if unexplained := comparison.diagnosis.unexplained_seconds:
+        yield f"No op accounts for {formatting.duration(unexplained)} of the time added."
 
 
 def _findings(report: Report) -> Iterator[str]:
-    if groups := formatting.grouped_findings(report.findings)[:MAX_ROWS]:
+    findings = [group[-1] for group in formatting.grouped_findings(report.findings)[:MAX_ROWS]]
+    if findings:
         yield "### Findings"
-        yield "\n".join(f"- {_code(g[-1].case)}: {_code(g[-1].message)}" for g in groups)
+        yield "\n".join(f"- {_code(f.case)}: {_code(f.message)}" for f in findings)
 
 
 def _environment(report: Report) -> Iterator[str]:
@@ -169,24 +176,22 @@ def _environment(report: Report) -> Iterator[str]:
         f"Measured on {_code(str(report.testbed or report.device))} by torchtrend, with the builds "
         f"taking turns in fresh processes. A change counts from {report.threshold * 100:g} %."
     )
-    builds = (
-        [_code(cell or "") for cell in (build.name, build.version, build.git, build.python)]
-        for build in report.builds
-    )
-    yield _table(["build", "torch", "git", "Python"], builds)
-    if changes := report.differences[: 2 * MAX_ROWS]:
-        rows = (
-            [_code(cell or "") for cell in (one.candidate, one.name, one.before, one.after)]
-            for one in changes
-        )
+    rows = (map(_code, (b.name, b.version, b.git, b.python)) for b in report.builds)
+    yield _table(["build", "torch", "git", "Python"], rows)
+    if differences := report.differences[: 2 * MAX_ROWS]:
+        rows = (map(_code, (d.candidate, d.name, d.before, d.after)) for d in differences)
         yield _folded("What else changed", _table(["in", "what", "before", "after"], rows))
 
 
-def _step(before: float | None, after: float | None) -> str:
+def _builds(pair: tuple[str, str]) -> str:
+    return " → ".join(map(_code, pair))
+
+
+def _durations(before: float | None, after: float | None) -> str:
     return f"{formatting.duration(before)} → {formatting.duration(after)}"
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(columns: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     lines = [columns, ["---"] * len(columns), *rows]
     escaped = ([re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in line] for line in lines)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in escaped)
@@ -196,16 +201,22 @@ def _folded(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _code(text: str) -> str:
-    text = " ".join(formatting.printable(text).split())
-    ticks, space = _more_ticks(text), " " * ("`" in text)
-    return f"{ticks}{space}{text}{space}{ticks}" if text else ""
+def _name(name: str) -> str:
+    """Return a name as it is if it can hold no markup, and else in a code span."""
+    return name if re.fullmatch(r"[A-Za-z0-9.+() -]+", name) else _code(name)
+
+
+def _code(text: str | None) -> str:
+    text = " ".join(formatting.printable(text or "").split())
+    delimiter, space = _delimiter(text), " " if "`" in text else ""
+    return f"{delimiter}{space}{text}{space}{delimiter}" if text else ""
 
 
 def _fenced(text: str, language: str) -> str:
-    fence = _more_ticks(text + " ``")
+    fence = _delimiter(text).ljust(3, "`")
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def _more_ticks(text: str) -> str:
+def _delimiter(text: str) -> str:
+    """Return a run of backticks that is longer than any in the text."""
     return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))

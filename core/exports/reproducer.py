@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,6 @@ from torchtrend.store.database import Database
 from torchtrend.store.tables import EnvironmentRow, RunRow
 
 FILE = "reproducer.py"
-PUBLIC_TORCH_INDEX = "https://download.pytorch.org/whl"
 HELD_HEAP = "MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=100000000000 "
 
 
@@ -42,22 +41,22 @@ def reproducer(
     minimal: bool = False,
     own_files: bool = False,
 ) -> str:
-    """`only` limits it to some builds. With `own_files`, the case's file may lie anywhere."""
+    """Return the reproducer of the case `name`, for all builds of the run or `only` for some.
+
+    With `own_files`, the case's file is read even if it lies outside TORCHTREND_WORKLOADS.
+    """
     with database.read() as session:
         run = runs.get(session, run_id)
         cases = {case.name: (job_id, case) for job_id, case in results.cases(session, run_id)}
         if name not in cases:
             raise NotFoundError(f"Run {run_id} has no case {name!r}.{closest(name, cases)}")
         job_id, case = cases[name]
-        met = {
-            row.build: row for row in results.environments(session, run_id) if row.job_id == job_id
-        }
         if minimal:
-            found, shown = _minimal(run, name, results.of_case(session, run_id, name), only)
-            program, only = minimal_program(shown.call, run.options), found.pair
-            case, ratio = replace(case, packages=(), project=None), formatting.change(shown.ratio)
+            only, one_op = _worst_minimal(run, name, results.of_case(session, run_id, name), only)
+            program = minimal_program(one_op.call, run.options)
+            case, ratio = replace(case, packages=(), project=None), formatting.change(one_op.ratio)
             lines = [
-                f"{shown.call.op}, from the case {case.name}, was {ratio} by itself.",
+                f"{one_op.call.op}, from the case {name}, was {ratio} by itself.",
                 f"Save this as {FILE}, and run it on each build:",
             ]
         elif case.program:
@@ -65,75 +64,84 @@ def reproducer(
                 f"{name} runs as it is in its project, so it can only have a minimal reproducer."
             )
         else:
-            program = results.reproducer(session, run_id, name) or _afresh(
-                settings, run, case, own_files
-            )
-            lines = [f"{case.name}, to be saved as {FILE} and run on each build:"]
-        for build in run.builds:
-            if (row := met.get(build.name)) and row.facts and (not only or build.name in only):
-                command = HELD_HEAP * run.options.hold_heap + _command(build, row, case)
-                lines += (
-                    [f"{build.name}: {command}"]
-                    if minimal
-                    else ["", f"{build.name}:", f"  {command}"]
-                )
-                lines += [
-                    f"  Also set: {flag} {text}" for flag, text in build.settings.shown.items()
-                ]
-        if case.project:
-            lines += ["", "It imports its project, which must be installed with its packages."]
-        if run.options.hold_heap:
-            lines += [""] * (not minimal) + [
-                "The MALLOC settings keep page faults out of the timings."
-            ]
+            stored = results.reproducer(session, run_id, name)
+            program = stored or _program_from_source(settings, run, case, own_files)
+            lines = [f"{name}, to be saved as {FILE} and run on each build:"]
+        environments = {
+            row.build: row
+            for row in results.environments(session, run_id)
+            if row.job_id == job_id and row.facts and (not only or row.build in only)
+        }
+        lines += _instructions(run, case, environments, compact=minimal)
     # The first lines are fixed, because Python reads a file's encoding from its first two.
     heading = ["A reproducer from torchtrend.", "", *"\n".join(lines).splitlines()]
     return "".join(f"# {line}".rstrip() + "\n" for line in heading) + program
 
 
-def for_a_report(database: Database, settings: Settings, run_id: int, of: Comparison) -> str | None:
-    """The minimal one where there is one, and else the whole case if that can be had."""
+def best_reproducer(
+    database: Database, settings: Settings, run_id: int, comparison: Comparison
+) -> str | None:
+    """Return a comparison's minimal reproducer, or else that of its whole case, or else None."""
+    case, minimal = comparison.case, comparison.diagnosis.minimal is not None
     with suppress(NotFoundError):
-        return reproducer(database, settings, run_id, of.case, of.pair, minimal=bool(of.minimal))
+        return reproducer(database, settings, run_id, case, comparison.pair, minimal=minimal)
     return None
 
 
-def _minimal(
-    run: RunRow, name: str, its: Sequence[Comparison], only: Collection[str]
-) -> tuple[Comparison, Minimal]:
-    """Of the pair of builds in which the case is worst."""
-    chosen = (one for one in its if not only or set(one.pair) <= set(only))
-    worst_first = sorted(chosen, key=lambda one: one.rank)
-    for one in worst_first:
-        if one.minimal:
-            return one, one.minimal
-    why = next(filter(None, (one.minimal_missing for one in worst_first)), None)
+def _instructions(
+    run: RunRow, case: Case, environments: Mapping[str, EnvironmentRow], *, compact: bool
+) -> Iterator[str]:
+    """Yield the lines that say how to run the program on each build."""
+    variables = HELD_HEAP if run.options.hold_heap else ""
+    for build in run.builds:
+        if build.name not in environments:
+            continue
+        command = variables + _command(build, environments[build.name], case)
+        yield f"{build.name}: {command}" if compact else f"\n{build.name}:\n  {command}"
+        yield from (f"  Also set: {flag} {text}" for flag, text in build.settings.shown.items())
+    if case.project:
+        yield "\nIt imports its project, which must be installed with its packages."
+    if run.options.hold_heap:
+        note = "The MALLOC settings keep page faults out of the timings."
+        yield note if compact else f"\n{note}"
+
+
+def _worst_minimal(
+    run: RunRow, name: str, comparisons: Sequence[Comparison], only: Collection[str]
+) -> tuple[tuple[str, str], Minimal]:
+    """Return the worst pair of builds that has a minimal reproducer, and that reproducer."""
+    chosen = (c for c in comparisons if not only or set(c.pair) <= set(only))
+    worst_first = sorted(chosen, key=lambda comparison: comparison.rank)
+    for comparison in worst_first:
+        if comparison.diagnosis.minimal:
+            return comparison.pair, comparison.diagnosis.minimal
+    why = next(filter(None, (c.diagnosis.minimal_missing for c in worst_first)), None)
     if run.state != "finished":
         why = why or f"the run {'has not ended' if run.state in ACTIVE else 'was cut short'}"
-    elif not any(one.losing_op for one in worst_first):
+    elif not any(comparison.losing_op for comparison in worst_first):
         why = why or "no op of it was found to be slower"
     raise NotFoundError(
         f"There is no minimal reproducer of {name}: {why or 'the run made none. Run it again'}."
     )
 
 
-def _afresh(settings: Settings, run: RunRow, case: Case, own_files: bool) -> str:
-    """Programs are stored only for cases that had regressed when their job ended."""
+def _program_from_source(settings: Settings, run: RunRow, case: Case, own_files: bool) -> str:
+    """Make a case's program from its workload file. A run stores only those of regressions."""
     file = Path(case.source)
-    own = [file] if own_files and file.is_absolute() and file.is_file() else []
-    project = read_project(Path(case.project)) if own and case.project else None
-    catalog = list_catalog([*own, *settings.workloads], project=project, in_project=own)
-    now = catalog.setups(run.options.device_type, [case]).get(case.setup)
+    files = [file] if own_files and file.is_absolute() and file.is_file() else []
+    project = read_project(Path(case.project)) if files and case.project else None
+    catalog = list_catalog([*files, *settings.workloads], project=project, in_project=files)
+    current = catalog.setups(run.options.device_type, [case]).get(case.setup)
     why = "its workload is not in TORCHTREND_WORKLOADS"
-    if now and now.revision == case.revision:
-        for program in reproducers([replace(now, variant=case.variant)], run.options).values():
-            return secrets_of(settings, run.builds, [now]).mask(program)
+    if current and current.revision == case.revision:
+        for program in reproducers([replace(current, variant=case.variant)], run.options).values():
+            return secrets_of(settings, run.builds, [current]).mask(program)
         why = "its file cannot be read"
-    elif now or own:
+    elif current or files:
         why = "its workload has changed since"
     elif own_files:
         why = f"{file} is gone"
-    cancelled = " by this cancelled run" * (run.state == "cancelled")
+    cancelled = " by this cancelled run" if run.state == "cancelled" else ""
     raise NotFoundError(f"No reproducer was kept for {case.name}{cancelled}, and {why}.")
 
 
@@ -146,20 +154,22 @@ def _command(build: Build, row: EnvironmentRow, case: Case) -> str:
     words = ["uv", "run", "--isolated", "--no-project", "--python", python]
     version = Version(build.version)
     if version.local:
-        index = f"{PUBLIC_TORCH_INDEX}{'/nightly' * version.is_devrelease}/{version.local}"
+        folder = f"nightly/{version.local}" if version.is_devrelease else version.local
+        index = f"https://download.pytorch.org/whl/{folder}"
         words += ["--index", index, "--index-strategy", "unsafe-best-match"]
     pins = [f"torch=={version}", *_pins(row.lock or "", case.packages)]
     return shlex.join([*words, *(word for pin in pins for word in ("--with", pin)), FILE])
 
 
 def _pins(lock: str, packages: Collection[str]) -> Iterator[str]:
-    """Old releases break under a current NumPy or setuptools, so those are pinned too."""
+    """Yield the case's packages with the versions that the lock file has."""
     locked = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", lock, re.MULTILINE))
+    # Old releases of torch break under a current NumPy or setuptools, so those are pinned too.
     for text in dict.fromkeys(["numpy", "setuptools", *packages]):
         try:
-            wanted = Requirement(text)
+            requirement = Requirement(text)
         except InvalidRequirement:
             continue
-        if (name := canonicalize_name(wanted.name)) != "torch" and name in locked:
-            extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-            yield f"{name}{extras}=={locked[name]}"
+        if (name := canonicalize_name(requirement.name)) != "torch" and name in locked:
+            extras = ",".join(sorted(requirement.extras))
+            yield f"{name}[{extras}]=={locked[name]}" if extras else f"{name}=={locked[name]}"

@@ -2,13 +2,15 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Literal
 
 from pydantic_core import to_json
 
+from torchtrend import formatting
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.documents import ComparisonDocument
 from torchtrend.model.metrics import METRICS
 from torchtrend.runs import reports
 from torchtrend.store import results, runs
@@ -17,7 +19,7 @@ from torchtrend.store.database import Database
 Table = Literal["comparisons", "samples"]
 Format = Literal["csv", "json"]
 
-NESTED = (
+NESTED_FIELDS = {
     "phases",
     "ops",
     "metrics",
@@ -27,56 +29,71 @@ NESTED = (
     "remedies",
     "tried",
     "used_by",
-)
-COMPARISON_COLUMNS = [one.name for one in fields(Comparison) if one.name not in NESTED]
+}
+LAST_COLUMNS = ["doubt"]  # a new field goes here, so that no column of a release moves
+FIRST_COLUMNS = [
+    field.name
+    for field in fields(ComparisonDocument)
+    if field.name not in {*NESTED_FIELDS, *LAST_COLUMNS}
+]
 METRIC_COLUMNS = [
     (metric, name)
     for metric in METRICS
+    if metric != "time"
     for name in ("verdict", "baseline", "candidate", "low", "high")
 ]
-SAMPLE_COLUMNS = ["case", "build", "round", "block", "calls", "seconds", "disturbed"]
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def table(database: Database, run_id: int, which: Table, form: Format) -> str:
     if which == "comparisons":
-        return comparisons(reports.report(database, run_id).comparisons, form)
+        return comparisons(reports.report(database, run_id, measurements=False).comparisons, form)
     with database.read() as session:
         runs.require_samples(runs.get(session, run_id))
         samples = results.samples(session, run_id)
         if form == "json":
-            rows = (to_json({"case": c, "build": b, **vars(one)}).decode() for c, b, one in samples)
-            return "[\n" + ",\n".join(rows) + "\n]\n"
+            rounds = (
+                to_json({"case": case, "build": build, **vars(sample)}).decode()
+                for case, build, sample in samples
+            )
+            return "[\n" + ",\n".join(rounds) + "\n]\n"
         blocks = (
-            (case, build, one.round, block, one.calls, seconds, block in one.disturbed)
-            for case, build, one in samples
-            for block, seconds in enumerate(one.seconds)
+            (case, build, sample.round, block, sample.calls, seconds, block in sample.disturbed)
+            for case, build, sample in samples
+            for block, seconds in enumerate(sample.seconds)
         )
-        return _csv(SAMPLE_COLUMNS, blocks)
+        return _csv(["case", "build", "round", "block", "calls", "seconds", "disturbed"], blocks)
 
 
-def comparisons(found: Sequence[Comparison], form: Format) -> str:
-    return reports.as_json(found) if form == "json" else comparisons_csv(found)
+def comparisons(rows: Sequence[Comparison], form: Format) -> str:
+    if form == "csv":
+        return comparisons_csv(rows)
+    return reports.as_json([formatting.comparison_document(comparison) for comparison in rows])
 
 
-def comparisons_csv(found: Iterable[Comparison]) -> str:
-    rows = (
-        [getattr(one, name) for name in COMPARISON_COLUMNS]
-        + [getattr(one.metric(metric), name, None) for metric, name in METRIC_COLUMNS]
-        for one in found
-    )
-    return _csv([*COMPARISON_COLUMNS, *map("_".join, METRIC_COLUMNS)], rows)
+def comparisons_csv(rows: Iterable[Comparison]) -> str:
+    columns = [*FIRST_COLUMNS, *map("_".join, METRIC_COLUMNS), *LAST_COLUMNS]
+    return _csv(columns, map(_cells, rows))
+
+
+def _cells(comparison: Comparison) -> list[object]:
+    document = formatting.comparison_document(comparison)
+    changes = {change.metric: change for change in document.metrics}
+    return [
+        *(getattr(document, name) for name in FIRST_COLUMNS),
+        *(getattr(changes.get(metric), name, None) for metric, name in METRIC_COLUMNS),
+        *(getattr(document, name) for name in LAST_COLUMNS),
+    ]
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
-    writer.writerows(map(_as_text, rows))
+    writer.writerows(map(_without_formula, row) for row in rows)
     return text.getvalue()
 
 
-def _as_text(row: Sequence[object]) -> Iterator[object]:
-    """A spreadsheet would run a cell that looks like a formula."""
-    for cell in row:
-        yield f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+def _without_formula(cell: object) -> object:
+    """Return the cell, marked as text if a spreadsheet would otherwise run it as a formula."""
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell

@@ -15,6 +15,7 @@ from torchtrend.formatting.causes import (
 )
 from torchtrend.formatting.changes import amount, metric_change, metric_evidence, metric_step
 from torchtrend.formatting.comparisons import (
+    counted_verdict,
     error,
     error_places,
     failure,
@@ -24,11 +25,12 @@ from torchtrend.formatting.comparisons import (
     reason,
     remarks,
     time_verdict,
+    untold_by_time,
     verdict,
+    verdict_counts,
     verdicts,
-    worse_otherwise,
 )
-from torchtrend.formatting.decisions import beside_decision, decision
+from torchtrend.formatting.decisions import ANSWERS, beside_decision, decision, grounds
 from torchtrend.formatting.documents import (
     change_document,
     comparison_document,
@@ -63,6 +65,7 @@ from torchtrend.formatting.units import (
 )
 
 __all__ = [
+    "ANSWERS",
     "OUTPUTS",
     "about",
     "amount",
@@ -75,6 +78,7 @@ __all__ = [
     "change_document",
     "comparison_document",
     "count",
+    "counted_verdict",
     "decision",
     "decision_document",
     "development",
@@ -84,6 +88,7 @@ __all__ = [
     "error_places",
     "failure",
     "finding",
+    "grounds",
     "grouped_findings",
     "harm",
     "has_moved",
@@ -115,8 +120,9 @@ __all__ = [
     "time_unit",
     "time_verdict",
     "times",
+    "untold_by_time",
     "used_by",
     "verdict",
+    "verdict_counts",
     "verdicts",
-    "worse_otherwise",
 ]

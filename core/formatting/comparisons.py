@@ -1,6 +1,7 @@
 """How a comparison reads: its verdicts, and the remarks beneath them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from torchtrend.formatting.causes import cause, cause_details, hidden_loss, used_by
@@ -40,12 +41,26 @@ def verdicts(comparison: Comparison) -> str:
     return ", ".join(phrases)
 
 
-def worse_otherwise(comparisons: Sequence[Comparison]) -> str:
+def counted_verdict(comparison: Comparison) -> str:
+    """Return the word under which a case's time is counted in a summary."""
+    if comparison.is_slower:
+        return "slower"
+    return "screened" if comparison.time and comparison.time.screened else time_verdict(comparison)
+
+
+def verdict_counts(comparisons: Sequence[Comparison]) -> str:
+    """Return words such as "2 slower, 8 same in time; 1 worse in peak memory"."""
+    counts = Counter(map(counted_verdict, comparisons))
+    on_time = ", ".join(f"{number} {verdict}" for verdict, number in counts.items())
+    return on_time + _worse_otherwise(comparisons)
+
+
+def _worse_otherwise(comparisons: Sequence[Comparison]) -> str:
     """Return the words that follow a count of verdicts on time, if other metrics got worse."""
     titles = [
         [METRICS[worse.metric].title.lower() for worse in changes]
         for comparison in comparisons
-        if (changes := _untold_by_time(comparison))
+        if (changes := untold_by_time(comparison))
     ]
     distinct = dict.fromkeys(title for of_case in titles for title in of_case)
     return f" in time; {len(titles):,} worse in {' or '.join(distinct)}" if titles else ""
@@ -169,13 +184,12 @@ def _brief_harm(worse: Change) -> str:
     return _speed(worse) if worse.metric == "time" else f"{_speed(worse)} a {worse.metric}"
 
 
-def _untold_by_time(comparison: Comparison) -> list[Change]:
+def untold_by_time(comparison: Comparison) -> list[Change]:
     """Return the changes for the worse that a verdict of `slower` does not stand for."""
-    counts_as_slower = time_verdict(comparison) == "slower"
     return [
         worse
         for worse in other_changes(comparison)
-        if worse.is_worse and not (counts_as_slower and METRICS[worse.metric].part_of_time)
+        if worse.is_worse and not (comparison.is_slower and METRICS[worse.metric].part_of_time)
     ]
 
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from torchtrend.formatting.changes import metric_harm
 from torchtrend.formatting.units import at_most, change, count
-from torchtrend.model.decisions import Decision, Doubt, Gap, GapKind, Harm
+from torchtrend.model.decisions import Answer, Decision, Doubt, Gap, GapKind, Harm
 from torchtrend.model.metrics import METRICS
 
+ANSWERS: dict[Answer, str] = {"safe": "Safe", "not_safe": "Not safe", "unknown": "Not known"}
 GAPS: dict[GapKind, str] = {
     "queued": "{run} has not started",
     "waiting": "{run} is waiting",
@@ -22,15 +23,20 @@ GAPS: dict[GapKind, str] = {
 
 def decision(of: Decision) -> str:
     """Return the sentence that gives the answer and its reasons."""
+    return f"{ANSWERS[of.answer]}: {grounds(of)}"
+
+
+def grounds(of: Decision) -> str:
+    """Return the part of the decision's sentence that follows the answer."""
     move, gaps = f"From {of.baseline} to {of.candidate}", [_gap(gap) for gap in of.gaps]
     if of.answer == "not_safe":
         harms = _with_subjects(of, [(harm.cases, _harm(harm)) for harm in of.harms])
-        return f"Not safe: {move}, {'; '.join([_listed(harms), *gaps])}."
+        return f"{move}, {'; '.join([_listed(harms), *gaps])}."
     if of.answer == "unknown":
         doubts = _with_subjects(of, [(doubt.cases, _doubt(doubt)) for doubt in of.doubts])
         if Doubt("uncompared", of.cases) in of.doubts:
             doubts = ["no case was compared"]
-        return f"Not known: {move}, {_listed([*gaps, *doubts])}."
+        return f"{move}, {_listed([*gaps, *doubts])}."
     caveats = []
     if screened := of.screened_cases:
         caveats.append(f"in {screened:,} only a large change in other metrics would have shown")
@@ -38,7 +44,7 @@ def decision(of: Decision) -> str:
         caveats.append(f"of {of.stopped_cases:,} only the first steps were run")
     though = f", though {_listed(caveats)}" if caveats else ""
     return (
-        f"Safe: Nothing is more than {at_most(of.bound)} slower in {of.candidate} than in "
+        f"Nothing is more than {at_most(of.bound)} slower in {of.candidate} than in "
         f"{of.baseline}, in {count(of.cases, 'case')}{though}."
     )
 
