@@ -1,8 +1,8 @@
 """How a command line becomes a `Request`."""
 
-import inspect
 from collections.abc import Callable, Collection
 from functools import wraps
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, get_origin
 
 import typer
@@ -26,7 +26,7 @@ def add_measuring_command(
     """
     flags = {
         name: parameter
-        for name, parameter in inspect.signature(Request).parameters.items()
+        for name, parameter in signature(Request).parameters.items()
         if get_origin(parameter.annotation) is Annotated and name not in without
     }
 
@@ -35,9 +35,10 @@ def add_measuring_command(
         flag_values = {name: values.pop(name) for name in flags}
         function(request=Request(command=context.meta.get("command"), **flag_values), **values)
 
-    context = inspect.signature(command, follow_wrapped=False).parameters["context"]
-    own = [p for name, p in inspect.signature(function).parameters.items() if name != "request"]
-    command.__signature__ = inspect.Signature([context, *own, *flags.values()])  # type: ignore[attr-defined]
+    context = Parameter("context", Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    own = [p for name, p in signature(function).parameters.items() if name != "request"]
+    parameters = [context, *own, *flags.values()]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     app.command(cls=_WithTrailingCommand)(command)
 
 
