@@ -41,7 +41,7 @@ def main(count: int = 1000) -> None:
         server = stack.enter_context(Product(folder, variables).serving("--no-worker"))
         for _ in range(count):
             server.post("/runs", builds=["2.8.0", "2.9.0"], workloads="short")
-        # Each takes turns with no other, as if it had a host of its own.
+        # Each worker has its own lock folder, as if it had its own host.
         hosts = [
             Product(folder, variables | {"TORCHTREND_TURNS": str(folder / f"host-{number}")})
             for number in range(WORKERS)
@@ -49,9 +49,9 @@ def main(count: int = 1000) -> None:
         workers = [stack.enter_context(host.running("worker")) for host in hosts]
         database, killed_at = open_database(Settings(database_url=url)), {}
         start = time.monotonic()
-        while active(database):
+        while count_active(database):
             time.sleep(random.uniform(*KILL_EVERY_SECONDS))
-            if active(database) > WORKERS:
+            if count_active(database) > WORKERS:
                 workers[victim := random.randrange(WORKERS)].kill()
                 killed_at[workers[victim].pid] = time.time()
                 workers[victim] = stack.enter_context(hosts[victim].running("worker"))
@@ -59,7 +59,7 @@ def main(count: int = 1000) -> None:
         tally(database, killed_at)
 
 
-def active(database: Database) -> int:
+def count_active(database: Database) -> int:
     with database.read() as session:
         return runs.count_active(session)
 
@@ -68,16 +68,18 @@ def tally(database: Database, killed_at: dict[int, float]) -> None:
     with database.read() as session:
         print("Runs:", dict(Counter(session.scalars(select(RunRow.state)))))
         for table in (ComparisonRow, SampleRow):
-            each = Counter(Counter(session.scalars(select(table.job_id))).values())
-            print(f"Jobs by their number of {table.__tablename__}:", dict(each))
-        again = session.scalars(select(JobRow).where(JobRow.attempt > 1)).all()
+            jobs_by_rows = Counter(Counter(session.scalars(select(table.job_id))).values())
+            print(f"Jobs by their number of {table.__tablename__}:", dict(jobs_by_rows))
+        retried = session.scalars(select(JobRow).where(JobRow.attempt > 1)).all()
         waits = [
             job.started_at.timestamp()
             - max(at for pid, at in killed_at.items() if f":{pid} " in job.log)
-            for job in again
+            for job in retried
             if job.started_at
         ]
-        print(f"{len(again)} jobs ran again, at most {max(waits, default=0):.0f} s after the kill")
+        print(
+            f"{len(retried)} jobs ran again, at most {max(waits, default=0):.0f} s after the kill"
+        )
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from statistics import median, quantiles
 from urllib.parse import quote
@@ -35,12 +36,12 @@ DRAWN = """() => document.querySelector("h1")
 
 
 def run_of(build: int) -> int:
-    """Each build has a run and a check, and each size of history leaves a run in the queue."""
+    """Return the id of a build's run. Each build has two runs, and each size queues one more."""
     return 2 * build - 1 + sum(build >= size for size in SIZES)
 
 
 def routes(builds: int) -> dict[str, list[str]]:
-    """Of each, a reader asks for any one address."""
+    """Return the addresses of each route, among which a reader picks at random."""
     run, cases = run_of(builds - 1), random.Random(0).sample(CASES, 200)
     pair = f"baseline={version(builds - 2)}&candidate={version(builds - 1)}"
     return {
@@ -60,7 +61,7 @@ def routes(builds: int) -> dict[str, list[str]]:
 
 
 def pages(builds: int, visit: int) -> dict[str, str]:
-    """Each visit asks for builds and runs of its own, which the server has not kept."""
+    """Return each page's address. Every visit gets other builds and runs, to miss the cache."""
     new = builds - 3 - visit
     return {
         "overview": "/",
@@ -79,32 +80,32 @@ def pages(builds: int, visit: int) -> dict[str, str]:
 
 
 def read(server: Server, paths: list[str]) -> float:
-    """The 95th percentile in ms, of readers who each ask again as soon as they have an answer."""
+    """Return the 95th percentile of response times in ms, with readers that never pause."""
     deadline = time.monotonic() + SECONDS_A_ROUTE
 
     def reader(_: int) -> list[float]:
-        connection, took = http.client.HTTPConnection(server.address.removeprefix("http://")), []
-        while (start := time.monotonic()) < deadline or len(took) < 2:
+        connection, elapsed = http.client.HTTPConnection(server.address.removeprefix("http://")), []
+        while (start := time.monotonic()) < deadline or len(elapsed) < 2:
             connection.request("GET", f"/api/v1{random.choice(paths)}")
             answer = connection.getresponse()
             assert answer.read() and answer.status == 200, paths[0]
-            took.append(time.monotonic() - start)
-        return took
+            elapsed.append(time.monotonic() - start)
+        return elapsed
 
     with ThreadPoolExecutor(READERS) as pool:
-        times = [one for took in pool.map(reader, range(READERS)) for one in took]
+        times = list(chain.from_iterable(pool.map(reader, range(READERS))))
     return quantiles(times, n=20)[-1] * 1000
 
 
 def draw(page: Page, address: str) -> tuple[float, float]:
-    """Milliseconds from loading the address until its text and every chart stand; kB of data."""
+    """Return the milliseconds until a page has its text and charts, and the kB that it fetched."""
     page.goto("about:blank")
     page.goto(address, wait_until="commit")
-    took = page.wait_for_function(DRAWN).json_value()
+    elapsed = page.wait_for_function(DRAWN).json_value()
     assert not page.locator(".advice").count(), address
-    data = """performance.getEntriesByType("resource").filter(one => one.initiatorType == "fetch")
-        .reduce((sum, one) => sum + one.decodedBodySize, 0)"""
-    return took, page.evaluate(data) / 1000
+    data = """performance.getEntriesByType("resource").filter(r => r.initiatorType == "fetch")
+        .reduce((sum, r) => sum + r.decodedBodySize, 0)"""
+    return elapsed, page.evaluate(data) / 1000
 
 
 def measure(product: Product, browser: Browser, builds: int) -> dict[str, float]:
@@ -117,7 +118,7 @@ def measure(product: Product, browser: Browser, builds: int) -> dict[str, float]
             )[0]
         for name in pages(builds, 0):
             visits = [draw(page, server.address + pages(builds, n)[name]) for n in range(VISITS)]
-            figures[f"page: {name}, ms"] = median(took for took, _ in visits)
+            figures[f"page: {name}, ms"] = median(elapsed for elapsed, _ in visits)
             figures["largest page, kB"] = max(figures.get("largest page, kB", 0), visits[0][1])
         page.close()
         for name, paths in routes(builds).items():
@@ -131,7 +132,7 @@ def measure(product: Product, browser: Browser, builds: int) -> dict[str, float]
 
 
 @contextmanager
-def empty(backend: str) -> Iterator[tuple[Product, Settings]]:
+def empty_service(backend: str) -> Iterator[tuple[Product, Settings]]:
     with ExitStack() as stack:
         home = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="torchtrend-synthetic-"))
@@ -145,7 +146,7 @@ def empty(backend: str) -> Iterator[tuple[Product, Settings]]:
 
 def main() -> None:
     for backend in sys.argv[1:] or ["sqlite", "postgres"]:
-        with empty(backend) as (product, settings), sync_playwright() as playwright:
+        with empty_service(backend) as (product, settings), sync_playwright() as playwright:
             database, browser, columns = open_database(settings), launch_chromium(playwright), []
             for start, end in zip((0, *SIZES), SIZES, strict=False):
                 synthetic.grow(database, start, end)

@@ -7,7 +7,7 @@ checks have raw samples, as after TORCHTREND_KEEP_SAMPLES_DAYS: no timed read lo
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import is_dataclass
 from typing import Any
 
 from pydantic_core import to_json
@@ -15,12 +15,13 @@ from sqlalchemy.orm import Session
 
 from torchtrend.model.builds import Build, BuildFacts, KnownBuild
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import OpChange
+from torchtrend.model.causes import Diagnosis, OpCause, OpChange
 from torchtrend.model.changes import Change, Verdict
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.deltas import mark_of
 from torchtrend.model.mail import MailContent
 from torchtrend.model.measurements import Measurement, Sample, Survey, Timing
-from torchtrend.model.metrics import METRICS, Metric, Trial
+from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.options import Options
 from torchtrend.model.report import Summary
 from torchtrend.model.testbeds import Testbed
@@ -30,7 +31,12 @@ from torchtrend.store.columns import now
 from torchtrend.store.database import Database
 
 TESTBED = Testbed("Synthetic: nothing here was measured", 1)
-VERDICTS: dict[Verdict, float] = {"slower": 0.005, "faster": 0.005, "unsure": 0.2, "same": 0.79}
+VERDICT_SHARES: dict[Verdict, float] = {
+    "worse": 0.005,
+    "better": 0.005,
+    "unsure": 0.2,
+    "same": 0.79,
+}
 CASES = [
     Case(f"synthetic_{op}", variant, {"n": 4**size}, "1", op=f"op{op}", family=f"family{op % 16}")
     for op in range(250)
@@ -43,11 +49,11 @@ LEVELS: dict[Metric, float] = {
     "first_call": 1 / 7,
     "peak_memory": 2**24 / 3,
 }
-UNCHANGED = [
-    Change(name, METRICS[name].unit, level, level, "same", -1 / 3, 1 / 3, 2 / 3, 1)
-    for name, level in LEVELS.items()
-]
-FINDINGS_A_BUILD, ROUNDS, BLOCKS = 100, 8, 40
+UNCHANGED = {
+    metric: Change(metric, level, level, "same", -1 / 3, 1 / 3, 2 / 3, 1)
+    for metric, level in LEVELS.items()
+}
+ROUNDS = 8
 
 
 def version(number: int) -> str:
@@ -55,52 +61,57 @@ def version(number: int) -> str:
 
 
 def grow(database: Database, start: int, end: int) -> None:
-    """Adds the builds from number `start` up to `end`."""
+    """Add the builds from number `start` up to `end`."""
     for number in range(max(1, start), end):
         with database.write() as session:
             _add_build(session, number, random.Random(number))
 
 
 def queue_a_run(database: Database) -> None:
-    """While one is active, the server cannot keep the list of runs."""
+    """Queue a run, so that the server cannot cache the list of runs."""
     run = tables.RunRow(local=False, builds=[], selectors=["synthetic"], options=Options())
     with database.write() as session:
         runs.add(session, run, [CASES[:1]])
 
 
 def _add_build(session: Session, number: int, rng: random.Random) -> None:
-    pair = [_known(session, at) for at in (number - 1, number)]
+    pair = [_record_build(session, at) for at in (number - 1, number)]
     testbed = series.know_testbed(session, TESTBED, Options())
     ids = series.know_series(session, testbed, CASES)
-    found = [_comparison(case, pair, rng) for case in CASES]
-    run = _add_run(session, testbed, pair, CASES, found, None)
+    comparisons = [_comparison(case, pair, rng) for case in CASES]
+    run = _add_run(session, testbed, pair, CASES, comparisons, None)
     old, new = (build.id for build in pair)
     readings, links, deltas = [], [], []
-    for case, one in zip(CASES, found, strict=True):
-        seconds, ratio, id = one.candidate_seconds or 0, one.ratio or 1, ids[case.name]
+    for case, comparison in zip(CASES, comparisons, strict=True):
+        seconds, ratio, id = comparison.seconds[1] or 0, comparison.ratio or 1, ids[case.name]
         phases = {"forward": seconds / 3, "backward": seconds / 1.5}
         reading = Reading(seconds, peak_bytes=2**20, phases=phases, metrics=LEVELS)
         readings += [(id, build, run, reading) for build in ((old, new) if number == 1 else (new,))]
-        links.append((id, new, old, run, one.verdict, math.log(ratio), 0.03))
-        deltas.append(
-            (testbed, new, case.name, id, case.family, case.op, old, one.verdict, ratio, False)
-        )
-    _fill(session, tables.ReadingRow, readings)
-    _fill(session, tables.LinkRow, links)
-    _fill(session, tables.DeltaRow, deltas)
+        links.append((id, new, old, run, math.log(ratio), 0.03))
+        mark = mark_of(comparison)
+        deltas.append((testbed, new, case.name, id, case.family, case.op, old, mark, ratio, False))
+    _insert(session, tables.ReadingRow, readings)
+    _insert(session, tables.LinkRow, links)
+    _insert(session, tables.DeltaRow, deltas)
     message = "a takes 2.0 times as long as b, with equal results."
-    slow = [ids[case.name] for case in CASES[:: len(CASES) // FINDINGS_A_BUILD]]
-    _fill(
+    slow = [ids[case.name] for case in CASES[::20]]
+    _insert(
         session,
         tables.FindingRow,
         [(id, "faster_variant", new, message, run, "b", None) for id in slow],
     )
-    worse = [(case, one) for case, one in zip(CASES, found, strict=True) if one.regressed]
-    check = _add_run(session, testbed, pair, [c for c, _ in worse], [one for _, one in worse], run)
-    for case, one in worse:
+    worse = [
+        (case, comparison)
+        for case, comparison in zip(CASES, comparisons, strict=True)
+        if comparison.regressed
+    ]
+    check = _add_run(
+        session, testbed, pair, [c for c, _ in worse], [comparison for _, comparison in worse], run
+    )
+    for case, comparison in worse:
         row = tables.RegressionRow(series_id=ids[case.name], op=case.op, kind="slower", seen=1)
-        row.state, row.ratio = rng.choice(["open", "acknowledged", "ignored"]), one.ratio
-        row.baseline_id, row.candidate_id, row.run_id, row.comparison = old, new, check, one
+        row.state, row.ratio = rng.choice(["open", "acknowledged", "ignored"]), comparison.ratio
+        row.baseline_id, row.candidate_id, row.run_id, row.comparison = old, new, check, comparison
         row.released, row.gradual, row.recovering = True, False, False
         session.add(
             tables.EventRow(regression_id=rows.add(session, row).id, what="opened", text="")
@@ -109,7 +120,7 @@ def _add_build(session: Session, number: int, rng: random.Random) -> None:
     session.add(tables.MailRow(state="kept", **mail))
 
 
-def _known(session: Session, number: int) -> KnownBuild:
+def _record_build(session: Session, number: int) -> KnownBuild:
     return series.know_build(
         session, Build(version(number), version(number)), _facts(version(number))
     )
@@ -120,21 +131,24 @@ def _facts(name: str) -> BuildFacts:
 
 
 def _comparison(case: Case, pair: Sequence[KnownBuild], rng: random.Random) -> Comparison:
-    (verdict,) = rng.choices(list(VERDICTS), list(VERDICTS.values()))
-    sign = {"slower": 1, "faster": -1}.get(verdict, 0)
-    ratio = math.exp(sign * rng.uniform(0.1, 1.5) + rng.gauss(0, 0.01))
-    seconds = float(case.params["n"] or 1) * 1e-8
-    ops = [
-        OpChange(f"aten::op{n}", seconds / 4, seconds * ratio / 4) for n in range(4 * (sign > 0))
-    ]
+    (verdict,) = rng.choices(list(VERDICT_SHARES), list(VERDICT_SHARES.values()))
+    sign = {"worse": 1, "better": -1}.get(verdict, 0)
+    before = float(case.params["n"] or 1) * 1e-8
+    after = before * math.exp(sign * rng.uniform(0.1, 1.5) + rng.gauss(0, 0.01))
+    low, high = after / 1.03 - before, after * 1.03 - before
+    time = Change("time", before, after, verdict, low, high, 0.05 * before, ROUNDS)
+    ops = [OpChange(f"aten::op{n}", before / 4, after / 4) for n in range(4)] if sign > 0 else []
     return Comparison(
-        *(case.name, case.workload, pair[0].name, pair[1].name, verdict),
-        *(ratio, ratio / 1.03, ratio * 1.03),
-        baseline_seconds=seconds,
-        candidate_seconds=seconds * ratio,
-        ops=ops,
-        metrics=UNCHANGED,
-        cause="A synthetic cause." if ops else None,
+        case=case.name,
+        workload=case.workload,
+        baseline=pair[0].name,
+        candidate=pair[1].name,
+        threshold=0.05,
+        changes={"time": time, **UNCHANGED},
+        causes={"time": OpCause(ops[:1])} if ops else {},
+        diagnosis=Diagnosis(ops),
+        baseline_timing=Timing(before),
+        candidate_timing=Timing(after),
     )
 
 
@@ -143,7 +157,7 @@ def _add_run(
     testbed: int,
     pair: Sequence[KnownBuild],
     cases: Sequence[Case],
-    found: Sequence[Comparison],
+    comparisons: Sequence[Comparison],
     confirms: int | None,
 ) -> int:
     old, new = names = [build.name for build in pair]
@@ -152,47 +166,55 @@ def _add_run(
     run.testbed, run.confirms_id, run.charted, run.finished_at = TESTBED, confirms, True, now()
     run.summaries = [Summary(old, new, 1.0, 0.99, 1.01, len(cases), 0)]
     job = rows.add(session, tables.JobRow(run_id=rows.add(session, run).id, state="finished")).id
-    _fill(session, tables.PlacingRow, [(testbed, build.id, run.id, build.name) for build in pair])
+    _insert(session, tables.PlacingRow, [(testbed, build.id, run.id, build.name) for build in pair])
     lock = "synthetic==1.0\n" * 100
-    _fill(session, tables.EnvironmentRow, [(job, name, _facts(name), lock, None) for name in names])
-    _fill(session, tables.CaseRow, [(job, c.name, at, "1", c.op, c) for at, c in enumerate(cases)])
-    _fill(
+    _insert(
+        session, tables.EnvironmentRow, [(job, name, _facts(name), lock, None) for name in names]
+    )
+    _insert(
+        session, tables.CaseRow, [(job, c.name, at, "1", c.op, c) for at, c in enumerate(cases)]
+    )
+    _insert(
         session,
         tables.ComparisonRow,
-        [(job, *one.key, one.verdict, one.ratio, one, False) for one in found],
+        [(job, *comparison.key, comparison, False) for comparison in comparisons],
     )
-    times = [(one.case, old, one.baseline_seconds or 0) for one in found]
-    times += [(one.case, new, one.candidate_seconds or 0) for one in found]
-    survey, trials = (
-        Survey(0.01, 2**20),
-        {name: [Trial(one, 1 / 3)] for name, one in LEVELS.items()},
-    )
-    measured = [
-        (job, c, b, Measurement(c, b, Timing(s), survey=survey, trials=trials)) for c, b, s in times
+    times = [
+        (comparison.case, build, seconds or 0)
+        for comparison in comparisons
+        for build, seconds in zip(names, comparison.seconds, strict=True)
     ]
-    _fill(session, tables.MeasurementRow, measured)
+    survey = Survey(0.01, 2**20)
+    trials = {metric: [Trial(level, 1 / 3)] for metric, level in LEVELS.items()}
+    measurements = [
+        (job, case, build, Measurement(case, build, Timing(seconds), survey=survey, trials=trials))
+        for case, build, seconds in times
+    ]
+    _insert(session, tables.MeasurementRow, measurements)
     if confirms:
-        blocks = [(c, b, Sample(0, 1, [s] * BLOCKS)) for c, b, s in times]
         samples = [
-            (job, c, b, n, replace(one, round=n)) for c, b, one in blocks for n in range(ROUNDS)
+            (job, case, build, round, Sample(round, 1, [seconds] * 40))
+            for case, build, seconds in times
+            for round in range(ROUNDS)
         ]
-        _fill(session, tables.SampleRow, samples)
-        _fill(session, tables.ReproducerRow, [(job, case.name, "pass\n") for case in cases])
+        _insert(session, tables.SampleRow, samples)
+        _insert(session, tables.ReproducerRow, [(job, case.name, "pass\n") for case in cases])
     return run.id
 
 
-def _fill(session: Session, table: type[tables.Base], values: Sequence[Sequence[Any]]) -> None:
-    """Each row has all columns in their order. Through the driver: the ORM would take an hour."""
-    plain = [
-        [to_json(one).decode() if hasattr(one, "__dataclass_fields__") else one for one in row]
-        for row in values
+def _insert(session: Session, table: type[tables.Base], values: Sequence[Sequence[Any]]) -> None:
+    """Insert whole rows, in column order, through the driver. The ORM would take an hour."""
+    encoded = [
+        [to_json(cell).decode() if is_dataclass(cell) else cell for cell in row] for row in values
     ]
     columns = ", ".join(f'"{column.name}"' for column in table.__table__.columns)
     cursor = session.connection().connection.cursor()
     if session.get_bind().dialect.name == "sqlite":
         marks = ", ".join("?" * len(table.__table__.columns))
-        cursor.executemany(f"INSERT INTO {table.__tablename__} ({columns}) VALUES ({marks})", plain)
+        cursor.executemany(
+            f"INSERT INTO {table.__tablename__} ({columns}) VALUES ({marks})", encoded
+        )
         return
     with cursor.copy(f"COPY {table.__tablename__} ({columns}) FROM STDIN") as copy:
-        for row in plain:
+        for row in encoded:
             copy.write_row(row)

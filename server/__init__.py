@@ -1,1 +1,1 @@
-"""The service: its REST API, what that does, background tasks and mail."""
+"""The server: its REST API, the services behind it, background tasks and mail."""

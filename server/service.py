@@ -1,4 +1,4 @@
-"""What a running server has: its settings, database, broker and address."""
+"""The settings, database, broker and address of a running server."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ class Service:
     settings: Settings
     database: Database
     address: str = "http://127.0.0.1:8000"
-    exposed: bool = False  # it listens on more than loopback
+    exposed: bool = False  # true if it listens on more than loopback
 
     @property
     def public_url(self) -> str:

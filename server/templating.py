@@ -1,4 +1,4 @@
-"""The templates of mail, and of the few pages that are not the dashboard's."""
+"""The Jinja templates of mail, and of the few pages outside the dashboard."""
 
 import jinja2
 

@@ -1,7 +1,8 @@
-"""The FastAPI application: the routes, their docs, and how errors become answers."""
+"""The FastAPI application: its routes, middleware and error handlers."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -17,15 +18,22 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from torchtrend.errors import NotFoundError, TooManyError, TorchtrendError, UsageError
 from torchtrend.server.api.auth import AuthMiddleware
 from torchtrend.server.api.metrics import Metrics
-from torchtrend.server.api.refusals import refusal
+from torchtrend.server.api.refusals import DATABASE_DOWN, refusal
 from torchtrend.server.api.response_cache import ResponseCache
 from torchtrend.server.api.routes import login, router, unsubscribe
-from torchtrend.server.api.routes.common import TheService
+from torchtrend.server.api.routes.common import AppService
 from torchtrend.server.api.schemas import explain
 from torchtrend.server.service import Service
 from torchtrend.server.tasks import background
 
-STATUSES = {UsageError: 422, NotFoundError: 404, TooManyError: 429, TorchtrendError: 503}
+ERROR_STATUSES = {
+    UsageError: 422,
+    RequestValidationError: 422,
+    NotFoundError: 404,
+    TooManyError: 429,
+    TorchtrendError: 503,
+    OperationalError: 503,
+}
 
 
 def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
@@ -43,52 +51,43 @@ def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(ResponseCache)
-    app.add_middleware(AuthMiddleware)  # the last is the outermost
-    # The guard does the checking. This only gives the API's docs a field for the token.
+    app.add_middleware(AuthMiddleware)  # added last, so it runs first
+    # AuthMiddleware checks tokens. HTTPBearer only gives the docs page a field for one.
     app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(login.router)
     app.include_router(unsubscribe.router)
-    for kind, status in STATUSES.items():
-        app.add_exception_handler(kind, _answer(status, str))
-    app.add_exception_handler(RequestValidationError, _answer(422, _invalid))
-    app.add_exception_handler(OperationalError, _answer(503, lambda _: "The database is down."))
+    for error_type, status in ERROR_STATUSES.items():
+        app.add_exception_handler(error_type, partial(_handle_error, status))
 
     @app.get("/healthz", tags=["service"])
-    def health(service: TheService) -> dict[str, str]:
-        """200 while the database answers."""
+    def health(service: AppService) -> dict[str, str]:
+        """Answer 200 while the database can be reached."""
         with service.database.read() as session:
             session.execute(select(1))
         return {"status": "ok"}
 
     @app.get("/metrics", tags=["service"], response_class=PlainTextResponse)
-    def metrics(service: TheService) -> Response:
-        """For Prometheus."""
+    def metrics(service: AppService) -> Response:
+        """Return the metrics that Prometheus scrapes."""
         return Response(generate_latest(Metrics(service.database)), media_type=CONTENT_TYPE_LATEST)
 
     if dashboard is not None:
-        app.router.default = _outside_the_api(dashboard, app.router.default)
+        app.router.default = _dashboard_fallback(dashboard, app.router.default)
     return app
 
 
-def _outside_the_api(dashboard: ASGIApp, not_found: ASGIApp) -> ASGIApp:
-    """Dash answers any path with its page, which must not pass for an answer of the API."""
+def _dashboard_fallback(dashboard: ASGIApp, not_found: ASGIApp) -> ASGIApp:
+    """Send unknown paths to the dashboard, except under /api, where they must give a 404."""
 
     async def fall_back(scope: Scope, receive: Receive, send: Send) -> None:
-        api = scope["type"] != "http" or f"{scope['path']}/".startswith("/api/")
-        await (not_found if api else dashboard)(scope, receive, send)
+        is_api = scope["type"] != "http" or f"{scope['path']}/".startswith("/api/")
+        await (not_found if is_api else dashboard)(scope, receive, send)
 
     return fall_back
 
 
-def _answer(
-    status: int, describe: Callable[[Exception], str]
-) -> Callable[[Request, Exception], Awaitable[Response]]:
-    async def handler(request: Request, error: Exception) -> Response:
-        return refusal(request, status, describe(error))
-
-    return handler
-
-
-def _invalid(error: Exception) -> str:
-    assert isinstance(error, RequestValidationError)
-    return explain(error.errors(), skip=1)
+async def _handle_error(status: int, request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        return refusal(request, status, explain(error.errors(), skip=1))
+    is_database = isinstance(error, OperationalError)
+    return refusal(request, status, DATABASE_DOWN if is_database else str(error))

@@ -1,4 +1,4 @@
-"""Who may do what. Every request passes here, the dashboard's as well as the API's."""
+"""Access control for every request, to the API and to the dashboard."""
 
 import ipaddress
 import re
@@ -14,19 +14,21 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from torchtrend.limits import MAX_BODY_BYTES
-from torchtrend.server.api.refusals import is_from_a_person, refusal
+from torchtrend.server.api.refusals import DATABASE_DOWN, is_from_browser, refusal
 from torchtrend.server.service import Service
 from torchtrend.store import tokens
 
 COOKIE = "torchtrend_token"
-READING = ("GET", "HEAD", "OPTIONS")
-DASH_CALLBACKS = "/_dash-update-component"  # posted even to read; one that writes asks `may_write`
-ALWAYS_OPEN = re.compile(r"/healthz|/unsubscribe/[^/]*/?")  # a link in a mail is its own proof
+# Dash uses POST here even to read, so a callback that writes must call `may_write`.
+DASH_CALLBACKS = "/_dash-update-component"
+PUBLIC_PATHS = re.compile(r"/healthz|/unsubscribe/[^/]*/?")  # that link holds a secret of its own
 PROXY_HEADER = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip")
-SAFE_HEADERS = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
+SECURITY_HEADERS = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
 
 
 class AuthMiddleware:
+    """Refuses requests that are not allowed or are too large, and adds security headers."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -35,84 +37,82 @@ class AuthMiddleware:
             await self._app(scope, receive, send)
             return
         request, body = Request(scope, receive), b""
-        reading = request.method in READING or scope["path"] == DASH_CALLBACKS
+        is_read = request.method in ("GET", "HEAD", "OPTIONS") or scope["path"] == DASH_CALLBACKS
+        check = partial(_check_access, scope["app"].state.service, request, is_read)
+        # Only a token needs the database, and so a thread.
+        has_token = "authorization" in request.headers or COOKIE in request.cookies
         try:
-            check = partial(_refusal, scope["app"].state.service, request, reading)
-            has_token = "authorization" in request.headers or COOKIE in request.cookies
-            answer = await run_in_threadpool(check) if has_token else check()  # with no database
+            denial = await run_in_threadpool(check) if has_token else check()
         except OperationalError:
-            answer = refusal(request, 503, "The database is down.")
-        more = answer is None
-        while more:
+            denial = refusal(request, 503, DATABASE_DOWN)
+        has_more = True
+        while has_more and denial is None:  # a chunked body states no length
             message = await receive()
-            body, more = body + message.get("body", b""), message.get("more_body", False)
+            body, has_more = body + message.get("body", b""), message.get("more_body", False)
             if len(body) > MAX_BODY_BYTES:
-                answer, more = _too_large(request), False
+                denial = _too_large(request)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
-        async def replay() -> Message:
+        async def replay_body() -> Message:
             return unread.pop() if unread else await receive()
 
-        async def send_safely(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", []), *SAFE_HEADERS]
-                # Or a proxy could keep what one reader's cookie fetched, and show it to anyone.
+                message["headers"] = [*message.get("headers", []), *SECURITY_HEADERS]
+                # Otherwise a proxy could cache what one user's cookie fetched, for anyone to read.
                 MutableHeaders(scope=message).setdefault("cache-control", "private")
             await send(message)
 
-        await (answer or self._app)(scope, replay, send_safely)
+        await (denial or self._app)(scope, replay_body, send_with_headers)
 
 
-def is_valid(service: Service, token: str) -> bool:
+def is_valid_token(service: Service, token: str) -> bool:
     with service.database.read() as session:
         return tokens.is_valid(session, token)
 
 
 def may_write(service: Service, scope: Scope) -> bool:
-    return _refusal(service, Request(scope), reading=False) is None
+    return _check_access(service, Request(scope), is_read=False) is None
 
 
-def _refusal(service: Service, request: Request, reading: bool) -> Response | None:
+def _check_access(service: Service, request: Request, is_read: bool) -> Response | None:
+    """Return the response that refuses a request, or None if the request is allowed."""
     headers, path = request.headers, request.scope["path"]
     if (length := headers.get("content-length", "")).isdecimal() and int(length) > MAX_BODY_BYTES:
         return _too_large(request)
-    if ALWAYS_OPEN.fullmatch(path):
+    if PUBLIC_PATHS.fullmatch(path):
         return None
-    host, public = headers.get("host", ""), service.settings.public_url or ""
-    if not (service.exposed or _is_loopback(host) or _name(host) == urlsplit(public).hostname):
+    host, public_url = headers.get("host", ""), service.settings.public_url or ""
+    is_own_host = _is_loopback(host) or _hostname(host) == urlsplit(public_url).hostname
+    if not (service.exposed or is_own_host):
         advice = "Open it as localhost, or name its address in TORCHTREND_PUBLIC_URL."
         return refusal(request, 403, f"This server does not answer to that host name. {advice}")
-    own_origins = f"http://{host}", f"https://{host}", public
+    own_origins = f"http://{host}", f"https://{host}", public_url
     if "origin" in headers and headers["origin"] not in filter(None, own_origins):
         return refusal(request, 403, "This server refuses requests from another site's pages.")
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return (
-            None
-            if is_valid(service, bearer.strip())
-            else refusal(request, 401, "The token is not valid.")
-        )
-    if path in ("/login", "/logout") or not _needs_token(service, request, reading):
+        is_valid = is_valid_token(service, bearer.strip())
+        return None if is_valid else refusal(request, 401, "The token is not valid.")
+    if path in ("/login", "/logout") or not _needs_token(service, request, is_read):
         return None
-    if (cookie := request.cookies.get(COOKIE)) and is_valid(service, cookie):
+    if (cookie := request.cookies.get(COOKIE)) and is_valid_token(service, cookie):
         return None
-    if request.method == "GET" and is_from_a_person(request):
-        wanted = f"{path}?{request.url.query}".removesuffix("?")
-        return RedirectResponse(f"/login?next={quote(wanted)}", 303)
+    if request.method == "GET" and is_from_browser(request):
+        target = f"{path}?{request.url.query}".removesuffix("?")
+        return RedirectResponse(f"/login?next={quote(target)}", 303)
     advice = f"{tokens.HOW_TO_CREATE} Send it as `Authorization: Bearer`."
     return refusal(request, 401, f"This needs a token. {advice}")
 
 
-def _needs_token(service: Service, request: Request, reading: bool) -> bool:
-    if service.settings.private:
-        return True
-    if service.settings.private is False and reading:
+def _needs_token(service: Service, request: Request, is_read: bool) -> bool:
+    if service.settings.private is False and is_read:
         return False
-    return _may_be_from_elsewhere(service, request)
+    return service.settings.private or _may_be_remote(service, request)
 
 
-def _may_be_from_elsewhere(service: Service, request: Request) -> bool:
-    """False only if nothing suggests that the request began on another machine."""
+def _may_be_remote(service: Service, request: Request) -> bool:
+    """True if anything suggests that the request began on another machine."""
     return (
         service.exposed  # a container's published port can make any client look like loopback
         or _has_remote_client(request)
@@ -129,7 +129,7 @@ def _has_remote_client(request: Request) -> bool:
     return False
 
 
-def _name(host: str) -> str:
+def _hostname(host: str) -> str:
     with suppress(ValueError):
         return urlsplit(f"//{host}").hostname or ""
     return ""
@@ -137,7 +137,7 @@ def _name(host: str) -> str:
 
 def _is_loopback(host: str) -> bool:
     with suppress(ValueError):
-        return _name(host) == "localhost" or ipaddress.ip_address(_name(host)).is_loopback
+        return _hostname(host) == "localhost" or ipaddress.ip_address(_hostname(host)).is_loopback
     return False
 
 

@@ -1,4 +1,4 @@
-"""Answers about the history are kept until the history changes, which is a few times an hour."""
+"""Caches responses about the history until it changes, which happens a few times an hour."""
 
 import asyncio
 import re
@@ -11,55 +11,56 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from torchtrend.server.service import Service
 from torchtrend.store import charts
 
-KEPT = re.compile(
+CACHED_PATHS = re.compile(
     r"/api/v1/(runs(/\d+(/facts)?)?|regressions.*|trends|testbeds|comparisons.*|findings)"
 )
-CHANGING = {"Cache-Control": "no-store"}  # how a route says that this answer must not be kept
-KEPT_BYTES = 32 * 2**20  # a report of 2,000 cases has 3 MB
-# More threads would only take the interpreter from each other. Two, so one slow read holds up none.
-AT_ONCE = 2
-
-Answer = list[Message]
+NO_STORE = {"Cache-Control": "no-store"}  # a route sets this on a response that will still change
+CACHE_BYTES = 32 * 2**20  # a report of 2,000 cases has 3 MB
 
 
 class ResponseCache:
     def __init__(self, app: ASGIApp) -> None:
-        self._app, self._turns = app, asyncio.Semaphore(AT_ONCE)
-        self._answers: LRUCache[object, Answer] = LRUCache(KEPT_BYTES, getsizeof=_size)
+        self._app = app
+        self._responses: LRUCache[object, list[Message]] = LRUCache(CACHE_BYTES, _size_bytes)
+        # More threads would only compete for the GIL. With two, one slow read blocks no other.
+        self._slots = asyncio.Semaphore(2)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "GET" or not KEPT.fullmatch(scope["path"]):
+        if scope.get("method") != "GET" or not CACHED_PATHS.fullmatch(scope["path"]):
             await self._app(scope, receive, send)
             return
-        # Read before the answer is: what is kept may then be newer than its stamp, but never older.
-        stamp = await run_in_threadpool(_stamp, scope["app"].state.service)
+        # The stamp is read first, so a cached response is never older than its stamp.
+        stamp = await run_in_threadpool(_history_stamp, scope["app"].state.service)
         key = scope["path"], scope["query_string"], stamp
-        for message in self._answers.get(key) or await self._answer(key, scope, receive):
+        for message in self._responses.get(key) or await self._compute(key, scope, receive):
             await send(dict(message))
 
-    async def _answer(self, key: tuple[object, ...], scope: Scope, receive: Receive) -> Answer:
-        answer: Answer = []
+    async def _compute(
+        self, key: tuple[object, ...], scope: Scope, receive: Receive
+    ) -> list[Message]:
+        response: list[Message] = []
 
-        async def keep(message: Message) -> None:
-            answer.append(message)
+        async def collect(message: Message) -> None:
+            response.append(message)
 
-        async with self._turns:
-            if key in self._answers:
-                return self._answers[key]
-            await self._app(scope, receive, keep)
-        lasting = answer[0]["status"] == 200 and b"cache-control" not in dict(answer[0]["headers"])
-        if lasting and key[-1] and _size(answer) < KEPT_BYTES:
-            self._answers[key] = answer
-        return answer
+        async with self._slots:
+            if key in self._responses:
+                return self._responses[key]
+            await self._app(scope, receive, collect)
+        start, stamp = response[0], key[-1]
+        is_final = start["status"] == 200 and b"cache-control" not in dict(start["headers"])
+        if is_final and stamp and _size_bytes(response) < CACHE_BYTES:
+            self._responses[key] = response
+        return response
 
 
-def _stamp(service: Service) -> tuple[int, ...] | None:
+def _history_stamp(service: Service) -> tuple[int, ...] | None:
     try:
         with service.database.read() as session:
             return tuple(charts.stamp(session))
-    except OperationalError:  # the route will say so
+    except OperationalError:  # the route will report it
         return None
 
 
-def _size(answer: Answer) -> int:
-    return sum(len(message.get("body", b"")) + 1000 for message in answer)
+def _size_bytes(response: list[Message]) -> int:
+    return sum(len(message.get("body", b"")) + 1000 for message in response)

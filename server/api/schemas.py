@@ -1,4 +1,4 @@
-"""The bodies of requests and answers, where they are not the report itself."""
+"""The bodies of requests, and those of responses that `torchtrend.model` does not define."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,22 +27,22 @@ from torchtrend.runs.queue import POOL_PATTERN
 from torchtrend.settings import mail_address
 
 Item = TypeVar("Item")
-
-ERRORS_NAMED = 5
+MailState = Literal["waiting", "sent", "failed", "kept"]
 
 
 def explain(errors: Sequence[Mapping[str, Any]], skip: int) -> str:
-    """What pydantic refused. The first `skip` parts of each place say nothing to a user."""
-    named = [
-        f"{'.'.join(map(str, item['loc'][skip:] or item['loc']))}: "
-        f"{item['msg'].removeprefix('Value error, ')}"
-        for item in errors[:ERRORS_NAMED]
+    """Describe pydantic's first errors, without the first `skip` parts of each location."""
+    lines = [
+        f"{'.'.join(map(str, error['loc'][skip:] or error['loc']))}: "
+        f"{error['msg'].removeprefix('Value error, ')}"
+        for error in errors[:5]
     ]
-    rest = len(errors) - len(named)
-    return "; ".join(named + [f"and {rest:,} more"] * bool(rest))
+    if rest := len(errors) - len(lines):
+        lines.append(f"and {rest:,} more")
+    return "; ".join(lines)
 
 
-def _not_a_number(value: object) -> object:
+def _refuse_number(value: object) -> object:
     if isinstance(value, int | float) and not isinstance(value, bool):
         raise ValueError(
             f'a build must be a string, such as "2.10", not the number {value}: '
@@ -51,27 +51,25 @@ def _not_a_number(value: object) -> object:
     return value
 
 
-def _one_or_many(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int | float) else value
 
 
 Text = Annotated[str, StringConstraints(max_length=1000)]
-BuildText = Annotated[Text, BeforeValidator(_not_a_number)]
-
-
-Selectors = Annotated[list[Text], BeforeValidator(_one_or_many)]
+BuildText = Annotated[Text, BeforeValidator(_refuse_number)]
+Selectors = Annotated[list[Text], BeforeValidator(_as_list)]
 Pool = Annotated[str | None, Field(pattern=f"^{POOL_PATTERN}$")]
 Pattern = Annotated[
     str, Field(min_length=1, max_length=1000, description="A selector, or a glob over ops.")
 ]
 
 
-class Body(BaseModel):
+class RequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, from_attributes=True)
 
 
-class Measuring(Body):
-    """Where and how to measure."""
+class MeasuringRequest(RequestBody):
+    """The fields that say where and how to measure."""
 
     device: Text = "cpu"
     pool: Pool = None
@@ -86,26 +84,26 @@ class Measuring(Body):
     hold_heap: bool = Field(default=True, description="Keep freed memory, against page faults.")
 
     def options(self, baseline: str | None = None) -> Options:
-        given = self.model_dump(include=Measuring.model_fields.keys() - {"device", "pool"})
-        return Options(device=self.device.lower(), baseline=baseline, **given)
+        fields = self.model_dump(include=MeasuringRequest.model_fields.keys() - {"device", "pool"})
+        return Options(device=self.device.lower(), baseline=baseline, **fields)
 
 
-class RunRequest(Measuring):
+class RunRequest(MeasuringRequest):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"builds": ["2.6.0", "2.7.1"], "workloads": ["quick"]}]}
     )
 
-    builds: Annotated[list[BuildText], BeforeValidator(_one_or_many)] = Field(
-        max_length=200, description="Each is set against the one before it."
+    builds: Annotated[list[BuildText], BeforeValidator(_as_list)] = Field(
+        max_length=200, description="Each is compared with the one before it."
     )
     workloads: Selectors = Field(
         default=[], max_length=5000, description="Selectors. By default, the suite `quick`."
     )
-    baseline: BuildText | None = Field(default=None, description="Set all builds against this one.")
-    remedies: bool = Field(default=False, description="Search for them, for the slower cases.")
+    baseline: BuildText | None = Field(default=None, description="Compare all builds with this.")
+    remedies: bool = Field(default=False, description="Search for remedies for slower cases.")
 
 
-class BisectionRequest(Measuring):
+class BisectionRequest(MeasuringRequest):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [{"good": "2.5.1", "bad": "2.8.0", "workloads": ["known_exponential"]}]
@@ -117,15 +115,15 @@ class BisectionRequest(Measuring):
     workloads: Selectors = Field(
         min_length=1, max_length=5000, description="Of several cases, the worst is followed."
     )
-    metric: Metric | None = Field(default=None, description="By default, the worst.")
+    metric: Metric | None = Field(default=None, description="By default, the most serious.")
 
 
-class Triage(Body):
+class Triage(RequestBody):
     state: RegressionState | None = None
     note: Annotated[str, StringConstraints(max_length=10_000)] | None = None
 
 
-class RuleRequest(Body):
+class RuleRequest(RequestBody):
     pattern: Pattern
     muted: bool | None = Field(default=None, description="Muted cases open no regression.")
     threshold: float | None = Field(default=None, gt=0, lt=1, description="0.2 is 20 %.")
@@ -135,7 +133,7 @@ class RuleRequest(Body):
     note: Text = ""
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _require_an_effect(self) -> Self:
         if self.muted is None and self.threshold is None:
             raise ValueError("a rule needs muted or threshold")
         return self
@@ -145,7 +143,7 @@ class Rule(RuleRequest):
     id: int
 
 
-class SubscriptionRequest(Body):
+class SubscriptionRequest(RequestBody):
     email: Annotated[str, StringConstraints(max_length=254), AfterValidator(mail_address)]
     pattern: Pattern = "all"
     device: Literal["cpu", "cuda"] | None = Field(default=None, description="By default, both.")
@@ -158,14 +156,14 @@ class Subscription(SubscriptionRequest):
     id: int
 
 
-class WatchRequest(Body):
+class WatchRequest(RequestBody):
     channel: Literal["releases", "nightlies"] = "releases"
     variant: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9.]{0,15}$", examples=["cpu"])
     workloads: Selectors = Field(default=["quick"], min_length=1, max_length=5000)
     device: Text = "cpu"
     pool: Pool = None
     threads: int = 1
-    backfill: int = Field(default=0, ge=0, le=50, description="Also measure the last so many.")
+    backfill: int = Field(default=0, ge=0, le=50, description="Also measure this many past builds.")
     poll_seconds: int = Field(default=600, ge=1, le=7 * 86_400)
     paused: bool = False
 
@@ -176,13 +174,13 @@ class Watch(WatchRequest):
     error: str | None
 
 
-class WatchChange(Body):
+class WatchChange(RequestBody):
     paused: bool
 
 
 class Mail(BaseModel):
     id: int
-    state: Literal["waiting", "sent", "failed", "kept"]
+    state: MailState
     recipient: str | None = Field(description="An address, or a name such as `Slack webhook 1`.")
     subject: str
     text: str
@@ -194,7 +192,7 @@ class Mail(BaseModel):
 
 
 class BuildInfo(BaseModel):
-    name: str = Field(description="What a run can ask for.")
+    name: str = Field(description="The name by which a run asks for it.")
     version: str | None = None
     git: str | None = None
     measured: bool = False
@@ -238,9 +236,9 @@ class CaseInfo:
     revision: str
 
     @classmethod
-    def of(cls, case: Case) -> Self:
-        named = case.name, case.workload, case.variant, case.params, case.description
-        return cls(*named, list(case.suites), case.op, case.family, case.revision)
+    def from_case(cls, case: Case) -> Self:
+        fields = case.name, case.workload, case.variant, case.params, case.description
+        return cls(*fields, list(case.suites), case.op, case.family, case.revision)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,12 +267,12 @@ class TestbedInfo(BaseModel):
     device: str
     hold_heap: bool
     testbed: Testbed
-    builds: list[str] = Field(description="Those that were measured on it, oldest first.")
+    builds: list[str] = Field(description="The builds measured on it, oldest first.")
 
 
 class WorkerInfo(BaseModel):
     name: str
     pool: str
     device: str
-    testbed: Testbed = Field(description="With the most threads that it can give a run.")
-    run: int | None = Field(default=None, description="The one that it is measuring.")
+    testbed: Testbed = Field(description="Its `threads` are the most that a run can have.")
+    run: int | None = Field(default=None, description="The run that it is measuring.")

@@ -1,1 +1,1 @@
-"""Who is told what, in which words and form, and how it gets there: by mail or by webhook."""
+"""Composing messages, queuing them in the outbox, and sending them by mail or to webhooks."""

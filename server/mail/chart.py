@@ -1,4 +1,4 @@
-"""A mail's slowdowns as one small picture."""
+"""The bar chart of the slowdowns in a mail."""
 
 import io
 import math
@@ -9,41 +9,46 @@ from PIL import Image, ImageDraw, ImageFont
 
 from torchtrend import formatting
 from torchtrend.model.mail import MailItem
-
-SLOWER, FIXED, INK, INTERVAL = "#d55e00", "#0072b2", "#57606a", "#1f2328"
-# In pixels, of which a mail shows two in one, so that the picture is sharp on a dense screen.
-WIDTH, ROW, MARGIN, BAR, LETTERS, GAP = 1200, 52, 15, 32, 23, 14
-ORIGIN, LONGEST = 384, 546  # where the bars start, and how far the widest interval reaches
-LABEL_LENGTH = 26
+from torchtrend.model.metrics import METRICS
+from torchtrend.model.regressions import Regression
 
 
 def chart(items: Sequence[MailItem]) -> bytes | None:
-    """Bars on a log scale, each with its interval. None where nothing got slower."""
-    shown = [item for item in items if item.regression.kind == "slower"]
-    if not shown:
+    """Return a PNG with a bar and an interval for each slowdown, or None if there is none."""
+    bars = [(item, ratios) for item in items if (ratios := _ratios(item.regression))]
+    if not bars:
         return None
-    picture = Image.new("RGB", (WIDTH, 2 * MARGIN + ROW * len(shown)), "white")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(LETTERS)
-    widest = max(item.regression.high or item.regression.ratio or 1 for item in shown)
+    # In pixels. The mail shows it at half this size, so that it is sharp on a dense screen.
+    margin, row_height, gap, origin, longest = 15, 52, 14, 384, 546
+    picture = Image.new("RGB", (1200, 2 * margin + row_height * len(bars)), "white")
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(23)
+    largest = max(high for _, (_, _, high) in bars)
 
-    def place(ratio: float) -> float:
-        return ORIGIN + LONGEST * math.log(max(ratio, 1)) / math.log(max(widest, 1.01))
+    def x_of(ratio: float) -> float:
+        return origin + longest * math.log(max(ratio, 1)) / math.log(max(largest, 1.01))
 
-    for row, item in enumerate(shown):
-        found, fixed, y = item.regression, item.news == "fixed", MARGIN + ROW * (row + 0.5)
-        ratio = found.ratio or 1
-        low, high = place(found.low or ratio), place(found.high or ratio)
-        draw.rectangle((ORIGIN, y - BAR / 2, place(ratio), y + BAR / 2), FIXED if fixed else SLOWER)
-        draw.line((low, y, high, y), INTERVAL, 3)
-        size = f"was {formatting.change(ratio)}" if fixed else formatting.change(ratio)
-        draw.text((ORIGIN - GAP, y), _label(found.op), INK, font, anchor="rm")
-        draw.text((high + GAP, y), size, INK, font, anchor="lm")
+    for row, (item, (low, ratio, high)) in enumerate(bars):
+        is_fixed, y = item.news == "fixed", margin + row_height * (row + 0.5)
+        size = f"was {formatting.change(ratio)}" if is_fixed else formatting.change(ratio)
+        draw.rectangle((origin, y - 16, x_of(ratio), y + 16), "#0072b2" if is_fixed else "#d55e00")
+        draw.line((x_of(low), y, x_of(high), y), "#1f2328", 3)
+        draw.text((origin - gap, y), _label(item.regression.op), "#57606a", font, anchor="rm")
+        draw.text((x_of(high) + gap, y), size, "#57606a", font, anchor="lm")
     png = io.BytesIO()
     picture.save(png, "PNG")
     return png.getvalue()
 
 
+def _ratios(regression: Regression) -> tuple[float, float, float] | None:
+    """Return the low end, ratio and high end of a slower case or step, and None for other harm."""
+    if (change := regression.change) and METRICS[change.metric].is_speed:
+        return change.ratio_low or change.ratio, change.ratio, change.ratio_high or change.ratio
+    if regression.kind == "slower" and (ratio := regression.ratio):
+        return regression.low or ratio, ratio, regression.high or ratio
+    return None
+
+
 def _label(name: str) -> str:
-    """Without accents, which Pillow's own font lacks. The mail's text has the name as it is."""
+    """Return a name that fits beside its bar, without the accents that Pillow's font lacks."""
     letters = unicodedata.normalize("NFKD", " ".join(name.split()))
-    return "".join(one for one in letters if not unicodedata.combining(one))[:LABEL_LENGTH]
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))[:26]

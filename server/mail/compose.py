@@ -1,4 +1,4 @@
-"""The mails that the service writes."""
+"""The content of each kind of mail that the server sends."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,71 +13,51 @@ from torchtrend.model.mail import MailContent, MailItem
 from torchtrend.model.regressions import Regression, Unconfirmed
 from torchtrend.store.tables import RunRow
 
-MAX_ITEMS, MAX_FIXED_ITEMS, MAX_LINES, MAX_LINE_LENGTH = 10, 3, 5, 600
+MAX_ITEMS = 10  # keeps a mail to about a screen; it links to the rest
 
 
 @dataclass(frozen=True)
 class Digest:
-    """What all recipients are told of a run."""
+    """The facts of a run that are the same in every recipient's mail."""
 
     run: RunRow
     decision: Decision
-    troubles: Sequence[str]
+    errors: Sequence[str]  # that may have made a scheduled run miss regressions
 
     def content(self, news: Sequence[MailItem], unconfirmed: Sequence[Unconfirmed]) -> MailContent:
+        """Return the mail for a recipient who has subscribed to these regressions."""
         run, news = self.run, sorted(news, key=_rank)
-        shown, subjects = _shown(news), []
-        builds = " → ".join(build.name for build in run.builds)
-        lines = [f"Run {run.id} measured {builds} on {run.testbed or run.options.device}."]
-        lines *= bool(news or unconfirmed)
+        items, subjects, lines = _choose_items(news), [], []
+        if news or unconfirmed:
+            builds = " → ".join(build.name for build in run.builds)
+            lines.append(f"Run {run.id} measured {builds} on {run.testbed or run.options.device}.")
         if news:
-            subjects.append(_subject(news, shown[0]))
+            subjects.append(_subject(news, items[0]))
         if unconfirmed:
-            worst_first = sorted(unconfirmed, key=lambda one: -(one.ratio or math.inf))
-            subjects.append(f"Unconfirmed: {_harm(worst_first[0].case, worst_first[0])}")
-            lines += _short([f"Unconfirmed: {_harm(u.case, u)}. {u.status}" for u in worst_first])
-        if self.troubles:
-            how = "failed" if run.state == "failed" else "is incomplete"
-            subjects.append(f"The scheduled run of torch {run.builds[-1].name} {how}")
-            lines += [f"{subjects[-1]}, so it may have missed regressions.", *_short(self.troubles)]
-        left_out = len(news) - sum(1 + item.others for item in shown)
+            suspects = sorted(unconfirmed, key=lambda suspect: -(suspect.ratio or math.inf))
+            subjects.append(f"Unconfirmed: {_harm(suspects[0].case, suspects[0])}")
+            lines += _shorten([f"Unconfirmed: {_harm(s.case, s)}. {s.status}" for s in suspects])
+        if self.errors:
+            ending = "failed" if run.state == "failed" else "is incomplete"
+            subjects.append(f"The scheduled run of torch {run.builds[-1].name} {ending}")
+            lines += [f"{subjects[-1]}, so it may have missed regressions.", *_shorten(self.errors)]
+        left_out = len(news) - sum(1 + item.others for item in items)
         decision = formatting.decision(self.decision)
-        return MailContent(subjects[0], lines, shown, left_out, run.id, decision)
+        return MailContent(subjects[0], lines, items, left_out, run.id, decision)
 
 
-def _shown(news: Sequence[MailItem]) -> list[MailItem]:
-    """Cases that moved together make one item, so that the mail stays short."""
-    groups = defaultdict(list)
-    for item in news:
-        groups[item.news, item.regression.group].append(item)
-    items = [replace(its[0], others=len(its) - 1) for its in groups.values()]
-    bad = [item for item in items if item.news != "fixed"]
-    fixed = [item for item in items if item.news == "fixed"]
-    # The worst of each kind has a place, so that many slowdowns cannot hide the only leak.
-    worst = list({item.regression.kind: item for item in reversed(bad)}.values())
-    chosen = sorted(bad, key=lambda item: item not in worst)
-    shown = sorted(chosen[: MAX_ITEMS - min(len(fixed), MAX_FIXED_ITEMS)], key=_rank)
-    return shown + fixed[: MAX_ITEMS - len(shown)]
-
-
-def _harm(name: str, of: Regression | Unconfirmed) -> str:
-    harm = formatting.harm(of.kind, of.ratio, of.change if isinstance(of, Regression) else None)
-    return f"{name} {'is ' * (of.kind == 'slower')}{harm} in torch {of.candidate}"
-
-
-def stalled(waiting: Sequence[tuple[int, str]], minutes: float) -> MailContent:
-    """`waiting` holds each run's id, and what it waits for."""
-    runs = f"Run {waiting[0][0]} has" if len(waiting) == 1 else f"{len(waiting)} runs have"
+def stalled_runs(reasons: Sequence[tuple[int, str]], minutes: float) -> MailContent:
+    """Return the mail on runs that no worker takes, from each run's id and what it waits for."""
+    first_id = reasons[0][0]
+    runs = f"Run {first_id} has" if len(reasons) == 1 else f"{len(reasons)} runs have"
     subject = f"{runs} waited {minutes:g} minutes with no worker"
-    lines = _short([f"Run {run_id}: {what}" for run_id, what in waiting])
-    return MailContent(
-        subject, [f"{subject}, so nothing is being measured.", *lines], run=waiting[0][0]
-    )
+    lines = _shorten([f"Run {run_id}: {reason}" for run_id, reason in reasons])
+    return MailContent(subject, [f"{subject}, so nothing is being measured.", *lines], run=first_id)
 
 
-def blind_watch(watch_id: int, error: str) -> MailContent:
+def failing_watch(watch_id: int, error: str) -> MailContent:
     subject = f"Watch {watch_id} cannot queue new builds"
-    return MailContent(subject, [f"{subject}, and keeps trying.", *_short([error])])
+    return MailContent(subject, [f"{subject}, and keeps trying.", *_shorten([error])])
 
 
 def ended_variant(watch_id: int, variant: str | None, reason: str) -> MailContent:
@@ -85,40 +65,54 @@ def ended_variant(watch_id: int, variant: str | None, reason: str) -> MailConten
     return MailContent(subject, [f"{subject}, so nothing is being measured.", reason])
 
 
-def trial() -> MailContent:
-    return MailContent(
-        "A test mail", ["It worked. News of regressions will reach you the same way."]
-    )
+def _choose_items(news: Sequence[MailItem]) -> list[MailItem]:
+    """Return the items that a mail shows. Cases that got worse together make one item."""
+    groups = defaultdict(list)
+    for item in news:
+        groups[item.news, item.regression.group].append(item)
+    items = [replace(group[0], others=len(group) - 1) for group in groups.values()]
+    harms = [item for item in items if item.news != "fixed"]
+    fixes = [item for item in items if item.news == "fixed"]
+    # The worst of each kind goes first, so that many slowdowns cannot crowd out the only leak.
+    worst_of_kinds = list({item.regression.kind: item for item in reversed(harms)}.values())
+    harms.sort(key=lambda item: item not in worst_of_kinds)
+    places_for_fixes = min(len(fixes), 3)
+    harms = sorted(harms[: MAX_ITEMS - places_for_fixes], key=_rank)
+    return harms + fixes[: MAX_ITEMS - len(harms)]
 
 
 def _rank(item: MailItem) -> tuple[bool, bool, int, bool, float]:
-    kind = KINDS.index(item.regression.kind)
-    over = bool(item.regression.fixed_in)
-    change = item.regression.change
-    return (
-        item.news == "fixed",
-        over,
-        kind,
-        not item.regression.used_by,
-        -(change.added if change else item.regression.ratio or 1),
-    )
+    """Return a key that sorts the most urgent item first."""
+    regression = item.regression
+    size = regression.change.added if regression.change else regression.ratio or 1
+    kind = KINDS.index(regression.kind)
+    return item.news == "fixed", bool(regression.fixed_in), kind, not regression.used_by, -size
 
 
 def _subject(news: Sequence[MailItem], first: MailItem) -> str:
     worst, counts = first.regression, Counter(item.tag for item in news)
     name = worst.case if len(news) == 1 else worst.op
     if first.news == "fixed":
-        where = max((item.regression.fixed_in or "" for item in news), key=version_key)
-        what = name if len(news) == 1 else formatting.count(len(news), "regression")
-        return f"Fixed in torch {where}: {what}"
+        version = max((item.regression.fixed_in or "" for item in news), key=version_key)
+        name = name if len(news) == 1 else formatting.count(len(news), "regression")
+        return f"Fixed in torch {version}: {name}"
     harm = _harm(name, worst)
     if worst.fixed_in:
         harm += f", fixed in {worst.fixed_in}"
     if len(news) == 1:
         return harm if first.news == "new" else f"{first.news.capitalize()}: {harm}"
-    return f"{harm} ({', '.join(f'{number} {kind}' for kind, number in counts.items())})"
+    return f"{harm} ({', '.join(f'{count} {tag}' for tag, count in counts.items())})"
 
 
-def _short(lines: Sequence[str]) -> list[str]:
-    more = [f"And {len(lines) - MAX_LINES} more."] * (len(lines) > MAX_LINES)
-    return [line[:MAX_LINE_LENGTH] for line in lines[:MAX_LINES]] + more
+def _harm(name: str, regression: Regression | Unconfirmed) -> str:
+    """Return a clause such as "sort is 2.00x slower in torch 2.9.0"."""
+    change = regression.change if isinstance(regression, Regression) else None
+    harm = formatting.harm(regression.kind, regression.ratio, change)
+    verb = "is " if regression.kind == "slower" else ""
+    return f"{name} {verb}{harm} in torch {regression.candidate}"
+
+
+def _shorten(lines: Sequence[str]) -> list[str]:
+    """Return the start of each of the first lines, and a count of the rest."""
+    first, rest = [line[:600] for line in lines[:5]], lines[5:]
+    return [*first, f"And {len(rest)} more."] if rest else first

@@ -1,4 +1,4 @@
-"""A limit on a whole HTTP answer. requests limits only each read, so a trickle could last days."""
+"""A time limit on a whole HTTP response. requests limits only each read, so one could last days."""
 
 import socket
 import threading
@@ -11,7 +11,7 @@ from requests.adapters import HTTPAdapter
 
 
 class Deadline(HTTPAdapter):
-    """Shuts each connection `seconds` after it was made."""
+    """An adapter that closes each connection `seconds` after it was opened."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__()
@@ -43,12 +43,12 @@ class Deadline(HTTPAdapter):
         return pool
 
     def _start_timer(self, connection: socket.socket) -> None:
-        def shut() -> None:
+        def disconnect() -> None:
             self.has_passed = True
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
-        timer = threading.Timer(self._seconds, shut)
+        timer = threading.Timer(self._seconds, disconnect)
         timer.daemon = True
         timer.start()
         self._timers.append(timer)

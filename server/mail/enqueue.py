@@ -1,4 +1,4 @@
-"""Putting news into the outbox, in the transaction of whatever it tells of."""
+"""Adding messages to the outbox, in the same transaction as the event that they report."""
 
 import math
 import secrets
@@ -18,7 +18,7 @@ from torchtrend.settings import Settings
 from torchtrend.store import outbox, rows
 from torchtrend.store.tables import MailRow, OptOutRow, SubscriptionRow
 
-Recipient = str | Webhook | None  # None where the news is only kept
+Recipient = str | Webhook | None  # None for a message that is stored and never sent
 
 
 def post_digest(
@@ -28,22 +28,27 @@ def post_digest(
     news: Sequence[tuple[Case, MailItem]],
     unconfirmed: Sequence[tuple[Case, Unconfirmed]],
 ) -> None:
-    """One for each recipient who has news."""
-    found: list[tuple[Case, Regression | Unconfirmed]]
-    found = [*((case, item.regression) for case, item in news), *unconfirmed]
-    for recipient, its in _audience(session, settings, digest.run.options.device_type).items():
-        wanted = [item for case, item in news if _wanted(its, case, item.regression)]
-        suspected = [one for case, one in unconfirmed if _wanted(its, case, one)]
-        asking = [s for s in its if digest.troubles or any(_wanted([s], *one) for one in found)]
-        if asking:
-            post(session, settings, recipient, digest.content(wanted, suspected), asking)
+    """Post a run's digest to each recipient whose subscriptions match some of its news."""
+    regressions: list[tuple[Case, Regression | Unconfirmed]]
+    regressions = [*((case, item.regression) for case, item in news), *unconfirmed]
+    audience = _audience(session, settings, digest.run.options.device_type)
+    for recipient, subscriptions in audience.items():
+        matching = [
+            subscription
+            for subscription in subscriptions
+            if digest.errors or any(_matches([subscription], *pair) for pair in regressions)
+        ]
+        if matching:
+            items = [item for case, item in news if _matches(matching, case, item.regression)]
+            suspects = [item for case, item in unconfirmed if _matches(matching, case, item)]
+            post(session, settings, recipient, digest.content(items, suspects), matching)
 
 
 def post_to_all(
     session: Session, settings: Settings, device_type: str, content: MailContent
 ) -> None:
-    for recipient, its in _audience(session, settings, device_type).items():
-        post(session, settings, recipient, content, its)
+    for recipient, subscriptions in _audience(session, settings, device_type).items():
+        post(session, settings, recipient, content, subscriptions)
 
 
 def post(
@@ -51,9 +56,9 @@ def post(
     settings: Settings,
     recipient: Recipient,
     content: MailContent,
-    asking: Sequence[SubscriptionRow] | None = None,
+    subscriptions: Sequence[SubscriptionRow] | None = None,
 ) -> MailRow:
-    """`asking` holds the subscriptions that it answers. A test mail answers none."""
+    """Add a message to the outbox. It is withdrawn if all the given subscriptions end first."""
     mail = MailRow(
         content=content, message_id=f"<{uuid4()}@torchtrend>", token=secrets.token_urlsafe(24)
     )
@@ -62,53 +67,55 @@ def post(
     else:
         mail.state = "waiting" if settings.smtp_url and recipient else "kept"
         mail.recipient = recipient
-        mail.subscriptions = None if asking is None else [one.id for one in asking if one.id]
+        if subscriptions is not None:
+            mail.subscriptions = [row.id for row in subscriptions if row.id]
     return rows.add(session, mail)
 
 
 def withdraw_unwanted(session: Session, settings: Settings, mails: Sequence[MailRow]) -> None:
-    """Those that nobody asks for any longer stay readable, and are not sent."""
+    """Withdraw the messages whose webhook or subscriptions are gone. They can still be read."""
     standing = {address.lower() for address in standing_recipients(session, settings)}
-    subscribed = {row.id for row in rows.every(session, SubscriptionRow)}
+    live_ids = {row.id for row in rows.every(session, SubscriptionRow)}
     for mail in mails:
+        is_standing = (mail.recipient or "").lower() in standing
         if mail.webhook and not webhooks.with_key(settings, mail.webhook):
             outbox.withdraw(mail, "Its webhook is no longer in the settings.")
-        elif mail.subscriptions is not None and not (
-            (mail.recipient or "").lower() in standing or subscribed & set(mail.subscriptions)
-        ):
+        elif not (mail.subscriptions is None or is_standing or live_ids & set(mail.subscriptions)):
             outbox.withdraw(mail, "Its subscription has ended.")
 
 
 def standing_recipients(session: Session, settings: Settings) -> list[str]:
-    """Those of TORCHTREND_ALERT_TO who have not unsubscribed."""
-    gone = {row.email for row in rows.every(session, OptOutRow)}
-    return [address for address in settings.alert_to if address.lower() not in gone]
+    """Return the addresses in TORCHTREND_ALERT_TO that have not unsubscribed."""
+    opted_out = {row.email for row in rows.every(session, OptOutRow)}
+    return [address for address in settings.alert_to if address.lower() not in opted_out]
 
 
 def _audience(
     session: Session, settings: Settings, device_type: str
 ) -> dict[Recipient, list[SubscriptionRow]]:
-    """Where nobody has subscribed to anything, one copy is kept for no recipient."""
-    given = [_to_everything(address) for address in standing_recipients(session, settings)]
-    given += rows.every(session, SubscriptionRow)
+    """Return each recipient's subscriptions. With none at all, one copy is stored for nobody."""
+    subscriptions = list(map(_subscription_to_all, standing_recipients(session, settings)))
+    subscriptions += rows.every(session, SubscriptionRow)
     hooks = webhooks.configured(settings)
-    if not given and not hooks:
-        return {None: [_to_everything()]}
+    if not subscriptions and not hooks:
+        return {None: [_subscription_to_all()]}
     by_address = defaultdict(list)
-    for subscription in given:
+    for subscription in subscriptions:
         if subscription.device in (None, device_type):
             by_address[subscription.email.lower()].append(subscription)
     audience: dict[Recipient, list[SubscriptionRow]]
-    audience = {its[0].email: its for its in by_address.values()}
-    audience.update((hook, [_to_everything()]) for hook in hooks)
+    audience = {group[0].email: group for group in by_address.values()}
+    audience.update((hook, [_subscription_to_all()]) for hook in hooks)
     return audience
 
 
-def _to_everything(email: str = "") -> SubscriptionRow:
-    """One that the settings make. It is never stored, so it has no id."""
+def _subscription_to_all(email: str = "") -> SubscriptionRow:
+    """Return the subscription of a recipient in the settings. It is not stored, so has no id."""
     return SubscriptionRow(email=email, pattern="all", min_change=0.0)
 
 
-def _wanted(by: Sequence[SubscriptionRow], case: Case, found: Regression | Unconfirmed) -> bool:
-    size = (found.ratio or 1) if found.kind == "slower" else math.inf
-    return any(size >= 1 + one.min_change and covers(one.pattern, case) for one in by)
+def _matches(
+    subscriptions: Sequence[SubscriptionRow], case: Case, regression: Regression | Unconfirmed
+) -> bool:
+    ratio = (regression.ratio or 1) if regression.kind == "slower" else math.inf
+    return any(ratio >= 1 + row.min_change and covers(row.pattern, case) for row in subscriptions)

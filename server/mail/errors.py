@@ -1,12 +1,12 @@
-"""The one way in which an attempt to deliver fails."""
+"""The error of a delivery that failed."""
 
 from torchtrend.errors import TorchtrendError
 
 
 class NotSent(TorchtrendError):
-    """Its text is stored and shown, so it must hold no secret."""
+    """A message was not delivered. The reason is stored and shown, so it must hold no secret."""
 
-    def __init__(self, reason: str, *, for_good: bool = False, wait_seconds: int = 0) -> None:
-        """`wait_seconds` is how long the receiver has asked to be left alone."""
+    def __init__(self, reason: str, *, permanent: bool = False, wait_seconds: int = 0) -> None:
         super().__init__(reason)
-        self.for_good, self.wait_seconds = for_good, wait_seconds
+        self.permanent = permanent  # true if a retry cannot help
+        self.wait_seconds = wait_seconds  # how long the receiver asked us to wait before a retry

@@ -13,91 +13,102 @@ from torchtrend.server.templating import templates
 from torchtrend.stats.estimates import LEVEL
 from torchtrend.store.tables import MailRow
 
-MAX_SUBJECT_LENGTH, MAX_REASON_LENGTH = 200, 400
-CHART_ID = "chart@torchtrend"
+
+def message(mail: MailRow, sender: str, public_url: str) -> EmailMessage:
+    """Return the mail to send. Every attempt has the same id and date, so duplicates show."""
+    content, unsubscribe_url = mail.content, f"{public_url}/unsubscribe/{mail.token}"
+    # With shorter lines the List-Unsubscribe header would be encoded, and clients would ignore it.
+    email = EmailMessage(policy.SMTP.clone(max_line_length=998, cte_type="7bit"))
+    email["From"], email["To"], email["Subject"] = sender, mail.recipient, subject(content)
+    email["Date"], email["Message-ID"] = format_datetime(mail.created_at), mail.message_id
+    email["Auto-Submitted"] = "auto-generated"
+    email["List-Unsubscribe"] = f"<{unsubscribe_url}>"
+    if unsubscribe_url.startswith("https://"):  # RFC 8058 allows one click only over HTTPS
+        email["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
+    text_part, html_part = EmailMessage(policy.SMTP), EmailMessage(policy.SMTP)
+    png, png_id = chart(content.items), "chart@torchtrend"
+    text = _render("txt", content, public_url, unsubscribe_url)
+    html = _render("html", content, public_url, unsubscribe_url, f"cid:{png_id}" if png else None)
+    text_part.set_content(text, cte="quoted-printable")
+    html_part.set_content(html, subtype="html", cte="quoted-printable")
+    if png:
+        html_part.add_related(png, "image", "png", cid=f"<{png_id}>", disposition="inline")
+    email["MIME-Version"] = "1.0"
+    email.make_alternative()
+    email.attach(text_part)
+    email.attach(html_part)
+    return email
 
 
-def message(mail: MailRow, sender: str, address: str) -> EmailMessage:
-    """`address` is the server's. All is the same at each attempt, so copies can be told."""
-    leave, picture = f"{address}/unsubscribe/{mail.token}", chart(mail.content.items)
-    # With shorter lines, the address in List-Unsubscribe would be encoded, and no client use it.
-    made = EmailMessage(policy.SMTP.clone(max_line_length=998, cte_type="7bit"))
-    made["From"], made["To"], made["Subject"] = sender, mail.recipient, subject(mail.content)
-    made["Date"], made["Message-ID"] = format_datetime(mail.created_at), mail.message_id
-    made["Auto-Submitted"] = "auto-generated"
-    made["List-Unsubscribe"] = f"<{leave}>"
-    if leave.startswith("https://"):  # RFC 8058 allows one click with no other kind of address
-        made["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
-    text, page = EmailMessage(policy.SMTP), EmailMessage(policy.SMTP)
-    text.set_content(_fill("txt", mail.content, address, leave), cte="quoted-printable")
-    html = _fill("html", mail.content, address, leave, picture and f"cid:{CHART_ID}")
-    page.set_content(html, subtype="html", cte="quoted-printable")
-    if picture:
-        page.add_related(picture, "image", "png", cid=f"<{CHART_ID}>", disposition="inline")
-    made["MIME-Version"] = "1.0"
-    made.make_alternative()
-    made.attach(text)
-    made.attach(page)
-    return made
+def as_text(content: MailContent, public_url: str) -> str:
+    return _render("txt", content, public_url)
 
 
-def as_text(content: MailContent, address: str) -> str:
-    return _fill("txt", content, address)
-
-
-def as_page(content: MailContent, address: str) -> str:
-    """For reading in the product: with the chart inside, and nobody's unsubscribe link."""
-    picture = chart(content.items)
-    source = picture and f"data:image/png;base64,{base64.b64encode(picture).decode()}"
-    return _fill("html", content, address, None, source)
+def as_html(content: MailContent, public_url: str) -> str:
+    """Return a mail as a web page, with its chart embedded and without an unsubscribe link."""
+    png = chart(content.items)
+    chart_url = f"data:image/png;base64,{base64.b64encode(png).decode()}" if png else None
+    return _render("html", content, public_url, chart_url=chart_url)
 
 
 def subject(content: MailContent) -> str:
-    """A case's name must neither end the header nor pass for an encoded word."""
-    text = " ".join(formatting.printable(content.subject).split()).replace("=?", "= ?")
-    return f"[torchtrend] {text}"[:MAX_SUBJECT_LENGTH]
+    """Return a subject in which a case's name cannot end the header or pass for an encoded word."""
+    return f"[torchtrend] {one_line(content.subject).replace('=?', '= ?')}"[:200]
+
+
+def one_line(text: str) -> str:
+    return " ".join(formatting.printable(text).split())
+
+
+def truncate(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
 
 
 def item_lines(item: MailItem) -> list[str]:
-    """All that a form without styling says below an item's name."""
-    lines = [formatting.regression(item.regression), evidence(item), *reasons(item), others(item)]
-    return [line for line in lines if line]
+    """Return the lines that plain text and Slack show below an item's name."""
+    headline = formatting.regression(item.regression)
+    return list(filter(None, [headline, evidence(item), *reasons(item), other_cases(item)]))
 
 
 def evidence(item: MailItem) -> str | None:
-    found = item.regression
-    if found.kind == "slower":
-        return f"Ratio {formatting.interval(found)}."
-    return formatting.metric_evidence(found.change) if found.change else None
+    regression = item.regression
+    if regression.kind == "slower":
+        return f"Ratio {formatting.interval(regression)}."
+    return formatting.metric_evidence(regression.change) if regression.change else None
 
 
 def reasons(item: MailItem) -> list[str]:
-    """The cause and its details are left out once a regression is fixed."""
-    found = item.regression
-    why = [found.cause, *found.details, formatting.used_by(found.case, found.used_by)]
-    return [
-        line if len(line) <= MAX_REASON_LENGTH else f"{line[:MAX_REASON_LENGTH]}…"
-        for line in [item.remark, *(why if item.news != "fixed" else [])]
-        if line
-    ]
+    """Return an item's remark and, unless it is fixed, its cause with the details."""
+    regression, lines = item.regression, [item.remark]
+    if item.news != "fixed":
+        used_by = formatting.used_by(regression.case, regression.used_by)
+        lines += [regression.cause, *regression.details, used_by]
+    return [truncate(line, 400) for line in lines if line]
 
 
-def commits(item: MailItem) -> str | None:
+def commits_link(item: MailItem) -> str | None:
     return item.regression.commits if item.news != "fixed" else None
 
 
-def others(item: MailItem) -> str | None:
+def other_cases(item: MailItem) -> str | None:
     more = formatting.count(item.others, "more case")
     return f"With {more} of {item.regression.op}." if item.others else None
 
 
-def _fill(
-    form: Literal["txt", "html"],
+def _render(
+    extension: Literal["txt", "html"],
     content: MailContent,
-    address: str,
-    leave: str | None = None,
-    picture: object = None,
+    public_url: str,
+    unsubscribe_url: str | None = None,
+    chart_url: str | None = None,
 ) -> str:
-    names = {"content": content, "address": address, "leave": leave, "picture": picture}
-    names |= {part.__name__: part for part in (item_lines, evidence, reasons, commits, others)}
-    return templates.get_template(f"mail.{form}").render(names, formatting=formatting, level=LEVEL)
+    helpers = item_lines, evidence, reasons, commits_link, other_cases
+    return templates.get_template(f"mail.{extension}").render(
+        {helper.__name__: helper for helper in helpers},
+        content=content,
+        public_url=public_url,
+        unsubscribe_url=unsubscribe_url,
+        chart_url=chart_url,
+        formatting=formatting,
+        level=LEVEL,
+    )

@@ -1,4 +1,4 @@
-"""Working through the outbox. A message counts as sent only once its receiver has taken it."""
+"""Sending the outbox. A message counts as sent only once its receiver has accepted it."""
 
 import logging
 import threading
@@ -7,25 +7,26 @@ from concurrent.futures import Future
 from datetime import timedelta
 
 from torchtrend.errors import UsageError
-from torchtrend.server.mail import compose, enqueue, smtp, webhooks
+from torchtrend.model.mail import MailContent
+from torchtrend.server.mail import enqueue, smtp, webhooks
 from torchtrend.server.mail.errors import NotSent
 from torchtrend.server.service import Service
 from torchtrend.store import outbox, rows
 from torchtrend.store.columns import now
 from torchtrend.store.tables import MailRow
 
-# How long other servers leave a message alone while one is sending it: more than an attempt takes.
-MAIL_ATTEMPT_SECONDS, WEBHOOK_ATTEMPT_SECONDS = smtp.CONFIRM_SECONDS + 300, 300
-FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5, 600
-GIVE_UP_AFTER = timedelta(days=3)
+# How long a server keeps its claim on a message that it is sending: longer than an attempt takes.
+MAIL_CLAIM_SECONDS, WEBHOOK_CLAIM_SECONDS = smtp.CONFIRM_SECONDS + 300, 300
+LONGEST_RETRY_SECONDS = 600  # so a message goes out this soon after its receiver is back
+GIVE_UP_DAYS = 3  # outlasts an outage over a weekend
 
 log = logging.getLogger(__name__)
 
 
 def senders(service: Service) -> list[Callable[[Service], None]]:
-    """A task for each receiver. Each sends what is due for it, one message after another."""
+    """Return a task for each receiver, so that a slow receiver delays only its own messages."""
     keys = dict.fromkeys(hook.key for hook in webhooks.configured(service.settings))
-    return [_send_mail, *map(_sender_to_webhook, keys), _withdraw_for_removed_webhooks]
+    return [_send_mail, *map(_webhook_sender, keys), _withdraw_for_removed_webhooks]
 
 
 def send_due(service: Service) -> None:
@@ -33,50 +34,28 @@ def send_due(service: Service) -> None:
         sender(service)
 
 
-def _send_mail(service: Service) -> None:
-    if service.settings.smtp_url is not None:
-        with service.database.read() as session:
-            due = outbox.due(session, webhook=None)
-        _send(service, due, MAIL_ATTEMPT_SECONDS)
-
-
-def _sender_to_webhook(key: str) -> Callable[[Service], None]:
-    def send_to_webhook(service: Service) -> None:
-        with service.database.read() as session:
-            due = outbox.due(session, key)
-        _send(service, due, WEBHOOK_ATTEMPT_SECONDS)
-
-    return send_to_webhook
-
-
-def _withdraw_for_removed_webhooks(service: Service) -> None:
-    keys = [hook.key for hook in webhooks.configured(service.settings)]
-    with service.database.read() as session:
-        due = outbox.due_for_other_webhooks(session, keys)
-    _send(service, due, WEBHOOK_ATTEMPT_SECONDS)  # which withdraws each, once it has claimed it
-
-
 def start_trial(service: Service, recipient: str | webhooks.Webhook) -> Future[NotSent | None]:
-    """Send a test message in the background: through the outbox, but at once, and only once."""
+    """Send a test message through the outbox in the background, at once and with no retry."""
     if isinstance(recipient, str):
         _require_mail_server(service)
+    text = "It worked. News of regressions will reach you the same way."
+    content = MailContent("A test mail", [text])
     with service.database.write() as session:
-        mail = enqueue.post(session, service.settings, recipient, compose.trial())
-        _take(mail)
+        _claim(mail := enqueue.post(session, service.settings, recipient, content))
     outcome: Future[NotSent | None] = Future()
 
     def attempt() -> None:
         try:
-            outcome.set_result(_attempt(service, mail, patient=False))
+            outcome.set_result(_attempt(service, mail, retry=False))
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=attempt, daemon=True).start()  # an executor's would delay Ctrl-C
+    threading.Thread(target=attempt, daemon=True).start()  # an executor would delay Ctrl-C
     return outcome
 
 
 def send_again(service: Service, mail_id: int) -> MailRow:
-    """One more attempt, at once, for a message that has failed."""
+    """Make one more attempt, at once, to send a message that has failed."""
     with service.database.write() as session:
         mail = rows.with_id(session, MailRow, "mail", mail_id, lock=True)
         if mail.state != "failed":
@@ -86,10 +65,33 @@ def send_again(service: Service, mail_id: int) -> MailRow:
         enqueue.withdraw_unwanted(session, service.settings, [mail])
         if mail.state != "failed":
             raise UsageError(f"Mail {mail_id} cannot be retried. {mail.error}")
-        _take(mail)
-    if error := _attempt(service, mail, patient=False):
+        _claim(mail)
+    if error := _attempt(service, mail, retry=False):
         raise error
     return mail
+
+
+def _send_mail(service: Service) -> None:
+    if service.settings.smtp_url is not None:
+        with service.database.read() as session:
+            due = outbox.due(session, webhook=None)
+        _send(service, due, MAIL_CLAIM_SECONDS)
+
+
+def _webhook_sender(key: str) -> Callable[[Service], None]:
+    def send_to_webhook(service: Service) -> None:
+        with service.database.read() as session:
+            due = outbox.due(session, key)
+        _send(service, due, WEBHOOK_CLAIM_SECONDS)
+
+    return send_to_webhook
+
+
+def _withdraw_for_removed_webhooks(service: Service) -> None:
+    keys = [hook.key for hook in webhooks.configured(service.settings)]
+    with service.database.read() as session:
+        due = outbox.due_for_other_webhooks(session, keys)
+    _send(service, due, WEBHOOK_CLAIM_SECONDS)
 
 
 def _require_mail_server(service: Service) -> None:
@@ -100,41 +102,39 @@ def _require_mail_server(service: Service) -> None:
         )
 
 
-def _take(mail: MailRow) -> None:
-    """For an attempt by this process, so that no server makes one meanwhile."""
+def _claim(mail: MailRow) -> None:
+    """Reserve a message for an attempt by this process, so that no server sends it meanwhile."""
     mail.state, mail.attempts = "waiting", mail.attempts + 1
-    mail.next_attempt_at = now() + timedelta(seconds=MAIL_ATTEMPT_SECONDS)
+    mail.next_attempt_at = now() + timedelta(seconds=MAIL_CLAIM_SECONDS)
 
 
-def _send(service: Service, due: Sequence[int], attempt_seconds: int) -> None:
-    for mail_id in due:
+def _send(service: Service, mail_ids: Sequence[int], claim_seconds: int) -> None:
+    """Claim each message in turn. Withdraw it if it is no longer wanted, or else send it."""
+    for mail_id in mail_ids:
         with service.database.write() as session:
-            if (mail := outbox.claim(session, mail_id, attempt_seconds)) is None:
+            if (mail := outbox.claim(session, mail_id, claim_seconds)) is None:
                 continue
             enqueue.withdraw_unwanted(session, service.settings, [mail])
-        if mail.state == "waiting" and (error := _attempt(service, mail, patient=True)):
+        if mail.state == "waiting" and (error := _attempt(service, mail, retry=True)):
             log.warning("Mail %d to %s was not sent: %s", mail.id, mail.recipient, error)
 
 
-def _attempt(service: Service, mail: MailRow, *, patient: bool) -> NotSent | None:
-    error = _deliver(service, mail)
+def _attempt(service: Service, mail: MailRow, *, retry: bool) -> NotSent | None:
+    """Try to deliver a message, and store the outcome. Return the error if there is one."""
+    deliver, error = webhooks.deliver if mail.webhook else smtp.deliver, None
+    try:
+        deliver(service.settings, mail, service.public_url)
+    except NotSent as not_sent:
+        error = not_sent
     with service.database.write() as session:
         row = session.get_one(MailRow, mail.id)
         row.error = service.settings.redacted(str(error)) if error else None
         if error is None:
             row.state, row.sent_at = "sent", now()
-        elif error.for_good or not patient or now() - row.created_at > GIVE_UP_AFTER:
+        elif error.permanent or not retry or now() - row.created_at > timedelta(days=GIVE_UP_DAYS):
             row.state = "failed"
         else:
-            wait = min(FIRST_RETRY_SECONDS * 2 ** (row.attempts - 1), LONGEST_RETRY_SECONDS)
-            row.next_attempt_at = now() + timedelta(seconds=max(wait, error.wait_seconds))
+            backoff_seconds = min(5 * 2 ** (row.attempts - 1), LONGEST_RETRY_SECONDS)
+            wait_seconds = max(backoff_seconds, error.wait_seconds)
+            row.next_attempt_at = now() + timedelta(seconds=wait_seconds)
     return error
-
-
-def _deliver(service: Service, mail: MailRow) -> NotSent | None:
-    deliver = webhooks.deliver if mail.webhook else smtp.deliver
-    try:
-        deliver(service.settings, mail, service.public_url)
-    except NotSent as error:
-        return error
-    return None

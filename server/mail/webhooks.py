@@ -1,4 +1,4 @@
-"""The operator's webhooks, and handing one message to one of them.
+"""The configured webhooks, and delivering one message to one of them.
 
 Whoever knows a webhook's address can post to it. So the address is never stored, and no error
 repeats what a library or the receiver said, since either may quote it.
@@ -9,7 +9,6 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from http import HTTPStatus
 from typing import Literal
 
 import requests
@@ -21,9 +20,7 @@ from torchtrend.server.mail.errors import NotSent
 from torchtrend.settings import Settings
 from torchtrend.store.tables import MailRow
 
-CONNECT_SECONDS, ANSWER_SECONDS = 20, 120
-LONGEST_WAIT_SECONDS = 3600  # whatever Retry-After says
-PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
+ANSWER_SECONDS = 120  # generous, since a retry of a message that did arrive makes a duplicate
 SLACK_ERROR = re.compile(r"[a-z]{2,20}(_[a-z]{2,20}){1,5}")  # such as channel_is_archived
 
 
@@ -43,7 +40,7 @@ class Webhook:
 
     @property
     def key(self) -> str:
-        """What the outbox knows it by, so that reordering the setting misdirects nothing."""
+        """The hash that identifies it in the outbox, even if the setting is reordered."""
         return hashlib.sha256(f"{self.form} {self.url.get_secret_value()}".encode()).hexdigest()
 
 
@@ -58,12 +55,11 @@ def with_key(settings: Settings, key: str | None) -> Webhook | None:
     return next((hook for hook in configured(settings) if hook.key == key), None)
 
 
-def deliver(settings: Settings, mail: MailRow, address: str) -> None:
-    """`address` is this server's, for links."""
+def deliver(settings: Settings, mail: MailRow, public_url: str) -> None:
     hook = with_key(settings, mail.webhook)
     assert hook is not None, "the message would have been withdrawn"
-    form = payloads.for_slack if hook.form == "slack" else payloads.plain
-    body, advice = form(mail, address), f"Check its address in {hook.setting}."
+    make_body = payloads.slack_body if hook.form == "slack" else payloads.json_body
+    body, advice = make_body(mail, public_url), f"Check its address in {hook.setting}."
     deadline = Deadline(ANSWER_SECONDS)
     try:
         with (
@@ -72,14 +68,14 @@ def deliver(settings: Settings, mail: MailRow, address: str) -> None:
                 hook.url.get_secret_value(),
                 json=body,
                 headers={"User-Agent": "torchtrend"},
-                timeout=(CONNECT_SECONDS, ANSWER_SECONDS),
+                timeout=(20, ANSWER_SECONDS),
                 verify=os.environ.get("SSL_CERT_FILE") or True,
-                allow_redirects=False,  # most would turn it into a GET, which delivers nothing
+                allow_redirects=False,  # most redirects turn a POST into a GET without the body
                 stream=True,
-            ) as answer,
+            ) as response,
         ):
-            if not 200 <= answer.status_code < 300:
-                raise _refused(hook, answer, advice)
+            if not 200 <= response.status_code < 300:
+                raise _refusal(hook, response, advice)
             return
     except requests.exceptions.SSLError:
         reason = "has a certificate that is not trusted"
@@ -93,14 +89,15 @@ def deliver(settings: Settings, mail: MailRow, address: str) -> None:
     raise NotSent(f"{hook.name} {reason}. {advice}")
 
 
-def _refused(hook: Webhook, answer: requests.Response, advice: str) -> NotSent:
-    status, words = answer.status_code, ""
-    with suppress(OSError):  # the status counts, even if the rest does not arrive
-        words = next(answer.iter_content(200), b"").decode(errors="replace")
-    named = SLACK_ERROR.fullmatch(words) and words not in hook.url.get_secret_value()
-    said = f"{hook.name} answered with status {status}{f' ({words})' if named else ''}."
-    if status < 500 and status not in PASSING:
-        return NotSent(f"{said} {advice}", for_good=True)
-    asked = answer.headers.get("Retry-After", "")
-    seconds = int(asked) if re.fullmatch(r"[0-9]{1,9}", asked) else 0
-    return NotSent(said, wait_seconds=min(seconds, LONGEST_WAIT_SECONDS))
+def _refusal(hook: Webhook, response: requests.Response, advice: str) -> NotSent:
+    status, text = response.status_code, ""
+    with suppress(OSError):  # the status counts, even if the body does not arrive
+        text = next(response.iter_content(200), b"").decode(errors="replace")
+    is_safe_to_quote = SLACK_ERROR.fullmatch(text) and text not in hook.url.get_secret_value()
+    quote = f" ({text})" if is_safe_to_quote else ""
+    reason = f"{hook.name} answered with status {status}{quote}."
+    if status < 500 and status not in (408, 425, 429):  # timeout, too early, too many requests
+        return NotSent(f"{reason} {advice}", permanent=True)
+    retry_after = response.headers.get("Retry-After", "")
+    seconds = int(retry_after) if re.fullmatch(r"[0-9]{1,9}", retry_after) else 0
+    return NotSent(reason, wait_seconds=min(seconds, 3600))

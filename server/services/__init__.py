@@ -1,1 +1,1 @@
-"""What a route or a dashboard button does."""
+"""The work behind the routes and behind the buttons of the dashboard."""

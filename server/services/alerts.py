@@ -1,4 +1,4 @@
-"""Managing rules, subscriptions, watches and mail. The routes and the dashboard both call these."""
+"""Managing rules, subscriptions, watches and mail."""
 
 from typing import Literal
 
@@ -14,8 +14,6 @@ from torchtrend.server.mail import enqueue, render
 from torchtrend.server.service import Service
 from torchtrend.store import outbox, rows, watches
 from torchtrend.store.tables import MailRow, RuleRow, SubscriptionRow, WatchRow
-
-TABLES = {"rule": RuleRow, "subscription": SubscriptionRow, "watch": WatchRow}
 
 
 def rules(service: Service) -> list[Rule]:
@@ -61,8 +59,9 @@ def pause(service: Service, watch_id: int, paused: bool) -> None:
 
 
 def delete(service: Service, noun: Literal["rule", "subscription", "watch"], id: int) -> None:
+    table = {"rule": RuleRow, "subscription": SubscriptionRow, "watch": WatchRow}[noun]
     with service.database.write() as session:
-        session.delete(row := rows.with_id(session, TABLES[noun], noun, id))
+        session.delete(row := rows.with_id(session, table, noun, id))
         if isinstance(row, SubscriptionRow):
             waiting = outbox.waiting_for(session, row.email)
             enqueue.withdraw_unwanted(session, service.settings, waiting)
@@ -70,20 +69,20 @@ def delete(service: Service, noun: Literal["rule", "subscription", "watch"], id:
 
 def mails(service: Service, limit: int, offset: int = 0) -> list[Mail]:
     with service.database.read() as session:
-        return [_mail(service, row) for row in outbox.newest(session, limit, offset)]
+        return [_mail_document(service, row) for row in outbox.newest(session, limit, offset)]
 
 
 def mail(service: Service, mail_id: int) -> Mail:
     with service.database.read() as session:
-        return _mail(service, rows.with_id(session, MailRow, "mail", mail_id))
+        return _mail_document(service, rows.with_id(session, MailRow, "mail", mail_id))
 
 
 def mail_page(service: Service, mail_id: int) -> str:
     with service.database.read() as session:
         content = rows.with_id(session, MailRow, "mail", mail_id).content
-    return render.as_page(content, service.public_url)
+    return render.as_html(content, service.public_url)
 
 
-def _mail(service: Service, row: MailRow) -> Mail:
+def _mail_document(service: Service, row: MailRow) -> Mail:
     text = render.as_text(row.content, service.public_url)
     return Mail(**vars(row), subject=render.subject(row.content), text=text)

@@ -15,40 +15,41 @@ from torchtrend.settings import Settings
 from torchtrend.store import series
 from torchtrend.store.database import Database
 
-FRESH_SECONDS = 60
-
 
 class AvailableBuilds:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._releases: list[str] = []
-        self._listed: tuple[object, list[BuildInfo]] = None, []
-        self._asked_at, self._asking = -math.inf, threading.Lock()
+        self._fetched_at, self._fetch_lock = -math.inf, threading.Lock()
+        self._cache: tuple[object, list[BuildInfo]] = None, []
 
     def builds(self) -> list[BuildInfo]:
-        """Newest first. While the index is down, those that are known without it."""
+        """Return the builds, newest first. While the index is down, its last answer is used."""
         with self._database.read() as session:
-            known = series.builds(session)
-        names = (*self._settings.builds, *self._on_index())
-        if (names, len(known)) != self._listed[0]:  # builds are only ever added
-            self._listed = (names, len(known)), _described(names, known.values())
-        return self._listed[1]
+            measured = series.builds(session)
+        names = (*self._settings.builds, *self._index_releases())
+        key = names, len(measured)  # measured builds are only ever added
+        if key != self._cache[0]:
+            self._cache = key, _build_infos(names, measured.values())
+        return self._cache[1]
 
-    def _on_index(self) -> list[str]:
-        """Only one caller waits for the index. Others get its last answer, if there is one."""
-        if self._asking.acquire(blocking=self._asked_at == -math.inf):
+    def _index_releases(self) -> list[str]:
+        """Ask the index at most once a minute. Meanwhile other callers get its last answer."""
+        if self._fetch_lock.acquire(blocking=self._fetched_at == -math.inf):
             try:
-                if time.monotonic() - self._asked_at > FRESH_SECONDS:
+                if time.monotonic() - self._fetched_at > 60:
                     with suppress(TorchtrendError):
                         self._releases = list(map(str, offered(IndexSpec(), self._settings)))
-                    self._asked_at = time.monotonic()
+                    self._fetched_at = time.monotonic()
             finally:
-                self._asking.release()
+                self._fetch_lock.release()
         return self._releases
 
 
-def _described(names: Iterable[str], known: Iterable[KnownBuild]) -> list[BuildInfo]:
-    found = {name: BuildInfo(name=name) for name in names}
-    for one in (one for one in known if not one.local_only):
-        found[one.name] = BuildInfo(name=one.name, version=one.version, git=one.git, measured=True)
-    return [found[name] for name in sorted(found, key=version_key, reverse=True)]
+def _build_infos(names: Iterable[str], measured: Iterable[KnownBuild]) -> list[BuildInfo]:
+    infos = {name: BuildInfo(name=name) for name in names} | {
+        build.name: BuildInfo(name=build.name, version=build.version, git=build.git, measured=True)
+        for build in measured
+        if not build.local_only
+    }
+    return [infos[name] for name in sorted(infos, key=version_key, reverse=True)]

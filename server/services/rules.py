@@ -1,7 +1,8 @@
-"""Mutes and thresholds by pattern. Of the rules that cover a case, the newest has the last word."""
+"""Rules, which mute cases or set their thresholds. Where several cover a case, the newest wins."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from torchtrend.catalog import covers, list_catalog
 from torchtrend.model.cases import Case
@@ -12,44 +13,46 @@ from torchtrend.store.tables import RuleRow
 from torchtrend.tracking.observations import Observation
 
 
-def muted(rules: Sequence[RuleRow], case: Case) -> set[Metric]:
-    """The metrics in which it is."""
-    its = [rule for rule in rules if rule.muted is not None and covers(rule.pattern, case)]
-    said = {
-        metric: rule.muted for rule in its for metric in METRICS if rule.metric in (None, metric)
+def muted_metrics(rules: Sequence[RuleRow], case: Case) -> set[Metric]:
+    is_muted = {
+        metric: rule.muted
+        for rule in rules
+        if rule.muted is not None and covers(rule.pattern, case)
+        for metric in METRICS
+        if rule.metric in (None, metric)
     }
-    return {metric for metric in said if said[metric]}
+    return {metric for metric in is_muted if is_muted[metric]}
 
 
 def threshold(rules: Sequence[RuleRow], case: Case, metric: Metric = "time") -> float | None:
-    its = (rule for rule in reversed(rules) if (rule.metric or "time") == metric)
-    return next((r.threshold for r in its if r.threshold and covers(r.pattern, case)), None)
+    for rule in reversed(rules):
+        if rule.threshold and (rule.metric or "time") == metric and covers(rule.pattern, case):
+            return rule.threshold
+    return None
 
 
-def counted(rules: Sequence[RuleRow], case: Case, seen: Observation) -> Observation:
-    """Without the metrics that got worse by less than a rule's threshold for them."""
+def drop_small_harms(rules: Sequence[RuleRow], case: Case, observation: Observation) -> Observation:
+    """Drop the harms that lie below a rule's threshold for their metric. `observe` judges time."""
     small = {
         metric
-        for metric, change in seen.comparison.changes.items()
-        if metric != "time"
+        for metric, change in observation.comparison.changes.items()
+        if metric in observation.kinds
         and change.added < change.baseline * (threshold(rules, case, metric) or 0)
     }
-    return replace(seen, kinds=tuple(kind for kind in seen.kinds if kind not in small))
+    return replace(observation, kinds=tuple(k for k in observation.kinds if k not in small))
 
 
 def known_cases(service: Service) -> list[Case]:
-    """One of each name, of all that have been measured or can be."""
+    """Return the cases that have been measured or can be, one for each name."""
     with service.database.read() as session:
         measured = series.cases(session)
-    runnable = (
-        case for its in list_catalog(service.settings.workloads).cases.values() for case in its
-    )
-    return list({case.name: case for case in (*measured, *runnable)}.values())
+    runnable = list_catalog(service.settings.workloads).cases.values()
+    return list({case.name: case for case in chain(measured, *runnable)}.values())
 
 
 def muting(service: Service) -> Callable[[str], bool]:
-    """Whether the case of a name is muted in all metrics."""
+    """Return a function that tells whether the case of a given name is muted in all metrics."""
     with service.database.read() as session:
         rules = [rule for rule in rows.every(session, RuleRow) if rule.muted is not None]
     cases = {case.name: case for case in known_cases(service)} if rules else {}
-    return lambda name: name in cases and muted(rules, cases[name]) == set(METRICS)
+    return lambda name: name in cases and muted_metrics(rules, cases[name]) == set(METRICS)

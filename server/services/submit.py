@@ -1,8 +1,7 @@
-"""Queuing runs and bisections. The routes and the dashboard both call these."""
+"""Queuing runs and bisections."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlalchemy.exc import IntegrityError
@@ -15,7 +14,6 @@ from torchtrend.limits import MAX_ACTIVE_RUNS
 from torchtrend.model.metrics import Metric
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import LOSES_TIME, Regression
-from torchtrend.model.testbeds import Testbed
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.runs import bisecting, queue, reports
 from torchtrend.runs.plan import Plan, plan_run
@@ -25,39 +23,40 @@ from torchtrend.server.services import rules
 from torchtrend.store import jobs, rows, runs
 from torchtrend.store.tables import RuleRow, RunRow
 
+QUEUE_LOCK = "queue"  # held while adding a run, so that two requests cannot take one free place
+
 
 def submit(service: Service, request: RunRequest, idempotency_key: str | None = None) -> int:
-    """Queue a run, and return its id. A key that was seen before gives that run's."""
-    # Keys that were stored before there were remedies must still fit their requests.
-    asked = request.model_dump_json(exclude=set() if request.remedies else {"remedies"})
-    fingerprint = hashlib.sha256(asked.encode()).hexdigest()
-    if earlier := _earlier(service, idempotency_key, fingerprint):
-        return earlier
-    _check_room(service)  # spares the planning; the check that counts is made on queuing
+    """Queue a run and return its id. For a key that was used before, return that run's id."""
+    # Stored hashes cannot be rewritten, and they leave `remedies` out unless it is set.
+    body = request.model_dump_json(exclude=set() if request.remedies else {"remedies"})
+    request_hash = hashlib.sha256(body.encode()).hexdigest()
+    if run_id := _run_with_key(service, idempotency_key, request_hash):
+        return run_id
+    _require_room(service)
     options = replace(request.options(request.baseline), remedies=request.remedies)
-    plan = plan_reviewed(service, request.builds, request.workloads, options, request.pool)
-    plan.run.idempotency_key, plan.run.request_hash = idempotency_key, fingerprint
+    plan = plan_reviewed_run(service, request.builds, request.workloads, options, request.pool)
+    plan.run.idempotency_key, plan.run.request_hash = idempotency_key, request_hash
     try:
         return _queue(service, plan)
-    except (IntegrityError, TooManyError):
-        if earlier := _earlier(service, idempotency_key, fingerprint):  # it came in just now
-            return earlier
+    except (IntegrityError, TooManyError):  # the same request may have arrived meanwhile
+        if run_id := _run_with_key(service, idempotency_key, request_hash):
+            return run_id
         raise
 
 
 def measure_again(service: Service, regression: Regression, *, remedies: bool = False) -> int:
-    """As its check did, on the same testbed. Returns the run's id, or that of one under way."""
+    """Queue a repeat of a regression's check, unless one is under way. Return the run's id."""
     if remedies and regression.kind not in LOSES_TIME:
         raise UsageError("Remedies can only be searched for where a case has become slower.")
     with service.database.read() as session:
-        if under_way := runs.measuring_again(session, regression.id, remedies):
-            return under_way
-    _check_room(service)
-    check = _check_of(service, regression)
-    builds, cases = [regression.baseline, regression.candidate], [regression.case]
-    plan = plan_reviewed(
-        service, builds, cases, replace(check.options, remedies=remedies), check.pool
-    )
+        if run_id := runs.measuring_again(session, regression.id, remedies):
+            return run_id
+        check = runs.get(session, regression.run)
+    _require_room(service)
+    builds = [regression.baseline, regression.candidate]
+    options = replace(check.options, remedies=remedies)
+    plan = plan_reviewed_run(service, builds, [regression.case], options, check.pool)
     plan.run.testbed, plan.run.regression_id = check.testbed, regression.id
     return _queue(service, plan)
 
@@ -65,91 +64,65 @@ def measure_again(service: Service, regression: Regression, *, remedies: bool = 
 def measure_on(
     service: Service, testbed: KnownTestbed, builds: Sequence[str], cases: Sequence[str]
 ) -> int:
-    """With no budget, so that each case gets the rounds that it needs."""
-    _check_room(service)
+    """Queue a run on a testbed, with no budget, so that each case gets the rounds it needs."""
+    _require_room(service)
     options = Options(testbed.device, testbed.hardware.threads, hold_heap=testbed.hold_heap)
-    plan = plan_reviewed(service, builds, cases, options, None)
+    plan = plan_reviewed_run(service, builds, cases, options)
     plan.run.testbed = testbed.hardware
     return _queue(service, plan)
 
 
-def plan_reviewed(
+def plan_reviewed_run(
     service: Service,
     builds: Sequence[str],
     selectors: Sequence[str],
     options: Options,
-    pool: str | None,
+    pool: str | None = None,
     workers: int | None = None,
 ) -> Plan:
-    """A run that may open regressions, and whose cases have the thresholds that rules give them."""
+    """Plan a run that can open regressions, with the thresholds that rules give its cases."""
     settings = service.settings
     with service.database.read() as session:
-        ruled, takers = (
-            rows.every(session, RuleRow),
-            workers or queue.takers(session, options, pool),
-        )
+        all_rules = rows.every(session, RuleRow)
+        workers = workers or queue.takers(session, options, pool)
     catalog = list_catalog(settings.workloads)
-    plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=takers)
-    plan.run.pool = pool
-    own = {c.name: size for job in plan.jobs for c in job if (size := rules.threshold(ruled, c))}
-    plan.run.options, plan.run.unreviewed = replace(plan.run.options, thresholds=own), True
+    plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=workers)
+    thresholds = {
+        case.name: threshold
+        for job in plan.jobs
+        for case in job
+        if (threshold := rules.threshold(all_rules, case))
+    }
+    plan.run.options = replace(plan.run.options, thresholds=thresholds)
+    plan.run.pool, plan.run.unreviewed = pool, True
     return plan
 
 
 def bisect(service: Service, request: BisectionRequest) -> int:
-    """Queue the run of the two ends; the sweeper adds the others. Returns the bisection's id."""
+    """Start a bisection and return its id. The sweeper queues all its runs but the first."""
     ends = [request.good, request.bad]
-    return _bisect(
-        service, ends, request.workloads, request.options(), request.pool, None, request.metric
-    )
+    plan = _plan_bisection(service, ends, request.workloads, request.options())
+    plan.run.pool = request.pool
+    return _start_bisection(service, plan, request.metric)
 
 
 def bisect_regression(service: Service, regression: Regression) -> int:
-    """Returns the bisection's id, or that of the same one under way."""
-    check, ends = _check_of(service, regression), [regression.baseline, regression.candidate]
+    """Start a bisection of a regression, unless the same one is under way. Return its id."""
+    with service.database.read() as session:
+        check = runs.get(session, regression.run)
+    ends, metric = [regression.baseline, regression.candidate], regression.metric
     for last in bisecting.newest(service.database, 1, case=regression.case):
         testbed = reports.overview(service.database, last.steps[0].run).testbed
-        if last.state == "running" and ([last.good, last.bad], testbed, last.metric) == (
-            ends,
-            check.testbed,
-            regression.metric,
-        ):
+        is_same = [last.good, last.bad] == ends and last.metric == metric
+        if last.state == "running" and is_same and testbed == check.testbed:
             return last.id
-    return _bisect(
-        service,
-        ends,
-        [regression.case],
-        replace(check.options, remedies=False),
-        check.pool,
-        check.testbed,
-        regression.metric,
-    )
+    plan = _plan_bisection(service, ends, [regression.case], replace(check.options, remedies=False))
+    plan.run.pool, plan.run.testbed = check.pool, check.testbed
+    return _start_bisection(service, plan, metric)
 
 
-def _bisect(
-    service: Service,
-    ends: Sequence[str],
-    selectors: Sequence[str],
-    options: Options,
-    pool: str | None,
-    testbed: Testbed | None,
-    metric: Metric | None,
-) -> int:
-    _check_room(service)
-    settings = service.settings
-    plan = plan_run(
-        settings, list_catalog(settings.workloads), ends, selectors, options, local=False
-    )
-    plan.run.pool, plan.run.testbed = pool, testbed
-    with service.database.read() as session:
-        ready = runs.versions(session)
-    with _room_for_one(service):
-        bisection_id = bisecting.start(service.database, settings, plan, ready, metric)
-    wake(service, plan.run)
-    return bisection_id
-
-
-def wake(service: Service, run: RunRow) -> None:
+def wake_workers(service: Service, run: RunRow) -> None:
+    """Send a message for each job of a run. The sweeper resends what the broker did not take."""
     with service.database.read() as session:
         job_ids = [job.id for job in jobs.of_run(session, run.id)]
     for job_id in job_ids:
@@ -162,44 +135,52 @@ def builds(service: Service) -> list[BuildInfo]:
 
 
 def queue_demo(service: Service) -> tuple[int, str] | None:
-    """On an empty database: a run's id, and what it will download."""
+    """Queue the demo if there are no runs yet. Return its id and a note on what it downloads."""
     with service.database.read() as session:
         if runs.newest(session, 1):
             return None
     releases = latest_releases(service.settings, 2)
     wheels = " and ".join(
-        f"torch {one.version}"
-        + (f" ({formatting.size(one.wheel_bytes)})" if one.wheel_bytes else "")
-        for one in releases
+        f"torch {release.version}"
+        + (f" ({formatting.size(release.wheel_bytes)})" if release.wheel_bytes else "")
+        for release in releases
     )
-    plan = plan_reviewed(service, [one.version for one in releases], [], Options(), None, workers=1)
-    return _queue(service, plan), (
+    versions = [release.version for release in releases]
+    return _queue(service, plan_reviewed_run(service, versions, [], Options(), workers=1)), (
         f"The demo downloads {wheels} with their dependencies, unless it has them already. "
         f"Each takes about 5 GB under {service.settings.envs}."
     )
 
 
 def _queue(service: Service, plan: Plan) -> int:
-    with _room_for_one(service), service.database.write() as session:
-        runs.add(session, plan.run, plan.jobs)
-    wake(service, plan.run)
+    with service.database.alone(QUEUE_LOCK):
+        _require_room(service)
+        with service.database.write() as session:
+            runs.add(session, plan.run, plan.jobs)
+    wake_workers(service, plan.run)
     return plan.run.id
 
 
-def _check_of(service: Service, regression: Regression) -> RunRow:
+def _plan_bisection(
+    service: Service, ends: Sequence[str], selectors: Sequence[str], options: Options
+) -> Plan:
+    _require_room(service)
+    catalog = list_catalog(service.settings.workloads)
+    return plan_run(service.settings, catalog, ends, selectors, options, local=False)
+
+
+def _start_bisection(service: Service, plan: Plan, metric: Metric | None) -> int:
     with service.database.read() as session:
-        return runs.get(session, regression.run)
+        versions = runs.versions(session)
+    with service.database.alone(QUEUE_LOCK):
+        _require_room(service)
+        bisection_id = bisecting.start(service.database, service.settings, plan, versions, metric)
+    wake_workers(service, plan.run)
+    return bisection_id
 
 
-@contextmanager
-def _room_for_one(service: Service) -> Iterator[None]:
-    """Requests take turns here, or several would count the same free place."""
-    with service.database.alone("queue"):
-        _check_room(service)
-        yield
-
-
-def _check_room(service: Service) -> None:
+def _require_room(service: Service) -> None:
+    """Refuse if the queue is full. A call outside QUEUE_LOCK only saves the work of planning."""
     with service.database.read() as session:
         if runs.count_active(session) >= MAX_ACTIVE_RUNS:
             raise TooManyError(
@@ -208,12 +189,12 @@ def _check_room(service: Service) -> None:
             )
 
 
-def _earlier(service: Service, key: str | None, fingerprint: str) -> int | None:
+def _run_with_key(service: Service, key: str | None, request_hash: str) -> int | None:
     if key is None:
         return None
     with service.database.read() as session:
         run = runs.with_key(session, key)
-        if run and run.request_hash != fingerprint:
+        if run and run.request_hash != request_hash:
             raise UsageError(
                 f"This Idempotency-Key was used for another request, which started run {run.id}. "
                 "Send a new key."

@@ -1,6 +1,6 @@
 """Reading regressions."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -25,61 +25,62 @@ from torchtrend.model.regressions import (
 )
 from torchtrend.store import regressions, series
 from torchtrend.store.database import Database
+from torchtrend.store.regressions import Filter
 from torchtrend.store.tables import RegressionRow, UnconfirmedRow
 
 
 def find(
-    database: Database,
-    wanted: regressions.Filter,
-    *,
-    limit: int | None = None,
-    offset: int = 0,
+    database: Database, filters: Filter, limit: int | None = None, offset: int = 0
 ) -> list[Regression]:
     with database.read() as session:
-        known = series.builds(session)
-        return [document(row, known) for row in regressions.find(session, wanted, limit, offset)]
+        builds = series.builds(session)
+        rows = regressions.find(session, filters, limit, offset)
+        return [regression_from_row(row, builds) for row in rows]
 
 
-def between(
-    database: Database, wanted: regressions.Filter, after: str | None, up_to: str | None
-) -> regressions.Filter:
-    """`after` and `up_to` bound the first bad build: what an upgrade between the two brings."""
+def between(database: Database, filters: Filter, after: str | None, up_to: str | None) -> Filter:
+    """Narrow a filter to the regressions that an upgrade from `after` to `up_to` would bring."""
     if not (after or up_to):
-        return wanted
+        return filters
     with database.read() as session:
-        known = series.builds(session)
-    low, high = _version(after or "0", known), _version(up_to or "9999", known)
-    return replace(wanted, candidate_ids=[b.id for b in known.values() if low < b.public <= high])
+        builds = series.builds(session).values()
+    low, high = _parse_version(after or "0", builds), _parse_version(up_to or "9999", builds)
+    ids = [build.id for build in builds if low < build.public <= high]
+    return replace(filters, candidate_ids=ids)
 
 
-def groups(
-    database: Database, wanted: regressions.Filter, limit: int, offset: int = 0
-) -> list[Group]:
+def groups(database: Database, filters: Filter, limit: int, offset: int = 0) -> list[Group]:
     with database.read() as session:
-        known, found = (
-            series.builds(session),
-            regressions.find_groups(session, wanted, limit, offset),
-        )
-        return grouped(document(row, known) for row in found)
+        builds = series.builds(session)
+        rows = regressions.find_groups(session, filters, limit, offset)
+        return _group(regression_from_row(row, builds) for row in rows)
 
 
 def summaries(
-    database: Database, wanted: regressions.Filter, limit: int, offset: int = 0
+    database: Database, filters: Filter, limit: int, offset: int = 0
 ) -> list[GroupSummary]:
     with database.read() as session:
-        known = series.builds(session)
-        found = regressions.worst_of_groups(session, wanted, limit, offset)
-        return [GroupSummary(document(row, known), states) for row, states in found]
+        builds = series.builds(session)
+        worst = regressions.worst_of_groups(session, filters, limit, offset)
+        return [GroupSummary(regression_from_row(row, builds), states) for row, states in worst]
+
+
+def summarized(members: Iterable[Regression]) -> list[GroupSummary]:
+    """Group regressions that are sorted worst first, and return a summary of each group."""
+    return [
+        GroupSummary(group.regressions[0], [regression.state for regression in group.regressions])
+        for group in _group(members)
+    ]
 
 
 def named(database: Database, text: str) -> set[str] | None:
-    """The cases that a filter lets through, also by the op to blame. None is all."""
+    """Return the cases that match patterns, by blamed op too. With no pattern, return None."""
     if not patterns.at_commas(text):
         return None
     with database.read() as session:
         cases = {case.name: case for case in series.cases(session)}
-        its = [replace(cases[name], op=op) for name, op in regressions.subjects(session)]
-    return {case.name for case in patterns.choose(text, its + list(cases.values()))}
+        by_blamed_op = [replace(cases[name], op=op) for name, op in regressions.subjects(session)]
+    return {case.name for case in patterns.choose(text, [*by_blamed_op, *cases.values()])}
 
 
 def unconfirmed(
@@ -90,51 +91,22 @@ def unconfirmed(
     testbed_id: int | None = None,
     run_id: int | None = None,
 ) -> tuple[list[Unconfirmed], int]:
-    """With how many there are in all."""
+    """Return a page of the unconfirmed regressions, and how many there are in all."""
     with database.read() as session:
-        known = series.builds(session)
-        found = regressions.unconfirmed(session, testbed_id, run_id, limit, offset)
-        shown = [suspicion(row, case, testbed, known) for row, case, testbed, _ in found]
-        return shown, found[0][-1] if found else 0
-
-
-def suspicion(
-    row: UnconfirmedRow, case: str, testbed_id: int, known: Mapping[int, KnownBuild]
-) -> Unconfirmed:
-    return Unconfirmed(
-        case=case,
-        kind=row.kind,
-        baseline=known[row.baseline_id].name,
-        candidate=known[row.candidate_id].name,
-        ratio=row.ratio,
-        status=row.status,
-        testbed_id=testbed_id,
-        run=row.run_id,
-    )
+        builds = series.builds(session)
+        rows = regressions.unconfirmed(session, testbed_id, run_id, limit, offset)
+        page = [unconfirmed_from_row(row, case, testbed, builds) for row, case, testbed, _ in rows]
+        return page, rows[0][-1] if rows else 0
 
 
 def unfixed_by_testbed(database: Database) -> Counter[int]:
     with database.read() as session:
-        return Counter(regressions.count_by_testbed(session, regressions.Filter(states=UNFIXED)))
+        return Counter(regressions.count_by_testbed(session, Filter(states=UNFIXED)))
 
 
-def count(database: Database, wanted: regressions.Filter) -> Counter[RegressionState]:
+def count(database: Database, filters: Filter) -> Counter[RegressionState]:
     with database.read() as session:
-        return Counter(regressions.count_by_state(session, wanted))
-
-
-def grouped(found: Iterable[Regression]) -> list[Group]:
-    groups = defaultdict(list)
-    for regression in found:
-        groups[regression.group].append(regression)
-    return [Group(name, its) for name, its in groups.items()]
-
-
-def summarized(found: Iterable[Regression]) -> list[GroupSummary]:
-    return [
-        GroupSummary(its[0], [one.state for one in its])
-        for its in (group.regressions for group in grouped(found))
-    ]
+        return Counter(regressions.count_by_state(session, filters))
 
 
 def count_siblings(database: Database, regression_id: int) -> int:
@@ -147,46 +119,73 @@ def detail(database: Database, regression_id: int) -> RegressionDetail:
         row = regressions.get(session, regression_id)
         events = regressions.history(session, regression_id)
         return RegressionDetail(
-            **vars(document(row, series.builds(session))),
+            **vars(regression_from_row(row, series.builds(session))),
             comparison=row.comparison,
             history=[Event(event.at, event.what, event.text, event.run_id) for event in events],
         )
 
 
-def document(row: RegressionRow, known: Mapping[int, KnownBuild]) -> Regression:
-    found, testbed = row.comparison, row.series.testbed
-    as_stored = ("id", "kind", "state", "op", "gradual", "released", "seen", "note", "created_at")
-    worse = found.change_of(row.kind) if row.kind != "slower" else None
-    change = formatting.change_document(found, worse) if worse else None
-    cause = formatting.cause(found) or formatting.failure(found)
+def regression_from_row(row: RegressionRow, builds: Mapping[int, KnownBuild]) -> Regression:
+    comparison, testbed, metric = row.comparison, row.series.testbed, metric_of(row.kind)
+    baseline, candidate = builds[row.baseline_id], builds[row.candidate_id]
+    # Time is given as a ratio, and any other metric as a change.
+    worse = comparison.changes.get(metric) if metric != "time" else None
+    change = formatting.change_document(comparison, worse) if worse else None
+    cause = formatting.cause(comparison) or formatting.failure(comparison)
+    copied = ("id", "kind", "state", "op", "gradual", "released", "seen", "note", "created_at")
     return Regression(
-        **{name: getattr(row, name) for name in as_stored},
+        **{name: getattr(row, name) for name in copied},
         case=row.series.name,
         workload=row.series.workload,
         revision=row.series.revision,
         group=f"{row.op}/{row.kind}/{row.baseline_id}-{row.candidate_id}/{testbed.id}",
-        baseline=known[row.baseline_id].name,
-        candidate=known[row.candidate_id].name,
-        metric=metric_of(row.kind),
+        baseline=baseline.name,
+        candidate=candidate.name,
+        metric=metric,
         change=change,
-        ratio=None if change else found.ratio,
-        low=None if change else found.low,
-        high=None if change else found.high,
+        ratio=None if change else comparison.ratio,
+        low=None if change else comparison.low,
+        high=None if change else comparison.high,
         cause=change.cause if change else cause,
-        fixed_in=known[row.fixed_in_id].name if row.fixed_in_id else None,
+        fixed_in=builds[row.fixed_in_id].name if row.fixed_in_id else None,
         device=testbed.device,
         testbed_id=testbed.id,
         testbed=testbed.hardware,
         run=row.run_id,
-        details=formatting.cause_details(found) if row.kind in LOSES_TIME else [],
-        commits=commits_link(known[row.baseline_id].git, known[row.candidate_id].git),
-        used_by=sorted({one.case for one in row.users}),
+        details=formatting.cause_details(comparison) if row.kind in LOSES_TIME else [],
+        commits=commits_link(baseline.git, candidate.git),
+        used_by=sorted({user.case for user in row.users}),
     )
 
 
-def _version(text: str, known: Mapping[int, KnownBuild]) -> Version:
-    named = [build.public for build in known.values() if build.name == text.strip()]
+def unconfirmed_from_row(
+    row: UnconfirmedRow, case: str, testbed_id: int, builds: Mapping[int, KnownBuild]
+) -> Unconfirmed:
+    return Unconfirmed(
+        case=case,
+        kind=row.kind,
+        baseline=builds[row.baseline_id].name,
+        candidate=builds[row.candidate_id].name,
+        ratio=row.ratio,
+        status=row.status,
+        testbed_id=testbed_id,
+        run=row.run_id,
+    )
+
+
+def _group(members: Iterable[Regression]) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for member in members:
+        groups.setdefault(member.group, Group(member.group, [])).regressions.append(member)
+    return list(groups.values())
+
+
+def _parse_version(text: str, builds: Iterable[KnownBuild]) -> Version:
+    """Return the version of the measured build of that name, or else the text as a version."""
+    for build in builds:
+        if build.name == text.strip():
+            return build.public
     is_label, version, _ = version_key(text.strip())
-    if not named and is_label:
+    if is_label:
         raise UsageError(f"{text!r} is neither a version nor a build that has been measured.")
-    return named[0] if named else Version(version.public)
+    return Version(version.public)

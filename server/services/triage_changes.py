@@ -1,4 +1,4 @@
-"""What people decide about regressions. A newer decision is never overwritten unseen."""
+"""Setting a regression's state and note, without overwriting a change the user has not seen."""
 
 from sqlalchemy.orm import Session
 
@@ -8,16 +8,14 @@ from torchtrend.store import regressions
 from torchtrend.store.database import Database
 from torchtrend.store.tables import EventRow, RegressionRow
 
-LOCK = "regressions"  # held by whoever changes one
-QUOTED_CHARACTERS = 200
-# Events that leave the state as it was.
-REMARKS = ("note", "measured", "edited", "narrowed", "released", "recovering")
+LOCK = "regressions"  # held while any regression is changed
+EVENTS_THAT_KEEP_THE_STATE = ("note", "measured", "edited", "narrowed", "released", "recovering")
 
 
 class OutOfDate(UsageError):
     def __init__(self, message: str, last_event: int) -> None:
         super().__init__(message)
-        self.last_event = last_event  # with this, the same change goes through
+        self.last_event = last_event  # pass it as `seen_event` to make the change anyway
 
 
 def last_event(database: Database) -> int:
@@ -34,28 +32,28 @@ def decide(
     whole_group: bool = False,
     seen_event: int | None = None,
 ) -> None:
-    """What is None stays as it is. `seen_event` is the last event that the person can know of."""
+    """Set the state and the note, unless None. Refuse if either has changed since `seen_event`."""
     with database.alone(LOCK), database.write() as session:
         row = regressions.get(session, regression_id, lock=True)
         ids = regressions.siblings(session, row) if whole_group else ()
-        others = [regressions.get(session, id, lock=True) for id in ids]
+        siblings = [regressions.get(session, id, lock=True) for id in ids]
         if seen_event is not None:
             _refuse_if_stale(session, row, state, note, seen_event)
-            for other in others:
-                _refuse_if_stale(session, other, state, None, seen_event)
-        for other in others:
-            _change(session, other, state, _for_the_group(other.note, row.note, note))
-        _change(session, row, state, note)
+            for sibling in siblings:
+                _refuse_if_stale(session, sibling, state, None, seen_event)
+        for sibling in siblings:
+            _update(session, sibling, state, _sibling_note(sibling.note, row.note, note))
+        _update(session, row, state, note)
 
 
-def _for_the_group(own: str, shared: str, new: str | None) -> str | None:
-    """A note for the group replaces the one that it shared, and is added to any other."""
+def _sibling_note(own: str, shared: str, new: str | None) -> str | None:
+    """Return a sibling's new note: `new` replaces a note that the group shared, or is appended."""
     if new is None or own in ("", shared):
         return new
     return own if new in own else f"{own}\n\n{new}"
 
 
-def _change(
+def _update(
     session: Session, row: RegressionRow, state: RegressionState | None, note: str | None
 ) -> None:
     if state is not None and state != row.state:
@@ -70,15 +68,15 @@ def _change(
 def _refuse_if_stale(
     session: Session, row: RegressionRow, state: str | None, note: str | None, seen_event: int
 ) -> None:
-    since = {event.what for event in regressions.history(session, row.id) if event.id > seen_event}
-    news = []
-    if state not in (None, row.state) and since.difference(REMARKS):
-        news.append(f"{row.series.name} has changed, and is now {row.state}")
-    if note not in (None, row.note) and "note" in since:
-        news.append(f"the note has become “{row.note[:QUOTED_CHARACTERS]}”")
-    if news:
+    unseen = {event.what for event in regressions.history(session, row.id) if event.id > seen_event}
+    conflicts = []
+    if state not in (None, row.state) and unseen.difference(EVENTS_THAT_KEEP_THE_STATE):
+        conflicts.append(f"{row.series.name} has changed, and is now {row.state}")
+    if note not in (None, row.note) and "note" in unseen:
+        conflicts.append(f"the note has become “{row.note[:200]}”")
+    if conflicts:
         raise OutOfDate(
-            f"Not saved: since you opened this form, {' and '.join(news)}. "
+            f"Not saved: since you opened this form, {' and '.join(conflicts)}. "
             "Press Save again to replace that with yours.",
             regressions.last_event(session),
         )

@@ -1,4 +1,4 @@
-"""Workers, the queue, and what each job has done."""
+"""Reading the live workers, the backlog of jobs, and the jobs of a run."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,15 +11,17 @@ from torchtrend.store.tables import JobRow
 
 @dataclass(frozen=True)
 class Backlog:
-    pool: str | None  # None where any pool may take them
+    pool: str | None  # None for jobs that any pool may take
     jobs: int
     since: datetime
 
 
 def alive(service: Service) -> list[WorkerInfo]:
     with service.database.read() as session:
-        busy = jobs.runs_of_workers(session)
-        return [WorkerInfo(**vars(row), run=busy.get(row.name)) for row in workers.alive(session)]
+        run_ids = jobs.runs_of_workers(session)
+        return [
+            WorkerInfo(**vars(row), run=run_ids.get(row.name)) for row in workers.alive(session)
+        ]
 
 
 def backlog(service: Service) -> list[Backlog]:
@@ -29,8 +31,8 @@ def backlog(service: Service) -> list[Backlog]:
 
 def jobs_of(service: Service, run_id: int) -> list[Job]:
     with service.database.read() as session:
-        its = jobs.of_run(session, runs.get(session, run_id).id)
-        return [Job.model_validate(job, from_attributes=True) for job in its]
+        run_jobs = jobs.of_run(session, runs.get(session, run_id).id)
+        return [Job.model_validate(job, from_attributes=True) for job in run_jobs]
 
 
 def log_of(service: Service, job_id: int) -> str:

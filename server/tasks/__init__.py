@@ -1,1 +1,1 @@
-"""What the server does by itself, in the background."""
+"""The server's background tasks."""

@@ -1,4 +1,4 @@
-"""What the service does unasked. Each task has a thread, so a slow one holds up no other."""
+"""Running the background tasks. Each has its own thread, so a slow task delays no other."""
 
 import logging
 import threading
@@ -14,22 +14,19 @@ from torchtrend.server.service import Service
 from torchtrend.server.tasks import confirm, retention, stalls, sweeper, watching
 from torchtrend.store import charts, runs
 
-PAUSE_SECONDS, PRUNING_PAUSE_SECONDS = 2, 600
+PAUSE_SECONDS = 2  # the longest that due work waits for its task
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def running(service: Service) -> Iterator[None]:
-    """Any number of servers may do this at once."""
+    """Run the tasks until the context ends. Any number of servers may do so at once."""
     stop = threading.Event()
     tasks: list[Callable[[Service], None]] = [sweeper.sweep, chart_due, review_due]
-    tasks += [stalls.tell_of_stalls, watching.poll_due]
-    tasks += send.senders(service)
-    for task, pause in [
-        *((task, PAUSE_SECONDS) for task in tasks),
-        (retention.prune, PRUNING_PAUSE_SECONDS),
-    ]:
+    tasks += [stalls.report_stalls, watching.poll_due, retention.prune, *send.senders(service)]
+    for task in tasks:
+        pause = 600 if task is retention.prune else PAUSE_SECONDS
         threading.Thread(target=_repeat, args=(task, service, stop, pause), daemon=True).start()
     try:
         yield
@@ -40,25 +37,25 @@ def running(service: Service) -> Iterator[None]:
 def chart_due(service: Service) -> None:
     with service.database.read() as session:
         due = charts.uncharted(session)
-    _each(due, partial(charting.chart, service.database), "charting")
+    _process_runs(due, partial(charting.chart, service.database), "charting")
 
 
 def review_due(service: Service) -> None:
     with service.database.read() as session:
         due = runs.to_review(session)
-    _each(due, partial(confirm.review, service), "review")
+    _process_runs(due, partial(confirm.review, service), "review")
 
 
-def _each(run_ids: Iterable[int], do: Callable[[int], None], noun: str) -> None:
+def _process_runs(run_ids: Iterable[int], process: Callable[[int], None], name: str) -> None:
     for run_id in run_ids:
         try:
-            do(run_id)
+            process(run_id)
         except Exception:
-            log.exception("Run %d: its %s failed, and will be tried again", run_id, noun)
+            log.exception("Run %d: its %s failed, and will be tried again", run_id, name)
 
 
 def _repeat(
-    task: Callable[[Service], None], service: Service, stop: threading.Event, pause: float
+    task: Callable[[Service], None], service: Service, stop: threading.Event, pause_seconds: float
 ) -> None:
     while not stop.is_set():
         try:
@@ -67,4 +64,4 @@ def _repeat(
             log.warning("%s waits for the database: %s", task.__name__, error.orig)
         except Exception:
             log.exception("%s failed, and will be tried again", task.__name__)
-        stop.wait(pause)
+        stop.wait(pause_seconds)

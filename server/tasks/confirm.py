@@ -1,11 +1,11 @@
-"""From a run that has ended to regressions and mail, by way of the checks that it calls for.
+"""Reviewing a run that has ended: queuing checks, then storing regressions and their mail.
 
-A review is worked out afresh each time that its checks have ended, and writes nothing but further
-checks until it lacks none. Then it writes the regressions and their mail in one transaction.
+A review starts afresh each time that its checks have ended. While it needs more checks, it only
+queues them. Once it needs none, it writes the regressions and their mail in one transaction.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -26,145 +26,144 @@ from torchtrend.server.mail import enqueue
 from torchtrend.server.mail.compose import Digest
 from torchtrend.server.service import Service
 from torchtrend.server.services import rules, triage, triage_changes
-from torchtrend.server.services.submit import wake
+from torchtrend.server.services.submit import wake_workers
 from torchtrend.server.tasks import unconfirmed
 from torchtrend.store import jobs, regressions, results, rows, runs, series
 from torchtrend.store.tables import EventRow, RuleRow, RunRow
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import Observation, observe
-from torchtrend.tracking.regression_rules import (
-    MAX_CHECKS,
-    Past,
-    Review,
-    Suspicion,
-    Unmeasured,
-)
+from torchtrend.tracking.regression_rules import MAX_CHECKS, Past, Review, Suspicion, Unmeasured
 from torchtrend.tracking.remeasuring import carry_over, measured_again
 
-Pair = tuple[int, int]
-Checks = dict[str, dict[Pair, list[Check | None]]]  # by case name
+BuildIds = tuple[int, int]  # the older build first
+ChecksByCase = dict[str, dict[BuildIds, list[Check | None]]]  # None stands for a failed check
 
 
 @dataclass
 class _Outcome:
-    wanted: dict[Pair, list[Case]] = field(default_factory=lambda: defaultdict(list))
+    """What a review has decided, before any of it is stored."""
+
+    to_check: dict[BuildIds, list[Case]] = field(default_factory=lambda: defaultdict(list))
     changed: list[tuple[Case, TrackedRegression]] = field(default_factory=list)
-    events: list[tuple[Case, Development]] = field(default_factory=list)
+    developments: list[tuple[Case, Development]] = field(default_factory=list)
     suspicions: list[tuple[Case, Suspicion]] = field(default_factory=list)
     thresholds: dict[str, float] = field(default_factory=dict)
 
 
 def review(service: Service, run_id: int) -> None:
-    database, added = service.database, []
+    database, new_checks = service.database, []
     with database.alone(triage_changes.LOCK):
         with database.write() as session:
-            run, earlier = runs.get(session, run_id), runs.checks(session, run_id)
-            if not run.unreviewed or any(one.state in ACTIVE for one in [run, *earlier]):
+            run, check_runs = runs.get(session, run_id), runs.checks(session, run_id)
+            if not run.unreviewed or any(row.state in ACTIVE for row in [run, *check_runs]):
                 return
             placed = ingest.place(session, run) if run.state != "cancelled" else None
-            checks = _checks(session, run)
-            # Whoever cancels a check does not want it queued again.
-            most = 1 if any(one.state == "cancelled" for one in earlier) else MAX_CHECKS
+            checks = _read_checks(session, check_runs)
+            # A user who cancels a check does not want it queued again.
+            max_checks = 1 if any(row.state == "cancelled" for row in check_runs) else MAX_CHECKS
         with database.read() as session:
-            outcome = _work_out(session, run, placed, checks, most) if placed else _Outcome()
+            outcome = _decide(session, run, placed, checks, max_checks) if placed else _Outcome()
         with database.write() as session:
-            known = series.builds(session)
-            for pair, cases in outcome.wanted.items():
-                added.append(_check_run(run, [known[id] for id in pair], cases, outcome))
-                runs.add(session, added[-1], split_into_jobs(cases))
-            unsettled = []
+            builds, news, suspects = series.builds(session), [], []
+            for ids, cases in outcome.to_check.items():
+                new_checks.append(_check_run(run, [builds[id] for id in ids], cases, outcome))
+                runs.add(session, new_checks[-1], split_into_jobs(cases))
             if placed:
-                suspicions = outcome.suspicions
-                unsettled = unconfirmed.record(session, run, placed, suspicions, final=not added)
-            if not added:
-                news = _record(session, run, placed, outcome) if placed else []
-                if run.regression_id and not outcome.events:
+                suspects = unconfirmed.update(
+                    session, run, placed, outcome.suspicions, final=not new_checks
+                )
+                news = [] if new_checks else _store(session, run, placed, outcome)
+            if not new_checks:
+                if run.regression_id and not outcome.developments:
                     text = f"It was to be measured again, but run {run.id} gave no answer."
-                    told = {"what": "measured", "text": text, "run_id": run.id}
-                    session.add(EventRow(regression_id=run.regression_id, **told))
-                digest = Digest(run, decision.of_run(session, run), _troubles(session, run))
-                enqueue.post_digest(session, service.settings, digest, news, unsettled)
+                    _add_event(session, run, run.regression_id, "measured", text)
+                digest = Digest(run, decision.of_run(session, run), _errors_to_mail(session, run))
+                enqueue.post_digest(session, service.settings, digest, news, suspects)
                 runs.get(session, run_id, lock=True).unreviewed = False
-    for check in added:
-        wake(service, check)
+    for check in new_checks:
+        wake_workers(service, check)
 
 
-def _checks(session: Session, run: RunRow) -> Checks:
-    """One that met other builds than it was meant to, such as a rebuilt one, proves nothing."""
-    checks: Checks = defaultdict(lambda: defaultdict(list))
-    for check in sorted(runs.checks(session, run.id), key=lambda check: check.id):
-        older, newer = check.checked or (0, 0)
-        placed = ingest.place(session, check)
-        sound = placed and [build.id for build in placed.builds.values()] == check.checked
-        for _, case in results.cases(session, check.id):
+def _read_checks(session: Session, check_runs: Sequence[RunRow]) -> ChecksByCase:
+    """Return the results of checks. One that got other builds than it asked for has failed."""
+    checks: ChecksByCase = defaultdict(lambda: defaultdict(list))
+    for run in sorted(check_runs, key=lambda run: run.id):
+        older, newer = run.checked or (0, 0)
+        for _, case in results.cases(session, run.id):
             checks[case.name][older, newer].append(None)
-        for found in results.comparisons(session, check.id) if sound else ():
-            checks[found.case][older, newer][-1] = Check(check.id, found)
+        placed = ingest.place(session, run)
+        if placed and [build.id for build in placed.builds.values()] == run.checked:
+            for comparison in results.comparisons(session, run.id):
+                checks[comparison.case][older, newer][-1] = Check(run.id, comparison)
     return checks
 
 
-def _work_out(
-    session: Session, run: RunRow, placed: ingest.Placed, checks: Checks, max_checks: int
+def _decide(
+    session: Session, run: RunRow, placed: ingest.Placed, checks: ChecksByCase, max_checks: int
 ) -> _Outcome:
-    outcome, ruled, known = _Outcome(), rows.every(session, RuleRow), series.builds(session)
-    for case in placed.cases.values():
-        own = rules.threshold(ruled, case)
-        outcome.thresholds[case.name] = own or run.options.threshold_of(case.name)
-    observations: dict[str, list[Observation]] = defaultdict(list)
-    for found in results.comparisons(session, run.id):
-        pair = placed.builds[found.baseline], placed.builds[found.candidate]
-        muted = rules.muted(ruled, placed.cases[found.case])
-        if seen := observe(found, *pair, outcome.thresholds[found.case], muted):
-            observations[found.case].append(rules.counted(ruled, placed.cases[found.case], seen))
-    tracked = regressions.tracked(session, placed.testbed_id, known)
-    for name, seen_here in observations.items():
-        case, its, threshold = placed.cases[name], tracked[name], outcome.thresholds[name]
-        before, events = [replace(regression) for regression in its], list[Development]()
-        past = cache(partial(_past, session, placed.series[name], known))
-        muted = rules.muted(ruled, case)
-        reviewed = Review([], seen_here, threshold, checks[name], past, max_checks, muted)
-        heard = [one for one in its if run.regression_id or metric_of(one.kind) not in muted]
+    """Apply the rules for regressions to each case of a run, and write nothing."""
+    outcome, all_rules, builds = _Outcome(), rows.every(session, RuleRow), series.builds(session)
+    tracked_by_case = regressions.tracked(session, placed.testbed_id, builds)
+    comparisons_by_case = defaultdict(list)
+    for comparison in results.comparisons(session, run.id):
+        comparisons_by_case[comparison.case].append(comparison)
+    for name, comparisons in comparisons_by_case.items():
+        case, tracked = placed.cases[name], tracked_by_case[name]
+        muted = rules.muted_metrics(all_rules, case)
+        threshold = rules.threshold(all_rules, case) or run.options.threshold_of(name)
+        outcome.thresholds[name] = threshold
+        observations: list[Observation] = []
+        for comparison in comparisons:
+            baseline, candidate = (placed.builds[build] for build in comparison.pair)
+            if observation := observe(comparison, baseline, candidate, threshold, muted):
+                observations.append(rules.drop_small_harms(all_rules, case, observation))
+        if not observations:
+            continue
+        before = [replace(regression) for regression in tracked]
+        past = cache(partial(_read_past, session, placed.series[name], builds))
+        case_review = Review([], observations, threshold, checks[name], past, max_checks, muted)
+        # A regression that a user asks to have measured again is followed even if it is muted.
+        followed = [r for r in tracked if run.regression_id or metric_of(r.kind) not in muted]
         try:
-            events += carry_over(heard, case.revision, seen_here, checks[name], threshold)
-            reviewed.tracked = [one for one in its if one.revision == case.revision]
-            for asked in (one for one in reviewed.tracked if one.id == run.regression_id):
-                events.append(measured_again(asked, _as_check(session, run), threshold))
-            events += reviewed.run()
-        except Unmeasured as lacking:
-            older, newer = lacking.pair
-            outcome.wanted[older.id, newer.id].append(replace(case, screen=None))
+            developments = list(
+                carry_over(followed, case.revision, observations, checks[name], threshold)
+            )
+            case_review.tracked = [r for r in tracked if r.revision == case.revision]
+            for regression in case_review.tracked:
+                if regression.id == run.regression_id:
+                    check = Check(run.id, comparisons[0])
+                    developments.append(measured_again(regression, check, threshold))
+            developments += case_review.run()
+        except Unmeasured as unmeasured:
+            older, newer = unmeasured.pair
+            outcome.to_check[older.id, newer.id].append(replace(case, screen=None))
         else:
-            new = [one for one in reviewed.tracked if one.id is None]
-            outcome.changed += [(case, one) for one in its + new if one not in before]
-            outcome.events += [(case, event) for event in events]
-        outcome.suspicions += [(case, suspicion) for suspicion in reviewed.suspicions]
+            opened = [regression for regression in case_review.tracked if regression.id is None]
+            outcome.changed += [(case, r) for r in tracked + opened if r not in before]
+            outcome.developments += [(case, development) for development in developments]
+        outcome.suspicions += [(case, suspicion) for suspicion in case_review.suspicions]
     return outcome
 
 
-def _as_check(session: Session, run: RunRow) -> Check:
-    """Of a run that measures one regression again."""
-    return Check(run.id, results.comparisons(session, run.id)[0])
-
-
-def _past(session: Session, series_id: int, known: Mapping[int, KnownBuild]) -> Past:
+def _read_past(session: Session, series_id: int, builds: Mapping[int, KnownBuild]) -> Past:
     readings = series.readings(session, [series_id])[series_id]
-    measured = [build for build in known.values() if build.id in readings]
+    measured = [build for build in builds.values() if build.id in readings]
     chain = Chain([build.id for build in measured], series.links(session, [series_id])[series_id])
-    working = [b for b in measured if readings[b.id].reading.seconds and not b.local_only]
-    return Past(chain, working)
+    working = [build for build in measured if readings[build.id].reading.seconds]
+    return Past(chain, [build for build in working if not build.local_only])
 
 
 def _check_run(
     run: RunRow, builds: list[KnownBuild], cases: list[Case], outcome: _Outcome
 ) -> RunRow:
-    """On the run's testbed, and with no budget: a check is small, and must be decided."""
+    """Return a check of two builds on the run's testbed. It has no budget, since it must decide."""
     thresholds = {case.name: outcome.thresholds[case.name] for case in cases}
-    plain = replace(run.options, baseline=None, chosen_pairs=None, budget_seconds=None)
+    options = replace(run.options, baseline=None, chosen_pairs=None, budget_seconds=None)
     return RunRow(
         local=False,
         builds=with_unique_names([build.request for build in builds], [None, None]),
         selectors=[case.name for case in cases],
-        options=replace(plain, thresholds=thresholds, strict_same=True),
+        options=replace(options, thresholds=thresholds, strict_same=True),
         confirms_id=run.id,
         checked=[build.id for build in builds],
         pool=run.pool,
@@ -172,34 +171,38 @@ def _check_run(
     )
 
 
-def _record(
+def _store(
     session: Session, run: RunRow, placed: ingest.Placed, outcome: _Outcome
 ) -> list[tuple[Case, MailItem]]:
-    """Returns the news: of each regression, the first."""
-    for case, regression in outcome.changed:
-        regressions.save(session, regression, placed.series[case.name], case)
-    known, news = series.builds(session), {}
-    for case, event in outcome.events:
-        id, what, text = event.regression.id or 0, event.what, formatting.development(event)
-        session.add(EventRow(regression_id=id, what=what, text=text, run_id=run.id))
-        if event.news and id not in news:
-            document = triage.document(regressions.get(session, id), known)
-            remark = text if event.news in ("worsened", "reopened") else None
-            news[id] = case, MailItem(event.news, document, remark=remark)
+    """Store regressions and their events. Return the first news of each regression."""
+    for case, tracked in outcome.changed:
+        regressions.save(session, tracked, placed.series[case.name], case)
+    builds, news = series.builds(session), {}
+    for case, development in outcome.developments:
+        id, text = development.regression.id or 0, formatting.development(development)
+        _add_event(session, run, id, development.what, text)
+        if development.news and id not in news:
+            regression = triage.regression_from_row(regressions.get(session, id), builds)
+            remark = text if development.news in ("worsened", "reopened") else None
+            news[id] = case, MailItem(development.news, regression, remark=remark)
     return list(news.values())
 
 
-def _troubles(session: Session, run: RunRow) -> list[str]:
-    """Whoever starts a run by hand sees it fail. Nobody is looking at a watch's."""
+def _add_event(session: Session, run: RunRow, regression_id: int, what: str, text: str) -> None:
+    session.add(EventRow(regression_id=regression_id, what=what, text=text, run_id=run.id))
+
+
+def _errors_to_mail(session: Session, run: RunRow) -> list[str]:
+    """Return the errors of a run that a watch queued. A user who starts a run sees its errors."""
     if run.watch_id is None or run.state == "cancelled":
         return []
     if run.error:
         return [run.error]
-    troubles = [job.error for job in jobs.of_run(session, run.id) if job.error]
-    met = results.environments(session, run.id)
-    troubles += [f"{row.build} was left out: {row.error}" for row in met if row.error]
+    errors = [job.error for job in jobs.of_run(session, run.id) if job.error]
+    environments = results.environments(session, run.id)
+    errors += [f"{row.build} was left out: {row.error}" for row in environments if row.error]
     for check in runs.checks(session, run.id):
-        if errors := [job.error for job in jobs.of_run(session, check.id) if job.error]:
+        if error := next((job.error for job in jobs.of_run(session, check.id) if job.error), None):
             cases = formatting.count(len(check.selectors), "case")
-            troubles.append(f"{cases} could not be measured again in run {check.id}: {errors[0]}")
-    return list(dict.fromkeys(troubles))
+            errors.append(f"{cases} could not be measured again in run {check.id}: {error}")
+    return list(dict.fromkeys(errors))

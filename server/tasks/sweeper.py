@@ -1,23 +1,23 @@
-"""Queues again what went quiet, so that a lost message or a dead worker loses nothing."""
+"""Advancing bisections, and queuing jobs again after a lost message or a dead worker."""
 
 import logging
 from datetime import timedelta
 
 from torchtrend.runs import bisecting, finish, queue
 from torchtrend.server.service import Service
-from torchtrend.server.services.submit import wake
+from torchtrend.server.services.submit import wake_workers
 from torchtrend.store import bisections, jobs, workers
 from torchtrend.store.columns import now
 
 WAKE_AGAIN_SECONDS = 6  # an idle worker takes a message much sooner than this
-MAX_LOSSES = 3
+MAX_LOST_WORKERS = 3  # a job that has lost so many is probably what kills them
 
 log = logging.getLogger(__name__)
 
 
 def sweep(service: Service) -> None:
     _advance_bisections(service)
-    _requeue(service)
+    _requeue_jobs(service)
 
 
 def _advance_bisections(service: Service) -> None:
@@ -25,17 +25,17 @@ def _advance_bisections(service: Service) -> None:
         running = bisections.running(session)
     for bisection_id in running:
         if run := bisecting.advance(service.database, bisection_id):
-            wake(service, run)
+            wake_workers(service, run)
 
 
-def _requeue(service: Service) -> None:
+def _requeue_jobs(service: Service) -> None:
     with service.database.read() as session:
-        quiet = jobs.untouched(session, "running", workers.QUIET_SECONDS)
+        quiet_ids = jobs.untouched(session, "running", workers.QUIET_SECONDS)
         busy = jobs.runs_of_workers(session)
         idle = [worker for worker in workers.alive(session) if worker.name not in busy]
-    for job_id in quiet:
-        _take_back(service, job_id)
-    # Only for a worker that could start now, or messages would pile up while all are busy.
+    for job_id in quiet_ids:
+        _release_quiet_job(service, job_id)
+    # Only idle workers get another message, or messages would pile up while all are busy.
     for worker in idle:
         with service.database.read() as session:
             job, run = queue.next_job(session, worker) or (None, None)
@@ -45,21 +45,20 @@ def _requeue(service: Service) -> None:
             queue.wake(service.celery, run, job.id, worker.pool)
 
 
-def _take_back(service: Service, job_id: int) -> None:
+def _release_quiet_job(service: Service, job_id: int) -> None:
     with service.database.write() as session:
-        found = jobs.with_run(session, job_id)
-        if found is None or job_id not in jobs.untouched(session, "running", workers.QUIET_SECONDS):
+        job, run = jobs.with_run(session, job_id) or (None, None)
+        quiet_ids = jobs.untouched(session, "running", workers.QUIET_SECONDS)
+        if job is None or run is None or job_id not in quiet_ids:
             return
-        job, run = found
         log.warning("Run %d, job %d: %s went quiet", run.id, job_id, job.worker)
         job.losses += 1
         job.log = jobs.log_line(job.log, f"{job.worker} went quiet.")
         job.state, job.progress = "queued", None
         if run.local:
-            finish.end(
-                session, run, "failed", "The compare command that was measuring this run has died."
-            )
-        elif job.losses >= MAX_LOSSES:
+            error = "The compare command that was measuring this run has died."
+            finish.end(session, run, "failed", error)
+        elif job.losses >= MAX_LOST_WORKERS:
             job.state = "failed"
             job.error = f"{job.losses} workers died during one job, the last being {job.worker}."
             finish.finish_if_done(session, run)

@@ -1,4 +1,4 @@
-"""Keeping the list of what runs showed and no check has settled."""
+"""The list of suspected regressions that no check has confirmed or refuted."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ from torchtrend.tracking.observations import refutes
 from torchtrend.tracking.regression_rules import Suspicion
 
 
-def record(
+def update(
     session: Session,
     run: RunRow,
     placed: Placed,
@@ -26,42 +26,43 @@ def record(
     *,
     final: bool,
 ) -> list[tuple[Case, Unconfirmed]]:
-    """Returns those that are still unsettled. `final` says that no more checks will follow."""
+    """Store and return a run's unsettled suspicions. `final` means that no check will follow."""
     session.execute(delete(UnconfirmedRow).where(UnconfirmedRow.run_id == run.id))
     _drop_refuted(session, run, placed)
-    unsettled, known = [], series.builds(session)
-    for case, one in suspicions:
+    unsettled, builds = [], series.builds(session)
+    for case, suspicion in suspicions:
         row = UnconfirmedRow(
             series_id=placed.series[case.name],
-            baseline_id=one.older.id,
-            candidate_id=one.newer.id,
-            kind=one.kind,
+            baseline_id=suspicion.older.id,
+            candidate_id=suspicion.newer.id,
+            kind=suspicion.kind,
             run_id=run.id,
-            ratio=one.ratio,
-            status=_status(one, final),
+            ratio=suspicion.ratio,
+            status=_status(suspicion, final),
         )
         key = row.series_id, row.baseline_id, row.candidate_id, row.kind
-        if not one.settled:
+        if not suspicion.settled:
             session.merge(row)
-            unsettled.append((case, triage.suspicion(row, case.name, placed.testbed_id, known)))
+            suspect = triage.unconfirmed_from_row(row, case.name, placed.testbed_id, builds)
+            unsettled.append((case, suspect))
         elif earlier := session.get(UnconfirmedRow, key):
             session.delete(earlier)
     return unsettled
 
 
 def _drop_refuted(session: Session, run: RunRow, placed: Placed) -> None:
-    """A later run of the same two builds is as good as a check for that."""
+    """Delete the earlier suspicions that this run refutes, as a check of their builds would."""
     earlier = select(UnconfirmedRow).where(UnconfirmedRow.run_id < run.id)
     if not (rows := session.scalars(earlier).all()):
         return
-    compared: dict[tuple[int, int, int], Comparison] = {}
-    for found in results.comparisons(session, run.id):
-        for one in (found, mirrored(found)):
-            ids = placed.builds[one.baseline].id, placed.builds[one.candidate].id
-            compared[placed.series[one.case], *ids] = one
+    comparisons: dict[tuple[int, int, int], Comparison] = {}
+    for stored in results.comparisons(session, run.id):
+        for comparison in (stored, mirrored(stored)):
+            older, newer = (placed.builds[name].id for name in comparison.pair)
+            comparisons[placed.series[comparison.case], older, newer] = comparison
     for row in rows:
-        again = compared.get((row.series_id, row.baseline_id, row.candidate_id))
-        if again and refutes(again, row.kind, run.options.threshold_of(again.case)):
+        check = comparisons.get((row.series_id, row.baseline_id, row.candidate_id))
+        if check and refutes(check, row.kind, run.options.threshold_of(check.case)):
             session.delete(row)
     session.flush()
 
@@ -69,7 +70,7 @@ def _drop_refuted(session: Session, run: RunRow, placed: Placed) -> None:
 def _status(suspicion: Suspicion, final: bool) -> str:
     if not suspicion.checks:
         return "It is waiting for its check."
-    last, tried = suspicion.checks[-1], formatting.count(len(suspicion.checks), "check")
-    how = "was unsure" if last and last.comparison.ratio else "failed or was cancelled"
-    then = "Start another run of this case to settle it" if final else "It is waiting for another"
-    return f"Not settled by {tried}: the last {how}. {then}."
+    last, checks = suspicion.checks[-1], formatting.count(len(suspicion.checks), "check")
+    outcome = "was unsure" if last and last.comparison.ratio else "failed or was cancelled"
+    advice = "Start another run of this case to settle it" if final else "It is waiting for another"
+    return f"Not settled by {checks}: the last {outcome}. {advice}."

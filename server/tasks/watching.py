@@ -1,6 +1,7 @@
-"""Watches: each new build on the index is queued against the one before it, once."""
+"""Watches, which queue one run for each new build on the index, against the build before it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -18,7 +19,7 @@ from torchtrend.runs.plan import Plan
 from torchtrend.server.api.schemas import WatchRequest
 from torchtrend.server.mail import compose, enqueue
 from torchtrend.server.service import Service
-from torchtrend.server.services.submit import plan_reviewed, wake
+from torchtrend.server.services.submit import plan_reviewed_run, wake_workers
 from torchtrend.settings import Settings
 from torchtrend.store import rows, runs, watches
 from torchtrend.store.columns import now
@@ -26,13 +27,13 @@ from torchtrend.store.tables import RunRow, WatchRow
 
 # An index may be down for this long without a mail. It also covers the time between the uploads
 # of one release's variants.
-PATIENCE = timedelta(hours=1)
+GRACE_PERIOD = timedelta(hours=1)
 
-Offers = Mapping[Version, date | None]  # oldest first, each with its day where the index tells it
+Offers = Mapping[Version, date | None]  # oldest first, with the upload date if the index gives one
 
 
 def create(service: Service, request: WatchRequest) -> int:
-    """It asks the index at once, even if it is paused, so that all later builds count as new."""
+    """Add a watch and poll the index at once, even if paused, so that later builds count as new."""
     options = Options(device=request.device.lower(), threads=request.threads)
     select(list_catalog(service.settings.workloads), request.workloads, options.device_type)
     with service.database.write() as session:
@@ -47,37 +48,35 @@ def poll_due(service: Service) -> None:
     with service.database.write() as session:
         due = watches.claim_due(session)
     for watch_id in due:
-        try:
+        with suppress(NotFoundError):  # it was deleted meanwhile
             poll(service, watch_id)
-        except NotFoundError:  # it was deleted meanwhile
-            continue
 
 
 def poll(service: Service, watch_id: int, *, just_created: bool = False) -> None:
-    """A paused watch asks the index too, but queues nothing and sends no mail."""
+    """Ask the index for new builds and queue them. A paused watch queues and mails nothing."""
     with service.database.read() as session:
         watch = watches.get(session, watch_id)
     try:
-        offers = _offers(service.settings, watch)
+        offers = _read_index(service.settings, watch)
         new = _new_versions(service, watch_id, offers, just_created)
         plans = {version: _plan(service, watch, version, list(offers)) for version in new}
     except TorchtrendError as error:
-        _failed(service, watch_id, str(error))
+        _record_failure(service, watch_id, str(error))
         return
-    ended = variants.why_ended(max(offers), service.settings)
+    end_reason = variants.why_ended(max(offers), service.settings)
     with service.database.write() as session:
         watch = watches.get(session, watch_id, lock=True)
         queued = [] if watch.paused else _queue(session, watch, plans)
         watch.failure_told = False
-        if ended:
-            _ended(session, service.settings, watch, max(offers), ended)
+        if end_reason:
+            _record_end(session, service.settings, watch, max(offers), end_reason)
         else:
             watch.error, watch.failing_since = None, None
     for run in queued:
-        wake(service, run)
+        wake_workers(service, run)
 
 
-def _offers(settings: Settings, watch: WatchRow) -> Offers:
+def _read_index(settings: Settings, watch: WatchRow) -> Offers:
     nightly, variant = watch.channel == "nightlies", watch.variant
     if nightly and not variant:
         variant = "cpu" if watch.device == "cpu" else variants.current_cuda_variant(settings)
@@ -87,13 +86,14 @@ def _offers(settings: Settings, watch: WatchRow) -> Offers:
             f"The index has no torch {spec} with a wheel for this platform. "
             "Check the watch's variant, and the index's address."
         )
-    return {(v := Version(one.version)): variants.night_of(v) or one.uploaded for one in releases}
+    uploads = {Version(release.version): release.uploaded for release in releases}
+    return {version: variants.night_of(version) or day for version, day in uploads.items()}
 
 
 def _new_versions(
     service: Service, watch_id: int, offers: Offers, just_created: bool
 ) -> list[Version]:
-    """The index's first answer settles, for all servers, which builds are older than the watch."""
+    """Return the versions to queue. The first poll marks those that predate the watch as seen."""
     with service.database.write() as session:
         watch = watches.get(session, watch_id, lock=True)
         if watch.polled_at is None:
@@ -101,24 +101,24 @@ def _new_versions(
             watches.mark_seen(session, watch_id, old[: max(0, len(old) - watch.backfill)])
         watch.polled_at = now()
         seen = watches.seen(session, watch_id)
-        return [] if watch.paused else [one for one in offers if one.public not in seen]
+        return [] if watch.paused else [build for build in offers if build.public not in seen]
 
 
 def _older_than(watch: WatchRow, offers: Offers) -> list[Version]:
-    """For a first answer that comes late. With no date to go by, the newest build may be new."""
-    began, newest = (watch.created_at or watch.failing_since or now()).date(), max(offers)
-    return [one for one, day in offers.items() if (day < began if day else one != newest)]
+    """Return the versions that predate a watch. Without dates, the newest one counts as new."""
+    start, newest = (watch.created_at or watch.failing_since or now()).date(), max(offers)
+    return [build for build, day in offers.items() if (day < start if day else build != newest)]
 
 
 def _plan(
     service: Service, watch: WatchRow, version: Version, listed: Sequence[Version]
 ) -> Plan | None:
-    """None for a build that has no older one to be compared with."""
+    """Plan the run of a new version. Return None if there is no older one to compare it with."""
     if not (older := _baselines(service.settings, version, listed)):
         return None
     options = Options(device=watch.device, threads=watch.threads)
-    builds = [str(one) for one in (*older, version)]
-    plan = plan_reviewed(service, builds, watch.workloads, options, watch.pool)
+    builds = list(map(str, [*older, version]))
+    plan = plan_reviewed_run(service, builds, watch.workloads, options, watch.pool)
     *baselines, new = (build.name for build in plan.run.builds)
     plan.run.options = replace(plan.run.options, chosen_pairs=[(old, new) for old in baselines])
     plan.run.watch_id = watch.id
@@ -126,16 +126,17 @@ def _plan(
 
 
 def _baselines(settings: Settings, version: Version, listed: Sequence[Version]) -> list[Version]:
-    """Oldest first. A nightly meets the latest release too, so that errors do not pile up."""
+    """Return the builds to compare a version with, oldest first."""
 
     def last_before(versions: Sequence[Version]) -> list[Version]:
-        return [one for one in versions if one < Version(version.public)][-1:]
+        return [other for other in versions if other < Version(version.public)][-1:]
 
     def release_before(variant: str | None) -> list[Version]:
         return last_before(offered(IndexSpec(variant=variant), settings))
 
-    if not version.is_devrelease:  # a variant's first release has only plain ones before it
+    if not version.is_devrelease:  # a variant's first release is compared with a plain one
         return last_before(listed) or release_before(None)
+    # A nightly is also compared with a release, so that errors do not add up from night to night.
     return sorted(last_before(listed) + (release_before(version.local) or release_before(None)))
 
 
@@ -150,25 +151,25 @@ def _queue(session: Session, watch: WatchRow, plans: Mapping[Version, Plan | Non
     return queued
 
 
-def _ended(
+def _record_end(
     session: Session, settings: Settings, watch: WatchRow, newest: Version, reason: str
 ) -> None:
     watch.error = f"{reason} Add a watch of a newer variant, and delete this one."
     watch.failing_since = watch.failing_since or now()
-    sure = newest.is_devrelease or now() - watch.failing_since >= PATIENCE
-    if sure and not (watch.end_told or watch.paused):
+    is_certain = newest.is_devrelease or now() - watch.failing_since >= GRACE_PERIOD
+    if is_certain and not (watch.end_told or watch.paused):
         watch.end_told = True
-        _tell(session, settings, watch, compose.ended_variant(watch.id, newest.local, watch.error))
+        _post(session, settings, watch, compose.ended_variant(watch.id, newest.local, watch.error))
 
 
-def _failed(service: Service, watch_id: int, error: str) -> None:
+def _record_failure(service: Service, watch_id: int, error: str) -> None:
     with service.database.write() as session:
         watch = watches.get(session, watch_id, lock=True)
         watch.error, watch.failing_since = error, watch.failing_since or now()
-        if not (watch.failure_told or watch.paused) and now() - watch.failing_since >= PATIENCE:
+        if not (watch.failure_told or watch.paused) and now() - watch.failing_since >= GRACE_PERIOD:
             watch.failure_told = True
-            _tell(session, service.settings, watch, compose.blind_watch(watch_id, error))
+            _post(session, service.settings, watch, compose.failing_watch(watch_id, error))
 
 
-def _tell(session: Session, settings: Settings, watch: WatchRow, content: MailContent) -> None:
+def _post(session: Session, settings: Settings, watch: WatchRow, content: MailContent) -> None:
     enqueue.post_to_all(session, settings, device_type(watch.device), content)

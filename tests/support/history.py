@@ -37,7 +37,7 @@ def step(device, n):
 
 
 def make_history(settings):
-    """2.8.0 and 2.10.0 have never been in one run."""
+    """Return a lab with two runs. 2.8.0 and 2.10.0 are never in the same one."""
     write_workloads(settings.workloads[0] / "w.py", WORKLOADS)
     lab = Lab(settings)
     lab.run(*BUILDS[:3])

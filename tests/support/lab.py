@@ -42,7 +42,7 @@ def write_team(folder):
 
 @cache
 def _empty_database():
-    """The content of a SQLite file that has been through the migrations."""
+    """Return the bytes of a SQLite file that has been through the migrations."""
     with tempfile.TemporaryDirectory() as home:
         open_database(Settings(home=home)).engine.dispose()
         return Path(home, "torchtrend.db").read_bytes()
@@ -50,7 +50,7 @@ def _empty_database():
 
 @cache
 def _routes():
-    """FastAPI spends most of a second on their schemas. They find the service in the request."""
+    """Return routes that all labs share, since FastAPI takes most of a second to build them."""
     return create_app(None).router.routes
 
 
@@ -72,7 +72,7 @@ class Lab:
         self.service = self.client.app.state.service = replace(self.service, settings=changed)
 
     def cost(self, **millis):
-        """By workload, then version."""
+        """Set the milliseconds that a call takes, by workload and then by version."""
         (self.service.settings.workloads[0] / "millis.json").write_text(json.dumps(millis))
 
     def post(self, path, **body):
@@ -90,7 +90,7 @@ class Lab:
         self.settle()
 
     def work(self, show=len):
-        """Returns how many jobs it took."""
+        """Measure all queued jobs, and return how many there were."""
         settings, database = self.service.settings, self.service.database
         me = WorkerRow(name="lab", pool="lab", device="cpu", testbed=self.testbed)
         cases, cut_in = partial(claim.own_cases, settings), partial(claim.cut_in, database, me)
@@ -98,6 +98,7 @@ class Lab:
         return claim.take_jobs(worker, me)
 
     def settle(self):
+        """Do all the work that is due: jobs, reviews, charts and mail."""
         background.review_due(self.service)
         while self.work():
             background.review_due(self.service)

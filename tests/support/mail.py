@@ -17,7 +17,7 @@ LOGIN_IN_A_URL = "me%40team:p%40ss%2Fword@"
 class Inbox:
     def __init__(self):
         self.port, self.mails, self.seen_ids = free_port(), [], []
-        self.answers = {}  # to RCPT, by address
+        self.answers = {}  # the replies to RCPT, by address
         self.after_sender = self.after_data = "250 OK"
         self.seconds_to_confirm = 0
 
@@ -30,25 +30,27 @@ class Inbox:
         return self.after_sender
 
     async def handle_RCPT(self, server, session, envelope, address, options):
-        envelope.rcpt_tos += [address] * (address not in self.answers)
+        if address not in self.answers:
+            envelope.rcpt_tos.append(address)
         return self.answers.get(address, "250 OK")
 
     async def handle_DATA(self, server, session, envelope):
         mail = message_from_bytes(envelope.content, policy=policy.default)
         assert envelope.rcpt_tos == [mail["To"]]
         self.seen_ids.append(mail["Message-ID"])
-        self.mails += [mail] * self.after_data.startswith("250")
+        if self.after_data.startswith("250"):
+            self.mails.append(mail)
         await asyncio.sleep(self.seconds_to_confirm)
         return self.after_data
 
     @contextmanager
     def open(self, scheme="smtp", certificate=None):
-        """With a certificate, it wants the login too."""
+        """Serve until the context ends. With a certificate, require TLS and the login."""
         options = {}
         if certificate:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             certificate.configure_cert(context)
-            options = {"authenticator": _check, "auth_required": True}
+            options = {"authenticator": _authenticate, "auth_required": True}
             if scheme == "smtps":
                 options |= {"ssl_context": context, "auth_require_tls": False}
             else:
@@ -61,5 +63,5 @@ class Inbox:
             controller.stop()
 
 
-def _check(server, session, envelope, mechanism, given):
-    return AuthResult(success=(given.login, given.password) == LOGIN, handled=False)
+def _authenticate(server, session, envelope, mechanism, credentials):
+    return AuthResult(success=(credentials.login, credentials.password) == LOGIN, handled=False)

@@ -15,5 +15,5 @@ from torchtrend.server.api.routes.common import PREFIX
 from torchtrend.server.api.schemas import Refusal
 
 router = APIRouter(prefix=PREFIX, responses={422: {"model": Refusal}})
-for part in (runs, exports, bisections, regressions, history, alerts, listings):
-    router.include_router(part.router)
+for module in (runs, exports, bisections, regressions, history, alerts, listings):
+    router.include_router(module.router)

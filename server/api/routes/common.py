@@ -1,6 +1,7 @@
-"""What the routes share."""
+"""The parameters, dependencies and paging that routes share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
@@ -13,26 +14,50 @@ PREFIX = "/api/v1"
 NOT_FOUND: dict[int | str, dict[str, Any]] = {404: {"model": Refusal}}
 
 
-async def _service(request: Request) -> Service:
-    """`async` spares it a thread."""
+async def _service(request: Request) -> Service:  # `async`, so that FastAPI needs no thread for it
     service: Service = request.app.state.service
     return service
 
 
-TheService = Annotated[Service, Depends(_service)]
+AppService = Annotated[Service, Depends(_service)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
-Offset = Annotated[int, Query(ge=0, le=MAX_ID)]
 Name = Annotated[str | None, Query(max_length=1000)]
 RowId = Annotated[int | None, Query(ge=1, le=MAX_ID)]
 
 
-def here(request: Request, **changes: int) -> str:
-    """The request's own address, with other query parameters."""
-    url = request.url.include_query_params(**changes)
+def url_with(request: Request, **parameters: int) -> str:
+    """Return the request's path and query, with some parameters replaced."""
+    url = request.url.include_query_params(**parameters)
     return f"{url.path}?{url.query}"
 
 
-def paged(request: Request, found: Sequence[Item], limit: int, offset: int) -> Page[Item]:
-    """`found` begins at `offset`, and is longer than `limit` where there is more."""
-    more = here(request, offset=offset + limit) if len(found) > limit else None
-    return Page(items=list(found[:limit]), next=more)
+@dataclass(frozen=True)
+class Pager:
+    """Makes the page of a list that a request asks for."""
+
+    request: Request
+    limit: int
+    offset: int
+
+    def fetch(self, read: Callable[[int, int], Sequence[Item]]) -> Page[Item]:
+        """Return the page from a function that takes a limit and an offset."""
+        items = read(self.limit + 1, self.offset)  # one more shows whether there is a next page
+        next_url = url_with(self.request, offset=self.offset + self.limit)
+        has_more = len(items) > self.limit
+        return Page(items=list(items[: self.limit]), next=next_url if has_more else None)
+
+    def slice(self, items: Sequence[Item]) -> Page[Item]:
+        return self.fetch(lambda limit, offset: items[offset : offset + limit])
+
+
+def paging(default_limit: int) -> Any:
+    """Return the dependency that gives a route a Pager, from its `limit` and `offset`."""
+
+    async def pager(
+        request: Request,
+        limit: Limit = default_limit,
+        offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0,
+    ) -> Pager:
+        return Pager(request, limit, offset)
+
+    return Depends(pager)

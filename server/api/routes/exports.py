@@ -1,4 +1,4 @@
-"""A run as files."""
+"""Exporting a run as Markdown, a reproducer, CSV or JSON."""
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
@@ -10,7 +10,7 @@ from torchtrend.history import orders, search
 from torchtrend.history.orders import Order
 from torchtrend.model.deltas import Mark
 from torchtrend.runs import reports
-from torchtrend.server.api.routes.common import NOT_FOUND, Name, TheService
+from torchtrend.server.api.routes.common import NOT_FOUND, AppService, Name
 
 MEDIA_TYPES = {"csv": "text/csv", "json": "application/json"}
 
@@ -18,8 +18,8 @@ router = APIRouter(tags=["exports"], responses=NOT_FOUND, default_response_class
 
 
 @router.get("/runs/{id}/report.md")
-def read_markdown(id: int, service: TheService, case: str | None = None) -> Response:
-    """The report for an issue or a pull request: of the whole run, or of one `case`."""
+def read_markdown(id: int, service: AppService, case: str | None = None) -> Response:
+    """Return the report of a run, or of one `case`, as Markdown for an issue or a pull request."""
     database = service.database
     report = reports.report(database, id) if case is None else reports.of_case(database, id, case)
     text = markdown(database, service.settings, report)
@@ -27,8 +27,8 @@ def read_markdown(id: int, service: TheService, case: str | None = None) -> Resp
 
 
 @router.get("/runs/{id}/reproducer.py")
-def read_reproducer(id: int, case: str, service: TheService, minimal: bool = False) -> Response:
-    """The case, or with `minimal` its blamed op, as one Python file with the commands to run it."""
+def read_reproducer(id: int, case: str, service: AppService, minimal: bool = False) -> Response:
+    """Return a Python file that reproduces the case, or with `minimal` only its blamed op."""
     text = reproducer(service.database, service.settings, id, case, minimal=minimal)
     return PlainTextResponse(text)
 
@@ -37,21 +37,22 @@ def read_reproducer(id: int, case: str, service: TheService, minimal: bool = Fal
 def export_comparisons(
     id: int,
     format: tables.Format,
-    service: TheService,
+    service: AppService,
     workloads: Name = None,
     show: Mark | None = None,
     sort: Order | None = None,
 ) -> Response:
-    """By default all of them, the worst regression first."""
-    found = reports.report(service.database, id, measurements=False).comparisons
+    """Return the run's comparisons. By default all are included, the worst first."""
+    comparisons = reports.report(service.database, id, measurements=False).comparisons
     if (cases := search.chosen_in_run(service.database, id, workloads or "")) is not None:
-        found = [one for one in found if one.case in cases]
-    found = orders.arranged(found, show, sort) if show or sort else found
-    return Response(tables.comparisons(found, format), media_type=MEDIA_TYPES[format])
+        comparisons = [comparison for comparison in comparisons if comparison.case in cases]
+    if show or sort:
+        comparisons = orders.arranged(comparisons, show, sort)
+    return Response(tables.comparisons(comparisons, format), media_type=MEDIA_TYPES[format])
 
 
 @router.get("/runs/{id}/samples.{format}")
-def export_samples(id: int, format: tables.Format, service: TheService) -> Response:
-    """Seconds per call of every timed block: in CSV a row for a block, in JSON one for a round."""
+def export_samples(id: int, format: tables.Format, service: AppService) -> Response:
+    """Return the seconds per call of all timed blocks. CSV has a row a block, JSON one a round."""
     text = tables.table(service.database, id, "samples", format)
     return Response(text, media_type=MEDIA_TYPES[format])

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import PlainTextResponse
 
 from torchtrend import formatting
@@ -12,54 +12,48 @@ from torchtrend.history import findings, orders, pairs, search, testbeds
 from torchtrend.history.orders import Order
 from torchtrend.model.deltas import Mark
 from torchtrend.model.findings import FindingKind
-from torchtrend.server.api.routes.common import (
-    NOT_FOUND,
-    Limit,
-    Name,
-    Offset,
-    RowId,
-    TheService,
-    paged,
-)
+from torchtrend.server.api.routes.common import NOT_FOUND, AppService, Name, Pager, paging
 from torchtrend.server.api.schemas import Page, PairDocument, TestbedInfo
+from torchtrend.store.rows import MAX_ID
 
 router = APIRouter(tags=["history"], responses=NOT_FOUND)
 
 BuildName = Annotated[str, Query(max_length=1000)]
+TestbedId = Annotated[int | None, Query(ge=1, le=MAX_ID, alias="testbed")]
 
 
 def _pair(
-    service: TheService,
+    service: AppService,
     baseline: BuildName,
     candidate: BuildName,
-    testbed: RowId = None,
-    workloads: Annotated[str, Query(max_length=1000, description="With commas between.")] = "",
+    testbed_id: TestbedId = None,
+    workloads: Annotated[str, Query(max_length=1000, description="Comma-separated.")] = "",
 ) -> pairs.Pair:
-    known = testbeds.one(service.database, testbed)
-    cases = search.chosen(service.database, known, workloads)
+    testbed = testbeds.one(service.database, testbed_id)
+    cases = search.chosen(service.database, testbed, workloads)
     if cases == set():
-        raise UsageError(f"No case that was measured on {known.name} matches {workloads!r}.")
-    old, new = (known.names[known.build(name).id] for name in (baseline, candidate))
-    return pairs.compare_builds(service.database, known, old, new, cases)
+        raise UsageError(f"No case that was measured on {testbed.name} matches {workloads!r}.")
+    old, new = (testbed.names[testbed.build(name).id] for name in (baseline, candidate))
+    return pairs.compare_builds(service.database, testbed, old, new, cases)
 
 
-ThePair = Annotated[pairs.Pair, Depends(_pair)]
+RequestedPair = Annotated[pairs.Pair, Depends(_pair)]
 
 
 @router.get("/testbeds")
-def list_testbeds(service: TheService) -> Page[TestbedInfo]:
-    """The one that was used last comes first, and is the default of the routes below."""
-    found = testbeds.every(service.database)
-    infos = (
-        TestbedInfo(**vars(known) | {"testbed": known.hardware, "builds": [*known.names.values()]})
-        for known in found
-    )
-    return Page(items=list(infos))
+def list_testbeds(service: AppService) -> Page[TestbedInfo]:
+    """List testbeds. The one used last comes first, and is the default of the other routes."""
+    return Page(items=list(map(_testbed_info, testbeds.every(service.database))))
+
+
+def _testbed_info(testbed: testbeds.KnownTestbed) -> TestbedInfo:
+    builds = list(testbed.names.values())
+    return TestbedInfo(**vars(testbed) | {"testbed": testbed.hardware, "builds": builds})
 
 
 @router.get("/comparisons")
-def compare_builds(pair: ThePair) -> PairDocument:
-    """Any two builds, from all runs that measured them together."""
+def compare_builds(pair: RequestedPair) -> PairDocument:
+    """Compare any two builds, from all the runs that measured both."""
     documents: dict[str, Any] = {
         "decision": formatting.decision_document(pair.decision),
         "comparisons": list(map(formatting.comparison_document, pair.comparisons)),
@@ -68,25 +62,23 @@ def compare_builds(pair: ThePair) -> PairDocument:
 
 
 @router.get("/comparisons.csv", response_class=PlainTextResponse)
-def export_pair(pair: ThePair, show: Mark | None = None, sort: Order | None = None) -> Response:
-    found = orders.arranged(pair.comparisons, show, sort)
-    return Response(comparisons_csv(found), media_type="text/csv")
+def export_pair(
+    pair: RequestedPair, show: Mark | None = None, sort: Order | None = None
+) -> Response:
+    comparisons = orders.arranged(pair.comparisons, show, sort)
+    return Response(comparisons_csv(comparisons), media_type="text/csv")
 
 
 @router.get("/findings")
 def list_findings(
-    service: TheService,
-    request: Request,
-    testbed: RowId = None,
+    service: AppService,
+    pager: Annotated[Pager, paging(100)],
+    testbed_id: TestbedId = None,
     build: Name = None,
     kind: FindingKind | None = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
 ) -> Page[findings.Known]:
-    """In one build, or by default in the last releases and the newest build."""
-    known = testbeds.one(service.database, testbed)
-    builds = [known.build(build)] if build else findings.recent_builds(known)
-    found = [
-        one for one in findings.find(service.database, known, builds) if kind in (None, one.kind)
-    ]
-    return paged(request, found[offset:], limit, offset)
+    """List the findings in one build, or by default in the last releases and the newest build."""
+    testbed = testbeds.one(service.database, testbed_id)
+    builds = [testbed.build(build)] if build else findings.recent_builds(testbed)
+    all_kinds = findings.find(service.database, testbed, builds)
+    return pager.slice([finding for finding in all_kinds if kind in (None, finding.kind)])

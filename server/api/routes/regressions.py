@@ -1,31 +1,27 @@
 """Regressions and trends."""
 
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, Query
 
 from torchtrend import formatting
 from torchtrend.errors import UsageError
 from torchtrend.history import trends
 from torchtrend.model.comparisons import Kind
 from torchtrend.model.metrics import Metric
-from torchtrend.model.regressions import (
-    Group,
-    Regression,
-    RegressionState,
-    Unconfirmed,
-)
+from torchtrend.model.regressions import Group, Regression, RegressionState, Unconfirmed
 from torchtrend.model.report import RunOverview
 from torchtrend.model.trends import Trend
 from torchtrend.runs import reports
 from torchtrend.server.api.routes.common import (
     NOT_FOUND,
+    AppService,
     Limit,
     Name,
-    Offset,
+    Pager,
     RowId,
-    TheService,
-    paged,
+    paging,
 )
 from torchtrend.server.api.schemas import Page, RegressionDocument, Triage
 from torchtrend.server.services import submit, triage, triage_changes
@@ -35,11 +31,11 @@ router = APIRouter(tags=["regressions"])
 
 
 def _filter(
-    service: TheService,
+    service: AppService,
     state: Annotated[list[RegressionState] | None, Query()] = None,
     kind: Kind | None = None,
     op: Name = None,
-    case: Annotated[str | None, Query(max_length=1000, description="Or a workload.")] = None,
+    case: Annotated[str | None, Query(max_length=1000, description="A case or workload.")] = None,
     device: Literal["cpu", "cuda"] | None = None,
     testbed: RowId = None,
     min_ratio: Annotated[float | None, Query(ge=0, le=1e9)] = None,
@@ -47,80 +43,68 @@ def _filter(
     up_to: Name = None,
     metric: Metric | None = None,
 ) -> Filter:
-    wanted = Filter(state or (), kind, op, case, device, testbed, min_ratio, metric=metric)
-    return triage.between(service.database, wanted, after, up_to)
+    filters = Filter(state or (), kind, op, case, device, testbed, min_ratio, metric=metric)
+    return triage.between(service.database, filters, after, up_to)
 
 
-Wanted = Annotated[Filter, Depends(_filter)]
+Filters = Annotated[Filter, Depends(_filter)]
+Pages = Annotated[Pager, paging(100)]
 
 
 @router.get("/regressions")
-def list_regressions(
-    service: TheService, request: Request, wanted: Wanted, limit: Limit = 100, offset: Offset = 0
-) -> Page[Regression]:
-    """The worst first. `after` and `up_to` are versions that bound the first bad build."""
-    found = triage.find(service.database, wanted, limit=limit + 1, offset=offset)
-    return paged(request, found, limit, offset)
+def list_regressions(service: AppService, filters: Filters, pager: Pages) -> Page[Regression]:
+    """List regressions, the worst first. `after` and `up_to` bound the first bad version."""
+    return pager.fetch(partial(triage.find, service.database, filters))
 
 
 @router.get("/regressions/groups")
-def list_groups(
-    service: TheService, request: Request, wanted: Wanted, limit: Limit = 100, offset: Offset = 0
-) -> Page[Group]:
-    """The same, with the cases that moved together in one item."""
-    return paged(request, triage.groups(service.database, wanted, limit + 1, offset), limit, offset)
+def list_groups(service: AppService, filters: Filters, pager: Pages) -> Page[Group]:
+    """List regressions in groups of the cases that got worse together."""
+    return pager.fetch(partial(triage.groups, service.database, filters))
 
 
 @router.get("/regressions/unconfirmed")
 def list_unconfirmed(
-    service: TheService,
-    request: Request,
-    testbed: RowId = None,
-    run: RowId = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
+    service: AppService, pager: Pages, testbed: RowId = None, run: RowId = None
 ) -> Page[Unconfirmed]:
-    """What runs showed, and no check has yet confirmed or refuted."""
-    found, _ = triage.unconfirmed(
-        service.database, limit + 1, offset, testbed_id=testbed, run_id=run
-    )
-    return paged(request, found, limit, offset)
+    """List the suspected regressions that no check has confirmed or refuted yet."""
+    read = partial(triage.unconfirmed, service.database, testbed_id=testbed, run_id=run)
+    return pager.fetch(lambda limit, offset: read(limit, offset)[0])
 
 
 @router.get("/regressions/{id}", responses=NOT_FOUND)
-def read_regression(id: int, service: TheService) -> RegressionDocument:
+def read_regression(id: int, service: AppService) -> RegressionDocument:
     detail = triage.detail(service.database, id)
-    comparison = formatting.comparison_document(detail.comparison)
-    return RegressionDocument(**vars(detail) | {"comparison": comparison})
+    documents: dict[str, Any] = {"comparison": formatting.comparison_document(detail.comparison)}
+    return RegressionDocument(**vars(detail) | documents)
 
 
 @router.patch("/regressions/{id}", responses=NOT_FOUND)
-def triage_regression(id: int, body: Triage, service: TheService) -> RegressionDocument:
+def triage_regression(id: int, body: Triage, service: AppService) -> RegressionDocument:
     """Set the state, the note or both. Each change goes into the history."""
     triage_changes.decide(service.database, id, body.state, body.note)
     return read_regression(id, service)
 
 
 @router.post("/regressions/{id}/remedies", status_code=202, responses=NOT_FOUND)
-def search_for_remedies(id: int, service: TheService) -> RunOverview:
-    """Queue a run that measures it again and tries remedies. The regression gets its result."""
+def search_for_remedies(id: int, service: AppService) -> RunOverview:
+    """Queue a run that measures a regression again, tries remedies, and updates it."""
     run = submit.measure_again(service, triage.detail(service.database, id), remedies=True)
     return reports.overview(service.database, run)
 
 
 @router.get("/trends", tags=["trends"])
 def list_trends(
-    service: TheService,
+    service: AppService,
     case: Name = None,
     op: Name = None,
     testbed: RowId = None,
     last: Limit = trends.DEFAULT_BUILDS,
 ) -> Page[Trend]:
-    """A case's series, one for each testbed and revision; or an op's mean on each testbed."""
+    """Return a case's series on each testbed and revision, or an op's mean on each testbed."""
+    database = service.database
     if case is not None and op is None:
-        return Page(
-            items=trends.of_cases(service.database, case=case, testbed_id=testbed, last=last)
-        )
+        return Page(items=trends.of_cases(database, case=case, testbed_id=testbed, last=last))
     if op is not None and case is None:
-        return Page(items=trends.of_op(service.database, op, testbed, last))
+        return Page(items=trends.of_op(database, op, testbed, last))
     raise UsageError("Give either case or op. GET /api/v1/workloads lists both.")

@@ -1,9 +1,9 @@
-"""The link in every mail. Opening it only asks, because mail scanners open links (RFC 8058)."""
+"""The unsubscribe link. GET only shows a form, because mail scanners open links (RFC 8058)."""
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-from torchtrend.server.api.routes.common import TheService
+from torchtrend.server.api.routes.common import AppService
 from torchtrend.server.templating import templates
 from torchtrend.store import outbox
 
@@ -11,13 +11,13 @@ router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
 
 
 @router.get("/unsubscribe/{token}")
-def ask(token: str, service: TheService) -> str:
+def unsubscribe_form(token: str, service: AppService) -> str:
     with service.database.read() as session:
         return _page(outbox.recipient_of(session, token), done=False)
 
 
 @router.post("/unsubscribe/{token}")
-def unsubscribe(token: str, service: TheService) -> str:
+def unsubscribe(token: str, service: AppService) -> str:
     with service.database.write() as session:
         outbox.opt_out(session, recipient := outbox.recipient_of(session, token))
     return _page(recipient, done=True)

@@ -94,7 +94,7 @@ def test_every_way_in_wants_a_token_from_elsewhere_even_for_a_cached_answer(lab)
     assert client.get("/api/v1/runs").status_code == 200
     routes = set(app.openapi()["paths"]) - {"/healthz"}
     pages = {"/", "/runs/1", "/_dash-layout", "/_dash-update-component", "/docs", "/openapi.json"}
-    for path in routes | pages | {"/unsubscribe/x/_dash-layout"}:
+    for path in routes | pages | {"/unsubscribe/x/_dash-layout", "/api/v1/runs/1/facts"}:
         for method in ("GET", "HEAD", "POST"):
             assert client.request(method, path, headers=PROXIED).status_code == 401, path
     for path, status in {"/healthz": 200, "/login": 200, "/unsubscribe/unknown": 404}.items():

@@ -4,12 +4,14 @@ from datetime import timedelta
 
 import pytest
 import trustme
-from sqlalchemy import update
+from sqlalchemy import select, update
 
+from tests.released.fixtures import of_each_release, restore
+from tests.support.lab import Lab
 from tests.support.mail import LOGIN_IN_A_URL, Inbox
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import Build
-from torchtrend.model.decisions import Decision
+from torchtrend.model.decisions import Decision, Harm
 from torchtrend.model.mail import MailContent, MailItem
 from torchtrend.model.options import Options
 from torchtrend.model.regressions import Regression
@@ -19,7 +21,7 @@ from torchtrend.server.services import alerts
 from torchtrend.server.tasks import stalls
 from torchtrend.store import outbox, workers
 from torchtrend.store.columns import now
-from torchtrend.store.tables import RunRow
+from torchtrend.store.tables import MailRow, RunRow
 
 
 def post(lab, *recipients, subject="Hello"):
@@ -67,7 +69,8 @@ def test_two_hundred_regressions_make_a_short_mail_with_the_worst_first():
         for n in range(200)
     ]
     run = RunRow(id=1, builds=[Build("2.9")], options=Options())
-    digest = compose.Digest(run, Decision("not_safe", "Not safe."), [])
+    decision = Decision(answer="not_safe", baseline="2.8", candidate="2.9", cases=200)
+    digest = compose.Digest(run, decision, [])
     content = digest.content(news, [])
     assert content.subject == "op99 is 201x slower in torch 2.9 (200 new)"
     assert ([item.others for item in content.items], content.left_out) == ([1] * 10, 180)
@@ -131,6 +134,36 @@ def test_a_mail_whose_sender_died_is_sent_by_the_next(lab, inbox):
     with inbox.open():
         send.send_due(lab.service)
     assert states(lab) == ["sent"]
+
+
+@of_each_release("database")
+def test_the_mail_that_a_release_left_waiting_is_sent(
+    released, tmp_path, scripted_index, team_folder
+):
+    inbox = Inbox()
+    settings = scripted_index.settings(tmp_path, workloads=[team_folder], smtp_url=inbox.url)
+    restore(settings, released["tables"])
+    lab = Lab(settings)
+    waiting = {"state": "waiting", "recipient": "a@example.com", "subscriptions": None}
+    with lab.service.database.write() as session:
+        session.execute(update(MailRow).values(**waiting, webhook=None, next_attempt_at=now()))
+        contents = session.scalars(select(MailRow.content).order_by(MailRow.id)).all()
+    with inbox.open():
+        send.send_due(lab.service)
+    assert contents[0].items and states(lab) == ["sent"] * len(contents)
+    for content, mail in zip(contents, inbox.mails, strict=True):
+        text = mail.get_body("plain").get_content()
+        assert all(item.regression.case in text for item in content.items)
+
+
+def test_a_case_that_the_decision_names_stays_text():
+    name = "rows[shape=<b>tall</b>]"
+    facts = {"baseline": "2.8", "candidate": "2.9", "cases": 1, "only_case": name}
+    decision = Decision(answer="not_safe", harms=[Harm("broken", 1, None)], **facts)
+    run = RunRow(id=1, builds=[Build("2.9")], options=Options())
+    content = compose.Digest(run, decision, ["A job failed."]).content([], [])
+    assert content.decision == f"Not safe: From 2.8 to 2.9, {name} newly fails."
+    assert "rows[shape=&lt;b&gt;tall&lt;/b&gt;] newly" in render.as_html(content, "")
 
 
 def test_a_refused_address_holds_up_no_other(lab, inbox):
@@ -271,11 +304,11 @@ def test_the_unsubscribe_link_asks_first_and_ends_even_the_mail_of_the_setting(l
 
 def test_runs_that_no_worker_can_take_are_told_of_once(lab):
     def after(minutes):
-        stalls.tell_of_stalls(lab.service)
+        stalls.report_stalls(lab.service)
         with lab.service.database.write() as session:
             since = update(RunRow).where(RunRow.unserved_since.is_not(None))
             session.execute(since.values(unserved_since=now() - timedelta(minutes=minutes)))
-        stalls.tell_of_stalls(lab.service)
+        stalls.report_stalls(lab.service)
         return lab.items("/mails")
 
     with lab.service.database.write() as session:

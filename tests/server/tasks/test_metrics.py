@@ -9,6 +9,7 @@ from tests.support.pages import Shown
 from tests.support.product import write_workloads
 from torchtrend.model.cases import Case
 from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import Comparison
 from torchtrend.runs import bisecting
 from torchtrend.server.services import rules
 from torchtrend.store.tables import RuleRow
@@ -24,6 +25,11 @@ def since(first, last="3"):
 def serve(device):
     kept, waits, leaked = [], [1 + since("2.9.0")], 2**13 * since("2.9.1", "2.10.0")
     return lambda: kept.append(b"x" * leaked) or torch.spend(0.02 + (waits.pop() if waits else 0))
+
+@workload()
+def hoard(device):
+    kept, leaked = [], 2**13 * since("2.9.0")
+    return lambda: kept.append(b"x" * leaked) or torch.op("aten::sort", 0.04 if leaked else 0.02)
 """
 
 
@@ -74,6 +80,16 @@ def test_they_are_confirmed_mailed_bisected_and_fixed(lab):
 
 
 @pytest.mark.slow
+def test_a_case_that_is_slower_and_leaks_is_listed_under_its_blamed_op(lab):
+    lab.run("2.8.0", "2.9.0", workloads="hoard")
+    leak, slower = lab.items("/regressions")
+    assert (leak["kind"], leak["op"]) == ("memory_growth", "hoard")
+    assert (slower["kind"], slower["op"], round(slower["ratio"])) == ("slower", "sort", 2)
+    assert slower["cause"].startswith("It leaks, which may be why it is slower. aten::sort")
+    assert lab.items("/regressions", op="sort") == [slower]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "left"),
     [
@@ -89,11 +105,14 @@ def test_a_rule_can_be_about_one_metric(lab, rule, left):
 
 @pytest.mark.parametrize(("threshold", "kinds"), [(0.2, ("first_call",)), (0.6, ())])
 def test_a_threshold_for_a_metric_is_a_share_of_the_baseline(threshold, kinds):
-    change = Change("first_call", "seconds", 1, 1.5, "worse", 0.4, 0.6, 0.15, 4)
-    seen = Observation(None, None, ("first_call",), metrics={"first_call": change})
-    ruled = [RuleRow(pattern="all", metric="first_call", threshold=threshold)]
-    assert rules.counted(ruled, Case("serve"), seen).kinds == kinds
-    assert rules.threshold(ruled, Case("serve")) is None
+    changes = {"first_call": Change("first_call", 1, 1.5, "worse", 0.4, 0.6, 0.15, 4)}
+    comparison = Comparison(
+        case="serve", workload="serve", baseline="a", candidate="b", threshold=0.05, changes=changes
+    )
+    observation = Observation(None, comparison, ("first_call",))
+    rows = [RuleRow(pattern="all", metric="first_call", threshold=threshold)]
+    assert rules.drop_small_harms(rows, Case("serve"), observation).kinds == kinds
+    assert rules.threshold(rows, Case("serve")) is None
 
 
 @pytest.mark.slow

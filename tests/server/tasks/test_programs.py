@@ -1,5 +1,7 @@
 """A program named on the worker's disk, from the run to the mail, the trend and the pages."""
 
+import re
+
 import pytest
 
 from tests.support.pages import Shown
@@ -17,16 +19,28 @@ def lab(lab, tmp_path):
     return lab
 
 
-def test_its_regression_is_confirmed_mailed_and_shown(lab):
+def test_its_slowdown_is_one_regression_that_is_mailed_and_shown(lab):
     lab.run("2.8.0", "2.9.0", workloads="train")
-    (step,) = lab.items("/regressions", metric="step")
-    assert (step["case"], step["op"]) == ("train", "sinh") and "aten::sinh" in step["cause"]
+    (step,) = lab.items("/regressions")
+    assert (step["kind"], step["case"], step["op"]) == ("step", "train", "sinh")
+    assert "aten::sinh" in step["cause"]
     (mail,) = lab.items("/mails")
-    assert "longer a step in 2.9.0, against 2.8.0." in mail["text"]
+    assert mail["text"].count("NEW: ") == 1 and "NEW: train" in mail["text"]
+    assert re.search(r"longer a step \(.+ to .+\) in 2.9.0, against 2.8.0.", mail["text"])
+    assert "<img" in lab.client.get(f"/mails/{mail['id']}/html").text
     (trend,) = lab.items("/trends", case="train")
     assert [point["metrics"]["step"] > 0.02 for point in trend["points"]] == [False, True]
     assert "aten::sinh" in Shown(lab, f"/regressions/{step['id']}").text
     assert "Its steps are 14 optimizer steps." in Shown(lab, "/runs/1").text
+
+
+def test_with_its_steps_muted_it_is_one_slower_case(lab):
+    lab.post("/rules", pattern="train", metric="step", muted=True)
+    lab.run("2.8.0", "2.9.0", workloads="train")
+    (slower,) = lab.items("/regressions")
+    assert (slower["kind"], slower["case"], slower["op"]) == ("slower", "train", "sinh")
+    (mail,) = lab.items("/mails")
+    assert mail["text"].count("NEW: ") == 1 and "slower in 2.9.0 than in 2.8.0." in mail["text"]
 
 
 def test_the_api_takes_no_command(lab):

@@ -75,12 +75,12 @@ def test_a_paused_watch_queues_nothing_when_asked_and_catches_up_later(lab, inde
 def test_a_watch_that_is_paused_while_it_asks_queues_nothing(lab, index, monkeypatch):
     def pause_and_plan(*arguments):
         lab.client.patch("/watches/1", json={"paused": True})
-        return plan_reviewed(*arguments)
+        return plan_reviewed_run(*arguments)
 
     lab.post("/watches", workloads="step")
     add_scripted_torch(index, "2.9.1")
-    plan_reviewed = watching.plan_reviewed
-    monkeypatch.setattr(watching, "plan_reviewed", pause_and_plan)
+    plan_reviewed_run = watching.plan_reviewed_run
+    monkeypatch.setattr(watching, "plan_reviewed_run", pause_and_plan)
     lab.post("/watches/1/poll")
     assert queued(lab) == []
 
@@ -112,7 +112,7 @@ def test_a_variant_that_has_ended_is_shown_and_mailed_once(
     index.add_torch(f"{old}+cpu", f"{old}+cu126")
     assert not lab.post("/watches", workloads="step", channel=channel, variant="cu126")["error"]
     index.add_torch(f"{new}+cpu")
-    monkeypatch.setattr(watching, "PATIENCE", timedelta(0))
+    monkeypatch.setattr(watching, "GRACE_PERIOD", timedelta(0))
     for _ in range(2):
         assert "cu126 seems to have ended" in lab.post("/watches/1/poll")["error"]
     (mail,) = lab.items("/mails")
@@ -158,7 +158,7 @@ def test_a_scheduled_run_that_fails_is_mailed(lab, index):
 def test_an_index_that_stays_down_is_mailed_once_and_the_watch_recovers(lab, index, monkeypatch):
     index.status = 503
     assert "503" in lab.post("/watches", workloads="step")["error"] and lab.items("/mails") == []
-    monkeypatch.setattr(watching, "PATIENCE", timedelta(0))
+    monkeypatch.setattr(watching, "GRACE_PERIOD", timedelta(0))
     for index.status in (503, 503, None):
         watch = lab.post("/watches/1/poll")
     assert (watch["error"], len(lab.items("/mails")), queued(lab)) == (None, 1, [])
