@@ -44,25 +44,25 @@ def product(tmp_path, index, scripted_envs):
 def bisect(product, good, bad, selector):
     done = product.run("bisect", good, bad, "-w", selector, "--json", "b.json")
     assert done.returncode == 0, done.stdout
-    found = json.loads((product.folder / "b.json").read_text())
-    assert found["message"] in done.stdout
-    return found
+    bisection = json.loads((product.folder / "b.json").read_text())
+    assert bisection["message"] in done.stdout
+    return bisection
 
 
 @pytest.mark.slow
 def test_the_first_bad_patch_release_is_found_with_its_cause(product):
-    found = bisect(product, "2.1.0", "2.3", "in_a_patch,steady")
-    assert (found["case"], found["last_good"], found["first_bad"]) == (
+    bisection = bisect(product, "2.1.0", "2.3", "in_a_patch,steady")
+    assert (bisection["case"], bisection["last_good"], bisection["first_bad"]) == (
         "in_a_patch",
         "2.1.1",
         "2.1.2",
     )
-    assert found["cause"].startswith("aten::sort") and not found["several_steps"]
+    assert bisection["cause"].startswith("aten::sort") and not bisection["several_steps"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("selector", "last_good", "first_bad", "said"),
+    ("selector", "last_good", "first_bad", "message"),
     [
         ("in_two_steps", "2.1.0", "2.1.1", "came in several steps"),
         ("behind_a_gap", "2.1.0", "2.1.2", "may have begun in 2.1.1"),
@@ -70,10 +70,10 @@ def test_the_first_bad_patch_release_is_found_with_its_cause(product):
         ("steady", None, None, "2.1.0 and 2.3.0 do not differ"),
     ],
 )
-def test_what_is_not_one_clean_step_is_said(product, selector, last_good, first_bad, said):
-    found = bisect(product, "2.1.0", "2.3.0", selector)
-    assert (found["last_good"], found["first_bad"]) == (last_good, first_bad)
-    assert said in found["message"]
+def test_what_is_not_one_clean_step_is_said(product, selector, last_good, first_bad, message):
+    bisection = bisect(product, "2.1.0", "2.3.0", selector)
+    assert (bisection["last_good"], bisection["first_bad"]) == (last_good, first_bad)
+    assert message in bisection["message"]
 
 
 @pytest.mark.slow
@@ -82,8 +82,8 @@ def test_the_service_finds_the_first_bad_nightly_after_a_release(product):
         started = server.post("/bisections", good="2.3.0", bad="nightly+cpu", workloads="overnight")
         assert started["state"] == "running"
         wait_for(lambda: server.get("/bisections/1")["state"] != "running")
-        found = server.get("/bisections/1")
-        assert (found["last_good"], found["first_bad"]) == tuple(NIGHTLIES[1:3])
+        bisection = server.get("/bisections/1")
+        assert (bisection["last_good"], bisection["first_bad"]) == tuple(NIGHTLIES[1:3])
         server.post("/bisections", good="2.1.0", bad="2.3.0", workloads="in_a_patch")
         assert server.post("/bisections/2/cancel")["state"] == "cancelled"
         swapped = server.post("/bisections", good="2.3.0", bad="2.1.0", workloads="steady")

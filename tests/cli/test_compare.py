@@ -79,8 +79,10 @@ def test_the_worst_regression_comes_first_in_the_table_and_in_the_report(product
     ],
 )
 def test_each_build_is_set_against_the_one_before_it_or_the_baseline(product, flags, ratios):
-    found = product.compare("2.8.0,2.9.1", "latest", "-w", "worse", *flags).report["comparisons"]
-    assert {(c["baseline"], c["candidate"]): round(c["ratio"]) for c in found} == ratios
+    comparisons = product.compare("2.8.0,2.9.1", "latest", "-w", "worse", *flags).report[
+        "comparisons"
+    ]
+    assert {(c["baseline"], c["candidate"]): round(c["ratio"]) for c in comparisons} == ratios
 
 
 def test_a_build_that_does_not_exist_is_reported_and_the_others_go_on(product):
@@ -103,7 +105,7 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("arguments", "status", "said"),
+    ("arguments", "status", "message"),
     [
         ("2.8.0 2.9.1 -w worse --fail-on-regression", 1, "slower"),
         ("2.8.0 2.9.1 -w better --fail-on-regression", 0, "faster"),
@@ -112,7 +114,7 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
         ("2.8.0 2.9.1 -w steady -w broken --fail-on-regression", 4, "[bold]always[/bold]"),
         ("2.8.0 2.9.7 2.9.1 -w steady --fail-on-regression", 4, "left out"),
         ("2.8.0 2.9.1 -w better --strict", 0, "Safe: Nothing is more than 1 % slower"),
-        ("2.8.0 2.9.1 -w worse --strict", 1, "Not safe: From 2.8.0 to 2.9.1, 1 of 1 case is 2.00x"),
+        ("2.8.0 2.9.1 -w worse --strict", 1, "Not safe: From 2.8.0 to 2.9.1, worse is 2.00x"),
         ("2.8.0 2.9.1 -w steady -w broken --strict", 4, "1 of 2 cases has no comparison"),
         ("2.8.0 2.9.1 2.9.7 -w steady --strict", 4, "2.9.7 could not be used"),
         ("2.8.0 2.9.1 -w broken", 3, "No case ran in two builds"),
@@ -129,9 +131,30 @@ def test_an_interpreter_is_reported_under_its_version(product, scripted_envs):
         ("2.8.0 2.9.1 --json absent/report.json", 2, "cannot write"),
     ],
 )
-def test_the_exit_status_says_what_happened(product, arguments, status, said):
+def test_the_exit_status_says_what_happened(product, arguments, status, message):
     done = product.run("compare", *arguments.split())
-    assert (done.returncode, said in done.stdout) == (status, True), done.stdout
+    assert (done.returncode, message in done.stdout) == (status, True), done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flag", "status"), [("", 3), ("--strict", 1), ("--fail-on-regression", 1)]
+)
+def test_a_run_whose_only_case_newly_fails_finishes_and_never_passes(product, flag, status):
+    breaks = "assert torch.__version__ == '2.8.0'; torch.spend(1e-3)"
+    run = product.compare("2.8.0", "2.9.0", "--stmt", breaks, *flag.split())
+    assert (run.status, run.report["state"], run.report["error"]) == (status, "finished", None)
+    assert "Not safe: From 2.8.0 to 2.9.0, snippet newly fails." in run.output
+    assert ("No case could be timed" in run.output) == (status == 3)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["compare -w steady -- 2.8.0 2.9.0", "compare 2.8.0 -- 2.9.0", "bisect 2.8.0 -- 2.9.0"],
+)
+def test_builds_after_two_dashes_are_not_taken_as_builds(product, arguments):
+    done = product.run(*arguments.split())
+    assert done.returncode == 2 and "Put at least two builds before `--`" in done.stdout
 
 
 @pytest.mark.slow
@@ -213,6 +236,6 @@ def test_the_host_never_imports_torch_and_help_imports_nothing_heavy():
 def test_small_changes_that_add_up_from_the_first_build_to_the_last_are_not_safe(product):
     creeping = "torch.spend(1e-3 * {'2.8.0': 1, '2.9.0': 1.04, '2.9.1': 1.08}[torch.__version__])"
     run = product.compare("2.8.0", "2.9.0", "2.9.1", "--stmt", creeping, "--strict")
-    assert {one["verdict"] for one in run.report["comparisons"]} == {"same"}
+    assert {c["verdict"] for c in run.report["comparisons"]} == {"same"}
     assert (run.status, run.report["decision"]["last_good"]) == (1, "2.9.0")
     assert "Make 2.8.0 the baseline" in run.output

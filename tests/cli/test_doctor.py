@@ -10,9 +10,9 @@ def test_a_sound_set_up_passes(product, postgres_url, redis_url):
     with Inbox().open() as inbox:
         given = {"DATABASE_URL": postgres_url, "BROKER_URL": redis_url, "SMTP_URL": inbox.url}
         product.variables |= {f"TORCHTREND_{name}": value for name, value in given.items()}
-        found = lines(product.run("doctor"))
-    assert all(found[name].startswith("ok") for name in ("database", "broker", "index", "mail"))
-    assert "torch 2.10.0" in found["index"] and not found["gpu"].startswith("FAIL")
+        checks = lines(product.run("doctor"))
+    assert all(checks[name].startswith("ok") for name in ("database", "broker", "index", "mail"))
+    assert "torch 2.10.0" in checks["index"] and not checks["gpu"].startswith("FAIL")
 
 
 def test_each_fault_is_told_with_its_setting_and_without_its_password(product):

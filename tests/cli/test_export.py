@@ -19,9 +19,9 @@ from torchtrend.server.api.app import create_app
 from torchtrend.server.service import Service
 from torchtrend.store.database import open_database
 
-ODD = "<b>|`@me ```"
+MARKUP = "<b>|`@me ```"
 WORKLOADS = f"""
-@workload(params={{"text": [{ODD!r}]}})
+@workload(params={{"text": [{MARKUP!r}]}})
 def worse(device, text):
     cost = 1e-3 if torch.__version__ == "2.8.0" else 3e-3
     return lambda: torch.op("aten::sort", cost)
@@ -30,7 +30,7 @@ def worse(device, text):
 def steady(device):
     return lambda: torch.spend(1e-3)
 """
-CASE = f"worse[text={ODD}]"
+CASE = f"worse[text={MARKUP}]"
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +38,11 @@ def product(tmp_path_factory, scripted_index, scripted_envs):
     folder = tmp_path_factory.mktemp("export")
     team = write_workloads(folder / "team" / "w.py", WORKLOADS).parent
     shared = {"TORCHTREND_ENVS": str(scripted_envs), "TORCHTREND_WORKLOADS": str(team)}
-    made = Product(folder, scripted_index.variables(folder) | shared)
+    product = Product(folder, scripted_index.variables(folder) | shared)
     files = "--markdown", "report.md", "--html", "report.html"
-    done = made.run("compare", "@old=2.8.0", "2.9.0", "-w", team, *files)
+    done = product.run("compare", "@old=2.8.0", "2.9.0", "-w", team, *files)
     assert done.returncode == 0, done.stdout
-    return made
+    return product
 
 
 @pytest.fixture(scope="module")

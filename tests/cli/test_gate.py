@@ -70,7 +70,7 @@ def test_the_action_fails_a_slower_torch_and_says_why(product, github):
     assert done.returncode == 1, done.stderr
     summary = (product.folder / "summary.md").read_text()
     assert summary.startswith("## Not safe: From 2.8.0 to 2.9.0") and "aten::sort" in summary
-    assert [one["body"].endswith(summary) for one in github.comments] == [True]
+    assert [comment["body"].endswith(summary) for comment in github.comments] == [True]
     assert (product.folder / "output.txt").read_text() == "answer=not_safe\nold=2.8.0\nnew=2.9.0\n"
     assert "aten::sort" in (product.folder / "torchtrend.html").read_text()
 
@@ -83,8 +83,8 @@ def test_code_that_needs_the_new_torch_is_set_against_the_bases_code(product):
         commit(product.folder / "team", branch, files)
     flags = "--base", "main", "--base-code", "--project", "team", "--budget", "0.01"
     done = product.run("gate", *flags, "--json", "report.json", "--", "python", "train.py")
-    (found,) = json.loads((product.folder / "report.json").read_text())["comparisons"]
-    assert (found["baseline"], found["error"]) == ("2.8.0", None), done.stdout
+    (comparison,) = json.loads((product.folder / "report.json").read_text())["comparisons"]
+    assert (comparison["baseline"], comparison["error"]) == ("2.8.0", None), done.stdout
 
 
 def test_the_actions_inputs_become_words_and_are_never_run(product):
@@ -110,12 +110,12 @@ def test_a_switch_of_the_action_becomes_a_flag(product, name):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "said"),
+    ("inputs", "message"),
     [({"network": "yes"}, "Write true or false"), ({"command": "python 't.py"}, "not closed")],
 )
-def test_an_input_that_cannot_be_read_is_wrong_usage(product, inputs, said):
+def test_an_input_that_cannot_be_read_is_wrong_usage(product, inputs, message):
     done = runner_with(product, product.folder, PRINT_WORDS).run(**inputs)
-    assert (done.returncode, done.stdout) == (2, "") and said in done.stderr
+    assert (done.returncode, done.stdout) == (2, "") and message in done.stderr
 
 
 def test_the_action_finds_its_pythons_library_on_a_self_hosted_runner(product):
@@ -212,11 +212,11 @@ def test_a_failure_replaces_the_answer_to_an_earlier_push(product, github):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"), [("", "as in --base main"), ("--base nowhere", "names no commit")]
+    ("arguments", "message"), [("", "as in --base main"), ("--base nowhere", "names no commit")]
 )
-def test_a_missing_base_is_wrong_usage(product, arguments, said):
+def test_a_missing_base_is_wrong_usage(product, arguments, message):
     done = product.run("gate", *arguments.split())
-    assert (done.returncode, said in done.stdout) == (2, True), done.stdout
+    assert (done.returncode, message in done.stdout) == (2, True), done.stdout
 
 
 def test_actionlint_accepts_the_action_its_steps_and_the_manuals_workflows(tmp_path):
@@ -227,7 +227,7 @@ def test_actionlint_accepts_the_action_its_steps_and_the_manuals_workflows(tmp_p
     (tmp_path / ".git").mkdir()
     shutil.copy(ROOT / "action.yml", tmp_path)
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
-    outputs = {name: one["value"] for name, one in ACTION["outputs"].items()}
+    outputs = {name: output["value"] for name, output in ACTION["outputs"].items()}
     job = {"runs-on": "ubuntu-latest", "outputs": outputs, "steps": ACTION["runs"]["steps"]}
     texts = [yaml.safe_dump({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"all": job}})]
     texts += recipes("jobs")

@@ -29,7 +29,7 @@ def job(github, tmp_path, monkeypatch):
 
 
 def texts(github):
-    return [one["body"].partition("\n")[2] for one in github.comments]
+    return [comment["body"].partition("\n")[2] for comment in github.comments]
 
 
 @pytest.mark.parametrize("token", ["job-token", "personal-token"])
@@ -59,15 +59,15 @@ def test_news_that_is_worth_no_comment_still_replaces_an_old_answer(github, job)
 
 
 @pytest.mark.parametrize(
-    ("token", "down", "said"),
+    ("token", "down", "message"),
     [("fork-token", False, "from a fork"), ("expired", False, "401"), ("job-token", True, "503")],
 )
 def test_without_a_comment_there_is_a_warning_and_the_summary(
-    github, job, tmp_path, capsys, token, down, said
+    github, job, tmp_path, capsys, token, down, message
 ):
     github.down = down
     job(token).report("not safe", {"answer": "not_safe"}, only_update=False)
-    assert said in capsys.readouterr().err and github.comments == []
+    assert message in capsys.readouterr().err and github.comments == []
     assert (tmp_path / "summary.md").read_text() == "not safe"
     assert (tmp_path / "output.txt").read_text() == "answer=not_safe\n"
 
@@ -84,8 +84,8 @@ def test_the_base_is_what_the_checkout_was_merged_into_and_is_fetched(job, tmp_p
     old, change, newer = (commit_of(origin, name) for name in ("old", "change", "newer"))
     for branch, base in [("merged", newer), ("change", old)]:
         git(tmp_path, "clone", "--depth=1", "--branch", branch, origin.as_uri(), branch)
-        found = job(event=pull_request(old, change)).base(tmp_path / branch)
-        assert commit_of(tmp_path / branch, found) == base
+        fetched = job(event=pull_request(old, change)).base(tmp_path / branch)
+        assert commit_of(tmp_path / branch, fetched) == base
     assert job(event={"merge_group": {"base_sha": old}}).base(origin) == old
     with pytest.raises(UsageError, match="--base"):
         job(event={"before": "0" * 40}).base(origin)

@@ -41,15 +41,17 @@ def client(tmp_path, served):
 
 def test_a_remote_gate_reports_and_exits_as_the_local_one_does(served, client):
     flags = "--server", served[1], "--fail-on-regression", "--markdown", "out.md"
+    flags += "--html", "out.html"
     run = client.compare("2.8.0", "2.9.0", "-w", "doubled", *flags)
     assert (run.status, run["doubled"]["verdict"]) == (1, "slower")
     assert "2.00x slower" in run.output and f"{served[1]}/runs/{run.report['id']}" in run.output
-    assert "aten" not in run.output and "1 of 1 case" in (client.folder / "out.md").read_text()
+    assert "aten" not in run.output and "doubled is 2" in (client.folder / "out.md").read_text()
+    assert "doubled is 2.00x slower" in (client.folder / "out.html").read_text()
     assert not (client.folder / "home").exists()
 
 
 @pytest.mark.parametrize(
-    ("flags", "status", "said"),
+    ("flags", "status", "message"),
     [
         ("-w dubled", 2, "Closest: doubled"),
         ("-w ./w.py", 2, "only what is on its own disk"),
@@ -58,9 +60,9 @@ def test_a_remote_gate_reports_and_exits_as_the_local_one_does(served, client):
     ],
     ids=["name", "file", "code", "down"],
 )
-def test_what_a_server_cannot_do_is_said(served, client, flags, status, said):
+def test_what_a_server_cannot_do_is_explained(served, client, flags, status, message):
     done = client.run("compare", "2.8.0", "2.9.0", "--server", served[1], *flags.split())
-    assert (done.returncode, said in done.stdout) == (status, True), done.stdout
+    assert (done.returncode, message in done.stdout) == (status, True), done.stdout
 
 
 def test_an_interrupt_cancels_the_remote_run(served, client):

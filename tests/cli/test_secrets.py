@@ -108,7 +108,7 @@ def test_a_test_gets_its_secrets_and_nothing_else_does(product, project):
 def test_a_workload_gets_its_secrets_and_nothing_else_does(product, project):
     file = write_workloads(project / "w.py", WORKLOAD)
     done = product.compare(*BUILDS, "--project", project, "-w", file, *SETTINGS, *FILES)
-    assert [one["newly_fails"] for one in done.report["comparisons"]] == [True, True]
+    assert [c["newly_fails"] for c in done.report["comparisons"]] == [True, True]
     assert leaks(product.folder, done.output) == []
     assert proof() in done.measurement("tells[ending=raises]", "2.8.0")["printed"]
 

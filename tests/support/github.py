@@ -37,7 +37,7 @@ class GitHub:
         return self.comments[-1]
 
     def answer(self, method, target, token, sent):
-        """The status, the body, and perhaps the `Link` header."""
+        """Return the status, the body, and perhaps the `Link` header."""
         path, query = urlsplit(target).path, dict(parse_qsl(urlsplit(target).query))
         listing = f"/repos/{REPOSITORY}/issues/{NUMBER}/comments"
         if self.down:
@@ -49,23 +49,23 @@ class GitHub:
         if (method, path) == ("GET", listing):
             size, page = min(100, int(query.get("per_page", 30))), int(query.get("page", 1))
             link = f'<{self.address}{path}?per_page={size}&page={page + 1}>; rel="next"'
-            more = [link] * (page * size < len(self.comments))
-            return 200, self.comments[(page - 1) * size : page * size], *more
+            links = [link] if page * size < len(self.comments) else []
+            return 200, self.comments[(page - 1) * size : page * size], *links
         if token == "fork-token":
             return FORBIDDEN
         if not 0 < len(sent.get("body", "")) <= 65_536:
             return 422, {"message": "Validation Failed"}
         if (method, path) == ("POST", listing):
             return 201, self.add(sent["body"], USERS[token])
-        named = re.fullmatch(rf"/repos/{REPOSITORY}/issues/comments/(\d+)", path)
-        for comment in self.comments if named and method == "PATCH" else []:
-            if comment["id"] == int(named[1]):
+        match = re.fullmatch(rf"/repos/{REPOSITORY}/issues/comments/(\d+)", path)
+        for comment in self.comments if match and method == "PATCH" else []:
+            if comment["id"] == int(match[1]):
                 comment["body"] = sent["body"]
                 return 200, comment
         return 404, {"message": "Not Found"}
 
     def variables(self, folder, event, token="job-token", event_name="pull_request"):
-        """What a runner sets for a step."""
+        """Return the variables that a runner sets for a step."""
         (folder / "event.json").write_text(json.dumps(event))
         return {
             "GITHUB_API_URL": self.address,
@@ -105,7 +105,7 @@ class Runner:
         write_script(self.temp / "torchtrend-venv" / "bin" / "python", python)
 
     def run(self, **inputs):
-        """The steps that run when the cache has the installation, up to the first that fails."""
+        """Run the steps of a job whose cache has the installation, up to the first that fails."""
         for step in ACTION["runs"]["steps"]:
             if "run" in step and "if" not in step and step["id"] != "key":
                 done = self.run_step(step["id"], **inputs)

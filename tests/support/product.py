@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def write_workloads(file, source):
 
 
 def real_torch(folder, side):
-    """An interpreter with the tests' own torch, in which os.environ["SIDE"] is `side`."""
+    """Return a build with the tests' own torch, in which os.environ["SIDE"] is `side`."""
     script = folder / f"python-{side}"
     script.write_text(f'#!/bin/sh\nSIDE={side} exec "{sys.executable}" "$@"\n')
     script.chmod(0o755)
@@ -41,19 +41,18 @@ def real_torch(folder, side):
 
 
 def probes_of(process):
-    found = []
+    probes = []
     for child in psutil.Process(process.pid).children(recursive=True):
-        try:
-            found += [child] * any("torchtrend_probe" in part for part in child.cmdline())
-        except psutil.Error:
-            continue
-    return found
+        with suppress(psutil.Error):
+            if any("torchtrend_probe" in word for word in child.cmdline()):
+                probes.append(child)
+    return probes
 
 
 def running_with(text):
-    """The processes whose last argument ends with the text."""
-    every = psutil.process_iter(["cmdline"])
-    return [process for process in every if " ".join(process.info["cmdline"] or []).endswith(text)]
+    """Return the processes whose last argument ends with the text."""
+    processes = psutil.process_iter(["cmdline"])
+    return [p for p in processes if " ".join(p.info["cmdline"] or []).endswith(text)]
 
 
 def gone(process):
@@ -70,11 +69,11 @@ class Compared:
     report: dict | None
 
     def __getitem__(self, case):
-        return next(one for one in self.report["comparisons"] if one["case"] == case)
+        return next(c for c in self.report["comparisons"] if c["case"] == case)
 
     def measurement(self, case, build):
-        found = self.report["measurements"]
-        return next(one for one in found if (one["case"], one["build"]) == (case, build))
+        measurements = self.report["measurements"]
+        return next(m for m in measurements if (m["case"], m["build"]) == (case, build))
 
     def findings(self, kind):
         return {
@@ -88,18 +87,20 @@ class Compared:
 class Product:
     folder: Path
     variables: dict
-    command = None  # of another installation
-    host = None  # of tests.support.hosts, which each command turns itself into
+    command = None  # the words that start another installation, in place of this one
+    host = None  # a host from tests.support.hosts, which each command then runs as
 
     def start(self, *arguments):
         file, words = self.folder / f"{arguments[0]}.log", list(map(str, arguments))
         with file.open("a") as log:
             if self.command is None:
-                return forked.Process(words, file, **self._where())
-            return subprocess.Popen(self.command + words, stdout=log, stderr=log, **self._where())
+                return forked.Process(words, file, **self._process_options())
+            return subprocess.Popen(
+                self.command + words, stdout=log, stderr=log, **self._process_options()
+            )
 
     def run(self, *arguments):
-        return forked.run(list(map(str, arguments)), **self._where())
+        return forked.run(list(map(str, arguments)), **self._process_options())
 
     def compare(self, *arguments):
         file = self.folder / "report.json"
@@ -134,12 +135,12 @@ class Product:
     def environment(self):
         return os.environ | self.variables
 
-    def _where(self):
-        where = {"env": self.environment(), "cwd": self.folder}
+    def _process_options(self):
+        options = {"env": self.environment(), "cwd": self.folder}
         if self.host:
             self.host.give(self.folder)
-            where["host"] = self.host
-        return where
+            options["host"] = self.host
+        return options
 
 
 @dataclass
