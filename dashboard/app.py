@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Annotated, Any, cast
 from urllib.parse import urlsplit
 
@@ -15,129 +14,122 @@ from pydantic import AfterValidator, Field
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
 
-from torchtrend.dashboard import actions, drawing, frame, scripts
-from torchtrend.dashboard.drawing import SLOTS, Drawn
-from torchtrend.dashboard.forms import Press
-from torchtrend.dashboard.malformed import Malformed, checked, refuse_malformed
+from torchtrend.dashboard import actions, drawing, frame, plotly_script
+from torchtrend.dashboard.drawing import SLOTS, PageState
+from torchtrend.dashboard.forms import ButtonPress
+from torchtrend.dashboard.validation import MalformedRequest, handle_error, validate_arguments
 from torchtrend.dashboard.pages import search
 from torchtrend.dashboard.parts import patterns
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server.api import auth
 from torchtrend.server.api.refusals import shortened
 from torchtrend.server.service import Service
-from torchtrend.store.database import Database
 
 log = logging.getLogger(__name__)
 
 
-def create_dashboard(database: Database | None = None) -> ASGIApp:
-    """It reads the service of the app that it is given to, so `database` may be left out.
+def create_dashboard() -> ASGIApp:
+    """Return the dashboard, which uses the service of the app that it is mounted in.
 
-    It has threads of its own, so that a slow page does not hold up the API.
+    It runs on threads of its own, so that a slow page does not hold up the API.
     """
-    assets = str(Path(__file__).with_name("assets"))
-    app = Dash(
-        __name__,
-        title="torchtrend",
-        update_title="",
-        assets_folder=assets,
-        index_string=frame.INDEX,
-    )
+    app = Dash(__name__, title="torchtrend", update_title="", index_string=frame.INDEX_HTML)
     app.layout = frame.frame()
     app.callback(
-        Output("drawn", "data"),
+        Output("state", "data"),
         Output("logout", "hidden"),
         *(Output(f"slot{number}", "children") for number in range(SLOTS)),
         Input("address", "href"),
-        Input("done", "data"),
+        Input("counts", "data"),
         Input("tick", "data"),
-        State("drawn", "data"),
-    )(checked(_draw))
+        State("state", "data"),
+    )(validate_arguments(_draw))
     app.callback(
         Output("outcome", "data"),
         Input("press", "data"),
         State({"form": ALL, "field": ALL}, "value"),
         prevent_initial_call=True,
-    )(checked(_act))
+    )(validate_arguments(_act))
     app.callback(
         Output("suggestions", "children"),
         Input("search", "value"),
         State("address", "href"),
         prevent_initial_call=True,
-    )(checked(_suggest))
+    )(validate_arguments(_suggest))
     app.callback(
         Output({"form": MATCH, "preview": "pattern"}, "children"),
         Input({"form": MATCH, "field": "pattern"}, "value"),
         prevent_initial_call=True,
-    )(checked(_preview))
+    )(validate_arguments(_preview))
     versions = {"form": MATCH, "field": "builds"}
-    in_the_browser: dict[str, list[object]] = {
-        "tick": [Output("tick", "data"), Input("clock", "n_intervals")],
-        "drawn": [Input("drawn", "data")],
-        "acted": [Output("done", "data"), Input("outcome", "data"), State("done", "data")],
-        "pointed": [Input({"graph": ALL}, "clickData")],
-        "typedVersion": [
+    browser_callbacks: dict[str, list[object]] = {
+        "onTick": [Output("tick", "data"), Input("clock", "n_intervals")],
+        "onDraw": [Input("state", "data")],
+        "onOutcome": [Output("counts", "data"), Input("outcome", "data"), State("counts", "data")],
+        "onChartClick": [Input({"graph": ALL}, "clickData")],
+        "offerTypedVersion": [
             Output(versions, "options"),
             Input(versions, "search_value"),
             State(versions, "options"),
             State(versions, "value"),
         ],
     }
-    for name, dependencies in in_the_browser.items():
+    for name, dependencies in browser_callbacks.items():
         function = ClientsideFunction("torchtrend", name)
         app.clientside_callback(function, *dependencies, prevent_initial_call=True)
-    scripts.serve_plotly(app.server)
-    refuse_malformed(app.server)
+    app.server.add_url_rule(plotly_script.PATH, view_func=plotly_script.serve)
+    app.server.register_error_handler(Exception, handle_error)
     return GZipMiddleware(cast(ASGIApp, WSGIMiddleware(app.server)), compresslevel=2)
 
 
-def _parsable(href: str) -> str:
+def _check_href(href: str) -> str:
     urlsplit(href)
     return href
 
 
-def _with_every_slot(drawn: Drawn) -> Drawn:
-    if len(drawn.slots) != SLOTS:
-        raise ValueError("it is not of this page")
-    return drawn
+def _check_slots(state: PageState) -> PageState:
+    if len(state.fingerprints) != SLOTS:
+        raise ValueError("the number of slots is wrong")
+    return state
 
 
-Text = Annotated[str, Field(min_length=0)]  # with a constraint, a lone surrogate is refused
-Href = Annotated[Text, AfterValidator(_parsable)]
+Text = Annotated[str, Field(min_length=0)]  # any constraint makes pydantic refuse surrogates
+Href = Annotated[Text, AfterValidator(_check_href)]
 
 
 @dataclass(frozen=True)
-class _Pressed:
+class _Button:
     action: Text
-    of: Text
+    target: Text
 
 
 def _draw(
     href: Href | None,
-    done: dict[str, int] | None,
+    action_counts: dict[str, int] | None,
     _: object,
-    before: Annotated[Drawn, AfterValidator(_with_every_slot)] | None,
+    before: Annotated[PageState, AfterValidator(_check_slots)] | None,
 ) -> list[Any]:
     if href is None:
         raise PreventUpdate
-    drawn, changed = drawing.draw(Visit(_service(), href), done or {}, before or Drawn())
+    visit = Visit(_service(), href)
+    state, changed = drawing.draw(visit, action_counts or {}, before or PageState())
     slots = (changed.get(slot, no_update) for slot in range(SLOTS))
-    return [asdict(drawn), auth.COOKIE not in flask.request.cookies, *slots]
+    return [asdict(state), auth.COOKIE not in flask.request.cookies, *slots]
 
 
-def _act(pressed: _Pressed, _: object) -> dict[str, Any]:
+def _act(button: _Button, _: object) -> dict[str, Any]:
     if not auth.may_write(_service(), flask.request.environ["asgi.scope"]):
         revoked = auth.COOKIE in flask.request.cookies
         message = "Your token is no longer valid." if revoked else "This needs a token."
         return {"failed": True, "message": message, "login": True}
     try:
-        name, (states,) = pressed.action, ctx.states_list
+        name, (states,) = button.action, ctx.states_list
         fields = {s["id"]["field"]: s.get("value") for s in states if s["id"]["form"] == name}
-        outcome = actions.perform(name, Press(_service(), pressed.of, fields))
+        outcome = actions.perform(name, ButtonPress(_service(), button.target, fields))
     except (LookupError, TypeError, ValueError, AttributeError):
-        # Only an action knows which fields it needs. The log has it, in case the fault is ours.
+        # Only an action knows which fields it needs. It is logged in case the fault is ours.
         log.warning("A button's request did not fit its action", exc_info=True)
-        raise Malformed from None
+        raise MalformedRequest from None
     return asdict(outcome) | {"message": shortened(outcome.message)}
 
 

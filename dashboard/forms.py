@@ -1,4 +1,4 @@
-"""What a pressed button brings along, and how its faults are told to a person."""
+"""The input that a button sends, and the messages for input that is not valid."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from torchtrend.errors import UsageError
 from torchtrend.server.service import Service
 
-LABELS = {
+FIELD_LABELS = {
     "backfill": "Also the last",
     "budget_seconds": "Budget",
     "builds": "Versions",
@@ -17,9 +17,7 @@ LABELS = {
     "min_change": "From",
     "pattern": "Cases",
 }
-IN_PERCENT = ("min_change", "threshold")
-# By pydantic's type of error.
-FAULTS = {
+PYDANTIC_MESSAGES = {
     "missing": "must be filled in",
     "string_too_short": "must be filled in",
     "int_parsing": "must be a whole number",
@@ -35,22 +33,23 @@ FAULTS = {
 
 
 @dataclass(frozen=True)
-class Press:
+class ButtonPress:
     service: Service
-    of: str
-    fields: Mapping[str, Any]
+    target: str  # what the button acts on: an id, or several values with slashes between them
+    fields: Mapping[str, Any]  # of the button's form
 
     @property
     def id(self) -> int:
-        return int(self.of)
+        return int(self.target)
 
-    def given(self, *names: str) -> dict[str, Any]:
-        """Those that were filled in, and the device and pool where they were asked for."""
+    def filled_in(self, *names: str) -> dict[str, Any]:
+        """Return the named fields that are not empty, and any device and pool that was chosen."""
         device, _, pool = self.fields.get("where", "").partition("/")
         values = {name: self.fields.get(name) for name in names} | {"device": device, "pool": pool}
         return {name: value for name, value in values.items() if value not in (None, "", [])}
 
     def fraction(self) -> float | None:
+        """Return the field `percent` as a fraction, or None if it is empty."""
         text = str(self.fields["percent"] or "").strip().removesuffix("%")
         try:
             return float(text) / 100 if text else None
@@ -58,13 +57,14 @@ class Press:
             raise UsageError(f"{text!r} is not a number of percent, such as 20.") from None
 
 
-def faults(error: ValidationError) -> str:
-    """A sentence for each, with the field as the form labels it."""
+def validation_message(error: ValidationError) -> str:
+    """Return a sentence for each invalid field, which names the field as its form does."""
     sentences = []
     for fault in error.errors():
         name, limits = str(next(iter(fault["loc"]), "the form")), fault.get("ctx", {})
-        if name in IN_PERCENT:
+        if name in ("min_change", "threshold"):  # forms take these in percent
             limits = {key: f"{value * 100:g} %" for key, value in limits.items()}
-        what = FAULTS.get(fault["type"], "is not valid").format(**limits)
-        sentences.append(f"“{LABELS.get(name, name.capitalize())}” {what.removesuffix('.')}.")
+        label = FIELD_LABELS.get(name, name.capitalize())
+        message = PYDANTIC_MESSAGES.get(fault["type"], "is not valid").format(**limits)
+        sentences.append(f"“{label}” {message.removesuffix('.')}.")
     return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""A view's address. All that a page shows follows from it, so any view can be linked to."""
+"""A request for a page. All that a page shows follows from its address, so it can be linked to."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,16 +15,14 @@ from torchtrend.server.services import rules, triage
 from torchtrend.store.database import Database
 from torchtrend.store.rows import MAX_ID
 
-MAX_VALUE_LENGTH = 1000
-
 
 def address(path: str, /, **query: object) -> str:
-    """What is None or empty is left out."""
+    """Return a path with its query, leaving out parameters that are None or empty."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given, doseq=True)}".removesuffix("?")
 
 
-def id_of(noun: str, text: str) -> int:
+def parse_id(noun: str, text: str) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 12):
         raise NotFoundError(f"There is no such {noun}.")
     return int(text)
@@ -49,35 +47,35 @@ class Visit:
 
     @cached_property
     def testbeds(self) -> list[KnownTestbed]:
-        """The one that matters most comes first: by unfixed regressions, and then by cases."""
-        if len(every := testbeds.every(self.database)) < 2:
-            return every
-        cases = testbeds.count_cases(self.database)
-        return sorted(every, key=lambda one: (-self.unfixed[one.id], -cases[one.id]))
+        """All testbeds, those with the most unfixed regressions and then the most cases first."""
+        if len(known := testbeds.every(self.database)) < 2:
+            return known
+        unfixed, cases = self.unfixed_by_testbed, testbeds.count_cases(self.database)
+        return sorted(known, key=lambda testbed: (-unfixed[testbed.id], -cases[testbed.id]))
 
     @cached_property
-    def unfixed(self) -> Counter[int]:
-        """How many regressions, by testbed."""
+    def unfixed_by_testbed(self) -> Counter[int]:
         return triage.unfixed_by_testbed(self.database)
 
     @cached_property
-    def muted(self) -> Callable[[str], bool]:
+    def is_muted(self) -> Callable[[str], bool]:
         return rules.muting(self.service)
 
     @cached_property
     def testbed(self) -> KnownTestbed | None:
-        """None until a run has ended."""
-        wanted = self.number("testbed")
-        found = next((testbed for testbed in self.testbeds if wanted in (0, testbed.id)), None)
-        if wanted and not found:
-            raise NotFoundError(f"No run has ended on a testbed {wanted}.")
-        return found
+        """The testbed that the address names, or else the first. None until a run has ended."""
+        id = self.number("testbed")
+        match = next((testbed for testbed in self.testbeds if id in (0, testbed.id)), None)
+        if id and not match:
+            raise NotFoundError(f"No run has ended on a testbed {id}.")
+        return match
 
-    def all(self, name: str) -> list[str]:
-        return [printable(text)[:MAX_VALUE_LENGTH].strip() for text in self.query.get(name, [])]
+    def get_all(self, name: str) -> list[str]:
+        """Return a parameter's values, cut short and made safe to show and to query with."""
+        return [printable(text)[:1000].strip() for text in self.query.get(name, [])]
 
     def get(self, name: str, default: str = "") -> str:
-        return next(filter(None, self.all(name)), default)
+        return next(filter(None, self.get_all(name)), default)
 
     def number(self, name: str, default: int = 0) -> int:
         text = self.get(name, str(default))
@@ -85,10 +83,10 @@ class Visit:
             raise UsageError(f"The address has {name}={text[:20]}, where a whole number belongs.")
         return int(text)
 
-    def changed(self, **changes: object) -> str:
-        """This view with other parameters, from its first page."""
+    def with_query(self, **changes: object) -> str:
+        """Return this address with some parameters changed, and by default at its first page."""
         return address(self.path, **{**self.query, "page": None, **changes})
 
-    def to(self, path: str, **query: object) -> str:
-        """Another page, on the same testbed."""
+    def on_testbed(self, path: str, **query: object) -> str:
+        """Return the address of another page on the same testbed."""
         return address(path, **query, testbed=self.testbed.id if self.testbed else None)

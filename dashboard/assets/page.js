@@ -2,39 +2,39 @@
 // server draws. Text from the server is only ever set as text.
 (() => {
   const NOT_PAGES = /^\/(api|docs|login|unsubscribe|metrics|healthz|assets)(\/|$)/;
-  const TYPED = "As typed";
+  const TYPED_TITLE = "As typed";
   const $ = (selector) => document.querySelector(selector);
   const dash = (window.dash_clientside ||= {});
   const connection = window.torchtrendConnection;
-  let shown = null, onceDrawn = null, fading;
-  let pressed = null, awaitedActions = Infinity;
+  let shownHref = null, afterDraw = null, noticeTimer;
+  let pressedButton = null, awaitedActions = Infinity;
 
-  function go(href) {
+  function navigate(href) {
     const next = new URL(href, location.href);
     if (next.href === location.href) return;
-    onceDrawn = subject(next) === subject(location) ? onceDrawn : toTop;
+    afterDraw = subject(next) === subject(location) ? afterDraw : scrollToTop;
     history.pushState(null, "", next);
     dispatchEvent(new PopStateEvent("popstate"));
   }
 
-  function toTop() {
+  function scrollToTop() {
     scrollTo(0, 0);
     $("#page").focus({ preventScroll: true });
   }
 
-  // A filter keeps its place; another subject starts at the top.
+  // Changing a filter keeps the scroll position. A page about another subject starts at the top.
   function subject(url) {
     const query = new URLSearchParams(url.search);
     return [url.pathname, query.get("op"), query.get("case")].join();
   }
 
-  function showTopOf(link) {
+  function scrollToPanelOf(link) {
     const slot = link.closest("main > div");
-    onceDrawn = () => slot.firstElementChild?.scrollIntoView();
+    afterDraw = () => slot.firstElementChild?.scrollIntoView();
   }
 
-  // The link was drawn before the filter was typed, and the page may not have caught up.
-  function withTypedFilter(link) {
+  // A download link may have been drawn before the filter was typed, so it is updated on a click.
+  function applyTypedFilter(link) {
     const url = new URL(link.href), typed = $(".view input[name=q]").value.trim();
     if (typed) url.searchParams.set("workloads", typed);
     else url.searchParams.delete("workloads");
@@ -45,8 +45,8 @@
     const notice = $("#notice");
     notice.replaceChildren(text, ...(link ? [" ", link] : []));
     notice.className = failed ? "failed" : "";
-    clearTimeout(fading);
-    if (!failed) fading = setTimeout(() => notice.replaceChildren(), 4000);
+    clearTimeout(noticeTimer);
+    if (!failed) noticeTimer = setTimeout(() => notice.replaceChildren(), 4000);
   }
 
   function setParameter(control) {
@@ -54,7 +54,7 @@
     for (const name of ["page", ...(control.dataset.clears || "").split(" ")]) url.searchParams.delete(name);
     if (control.value.trim()) url.searchParams.set(control.name, control.value.trim());
     else url.searchParams.delete(control.name);
-    go(url);
+    navigate(url);
   }
 
   function closeSearch() {
@@ -63,17 +63,17 @@
     $("#page").focus({ preventScroll: true });
   }
 
-  // Not through Dash's n_clicks, which also calls the server whenever a button is drawn.
-  // Buttons wait until the page shows what was done: another one may move under the pointer.
+  // This avoids Dash's n_clicks, which also calls the server whenever a button is drawn.
+  // Buttons are locked until the page shows the result, as another may move under the pointer.
   function press(button) {
     if ($(".acting")) return;
     document.body.classList.add("acting");
-    pressed = button;
-    const { action, of } = button.dataset;
-    dash.set_props("press", { data: { action, of, at: Date.now() } });
+    pressedButton = button;
+    const { action, target } = button.dataset;
+    dash.set_props("press", { data: { action, target, at: Date.now() } });
   }
 
-  function release() {
+  function releaseButtons() {
     document.body.classList.remove("acting");
     awaitedActions = Infinity;
   }
@@ -93,7 +93,7 @@
   }
 
   addEventListener("popstate", () => {
-    if (shown !== location.href.split("#")[0]) document.body.classList.add("loading");
+    if (shownHref !== location.href.split("#")[0]) document.body.classList.add("loading");
     if ($("#notice.failed")) notify("");
   });
 
@@ -103,15 +103,15 @@
     if (target.closest("#notice") && !link) notify("");
     if (target.matches("[data-action]") && event.detail < 2) press(target);
     if (target.matches("[data-copy]")) copy(target.nextElementSibling);
-    if (link?.matches("[data-filtered]")) withTypedFilter(link);
+    if (link?.matches("[data-filtered]")) applyTypedFilter(link);
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey || NOT_PAGES.test(link.pathname)) return;
     event.preventDefault();
     if (link.hash) return $(link.hash).focus();
     const url = new URL(link.href), testbed = new URLSearchParams(location.search).get("testbed");
     if (link.closest("nav") && testbed) url.searchParams.set("testbed", testbed);
     closeSearch();
-    if (link.closest(".pager") || url.searchParams.has("family")) showTopOf(link);
-    go(url);
+    if (link.closest(".pager") || url.searchParams.has("family")) scrollToPanelOf(link);
+    navigate(url);
   });
 
   document.addEventListener("change", ({ target }) => target.closest(".view") && setParameter(target));
@@ -122,7 +122,7 @@
     const text = $("#search").value.trim();
     if (!event.target.matches(".search") || !text) return;
     closeSearch();
-    go(`/search?${new URLSearchParams({ q: text })}`);
+    navigate(`/search?${new URLSearchParams({ q: text })}`);
   });
 
   document.addEventListener("keydown", (event) => {
@@ -140,55 +140,55 @@
     }
   });
 
-  connection.onLostAction = (trouble) => {
-    release();
+  connection.onLostAction = (problem) => {
+    releaseButtons();
     const text = "The server did not answer, so this may not have been done. Look again once it is back.";
-    notify(trouble === "token" ? "This was not done: log in first." : text, { failed: true });
+    notify(problem === "token" ? "This was not done: log in first." : text, { failed: true });
   };
 
   dash.torchtrend = {
-    // Never while an answer is awaited: Dash would drop it, and a slow page would never be drawn.
-    tick: (count) => (connection.drawing || document.hidden ? dash.no_update : count),
+    // A tick is skipped while a page is awaited. Dash would drop that answer, and a slow page would never show.
+    onTick: (count) => (connection.pendingDraws || document.hidden ? dash.no_update : count),
 
-    drawn({ title, href, actions_done, database_down }) {
+    onDraw({ title, href, actions_done, database_down }) {
       connection.show(database_down ? "database" : null);
-      if (actions_done >= awaitedActions) release();
-      shown = href.split("#")[0];
-      if (shown !== location.href.split("#")[0]) return; // a late answer for the page before
+      if (actions_done >= awaitedActions) releaseButtons();
+      shownHref = href.split("#")[0];
+      if (shownHref !== location.href.split("#")[0]) return; // a late answer for the page before
       document.title = `${title} · torchtrend`;
       document.body.classList.remove("loading");
       const section = `/${location.pathname.split("/")[1]}`;
       for (const link of document.querySelectorAll("nav a"))
         link.ariaCurrent = link.pathname === section ? "page" : null;
-      onceDrawn?.();
-      onceDrawn = null;
+      afterDraw?.();
+      afterDraw = null;
     },
 
-    acted({ message, href, failed, login, of }, done) {
-      if (href) go(href);
+    onOutcome({ message, href, failed, login, target }, before) {
+      if (href) navigate(href);
       notify(message, { failed, link: login && connection.loginLink() });
-      if (of) pressed.dataset.of = of;
+      if (target) pressedButton.dataset.target = target;
       if (failed) {
-        release();
+        releaseButtons();
         return dash.no_update;
       }
-      const { action } = pressed.dataset, counts = { ...done, [action]: (done?.[action] || 0) + 1 };
+      const { action } = pressedButton.dataset, counts = { ...before, [action]: (before?.[action] || 0) + 1 };
       awaitedActions = Object.values(counts).reduce((sum, count) => sum + count);
       return counts;
     },
 
     // The index cannot list every variant or nightly, so what is typed is offered too.
-    typedVersion(text, options, chosen) {
+    offerTypedVersion(text, options, chosen) {
       const typed = (text || "").trim();
-      const kept = options.filter(({ value, title }) => title !== TYPED || chosen?.includes(value));
-      const unknown = typed && !kept.some(({ value }) => value.startsWith(typed));
-      const all = unknown ? [...kept, { value: typed, label: typed, title: TYPED }] : kept;
+      const listed = options.filter(({ value, title }) => title !== TYPED_TITLE || chosen?.includes(value));
+      const unknown = typed && !listed.some(({ value }) => value.startsWith(typed));
+      const all = unknown ? [...listed, { value: typed, label: typed, title: TYPED_TITLE }] : listed;
       return JSON.stringify(all) === JSON.stringify(options) ? dash.no_update : all;
     },
 
-    pointed() {
+    onChartClick() {
       const href = dash.callback_context.triggered[0]?.value?.points[0].customdata;
-      if (href) go(href);
+      if (href) navigate(href);
     },
   };
 })();

@@ -1,4 +1,4 @@
-// Mends how Dash's dropdown takes the keyboard.
+// Fixes the keyboard handling of Dash's dropdown.
 (() => {
   const isEnterInSearch = ({ key, target }) => key === "Enter" && target.matches(".dash-dropdown-search");
 
@@ -11,7 +11,7 @@
     });
   }
 
-  // It would submit the form around the picker, and so start a run that is half chosen.
+  // Enter would submit the form around the picker, and so start a run that is half chosen.
   document.addEventListener("keydown", (event) => isEnterInSearch(event) && event.preventDefault());
 
   // Enter ticks the first option of a list that lags behind the typing, so it waits for the list.
@@ -22,7 +22,7 @@
     requestAnimationFrame(() => target.dispatchEvent(new KeyboardEvent("keyup", event)));
   }, { capture: true });
 
-  // So does "Select all listed", which would take what the search has just ruled out.
+  // "Select all listed" waits for the list too, or it would take what the search has just ruled out.
   document.addEventListener("click", (event) => {
     const button = event.target.closest(".dash-dropdown-action-button");
     const search = button?.closest(".dash-dropdown-content").querySelector(".dash-dropdown-search");
@@ -31,7 +31,7 @@
     requestAnimationFrame(() => button.click());
   }, { capture: true });
 
-  // Dash has Tab stop at a field that screen readers cannot see. Here it stops at the picker itself.
+  // In Dash, Tab stops at a field that screen readers cannot see. This makes it stop at the picker.
   new MutationObserver(() => {
     for (const picker of document.querySelectorAll(".dash-dropdown[tabindex='-1']")) picker.tabIndex = 0;
   }).observe(document.body, { childList: true, subtree: true });

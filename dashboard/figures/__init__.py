@@ -1,1 +1,1 @@
-"""Data in, Plotly figures out: as plain dicts, which are much quicker to make than objects."""
+"""Functions from data to Plotly figures, as plain dicts, which are much quicker to make."""

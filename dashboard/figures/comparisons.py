@@ -1,7 +1,7 @@
-"""Many cases in two builds, and one case in the builds of a run."""
+"""Charts of many cases in two builds, and of one case in the builds of a run."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
@@ -9,98 +9,90 @@ from torchtrend.dashboard.figures.style import GREY, Figure
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of
 
-AT_EACH_END, IN_THE_MIDDLE = 100, 100  # of a long ranking, whose flat middle is thinned
-UNSURE_REACH = 1.5
+POINTS_PER_PART = 100  # a long ranking keeps so many at each end and in its middle, to draw fast
 
 
-def ranked(found: Sequence[Comparison], href: Callable[[str], str]) -> Figure:
-    """The slowest on the left. A point leads to `href` of its case."""
-    timed = sorted((one for one in found if one.ratio), key=_place)
-    every = math.ceil(max(1, len(timed) - 2 * AT_EACH_END) / IN_THE_MIDDLE)
-    shown = {
-        rank: one
-        for rank, one in enumerate(timed, 1)
-        if min(rank, len(timed) - rank) <= AT_EACH_END or rank % every == 0
-    }
-    ratios = [one.ratio or 1 for one in shown.values()]
-    decided = [one.ratio or 1 for one in shown.values() if mark_of(one) != "unsure"]
-    # One wild `unsure` ratio must not flatten the real changes.
-    low, high = min([1, *decided]) / UNSURE_REACH, max([1, *decided]) * UNSURE_REACH
-    y = style.ratio_axis([min(max(one, low), high) for one in ratios] if decided else ratios)
+def ranking(comparisons: Sequence[Comparison], case_href: Callable[[str], str]) -> Figure:
+    """Return each case's ratio as a point that links to the case, with the slowest on the left."""
+    timed = sorted((c for c in comparisons if c.time), key=_ranking_key)
+    stride = math.ceil(max(1, len(timed) - 2 * POINTS_PER_PART) / POINTS_PER_PART)
+    ranks = [
+        rank
+        for rank in range(1, len(timed) + 1)
+        if min(rank, len(timed) - rank) <= POINTS_PER_PART or rank % stride == 0
+    ]
+    shown = [timed[rank - 1] for rank in ranks]
+    ratios = [c.ratio or 1 for c in shown]
+    decided = [c.ratio or 1 for c in shown if mark_of(c) != "unsure"]
+    # One wild `unsure` ratio must not flatten the real changes, so it is cut off at 1.5x beyond.
+    low, high = min([1, *decided]) / 1.5, max([1, *decided]) * 1.5
+    y = style.ratio_axis([min(max(ratio, low), high) for ratio in ratios] if decided else ratios)
     points = {
         "type": "scatter",
-        "x": list(shown),
+        "x": ranks,
         "y": ratios,
         "mode": "markers",
-        "marker": style.marker(map(mark_of, shown.values()), 1 if len(shown) < 60 else 0.7),
-        "error_y": _bars([(one, one.ratio) for one in shown.values()], "rgba(131, 140, 153, 0.45)"),
-        "customdata": [href(one.case) for one in shown.values()],
-        **style.hover(
-            [one.case, formatting.verdicts(one), formatting.interval(one)] for one in shown.values()
-        ),
+        "marker": style.markers(map(mark_of, shown), 1 if len(shown) < 60 else 0.7),
+        "error_y": _error_bars(shown, ratios, "rgba(131, 140, 153, 0.45)"),
+        "customdata": [case_href(c.case) for c in shown],
+        **style.hover([c.case, formatting.verdicts(c), formatting.interval(c)] for c in shown),
     }
-    x = style.reach(0.5 - len(timed) / 80, len(timed) * 1.0125 + 0.5)
+    x = style.limits(0.5 - len(timed) / 80, len(timed) * 1.0125 + 0.5)
     x |= {"showgrid": False, "showticklabels": False}
     x["title"] = {"text": f"{formatting.count(len(timed), 'case')}, ranked", "standoff": 4}
-    return style.figure([points], 300, x, y, shapes=[style.no_change_line()])
+    return style.figure([points], x, y, height=300, shapes=[style.no_change_line()])
 
 
-def case(builds: Sequence[str], changes: Sequence[Comparison]) -> Figure:
-    """Its time in each build. A bar is the interval against that build's baseline."""
-    into = {change.candidate: change for change in changes}
-    seconds = {change.baseline: change.seconds[0] for change in changes}
-    seconds |= {change.candidate: change.seconds[1] for change in changes}
+def case_times(builds: Sequence[str], comparisons: Sequence[Comparison]) -> Figure:
+    """Return a case's time in each build, with its interval against that build's baseline."""
+    by_candidate = {c.candidate: c for c in comparisons}
+    seconds = {c.baseline: c.seconds[0] for c in comparisons}
+    seconds |= {c.candidate: c.seconds[1] for c in comparisons}
     axis, unit = style.time_axis(seconds.values())
-    values = [(one := seconds.get(build)) and one / unit for build in builds]
-    marks = [mark_of(into[build]) if build in into else None for build in builds]
-    bars = _bars(list(zip(map(into.get, builds), values, strict=True)), GREY)
+    heights = [(time := seconds.get(build)) and time / unit for build in builds]
+    marks = [mark_of(by_candidate[build]) if build in by_candidate else None for build in builds]
+    error_bars = _error_bars(map(by_candidate.get, builds), heights, GREY)
     line = {
         "type": "scatter",
-        "y": values,
+        "y": heights,
         "mode": "lines+markers",
         "line": {"color": GREY, "width": 1.5},
-        "marker": style.marker(marks),
-        "error_y": bars,
-        **style.hover(_said(build, seconds.get(build), into.get(build)) for build in builds),
+        "marker": style.markers(marks),
+        "error_y": error_bars,
+        **style.hover(_hover_lines(b, seconds.get(b), by_candidate.get(b)) for b in builds),
     }
-    tops = [(value or 0) + up for value, up in zip(values, bars["array"], strict=True)]
-    highest = min(max(tops), 2 * max(filter(None, values), default=1)) or 1
-    labels = [
-        {
-            "x": at,
-            "y": min(tops[at], highest),  # Plotly leaves out a label beyond the axis
-            "text": formatting.verdicts(into[build]),
-            "xanchor": "right" if tops[at] > highest else "center",  # beside a bar that is cut off
-            "yshift": 15,
-            "showarrow": False,
-        }
-        for at, build in enumerate(builds)
-        if marks[at] in ("slower", "faster", "broken", "worse")
-    ]
-    axis |= style.reach(0, 1.25 * highest)
-    return style.figure([line], 190, style.builds_axis(builds), axis, annotations=labels)
+    tops = [(height or 0) + up for height, up in zip(heights, error_bars["array"], strict=True)]
+    ceiling = min(max(tops), 2 * max(filter(None, heights), default=1)) or 1
+    labels = []
+    for x, build in enumerate(builds):
+        if marks[x] in ("slower", "faster", "broken", "worse"):
+            # Plotly leaves out a label beyond the axis, so it goes beside a bar that is cut off.
+            y, anchor = (ceiling, "right") if tops[x] > ceiling else (tops[x], "center")
+            text = formatting.verdicts(by_candidate[build])
+            labels.append(style.annotation(text, x, y, xanchor=anchor, yshift=15))
+    axis |= style.limits(0, 1.25 * ceiling)
+    return style.figure([line], style.builds_axis(builds), axis, height=190, annotations=labels)
 
 
-def _place(one: Comparison) -> tuple[int, float]:
-    """Verdicts at the two ends, where nothing is thinned."""
-    return -1 if one.regressed else int(mark_of(one) == "faster"), -(one.ratio or 1)
+def _ranking_key(comparison: Comparison) -> tuple[bool, bool, float]:
+    """Sort regressions and gains to the two ends, where no point is left out."""
+    is_gain = not comparison.regressed and mark_of(comparison) == "faster"
+    return not comparison.regressed, is_gain, -(comparison.ratio or 1)
 
 
-def _bars(points: Sequence[tuple[Comparison | None, float | None]], colour: str) -> Figure:
-    """Each interval, scaled to the height at which its point is drawn."""
+def _error_bars(
+    comparisons: Iterable[Comparison | None], heights: Iterable[float | None], colour: str
+) -> Figure:
+    """Return each comparison's interval, scaled to the height at which its point is drawn."""
     below, above = [], []
-    for found, height in points:
-        scale = height / found.ratio if found and found.ratio and height else 0
-        below.append((height or 0) - found.low * scale if found and found.low else 0)
-        above.append(found.high * scale - (height or 0) if found and found.high else 0)
+    for c, height in zip(comparisons, heights, strict=True):
+        below.append(height * (1 - c.low / c.ratio) if height and c and c.ratio and c.low else 0)
+        above.append(height * (c.high / c.ratio - 1) if height and c and c.ratio and c.high else 0)
     return {"arrayminus": below, "array": above, "color": colour, "thickness": 1, "width": 0}
 
 
-def _said(build: str, seconds: float | None, change: Comparison | None) -> list[str]:
-    lines = [f"{build}: {formatting.duration(seconds)}"]
-    if change and change.ratio:
-        lines += [
-            f"{formatting.time_verdict(change)}, against {change.baseline}",
-            formatting.interval(change),
-        ]
-    return lines
+def _hover_lines(build: str, seconds: float | None, comparison: Comparison | None) -> Iterator[str]:
+    yield f"{build}: {formatting.duration(seconds)}"
+    if comparison and comparison.time:
+        yield f"{formatting.time_verdict(comparison)}, against {comparison.baseline}"
+        yield formatting.interval(comparison)

@@ -1,4 +1,4 @@
-"""A chain of ratios across builds."""
+"""The chart of a case or an op across builds."""
 
 import math
 from collections import defaultdict
@@ -6,79 +6,69 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
-from torchtrend.dashboard.figures.style import BAND, BLUE, GREY, ORANGE, Figure
+from torchtrend.dashboard.figures.style import BLUE, GREY, ORANGE, PALE_GREY, Figure
 from torchtrend.model.deltas import Mark
 from torchtrend.model.regressions import Regression
-from torchtrend.model.trends import Point, Trend
-
-MOST_LABELS = 6
-WIDEST_BAND = 1.5  # beyond the line's own reach: one wide interval must not flatten the rest
+from torchtrend.model.trends import Point
 
 
-def trend(of: Trend, marks: Mapping[str, Mark], regressions: Sequence[Regression]) -> Figure:
-    """A line and a band for each segment. `marks` go by build."""
-    segments = defaultdict(list)
-    for place, point in enumerate(of.points):
+def trend(
+    points: Sequence[Point], marks: Mapping[str, Mark], regressions: Sequence[Regression]
+) -> Figure:
+    """Return a line and a band for each segment. `marks` has each build's mark, by its name."""
+    segments, shapes, event_labels, gap_labels = defaultdict(list), [style.no_change_line()], [], []
+    events = {regression.fixed_in: ("fixed", BLUE) for regression in regressions}
+    events |= {regression.candidate: ("regressed", ORANGE) for regression in regressions}
+    for x, point in enumerate(points):
         if point.ratio:
-            segments[point.segment].append(place)
-    traces = [trace for places in segments.values() for trace in _segment(of, places, marks)]
-    ratios = [point.ratio for point in of.points if point.ratio] or [1]
-    low, high = min(ratios) / WIDEST_BAND, max(ratios) * WIDEST_BAND
-    edges = [min(max(edge, low), high) for p in of.points for edge in (p.low, p.high) if edge]
-    shapes, labels = [style.no_change_line()], []
-    for place, text, colour in _events(of.points, regressions):
-        upright = {"x0": place, "x1": place, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-        shapes.append(
-            {"type": "line", **upright, "line": {"color": colour, "dash": "dot", "width": 1}}
-        )
-        labels.append({"x": place, "y": 1, "yref": "paper", "yanchor": "bottom", "text": text})
-    labels = labels[-MOST_LABELS:]
-    for place, point in enumerate(of.points):
+            segments[point.segment].append(x)
+        if point.build in events:
+            text, colour = events[point.build]
+            shapes.append(style.vertical_line(x, colour))
+            event_labels.append(style.annotation(text, x, 1, yref="paper", yanchor="bottom"))
         if point.gap:
-            stripe = {"x0": place - 0.3, "x1": place + 0.3, "yref": "paper", "y0": 0, "y1": 1}
-            shapes.append({"type": "rect", **stripe, "fillcolor": BAND, "line": {"width": 0}})
-            why = {"text": point.failure, "hovertext": style.plain(point.gap[:200])}
-            labels.append({"x": place, "y": 0.5, "yref": "paper", "textangle": -90, **why})
+            stripe = {"x0": x - 0.3, "x1": x + 0.3, "yref": "paper", "y0": 0, "y1": 1}
+            shapes.append({"type": "rect", **stripe, "fillcolor": PALE_GREY, "line": {"width": 0}})
+            label = style.annotation(point.failure or "", x, 0.5, yref="paper", textangle=-90)
+            gap_labels.append(label | {"hovertext": style.escape(point.gap[:200])})
+    ratios = [point.ratio for point in points if point.ratio] or [1]
+    # The band is cut off at 1.5x beyond the line, so that one wide interval cannot flatten it.
+    low, high = min(ratios) / 1.5, max(ratios) * 1.5
+    edges = [min(max(edge, low), high) for p in points for edge in (p.low, p.high) if edge]
     return style.figure(
-        traces,
-        320,
-        style.builds_axis([point.build for point in of.points]),
+        (trace for xs in segments.values() for trace in _segment_traces(points, xs, marks)),
+        style.builds_axis([point.build for point in points]),
         style.ratio_axis(ratios + edges),
+        height=320,
         shapes=shapes,
-        annotations=[label | {"showarrow": False} for label in labels],
+        annotations=event_labels[-6:] + gap_labels,  # more labels would overlap
     )
 
 
-def _segment(of: Trend, places: list[int], marks: Mapping[str, Mark]) -> Iterator[Figure]:
-    points = [of.points[place] for place in places]
+def _segment_traces(
+    all_points: Sequence[Point], xs: list[int], marks: Mapping[str, Mark]
+) -> Iterator[Figure]:
+    points = [all_points[x] for x in xs]
     band = [p.low or p.ratio for p in points] + [p.high or p.ratio for p in reversed(points)]
-    filled = {"mode": "none", "fill": "toself", "fillcolor": BAND, "hoverinfo": "skip"}
-    yield {"type": "scatter", "x": places + places[::-1], "y": band, **filled}
+    fill = {"mode": "none", "fill": "toself", "fillcolor": PALE_GREY, "hoverinfo": "skip"}
+    yield {"type": "scatter", "x": xs + xs[::-1], "y": band, **fill}
+    marker_scale = min(1, 6 / math.sqrt(len(all_points)))
     yield {
         "type": "scatter",
-        "x": places,
+        "x": xs,
         "y": [point.ratio for point in points],
         "mode": "lines+markers",
         "line": {"color": GREY, "width": 2},
-        "marker": style.marker(
-            (marks.get(point.build) for point in points),
-            min(1, 6 / math.sqrt(len(of.points))),
-        ),
-        **style.hover(_said(point, points[0], marks.get(point.build)) for point in points),
+        "marker": style.markers((marks.get(point.build) for point in points), marker_scale),
+        **style.hover(_hover_lines(point, points[0], marks.get(point.build)) for point in points),
     }
 
 
-def _said(point: Point, first: Point, mark: Mark | None) -> list[str | None]:
-    against = f"Against {first.build}: {formatting.interval(point)}" if point is not first else None
-    time = point.seconds and f"{formatting.duration(point.seconds)} a call, as last measured"
-    return [point.build, against, mark and f"From the build before: {mark}", time or None]
-
-
-def _events(
-    points: Sequence[Point], regressions: Sequence[Regression]
-) -> Iterator[tuple[int, str, str]]:
-    for place, point in enumerate(points):
-        if any(one.candidate == point.build for one in regressions):
-            yield place, "regressed", ORANGE
-        elif any(one.fixed_in == point.build for one in regressions):
-            yield place, "fixed", BLUE
+def _hover_lines(point: Point, first: Point, mark: Mark | None) -> Iterator[str]:
+    yield point.build
+    if point is not first:
+        yield f"Against {first.build}: {formatting.interval(point)}"
+    if mark:
+        yield f"From the build before: {mark}"
+    if point.seconds:
+        yield f"{formatting.duration(point.seconds)} a call, as last measured"

@@ -1,1 +1,1 @@
-"""A page is a function from a visit to its panels."""
+"""The pages. Each module's `page` takes a visit, and returns the panels to show."""

@@ -1,27 +1,28 @@
-"""Watches, subscriptions, rules and mail."""
+"""The panels for watches, subscriptions, rules and mail, on the page of workers."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, marks, patterns, pickers
+from torchtrend.dashboard.parts import badges, controls, patterns, pickers
 from torchtrend.dashboard.parts.controls import button, field
 from torchtrend.dashboard.parts.layout import (
-    PAGE_ROWS,
     Child,
+    FormPanel,
     Panel,
-    Steady,
     link,
-    offset,
-    pager,
+    note,
     panel,
-    quiet,
     row,
+    stack,
     table,
 )
+from torchtrend.dashboard.parts.paging import fetch_page
 from torchtrend.dashboard.visit import Visit
+from torchtrend.model.metrics import METRICS
 from torchtrend.server.mail import webhooks
 from torchtrend.server.services import alerts
 
@@ -29,125 +30,111 @@ CHANNELS = {"releases": "Releases", "nightlies": "Nightlies"}
 
 
 def panels(visit: Visit) -> list[Panel]:
-    watch = controls.form(
+    return [*_watches(visit), *_subscriptions(visit), *_rules(visit), _mail(visit)]
+
+
+def _watches(visit: Visit) -> list[Panel]:
+    rows = []
+    for watch in alerts.all_watches(visit.service):
+        name, toggle = f"watch {watch.id}", "resume" if watch.paused else "pause"
+        subject = f"{CHANNELS[watch.channel]}: {', '.join(watch.workloads)}"
+        state = badges.state("paused" if watch.paused else "failed" if watch.error else "watching")
+        polled = formatting.moment(watch.polled_at) if watch.polled_at else "never"
+        buttons = row(
+            button("Ask now", "poll", watch.id, about=f"for {name}"),
+            button(toggle.capitalize(), toggle, watch.id, about=name),
+            button("Delete", "delete_watch", watch.id, about=name),
+        )
+        where = watch.pool or f"any {watch.device}"
+        rows.append([stack(subject, html.Small(watch.error)), where, state, polled, buttons])
+    columns = ["Watch", "Where", "State", "Index last asked", "Change"]
+    if_empty = "Add one, and each new torch version is measured against the one before it."
+    form = _form(
+        "watch",
         controls.picker("Channel", "watch", "channel", CHANNELS, "releases"),
         pickers.workloads(visit, "watch"),
-        pickers.where(visit, "watch"),
-        field("Also the last", "watch", "backfill", "0", keys="numeric"),
+        pickers.device(visit, "watch"),
+        field("Also the last", "watch", "backfill", "0", mode="numeric"),
         button("Add a watch", "watch", main=True),
     )
-    subscribe = controls.form(
-        field("Address", "subscribe", "email", example="team@example.com", keys="email"),
-        field("Cases", "subscribe", "pattern", "all"),
-        field("From, in %", "subscribe", "percent", "0", keys="numeric"),
-        button("Subscribe", "subscribe", main=True),
-        patterns.preview_place("subscribe"),
-    )
-    rule = controls.form(
-        field("Cases of the rule", "rule", "pattern", example="op_fft*, torch.sinh"),
-        controls.picker("Metric", "rule", "metric", {"": "Any", **controls.METRIC_NAMES}, ""),
-        field("Threshold, in %", "rule", "percent", example="mute", keys="numeric"),
-        button("Add a rule", "rule", main=True),
-        patterns.preview_place("rule"),
-    )
-    return [
-        *(_watches(visit), _under(watch, "watch")),
-        *(_subscriptions(visit), _under(subscribe, "subscribe")),
-        *(_rules(visit), _under(rule, "rule")),
-        _mail(visit),
-    ]
+    return [_table_panel("Watches", columns, rows, if_empty), form]
 
 
-def _under(form: Component, action: str) -> Steady:
-    return Steady(html.Div(form, className="panel under"), action)
-
-
-def _listing(
-    title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], empty: str, *more: Child
-) -> Component:
-    return panel(title, table(title, columns, rows, "figures") if rows else quiet(empty), *more)
-
-
-def _watches(visit: Visit) -> Component:
-    rows = [
-        [
-            html.Div(
-                [f"{CHANNELS[one.channel]}: {', '.join(one.workloads)}", html.Small(one.error)]
-            ),
-            one.pool or f"any {one.device}",
-            marks.state("paused" if one.paused else "failed" if one.error else "watching"),
-            formatting.moment(one.polled_at) if one.polled_at else "never",
-            row(
-                button("Ask now", "poll", one.id, about=f"for watch {one.id}"),
-                button(
-                    *(("Resume", "resume") if one.paused else ("Pause", "pause")),
-                    one.id,
-                    about=f"watch {one.id}",
-                ),
-                button("Delete", "delete_watch", one.id, about=f"watch {one.id}"),
-            ),
-        ]
-        for one in alerts.all_watches(visit.service)
-    ]
-    empty = "Add one, and each new torch version is measured against the one before it."
-    return _listing(
-        "Watches", ["Watch", "Where", "State", "Index last asked", "Change"], rows, empty
-    )
-
-
-def _subscriptions(visit: Visit) -> Component:
+def _subscriptions(visit: Visit) -> list[Panel]:
+    preset = [(email, "TORCHTREND_ALERT_TO") for email in alerts.standing_recipients(visit.service)]
+    preset += [(hook.name, hook.setting) for hook in webhooks.configured(visit.service.settings)]
     rows: list[list[Child]] = [
-        [address, "all", "any size", html.Small("Set by TORCHTREND_ALERT_TO")]
-        for address in alerts.standing_recipients(visit.service)
+        [name, "all", "any size", html.Small(f"Set by {setting}")] for name, setting in preset
     ]
-    rows += [
-        [hook.name, "all", "any size", html.Small(f"Set by {hook.setting}")]
-        for hook in webhooks.configured(visit.service.settings)
-    ]
-    rows += [
-        [
-            one.email,
-            one.pattern + f" on {one.device}" * bool(one.device),
-            f"from {one.min_change * 100:g} %" if one.min_change else "any size",
-            button(
-                "Delete", "delete_subscription", one.id, about=f"the subscription of {one.email}"
-            ),
-        ]
-        for one in alerts.subscriptions(visit.service)
-    ]
-    empty = "Nobody gets mail yet. Subscribe to hear of new, worsened and fixed regressions."
-    return _listing("Subscriptions", ["Address", "Cases", "Slowdowns", "Change"], rows, empty)
+    for subscription in alerts.subscriptions(visit.service):
+        email, device, min_change = subscription.email, subscription.device, subscription.min_change
+        cases = f"{subscription.pattern} on {device}" if device else subscription.pattern
+        size = f"from {min_change * 100:g} %" if min_change else "any size"
+        name = f"the subscription of {email}"
+        delete = button("Delete", "delete_subscription", subscription.id, about=name)
+        rows.append([email, cases, size, delete])
+    columns = ["Address", "Cases", "Slowdowns", "Change"]
+    if_empty = "Nobody gets mail yet. Subscribe to hear of new, worsened and fixed regressions."
+    form = _form(
+        "subscribe",
+        field("Address", "subscribe", "email", example="team@example.com", mode="email"),
+        field("Cases", "subscribe", "pattern", "all"),
+        field("From, in %", "subscribe", "percent", "0", mode="numeric"),
+        button("Subscribe", "subscribe", main=True),
+        patterns.preview_line("subscribe"),
+    )
+    return [_table_panel("Subscriptions", columns, rows, if_empty), form]
 
 
-def _rules(visit: Visit) -> Component:
+def _rules(visit: Visit) -> list[Panel]:
     rows = [
         [
-            html.Div([html.Code(one.pattern), html.Small(one.note)]),
-            controls.METRIC_NAMES[one.metric] if one.metric else "",
-            {True: "muted", False: "not muted", None: ""}[one.muted],
-            f"{one.threshold * 100:g} %" if one.threshold else "",
-            button("Delete", "delete_rule", one.id, about=f"the rule for {one.pattern}"),
+            stack(html.Code(rule.pattern), html.Small(rule.note)),
+            METRICS[rule.metric].title if rule.metric else "",
+            {True: "muted", False: "not muted", None: ""}[rule.muted],
+            f"{rule.threshold * 100:g} %" if rule.threshold else "",
+            button("Delete", "delete_rule", rule.id, about=f"the rule for {rule.pattern}"),
         ]
-        for one in alerts.rules(visit.service)
+        for rule in alerts.rules(visit.service)
     ]
-    empty = "A rule mutes some cases, or gives them a threshold of their own."
-    return _listing("Rules", ["Cases", "Metric", "Muting", "Threshold", "Change"], rows, empty)
+    columns = ["Cases", "Metric", "Muting", "Threshold", "Change"]
+    if_empty = "A rule mutes some cases, or gives them a threshold of their own."
+    form = _form(
+        "rule",
+        field("Cases of the rule", "rule", "pattern", example="op_fft*, torch.sinh"),
+        controls.picker("Metric", "rule", "metric", controls.METRIC_OPTIONS, ""),
+        field("Threshold, in %", "rule", "percent", example="mute", mode="numeric"),
+        button("Add a rule", "rule", main=True),
+        patterns.preview_line("rule"),
+    )
+    return [_table_panel("Rules", columns, rows, if_empty), form]
 
 
 def _mail(visit: Visit) -> Component:
-    found = alerts.mails(visit.service, PAGE_ROWS + 1, offset(visit))
+    mails, pager = fetch_page(visit, partial(alerts.mails, visit.service))
     rows = [
         [
-            html.Div([link(one.subject, f"/api/v1/mails/{one.id}/html"), html.Small(one.error)]),
-            one.recipient or "nobody",
-            marks.state(one.state),
-            formatting.moment(one.sent_at or one.created_at),
+            stack(link(mail.subject, f"/api/v1/mails/{mail.id}/html"), html.Small(mail.error)),
+            mail.recipient or "nobody",
+            badges.state(mail.state),
+            formatting.moment(mail.sent_at or mail.created_at),
         ]
-        for one in found[:PAGE_ROWS]
+        for mail in mails
     ]
-    settings = visit.service.settings
-    by_webhook_alone = webhooks.configured(settings) and all(one.state != "kept" for one in found)
-    unset = settings.smtp_url is None and not by_webhook_alone
-    kept = quiet("Mail is only kept here. Set TORCHTREND_SMTP_URL to send it.") if unset else None
-    columns, more = ["Subject", "To", "State", "When"], pager(visit, len(found) > PAGE_ROWS)
-    return _listing("Mail", columns, rows, "No mail yet. It comes when a run has news.", more, kept)
+    settings, hint = visit.service.settings, None
+    webhooks_suffice = webhooks.configured(settings) and all(m.state != "kept" for m in mails)
+    if settings.smtp_url is None and not webhooks_suffice:
+        hint = note("Mail is only kept here. Set TORCHTREND_SMTP_URL to send it.")
+    if_empty = "No mail yet. It comes when a run has news."
+    return _table_panel("Mail", ["Subject", "To", "State", "When"], rows, if_empty, pager, hint)
+
+
+def _table_panel(
+    title: str, columns: list[str], rows: Sequence[Sequence[object]], if_empty: str, *footer: Child
+) -> Component:
+    return panel(title, table(title, columns, rows) if rows else note(if_empty), *footer)
+
+
+def _form(action: str, *fields: Child) -> FormPanel:
+    """Return a form that looks like the lower part of the panel before it."""
+    return FormPanel(row(controls.form(*fields), css="panel under"), action)

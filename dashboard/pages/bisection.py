@@ -1,23 +1,23 @@
-"""The search for the first bad build."""
-
-from dash import html
+"""The page of one search for the first bad build."""
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, lists, marks
+from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.layout import (
-    PAGE_ROWS,
     Page,
+    breadcrumbs,
     heading,
-    link,
+    lead,
+    note,
     panel,
-    quiet,
-    row,
     run_link,
+    spread,
     table,
 )
-from torchtrend.dashboard.visit import Visit, id_of
+from torchtrend.dashboard.parts.paging import PAGE_ROWS
+from torchtrend.dashboard.visit import Visit, parse_id
 from torchtrend.history import testbeds
 from torchtrend.model.builds import version_key
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.report import ACTIVE
 from torchtrend.runs import bisecting, reports
 from torchtrend.server.services import triage
@@ -25,45 +25,33 @@ from torchtrend.store.regressions import Filter
 
 
 def page(visit: Visit, id: str) -> Page:
-    found = bisecting.report(visit.database, id_of("bisection", id))
-    active, last = found.state in ACTIVE, reports.overview(visit.database, found.steps[-1].run)
+    bisection = bisecting.report(visit.database, parse_id("bisection", id))
+    last_run = reports.overview(visit.database, bisection.steps[-1].run)
+    name, active = f"Bisection {bisection.id}", bisection.state in ACTIVE
+    title = f"Bisecting from {bisection.good} to {bisection.bad}"
+    state = badges.state("waiting" if last_run.waiting else bisection.state)
+    cancel = controls.button("Cancel", "cancel_bisection", bisection.id) if active else None
+    header = heading(
+        f"{bisection.first_bad} is the first bad build" if bisection.first_bad else title,
+        lead(bisection.message),
+        note(bisection.cause),
+        spread(note(state, f" {last_run.progress or ''}"), cancel),
+        above=breadcrumbs("Runs", name, last_run.testbed or last_run.device),
+    )
     rows = (
         [
             step.build,
-            marks.state("waiting" if last.waiting and step.run == last.id else step.outcome),
+            state if last_run.waiting and step.run == last_run.id else badges.state(step.outcome),
             formatting.step_result(step),
             run_link(step.run),
         ]
-        for step in sorted(found.steps, key=lambda step: version_key(step.build))
+        for step in sorted(bisection.steps, key=lambda step: version_key(step.build))
     )
-    title = (
-        f"{found.first_bad} is the first bad build"
-        if found.first_bad
-        else f"Bisecting from {found.good} to {found.bad}"
-    )
-    cancel = controls.button("Cancel", "cancel_bisection", found.id) if active else None
-    top = heading(
-        title,
-        html.P(found.message, className="lead"),
-        quiet(found.cause),
-        row(
-            quiet(
-                marks.state("waiting" if last.waiting else found.state), f" {last.progress or ''}"
-            ),
-            cancel,
-            kind="row apart",
-        ),
-        above=row(
-            row(link("Runs", "/runs"), html.Span(f"Bisection {found.id}"), kind="crumbs"),
-            html.P(f"On {last.testbed or last.device}", className="testbed"),
-            kind="row apart",
-        ),
-    )
-    measured = "Ratio" if found.metric in (None, "time") else controls.METRIC_NAMES[found.metric]
-    steps = table("Steps", ["Build", "Outcome", measured, "Run"], rows, "wrapping")
-    testbed = testbeds.id_of_run(visit.database, found.steps[0].run)
-    wanted = Filter(cases=[found.case] if found.case else last.workloads, testbed_id=testbed)
-    groups = triage.summaries(visit.database, wanted, PAGE_ROWS)
-    known = panel("Regressions of its case", lists.regression_groups(visit, groups))
-    panels = [top, panel(f"Each against {found.good}", steps), known if groups else None]
-    return Page(f"Bisection {found.id}", panels, live=active)
+    metric = bisection.metric or "time"
+    columns = ["Build", "Outcome", "Ratio" if metric == "time" else METRICS[metric].title, "Run"]
+    steps = panel(f"Each against {bisection.good}", table("Steps", columns, rows, "wrapping"))
+    testbed_id = testbeds.id_of_run(visit.database, bisection.steps[0].run)
+    cases = [bisection.case] if bisection.case else last_run.workloads
+    groups = triage.summaries(visit.database, Filter(cases=cases, testbed_id=testbed_id), PAGE_ROWS)
+    regressions = panel("Regressions of its case", tables.regression_groups(visit, groups))
+    return Page(name, [header, steps, regressions if groups else None], live=active)

@@ -1,15 +1,14 @@
-"""What a case's trend has beside its chart: variants, phases, sweeps, memory and findings."""
+"""The panels below a case's trend: its findings, variants, phases, sweeps and other metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import readings as figures
 from torchtrend.dashboard.figures.style import Figure
-from torchtrend.dashboard.parts import lists
-from torchtrend.dashboard.parts.layout import Child, Panel, graph, link, panel, row, table
+from torchtrend.dashboard.parts import tables
+from torchtrend.dashboard.parts.layout import Panel, graph, link, note, panel, row, table
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import findings, relatives
 from torchtrend.history.relatives import Relative
@@ -19,108 +18,93 @@ from torchtrend.model.comparisons import Comparison
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.trends import Reading, Trend
 
-MOST_BUILDS, BUILDS_IN_A_SWEEP, MOST_SWEEPS = 20, 3, 2
-
 
 def case_panels(
     visit: Visit, testbed: KnownTestbed, trend: Trend, builds: Sequence[KnownBuild]
 ) -> list[Panel]:
-    builds, case = builds[-MOST_BUILDS:], trend.case or ""
+    builds, case = builds[-20:], trend.case or ""  # more do not fit into half a page's width
     ids, names = [build.id for build in builds], [testbed.names[build.id] for build in builds]
-    kin = relatives.of(visit.database, testbed.id, case, trend.revision or "", ids)
-    sweeps = list(kin.sweeps.items())[:MOST_SWEEPS]
-    near = {one.series_id for one in (kin.own, *(one for _, its in sweeps for one in its))}
-    known = findings.find(visit.database, testbed, builds, near)
+    family = relatives.of(visit.database, testbed.id, case, trend.revision or "", ids)
+    sweeps = dict(list(family.sweeps.items())[:2])
+    series_ids = {r.series_id for group in [[family.own], *sweeps.values()] for r in group}
+    nearby_findings = findings.find(visit.database, testbed, builds, series_ids)
+    own_findings = [f for f in nearby_findings if f.case == case or f.kind == "cliff"]
+    cliffs = [finding.case for finding in nearby_findings if finding.kind == "cliff"]
 
-    def href(name: str) -> str:
-        return address("/trend", case=name, testbed=testbed.id)
+    def chart(title: str, figure: Figure, linked: Mapping[str, Relative]) -> Component:
+        links = [
+            link(label, address("/trend", case=relative.case.name, testbed=testbed.id))
+            for label, relative in linked.items()
+            if relative != family.own
+        ]
+        plot = graph(f"{case}/{testbed.id}/{title}", figure, f"{title}, of {case}")
+        footer = row(note("Open"), *links, css="row quiet") if links else None
+        return panel(title, plot, footer, aside=note("As last measured"), half=True)
 
-    def chart(
-        title: str,
-        figure: Figure,
-        others: Sequence[tuple[str, Relative]] = (),
-        note: str = "As last measured",
-    ) -> Component:
-        links = [link(words, href(one.case.name)) for words, one in others if one != kin.own]
-        drawn = graph(f"{case}/{testbed.id}/{title}", figure, f"{title}, of {case}")
-        aside = html.Span(note, className="quiet")
-        also: Child = row(html.Span("Open"), *links, kind="row quiet") if links else None
-        return panel(title, drawn, also, aside=aside, half=True)
+    def reading(relative: Relative, build_id: int) -> Reading:
+        return relative.readings.get(build_id, Reading())
 
-    def readings(of: Relative) -> list[Reading]:
-        return [of.readings.get(id, Reading()) for id in ids]
-
-    own, charts = readings(kin.own), []
-    if len(kin.variants) > 1:
-        labelled = [(one.case.variant or "", one) for one in kin.variants]
-        lines = {name: [reading.seconds for reading in readings(one)] for name, one in labelled}
-        charts.append(chart("Variants", figures.lines(names, lines), labelled))
-    if phases := dict.fromkeys(name for reading in own for name in reading.phases):
-        stacked = {name: [reading.phases.get(name) for reading in own] for name in phases}
-        charts.append(chart("Phases", figures.phases(names, stacked)))
-    for name, its in sweeps:
-        sizes = {one.case.name: one.case.size(name) for one in its}
-        cliffs = [sizes[one.case] for one in known if one.kind == "cliff" and one.case in sizes]
-        lines = {
-            names[at]: [readings(one)[at].seconds for one in its]
-            for at in reversed(range(len(ids))[-BUILDS_IN_A_SWEEP:])
+    findings_panel = panel("Findings", tables.findings(visit, own_findings, testbed.id))
+    panels = [findings_panel if own_findings else None]
+    readings = [reading(family.own, id) for id in ids]
+    if len(family.variants) > 1:
+        variants = {relative.case.variant or "": relative for relative in family.variants}
+        seconds = {name: [reading(variants[name], id).seconds for id in ids] for name in variants}
+        panels.append(chart("Variants", figures.lines(names, seconds), variants))
+    if phases := dict.fromkeys(phase for r in readings for phase in r.phases):
+        seconds = {phase: [r.phases.get(phase) for r in readings] for phase in phases}
+        panels.append(chart("Phases", figures.phases(names, seconds), {}))
+    for parameter, sweep in sweeps.items():
+        sizes = {relative.case.name: relative.case.size(parameter) for relative in sweep}
+        seconds = {testbed.names[id]: [reading(r, id).seconds for r in sweep] for id in ids[::-1][:3]}
+        cliff_sizes = [sizes[name] for name in cliffs if name in sizes]
+        figure = figures.sweep(parameter, list(sizes.values()), seconds, cliff_sizes)
+        linked = {f"{parameter}={relative.case.params[parameter]}": relative for relative in sweep}
+        panels.append(chart(f"Against {parameter}", figure, linked))
+    if any(r.device_seconds for r in readings):
+        seconds = {
+            "wall": [r.seconds for r in readings],
+            "host": [r.host_seconds for r in readings],
+            "device": [r.device_seconds for r in readings],
         }
-        figure = figures.sweep(name, list(sizes.values()), lines, cliffs)
-        labelled = [(f"{name}={one.case.params[name]}", one) for one in its]
-        charts.append(chart(f"Against {name}", figure, labelled))
-    if any(reading.device_seconds for reading in own):
-        lines = {
-            "wall": [reading.seconds for reading in own],
-            "host": [reading.host_seconds for reading in own],
-            "device": [reading.device_seconds for reading in own],
-        }
-        charts.append(chart("Host against device", figures.lines(names, lines)))
-    charts += _metric_panels(case, names, own)
-    mine = [one for one in known if one.case == case or one.kind == "cliff"]
-    return [panel("Findings", lists.findings(visit, mine, href)) if mine else None, *charts]
+        panels.append(chart("Host against device", figures.lines(names, seconds), {}))
+    return [*panels, *_metric_panels(case, names, readings)]
+
+
+def metric_title(metric: Metric) -> str:
+    return f"{METRICS[metric].title} {METRICS[metric].per}".strip()
 
 
 def metric_panel(
     case: str, metric: Metric, builds: Sequence[str], readings: Sequence[Reading]
 ) -> Component:
-    title = f"{METRICS[metric].title} {METRICS[metric].per}".strip()
-    figure = figures.metric(builds, metric, [one.metrics.get(metric) for one in readings])
-    aside = html.Span(
-        "As last measured. Changes below the floor are drawn level", className="quiet"
-    )
-    return panel(
-        title, graph(f"{case}/{metric}", figure, f"{title}, of {case}"), aside=aside, half=True
-    )
+    figure = figures.metric(builds, metric, [reading.metrics.get(metric) for reading in readings])
+    plot = graph(f"{case}/{metric}", figure, f"{metric_title(metric)}, of {case}")
+    aside = note("As last measured. Changes below the floor are drawn level")
+    return panel(metric_title(metric), plot, aside=aside, half=True)
 
 
 def _metric_panels(
     case: str, builds: Sequence[str], readings: Sequence[Reading]
 ) -> list[Component]:
-    """A chart for each metric that reaches its floor, and a line for each other one."""
-    panels, calm = [], []
+    """Return a chart for each metric that reaches its floor, and one table of the others."""
+    panels, rows = [], []
     for name, metric in METRICS.items():
-        values = [one.metrics[name] for one in readings if name in one.metrics]
+        values = [reading.metrics[name] for reading in readings if name in reading.metrics]
         if any(value and value >= metric.floor for value in values):
             panels.append(metric_panel(case, name, builds, readings))
         elif values:
-            bound = (
-                f"Below {formatting.amount(name, metric.floor)} {metric.per}"
-                if metric.floor
-                else "None"
-            )
-            calm.append([metric.title, bound, f"{len(values)} of {len(builds)}"])
-    listed = table("Other metrics", ["Metric", "Seen", "In builds"], calm, "wrapping")
-    return panels + [panel("Too small to draw", listed, half=True)] * bool(calm)
+            bound = f"Below {formatting.amount(name, metric.floor)} {metric.per}"
+            in_builds = f"{len(values)} of {len(builds)}"
+            rows.append([metric.title, bound if metric.floor else "None", in_builds])
+    if rows:
+        others = table("Other metrics", ["Metric", "Seen", "In builds"], rows, "wrapping")
+        panels.append(panel("Too small to draw", others, half=True))
+    return panels
 
 
-def other_results(found: Sequence[Comparison]) -> Component:
-    rows = (
-        [
-            f"{one.baseline} → {one.candidate}",
-            one.difference or "The run did not record how. Measure the case again to see it.",
-        ]
-        for one in found
-    )
-    return panel(
-        "How the results differ", table("Differences", ["Builds", "How"], rows, "wrapping")
-    )
+def other_results_panel(comparisons: Sequence[Comparison]) -> Component:
+    unrecorded = "The run did not record how. Measure the case again to see it."
+    rows = ([" → ".join(c.pair), c.difference or unrecorded] for c in comparisons)
+    differences = table("Differences", ["Builds", "How"], rows, "wrapping")
+    return panel("How the results differ", differences)

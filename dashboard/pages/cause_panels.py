@@ -1,63 +1,63 @@
-"""What a regression's page shows of its cause: lines, native functions and remedies."""
+"""The panels on why a regression lost time: its ops, lines, native functions and remedies."""
 
 from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts.layout import folded, link, panel, quiet, table
+from torchtrend.dashboard.figures import evidence
+from torchtrend.dashboard.parts.layout import collapsible, graph, link, note, panel, stack, table
 from torchtrend.model.comparisons import Comparison
 
-OPS_SHOWN, SMALLEST_SHARE = 5, 0.05
+
+def ops(comparison: Comparison, regression_id: int) -> Component:
+    cause = formatting.cause(comparison)
+    if comparison.diagnosis.ops:
+        figure = evidence.waterfall(comparison)
+        content = graph(f"blame/{regression_id}", figure, cause or "The ops to blame")
+    else:
+        advice = cause or "“Measure again” profiles it afresh."
+        content = note(f"No ranking of ops is stored. {advice}")
+    return panel("Where the time went", content, half=True)
 
 
-def lines(found: Comparison) -> Component | None:
+def source_lines(comparison: Comparison) -> Component | None:
     rows = [
         [html.Span(op.op, className="name"), formatting.op_share(op), formatting.op_place(op)]
-        for op in found.diagnosis.ops[:OPS_SHOWN]
-        if (op.share or 0) >= SMALLEST_SHARE and (op.source or op.module)
+        for op in comparison.diagnosis.ops[:5]
+        if (op.share or 0) >= 0.05 and (op.source or op.module)
     ]
-    listed = table("Lines", ["Op", "Share of the time added", "Where"], rows, "wrapping")
-    return panel("In your code", listed, half=True) if rows and found.blamed_op else None
+    lines = table("Lines", ["Op", "Share of the time added", "Where"], rows, "wrapping")
+    return panel("In your code", lines, half=True) if rows and comparison.blamed_op else None
 
 
-def native(found: Comparison, commits: str | None) -> Component | None:
-    rows = (
+def native_code(comparison: Comparison, commits: str | None) -> Component:
+    diagnosis = comparison.diagnosis
+    rows = [
         [
-            html.Div([html.Span(one.function, className="name"), html.Small(one.library)]),
-            *map(formatting.sampled_time, (one.baseline_seconds, one.candidate_seconds)),
+            stack(html.Span(native.function, className="name"), html.Small(native.library)),
+            *map(formatting.sampled_time, (native.baseline_seconds, native.candidate_seconds)),
         ]
-        for one in found.diagnosis.native
-    )
-    why = (
-        found.diagnosis.native_missing
-        or "The run that confirmed it did not sample its native code."
-    )
-    listed = table(
-        "Native functions", ["Function", found.baseline, found.candidate], rows, "figures"
-    )
+        for native in diagnosis.native
+    ]
+    why = diagnosis.native_missing or "The run that confirmed it did not sample its native code."
     return panel(
-        f"Native code of {found.diagnosis.native_op or 'the case'}",
-        listed if found.diagnosis.native else quiet(why),
+        f"Native code of {diagnosis.native_op or 'the case'}",
+        table("Native functions", ["Function", *comparison.pair], rows) if rows else note(why),
         aside=link("The commits between them →", commits, rel="noreferrer") if commits else None,
         half=True,
     )
 
 
-def remedies(found: Comparison) -> Component | None:
-    if not (found.diagnosis.remedies or found.diagnosis.tried):
+def remedies(comparison: Comparison) -> Component | None:
+    rows = [
+        [remedy.description, formatting.interval(remedy), formatting.OUTPUTS[remedy.outputs]]
+        for remedy in comparison.diagnosis.remedies
+    ]
+    attempts = [html.Li(formatting.attempt(attempt)) for attempt in comparison.diagnosis.tried]
+    if not (rows or attempts):
         return None
-    rows = (
-        [one.description, formatting.interval(one), formatting.OUTPUTS[one.outputs]]
-        for one in found.diagnosis.remedies
-    )
-    columns = ["Change", f"Ratio to {found.baseline}", "Results"]
-    tried = html.Ul([html.Li(formatting.attempt(one)) for one in found.diagnosis.tried])
-    return panel(
-        "Remedies",
-        table("Remedies", columns, rows, "wrapping")
-        if found.diagnosis.remedies
-        else quiet("Nothing that was tried was shown to win the time back."),
-        folded(f"{len(found.diagnosis.tried)} tried without success", tried)
-        if found.diagnosis.tried
-        else None,
-    )
+    columns = ["Change", f"Ratio to {comparison.baseline}", "Results"]
+    if_empty = note("Nothing that was tried was shown to win the time back.")
+    failures = collapsible(f"{len(attempts)} tried without success", html.Ul(attempts))
+    successes = table("Remedies", columns, rows, "wrapping") if rows else if_empty
+    return panel("Remedies", successes, failures if attempts else None)

@@ -1,23 +1,26 @@
-"""Any two builds."""
+"""The page that compares any two builds."""
 
 from dataclasses import replace
-from functools import partial
 
 from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import comparisons as figures
-from torchtrend.dashboard.pages import first
-from torchtrend.dashboard.parts import controls, lists, marks
+from torchtrend.dashboard.pages import no_history
+from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.layout import (
     Page,
+    button_link,
     graph,
     heading,
+    lead,
     link,
+    note,
     panel,
-    quiet,
     row,
+    spread,
+    with_commas,
 )
 from torchtrend.dashboard.parts.ranking import best_version
 from torchtrend.dashboard.visit import Visit, address
@@ -28,85 +31,57 @@ from torchtrend.model.report import Summary
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
 
-GROUPS_SHOWN, RUNS_SHOWN = 8, 6
-
 
 def page(visit: Visit) -> Page:
     if (testbed := visit.testbed) is None:
-        return first.no_history(visit)
-    last = pairs.newest(visit.database, testbed) or [
-        testbed.names[one.id] for one in testbed.releases[-2:]
-    ]
-    old = testbed.name_of(visit.get("baseline", last[0]))
-    new = testbed.name_of(visit.get("candidate", last[-1]))
-    tools = row(
-        controls.build_choice("From", "baseline", testbed, old),
-        controls.build_choice("To", "candidate", testbed, new),
-        controls.text_filter(visit, "Workloads", "q", "All; or models, op_conv*, torch.sinh"),
-        controls.testbed_choice(testbed, visit.testbeds),
-        kind="row tools",
+        return no_history.page(visit)
+    last_releases = [testbed.names[build.id] for build in testbed.releases[-2:]]
+    defaults = pairs.newest(visit.database, testbed) or last_releases
+    old = testbed.name_of(visit.get("baseline", defaults[0]))
+    new = testbed.name_of(visit.get("candidate", defaults[-1]))
+    toolbar = controls.toolbar(
+        controls.select("From", "baseline", controls.build_options(testbed), old),
+        controls.select("To", "candidate", controls.build_options(testbed), new),
+        controls.text_filter(visit, "Workloads", "All; or models, op_conv*, torch.sinh"),
+        controls.select_testbed(testbed, visit.testbeds),
     )
     if old == new:
-        return Page("Compare", [tools, heading("Choose two different builds")])
+        return Page("Compare", [toolbar, heading("Choose two different builds")])
     cases = search.chosen(visit.database, testbed, visit.get("q"))
     if cases == set():
-        clear = html.P(link("Clear the filter", visit.changed(q=None), "button"))
-        return Page(
-            "Compare", [tools, heading(f"No measured case matches “{visit.get('q')}”", clear)]
-        )
+        clear = html.P(button_link("Clear the filter", visit.with_query(q=None)))
+        header = heading(f"No measured case matches “{visit.get('q')}”", clear)
+        return Page("Compare", [toolbar, header])
     pair = pairs.compare_builds(visit.database, testbed, old, new, cases)
-    title, best = f"{old} → {new}", best_version(visit, testbed, pair, cases)
+    title, ranking = f"{old} → {new}", best_version(visit, testbed, pair, cases)
     if not pair.comparisons:
-        return Page(
-            title, [tools, _apart(visit, testbed, pair), _known(visit, testbed, old, new), best]
-        )
-    href = partial(_trend, visit)
-    shown, total = lists.page_of(visit, pair.comparisons)
-    causes = _causes(visit, testbed, old, new, [one.case for one in shown if one.regressed])
-    plot = None
+        header = _not_compared_header(visit, testbed, pair)
+        return Page(title, [toolbar, header, _other_regressions(visit, testbed, old, new), ranking])
+    chart = None
     if pair.summary.cases:
-        name, figure = (
-            f"{title}/{testbed.id}/{visit.get('q')}",
-            figures.ranked(pair.comparisons, href),
-        )
-        drawn = graph(name, figure, _overall(pair.summary))
-        plot = panel("Every case, with its 95 % interval", drawn, half=best is not None)
-    listed = lists.comparisons(visit, shown, total, href, causes=causes)
-    cases_panel = panel("Cases", *listed, aside=_table_tools(visit, testbed, old, new))
-    return Page(title, [tools, _answer(visit, pair), plot, best, cases_panel])
+        figure = figures.ranking(pair.comparisons, lambda c: visit.on_testbed("/trend", case=c))
+        plot = graph(f"{title}/{testbed.id}/{visit.get('q')}", figure, _overall(pair.summary))
+        chart = panel("Every case, with its 95 % interval", plot, half=ranking is not None)
+    return Page(title, [toolbar, _header(visit, pair), chart, ranking, _cases(visit, testbed, pair)])
 
 
-def _table_tools(visit: Visit, testbed: KnownTestbed, old: str, new: str) -> Component:
-    pair = {"baseline": old, "candidate": new, "testbed": testbed.id}
-    download = lists.csv_link(visit, "comparisons.csv", "/api/v1/comparisons.csv", **pair)
-    return row(*lists.comparison_controls(visit), download)
-
-
-def _answer(visit: Visit, pair: pairs.Pair) -> Component:
-    tally, summary = lists.tally(pair.comparisons), pair.summary
-    runs = [
-        part for id in pair.runs[:RUNS_SHOWN] for part in (", ", link(f"run {id}", f"/runs/{id}"))
-    ]
+def _header(visit: Visit, pair: pairs.Pair) -> Component:
+    runs = with_commas(link(f"run {id}", f"/runs/{id}") for id in pair.runs[:6])
+    sources = note("Measured together in ", *runs, " and others" if pair.runs[6:] else None)
     return heading(
         formatting.decision(pair.decision),
-        html.P(_overall(summary), className="lead"),
-        row(
-            marks.tiles(tally, lambda mark: visit.changed(show=mark)),
-            quiet(
-                "Measured together in ", *runs[1:], " and others" * (len(pair.runs) > RUNS_SHOWN)
-            ),
-            kind="row apart",
-        ),
-        _left_out(pair),
+        lead(_overall(pair.summary)),
+        spread(badges.tiles(pair.comparisons, visit.with_query), sources),
+        _missing_runs(pair),
     )
 
 
-def _left_out(pair: pairs.Pair) -> Component | None:
+def _missing_runs(pair: pairs.Pair) -> Component | None:
     reasons = {"lost the samples to compare them": len(pair.pruned), "went unread": pair.unread}
-    said = [
+    clauses = [
         f"{formatting.count(n, 'run')} with both builds {why}" for why, n in reasons.items() if n
     ]
-    return quiet(f"Cases may be missing: {'; '.join(said)}.") if said else None
+    return note(f"Cases may be missing: {'; '.join(clauses)}.") if clauses else None
 
 
 def _overall(summary: Summary) -> str:
@@ -120,54 +95,59 @@ def _overall(summary: Summary) -> str:
     return f"{change}: the geometric mean ratio is {formatting.interval(summary)}."
 
 
-def _apart(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
+def _not_compared_header(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
     old, new = pair.summary.baseline, pair.summary.candidate
-    run = {
-        "device": testbed.device,
-        "threads": testbed.hardware.threads,
-        "workloads": search.selectors(visit.database, testbed, visit.get("q")),
-    }
+    if pair.pruned:
+        title = f"The samples that could set {new} against {old} have been dropped"
+    elif pair.runs:
+        title = f"{old} and {new} were measured together, but not on these workloads"
+    elif pairs.have_met(visit.database, testbed, old, new):
+        title = f"No run of {old} and {new} has compared a case"
+    else:
+        title = f"{old} and {new} were never measured together"
     why = (
         "Times from separate runs differ by more than most regressions do, so no ratio is shown. "
         "One run of both builds will give it."
     )
-    offer = link(
-        f"Measure {old} against {new}", address("/runs", builds=[old, new], **run), "button main"
-    )
-    title = f"{old} and {new} were never measured together"
-    if pair.runs:
-        title = f"{old} and {new} were measured together, but not on these workloads"
-    elif pairs.have_met(visit.database, testbed, old, new):
-        title = f"No run of {old} and {new} has compared a case"
-    if pair.pruned:
-        title = f"The samples that could set {new} against {old} have been dropped"
-    return heading(title, html.P(why, className="lead"), _left_out(pair), html.P(offer))
+    workloads = search.selectors(visit.database, testbed, visit.get("q"))
+    device, threads = testbed.device, testbed.hardware.threads
+    href = address("/runs", builds=[old, new], device=device, threads=threads, workloads=workloads)
+    start = button_link(f"Measure {old} against {new}", href, main=True)
+    return heading(title, lead(why), _missing_runs(pair), html.P(start))
 
 
-def _between(testbed: KnownTestbed, old: str, new: str) -> Filter:
-    ends = [build.order for name in (old, new) if (build := testbed.find(name))]
-    ids = [
-        build.id for build in testbed.builds if len(ends) == 2 and ends[0] < build.order <= ends[1]
-    ]
+def _cases(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
+    old, new = pair.summary.baseline, pair.summary.candidate
+    comparisons, pager = tables.comparison_page(visit, pair.comparisons)
+    regressed = [comparison.case for comparison in comparisons if comparison.regressed]
+    regressions = _worst_regressions(visit, testbed, old, new, regressed)
+    query = {"baseline": old, "candidate": new, "testbed": testbed.id}
+    tools = tables.comparison_controls(visit, "comparisons.csv", "/api/v1/comparisons.csv", **query)
+    table = tables.comparisons(visit, comparisons, testbed.id, regressions=regressions)
+    return panel("Cases", table, pager, aside=row(*tools))
+
+
+def _began_between(testbed: KnownTestbed, old: str, new: str) -> Filter:
+    """Return a filter for the regressions that began after `old`, and no later than `new`."""
+    first, last, ids = testbed.find(old), testbed.find(new), []
+    if first and last:
+        ids = [build.id for build in testbed.builds if first.order < build.order <= last.order]
     return Filter(testbed_id=testbed.id, candidate_ids=ids)
 
 
-def _known(visit: Visit, testbed: KnownTestbed, old: str, new: str) -> Component | None:
-    groups = triage.summaries(visit.database, _between(testbed, old, new), GROUPS_SHOWN)
-    every = link("All of them →", visit.to("/regressions", after=old, up_to=new, state="all"))
+def _other_regressions(visit: Visit, testbed: KnownTestbed, old: str, new: str) -> Component | None:
+    if not (groups := triage.summaries(visit.database, _began_between(testbed, old, new), limit=8)):
+        return None
+    href = visit.on_testbed("/regressions", after=old, up_to=new, state="all")
     title = "Regressions that other runs found between them"
-    return panel(title, lists.regression_groups(visit, groups), aside=every) if groups else None
+    return panel(title, tables.regression_groups(visit, groups), aside=link("All of them →", href))
 
 
-def _causes(
+def _worst_regressions(
     visit: Visit, testbed: KnownTestbed, old: str, new: str, cases: list[str]
 ) -> dict[str, Regression]:
-    """Of each case, the worst regression that `new` still has."""
-    between = _between(testbed, old, new)
-    gone = {build.name for build in testbed.builds if build.id in (between.candidate_ids or ())}
-    found = triage.find(visit.database, replace(between, cases=cases))
-    return {one.case: one for one in reversed(found) if one.fixed_in not in gone}
-
-
-def _trend(visit: Visit, case: str) -> str:
-    return visit.to("/trend", case=case)
+    """Return each case's worst regression that began after `old`, and that `new` still has."""
+    query = _began_between(testbed, old, new)
+    between = {build.name for build in testbed.builds if build.id in (query.candidate_ids or ())}
+    regressions = triage.find(visit.database, replace(query, cases=cases))
+    return {r.case: r for r in reversed(regressions) if r.fixed_in not in between}

@@ -1,4 +1,4 @@
-"""One regression: its evidence, and what to do about it. Mail links here."""
+"""The page of one regression: its evidence, and what to do about it. Mail links here."""
 
 from typing import get_args
 
@@ -8,219 +8,195 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.figures import evidence
 from torchtrend.dashboard.pages import case_panels, cause_panels
-from torchtrend.dashboard.pages.trend import chart_of
-from torchtrend.dashboard.parts import controls, lists, marks
+from torchtrend.dashboard.pages.trend import MAX_BUILDS, trend_panel
+from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.layout import (
+    FormPanel,
     Page,
     Panel,
-    Steady,
-    copyable,
+    breadcrumbs,
+    collapsible,
+    copy_box,
     fingerprint,
-    folded,
     graph,
     heading,
+    lead,
     link,
+    note,
     panel,
-    problem,
-    quiet,
     row,
     run_link,
+    spread,
     table,
+    warning,
 )
-from torchtrend.dashboard.visit import Visit, address, id_of
+from torchtrend.dashboard.visit import Visit, address, parse_id
 from torchtrend.errors import NotFoundError
 from torchtrend.exports.markdown import render
 from torchtrend.exports.reproducer import reproducer
 from torchtrend.history import trends
 from torchtrend.model.changes import Change
-from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import LOSES_TIME, RegressionDetail, RegressionState
 from torchtrend.model.report import Report
 from torchtrend.runs import bisecting, reports
 from torchtrend.server.services import triage, triage_changes
 
-EVENTS_SHOWN, BISECTIONS_SHOWN = 20, 5
-
 
 def page(visit: Visit, id: str) -> Page:
-    seen_event = triage_changes.last_event(visit.database)  # first, so that it misses nothing
-    one = triage.detail(visit.database, id_of("regression", id))
-    bisections = bisecting.newest(visit.database, BISECTIONS_SHOWN, case=one.case)
-    report = reports.of_case(visit.database, one.run, one.case)
-    timed = one.kind in LOSES_TIME
+    # This is read first, so that any triage that the page does not show counts as newer.
+    seen_event = triage_changes.last_event(visit.database)
+    regression = triage.detail(visit.database, parse_id("regression", id))
+    comparison, change = regression.comparison, regression.change
+    bisections = bisecting.newest(visit.database, 5, case=regression.case)
+    report = reports.of_case(visit.database, regression.run, regression.case)
+    loses_time = regression.kind in LOSES_TIME
     panels: list[Panel] = [
-        _answer(visit, one),
-        cause_panels.remedies(one.comparison) if timed else None,
-        panel("Bisections of this case", lists.bisections(bisections)) if bisections else None,
-        _trend(visit, one),
-        _blame(one),
-        cause_panels.native(one.comparison, one.commits) if timed else None,
-        cause_panels.lines(one.comparison) if timed else None,
-        _trials(visit, one, one.change) if one.change else _samples(visit, one),
-        Steady(_triage(visit, one, seen_event), "triage"),
+        _header(visit, regression),
+        cause_panels.remedies(comparison) if loses_time else None,
+        panel("Bisections of this case", tables.bisections(bisections)) if bisections else None,
+        _trend(visit, regression),
+        _cause(regression),
+        cause_panels.native_code(comparison, regression.commits) if loses_time else None,
+        cause_panels.source_lines(comparison) if loses_time else None,
+        _trials(visit, regression, change) if change else _samples(visit, regression),
+        _triage_form(visit, regression, seen_event),
         _environment(report),
-        _to_copy(visit, one, report),
-        _history(one),
+        _issue_texts(visit, regression, report),
+        _history(regression),
     ]
-    return Page(f"{one.case}: {formatting.harm(one.kind, one.ratio, one.change)}", panels)
+    harm = formatting.harm(regression.kind, regression.ratio, change)
+    return Page(f"{regression.case}: {harm}", panels)
 
 
-def _answer(visit: Visit, one: RegressionDetail) -> Component:
-    ratio = f"Ratio {formatting.interval(one)}. " * (one.kind == "slower")
-    ratio += f"{formatting.metric_evidence(one.change)} " if one.change else ""
-    crumbs = row(link("Regressions", "/regressions"), html.Span(f"#{one.id}"), kind="crumbs")
+def _header(visit: Visit, regression: RegressionDetail) -> Component:
+    id, case = regression.id, regression.case
+    size = f"Ratio {formatting.interval(regression)}. " if regression.kind == "slower" else ""
+    status = note(
+        badges.state(regression.state),
+        f" {formatting.metric_evidence(regression.change)} " if regression.change else f" {size}",
+        "Confirmed by ",
+        link(f"run {regression.run}", f"/runs/{regression.run}"),
+        f", and seen in {formatting.count(regression.seen, 'run')}.",
+    )
+    buttons = row(
+        controls.button("Measure again", "again", id),
+        controls.button("Find remedies", "remedies", id) if regression.kind in LOSES_TIME else None,
+        controls.button("Bisect", "bisect", id),
+    )
+    trend_href = address("/trend", case=case, testbed=regression.testbed_id)
     return heading(
-        formatting.regression(one).removesuffix("."),
-        html.P(
-            [
-                link(one.case, address("/trend", case=one.case, testbed=one.testbed_id), "name"),
-                marks.muted(visit, one.case),
-            ],
-            className="lead",
-        ),
-        html.P(one.cause, className="lead") if one.cause else None,
-        quiet(used) if (used := formatting.used_by(one.case, one.used_by)) else None,
-        row(
-            quiet(
-                marks.state(one.state),
-                f" {ratio}Confirmed by ",
-                link(f"run {one.run}", f"/runs/{one.run}"),
-                f", and seen in {formatting.count(one.seen, 'run')}.",
-            ),
-            row(
-                controls.button("Measure again", "again", one.id),
-                controls.button("Find remedies", "remedies", one.id)
-                if one.kind in LOSES_TIME
-                else None,
-                controls.button("Bisect", "bisect", one.id),
-            ),
-            kind="row apart",
-        ),
-        above=row(crumbs, html.P(f"On {one.testbed}", className="testbed"), kind="row apart"),
+        formatting.regression(regression).removesuffix("."),
+        lead(badges.case_link(visit, case, trend_href)),
+        lead(regression.cause),
+        note(formatting.used_by(case, regression.used_by)),
+        spread(status, buttons),
+        above=breadcrumbs("Regressions", f"#{id}", regression.testbed),
     )
 
 
-def _trend(visit: Visit, one: RegressionDetail) -> Component | None:
-    testbed = next((testbed for testbed in visit.testbeds if testbed.id == one.testbed_id), None)
-    for last in (trends.DEFAULT_BUILDS, 1000):  # as far back as it lies
-        its = trends.of_cases(visit.database, case=one.case, testbed_id=one.testbed_id, last=last)
-        trend = next(trend for trend in its if trend.revision == one.revision)
-        if {one.baseline, one.candidate} <= {point.build for point in trend.points}:
+def _trend(visit: Visit, regression: RegressionDetail) -> Component | None:
+    case, testbed_id = regression.case, regression.testbed_id
+    for last in (trends.DEFAULT_BUILDS, MAX_BUILDS):  # an old regression needs the longer trend
+        revisions = trends.of_cases(visit.database, case=case, testbed_id=testbed_id, last=last)
+        trend = next(trend for trend in revisions if trend.revision == regression.revision)
+        builds = [point.build for point in trend.points]
+        if regression.baseline in builds and regression.candidate in builds:
             break
-    if one.change:
-        names = [point.build for point in trend.points]
-        return case_panels.metric_panel(one.case, one.change.metric, names, trend.points)
-    return chart_of(visit, testbed, trend, [one]) if testbed else None
+    if regression.change:
+        return case_panels.metric_panel(case, regression.metric, builds, trend.points)
+    testbed = next((testbed for testbed in visit.testbeds if testbed.id == testbed_id), None)
+    return trend_panel(visit, testbed, trend, [regression]) if testbed else None
 
 
-def _blame(one: RegressionDetail) -> Component | None:
-    found = one.comparison
-    if error := formatting.error(found):
-        return panel("The error", copyable("the error", error))
-    if one.kind == "differs":
-        return case_panels.other_results([found])
-    if one.kind not in LOSES_TIME:
-        return None
-    if not found.diagnosis.ops:
-        why = "No ranking of ops is stored. " + (
-            formatting.cause(found) or "“Measure again” profiles it afresh."
-        )
-        return panel("Where the time went", quiet(why), half=True)
-    drawn = graph(
-        f"blame/{one.id}", evidence.waterfall(found), formatting.cause(found) or "The ops to blame"
-    )
-    return panel("Where the time went", drawn, half=True)
+def _cause(regression: RegressionDetail) -> Component | None:
+    comparison = regression.comparison
+    if error := formatting.error(comparison):
+        return panel("The error", copy_box("the error", error))
+    if regression.kind == "differs":
+        return case_panels.other_results_panel([comparison])
+    return cause_panels.ops(comparison, regression.id) if regression.kind in LOSES_TIME else None
 
 
-def _samples(visit: Visit, one: RegressionDetail) -> Component | None:
+def _samples(visit: Visit, regression: RegressionDetail) -> Component | None:
     try:
-        found = reports.samples(visit.database, one.run, one.comparison)
+        samples = reports.samples(visit.database, regression.run, regression.comparison)
     except NotFoundError as error:
-        return panel("Raw samples", quiet(str(error)), half=True)
-    if not all(found.values()):
+        return panel("Raw samples", note(str(error)), half=True)
+    if not all(samples.values()):
         return None
-    drawn = graph(f"samples/{one.id}", evidence.samples(found), "The time of every block, by round")
-    download = link("Download CSV", f"/api/v1/runs/{one.run}/samples.csv", download="samples.csv")
-    return panel("Raw samples", drawn, aside=download, half=True)
+    figure, href = evidence.samples(samples), f"/api/v1/runs/{regression.run}/samples.csv"
+    plot = graph(f"samples/{regression.id}", figure, "The time of every block, by round")
+    download = link("Download CSV", href, download="samples.csv")
+    return panel("Raw samples", plot, aside=download, half=True)
 
 
-def _trials(visit: Visit, one: RegressionDetail, change: Change) -> Component:
+def _trials(visit: Visit, regression: RegressionDetail, change: Change) -> Component:
+    metric = change.metric
+    by_build = reports.trials(visit.database, regression.run, regression.comparison, metric)
     rows = (
-        [build, ", ".join(formatting.amount(change.metric, trial.value) for trial in trials)]
-        for build, trials in reports.trials(
-            visit.database, one.run, one.comparison, change.metric
-        ).items()
+        [build, ", ".join(formatting.amount(metric, trial.value) for trial in trials)]
+        for build, trials in by_build.items()
     )
-    listed = table(
-        "Trials",
-        ["Build", f"{METRICS[change.metric].title} {METRICS[change.metric].per}"],
-        rows,
-        "wrapping",
+    values = table("Trials", ["Build", case_panels.metric_title(metric)], rows, "wrapping")
+    footer = note(
+        f"A change counts from {formatting.amount(metric, change.floor)}. "
+        f"Its verdict on time is “{formatting.verdict(regression.comparison)}”."
     )
-    floor = f"A change counts from {formatting.amount(change.metric, change.floor)}. "
-    timed = f"Its verdict on time is “{formatting.verdict(one.comparison)}”."
-    return panel("Each trial, in a process of its own", listed, quiet(floor, timed), half=True)
+    return panel("Each trial, in a process of its own", values, footer, half=True)
 
 
-def _triage(visit: Visit, one: RegressionDetail, seen_event: int) -> Component:
-    siblings = triage.count_siblings(visit.database, one.id)
-    scopes = {"case": "This case", "group": f"All {siblings + 1} of {one.op}"}
-    states = {"": "Leave as it is"} | {
-        state: state.capitalize() for state in get_args(RegressionState)
-    }
-    fields = controls.form(
-        controls.note("Note", "triage", "note", one.note),
-        controls.picker("State", "triage", "state", states, ""),
+def _triage_form(visit: Visit, regression: RegressionDetail, seen_event: int) -> FormPanel:
+    siblings = triage.count_siblings(visit.database, regression.id)
+    scopes = {"case": "This case", "group": f"All {siblings + 1} of {regression.op}"}
+    states = {state: state.capitalize() for state in get_args(RegressionState)}
+    target = f"{regression.id}/{fingerprint(regression.note)}/{seen_event}"
+    form = controls.form(
+        controls.text_area("Note", "triage", "note", regression.note),
+        controls.picker("State", "triage", "state", {"": "Leave as it is"} | states, ""),
         controls.picker("For", "triage", "scope", scopes, "case") if siblings else None,
-        controls.button(
-            "Save", "triage", f"{one.id}/{fingerprint(one.note)}/{seen_event}", main=True
-        ),
+        controls.button("Save", "triage", target, main=True),
     )
-    return panel(
-        "Triage", fields, quiet("An ignored regression sends no mail when it is fixed."), half=True
-    )
+    hint = note("An ignored regression sends no mail when it is fixed.")
+    return FormPanel(panel("Triage", form, hint, half=True), "triage")
 
 
 def _environment(report: Report) -> Component:
-    rows = [[one.name, _words(one.before), _words(one.after)] for one in report.differences]
+    rows = [[d.name, _whole_words(d.before), _whole_words(d.after)] for d in report.differences]
     columns = ["What", *(build.name for build in report.builds)]
-    same = quiet("Nothing but torch itself: libraries, compiler and defaults are the same.")
-    return panel(
-        "What else changed",
-        table("Differences", columns, rows, "wrapping") if rows else same,
-        half=True,
-    )
+    if_empty = note("Nothing but torch itself: libraries, compiler and defaults are the same.")
+    content = table("Differences", columns, rows, "wrapping") if rows else if_empty
+    return panel("What else changed", content, half=True)
 
 
-def _words(value: str | None) -> Component:
-    """A line breaks between compiler flags, not at their hyphens."""
-    return html.Span(
-        [html.Span(f"{word} ") for word in (value or "none").split()], className="words"
-    )
+def _whole_words(text: str | None) -> Component:
+    """Return text whose lines break between compiler flags, and not at their hyphens."""
+    return row(*(html.Span(f"{word} ") for word in (text or "none").split()), css="words")
 
 
-def _to_copy(visit: Visit, one: RegressionDetail, report: Report) -> Component:
-    where = visit.database, visit.service.settings, one.run, one.case
-    kinds = {"Minimal reproducer: the one op": True} if one.kind in LOSES_TIME else {}
-    kinds |= {} if one.comparison.program else {"Reproducer: one Python file": False}
-    parts, programs = [], []
-    for title, minimal in kinds.items():
+def _issue_texts(visit: Visit, regression: RegressionDetail, report: Report) -> Component:
+    """Return the reproducers and the Markdown report, ready to be pasted into an issue."""
+    kinds = []
+    if regression.kind in LOSES_TIME:
+        kinds.append(("Minimal reproducer: the one op", "the minimal reproducer", True))
+    if not regression.comparison.program:
+        kinds.append(("Reproducer: one Python file", "the reproducer", False))
+    run_id, case, sections, scripts = regression.run, regression.case, [], []
+    for title, name, minimal in kinds:
         try:
-            programs.append(reproducer(*where, minimal=minimal))
-            name = "the minimal reproducer" if minimal else "the reproducer"
-            parts.append(folded(title, copyable(name, programs[-1])))
+            script = reproducer(visit.database, visit.service.settings, run_id, case, minimal=minimal)
+            scripts.append(script)
+            sections.append(collapsible(title, copy_box(name, script)))
         except NotFoundError as error:
-            parts.append(folded(title, problem(str(error))))
-    text = render(report, lambda _: next(iter(programs), None))
-    title = "Report: Markdown" + ", with the reproducer inside" * bool(programs)
-    return panel("For an issue", *parts, folded(title, copyable("the report", text)))
+            sections.append(collapsible(title, warning(str(error))))
+    markdown = render(report, lambda _: scripts[0] if scripts else None)
+    title = "Report: Markdown, with the reproducer inside" if scripts else "Report: Markdown"
+    return panel("For an issue", *sections, collapsible(title, copy_box("the report", markdown)))
 
 
-def _history(one: RegressionDetail) -> Component:
+def _history(regression: RegressionDetail) -> Component:
     rows = (
         [formatting.moment(event.at), event.what, event.text, run_link(event.run)]
-        for event in reversed(one.history[-EVENTS_SHOWN:])
+        for event in reversed(regression.history[-20:])
     )
-    return panel(
-        "History", table("History", ["When", "Event", "What happened", "Run"], rows, "wrapping")
-    )
+    columns = ["When", "Event", "What happened", "Run"]
+    return panel("History", table("History", columns, rows, "wrapping"))

@@ -1,27 +1,31 @@
-"""One run: its answer first, then the worst cases as charts, then all of them."""
+"""The page of one run: its decision, then the worst cases as charts, then all of them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import comparisons as figures
-from torchtrend.dashboard.parts import controls, lists, marks, progress
+from torchtrend.dashboard.parts import badges, controls, run_status, tables
 from torchtrend.dashboard.parts.layout import (
-    PAGE_ROWS,
     Page,
-    folded,
+    Panel,
+    breadcrumbs,
+    button_link,
+    collapsible,
     graph,
     heading,
+    lead,
     link,
+    note,
     panel,
-    problem,
-    quiet,
     row,
+    spread,
+    warning,
 )
-from torchtrend.dashboard.visit import Visit, address, id_of
+from torchtrend.dashboard.parts.paging import PAGE_ROWS
+from torchtrend.dashboard.visit import Visit, address, parse_id
 from torchtrend.history import search, testbeds
 from torchtrend.history.findings import Known
 from torchtrend.model.comparisons import Comparison
@@ -30,132 +34,110 @@ from torchtrend.runs import reports
 from torchtrend.server.services import triage, workers
 from torchtrend.store.regressions import Filter
 
-CARDS, GROUPS, LOG_LINES, LOGS = 3, 3, 40, 12
+MAX_LOGS = 12  # logs are read anew at each live update, so further jobs only link to theirs
 
 
 def page(visit: Visit, id: str) -> Page:
-    report = reports.report(visit.database, id_of("run", id), measurements=False)
-    testbed = testbeds.id_of_run(visit.database, report.id)
-
-    def href(case: str) -> str:
-        return address("/trend", case=case, testbed=testbed)
-
-    cases = search.chosen_in_run(visit.database, report.id, visit.get("q"))
-    found = [one for one in report.comparisons if cases is None or one.case in cases]
-    shown, total = lists.page_of(visit, found)
-    listed = lists.comparisons(visit, shown, total, href, builds=len(report.builds) > 2)
-    tools = row(
-        controls.text_filter(visit, "Case", "q", "Filter cases"),
-        *lists.comparison_controls(visit),
-        lists.csv_link(visit, f"run-{id}.csv", f"/api/v1/runs/{id}/comparisons.csv"),
-        link("Markdown", f"/api/v1/runs/{id}/report.md", "button", download=f"run-{id}.md"),
-        kind="row tools",
-    )
-    results = [tools, _cards(report, found, shown, href), panel("Cases", *listed)]
+    report = reports.report(visit.database, parse_id("run", id), measurements=False)
+    testbed_id = testbeds.id_of_run(visit.database, report.id)
     checks = reports.checks(visit.database, report.id)
-    panels = [_answer(visit, report), _checked(visit, report, checks)]
-    panels.append(lists.unconfirmed(visit, run_id=report.id))
-    panels += results if report.comparisons else [None] * len(results)
-    panels += [_findings(visit, report, href), _logs(visit, report)]
-    return Page(f"Run {report.id}", panels, live=any(r.state in ACTIVE for r in (report, *checks)))
+    panels = [
+        _header(visit, report),
+        _checks(visit, report, checks) if checks else None,
+        tables.unconfirmed_panel(visit, run_id=report.id),
+        *(_results(visit, report, testbed_id) if report.comparisons else [None] * 3),
+        _findings(visit, report, testbed_id) if report.findings else None,
+        _logs(visit, report),
+    ]
+    live = any(run.state in ACTIVE for run in (report, *checks))
+    return Page(f"Run {report.id}", panels, live)
 
 
-def _answer(visit: Visit, report: Report) -> Component:
-    left_out = [f"{one.name} was left out: {one.error}" for one in report.builds if one.error]
+def _header(visit: Visit, report: Report) -> Component:
+    left_out = [f"{b.name} was left out: {b.error}" for b in report.builds if b.error]
     problems = [report.error] if report.error else left_out
-    crumbs = row(link("Runs", "/runs"), html.Span(f"Run {report.id}"), kind="crumbs")
-    cancel = (
-        controls.button("Cancel the run", "cancel", report.id) if report.state in ACTIVE else None
-    )
-    tally = lists.tally(report.comparisons)
-    means = [formatting.summary(one) for one in report.summaries if one.cases != 1]
-    asked = f" Queued {formatting.moment(report.created_at)} · {progress.workloads(report)}"
+    request = f" Queued {formatting.moment(report.created_at)} · {run_status.workloads(report)}"
+    status = [note(run_status.state(report), request), html.P(run_status.origin(report))]
+    if report.state in ACTIVE:
+        status.append(controls.button("Cancel the run", "cancel", report.id))
+    total = note(f"In {formatting.count(len(report.comparisons), 'comparison')}:")
+    means = [formatting.summary(summary) for summary in report.summaries if summary.cases != 1]
     return heading(
         formatting.decision(report.decision),
-        html.P(
-            ". ".join([progress.builds(report), *formatting.beside_decision(report.decision)]),
-            className="lead",
-        ),
-        row(
-            quiet(progress.state(report), asked),
-            html.P(progress.origin(report)),
-            cancel,
-            kind="row apart",
-        ),
-        progress.progress(report),
-        quiet(f"In {formatting.count(tally.total(), 'comparison')}:")
-        if len(report.builds) > 2 and tally
-        else None,
-        marks.tiles(tally, lambda mark: visit.changed(show=mark)) if tally else None,
-        row(*map(quiet, means), kind="summaries") if means else None,
-        *map(problem, problems + report.notes),
-        above=row(
-            crumbs,
-            html.P(f"On {report.testbed or report.device}", className="testbed"),
-            kind="row apart",
-        ),
+        lead(". ".join([run_status.builds(report), *formatting.beside_decision(report.decision)])),
+        spread(*status),
+        run_status.progress(report),
+        total if report.comparisons and len(report.builds) > 2 else None,
+        badges.tiles(report.comparisons, visit.with_query) if report.comparisons else None,
+        row(*map(note, means), css="summaries") if means else None,
+        *map(warning, problems + report.notes),
+        above=breadcrumbs("Runs", f"Run {report.id}", report.testbed or report.device),
     )
 
 
-def _checked(visit: Visit, report: Report, checks: Sequence[RunOverview]) -> Component | None:
-    """A check may confirm what the run itself was unsure of."""
-    if not checks:
-        return None
-    wanted = Filter(check_ids=[check.id for check in checks])
-    groups = triage.summaries(visit.database, wanted, GROUPS)
-    confirmed = triage.count(visit.database, wanted).total()
-    title = f"Its checks confirmed {formatting.count(confirmed, 'new regression')}"
-    if not reports.is_reviewed(visit.database, report.id):
+def _checks(visit: Visit, report: Report, checks: Sequence[RunOverview]) -> Component:
+    """Return the runs that measured this one's suspects again, and what they confirmed."""
+    query = Filter(check_ids=[check.id for check in checks])
+    groups = triage.summaries(visit.database, query, limit=3)
+    if reports.is_reviewed(visit.database, report.id):
+        confirmed = triage.count(visit.database, query).total()
+        title = f"Its checks confirmed {formatting.count(confirmed, 'new regression')}"
+    else:
         active = [check for check in checks if check.state in ACTIVE]
         waiting = active and all(check.waiting for check in active)
         title = f"What it suggests is {'waiting to be' if waiting else 'being'} measured again"
-    listed = folded(formatting.count(len(checks), "check"), progress.runs(checks[:PAGE_ROWS]))
-    every = link("All regressions →", "/regressions") if groups else None
+    runs = run_status.runs_table(checks[:PAGE_ROWS])
     return panel(
-        title, lists.regression_groups(visit, groups) if groups else None, listed, aside=every
+        title,
+        tables.regression_groups(visit, groups) if groups else None,
+        collapsible(formatting.count(len(checks), "check"), runs),
+        aside=link("All regressions →", "/regressions") if groups else None,
     )
 
 
-def _cards(
-    report: Report,
-    found: Sequence[Comparison],
-    shown: Sequence[Comparison],
-    href: Callable[[str], str],
-) -> Component:
-    changes = defaultdict(list)
-    for one in found:
-        changes[one.case].append(one)
-    timed = {one.case for one in found if any(one.seconds)}
-    builds, cards = [one.name for one in report.builds if not one.error], []
-    for case in list(dict.fromkeys(one.case for one in shown if one.case in timed))[:CARDS]:
-        worst = changes[case][0]
-        said = f"{case}: {formatting.verdicts(worst)} in {worst.candidate}"
-        drawn = graph(f"{report.id}/{case}", figures.case(builds, changes[case]), said)
-        kind = "card regressed" if worst.regressed else "card"
-        cards.append(html.Section([html.H2(link(case, href(case), "name")), drawn], className=kind))
-    return row(*cards, kind="cards")
+def _results(visit: Visit, report: Report, testbed_id: int | None) -> list[Panel]:
+    """Return the toolbar, charts of the first three cases, and the table of comparisons."""
+    name, api_path = f"run-{report.id}", f"/api/v1/runs/{report.id}"
+    toolbar = controls.toolbar(
+        controls.text_filter(visit, "Case", "Filter cases"),
+        *tables.comparison_controls(visit, f"{name}.csv", f"{api_path}/comparisons.csv"),
+        button_link("Markdown", f"{api_path}/report.md", download=f"{name}.md"),
+    )
+    cases = search.chosen_in_run(visit.database, report.id, visit.get("q"))
+    comparisons = [c for c in report.comparisons if cases is None or c.case in cases]
+    shown, pager = tables.comparison_page(visit, comparisons)
+    timed = {comparison.case for comparison in comparisons if any(comparison.seconds)}
+    charted = list(dict.fromkeys(c.case for c in shown if c.case in timed))[:3]
+    cards = row(*(_card(report, case, testbed_id) for case in charted), css="cards")
+    table = tables.comparisons(visit, shown, testbed_id, show_builds=len(report.builds) > 2)
+    return [toolbar, cards, panel("Cases", table, pager)]
 
 
-def _findings(visit: Visit, report: Report, href: Callable[[str], str]) -> Component | None:
-    known = [
-        Known(**vars(group[-1]), builds=[one.build for one in group], run=report.id)
+def _card(report: Report, case: str, testbed_id: int | None) -> Component:
+    comparisons = [comparison for comparison in report.comparisons if comparison.case == case]
+    worst, builds = comparisons[0], [build.name for build in report.builds if not build.error]
+    description = f"{case}: {formatting.verdicts(worst)} in {worst.candidate}"
+    plot = graph(f"{report.id}/{case}", figures.case_times(builds, comparisons), description)
+    title = html.H2(link(case, address("/trend", case=case, testbed=testbed_id), "name"))
+    return html.Section([title, plot], className="card regressed" if worst.regressed else "card")
+
+
+def _findings(visit: Visit, report: Report, testbed_id: int | None) -> Component:
+    findings = [
+        Known(**vars(group[-1]), builds=[finding.build for finding in group], run=report.id)
         for group in formatting.grouped_findings(report.findings)
     ]
-    more = link(f"All {len(known):,} →", "/findings") if known[PAGE_ROWS:] else None
-    return (
-        panel("Findings", lists.findings(visit, known[:PAGE_ROWS], href), aside=more)
-        if known
-        else None
-    )
+    aside = link(f"All {len(findings):,} →", "/findings") if findings[PAGE_ROWS:] else None
+    return panel("Findings", tables.findings(visit, findings[:PAGE_ROWS], testbed_id), aside=aside)
 
 
 def _logs(visit: Visit, report: Report) -> Component:
-    its, logs = workers.jobs_of(visit.service, report.id), []
-    for number, job in enumerate(its, 1):
-        title = f"Job {number} of {len(its)}: {job.state}" + f" on {job.worker}" * bool(job.worker)
-        lines = workers.log_of(visit.service, job.id).splitlines() if number <= LOGS else []
-        text = html.Pre("\n".join(lines[-LOG_LINES:]), tabIndex=0) if lines else None
-        logs.append(
-            folded(title, text, html.P(link("The whole log", f"/api/v1/jobs/{job.id}/log")))
-        )
-    return panel("Logs", *logs)
+    jobs, sections = workers.jobs_of(visit.service, report.id), []
+    for number, job in enumerate(jobs, 1):
+        title = f"Job {number} of {len(jobs)}: {job.state}"
+        title += f" on {job.worker}" if job.worker else ""
+        lines = workers.log_of(visit.service, job.id).splitlines() if number <= MAX_LOGS else []
+        tail = html.Pre("\n".join(lines[-40:]), tabIndex=0) if lines else None
+        whole_log = html.P(link("The whole log", f"/api/v1/jobs/{job.id}/log"))
+        sections.append(collapsible(title, tail, whole_log))
+    return panel("Logs", *sections)

@@ -1,80 +1,71 @@
-"""Starting a run, and the list of them."""
+"""The page that starts a run, and lists runs and bisections."""
 
-from dash import html
+from functools import partial
+
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, lists, pickers, progress
+from torchtrend.dashboard.parts import controls, pickers, run_status, tables
+from torchtrend.dashboard.parts.controls import field
 from torchtrend.dashboard.parts.layout import (
-    PAGE_ROWS,
+    FormPanel,
     Page,
-    Steady,
+    button_link,
     heading,
-    link,
-    offset,
-    pager,
+    lead,
+    note,
     panel,
-    problem,
-    quiet,
     row,
+    warning,
 )
+from torchtrend.dashboard.parts.paging import PAGE_ROWS, fetch_page
 from torchtrend.dashboard.visit import Visit
 from torchtrend.runs import bisecting, reports
 from torchtrend.server.services import submit
 
 
 def page(visit: Visit) -> Page:
+    running, waiting = reports.activity(visit.database)
+    measuring = f"Measuring {formatting.count(running, 'run')}."
+    activity = lead(
+        measuring if running else "Nothing is being measured.",
+        f" {formatting.count(waiting, 'run')} waiting." if waiting else None,
+    )
+    bisections, pager = fetch_page(visit, partial(bisecting.newest, visit.database))
+    panels = [heading("Runs", activity), _start_form(visit), _runs(visit)]
+    panels += [panel("Bisections", tables.bisections(bisections), pager)] if bisections else []
+    return Page("Runs", panels, live=bool(running or waiting))
+
+
+def _runs(visit: Visit) -> Component:
     before, checks = visit.number("before") or None, visit.get("checks")
-    found = reports.overviews(visit.database, PAGE_ROWS + 1, before, checks=bool(checks))
-    shown, (measuring, waiting) = found[:PAGE_ROWS], reports.activity(visit.database)
-    paging = row(
-        link("← Newest", visit.changed(before=None), "button") if visit.get("before") else None,
-        link("Older →", visit.changed(before=shown[-1].id), "button")
-        if found[PAGE_ROWS:]
-        else None,
-        kind="row pager",
+    runs = reports.overviews(visit.database, PAGE_ROWS + 1, before, checks=bool(checks))
+    runs, older = runs[:PAGE_ROWS], runs[PAGE_ROWS:]
+    pager = row(
+        button_link("← Newest", visit.with_query(before=None)) if before else None,
+        button_link("Older →", visit.with_query(before=runs[-1].id)) if older else None,
+        css="row pager",
     )
-    listed = progress.runs(shown) if shown else quiet("No runs yet. Start the first one above.")
-    doing = (
-        f"Measuring {formatting.count(measuring, 'run')}."
-        if measuring
-        else "Nothing is being measured."
-    )
-    doing += f" {formatting.count(waiting, 'run')} waiting." * bool(waiting)
-    which = controls.choice(
-        "Finished checks", "checks", {"": "Hidden", "shown": "Shown"}, checks, "before"
-    )
-    top = heading("Runs", html.P(doing, className="lead"))
-    prefilled = repr([visit.all(name) for name in ("builds", "workloads", "device", "threads")])
-    form = Steady(_form(visit), "start", prefilled)
-    newest = panel("The newest first", listed, paging, aside=which)
-    return Page("Runs", [top, form, newest, _bisections(visit)], live=bool(measuring or waiting))
+    table = run_status.runs_table(runs) if runs else note("No runs yet. Start the first one above.")
+    options = {"": "Hidden", "shown": "Shown"}
+    aside = controls.select("Finished checks", "checks", options, checks, clears="before")
+    return panel("The newest first", table, pager, aside=aside)
 
 
-def _bisections(visit: Visit) -> Component | None:
-    found = bisecting.newest(visit.database, PAGE_ROWS + 1, offset(visit))
-    listed, more = lists.bisections(found[:PAGE_ROWS]), pager(visit, len(found) > PAGE_ROWS)
-    return panel("Bisections", listed, more) if found else None
-
-
-def _form(visit: Visit) -> Component:
-    offered = submit.builds(visit.service)
-    labels = {one.name: one.name + " (measured)" * one.measured for one in offered}
-    fields = controls.form(
-        controls.picker(
-            "Versions", "start", "builds", labels, visit.all("builds"), "Choose, or type 2.9.0+cpu"
-        ),
+def _start_form(visit: Visit) -> FormPanel:
+    builds = submit.builds(visit.service)
+    options = {b.name: f"{b.name} (measured)" if b.measured else b.name for b in builds}
+    placeholder = "Choose, or type 2.9.0+cpu"
+    form = controls.form(
+        controls.picker("Versions", "start", "builds", options, visit.get_all("builds"), placeholder),
         pickers.workloads(visit, "start"),
-        controls.field("Or by selector", "start", "selectors", example="op_conv*, torch.sinh"),
-        pickers.where(visit, "start"),
-        controls.field("Threads", "start", "threads", visit.get("threads", "1"), keys="numeric"),
-        controls.field(
-            "Budget, seconds", "start", "budget_seconds", example="none", keys="numeric"
-        ),
+        field("Or by selector", "start", "selectors", example="op_conv*, torch.sinh"),
+        pickers.device(visit, "start"),
+        field("Threads", "start", "threads", visit.get("threads", "1"), mode="numeric"),
+        field("Budget, seconds", "start", "budget_seconds", example="none", mode="numeric"),
         controls.button("Start", "start", main=True),
     )
-    down = (
-        problem("The index lists no torch. `torchtrend doctor` says why.") if not offered else None
-    )
-    how = "Each version is set against the one before it. A new one takes 5 GB on the worker."
-    return panel("Start a run", down, fields, quiet(how))
+    problem = None if builds else warning("The index lists no torch. `torchtrend doctor` says why.")
+    hint = "Each version is set against the one before it. A new one takes 5 GB on the worker."
+    prefilled = repr([visit.get_all(name) for name in ("builds", "workloads", "device", "threads")])
+    return FormPanel(panel("Start a run", problem, form, note(hint)), "start", prefilled)

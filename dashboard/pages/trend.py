@@ -1,133 +1,129 @@
-"""One op or case across versions."""
+"""The page of one op or case across versions."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
+from torchtrend.catalog import list_catalog
 from torchtrend.dashboard.figures import trends as figures
-from torchtrend.dashboard.pages import first, search
-from torchtrend.dashboard.pages.case_panels import case_panels, other_results
-from torchtrend.dashboard.parts import controls, lists, marks
+from torchtrend.dashboard.pages import no_history, search
+from torchtrend.dashboard.pages.case_panels import case_panels, other_results_panel
+from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
 from torchtrend.dashboard.parts.layout import (
-    PAGE_ROWS,
-    Child,
     Page,
-    advice,
-    folded,
+    button_link,
+    collapsible,
     graph,
     heading,
+    lead,
     link,
+    message_page,
+    note,
     panel,
-    quiet,
     row,
     run_link,
+    spread,
     table,
 )
+from torchtrend.dashboard.parts.paging import PAGE_ROWS
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import heatmap, pairs, trends
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.deltas import Mark
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import UNFIXED, Regression
 from torchtrend.model.trends import Trend
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
 
-SPANS = {"20": "Last 20", "": f"Last {trends.DEFAULT_BUILDS}", "300": "Last 300"}
-MOST_BUILDS = 1000
+MAX_BUILDS = 1000  # bounds the work that an address can ask for
 
 
 def page(visit: Visit) -> Page:
     case, op = visit.get("case"), visit.get("op")
     if not (case or op):
-        return search.page(visit) if visit.testbeds else first.no_history(visit)
-    last = min(MOST_BUILDS, visit.number("last") or trends.DEFAULT_BUILDS)
+        return search.page(visit) if visit.testbeds else no_history.page(visit)
+    last = min(MAX_BUILDS, visit.number("last") or trends.DEFAULT_BUILDS)
     if case:
-        found = trends.of_cases(visit.database, case=case, last=last)
+        all_trends = trends.of_cases(visit.database, case=case, last=last)
     else:
-        found = trends.of_op(visit.database, op, last=last)
-    having = [
-        testbed for testbed in visit.testbeds if any(one.testbed_id == testbed.id for one in found)
-    ]
-    testbed = visit.testbed if visit.get("testbed") else next(iter(having), None)
-    if testbed is None or testbed not in having:
-        return _not_measured(visit, case or op, testbed, having)
-    its = [one for one in found if one.testbed_id == testbed.id]
-    trend = next((one for one in its if one.revision == visit.get("revision")), its[0])
-    tools = [controls.testbed_choice(testbed, having)]
-    if len(its) > 1:
-        runs = {str(one.revision): max(point.run or 0 for point in one.points) for one in its}
-        labels = {revision: f"{revision} (as in run {run})" for revision, run in runs.items()}
-        tools.append(
-            controls.choice("Revision of the workload", "revision", labels, str(trend.revision))
-        )
-    if len(testbed.builds) > min(map(int, filter(None, SPANS))):
-        tools.append(controls.choice("Builds", "last", SPANS, visit.get("last")))
-    return _page(visit, testbed, trend, row(*tools))
+        all_trends = trends.of_op(visit.database, op, last=last)
+    testbed_ids = {trend.testbed_id for trend in all_trends}
+    testbeds = [testbed for testbed in visit.testbeds if testbed.id in testbed_ids]
+    testbed = visit.testbed if visit.get("testbed") else next(iter(testbeds), None)
+    if testbed is None or testbed not in testbeds:
+        return _not_measured_page(visit, case or op, testbed, testbeds)
+    revisions = {str(t.revision): t for t in all_trends if t.testbed_id == testbed.id}
+    trend = revisions.get(visit.get("revision")) or next(iter(revisions.values()))
+    tools = [controls.select_testbed(testbed, testbeds)]
+    if len(revisions) > 1:
+        runs = {name: max(p.run or 0 for p in t.points) for name, t in revisions.items()}
+        options = {revision: f"{revision} (as in run {run})" for revision, run in runs.items()}
+        current = str(trend.revision)
+        tools.append(controls.select("Revision of the workload", "revision", options, current))
+    if len(testbed.builds) > 20:
+        options = {"20": "Last 20", "": f"Last {trends.DEFAULT_BUILDS}", "300": "Last 300"}
+        tools.append(controls.select("Builds", "last", options, visit.get("last")))
+    return _trend_page(visit, testbed, trend, row(*tools))
 
 
-def _page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: Component) -> Page:
-    database, name = visit.database, trend.case or trend.op or ""
-    every = triage.find(
-        database, Filter(testbed_id=testbed.id, cases=trend.cases), limit=10 * PAGE_ROWS
-    )
-    regressions = [one for one in every if trend.revision in (None, one.revision)]
-    shown = {point.build for point in trend.points}
-    builds = [build for build in testbed.builds if build.name in shown]
-    chart = chart_of(visit, testbed, trend, regressions)
+def _trend_page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: Component) -> Page:
+    name, query = trend.case or trend.op or "", Filter(testbed_id=testbed.id, cases=trend.cases)
+    regressions = triage.find(visit.database, query, limit=10 * PAGE_ROWS)
+    regressions = [r for r in regressions if trend.revision in (None, r.revision)]
+    build_names = {point.build for point in trend.points}
+    builds = [build for build in testbed.builds if build.name in build_names]
+    chart = trend_panel(visit, testbed, trend, regressions)
     groups = triage.summarized(regressions)[:PAGE_ROWS]
-    listed = panel("Regressions", lists.regression_groups(visit, groups)) if groups else None
-    differing = _differing(visit, testbed, trend) if trend.case else []
-    top = heading(
-        [html.Code(name), marks.muted(visit, name) if trend.case else None],
-        html.P(
-            _sentence(trend) + _other_results(differing) + _unfixed(regressions), className="lead"
-        ),
-        above=row(_crumbs(visit, testbed, trend), tools, kind="row apart"),
-    )
+    listing = panel("Regressions", tables.regression_groups(visit, groups)) if groups else None
+    differing = _with_other_results(visit, testbed, trend) if trend.case else []
+    summary = _summary(trend)
+    if differing:
+        summary += f" It gives other results in {', '.join(c.candidate for c in differing)}."
+    # A confirmed regression can be lost in the wide interval of a long chain, or in a mean.
+    if unfixed := sum(regression.state in UNFIXED for regression in regressions):
+        summary += f" It has {formatting.count(unfixed, 'unfixed regression')}."
+    title = [html.Code(name), badges.muted(visit, name) if trend.case else None]
+    header = heading(title, lead(summary), above=spread(_crumbs(visit, testbed, trend), tools))
     if trend.case:
-        how = other_results(differing) if differing else None
-        return Page(name, [top, chart, how, listed, *case_panels(visit, testbed, trend, builds)])
-    cases = heatmap.tallies(database, testbed, builds[-COLUMNS:], "case", op=name)
-    drawn = heatmap_table(
-        visit, testbed, cases, lambda case: address("/trend", case=case, testbed=testbed.id)
+        results = other_results_panel(differing) if differing else None
+        details = case_panels(visit, testbed, trend, builds)
+        return Page(name, [header, chart, results, listing, *details])
+    tallies = heatmap.tallies(visit.database, testbed, builds[-COLUMNS:], "case", op=name)
+    cases = heatmap_table(
+        visit, testbed, tallies, lambda case: address("/trend", case=case, testbed=testbed.id)
     )
-    return Page(
-        name, [top, chart, panel("Its cases, each against the build before", *drawn), listed]
-    )
+    cases_panel = panel("Its cases, each against the build before", *cases)
+    return Page(name, [header, chart, cases_panel, listing])
 
 
-def chart_of(
+def trend_panel(
     visit: Visit, testbed: KnownTestbed, trend: Trend, regressions: Sequence[Regression]
 ) -> Component:
-    name, start = trend.case or trend.op, next((p.build for p in trend.points if p.ratio), None)
-    marked: Mapping[str, Mark] = heatmap.marks(visit.database, testbed, trend) if trend.case else {}
-    drawn = graph(
-        f"{name}/{testbed.id}/{visit.get('last')}",
-        figures.trend(trend, marked, [one for one in regressions if one.metric == "time"]),
-        _sentence(trend),
-    )
-    what = (
-        "Time" if trend.case else f"Geometric mean of {formatting.count(len(trend.cases), 'case')}"
-    )
-    unsure = " ◇ is an unsure change." * ("unsure" in marked.values())
-    band = html.Span(f"The band is the 95 % interval.{unsure}", className="quiet")
-    title = f"{what}, against {start}" if start else what
-    return panel(title, drawn, *_gaps(trend), folded("As a table", _table(trend)), aside=band)
-
-
-def _table(trend: Trend) -> Component:
+    """Return the chart of a trend's time, with the regressions that added to it marked."""
+    marks = heatmap.marks(visit.database, testbed, trend) if trend.case else {}
+    in_time = [r for r in regressions if r.metric == "time" or METRICS[r.metric].part_of_time]
+    key = f"{trend.case or trend.op}/{testbed.id}/{visit.get('last')}"
+    plot = graph(key, figures.trend(trend.points, marks, in_time), _summary(trend))
+    mean = f"Geometric mean of {formatting.count(len(trend.cases), 'case')}"
+    title = "Time" if trend.case else mean
+    if first := next((point.build for point in trend.points if point.ratio), None):
+        title += f", against {first}"
+    unsure = " ◇ is an unsure change." if "unsure" in marks.values() else ""
     rows = (
         [p.build, p.gap or formatting.interval(p), formatting.duration(p.seconds), run_link(p.run)]
         for p in reversed(trend.points[-PAGE_ROWS:])
     )
-    return table("Points", ["Build", "Ratio", "A call", "Last in"], rows)
+    points = table("Points", ["Build", "Ratio", "A call", "Last in"], rows, css="")
+    below = [*map(note, _gap_notes(trend)), collapsible("As a table", points)]
+    return panel(title, plot, *below, aside=note(f"The band is the 95 % interval.{unsure}"))
 
 
-def _sentence(trend: Trend) -> str:
+def _summary(trend: Trend) -> str:
     last = trend.points[-1]
     if last.gap:
         return f"It does not run in {last.build}."
@@ -142,54 +138,48 @@ def _sentence(trend: Trend) -> str:
     return f"{mean}{formatting.change(last.ratio)} in {last.build} than in {start.build}{time}."
 
 
-def _differing(visit: Visit, testbed: KnownTestbed, trend: Trend) -> list[Comparison]:
-    marked = heatmap.marks(visit.database, testbed, trend)
-    builds = [testbed.build(name) for name, mark in marked.items() if mark == "differs"]
+def _with_other_results(visit: Visit, testbed: KnownTestbed, trend: Trend) -> list[Comparison]:
+    marks = heatmap.marks(visit.database, testbed, trend)
+    builds = [testbed.build(name) for name, mark in marks.items() if mark == "differs"]
     return pairs.differing(visit.database, testbed, trend.cases[0], builds[-PAGE_ROWS:])
 
 
-def _other_results(differing: Sequence[Comparison]) -> str:
-    builds = ", ".join(one.candidate for one in differing)
-    return f" It gives other results in {builds}." * bool(builds)
-
-
-def _unfixed(regressions: Sequence[Regression]) -> str:
-    """A confirmed step can be lost in the width of a long chain, or in a mean."""
-    count = sum(one.state in UNFIXED for one in regressions)
-    return f" It has {formatting.count(count, 'unfixed regression')}." * bool(count)
-
-
-def _gaps(trend: Trend) -> list[Child]:
-    reasons: dict[str, list[str]] = {}
+def _gap_notes(trend: Trend) -> list[str]:
+    """Return sentences on why the line has gaps, or starts afresh."""
+    reasons = defaultdict(list)
     for point in trend.points:
         if point.gap:
-            reasons.setdefault(point.gap.partition("\n")[0], []).append(point.build)
-    lines = [f"No time in {', '.join(builds)}: {reason}" for reason, builds in reasons.items()]
-    starts = {p.segment: p.build for p in reversed(trend.points) if p.segment}
-    if starts:
-        again = ", ".join(starts[segment] for segment in sorted(starts))
-        lines.append(f"The line starts afresh at {again}, which no run joins to the builds before.")
-    return [quiet(line) for line in lines]
+            reasons[formatting.first_line(point.gap)].append(point.build)
+    notes = [f"No time in {', '.join(builds)}: {reason}" for reason, builds in reasons.items()]
+    if starts := {p.segment: p.build for p in reversed(trend.points) if p.segment}:
+        names = ", ".join(starts[segment] for segment in sorted(starts))
+        notes.append(f"The line starts afresh at {names}, which no run joins to the builds before.")
+    return notes
 
 
 def _crumbs(visit: Visit, testbed: KnownTestbed, trend: Trend) -> Component:
     family, op = heatmap.place(visit.database, testbed, trend.cases[0])
-    crumbs = [
+    return row(
         link("Overview", address("/", testbed=testbed.id)),
         link(family or NO_FAMILY, address("/", testbed=testbed.id, family=family or NO_FAMILY)),
         link(op, address("/trend", testbed=testbed.id, op=op)) if trend.case else None,
-    ]
-    return row(*crumbs, kind="crumbs")
+        css="crumbs",
+    )
 
 
-def _not_measured(
-    visit: Visit, name: str, testbed: KnownTestbed | None, having: Sequence[KnownTestbed]
+def _not_measured_page(
+    visit: Visit, name: str, testbed: KnownTestbed | None, others: Sequence[KnownTestbed]
 ) -> Page:
-    selectors = search.selectors(visit, name)
-    start = link("Measure it", address("/runs", workloads=selectors), "button main")
-    return advice(
-        f"{name} has not been measured{' on this testbed' * bool(having)}",
-        quiet(testbed.name) if testbed else None,
-        *(html.P(link(f"See it on {one.name}", visit.changed(testbed=one.id))) for one in having),
-        html.P(start if selectors else link("Search for its name", address("/search", q=name))),
+    catalog = list_catalog(visit.service.settings.workloads)
+    cases = [case for cases in catalog.cases.values() for case in cases]
+    workloads = sorted({case.workload for case in cases if case.subject == name})
+    if selectors := [name] if any(case.name == name for case in cases) else workloads:
+        offer = button_link("Measure it", address("/runs", workloads=selectors), main=True)
+    else:
+        offer = link("Search for its name", address("/search", q=name))
+    return message_page(
+        f"{name} has not been measured{' on this testbed' if others else ''}",
+        note(testbed.name) if testbed else None,
+        *(html.P(link(f"See it on {t.name}", visit.with_query(testbed=t.id))) for t in others),
+        html.P(offer),
     )

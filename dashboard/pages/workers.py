@@ -1,4 +1,4 @@
-"""Pools, testbeds and the queue; and below them, the alerts."""
+"""The page of workers, the queue and testbeds, with the alerts below them."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,17 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.pages import alerts
-from torchtrend.dashboard.parts import marks
+from torchtrend.dashboard.parts import badges
 from torchtrend.dashboard.parts.layout import (
     Page,
-    copyable,
+    copy_box,
     heading,
+    lead,
     link,
+    note,
     panel,
-    quiet,
     run_link,
+    stack,
     table,
 )
 from torchtrend.dashboard.visit import Visit, address
@@ -25,45 +27,33 @@ from torchtrend.server.services import workers
 
 def page(visit: Visit) -> Page:
     alive, backlog = workers.alive(visit.service), workers.backlog(visit.service)
-    busy, waiting = (
-        sum(worker.run is not None for worker in alive),
-        sum(one.jobs for one in backlog),
-    )
-    title = (
-        f"{formatting.count(len(alive), 'worker')}, {busy or 'none'} busy"
-        if alive
-        else "No workers"
-    )
-    queue = (
-        f"{formatting.count(waiting, 'job')} in the queue." if waiting else "The queue is empty."
-    )
-    top = heading(title, html.P(queue, className="lead"))
-    panels = [top, _workers(alive), _queue(backlog), _testbeds(visit), *alerts.panels(visit)]
+    busy = sum(worker.run is not None for worker in alive)
+    title = f"{formatting.count(len(alive), 'worker')}, {busy or 'none'} busy"
+    jobs = sum(queue.jobs for queue in backlog)
+    status = f"{formatting.count(jobs, 'job')} in the queue." if jobs else "The queue is empty."
+    header = heading(title if alive else "No workers", lead(status))
+    panels = [header, _workers(alive), _queue(backlog), _testbeds(visit), *alerts.panels(visit)]
     return Page("Workers and alerts", panels, live=True)
 
 
 def _workers(alive: Sequence[WorkerInfo]) -> Component:
     if not alive:
-        how = quiet("Runs wait until one starts, with the server's settings:")
-        return panel("Workers", how, copyable("the command", "torchtrend worker --device cpu"))
+        hint = note("Runs wait until one starts, with the server's settings:")
+        return panel("Workers", hint, copy_box("the command", "torchtrend worker --device cpu"))
     rows = (
-        [
-            html.Div([one.name, html.Small(str(one.testbed))]),
-            one.pool,
-            run_link(one.run) or marks.state("idle"),
-        ]
-        for one in sorted(alive, key=lambda one: one.pool)
+        [stack(w.name, html.Small(str(w.testbed))), w.pool, run_link(w.run) or badges.state("idle")]
+        for w in sorted(alive, key=lambda worker: worker.pool)
     )
-    return panel("Workers", table("Workers", ["Worker", "Pool", "Doing"], rows, "figures"))
+    return panel("Workers", table("Workers", ["Worker", "Pool", "Doing"], rows))
 
 
 def _queue(backlog: Sequence[workers.Backlog]) -> Component | None:
     rows = [
-        [one.pool or "any", formatting.count(one.jobs, "job"), formatting.moment(one.since)]
-        for one in backlog
+        [queue.pool or "any", formatting.count(queue.jobs, "job"), formatting.moment(queue.since)]
+        for queue in backlog
     ]
-    listed = table("Queue", ["Pool", "Waiting", "Oldest run"], rows, "figures")
-    return panel("Queue", listed, aside=link("Runs →", "/runs")) if rows else None
+    queues = table("Queue", ["Pool", "Waiting", "Oldest run"], rows)
+    return panel("Queue", queues, aside=link("Runs →", "/runs")) if rows else None
 
 
 def _testbeds(visit: Visit) -> Component | None:
@@ -75,5 +65,5 @@ def _testbeds(visit: Visit) -> Component | None:
         ]
         for testbed in visit.testbeds
     ]
-    listed = table("Testbeds", ["Testbed", "Measured", "Newest"], rows, "figures")
-    return panel("Testbeds", listed) if rows else None
+    testbeds = table("Testbeds", ["Testbed", "Measured", "Newest"], rows)
+    return panel("Testbeds", testbeds) if rows else None

@@ -1,1 +1,1 @@
-"""What pages are made of. Names go in as children or attributes, and so stay text."""
+"""The components that pages are made of. Users' text goes in as text, never as markup."""

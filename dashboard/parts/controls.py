@@ -1,4 +1,4 @@
-"""The controls of a view change its address, and those of a form go to an action."""
+"""Filters, which change the address, and the fields and buttons of forms, which run an action."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -6,54 +6,58 @@ from typing import Literal
 from dash import dcc, html
 from dash.development.base_component import Component
 
-from torchtrend.dashboard.parts.layout import Child, attributes
+from torchtrend.dashboard.parts.layout import Child, attributes, row, testbed_label
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.metrics import METRICS
 
-METRIC_NAMES: dict[str, str] = {name: metric.title for name, metric in METRICS.items()}
+METRIC_OPTIONS = {"": "Any"} | {str(name): metric.title for name, metric in METRICS.items()}
 
 
-def choice(
+def toolbar(*filters: Child) -> Component:
+    return row(*filters, css="row tools")
+
+
+def select(
     label: str, name: str, options: Mapping[str, str], value: str, clears: str = ""
 ) -> Component:
-    """`clears` names the parameters that mean nothing once this one has changed."""
-    shown = options if value in options else {value: value, **options}
-    items = [html.Option(text, value=key, selected=key == value) for key, text in shown.items()]
-    select = html.Select(items, name=name, **attributes(data_clears=clears))
-    return html.Label([html.Span(label), select], className="view")
+    """Return a menu that sets the parameter `name`, and removes the parameters in `clears`."""
+    options = options if value in options else {value: value, **options}
+    items = [html.Option(text, value=key, selected=key == value) for key, text in options.items()]
+    menu = html.Select(items, name=name, **attributes(data_clears=clears))
+    return html.Label([html.Span(label), menu], className="view")
 
 
-def text_filter(visit: Visit, label: str, name: str, example: str) -> Component:
-    box = dcc.Input(name=name, value=visit.get(name), placeholder=example, autoComplete="off")
+def text_filter(visit: Visit, label: str, example: str) -> Component:
+    box = dcc.Input(name="q", value=visit.get("q"), placeholder=example, autoComplete="off")
     return html.Label([html.Span(label), box], className="view grow")
 
 
-def build_choice(
-    label: str, name: str, testbed: KnownTestbed, value: str, nothing: str = ""
-) -> Component:
-    names = {name: name for name in reversed(testbed.names.values())}
-    return choice(label, name, ({"": nothing} if nothing else {}) | names, value)
+def build_options(testbed: KnownTestbed) -> dict[str, str]:
+    return {name: name for name in reversed(testbed.names.values())}
 
 
-def testbed_choice(testbed: KnownTestbed, testbeds: Sequence[KnownTestbed]) -> Component:
+def select_testbed(current: KnownTestbed, testbeds: Sequence[KnownTestbed]) -> Component:
     if len(testbeds) < 2:
-        return html.P(f"On {testbed.name}", className="testbed")
-    options = {str(one.id): one.name for one in testbeds}
-    return choice("Testbed", "testbed", options, str(testbed.id), "revision until build")
+        return testbed_label(current.name)
+    options = {str(testbed.id): testbed.name for testbed in testbeds}
+    return select("Testbed", "testbed", options, str(current.id), "revision until build")
 
 
-def form(*children: Child, kind: str = "fields") -> Component:
-    return html.Form([child for child in children if child is not None], className=kind)
+def form(*children: Child) -> Component:
+    return html.Form(list(children), className="fields")
 
 
 def button(
-    text: str, action: str, of: object = "", *, main: bool = False, about: str = ""
+    text: str, action: str, target: object = "", *, main: bool = False, about: str = ""
 ) -> Component:
-    """`action` is a key of `actions.ACTIONS`. It gets `of`, and the fields of its own name."""
+    """Return a button that runs one of `actions.ACTIONS`, with the fields made for that action.
+
+    `about` follows the text for screen readers, where several buttons have the same text.
+    """
     label = f"{text} {about}" if about else None
-    marked = attributes(aria_label=label, data_action=action, data_of=str(of))
-    return html.Button(text, className="main" if main else None, **marked)
+    extra = attributes(aria_label=label, data_action=action, data_target=str(target))
+    return html.Button(text, className="main" if main else None, **extra)
 
 
 def field(
@@ -62,15 +66,14 @@ def field(
     name: str,
     value: str = "",
     example: str = "",
-    keys: Literal["verbatim", "numeric", "email"] = "verbatim",
+    mode: Literal["verbatim", "numeric", "email"] = "verbatim",
 ) -> Component:
-    box = dcc.Input(
-        id={"form": action, "field": name}, value=value, placeholder=example, inputMode=keys
-    )
-    return html.Label([html.Span(label), box], className="small" if keys == "numeric" else "")
+    id = {"form": action, "field": name}
+    box = dcc.Input(id=id, value=value, placeholder=example, inputMode=mode)
+    return html.Label([html.Span(label), box], className="small" if mode == "numeric" else "")
 
 
-def note(label: str, action: str, name: str, value: str) -> Component:
+def text_area(label: str, action: str, name: str, value: str) -> Component:
     box = dcc.Textarea(id={"form": action, "field": name}, value=value, rows=3)
     return html.Label([html.Span(label), box], className="whole")
 
@@ -81,23 +84,23 @@ def picker(
     name: str,
     options: Mapping[str, str],
     value: str | list[str],
-    unset: str = "Choose…",
+    placeholder: str = "Choose…",
 ) -> Component:
-    """Of several, where `value` is a list."""
-    several = isinstance(value, list)
-    chosen = value if isinstance(value, list) else [value]
-    unlisted = {one: one for one in chosen if one not in options}
-    picking = dcc.Dropdown(
+    """Return a form's dropdown. If `value` is a list, several options can be chosen."""
+    multiple = isinstance(value, list)
+    values = value if isinstance(value, list) else [value]
+    options = {key: key for key in values if key not in options} | dict(options)
+    dropdown = dcc.Dropdown(
         id={"form": action, "field": name},
-        options=[{"value": key, "label": text} for key, text in (unlisted | dict(options)).items()],
+        options=[{"value": key, "label": text} for key, text in options.items()],
         value=value,
-        multi=several,
-        clearable=several,  # or the last one could not be unticked
-        searchable=several,
-        closeOnSelect=not several,
-        placeholder=unset,
+        multi=multiple,
+        clearable=multiple,  # or the last option could not be unticked
+        searchable=multiple,
+        closeOnSelect=not multiple,
+        placeholder=placeholder,
         maxHeight=360,
         labels={"select_all": "Select all listed", "deselect_all": "Deselect all listed"},
     )
-    kind, named = "picker wide" if several else "picker", attributes(aria_label=label)
-    return html.Div([html.Span(label), picking], className=kind, role="group", **named)
+    css, aria = "picker wide" if multiple else "picker", attributes(aria_label=label)
+    return html.Div([html.Span(label), dropdown], className=css, role="group", **aria)

@@ -6,83 +6,58 @@ from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import marks
-from torchtrend.dashboard.parts.layout import (
-    PAGE_ROWS,
-    Child,
-    attributes,
-    link,
-    offset,
-    pager,
-    row,
-    scrolling,
-)
+from torchtrend.dashboard.parts import badges
+from torchtrend.dashboard.parts.layout import Child, attributes, link, note, row, scroll_box
+from torchtrend.dashboard.parts.paging import paginate
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history.heatmap import Heatmap
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.model.deltas import Tally
+from torchtrend.model.deltas import MARKS, Tally
 
-COLUMNS = 10
-SHADES = 1.25, 2.0  # the ratios from which a cell is darker, and darker still
+COLUMNS = 10  # builds that fit across a laptop's screen
 NO_FAMILY = "models and others"
 
 
 def heatmap_table(
-    visit: Visit, testbed: KnownTestbed, heat: Heatmap, href: Callable[[str], str]
+    visit: Visit, testbed: KnownTestbed, heatmap: Heatmap, row_href: Callable[[str], str]
 ) -> list[Child]:
-    """`href` gives the address that a row leads to."""
-
-    def muted(name: str) -> Child:
-        return marks.muted(visit, name) if heat.level == "case" else None
-
-    names, start = list(heat.rows), offset(visit)
-    head = [html.Th(heat.level, scope="col")]
-    for id, tally in heat.columns.items():
-        before = html.Small(f"from {formatting.short_build(baseline(testbed, tally))}")
-        head.append(html.Th([formatting.short_build(testbed.names[id]), before], scope="col"))
-    body = [
-        html.Tr(
-            [
-                html.Th([link(name or NO_FAMILY, href(name)), muted(name)], scope="row"),
-                *(_cell(testbed, id, heat.rows[name].get(id), href(name)) for id in heat.columns),
-            ]
-        )
-        for name in names[start : start + PAGE_ROWS]
-    ]
-    drawn = html.Table(
+    """Return the table, its pager and its key."""
+    head, body = [html.Th(heatmap.level, scope="col")], []
+    for id, tally in heatmap.columns.items():
+        commonest_baseline = testbed.names[tally.baselines.most_common(1)[0][0]]
+        baseline = html.Small(f"from {formatting.short_build(commonest_baseline)}")
+        head.append(html.Th([formatting.short_build(testbed.names[id]), baseline], scope="col"))
+    names, pager = paginate(visit, list(heatmap.rows))
+    for name in names:
+        href, muted = row_href(name), badges.muted(visit, name) if heatmap.level == "case" else None
+        cells = (_cell(testbed, id, heatmap.rows[name].get(id), href) for id in heatmap.columns)
+        body.append(html.Tr([html.Th([link(name or NO_FAMILY, href), muted], scope="row"), *cells]))
+    table = html.Table(
         [html.Thead(html.Tr(head)), html.Tbody(body)],
-        className=f"heat {heat.level}",
-        style={"--columns": len(heat.columns)},
+        className=f"heat {heatmap.level}",
+        style={"--columns": len(heatmap.columns)},
     )
-    shown = {mark for tally in heat.columns.values() for mark in tally.marks}
-    key = [marks.badge(mark) for mark in marks.SIGNS if mark in shown]
-    how = (
+    used_marks = {mark for tally in heatmap.columns.values() for mark in tally.marks}
+    key = [badges.verdict(mark) for mark in MARKS if mark in used_marks]
+    hint = note(
         "A cell shows its worst change, and how many cases share that verdict. Blank: not measured."
     )
-    return [
-        scrolling("Heat map", drawn),
-        pager(visit, len(names) > start + PAGE_ROWS, len(names)),
-        row(*key, html.Span(how, className="quiet"), kind="row key"),
-    ]
-
-
-def baseline(testbed: KnownTestbed, tally: Tally) -> str:
-    """That of most cases."""
-    return testbed.names[tally.baselines.most_common(1)[0][0]]
+    return [scroll_box("Heat map", table), pager, row(*key, hint, css="row key")]
 
 
 def _cell(testbed: KnownTestbed, build_id: int, tally: Tally | None, href: str) -> Component:
     if tally is None:
         return html.Td()
     mark, total = tally.mark, tally.marks.total()
-    ratio = {"slower": tally.slowest, "faster": tally.fastest}.get(mark)
-    shade = sum(max(ratio, 1 / ratio) >= start for start in SHADES) if ratio else 0
-    against = " or ".join(testbed.names[id] for id in tally.baselines)
-    said = f"{testbed.names[build_id]} against {against}: {marks.counts(tally.marks)}"
-    said += f"; {'up to ' * (total > 1)}{formatting.change(ratio)}" if ratio else ""
+    baselines = " or ".join(testbed.names[id] for id in tally.baselines)
+    counts = ", ".join(f"{tally.marks[m]:,} {badges.LABELS[m]}" for m in MARKS if tally.marks[m])
+    text, shade = badges.SIGNS[mark], 0
+    title = f"{testbed.names[build_id]} against {baselines}: {counts}"
+    if ratio := {"slower": tally.slowest, "faster": tally.fastest}.get(mark):
+        text += f" {formatting.short_change(ratio)}"
+        title += f"; {'up to ' if total > 1 else ''}{formatting.change(ratio)}"
+        shade = sum(max(ratio, 1 / ratio) >= darker_from for darker_from in (1.25, 2))
     share = f"{tally.marks[mark]}/{total}" if total > 1 else None
-    text = f"{marks.SIGNS[mark]} {formatting.short_change(ratio)}" if ratio else marks.SIGNS[mark]
-    more = attributes(title=said, aria_label=said, data_share=share)
-    if mark == "unsure":  # hatched as far as it is unsure
-        more["style"] = {"--part": f"{tally.marks['unsure'] / total:.0%}"}
-    return html.Td(link(text, href, f"{mark} shade{shade}", **more))
+    hatching = {"--part": f"{tally.marks[mark] / total:.0%}"} if mark == "unsure" else None
+    extra = attributes(title=title, aria_label=title, data_share=share, style=hatching)
+    return html.Td(link(text, href, f"{mark} shade{shade}", **extra))

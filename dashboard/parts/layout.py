@@ -1,4 +1,4 @@
-"""Pages, panels, tables and links."""
+"""Pages, panels, tables and links. A parameter named `css` holds classes of the style sheets."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -9,129 +9,135 @@ from dash import dcc, html
 from dash.development.base_component import Component
 
 from torchtrend.dashboard.figures.style import Figure
-from torchtrend.dashboard.visit import Visit
-from torchtrend.store.rows import MAX_ID
 
 Child = Component | str | None
-PAGE_ROWS = 25
 
 
 @dataclass(frozen=True)
-class Steady:
-    """A panel that people type into. It is drawn afresh only once its own action is done."""
+class FormPanel:
+    """A panel that people type into. It is redrawn only after its own action has succeeded."""
 
-    panel: Component
+    content: Component
     action: str
-    prefilled: str = ""  # from the address; another value makes it another form
+    prefilled: str = ""  # the values that it took from the address; other values redraw it
 
 
-Panel = Component | Steady | None
+Panel = Component | FormPanel | None
 
 
 @dataclass(frozen=True)
 class Page:
-    """A panel that is absent for now is None, so that the others keep their places."""
-
     title: str
-    panels: Sequence[Panel]
-    live: bool = False  # it shows what changes by the second, and not only when a run ends
+    panels: Sequence[Panel]  # None stands for an absent one, so that the others keep their slots
+    live: bool = False  # it changes by the second, and not only when a run ends
 
 
 def fingerprint(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
-def attributes(**named: object) -> dict[str, Any]:
-    """For `aria_label` and the like."""
-    return {name.replace("_", "-"): value for name, value in named.items() if value is not None}
+def attributes(**values: object) -> dict[str, Any]:
+    """Return the HTML attributes that are not None, with hyphens as in `aria-label`."""
+    return {name.replace("_", "-"): value for name, value in values.items() if value is not None}
 
 
 def link(
-    text: Child | Sequence[Child], href: str, kind: str | None = None, **more: object
+    text: Child | Sequence[Child], href: str, css: str | None = None, **extra: object
 ) -> Component:
-    return html.A(text, href=href, **attributes(className=kind, **more))
+    return html.A(text, href=href, **attributes(className=css, **extra))
+
+
+def button_link(text: str, href: str, *, main: bool = False, **extra: object) -> Component:
+    return link(text, href, "button main" if main else "button", **extra)
 
 
 def run_link(run_id: int | None) -> Child:
     return link(f"Run {run_id}", f"/runs/{run_id}") if run_id else None
 
 
-def row(*children: Child, kind: str = "row") -> Component:
-    return html.Div([child for child in children if child is not None], className=kind)
+def with_commas(children: Iterable[Child]) -> list[Child]:
+    return [part for child in children for part in (", ", child)][1:]
 
 
-def quiet(*children: Child) -> Component:
-    return html.P([child for child in children if child is not None], className="quiet")
+def row(*children: Child, css: str = "row") -> Component:
+    return html.Div(list(children), className=css)
+
+
+def spread(*children: Child) -> Component:
+    """Return a row whose children are spread over its whole width."""
+    return row(*children, css="row apart")
+
+
+def stack(*children: Child) -> Component:
+    return html.Div(list(children))
+
+
+def lead(*children: Child) -> Component:
+    return html.P(list(children), className="lead")
+
+
+def note(*children: Child) -> Component:
+    return html.P(list(children), className="quiet")
+
+
+def warning(text: str) -> Component:
+    return html.P(text, className="problem")
 
 
 def heading(title: Child | Sequence[Child], *below: Child, above: Child = None) -> Component:
     return html.Header([above, html.H1(title), *below], className="answer")
 
 
+def testbed_label(testbed: object) -> Component:
+    return html.P(f"On {testbed}", className="testbed")
+
+
+def breadcrumbs(section: str, name: str, testbed: object) -> Component:
+    """Return the line above the heading of one run, regression or bisection."""
+    crumbs = row(link(section, f"/{section.lower()}"), html.Span(name), css="crumbs")
+    return spread(crumbs, testbed_label(testbed))
+
+
 def panel(title: str, *children: Child, aside: Child = None, half: bool = False) -> Component:
-    top = html.Header([html.H2(title), aside])
-    return html.Section([top, *children], className="panel half" if half else "panel")
+    header = html.Header([html.H2(title), aside])
+    return html.Section([header, *children], className="panel half" if half else "panel")
 
 
-def advice(title: str, *children: Child, live: bool = False) -> Page:
-    """For a page with nothing to show: what is the matter, and what to do next."""
+def message_page(title: str, *children: Child, live: bool = False) -> Page:
+    """Return a page that only says why there is nothing to show, and what to do next."""
     return Page(title, [html.Section([html.H1(title), *children], className="panel advice")], live)
 
 
-def problem(text: str) -> Component:
-    return html.P(text, className="problem")
-
-
 def table(
-    name: str, columns: Sequence[Child], rows: Iterable[Sequence[Any]], kind: str = ""
+    name: str, columns: Sequence[Child], rows: Iterable[Sequence[Any]], css: str = "figures"
 ) -> Component:
-    """It scrolls sideways where it must. `kind` is the class by which its columns are styled."""
     head = html.Thead(html.Tr([html.Th(column, scope="col") for column in columns]))
     body = html.Tbody([html.Tr([html.Td(cell) for cell in cells]) for cells in rows])
-    return scrolling(name, html.Table([head, body], className=kind))
+    return scroll_box(name, html.Table([head, body], className=css))
 
 
-def scrolling(name: str, child: Component) -> Component:
+def scroll_box(name: str, child: Component) -> Component:
+    """Return a box that scrolls sideways. `name` is what screen readers call it."""
     label = attributes(aria_label=name)
     return html.Div(child, className="scrolling", role="group", tabIndex=0, **label)
 
 
-def folded(title: str, *children: Child) -> Component:
+def collapsible(title: str, *children: Child) -> Component:
     return html.Details([html.Summary(title), *children])
 
 
-def copyable(name: str, text: str) -> Component:
-    button = html.Button(
-        "Copy", type="button", **attributes(data_copy="", aria_label=f"Copy {name}")
-    )
-    return html.Div([button, html.Pre(text, tabIndex=0)], className="copyable")
+def copy_box(name: str, text: str) -> Component:
+    button = html.Button("Copy", **attributes(data_copy="", aria_label=f"Copy {name}"))
+    return row(button, html.Pre(text, tabIndex=0), css="copyable")
 
 
-def graph(name: str, figure: Figure, description: str) -> Component:
-    """`name` stands for what is drawn: while it stays the same, so does the zoom."""
-    key = fingerprint(name)
-    drawn = dcc.Graph(
+def graph(key: str, figure: Figure, description: str) -> Component:
+    """Return a chart that keeps the user's zoom for as long as `key` stays the same."""
+    key = fingerprint(key)
+    chart = dcc.Graph(
         id={"graph": key},
         figure=figure | {"layout": figure["layout"] | {"uirevision": key}},
         config={"displayModeBar": False, "showTips": False, "doubleClick": "reset"},
         style={"height": f"{figure['layout']['height']}px"},
     )
-    return html.Div(drawn, className="graph", role="img", **attributes(aria_label=description))
-
-
-def offset(visit: Visit) -> int:
-    return min(MAX_ID, (max(1, visit.number("page", 1)) - 1) * PAGE_ROWS)
-
-
-def pager(visit: Visit, more: bool, total: int | None = None) -> Child:
-    start = offset(visit)
-    if not (start or more):
-        return None
-    page = start // PAGE_ROWS + 1
-    span = f"{start + 1:,} to {min(start + PAGE_ROWS, total):,} of {total:,}" if total else None
-    return row(
-        link("← Previous", visit.changed(page=page - 1), "button") if start else None,
-        html.Span(span or f"Page {page}", className="quiet"),
-        link("Next →", visit.changed(page=page + 1), "button") if more else None,
-        kind="row pager",
-    )
+    return html.Div(chart, className="graph", role="img", **attributes(aria_label=description))

@@ -9,10 +9,8 @@ from torchtrend.errors import UsageError
 from torchtrend.server.service import Service
 from torchtrend.server.services import rules
 
-NAMES_SHOWN = 3
 
-
-def preview_place(action: str) -> Component:
+def preview_line(action: str) -> Component:
     return html.P(id={"form": action, "preview": "pattern"}, className="quiet whole", role="note")
 
 
@@ -23,14 +21,15 @@ def preview(service: Service, pattern: str) -> str:
         names = require_match(service, pattern)
     except UsageError as error:
         return str(error)
-    rest = f", and {len(names) - NAMES_SHOWN:,} more" * (len(names) > NAMES_SHOWN)
-    return (
-        f"Matches {formatting.count(len(names), 'case')}: {', '.join(names[:NAMES_SHOWN])}{rest}."
-    )
+    rest = f", and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return f"Matches {formatting.count(len(names), 'case')}: {', '.join(names[:3])}{rest}."
 
 
 def require_match(service: Service, pattern: str) -> list[str]:
-    """Typed by hand, a term that matches nothing is a slip. The API allows it, for new cases."""
+    """Return the cases that a pattern covers. Raise UsageError if a term matches none.
+
+    In a form such a term is probably a typo. The API allows it, for cases that will come later.
+    """
     cases = rules.known_cases(service)
     whole, *parts = patterns.terms(pattern)
     if not any(patterns.names_case(whole, case) for case in cases):

@@ -1,4 +1,4 @@
-"""Choosing workloads and workers, for a run or a watch."""
+"""The dropdowns that the forms for a run and for a watch share."""
 
 from dash.development.base_component import Component
 
@@ -12,7 +12,7 @@ from torchtrend.server.services import workers
 
 
 def workloads(visit: Visit, action: str) -> Component:
-    """Suites first, then the team's workloads, then the built-in ones."""
+    """Return a dropdown of the suites, then the team's workloads, then the built-in ones."""
     by_device = list_catalog(visit.service.settings.workloads).cases
     cases = by_device["cpu"] + by_device["cuda"]
     cases.sort(key=lambda case: case.source.startswith(BUILT_IN_PACKAGE))
@@ -21,12 +21,12 @@ def workloads(visit: Visit, action: str) -> Component:
     )
     options = {f"suite:{suite}": f"{suite} (suite)" for suite in suites}
     options |= {case.workload: case.workload for case in cases}
-    asked, unset = visit.all("workloads"), f"The suite {DEFAULT_SUITE}, or choose…"
-    return controls.picker("Workloads", action, "workloads", options, asked, unset)
+    chosen, placeholder = visit.get_all("workloads"), f"The suite {DEFAULT_SUITE}, or choose…"
+    return controls.picker("Workloads", action, "workloads", options, chosen, placeholder)
 
 
-def where(visit: Visit, action: str) -> Component:
-    """A device, and after a slash a pool."""
+def device(visit: Visit, action: str) -> Component:
+    """Return a dropdown of devices and pools, with values such as "cpu" and "cuda/POOL"."""
     options = {"cpu": "Any CPU", "cuda": "Any GPU"}
     for worker in workers.alive(visit.service):
         options[f"{device_type(worker.device)}/{worker.pool}"] = worker.pool

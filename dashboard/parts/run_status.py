@@ -1,0 +1,63 @@
+"""What a run measures, and how far it has got."""
+
+from collections.abc import Sequence
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import formatting
+from torchtrend.dashboard.parts import badges
+from torchtrend.dashboard.parts.layout import Child, attributes, link, row, stack, table
+from torchtrend.model.report import ACTIVE, RunOverview
+from torchtrend.store.columns import now
+
+
+def builds(run: RunOverview) -> str:
+    return " → ".join(build.name for build in run.builds)
+
+
+def workloads(run: RunOverview) -> str:
+    if run.confirms:
+        return f"Checks {formatting.count(len(run.workloads), 'case')} of run {run.confirms}"
+    first, rest = ", ".join(run.workloads[:3]), run.workloads[3:]
+    return f"{first} and {len(rest)} more" if rest else first
+
+
+def state(run: RunOverview) -> Component:
+    return badges.state("waiting" if run.waiting else run.state)
+
+
+def origin(run: RunOverview) -> Child:
+    """Return a link to the bisection, regression or run for which a run was started."""
+    if run.bisection:
+        return link(f"A step of bisection {run.bisection}", f"/bisections/{run.bisection}")
+    if run.regression:
+        return link(f"Measures regression {run.regression} again", f"/regressions/{run.regression}")
+    return link(f"A check of run {run.confirms}", f"/runs/{run.confirms}") if run.confirms else None
+
+
+def progress(run: RunOverview) -> Child:
+    if run.state not in ACTIVE:
+        return None
+    if run.waiting:
+        return row(html.Small(run.progress), css="progress")
+    time_left, share = "Time left is known after the first round", None
+    if run.seconds_left is not None:
+        elapsed = (now() - run.created_at).total_seconds()
+        time_left = f"{formatting.about(run.seconds_left).capitalize()} left"
+        share = f"{elapsed / max(1, elapsed + run.seconds_left):.2f}"
+    bar = html.Progress(**attributes(value=share, aria_label=f"Run {run.id}"))
+    return row(bar, html.B(time_left), html.Small(run.progress), css="progress")
+
+
+def runs_table(runs: Sequence[RunOverview]) -> Component:
+    rows = []
+    for run in runs:
+        description = stack(
+            link(f"Run {run.id}: {builds(run)}", f"/runs/{run.id}"),
+            html.Small(f"{workloads(run)} · {run.testbed or run.device}"),
+            None if run.confirms else html.Small(origin(run)),
+            progress(run) or html.Small(formatting.first_line(run.error or "")),
+        )
+        rows.append([description, state(run), formatting.moment(run.created_at)])
+    return table("Runs", ["Run", "State", "Queued"], rows)

@@ -1,0 +1,170 @@
+"""The tables that several pages show."""
+
+from collections.abc import Mapping, Sequence
+
+from dash import html
+from dash.development.base_component import Component
+
+from torchtrend import formatting
+from torchtrend.dashboard.parts import badges, controls
+from torchtrend.dashboard.parts.layout import (
+    Child,
+    button_link,
+    collapsible,
+    copy_box,
+    link,
+    note,
+    panel,
+    stack,
+    table,
+)
+from torchtrend.dashboard.parts.paging import paginate
+from torchtrend.dashboard.visit import Visit, address
+from torchtrend.history import orders
+from torchtrend.history.findings import Known
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.deltas import MARKS
+from torchtrend.model.findings import FindingKind
+from torchtrend.model.regressions import GroupSummary, Regression, Unconfirmed
+from torchtrend.model.report import Bisection
+from torchtrend.server.services import triage
+from torchtrend.stats.estimates import LEVEL
+
+SORT_OPTIONS = {
+    "": "Worst first",
+    "best": "Best first",
+    "added": "Most time added",
+    "longest": "Longest first",
+    "name": "By name",
+}
+FINDING_LABELS: dict[FindingKind, str] = {
+    "faster_variant": "Faster variant",
+    "variants_disagree": "Variants disagree",
+    "cliff": "Cliff",
+    "hidden_sync": "Hidden sync",
+    "recompiles": "Recompiles",
+    "held_heap": "Hidden by the held heap",
+}
+
+
+def comparison_controls(visit: Visit, file: str, csv_path: str, **query: object) -> list[Component]:
+    """Return the filter and the order of a table of comparisons, and a link to its rows as CSV."""
+    show, sort = visit.get("show"), visit.get("sort")
+    verdicts = {"": "All"} | {mark: badges.LABELS[mark].capitalize() for mark in MARKS}
+    query["workloads"] = visit.get("q")
+    query["show"] = show if show in MARKS else None
+    query["sort"] = sort if sort in SORT_OPTIONS else None
+    return [
+        controls.select("Verdict", "show", verdicts, show),
+        controls.select("Order", "sort", SORT_OPTIONS, sort),
+        button_link("Download CSV", address(csv_path, **query), download=file, data_filtered=""),
+    ]
+
+
+def comparison_page(
+    visit: Visit, comparisons: Sequence[Comparison]
+) -> tuple[Sequence[Comparison], Child]:
+    """Return the comparisons that the address selects, in its order, and their pager."""
+    return paginate(visit, orders.arranged(comparisons, visit.get("show"), visit.get("sort")))
+
+
+def comparisons(
+    visit: Visit,
+    comparisons: Sequence[Comparison],
+    testbed_id: int | None,
+    *,
+    show_builds: bool = False,
+    regressions: Mapping[str, Regression] | None = None,
+) -> Component:
+    """Return a table of comparisons. `regressions` has the one to link to, by case."""
+    if not comparisons:
+        return note("No case fits. ", link("Clear the filters", visit.with_query(show="", q="")))
+    columns = ["Case", "Verdict", f"Ratio ({LEVEL * 100:g} % interval)", "A call"]
+    rows = []
+    for comparison in comparisons:
+        href = address("/trend", case=comparison.case, testbed=testbed_id)
+        remarks = [*formatting.remarks(comparison), *formatting.error_places(comparison)]
+        lines = [badges.case_link(visit, comparison.case, href), *map(html.Small, remarks)]
+        if regression := (regressions or {}).get(comparison.case):
+            text = f"Regression in {regression.candidate}, {regression.state}"
+            adds_cause = regression.cause and not formatting.cause(comparison)
+            cause = f": {regression.cause}" if adds_cause else ""
+            lines.append(html.Small([link(text, f"/regressions/{regression.id}"), cause]))
+        times = " → ".join(map(formatting.duration, comparison.seconds)) if comparison.time else ""
+        cells = [stack(*lines), badges.verdicts(comparison), formatting.interval(comparison), times]
+        rows.append([*cells, " → ".join(comparison.pair)] if show_builds else cells)
+    return table("Comparisons", [*columns, "Builds"] if show_builds else columns, rows)
+
+
+def regression_groups(
+    visit: Visit, groups: Sequence[GroupSummary], testbed_names: Mapping[int, str] | None = None
+) -> Component:
+    """Return a table with each group's worst regression, and a link to its others."""
+    columns, rows = ["Case", "Change", "Builds", "State"], []
+    for group in groups:
+        worst = group.worst
+        lines = [badges.case_link(visit, worst.case, f"/regressions/{worst.id}")]
+        if others := len(group.states) - 1:
+            query = {"after": worst.baseline, "up_to": worst.candidate, "testbed": worst.testbed_id}
+            href = address("/regressions", op=worst.op, state="all", **query)
+            lines.append(link(f"and {others:,} more of {worst.op}", href, "more"))
+        remarks = [worst.cause, formatting.used_by(worst.case, worst.used_by)]
+        fixed_in = html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None
+        cells = [
+            stack(*lines, *map(html.Small, filter(None, remarks))),
+            badges.harm(worst.kind, formatting.harm(worst.kind, worst.ratio, worst.change)),
+            _builds(worst),
+            stack(*map(badges.state, dict.fromkeys(group.states)), fixed_in),
+        ]
+        if testbed_names:
+            cells.append(html.Small(testbed_names.get(worst.testbed_id)))
+        rows.append(cells)
+    return table("Regressions", [*columns, "Testbed"] if testbed_names else columns, rows)
+
+
+def unconfirmed_panel(
+    visit: Visit, *, testbed_id: int | None = None, run_id: int | None = None
+) -> Component | None:
+    suspects, total = triage.unconfirmed(visit.database, 8, testbed_id=testbed_id, run_id=run_id)
+    if not suspects:
+        return None
+    rows = (
+        [
+            stack(link(suspect.case, f"/runs/{suspect.run}", "name"), html.Small(suspect.status)),
+            badges.harm(suspect.kind, formatting.harm(suspect.kind, suspect.ratio)),
+            _builds(suspect),
+            badges.state("unconfirmed"),
+        ]
+        for suspect in suspects
+    )
+    return panel(
+        formatting.count(total, "unconfirmed regression"),
+        table("Unconfirmed", ["Case", "Change", "Builds", "State"], rows),
+        note(f"And {total - len(suspects):,} more.") if total > len(suspects) else None,
+    )
+
+
+def findings(visit: Visit, findings: Sequence[Known], testbed_id: int | None) -> Component:
+    rows = []
+    for finding in findings:
+        href = address("/trend", case=finding.case, testbed=testbed_id)
+        lines = [badges.case_link(visit, finding.case, href), html.P(finding.message)]
+        if finding.code:
+            title = f"The code of {finding.variant}"
+            lines.append(collapsible(title, copy_box(title.lower(), finding.code)))
+        builds = html.Small(", ".join(map(formatting.short_build, finding.builds)))
+        rows.append([stack(*lines), badges.state(FINDING_LABELS[finding.kind]), builds])
+    return table("Findings", ["Case", "Kind", "Seen in"], rows)
+
+
+def bisections(bisections: Sequence[Bisection]) -> Component:
+    rows = []
+    for bisection in bisections:
+        title = f"Bisection {bisection.id}: {bisection.good} → {bisection.bad}"
+        lines = link(title, f"/bisections/{bisection.id}"), html.Small(bisection.message)
+        rows.append([stack(*lines), badges.state(bisection.state)])
+    return table("Bisections", ["Bisection", "State"], rows)
+
+
+def _builds(regression: Regression | Unconfirmed) -> str:
+    return " → ".join(map(formatting.short_build, (regression.baseline, regression.candidate)))
