@@ -17,9 +17,9 @@ from starlette.types import ASGIApp
 from torchtrend.dashboard import actions, drawing, frame, plotly_script
 from torchtrend.dashboard.drawing import SLOTS, PageState
 from torchtrend.dashboard.forms import ButtonPress
-from torchtrend.dashboard.validation import MalformedRequest, handle_error, validate_arguments
 from torchtrend.dashboard.pages import search
 from torchtrend.dashboard.parts import patterns
+from torchtrend.dashboard.validation import MalformedRequest, handle_error, validate_arguments
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server.api import auth
 from torchtrend.server.api.refusals import shortened

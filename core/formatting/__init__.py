@@ -15,6 +15,7 @@ from torchtrend.formatting.causes import (
 )
 from torchtrend.formatting.changes import amount, metric_change, metric_evidence, metric_step
 from torchtrend.formatting.comparisons import (
+    brief_harm,
     counted_verdict,
     error,
     error_places,
@@ -53,6 +54,7 @@ from torchtrend.formatting.units import (
     change,
     count,
     duration,
+    first_line,
     interval,
     moment,
     printable,
@@ -72,6 +74,7 @@ __all__ = [
     "at_most",
     "attempt",
     "beside_decision",
+    "brief_harm",
     "cause",
     "cause_details",
     "change",
@@ -88,6 +91,7 @@ __all__ = [
     "error_places",
     "failure",
     "finding",
+    "first_line",
     "grounds",
     "grouped_findings",
     "harm",

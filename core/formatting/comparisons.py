@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torchtrend.formatting.causes import cause, cause_details, hidden_loss, used_by
 from torchtrend.formatting.changes import metric_change, metric_step, why_unsure
-from torchtrend.formatting.units import change
+from torchtrend.formatting.units import change, first_line
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import TIME_MARKS
@@ -35,7 +35,7 @@ def verdict(comparison: Comparison) -> str:
 
 def verdicts(comparison: Comparison) -> str:
     """Return each change for the worse in a few words, or else the verdict on time."""
-    phrases = [_brief_harm(worse) for worse in comparison.worse_changes]
+    phrases = [brief_harm(worse) for worse in comparison.worse_changes]
     if not phrases or (comparison.time and comparison.time.verdict == "better"):
         phrases.insert(len(comparison.piling_up), verdict(comparison))
     return ", ".join(phrases)
@@ -84,7 +84,7 @@ def reason(comparison: Comparison) -> str | None:
 
 def failure(comparison: Comparison) -> str | None:
     """Return one line on the builds in which a case failed, and why."""
-    return (error(comparison) or "").partition("\n")[0] or None
+    return first_line(error(comparison) or "") or None
 
 
 def error(comparison: Comparison) -> str | None:
@@ -178,7 +178,8 @@ def _speed(moved: Change) -> str:
     return change(moved.ratio)
 
 
-def _brief_harm(worse: Change) -> str:
+def brief_harm(worse: Change) -> str:
+    """Return a change for the worse in a few words, such as "leaks" or "1.24x slower a step"."""
     if not METRICS[worse.metric].is_speed:
         return METRICS[worse.metric].harm
     return _speed(worse) if worse.metric == "time" else f"{_speed(worse)} a {worse.metric}"

@@ -93,6 +93,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def first_line(text: str) -> str:
+    return text.partition("\n")[0]
+
+
 def printable(text: str) -> str:
     """Return the text without what would drive a terminal, or be refused by UTF-8 or Postgres."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))

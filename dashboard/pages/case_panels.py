@@ -56,7 +56,8 @@ def case_panels(
         panels.append(chart("Phases", figures.phases(names, seconds), {}))
     for parameter, sweep in sweeps.items():
         sizes = {relative.case.name: relative.case.size(parameter) for relative in sweep}
-        seconds = {testbed.names[id]: [reading(r, id).seconds for r in sweep] for id in ids[::-1][:3]}
+        newest = reversed(ids[-3:])
+        seconds = {testbed.names[id]: [reading(r, id).seconds for r in sweep] for id in newest}
         cliff_sizes = [sizes[name] for name in cliffs if name in sizes]
         figure = figures.sweep(parameter, list(sizes.values()), seconds, cliff_sizes)
         linked = {f"{parameter}={relative.case.params[parameter]}": relative for relative in sweep}

@@ -62,7 +62,8 @@ def page(visit: Visit) -> Page:
         figure = figures.ranking(pair.comparisons, lambda c: visit.on_testbed("/trend", case=c))
         plot = graph(f"{title}/{testbed.id}/{visit.get('q')}", figure, _overall(pair.summary))
         chart = panel("Every case, with its 95 % interval", plot, half=ranking is not None)
-    return Page(title, [toolbar, _header(visit, pair), chart, ranking, _cases(visit, testbed, pair)])
+    table = _cases(visit, testbed, pair)
+    return Page(title, [toolbar, _header(visit, pair), chart, ranking, table])
 
 
 def _header(visit: Visit, pair: pairs.Pair) -> Component:

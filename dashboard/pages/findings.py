@@ -18,12 +18,14 @@ def page(visit: Visit) -> Page:
     build, kind = visit.get("build"), visit.get("kind")
     builds = [testbed.build(build)] if build else recent_builds(testbed)
     cases = search.chosen(visit.database, testbed, visit.get("q"))
-    findings = [f for f in find(visit.database, testbed, builds) if cases is None or f.case in cases]
+    findings = find(visit.database, testbed, builds)
+    findings = [finding for finding in findings if cases is None or finding.case in cases]
     counts = Counter(finding.kind for finding in findings)
     kinds = {str(k): f"{label} ({counts[k]:,})" for k, label in tables.FINDING_LABELS.items()}
+    build_options = {"": "The latest"} | controls.build_options(testbed)
     toolbar = controls.toolbar(
         controls.select("Kind", "kind", {"": "All"} | kinds, kind),
-        controls.select("Build", "build", {"": "The latest"} | controls.build_options(testbed), build),
+        controls.select("Build", "build", build_options, build),
         controls.text_filter(visit, "Case", "textcnn"),
         controls.select_testbed(testbed, visit.testbeds),
     )

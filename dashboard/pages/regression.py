@@ -180,10 +180,10 @@ def _issue_texts(visit: Visit, regression: RegressionDetail, report: Report) -> 
         kinds.append(("Minimal reproducer: the one op", "the minimal reproducer", True))
     if not regression.comparison.program:
         kinds.append(("Reproducer: one Python file", "the reproducer", False))
-    run_id, case, sections, scripts = regression.run, regression.case, [], []
+    settings, case, sections, scripts = visit.service.settings, regression.case, [], []
     for title, name, minimal in kinds:
         try:
-            script = reproducer(visit.database, visit.service.settings, run_id, case, minimal=minimal)
+            script = reproducer(visit.database, settings, report.id, case, minimal=minimal)
             scripts.append(script)
             sections.append(collapsible(title, copy_box(name, script)))
         except NotFoundError as error:

@@ -52,9 +52,9 @@ def _header(visit: Visit, query: Filter) -> Component:
     if not (counts := triage.count(visit.database, query)):
         return heading(f"No confirmed regression{'s' if query == Filter() else ' fits'}")
     unfixed = sum(counts[state] for state in UNFIXED)
-    by_state = [f"{counts[state]:,} {state}" for state in get_args(RegressionState) if counts[state]]
+    totals = [f"{counts[state]:,} {state}" for state in get_args(RegressionState) if counts[state]]
     title = f"{unfixed:,} of {formatting.count(counts.total(), 'regression')} open"
-    return heading(title, lead(", ".join(by_state)) if len(by_state) > 1 else None)
+    return heading(title, lead(", ".join(totals)) if len(totals) > 1 else None)
 
 
 def _toolbar(visit: Visit) -> Component:

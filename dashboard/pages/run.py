@@ -28,7 +28,6 @@ from torchtrend.dashboard.parts.paging import PAGE_ROWS
 from torchtrend.dashboard.visit import Visit, address, parse_id
 from torchtrend.history import search, testbeds
 from torchtrend.history.findings import Known
-from torchtrend.model.comparisons import Comparison
 from torchtrend.model.report import ACTIVE, Report, RunOverview
 from torchtrend.runs import reports
 from torchtrend.server.services import triage, workers

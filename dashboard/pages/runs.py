@@ -10,6 +10,7 @@ from torchtrend.dashboard.parts.controls import field
 from torchtrend.dashboard.parts.layout import (
     FormPanel,
     Page,
+    Panel,
     button_link,
     heading,
     lead,
@@ -32,8 +33,8 @@ def page(visit: Visit) -> Page:
         f" {formatting.count(waiting, 'run')} waiting." if waiting else None,
     )
     bisections, pager = fetch_page(visit, partial(bisecting.newest, visit.database))
-    panels = [heading("Runs", activity), _start_form(visit), _runs(visit)]
-    panels += [panel("Bisections", tables.bisections(bisections), pager)] if bisections else []
+    listing = panel("Bisections", tables.bisections(bisections), pager) if bisections else None
+    panels: list[Panel] = [heading("Runs", activity), _start_form(visit), _runs(visit), listing]
     return Page("Runs", panels, live=bool(running or waiting))
 
 
@@ -55,9 +56,9 @@ def _runs(visit: Visit) -> Component:
 def _start_form(visit: Visit) -> FormPanel:
     builds = submit.builds(visit.service)
     options = {b.name: f"{b.name} (measured)" if b.measured else b.name for b in builds}
-    placeholder = "Choose, or type 2.9.0+cpu"
+    chosen, placeholder = visit.get_all("builds"), "Choose, or type 2.9.0+cpu"
     form = controls.form(
-        controls.picker("Versions", "start", "builds", options, visit.get_all("builds"), placeholder),
+        controls.picker("Versions", "start", "builds", options, chosen, placeholder),
         pickers.workloads(visit, "start"),
         field("Or by selector", "start", "selectors", example="op_conv*, torch.sinh"),
         pickers.device(visit, "start"),

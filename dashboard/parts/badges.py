@@ -11,7 +11,6 @@ from torchtrend.dashboard.parts.layout import link, row
 from torchtrend.dashboard.visit import Visit
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.deltas import MARKS, Mark, marks_of
-from torchtrend.model.metrics import METRICS
 
 SIGNS: dict[Mark, str] = {
     "broken": "✕",
@@ -37,7 +36,7 @@ def verdict(mark: Mark, text: str | None = None) -> Component:
 
 
 def harm(kind: Kind, text: str) -> Component:
-    mark = next((mark for mark in MARKS if mark == kind), "worse")
+    mark: Mark = next((mark for mark in MARKS if mark == kind), "worse")
     return verdict(mark, None if kind == "differs" else text)
 
 
@@ -47,9 +46,9 @@ def verdicts(comparison: Comparison) -> Component:
     for kind in comparison.harms:
         change = comparison.change_of(kind)
         text = formatting.brief_harm(change) if change else formatting.harm(kind, None)
-        # A slower program counts as `slower` in the tiles, so the part to blame has that sign.
-        is_slower = change and METRICS[change.metric].part_of_time and "slower" in marks
-        badges.append(harm("slower" if is_slower else kind, text))
+        # A slower program is counted as `slower`, so the part that holds its loss has that sign.
+        is_lost_time = change and change not in formatting.untold_by_time(comparison)
+        badges.append(harm("slower" if is_lost_time else kind, text))
     if not badges or "faster" in marks:
         badges.append(verdict(marks[-1], formatting.verdict(comparison)))
     return row(*badges, css="badges")

@@ -10,6 +10,7 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.parts import badges
 from torchtrend.dashboard.parts.layout import (
+    Child,
     attributes,
     collapsible,
     link,
@@ -31,7 +32,7 @@ def largest_changes(
     worse = _group_by_cause(c for c in orders.arranged(comparisons, None, "worst") if c.regressed)
     faster = orders.arranged(comparisons, "faster", "best")
     better = _group_by_cause(c for c in faster if not c.regressed)
-    groups, footer = list[list[Comparison]](), []
+    groups, footer = list[list[Comparison]](), list[Child]()
     for word, mark, candidates, limit in ("worse", None, worse, 8), ("faster", "faster", better, 3):
         groups += candidates[:limit]
         if hidden := sum(map(len, candidates[limit:])):

@@ -29,18 +29,18 @@ def prop(name, value=None):
 
 
 def draw():
-    outputs = ["drawn.data", "logout.hidden", *(f"slot{n}.children" for n in range(drawing.SLOTS))]
-    before = {"href": "", "stamp": None, "slots": [""] * drawing.SLOTS}
+    outputs = ["state.data", "logout.hidden", *(f"slot{n}.children" for n in range(drawing.SLOTS))]
+    before = {"href": "", "stamp": None, "fingerprints": [""] * drawing.SLOTS}
     return {
         "output": f"..{'...'.join(outputs)}..",
         "outputs": list(map(prop, outputs)),
-        "inputs": [prop("address.href", "/none"), prop("done.data", {"a": 1}), prop("tick.data")],
-        "state": [prop("drawn.data", before)],
+        "inputs": [prop("address.href", "/none"), prop("counts.data", {"a": 1}), prop("tick.data")],
+        "state": [prop("state.data", before)],
         "changedPropIds": ["address.href"],
     }
 
 
-def press(action="cancel", of="1", **fields):
+def press(action="cancel", target="1", **fields):
     typed = [
         {"id": {"form": action, "field": name}, "property": "value", "value": value}
         for name, value in fields.items()
@@ -48,7 +48,7 @@ def press(action="cancel", of="1", **fields):
     return {
         "output": "outcome.data",
         "outputs": prop("outcome.data"),
-        "inputs": [prop("press.data", {"action": action, "of": of, "at": 1})],
+        "inputs": [prop("press.data", {"action": action, "target": target, "at": 1})],
         "state": [typed],
     }
 
@@ -62,12 +62,12 @@ def suggest():
     }
 
 
-def spoilt(value):
-    """Copies of it, each with one part wrong or missing. Of a long list, only the first parts."""
+def mutations(value):
+    """Yield copies with one part wrong or missing. Only a list's first two items are changed."""
     yield from WRONG
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value[:2])):
-            for wrong in spoilt(value[key]):
+            for wrong in mutations(value[key]):
                 (changed := copy.copy(value))[key] = wrong
                 yield changed
             del (changed := copy.copy(value))[key]
@@ -82,7 +82,7 @@ def post(client, body):
 @pytest.mark.parametrize("body", [draw(), press("triage", "1/a/1", state="", note=""), suggest()])
 def test_a_malformed_callback_never_gets_a_500(client, body):
     assert post(client, body).status_code == 200
-    answers = [(post(client, one).status_code, one) for one in spoilt(body)]
+    answers = [(post(client, mutant).status_code, mutant) for mutant in mutations(body)]
     assert [answer for answer in answers if answer[0] not in (200, 204, 400)] == []
 
 

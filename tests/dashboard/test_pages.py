@@ -9,10 +9,20 @@ from tests.support.history import NASTY
 from tests.support.pages import Shown
 from torchtrend.dashboard import actions, drawing, routing
 from torchtrend.dashboard.figures import comparisons, readings
-from torchtrend.dashboard.forms import Press
+from torchtrend.dashboard.forms import ButtonPress
+from torchtrend.dashboard.parts import badges
 from torchtrend.dashboard.visit import Visit
-from torchtrend.model.comparisons import Comparison
+from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import CaseFailure, Comparison
+from torchtrend.model.measurements import Failure
+from torchtrend.model.programs import ProgramRun
 from torchtrend.server.tasks import retention
+
+
+def comparison_with(*changes, **facts):
+    names = {"case": "sort", "workload": "sort", "baseline": "2.8", "candidate": "2.9"}
+    by_metric = {change.metric: change for change in changes}
+    return Comparison(**names, threshold=0.05, changes=by_metric, **facts)
 
 
 @pytest.mark.slow
@@ -51,17 +61,62 @@ def test_host_and_device_times_share_an_axis_with_a_fitting_unit():
 
 @pytest.mark.parametrize(("high", "height"), [(6, 12), (15, 20)])
 def test_a_verdict_stays_in_its_chart_however_wide_its_interval(high, height):
-    times = {"baseline_seconds": 0.002, "candidate_seconds": 0.01}
-    change = Comparison("sort", "sort", "2.8", "2.9", "slower", 5, 25 / high, high, **times)
-    layout = comparisons.case(["2.8", "2.9"], [change])["layout"]
+    low = 25 / high
+    time = Change("time", 0.002, 0.01, "worse", (low - 1) * 0.002, (high - 1) * 0.002, 1e-4, 6)
+    layout = comparisons.case_times(["2.8", "2.9"], [comparison_with(time)])["layout"]
     (label,) = layout["annotations"]
     assert (label["text"], label["y"]) == ("5.00x slower", pytest.approx(height))
     assert label["y"] < layout["yaxis"]["autorangeoptions"]["clipmax"]
 
 
-def test_memory_is_drawn_level_until_it_changes_by_more_than_noise():
-    peaks = [size and int(size * 2**20) for size in (2.5, 4, None, 5, 9, 7)]
-    assert readings.memory(list("abcdef"), peaks)["data"][0]["y"] == [2.5, 2.5, None, 2.5, 9, 9]
+@pytest.mark.parametrize(
+    ("metric", "unit", "values", "heights"),
+    [
+        ("peak_memory", 2**20, [2.5, 4, None, 9, 12, 7], [2.5, 2.5, None, 2.5, 12, 12]),
+        ("step", 1, [2, 2.05, None, 1.95, 3, 3.1], [2, 2, None, 2, 3, 3]),
+    ],
+)
+def test_a_metric_is_drawn_level_until_it_changes_by_more_than_noise(metric, unit, values, heights):
+    figure = readings.metric(list("abcdef"), metric, [value and value * unit for value in values])
+    assert figure["data"][0]["y"] == heights
+
+
+def change_of(metric, baseline, candidate, verdict="worse"):
+    added = candidate - baseline
+    return Change(metric, baseline, candidate, verdict, 0.9 * added, 1.1 * added, 0.05, 6)
+
+
+@pytest.mark.parametrize(
+    ("changes", "facts", "expected"),
+    [
+        ([change_of("time", 1, 1, "same")], {}, ["= same"]),
+        ([change_of("time", 1, 2, "unsure")], {}, ["▲ at least 1.90x slower"]),
+        ([change_of("time", 1, 1, "same")], {"outputs": "differ"}, ["≠ other results"]),
+        (
+            [change_of("memory_growth", 0, 9000), change_of("time", 1, 2)],
+            {},
+            ["■ leaks", "▲ 2.00x slower"],
+        ),
+        (
+            [change_of("time", 2, 1, "better"), change_of("peak_memory", 1e6, 1e8)],
+            {},
+            ["■ needs more memory", "▼ 2.00x faster"],
+        ),
+        (
+            [change_of("time", 20, 30), change_of("step", 1, 2)],
+            {"program": ProgramRun("python train.py", "optimizer", steps=10)},
+            ["▲ 2.00x slower a step"],
+        ),
+        (
+            [],
+            {"failure": CaseFailure(Failure("error", "no kernel"), ["2.9"], works_in="2.8")},
+            ["✕ newly fails"],
+        ),
+    ],
+)
+def test_each_harm_gets_one_badge(changes, facts, expected):
+    row = badges.verdicts(comparison_with(*changes, **facts))
+    assert [badge.children for badge in row.children] == expected
 
 
 def test_a_trend_marks_its_regression_and_fix_and_says_why_it_has_a_gap(history):
@@ -131,7 +186,7 @@ def test_testbeds_are_named_and_kept_apart(history):
 
 def test_a_live_update_sends_only_what_has_changed_and_never_a_form(history):
     visit = Visit(history.service, "/regressions/3")
-    drawn, first = drawing.draw(visit, {}, drawing.Drawn())
+    drawn, first = drawing.draw(visit, {}, drawing.PageState())
     assert len(first) == drawing.SLOTS and drawing.draw(visit, {}, drawn)[1] == {}
     history.client.patch("/regressions/3", json={"state": "ignored"})
     changed = repr(drawing.draw(visit, {}, drawn)[1])
@@ -139,8 +194,8 @@ def test_a_live_update_sends_only_what_has_changed_and_never_a_form(history):
 
 
 def test_watches_and_rules_are_set_changed_and_deleted(history):
-    def press(name, of="", **fields):
-        return actions.perform(name, Press(history.service, of, fields))
+    def press(name, target="", **fields):
+        return actions.perform(name, ButtonPress(history.service, target, fields))
 
     press("watch", channel="releases", workloads=["suite:team"], where="cpu/lab", backfill="0")
     press("pause", "1")

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from dash import dcc
 
 from torchtrend.dashboard import routing
-from torchtrend.dashboard.parts.layout import Steady
+from torchtrend.dashboard.parts.layout import FormPanel
 from torchtrend.dashboard.visit import Visit
 
 
@@ -14,11 +14,13 @@ def walk(node):
         for child in node:
             yield from walk(child)
     elif node is not None:
-        yield (node := node.panel if isinstance(node, Steady) else node)
+        yield (node := node.content if isinstance(node, FormPanel) else node)
         yield from walk(getattr(node, "children", None))
 
 
 class Shown:
+    """The panels of the page at an address, with its text, links and figures."""
+
     def __init__(self, lab, path, **query):
         href = f"{path}?{urlencode(query)}" if query else path
         self.panels = routing.page(Visit(lab.service, href)).panels

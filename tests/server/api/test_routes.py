@@ -29,7 +29,7 @@ def service(tmp_path, scripted_index, redis_url):
 
 @pytest.fixture
 def client(service):
-    app = create_app(service, create_dashboard(service.database))
+    app = create_app(service, create_dashboard())
     return TestClient(app, base_url="http://127.0.0.1/api/v1")
 
 
