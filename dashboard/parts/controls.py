@@ -11,7 +11,8 @@ from torchtrend.dashboard.visit import Visit
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.metrics import METRICS
 
-METRIC_OPTIONS = {"": "Any"} | {str(name): metric.title for name, metric in METRICS.items()}
+METRIC_OPTIONS = {"": "Any", "time": "Time"}  # time comes first, as the one most often chosen
+METRIC_OPTIONS |= {name: metric.title for name, metric in METRICS.items()}
 
 
 def toolbar(*filters: Child) -> Component:

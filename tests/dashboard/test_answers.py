@@ -7,6 +7,7 @@ import pytest
 from tests.support.lab import Lab, write_team
 from tests.support.pages import Shown
 from tests.support.product import write_workloads
+from tests.support.projects import TRAIN, write_project
 from torchtrend.history import charting, heatmap, pairs, testbeds
 from torchtrend.model.digests import Digest, Leaf
 from torchtrend.server.tasks import sweeper
@@ -45,8 +46,8 @@ def test_small_runs_of_builds_between_or_of_other_cases_give_no_all_clear(lab, m
     monkeypatch.setattr(pairs, "NEWEST_RUNS", 1)
     monkeypatch.setattr(pairs, "LARGEST_RUNS", 1)
     assert "From 2.8.0 to 2.10.0, 1 of 3 cases is 3.00x slower" in Shown(lab, "/").text
-    said = Shown(lab, "/compare").text
-    assert "From 2.8.0 to 2.10.0, 1 of 3" in said and "2 runs with both builds" in said
+    text = Shown(lab, "/compare").text
+    assert "From 2.8.0 to 2.10.0, 1 of 3" in text and "2 runs with both builds" in text
 
 
 @pytest.mark.slow
@@ -57,8 +58,8 @@ def test_what_an_earlier_revision_showed_goes_with_it(lab, monkeypatch):
         lab.run("2.9.1", "2.10.0", workloads="edited")
         return Shown(lab, "/compare").text
 
-    said = run("2.10.0", 6)
-    assert "2 of 2 cases newly fail" in said and "edited.py:" in said and lab.items("/findings")
+    text = run("2.10.0", 6)
+    assert "2 of 2 cases newly fail" in text and "edited.py:" in text and lab.items("/findings")
     monkeypatch.setattr(rounds, "MAX_ROUNDS", 2)
     assert "Not known: From 2.9.1 to 2.10.0, 2 of 2 cases are unsure." in run("", 1)
     assert lab.items("/findings") == []
@@ -78,13 +79,13 @@ def cancel_in_round_three(lab):
     ("millis", "cancelled", "sentence"),
     [
         (1, False, "Safe: Nothing is more than 1 % slower in 2.9.0 than in 2.8.0, in 1 case."),
-        (2, False, "Not safe: From 2.8.0 to 2.9.0, 1 of 1 case is 2.00x slower."),
-        (None, False, "Not safe: From 2.8.0 to 2.9.0, 1 of 1 case newly fails."),
+        (2, False, "Not safe: From 2.8.0 to 2.9.0, step is 2.00x slower."),
+        (None, False, "Not safe: From 2.8.0 to 2.9.0, step newly fails."),
         (
             15,
             True,
-            "Not known: From 2.8.0 to 2.9.0, the run was cancelled, and 1 of 1 case is unsure "
-            "(one looks 15.0x slower).",
+            "Not known: From 2.8.0 to 2.9.0, the run was cancelled, and step is unsure "
+            "(it looks 15.0x slower).",
         ),
     ],
 )
@@ -97,8 +98,21 @@ def test_one_sentence_heads_every_view_of_a_run(lab, millis, cancelled, sentence
     assert lab.client.get("/runs/1/report.md").text.startswith(f"## {sentence}\n")
     assert all(sentence in Shown(lab, path).text for path in ("/", "/runs/1", "/compare"))
     mails = [mail["text"].partition("\n")[0] for mail in lab.items("/mails")]
-    assert mails == [sentence] * sentence.startswith("Not safe")
+    assert mails == ([sentence] if sentence.startswith("Not safe") else [])
     assert not cancelled or "No version can be called the best" in Shown(lab, "/compare").text
+
+
+@pytest.mark.slow
+def test_a_slow_program_is_told_once_and_marked_on_its_trend(lab, tmp_path):
+    table = '[tool.torchtrend.programs.train]\ncommand = "python train.py"'
+    project = write_project(tmp_path / "acme", {"pyproject.toml": table, "train.py": TRAIN})
+    lab.set(workloads=[project / "pyproject.toml"])
+    lab.run("2.8.0", "2.9.0", workloads="train")
+    text = Shown(lab, "/runs/1").text
+    assert "Its checks confirmed 1 new regression" in text
+    assert text.count("x slower a step") == 1 and "worse in other metrics" not in text
+    labels = Shown(lab, "/trend", case="train").figures[0]["layout"]["annotations"]
+    assert [(label["x"], label["text"]) for label in labels] == [(1, "regressed")]
 
 
 def test_a_run_that_has_not_started_is_no_good_news(lab):
@@ -147,7 +161,7 @@ def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab,
     monkeypatch.setattr(trial, "run", run)
     write_workloads(lab.service.settings.workloads[0] / "both.py", BOTH)
     lab.run("2.8.0", "2.9.0", workloads="both,ways")
-    assert "slower, and 1 gives other results" in Shown(lab, "/").text
+    assert "1 of 3 cases gives other results, and 1 is 5.00x slower" in Shown(lab, "/").text
     for show in ("slower", "differs"):
         assert "/trend?case=both&testbed=1" in Shown(lab, "/compare", show=show).links
     (differs,) = lab.items("/regressions", kind="differs")

@@ -61,7 +61,7 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         page.go_back()
         page.get_by_role("link", name="Bisection 1: 2.9.1 → 2.10.0").wait_for()
         page.get_by_role("button", name="Measure again").click()
-        expect(title(page)).to_contain_text("1 of 1 case is 3.00x slower")
+        expect(title(page)).to_contain_text(f"{CASE} is 3.00x slower")
         expect(page.get_by_text("geometric mean")).to_have_count(0)
         page.get_by_role("link", name=re.compile("Measures regression . again")).click()
         expect(page.get_by_role("group", name="History")).to_contain_text("still there")

@@ -175,7 +175,7 @@ def test_an_address_as_typed_gets_its_page_or_a_reason(history, href, words):
 @pytest.mark.slow
 def test_testbeds_are_named_and_kept_apart(history):
     history.run("2.8.0", "2.9.0", workloads="mended", hold_heap=False)
-    assert "From 2.8.0 to 2.9.0, 1 of 1 case is" in Shown(history, "/", testbed=2).text
+    assert "From 2.8.0 to 2.9.0, mended is" in Shown(history, "/", testbed=2).text
     assert "Not safe: From 2.9.1 to 2.10.0" in Shown(history, "/").text
     assert "Other testbeds have 1 unfixed regression on" in Shown(history, "/").text
     lines = [Shown(history, "/trend", case="mended", testbed=id).figures[0] for id in (1, 2)]
