@@ -71,14 +71,11 @@ def _disk(settings: Settings) -> str:
 
 
 def _sandbox(settings: Settings) -> str:
-    if (mechanisms := protection(settings)) is None:
+    if (sandbox := protection(settings)) is None:
         raise Absent("TORCHTREND_UNCONFINED is set: programs use the real files and the network.")
-    names = {
-        "Landlock": mechanisms.landlock,
-        "read-only mounts in a namespace": mechanisms.namespaces,
-    }
+    names = {"Landlock": sandbox.landlock, "read-only mounts in a namespace": sandbox.namespaces}
     files = " and ".join(name for name, used in names.items() if used)
-    network = "a network namespace" if mechanisms.namespaces else "a seccomp filter"
+    network = "a network namespace" if sandbox.namespaces else "a seccomp filter"
     return f"Files are protected by {files}, and servers by {network}"
 
 

@@ -68,12 +68,9 @@ def export(
     if reproducer is not None:
         case = reproducer.strip()
         text = write_reproducer(database, settings, run, case, minimal=minimal, own_files=True)
-    elif form == "markdown":
-        text = markdown.markdown(database, settings, reports.report(database, run))
-    elif form == "html":
-        text = html_report.html(
-            database, settings, reports.report(database, run, measurements=False)
-        )
+    elif form in ("markdown", "html"):
+        render = markdown.markdown if form == "markdown" else html_report.html
+        text = render(database, settings, reports.report(database, run, measurements=False))
     else:
         table: tables.Table = "samples" if samples else "comparisons"
         text = tables.table(database, run, table, "json" if form == "json" else "csv")

@@ -73,13 +73,7 @@ def render(
     """Return the page. With the report alone, it has no rounds and only minimal reproducers."""
     detailed = list(filter(layout.needs_details, report.comparisons))
     sections = [
-        CaseSection(
-            comparison,
-            _uncharted_remarks(comparison),
-            rounds_of(comparison),
-            reproducer_of(comparison) or _minimal_reproducer(report, comparison),
-            _remedy_axis(comparison),
-        )
+        _case_section(report, comparison, reproducer_of(comparison), rounds_of(comparison))
         for comparison in detailed[:MAX_DETAILED_CASES]
     ]
     page = _templates.get_template("report.html").render(
@@ -127,19 +121,16 @@ def _pair_table(report: Report, pair: layout.BuildPair) -> PairTable:
     )
 
 
-def _remedy_axis(comparison: Comparison) -> RatioAxis:
-    ratios = [comparison.ratio, *(remedy.ratio for remedy in comparison.diagnosis.remedies)]
-    return RatioAxis.around(ratios, [], comparison.threshold)
-
-
-def _uncharted_remarks(comparison: Comparison) -> list[str]:
-    """Return the remarks, less those that the page shows as a chart or in full."""
+def _case_section(
+    report: Report, comparison: Comparison, reproducer: str | None, rounds: RoundSeconds
+) -> CaseSection:
+    diagnosis = comparison.diagnosis
+    if diagnosis.minimal and not reproducer:
+        options = Options(report.device, report.testbed.threads if report.testbed else 1)
+        reproducer = minimal.program(diagnosis.minimal.call, options)
+    # The page shows these as a chart or in full, so their short remarks would repeat them.
     charted = {*formatting.cause_details(comparison), formatting.failure(comparison)}
-    return [line for line in formatting.remarks(comparison) if line not in charted]
-
-
-def _minimal_reproducer(report: Report, comparison: Comparison) -> str | None:
-    if comparison.diagnosis.minimal is None:
-        return None
-    options = Options(report.device, report.testbed.threads if report.testbed else 1)
-    return minimal.program(comparison.diagnosis.minimal.call, options)
+    remarks = [line for line in formatting.remarks(comparison) if line not in charted]
+    ratios = [comparison.ratio, *(remedy.ratio for remedy in diagnosis.remedies)]
+    remedy_axis = RatioAxis.around(ratios, [], comparison.threshold)
+    return CaseSection(comparison, remarks, rounds, reproducer, remedy_axis)

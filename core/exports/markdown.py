@@ -8,6 +8,7 @@ from functools import partial
 from torchtrend import formatting
 from torchtrend.exports import layout
 from torchtrend.exports.reproducer import best_reproducer
+from torchtrend.model.causes import NativeChange
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.decisions import Decision
 from torchtrend.model.report import Report
@@ -125,21 +126,18 @@ def _case_section(comparison: Comparison) -> Iterator[str]:
     if diagnosis.ops:
         yield from _ops(comparison)
     if diagnosis.native:
-        rows = (
-            [
-                _code(native.function),
-                _code(native.library),
-                f"{formatting.sampled_time(native.baseline_seconds)} → "
-                f"{formatting.sampled_time(native.candidate_seconds)}",
-            ]
-            for native in diagnosis.native
-        )
-        yield _folded("Native functions", _table(["function", "library", "time"], rows))
+        table = _table(["function", "library", "time"], map(_native_row, diagnosis.native))
+        yield _folded("Native functions", table)
     if diagnosis.remedies and diagnosis.tried:
         items = (f"- {_code(formatting.attempt(attempt))}" for attempt in diagnosis.tried)
         yield _folded("Tried without success", "\n".join(items))
     if diagnosis.commits:
         yield f"[The commits between the two builds]({diagnosis.commits})"
+
+
+def _native_row(native: NativeChange) -> list[str]:
+    times = map(formatting.sampled_time, (native.baseline_seconds, native.candidate_seconds))
+    return [_code(native.function), _code(native.library), " → ".join(times)]
 
 
 def _ops(comparison: Comparison) -> Iterator[str]:

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from typing import Literal
+from typing import Literal, get_origin
 
 from pydantic_core import to_json
 
@@ -19,22 +19,13 @@ from torchtrend.store.database import Database
 Table = Literal["comparisons", "samples"]
 Format = Literal["csv", "json"]
 
-NESTED_FIELDS = {
-    "phases",
-    "ops",
-    "metrics",
-    "program",
-    "native",
-    "minimal",
-    "remedies",
-    "tried",
-    "used_by",
-}
 LAST_COLUMNS = ["doubt"]  # a new field goes here, so that no column of a release moves
 FIRST_COLUMNS = [
     field.name
     for field in fields(ComparisonDocument)
-    if field.name not in {*NESTED_FIELDS, *LAST_COLUMNS}
+    # Lists and nested objects have no place in a row.
+    if get_origin(field.type) is not list
+    and field.name not in ["program", "minimal", *LAST_COLUMNS]
 ]
 METRIC_COLUMNS = [
     (metric, name)
