@@ -2,4 +2,6 @@
 
 from torchtrend.authoring import phase, workload
 
+__version__ = "0.2.0"  # the one place that says it; CONTRIBUTING.md says when it is raised
+
 __all__ = ["phase", "workload"]

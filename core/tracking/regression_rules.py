@@ -189,7 +189,7 @@ class Review:
         newest = max((span.newer for span in spans), key=_order, default=None)
         if newest is None or not newest.released:
             return
-        explained = [known.candidate.order for known in self.tracked if known.kind == "slower"]
+        explained = [known.candidate.order for known in self.tracked if _is_slowdown(known.kind)]
         releases = [
             build
             for build in self.past().working

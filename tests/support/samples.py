@@ -1,6 +1,8 @@
-"""Records made to order."""
+"""Records and comparisons made to order."""
 
-from torchtrend.model.measurements import Measurement, Record, Sample, Survey, Timing
+from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import CaseFailure, Comparison
+from torchtrend.model.measurements import Failure, Measurement, Record, Sample, Survey, Timing
 from torchtrend.stats.pairing import overall, overall_phases
 
 WOBBLE = [1.0, 1.004, 0.997, 1.002, 0.995, 1.001]
@@ -16,3 +18,23 @@ def record(seconds, case="case", build="a", rounds=6, phases=None, **survey):
     return Record(
         Measurement(case, build, overall(samples), overall_phases(samples), found), samples
     )
+
+
+def change(metric, verdict, before, after, low=None, high=None, threshold=0.05, **more):
+    """`low` and `high` bound the ratio."""
+    bounds = (None if ratio is None else before * (ratio - 1) for ratio in (low, high))
+    return Change(metric, before, after, verdict, *bounds, threshold * before, 6, **more)
+
+
+def comparison(*changes, **more):
+    names = {"case": "case", "workload": "case", "baseline": "a", "candidate": "b"}
+    by_metric = {change.metric: change for change in changes}
+    return Comparison(**{**names, "threshold": 0.05, "changes": by_metric, **more})
+
+
+def timed(verdict, ratio, low=None, high=None, **more):
+    return comparison(change("time", verdict, 1.0, ratio, low, high, **more))
+
+
+def failed(verdict="error", works_in="a"):
+    return comparison(failure=CaseFailure(Failure(verdict, "No."), ["b"], works_in))

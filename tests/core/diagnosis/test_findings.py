@@ -2,7 +2,8 @@ import pytest
 
 from tests.support.samples import record
 from torchtrend.diagnosis.cliffs import cliffs
-from torchtrend.diagnosis.findings import hidden_sync, slow_first_call, variant_findings
+from torchtrend.diagnosis.findings import hidden_sync, variant_findings
+from torchtrend.formatting import finding
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Sync
 
@@ -12,7 +13,9 @@ MIB = 2**20
 def of_variants(seconds, outputs):
     cases = [Case("w", variant) for variant in seconds]
     records = {case.name: record(seconds[case.variant], case.name) for case in cases}
-    return [(f.kind, f.case, f.message) for f in variant_findings(cases, records, outputs)]
+    return [
+        (f.kind, f.case, f.message) for f in map(finding, variant_findings(cases, records, outputs))
+    ]
 
 
 def test_the_slow_variant_is_set_against_the_fastest():
@@ -39,7 +42,7 @@ def of_sweep(seconds, work=lambda n: n, bytes_each=1):
     for case, (n, time) in zip(cases, seconds.items(), strict=True):
         phases = {"forward": 0.01, "backward": time - 0.01}
         records[case.name] = record(time, case.name, phases=phases, input_bytes=n * bytes_each)
-    return list(cliffs(cases, records))
+    return list(map(finding, cliffs(cases, records)))
 
 
 def test_a_cliff_names_its_sizes_and_phase():
@@ -74,16 +77,7 @@ def test_a_new_sync_is_called_out_with_its_line():
     before = record(1.0, syncs=[]).measurement
     after = record(1.0, build="b", syncs=[Sync("m.py:3: x.item()", 20)]).measurement
     assert list(hidden_sync(before, None)) == []
-    assert next(hidden_sync(after, before)).message == (
+    assert finding(next(hidden_sync(after, before))).message == (
         "The host waits for the device 20 times a call, 20 of them new since a: "
         "20 at m.py:3: x.item()"
     )
-
-
-@pytest.mark.parametrize(
-    ("first", "later", "found"), [(2.0, 0.02, True), (0.06, 0.02, False), (0.5, 0.4, False)]
-)
-def test_a_slow_first_call_is_one_that_later_calls_do_not_explain(first, later, found):
-    other = record(0.02, first_call_seconds=0.025).measurement
-    mine = record(later, build="b", first_call_seconds=first).measurement
-    assert bool(list(slow_first_call(mine, other))) is found

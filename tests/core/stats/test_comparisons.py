@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from tests.support.samples import record
+from torchtrend import formatting
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure, Sample
 from torchtrend.model.options import Options
 from torchtrend.stats import needs, schedule
-from torchtrend.stats.comparisons import compare
+from torchtrend.stats.comparisons import compare, mirrored
 from torchtrend.stats.pairing import round_values
 from torchtrend.stats.summary import summarize
 
@@ -18,9 +19,9 @@ CASE = Case("case")
 
 def test_the_ratio_is_the_candidate_over_the_baseline_and_lies_in_its_interval():
     found = compare(CASE, record(0.001), record(0.00131, build="b"), 0.05)
-    assert (found.verdict, found.rounds) == ("slower", 6)
+    assert (found.time.verdict, found.time.trials) == ("worse", 6)
     assert found.low < found.ratio == pytest.approx(1.31) and found.ratio < found.high
-    assert found.candidate_seconds / found.baseline_seconds == pytest.approx(found.ratio)
+    assert found.seconds[1] / found.seconds[0] == pytest.approx(found.ratio)
 
 
 def test_a_machine_that_drifts_within_a_round_cancels():
@@ -39,7 +40,7 @@ def test_blocks_taken_while_the_card_throttled_do_not_count():
 
 def test_two_rounds_give_a_ratio_but_no_interval():
     found = compare(CASE, record(1.0, rounds=2), record(2.0, build="b", rounds=2), 0.05)
-    assert (found.verdict, found.low, found.high) == ("unsure", None, None)
+    assert (found.time.verdict, found.low, found.high) == ("unsure", None, None)
     assert found.ratio == pytest.approx(2, rel=0.01)
 
 
@@ -48,17 +49,9 @@ def test_a_case_newly_fails_only_where_the_baseline_ran(broken, newly):
     records = {build: record(1.0, build=build) for build in "ab"}
     records[broken].measurement.failure = Failure("error", "Boom", "Traceback")
     found = compare(CASE, records["a"], records["b"], 0.05)
-    assert (found.verdict, found.newly_fails, found.regressed) == ("error", newly, newly)
-    assert found.error == f"In {broken}: Boom\nTraceback"
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "grew"),
-    [(10, 20, True), (0, 1, False), (1000, 1020, False), (20, 10, False)],
-)
-def test_memory_growth_needs_both_a_share_and_a_size(before, after, grew):
-    old, new = record(1.0, peak_bytes=before * 2**20), record(1.0, peak_bytes=after * 2**20)
-    assert compare(CASE, old, new, 0.05).memory_grew is grew
+    assert (found.time, found.newly_fails, found.regressed) == (None, newly, newly)
+    assert formatting.error(found) == f"In {broken}: Boom\nTraceback"
+    assert mirrored(found).newly_fails is not newly
 
 
 def test_the_summary_is_a_geometric_mean():
@@ -106,7 +99,7 @@ def test_the_two_times_give_the_ratio_whatever_the_weather():
     before = [dice.uniform(1, 3) for _ in range(12)]
     after = [seconds * dice.uniform(1.1, 1.6) for seconds in before[:9]]
     found = compare(CASE, record(before), record(after, build="b"), 0.05)
-    assert found.candidate_seconds / found.baseline_seconds == pytest.approx(found.ratio)
+    assert found.seconds[1] / found.seconds[0] == pytest.approx(found.ratio)
 
 
 def test_builds_that_were_timed_in_different_groups_are_not_paired():

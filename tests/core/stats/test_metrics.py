@@ -3,13 +3,15 @@ import random
 import pytest
 
 from tests.support.samples import record
+from torchtrend import formatting
+from torchtrend.diagnosis.causes import explain
 from torchtrend.model.cases import Case
 from torchtrend.model.metrics import Trial
 from torchtrend.stats import growth
 from torchtrend.stats.comparisons import compare, mirrored
 from torchtrend.stats.decision import decide
 from torchtrend.stats.growth import Level
-from torchtrend.stats.metrics import compare_metric, level, wants_trials
+from torchtrend.stats.trials import change_in_trials, level, wants_trials
 
 MIB = 2**20
 
@@ -34,7 +36,7 @@ def first_calls(*seconds):
     ],
 )
 def test_a_verdict_needs_the_floor_and_enough_trials(before, after, verdict):
-    found = compare_metric("first_call", first_calls(*before), first_calls(*after))
+    found = change_in_trials("first_call", first_calls(*before), first_calls(*after))
     assert found.verdict == verdict and found.low <= found.added <= found.high
 
 
@@ -42,7 +44,7 @@ def test_equal_builds_with_noise_as_large_as_the_floor_are_almost_never_worse():
     dice, worse = random.Random(0), 0
     for _ in range(2000):
         before, after = [], []
-        while not before or wants_trials(found := compare_metric("first_call", before, after)):
+        while not before or wants_trials(found := change_in_trials("first_call", before, after)):
             for side in (before, after):
                 side += first_calls(dice.lognormvariate(0, 0.15))
         worse += found.verdict == "worse"
@@ -51,7 +53,7 @@ def test_equal_builds_with_noise_as_large_as_the_floor_are_almost_never_worse():
 
 def test_too_few_calls_are_never_same_and_draw_no_trend():
     blind = [Trial(0, 0.5, 0.1)] * 8
-    found = compare_metric("drift", blind, blind)
+    found = change_in_trials("drift", blind, blind)
     assert (found.verdict, found.screened, wants_trials(found)) == ("unsure", True, False)
     assert level("drift", blind) is None and level("drift", [Trial(0, 0.001, 0.1)]) == 0
 
@@ -98,18 +100,21 @@ def compared(metric, before, after):
 
 def test_each_metric_has_a_voice_in_the_decision():
     def said(found):
-        return decide("a", "b", [found], 1).sentence
+        return formatting.decision(decide("a", "b", [found], 1))
 
     none, leak = [Trial(0, 100)], [Trial(1.5 * MIB, 100)]
     worse = compared("memory_growth", none * 3, leak * 3)
-    assert said(worse) == "Not safe: From a to b, 1 of 1 case leaks 1.50 MiB a call."
-    assert (worse.verdict, worse.regressed) == ("same", True)
+    assert said(worse) == "Not safe: From a to b, case leaks 1.50 MiB a call."
+    assert (worse.time.verdict, worse.regressed) == ("same", True)
     assert said(compared("memory_growth", none, leak)) == (
-        "Not known: From a to b, 1 of 1 case perhaps leaks."
+        "Not known: From a to b, case perhaps leaks."
     )
     assert said(compared("memory_growth", leak, none)).endswith("in 1 case.")
     assert "only a large change" in said(compared("memory_growth", *[[Trial(0, MIB)]] * 2))
-    assert mirrored(worse).metrics == compared("memory_growth", leak * 3, none * 3).metrics
+    assert (
+        mirrored(worse).changes["memory_growth"]
+        == compared("memory_growth", leak * 3, none * 3).changes["memory_growth"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,7 +125,8 @@ def test_imports_are_blamed_for_a_peak_only_where_they_hold_most_of_it(imported,
     both = [record(1, import_bytes={"torch._dynamo": size * MIB}) for size in (60, imported)]
     for one, peak in zip(both, (70, 90), strict=True):
         one.measurement.trials["peak_memory"] = [Trial(peak * MIB, MIB)] * 3
-    assert compare(Case("case"), *both, 0.05).worse[0].cause == cause
+    found = explain(compare(Case("case"), *both, 0.05), *(one.measurement.survey for one in both))
+    assert found.harms == ["peak_memory"] and formatting.cause(found, "peak_memory") == cause
 
 
 @pytest.mark.parametrize(
@@ -131,4 +137,4 @@ def test_imports_alone_must_add_more_to_a_peak_than_tensors(imported, tensors, v
     for parts in ((70, 40), (imported, tensors)):
         both.append(record(1, import_bytes={"torch._dynamo": parts[0] * MIB}))
         both[-1].measurement.trials["peak_memory"] = [Trial(sum(parts) * MIB, MIB)] * 3
-    assert compare(Case("case"), *both, 0.05).metrics[0].verdict == verdict
+    assert compare(Case("case"), *both, 0.05).changes["peak_memory"].verdict == verdict

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from torchtrend.model.metrics import Trial
-from torchtrend.stats.programs import compare_paired, covered, turn_seconds
+from torchtrend.stats.programs import covered, turn_seconds
+from torchtrend.stats.rounds import change_in_paired_trials
 
 
 def rounds(dice, before, after, count=6):
@@ -23,14 +24,17 @@ def rounds(dice, before, after, count=6):
     ],
 )
 def test_a_change_counts_from_its_floor_however_the_machine_drifts(metric, before, after, verdict):
-    found = compare_paired(metric, *rounds(random.Random(1), before, after), 0.05, False)
+    found = change_in_paired_trials(metric, *rounds(random.Random(1), before, after), 0.05, False)
     assert found.verdict == verdict and found.low <= found.added <= found.high
 
 
 def test_a_few_rounds_never_show_a_change():
     dice = random.Random(2)
-    assert compare_paired("step", *rounds(dice, 1, 2, count=2), 0.05, False) is None
-    assert compare_paired("step", *rounds(dice, 1, 2, count=5), 0.05, False).verdict == "unsure"
+    assert change_in_paired_trials("step", *rounds(dice, 1, 2, count=2), 0.05, False) is None
+    assert (
+        change_in_paired_trials("step", *rounds(dice, 1, 2, count=5), 0.05, False).verdict
+        == "unsure"
+    )
 
 
 def test_a_cost_in_every_tenth_turn_counts_and_one_stall_does_not():

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from torchtrend.stats.estimates import estimate
-from torchtrend.stats.verdicts import MAX_ROUNDS, decide
+from torchtrend.stats.verdicts import MAX_ROUNDS, judge_rounds
 
 
 def replay(name, ratio=1.0):
@@ -28,7 +28,7 @@ def replay(name, ratio=1.0):
             sign = dice.choice([-1, 1])  # the builds are the same, so either may be the baseline
             for value in pair:
                 values.append(math.log(ratio) + sign * value / 1e4)
-                verdict = decide(estimate(values), 0.05)
+                verdict = judge_rounds(estimate(values), 0.05)
                 if verdict != "unsure":
                     return verdict
         return "unsure"
@@ -44,11 +44,11 @@ def test_five_thousand_verdicts_raise_few_alarms_and_a_check_confirms_none(name)
     verdicts, confirmed = Counter(), 0
     for measure in islice(replay(name), 5000):
         verdicts[first := measure()] += 1
-        confirmed += first == "slower" and measure() == "slower"
-    assert verdicts["slower"] + verdicts["faster"] <= 5 and confirmed == 0
+        confirmed += first == "worse" and measure() == "worse"
+    assert verdicts["worse"] + verdicts["better"] <= 5 and confirmed == 0
 
 
-@pytest.mark.parametrize(("ratio", "verdict", "share"), [(1, "same", 0.9), (1.1, "slower", 0.95)])
+@pytest.mark.parametrize(("ratio", "verdict", "share"), [(1, "same", 0.9), (1.1, "worse", 0.95)])
 def test_the_right_verdict_is_reached(ratio, verdict, share):
     verdicts = Counter(measure() for measure in islice(replay("alone", ratio), 600))
     assert verdicts[verdict] >= 600 * share

@@ -3,17 +3,20 @@
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
+from tests.support.samples import timed
+from torchtrend import formatting
 from torchtrend.stats import estimates
 from torchtrend.stats.estimates import Estimate, estimate
 from torchtrend.stats.verdicts import (
     MAX_ROUNDS,
-    decide,
+    judge_rounds,
     rounds_to_decide,
     why_unsure,
 )
@@ -47,7 +50,7 @@ def trial(dice, noise, ratio):
     values = []
     for round in range(MAX_ROUNDS):
         values.append(math.log(ratio) + NOISES[noise](dice, round))
-        verdict = decide(found := estimate(values), 0.05)
+        verdict = judge_rounds(found := estimate(values), 0.05)
         if verdict != "unsure":
             break
     return verdict, found
@@ -62,7 +65,7 @@ def trials(noise, ratio, count):
 def test_equal_builds_raise_at_most_one_alarm_in_a_thousand_and_intervals_hold(noise):
     results = list(trials(noise, 1.0, 3000))
     verdicts = Counter(verdict for verdict, _ in results)
-    assert verdicts["slower"] + verdicts["faster"] <= 3
+    assert verdicts["worse"] + verdicts["better"] <= 3
     assert sum(found.low <= 0 <= found.high for _, found in results) >= 3000 * estimates.LEVEL
     assert noise not in DECIDABLE or verdicts["same"] >= 2700
 
@@ -70,7 +73,7 @@ def test_equal_builds_raise_at_most_one_alarm_in_a_thousand_and_intervals_hold(n
 @pytest.mark.parametrize("noise", DECIDABLE)
 @pytest.mark.parametrize(("ratio", "at_least"), [(1.1, 0.95), (1.2, 0.995)])
 def test_a_planted_slowdown_is_found(noise, ratio, at_least):
-    assert sum(verdict == "slower" for verdict, _ in trials(noise, ratio, 600)) >= 600 * at_least
+    assert sum(verdict == "worse" for verdict, _ in trials(noise, ratio, 600)) >= 600 * at_least
 
 
 @pytest.mark.parametrize("noise", DECIDABLE)
@@ -95,14 +98,14 @@ def test_the_critical_value_is_where_the_mixture_of_likelihood_ratios_reaches_it
 
 @given(st.lists(st.floats(-3, 3), min_size=1, max_size=MAX_ROUNDS))
 def test_swapping_the_builds_mirrors_the_verdict(values):
-    mirror = {"slower": "faster", "faster": "slower", "same": "same", "unsure": "unsure"}
+    mirror = {"worse": "better", "better": "worse", "same": "same", "unsure": "unsure"}
     swapped = estimate([-value for value in values])
-    assert decide(swapped, 0.05) == mirror[decide(estimate(values), 0.05)]
+    assert judge_rounds(swapped, 0.05) == mirror[judge_rounds(estimate(values), 0.05)]
 
 
 def test_a_sure_but_small_change_is_same_until_the_threshold_is_lowered():
     found = Estimate(math.log(1.03), 0.0005, 8)
-    assert (decide(found, 0.05), decide(found, 0.02)) == ("same", "slower")
+    assert (judge_rounds(found, 0.05), judge_rounds(found, 0.02)) == ("same", "worse")
 
 
 @pytest.mark.parametrize(
@@ -121,13 +124,19 @@ def test_a_sure_but_small_change_is_same_until_the_threshold_is_lowered():
     ],
 )
 def test_unsure_comes_with_its_reason(found, reason):
-    assert decide(found, 0.05) == "unsure"
-    assert reason in why_unsure(found, 0.05)
+    assert judge_rounds(found, 0.05) == "unsure"
+    bounds = estimates.ratio_bounds(found.centre, found.radius)
+    unsure = timed("unsure", math.exp(found.centre), *bounds, unsettled=why_unsure(found, 0.05))
+    unsure.changes["time"] = replace(unsure.time, trials=found.rounds)
+    assert reason in formatting.reason(unsure)
 
 
 def test_same_has_room_for_a_change_just_under_the_threshold_unless_it_is_strict():
     found = Estimate(0.045, 0.002, 20)
-    assert (decide(found, 0.05), decide(found, 0.05, strict_same=True)) == ("same", "unsure")
+    assert (judge_rounds(found, 0.05), judge_rounds(found, 0.05, strict_same=True)) == (
+        "same",
+        "unsure",
+    )
 
 
 def test_no_number_of_rounds_is_promised_for_a_hopeless_case():

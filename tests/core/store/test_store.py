@@ -55,7 +55,7 @@ def test_raw_samples_come_back_exactly_and_saving_twice_stores_them_once(databas
     saved = save(database, held, {"a": 1 / 3, "b": 2e-7})
     with database.read() as session:
         assert list(results.records(session, run_id).values()) == saved
-        assert [one.verdict for one in results.comparisons(session, run_id)] == ["faster"]
+        assert [one.time.verdict for one in results.comparisons(session, run_id)] == ["better"]
     assert held.cases == [CASE]
 
 
@@ -74,7 +74,7 @@ def test_a_worker_that_lost_its_job_writes_nothing_and_what_it_had_saved_stays(d
     assert claim(database).attempt == 2
     with pytest.raises(Stopped):
         save(database, first, {"a": 1.0, "b": 1.0})
-    assert [one.verdict for one in reports.report(database, run_id).comparisons] == ["slower"]
+    assert [one.time.verdict for one in reports.report(database, run_id).comparisons] == ["worse"]
 
 
 def test_a_cancelled_run_keeps_its_results_and_stops_its_worker(database):

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchtrend.model.comparisons import Comparison
+from tests.support.samples import failed, timed
 from torchtrend.tracking.bisection import bracket, next_place, outcome, several_steps
 
 
 def measured(verdict, ratio, spread=1.01):
-    return Comparison("case", "case", "a", "b", verdict, ratio, ratio / spread, ratio * spread)
+    return timed(verdict, ratio, ratio / spread, ratio * spread)
 
 
 @given(st.data(), st.integers(1, 60))
@@ -31,22 +31,22 @@ def test_an_environment_that_exists_is_preferred_near_the_middle_only():
 @pytest.mark.parametrize(
     ("step", "expected"),
     [
-        (measured("slower", 9), "bad"),
-        (measured("slower", 1.2), "good"),
-        (measured("faster", 0.5), "good"),
+        (measured("worse", 9), "bad"),
+        (measured("worse", 1.2), "good"),
+        (measured("better", 0.5), "good"),
         (measured("unsure", 1, spread=1.5), "good"),
         (measured("unsure", 3, spread=4), "skipped"),
-        (Comparison("case", "case", "a", "b", "error", newly_fails=True), "skipped"),
+        (failed(), "skipped"),
         (None, "skipped"),
     ],
 )
 def test_a_step_is_judged_by_its_share_of_the_slowdown(step, expected):
-    assert outcome(step, measured("slower", 10)) == expected
+    assert outcome(step, measured("worse", 10)) == expected
 
 
 @pytest.mark.parametrize(
     ("before", "after", "several"), [(1, 4, False), (1, 3.9, False), (1, 2, True), (1.4, 4, True)]
 )
 def test_several_steps_are_noticed_on_either_side(before, after, several):
-    last_good = measured("same" if before == 1 else "slower", before)
-    assert several_steps(last_good, measured("slower", after), measured("slower", 4)) is several
+    last_good = measured("same" if before == 1 else "worse", before)
+    assert several_steps(last_good, measured("worse", after), measured("worse", 4)) is several

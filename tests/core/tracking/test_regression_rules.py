@@ -1,4 +1,4 @@
-"""The regression of regressions in a world where each build's time is known."""
+"""The life of regressions in a world where each build's time is known."""
 
 import math
 from dataclasses import replace
@@ -6,10 +6,12 @@ from itertools import count, pairwise
 
 import pytest
 
-from tests.support.samples import record
+from tests.support.samples import change, record
+from torchtrend import formatting
 from torchtrend.model.builds import Build, KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure
+from torchtrend.model.programs import ProgramRun
 from torchtrend.model.regressions import Check
 from torchtrend.model.trends import Link
 from torchtrend.stats.comparisons import compare
@@ -116,7 +118,9 @@ def test_a_newer_build_that_is_faster_or_another_variant_is_no_regression():
 def test_within_one_run_a_step_is_on_top_only_of_what_has_not_been_fixed(between, news):
     world = World({"2.6": 1, "2.7": 2, "2.8": between, "2.9": 4})
     assert world.run("2.6", "2.7", "2.8", "2.9")[-1] == news
-    assert any("on top" in one.text for one in world.happened) == (news == "worsened")
+    assert any("on top" in formatting.development(one) for one in world.happened) == (
+        news == "worsened"
+    )
 
 
 def test_a_narrower_run_moves_the_regression_to_its_step():
@@ -216,11 +220,16 @@ def test_one_step_that_no_run_could_call_is_not_taken_for_many_small_ones():
 def test_a_large_change_that_a_budget_left_unsure_is_worth_a_check():
     found = compare(Case("case"), record(1, rounds=4), record(8, build="b", rounds=4), 0.05)
     seen = observe(found, *World({"2.6": 1, "2.7": 8}).builds.values(), 0.05)
-    assert (found.verdict, seen.kinds) == ("unsure", ("slower",))
+    assert (found.time.verdict, seen.kinds) == ("unsure", ("slower",))
+
+
+def with_time(check, **fields):
+    time = replace(check.comparison.time, **fields)
+    return Check(0, replace(check.comparison, changes={"time": time}))
 
 
 def unsure(check):
-    return Check(0, replace(check.comparison, verdict="unsure", low=0.9))
+    return with_time(check, verdict="unsure", low=-0.1)
 
 
 @pytest.mark.parametrize("spoilt", [unsure, lambda check: None])
@@ -234,7 +243,7 @@ def test_a_check_that_fails_or_is_unsure_refutes_nothing_and_is_repeated(spoilt,
 def test_only_an_interval_wholly_below_the_threshold_closes_a_regression():
     world = World({"2.7": 1, "2.8": 1.2, "2.9": 1})
     world.run("2.7", "2.8")
-    world.spoil = lambda check: Check(0, replace(check.comparison, high=1.06))
+    world.spoil = lambda check: with_time(check, high=0.06)
     assert world.run("2.8", "2.9") == []
     world.spoil = lambda check: check
     assert world.run("2.8", "2.9") == ["fixed"]
@@ -246,4 +255,23 @@ def test_an_unsure_slowdown_is_suspected_in_either_order_of_the_builds():
     forwards = observe(compare(Case("case"), old, new, 0.05), *builds, 0.05)
     backwards = observe(compare(Case("case"), new, old, 0.05), *builds[::-1], 0.05)
     assert forwards.kinds == backwards.kinds == ("slower",)
-    assert forwards.low == pytest.approx(backwards.low)
+    assert forwards.comparison.low == pytest.approx(backwards.comparison.low)
+
+
+class ProgramWorld(World):
+    """All of a program's time is in its ten steps, on which the first run may have no verdict."""
+
+    def measure(self, one, other, times):
+        found = super().measure(one, other, times)
+        verdict = "unsure" if self.undecided and not self.checked else found.time.verdict
+        step = change("step", verdict, *(seconds / 10 for seconds in found.seconds))
+        changes = found.changes | {"step": step}
+        return replace(found, changes=changes, program=ProgramRun("", "optimizer", 10))
+
+
+@pytest.mark.parametrize("undecided", [False, True])
+def test_a_slow_program_has_one_regression(undecided):
+    world = ProgramWorld({"2.6": 1, "2.7": 2, "2.8": 2})
+    world.undecided = undecided
+    assert [world.run(*pair) for pair in pairwise(world.times)] == [["new"], []]
+    assert world.known == [("step", "2.6", "2.7", None)]
