@@ -32,8 +32,11 @@ def differences(before: BuildReport, after: BuildReport, device_type: str) -> li
         return []
     old, new = _compiler(before.config), _compiler(after.config)
     if "CXX_FLAGS" in old and "CXX_FLAGS" in new:
-        mine, theirs = old["CXX_FLAGS"].split(), new["CXX_FLAGS"].split()
-        old["CXX_FLAGS"], new["CXX_FLAGS"] = _own_flags(mine, theirs), _own_flags(theirs, mine)
+        old_flags, new_flags = old["CXX_FLAGS"].split(), new["CXX_FLAGS"].split()
+        old["CXX_FLAGS"], new["CXX_FLAGS"] = (
+            _own_flags(old_flags, new_flags),
+            _own_flags(new_flags, old_flags),
+        )
     # A switch or a setting that one build does not report may well be in effect there.
     kinds: list[tuple[Literal["library", "compiler", "default", "setting"], Facts, Facts, bool]] = [
         ("setting", before.settings, after.settings, True),
@@ -58,7 +61,7 @@ def _libraries(build: BuildReport) -> Facts:
 
 def _compiler(config: str) -> Facts:
     lines = {name: re.search(pattern, config) for name, pattern in CONFIG_LINES.items()}
-    facts = {name: found[1].strip() for name, found in lines.items() if found}
+    facts = {name: match[1].strip() for name, match in lines.items() if match}
     settings = config.partition("Build settings:")[2]
     for name, value in re.findall(r"([A-Z][A-Z0-9_]+)=(.*?),(?= [A-Z]|\s*$)", settings):
         if name not in QUIET_SETTINGS:
@@ -67,6 +70,6 @@ def _compiler(config: str) -> Facts:
 
 
 def _own_flags(flags: list[str], others: list[str]) -> str:
-    """Without warnings, and without what both builds have."""
+    """Return the flags that only this build has, without those for warnings."""
     own = (flag for flag in flags if flag not in others and not flag.startswith("-W"))
     return " ".join(dict.fromkeys(own))

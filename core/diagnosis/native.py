@@ -29,19 +29,19 @@ _NAMESPACES = {"at", "native", "c10", "torch", "vec", "impl", "detail", "_GLOBAL
 
 
 def readable(symbol: str) -> str:
-    """A C++ name without its templates, but for the kernel and the loop that they hold."""
-    own, every = _of_mangled(symbol) if symbol.startswith("_Z") else _of_demangled(symbol)
-    own = [one for one in own if one not in _NAMESPACES and not _CAPABILITY.fullmatch(one)]
-    inner = [one for one in every if one not in own and not _is_plumbing(one)]
+    """Return a C++ name without its templates, but for the kernel and the loop that they hold."""
+    own, identifiers = _of_mangled(symbol) if symbol.startswith("_Z") else _of_demangled(symbol)
+    own = [part for part in own if part not in _NAMESPACES and not _CAPABILITY.fullmatch(part)]
+    inner = [part for part in identifiers if part not in own and not _is_plumbing(part)]
     name, wrapper = "::".join(own) or symbol, own[:1] == ["function_ref"]
     kernel = next(
-        (one for one in inner if "_kernel" in one), inner[0] if wrapper and inner else None
+        (part for part in inner if "_kernel" in part), inner[0] if wrapper and inner else None
     )
     if kernel:
-        loops = (one for one in own + inner if re.search("_loop|Loop", one))
+        loops = (part for part in own + inner if re.search("_loop|Loop", part))
         around = next(loops, None if wrapper else name.rpartition("::")[2])
         name = f"{kernel} in {around}" if around and around != kernel else kernel
-    capability = next(filter(_CAPABILITY.fullmatch, every), None)
+    capability = next(filter(_CAPABILITY.fullmatch, identifiers), None)
     return name[:MAX_NAME_LENGTH] + (f" [{capability}]" if capability else "")
 
 
@@ -50,23 +50,23 @@ def _is_plumbing(name: str) -> bool:
 
 
 def _of_mangled(symbol: str) -> tuple[list[str], list[str]]:
-    """The parts of its own name, and every identifier in it.
+    """Return the parts of a mangled symbol's own name, and every identifier in it.
 
     C++'s own demangler gives up beyond 1,024 characters, which torch's kernels pass.
     """
-    own, every, at, naming = list[str](), list[str](), len("_Z"), True
+    own, identifiers, position, naming = list[str](), list[str](), len("_Z"), True
     nested = bool(re.match("_Z+N", symbol))
-    while part := _MANGLED_PART.match(symbol, at):
-        at = part.end() + int(part[1] or 0)
+    while part := _MANGLED_PART.match(symbol, position):
+        position = part.end() + int(part[1] or 0)
         if part[1]:
-            every.append(symbol[part.end() : at])
-            own += every[-1:] * naming
+            identifiers.append(symbol[part.end() : position])
+            own += identifiers[-1:] if naming else []
         naming &= not own or (nested and (bool(part[1]) or part[0] == "L"))
-    return own, every
+    return own, identifiers
 
 
 def _of_demangled(symbol: str) -> tuple[list[str], list[str]]:
-    """The same of a CUDA kernel's name, which may be cut off, or of a C function's."""
+    """Return the parts of a kernel's or C function's name, which may be cut off, and its words."""
     name, removed = symbol.replace("(anonymous namespace)::", ""), 1
     while removed:
         name, removed = _INNERMOST.subn("", name)
@@ -75,12 +75,15 @@ def _of_demangled(symbol: str) -> tuple[list[str], list[str]]:
 
 
 def sampled(samples: Sequence[Counter[Function]], seconds: Sequence[float]) -> list[NativeChange]:
-    """Each has the baseline first. What chance alone could have given is left out."""
-    each = [total / counts.total() for counts, total in zip(samples, seconds, strict=True)]
+    """Return the functions whose time changed by more than chance. The baseline comes first."""
+    per_sample = [total / counts.total() for counts, total in zip(samples, seconds, strict=True)]
     times = {}
     for function in samples[0] | samples[1]:
-        before, after = (counts[function] * one for counts, one in zip(samples, each, strict=True))
-        error = math.sqrt(before * each[0] + after * each[1])
+        before, after = (
+            counts[function] * seconds_each
+            for counts, seconds_each in zip(samples, per_sample, strict=True)
+        )
+        error = math.sqrt(before * per_sample[0] + after * per_sample[1])
         if abs(after - before) >= STANDARD_ERRORS * error:
             times[function] = before, after
     return _largest(times, seconds)
@@ -89,10 +92,12 @@ def sampled(samples: Sequence[Counter[Function]], seconds: Sequence[float]) -> l
 def of_kernels(
     pairs: Sequence[Pair], names: Collection[str], seconds: Sequence[float]
 ) -> list[NativeChange]:
-    """The kernels of one op, which takes those `seconds` in the baseline and in the candidate."""
+    """Return the kernels of one op, which takes those `seconds` in the two builds."""
     times: dict[Function, list[float]] = {}
     for side, total in enumerate(seconds):
-        launched = kernels(one for pair in pairs for one in pair[side].ops if one.op in names)
+        launched = kernels(
+            sample for pair in pairs for sample in pair[side].ops if sample.op in names
+        )
         for name, spent in launched.items():
             share = spent / (sum(launched.values()) or 1)
             times.setdefault((readable(name), ON_THE_CARD), [0.0, 0.0])[side] += share * total
@@ -105,7 +110,7 @@ def _largest(
     changes = [
         NativeChange(*function, before, after) for function, (before, after) in times.items()
     ]
-    changes.sort(key=lambda one: -one.added_seconds)
-    gained = [one for one in changes if one.added_seconds > SMALLEST_SHARE * seconds[1]]
-    lost = [one for one in changes if -one.added_seconds > SMALLEST_SHARE * seconds[0]]
+    changes.sort(key=lambda change: -change.added_seconds)
+    gained = [change for change in changes if change.added_seconds > SMALLEST_SHARE * seconds[1]]
+    lost = [change for change in changes if -change.added_seconds > SMALLEST_SHARE * seconds[0]]
     return gained[:KEPT_GAINED] + lost[-KEPT_LOST:]

@@ -23,13 +23,13 @@ COMMON_WORDS = {"aten", "backward", "forward", "foreach", "linalg", "special", "
 
 
 class OpChanges:
-    """`seconds` are the timed ones of the two builds, to which the profiles are scaled."""
+    """How each op changed over pairs of profiles, scaled to the two builds' timed `seconds`."""
 
     def __init__(self, pairs: Sequence[Pair], on_device: bool, seconds: tuple[float, float]):
         self._on_device = on_device
         self._old_names = _renamed(pairs, self._seconds)
         new_names = {old: new for new, old in self._old_names.items()}
-        self._pairs = [(_with_names(one, new_names), other) for one, other in pairs]
+        self._pairs = [(_with_names(before, new_names), after) for before, after in pairs]
         self._pairs = self._levelled()
         self._baseline_seconds = seconds[0]
         self.scale = sum(seconds) / median(
@@ -42,13 +42,13 @@ class OpChanges:
         self.by_op = self.totals(lambda op: op.op)
 
     def _levelled(self) -> list[Pair]:
-        """The machine's speed changes between the two profiles of a pair, and moves all ops alike.
+        """Return the pairs, corrected for the machine's change of speed between two profiles.
 
         So each pair's typical op is made to change as much as it does in the typical pair.
         """
-        every = self.totals(lambda op: op.op).values()
-        least = SIZEABLE_SHARE * sum(old for its in every for old, _ in its) / len(self._pairs)
-        sizeable = [its for its in every if min(map(min, its)) > least]
+        totals = self.totals(lambda op: op.op).values()
+        least = SIZEABLE_SHARE * sum(old for times in totals for old, _ in times) / len(self._pairs)
+        sizeable = [times for times in totals if min(map(min, times)) > least]
         if len(sizeable) < FEWEST_TO_LEVEL or self._on_device:
             return self._pairs
         ratios = [median(new / old for old, new in pair) for pair in zip(*sizeable, strict=True)]
@@ -58,18 +58,18 @@ class OpChanges:
         ]
 
     def totals(self, key: Callable[[OpSample], Key]) -> dict[Key, list[tuple[float, float]]]:
-        """For each pair, the seconds in the baseline and in the candidate."""
+        """Return the seconds in the baseline and in the candidate, by key and then by pair."""
         sums = [[self._sums(profile.ops, key) for profile in pair] for pair in self._pairs]
-        keys = dict.fromkeys(one for pair in sums for side in pair for one in side)
-        return {one: [(old[one], new[one]) for old, new in sums] for one in keys}
+        keys = dict.fromkeys(name for pair in sums for side in pair for name in side)
+        return {name: [(old[name], new[name]) for old, new in sums] for name in keys}
 
     def is_firm(self, op: OpChange) -> bool:
-        """Whether nearly all pairs show it moving the way that their median does."""
+        """True if nearly all pairs show the op moving the way that their median does."""
         same_way = sum((new - old) * op.added_seconds > 0 for old, new in self.by_op[op.op])
         return same_way >= FIRM_SHARE * len(self._pairs)
 
     def ranked(self) -> list[OpChange]:
-        """The op that added most comes first."""
+        """Return every op's change, the one that added most first."""
         sides: list[dict[str, list[OpSample]]] = [defaultdict(list), defaultdict(list)]
         for pair in self._pairs:
             for side, profile in zip(sides, pair, strict=True):
@@ -80,9 +80,9 @@ class OpChanges:
 
     def _change(self, name: str, old: list[OpSample], new: list[OpSample]) -> OpChange:
         before = min(
-            median(one for one, _ in self.by_op[name]) * self.scale, self._baseline_seconds
+            median(earlier for earlier, _ in self.by_op[name]) * self.scale, self._baseline_seconds
         )
-        added = median(other - one for one, other in self.by_op[name]) * self.scale
+        added = median(later - earlier for earlier, later in self.by_op[name]) * self.scale
         less, more = (old, new) if added >= 0 else (new, old)
         change = OpChange(
             op=name,
@@ -100,29 +100,35 @@ class OpChanges:
         return self._placed(change, less, more)
 
     def _placed(self, op: OpChange, less: Sequence[OpSample], more: Sequence[OpSample]) -> OpChange:
-        moved = self._moved(less, more, lambda one: one.source)
-        lines, had = _most(moved, LINES_SHARE), {one.source for one in more}
-        if any(one.source not in had for one in less):  # the code was edited, or takes a branch
+        moved = self._moved(less, more, lambda sample: sample.source)
+        lines, had = _most(moved, LINES_SHARE), {sample.source for sample in more}
+        if any(
+            sample.source not in had for sample in less
+        ):  # the code was edited, or takes a branch
             lines = [line for line in moved if line in had and moved[line] > 0]
-        there = [[one for one in side if one.source in lines] for side in (less, more)]
-        modules = _most(self._moved(there[0], there[1], lambda one: one.module), MODULES_SHARE)
+        there = [[sample for sample in side if sample.source in lines] for side in (less, more)]
+        modules = _most(
+            self._moved(there[0], there[1], lambda sample: sample.module), MODULES_SHARE
+        )
         if not lines or lines[0] is None:
             return replace(op, module=_common_module(modules))
-        first = ([one for one in side if one.source == lines[0]] for side in there)
+        first = ([sample for sample in side if sample.source == lines[0]] for side in there)
         return replace(
             op,
             source=lines[0],
             other_sources=[line for line in lines[1:] if line],
             module=_common_module(modules),
-            backward=next(iter(self._moved(next(first), next(first), lambda one: one.backward))),
+            backward=next(
+                iter(self._moved(next(first), next(first), lambda sample: sample.backward))
+            ),
         )
 
     def _moved(
         self, less: Sequence[OpSample], more: Sequence[OpSample], key: Callable[[OpSample], Key]
     ) -> dict[Key, float]:
-        """By how much the one side exceeds the other, the most first."""
+        """Return, by key, how far `more` exceeds `less`, the most first."""
         smaller, larger = self._sums(less, key), self._sums(more, key)
-        moved = {one: larger[one] - smaller[one] for one in [*larger, *smaller]}
+        moved = {name: larger[name] - smaller[name] for name in [*larger, *smaller]}
         return dict(sorted(moved.items(), key=lambda item: -item[1]))
 
     def _sums(self, ops: Iterable[OpSample], key: Callable[[OpSample], Key]) -> dict[Key, float]:
@@ -136,7 +142,7 @@ class OpChanges:
 
 
 def kernels(ops: Iterable[OpSample]) -> dict[str, float]:
-    """Their seconds by name, the longest first."""
+    """Return the seconds of the ops' kernels by name, the longest first."""
     totals: dict[str, float] = defaultdict(float)
     for op in ops:
         for name, seconds in op.kernels.items():
@@ -145,27 +151,29 @@ def kernels(ops: Iterable[OpSample]) -> dict[str, float]:
 
 
 def _most(moved: dict[Key, float], share: float) -> list[Key]:
-    """The fewest that together hold that share of the change."""
-    found, left = [], share * sum(seconds for seconds in moved.values() if seconds > 0)
+    """Return the fewest keys that together hold that share of the change."""
+    keys, left = [], share * sum(seconds for seconds in moved.values() if seconds > 0)
     for key, seconds in moved.items():
         if left > 0:
-            found.append(key)
+            keys.append(key)
             left -= seconds
-    return found
+    return keys
 
 
 def _common_module(paths: Sequence[str | None]) -> str | None:
-    """Net.blocks.0.mlp and Net.blocks.1.mlp give Net.blocks.*.mlp."""
+    """Return what paths share: Net.blocks.0.mlp and Net.blocks.1.mlp give Net.blocks.*.mlp."""
 
     def common(names: Sequence[str]) -> str:
-        return names[0] if len(set(names)) == 1 else "*" * all(map(str.isdecimal, names))
+        if len(set(names)) == 1:
+            return names[0]
+        return "*" if all(map(str.isdecimal, names)) else ""
 
     levels = zip(*((path or "").split(".") for path in paths), strict=False)
     return ".".join(takewhile(bool, map(common, levels))) or None
 
 
 def _renamed(pairs: Sequence[Pair], seconds: Callable[[OpSample], float]) -> dict[str, str]:
-    """By an op's name in the candidate, its name in the baseline.
+    """Return the baseline's name of each op that has another in the candidate.
 
     An op that vanished is taken to have a new name where one with a word of the old name is now
     called more often, on an input of the same shape.
@@ -176,14 +184,14 @@ def _renamed(pairs: Sequence[Pair], seconds: Callable[[OpSample], float]) -> dic
     for sign, ops in [(-1, old), (1, new)]:
         for op in ops:
             calls[op.op] += sign * op.calls
-    found: dict[str, str] = {}
-    for gone in (op for op in old if op.op not in remaining and op.op not in found.values()):
-        for op in (op for op in new if op.op not in found and round(calls[op.op], 6) > 0):
+    old_names: dict[str, str] = {}
+    for gone in (op for op in old if op.op not in remaining and op.op not in old_names.values()):
+        for op in (op for op in new if op.op not in old_names and round(calls[op.op], 6) > 0):
             same_input = op.shapes.partition("]")[0] == gone.shapes.partition("]")[0]
             if same_input and _words(op.op) & _words(gone.op):
-                found[op.op] = gone.op
+                old_names[op.op] = gone.op
                 break
-    return found
+    return old_names
 
 
 def _words(name: str) -> set[str]:

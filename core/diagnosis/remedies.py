@@ -68,18 +68,23 @@ class Candidate:
 def candidates(
     device_type: str, op: OpChange | None, call: OpCall | None, versions: Sequence[str]
 ) -> list[Candidate]:
-    """Without a blamed `op`, every switch is tried. Rewrites need its `call`."""
+    """Return the changes to try. With no blamed `op` that is every switch; rewrites need a call."""
 
     def bears(pattern: str) -> bool:
         return op is None or bool(re.search(pattern, f"{op.op} {op.inside}", re.IGNORECASE))
 
-    variables = [one for one, pattern in OP_VARIABLES[device_type].items() if bears(pattern)]
+    variables = [
+        setting for setting, pattern in OP_VARIABLES[device_type].items() if bears(pattern)
+    ]
     return [
         *(Candidate(f"use torch {version}", version=version) for version in versions),
-        *(Candidate(f"set {one}", variable=one) for one in VARIABLES[device_type] + variables),
         *(
-            Candidate(f"add {one}", inside=json.dumps({"statement": one}), above_ops=True)
-            for one, pattern in SWITCHES[device_type].items()
+            Candidate(f"set {setting}", variable=setting)
+            for setting in VARIABLES[device_type] + variables
+        ),
+        *(
+            Candidate(f"add {setting}", inside=json.dumps({"statement": setting}), above_ops=True)
+            for setting, pattern in SWITCHES[device_type].items()
             if bears(pattern)
         ),
         *(_rewrites(call) if call and call.dtype else ()),
@@ -87,25 +92,28 @@ def candidates(
 
 
 def nearby(baseline: Version | None, slower: Version, offered: Sequence[Version]) -> list[str]:
-    """The newest patch of its release, the newest release, and the last one since the baseline."""
-    later = [one for one in offered if Version(one.public) > Version(slower.public)]
-    patches = [one for one in later if one.release[:2] == slower.release[:2]]
+    """Return the newest patch of the slower release, the newest release, and the last before it."""
+    later = [version for version in offered if Version(version.public) > Version(slower.public)]
+    patches = [version for version in later if version.release[:2] == slower.release[:2]]
     between = [
-        one
-        for one in offered
-        if baseline and Version(baseline.public) < Version(one.public) < Version(slower.public)
+        version
+        for version in offered
+        if baseline and Version(baseline.public) < Version(version.public) < Version(slower.public)
     ]
-    return list(dict.fromkeys(str(max(its)) for its in (patches, later, between) if its))
+    return list(
+        dict.fromkeys(str(max(versions)) for versions in (patches, later, between) if versions)
+    )
 
 
 def _rewrites(call: OpCall) -> Iterator[Candidate]:
     def rewrite(description: str, **to: str) -> Candidate:
+        """Return a candidate that converts the inputs of the op."""
         order = {"op": call.op, "overload": call.overload, "dtype": call.dtype, "to": to}
         return Candidate(description, inside=json.dumps(order))
 
     for dtype in OTHER_DTYPES.get(call.dtype or "", []):
-        said = f"convert the {call.dtype} inputs of {call.op} to {dtype}, and its result back"
-        yield rewrite(said, dtype=dtype)
+        cast = f"convert the {call.dtype} inputs of {call.op} to {dtype}, and its result back"
+        yield rewrite(cast, dtype=dtype)
     if not call.contiguous:
         yield rewrite(f"make the inputs of {call.op} contiguous", layout="contiguous_format")
     elif layout := CHANNELS_LAST.get(call.dimensions):

@@ -20,7 +20,7 @@ from torchtrend.tracking.deltas import Evidence, delta_into
 NEIGHBOURS = 3  # builds, and releases, on either side of a run's whose deltas it may change
 CASES_AT_ONCE = 200
 
-Change = tuple[Case, int, Delta | None]  # with the build's id
+NewDelta = tuple[Case, int, Delta | None]  # with the build's id
 
 
 def chart(database: Database, run_id: int) -> None:
@@ -34,27 +34,27 @@ def chart(database: Database, run_id: int) -> None:
         with database.write() as session:
             if placed:
                 _save_deltas(session, placed, changes)
-                _save_the_rest(session, run, placed)
+                _save_placings_and_findings(session, run, placed)
             runs.get(session, run_id, lock=True).charted = True
 
 
-def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[Change]:
-    known, ids = series.builds(session), {name: one.id for name, one in placed.builds.items()}
+def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[NewDelta]:
+    known, ids = series.builds(session), {name: build.id for name, build in placed.builds.items()}
     on_testbed = charts.placed_builds(session)[placed.testbed_id] | set(ids.values())
-    builds = [one for one in known.values() if one.id in on_testbed]
+    builds = [build for build in known.values() if build.id in on_testbed]
     wanted = _near(builds, ids.values()) | _spanning(session, builds, placed)
     near = [build.id for build in builds if build.id in wanted]
     affected = near[min(map(near.index, ids.values())) :]
     compared: dict[str, dict[tuple[int, int], Comparison]] = defaultdict(dict)
-    for one in results.comparisons(session, run.id):
-        compared[one.case][ids[one.baseline], ids[one.candidate]] = one
+    for comparison in results.comparisons(session, run.id):
+        compared[comparison.case][ids[comparison.baseline], ids[comparison.candidate]] = comparison
     names = list(placed.cases)
     for start in range(0, len(names), CASES_AT_ONCE):
-        some = {name: placed.series[name] for name in names[start : start + CASES_AT_ONCE]}
-        readings = series.readings(session, some.values(), near)
-        links = series.links(session, some.values(), near)
-        so_far = charts.deltas(session, placed.testbed_id, affected, some)
-        for name, series_id in some.items():
+        batch = {name: placed.series[name] for name in names[start : start + CASES_AT_ONCE]}
+        readings = series.readings(session, batch.values(), near)
+        links = series.links(session, batch.values(), near)
+        so_far = charts.deltas(session, placed.testbed_id, affected, batch)
+        for name, series_id in batch.items():
             works = {id: not row.reading.gap for id, row in readings[series_id].items()}
             chain = cache(partial(Chain, [id for id in near if id in works], links[series_id]))
             evidence = Evidence(known, works, compared[name], chain, run.options.threshold_of(name))
@@ -67,23 +67,25 @@ def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[C
 def _near(builds: Sequence[KnownBuild], own: Collection[int]) -> set[int]:
     near = set()
     for row in (builds, [build for build in builds if build.released or build.id in own]):
-        for at in (at for at, build in enumerate(row) if build.id in own):
-            near |= {build.id for build in row[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1]}
+        for place in (place for place, build in enumerate(row) if build.id in own):
+            near |= {build.id for build in row[max(0, place - NEIGHBOURS) : place + NEIGHBOURS + 1]}
     return near
 
 
 def _spanning(session: Session, builds: Sequence[KnownBuild], placed: ingest.Placed) -> set[int]:
-    """The ends of earlier comparisons across one of the run's builds, however far apart they are.
+    """Return the ends of earlier comparisons across one of the run's builds.
 
     The step of a bisection takes the change away from the bad end.
     """
     order, ends = [build.id for build in builds], set[int]()
-    for at in (order.index(build.id) for build in placed.builds.values()):
-        ends.update(*series.linked(session, placed.series.values(), order[:at], order[at + 1 :]))
+    for place in (order.index(build.id) for build in placed.builds.values()):
+        ends.update(
+            *series.linked(session, placed.series.values(), order[:place], order[place + 1 :])
+        )
     return ends
 
 
-def _save_deltas(session: Session, placed: ingest.Placed, changes: Sequence[Change]) -> None:
+def _save_deltas(session: Session, placed: ingest.Placed, changes: Sequence[NewDelta]) -> None:
     new: list[Mapping[str, object]] = []
     for case, build_id, delta in changes:
         if delta is None:
@@ -95,21 +97,21 @@ def _save_deltas(session: Session, placed: ingest.Placed, changes: Sequence[Chan
     rows.upsert(session, DeltaRow, new)
 
 
-def _save_the_rest(session: Session, run: RunRow, placed: ingest.Placed) -> None:
+def _save_placings_and_findings(session: Session, run: RunRow, placed: ingest.Placed) -> None:
     placings = [
         {"testbed_id": placed.testbed_id, "build_id": build.id, "run_id": run.id, "name": name}
         for name, build in placed.builds.items()
     ]
     rows.add_missing(session, PlacingRow, placings)
-    found = {
-        (placed.series[one.case], one.kind, placed.builds[one.build].id): one
+    by_key = {
+        (placed.series[finding.case], finding.kind, placed.builds[finding.build].id): finding
         for job in jobs.of_run(session, run.id)
-        for one in job.findings
+        for finding in job.findings
     }
     findings = [
         {"series_id": id, "kind": kind, "build_id": build_id, "run_id": run.id}
-        | {"message": one.message, "variant": one.variant, "code": one.code}
-        for (id, kind, build_id), one in found.items()
+        | {"message": finding.message, "variant": finding.variant, "code": finding.code}
+        for (id, kind, build_id), finding in by_key.items()
     ]
     builds = [build.id for build in placed.builds.values()]
     charts.forget_findings(session, placed.testbed_id, builds, placed.series)

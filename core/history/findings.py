@@ -17,14 +17,14 @@ RECENT_BUILDS = 6
 
 @dataclass(frozen=True)
 class Known(Finding):
-    """In the words of the newest build that has it."""
+    """A finding across builds, in the words of the newest build that has it."""
 
     builds: list[str]  # that have it, of those that were asked about
     run: int
 
 
 def recent_builds(testbed: KnownTestbed) -> list[KnownBuild]:
-    """The last releases, and the newest build."""
+    """Return the last releases, and the newest build."""
     recent = [*testbed.releases[-RECENT_BUILDS:], testbed.builds[-1]]
     return list({build.id: build for build in recent}.values())
 
@@ -35,7 +35,7 @@ def find(
     builds: Sequence[KnownBuild],
     series_ids: Collection[int] | None = None,
 ) -> list[Known]:
-    """By kind, then case. `builds` come oldest first."""
+    """Return the findings by kind, then by case. `builds` come oldest first."""
     ids = [build.id for build in builds]
     groups: dict[tuple[FindingKind, str], dict[int, Known]] = defaultdict(dict)
     with database.read() as session:
@@ -45,8 +45,8 @@ def find(
                 kind, case, testbed.names[id], message, [], run, variant=variant, code=code
             )
             groups[kind, case][id] = known
-    found = []
-    for its in groups.values():
-        having = [its[id] for id in ids if id in its]
-        found.append(replace(having[-1], builds=[one.build for one in having]))
-    return sorted(found, key=lambda one: (KINDS.index(one.kind), one.case))
+    findings = []
+    for by_build in groups.values():
+        having = [by_build[id] for id in ids if id in by_build]
+        findings.append(replace(having[-1], builds=[known.build for known in having]))
+    return sorted(findings, key=lambda known: (KINDS.index(known.kind), known.case))

@@ -33,7 +33,9 @@ def tallies(
     ids = [build.id for build in builds]
     with database.read() as session:
         rows = charts.tallies(session, testbed.id, ids, level, family=family, op=op)
-    columns = {id: _sum(its) for id in ids if (its := [r[id] for r in rows.values() if id in r])}
+    columns = {
+        id: _sum(cells) for id in ids if (cells := [r[id] for r in rows.values() if id in r])
+    }
 
     def badness(name: str) -> tuple[object, ...]:
         total = _sum(rows[name].values())
@@ -43,19 +45,19 @@ def tallies(
 
 
 def marks(database: Database, testbed: KnownTestbed, trend: Trend) -> dict[str, Mark]:
-    """Of a case's deltas, by the names of the builds."""
+    """Return the marks of a case's deltas, by the names of the builds."""
     names = {build.id: build.name for build in testbed.builds}
     shown = {point.build for point in trend.points}
     with database.read() as session:
-        its = series.find(session, case=trend.case, testbed_id=testbed.id)
-        ids = [row.id for row in its if row.revision == trend.revision]
+        revisions = series.find(session, case=trend.case, testbed_id=testbed.id)
+        ids = [row.id for row in revisions if row.revision == trend.revision]
         builds = [id for id, name in names.items() if name in shown]
         deltas = charts.deltas(session, testbed.id, builds, {trend.cases[0]: ids[0]})
     return {names[id]: delta.mark for id, delta in deltas[trend.cases[0]].items()}
 
 
 def place(database: Database, testbed: KnownTestbed, case: str) -> tuple[str | None, str]:
-    """The family and the op under which the heat map has a case."""
+    """Return the family and the op under which the heat map lists a case."""
     with database.read() as session:
         row = series.find(session, case=case, testbed_id=testbed.id)[0]
         return row.family, row.case.subject
@@ -68,17 +70,17 @@ def ranking(
     cases: Collection[str] | None,
     ratio: float | None = None,
 ) -> Ranking | None:
-    """Of the last of `pair` and the releases around it, for these cases or for all.
+    """Rank the newest of `pair` and the releases around it, on these cases or on all.
 
     `ratio` is that of the pair, where the two were measured together.
     """
     newest = max(pair, key=lambda build: build.order)
     releases = [build.id for build in testbed.releases]
-    at = sum(build.order <= newest.order for build in testbed.releases)
-    wanted = {newest.id, *releases[: at + RANKED_RELEASES // 2][-RANKED_RELEASES:]}
+    older = sum(build.order <= newest.order for build in testbed.releases)
+    wanted = {newest.id, *releases[: older + RANKED_RELEASES // 2][-RANKED_RELEASES:]}
     with database.read() as session:
         deltas = charts.deltas(session, testbed.id, wanted)
-    chosen = [its for name, its in deltas.items() if cases is None or name in cases]
+    chosen = [by_build for name, by_build in deltas.items() if cases is None or name in cases]
     direct = (pair[0].id, pair[-1].id, ratio) if ratio else None
     return rank_builds(list(testbed.names), chosen, newest.id, direct)
 

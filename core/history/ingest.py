@@ -25,26 +25,27 @@ class Placed:
 
 
 def place(session: Session, run: RunRow) -> Placed | None:
-    """None where it never met a build. Only the first call for a run writes."""
+    """Return where a run stands, or None if it never met a build. Only the first call writes."""
     facts = {row.build: row.facts for row in results.environments(session, run.id) if row.facts}
     if run.testbed is None or not facts:
         return None
     met = [build for build in run.builds if build.name in facts]
-    builds = {build.name: series.know_build(session, build, facts[build.name]) for build in met}
+    builds = {build.name: series.record_build(session, build, facts[build.name]) for build in met}
     cases = {case.name: case for _, case in results.cases(session, run.id)}
-    testbed_id = series.know_testbed(session, run.testbed, run.options)
-    ids = series.know_series(session, testbed_id, list(cases.values()))
+    testbed_id = series.record_testbed(session, run.testbed, run.options)
+    ids = series.record_series(session, testbed_id, list(cases.values()))
     return Placed(testbed_id, builds, cases, ids)
 
 
 def link(session: Session, run: RunRow) -> None:
+    """Add the readings and links of a run that has ended to its series."""
     if (placed := place(session, run)) is None:
         return
     ids = {name: build.id for name, build in placed.builds.items()}
     readings = {
-        (placed.series[one.case], ids[one.build]): _reading(one)
-        for one in results.measurements(session, run.id)
-        if one.timing or one.failure
+        (placed.series[measurement.case], ids[measurement.build]): _reading(measurement)
+        for measurement in results.measurements(session, run.id)
+        if measurement.timing or measurement.failure
     }
     rows.upsert(
         session,
@@ -56,31 +57,33 @@ def link(session: Session, run: RunRow) -> None:
     )
     links = [
         {
-            "series_id": placed.series[one.case],
-            "baseline_id": ids[one.baseline],
-            "candidate_id": ids[one.candidate],
+            "series_id": placed.series[comparison.case],
+            "baseline_id": ids[comparison.baseline],
+            "candidate_id": ids[comparison.candidate],
             "run_id": run.id,
-            "centre": math.log(one.ratio),
-            "radius": math.log(one.high / one.ratio),
+            "centre": math.log(comparison.ratio),
+            "radius": math.log(comparison.high / comparison.ratio),
         }
-        for one in results.comparisons(session, run.id)
-        if one.ratio and one.high and ids[one.baseline] != ids[one.candidate]
+        for comparison in results.comparisons(session, run.id)
+        if comparison.ratio
+        and comparison.high
+        and ids[comparison.baseline] != ids[comparison.candidate]
     ]
     rows.add_missing(session, LinkRow, links)
 
 
-def _reading(one: Measurement) -> Reading:
-    if failure := one.failure:
+def _reading(measurement: Measurement) -> Reading:
+    if failure := measurement.failure:
         return Reading(gap=f"{failure.verdict}: {failure.reason}", failure=failure.verdict)
-    if not one.timing:
+    if not measurement.timing:
         return Reading()
     return Reading(
-        **vars(one.timing),
-        peak_bytes=one.survey.peak_bytes if one.survey else None,
-        phases={name: timing.seconds for name, timing in one.phases.items()},
+        **vars(measurement.timing),
+        peak_bytes=measurement.survey.peak_bytes if measurement.survey else None,
+        phases={name: timing.seconds for name, timing in measurement.phases.items()},
         metrics={
             name: value
-            for name, trials in one.trials.items()
+            for name, trials in measurement.trials.items()
             if (value := level(name, trials)) is not None
         },
     )

@@ -10,25 +10,32 @@ from torchtrend.model.deltas import MARKS, mark_of, marks_of
 Order = Literal["worst", "best", "added", "longest", "name"]
 
 KEYS: dict[str, Callable[[Comparison], tuple[object, ...]]] = {
-    "worst": lambda one: (_harm(one), one.rank),
+    "worst": lambda comparison: (_harm(comparison), comparison.rank),
     # The ratio of an `unsure` case may be anything, so it comes after those that have a verdict.
-    "best": lambda one: (_unsure(one), one.ratio or math.inf),
-    "added": lambda one: (_unsure(one), -one.time.added if one.time else 0),
-    "longest": lambda one: (-(one.seconds[1] or 0),),
-    "name": lambda one: (one.case,),
+    "best": lambda comparison: (_unsure(comparison), comparison.ratio or math.inf),
+    "added": lambda comparison: (
+        _unsure(comparison),
+        -comparison.time.added if comparison.time else 0,
+    ),
+    "longest": lambda comparison: (-(comparison.seconds[1] or 0),),
+    "name": lambda comparison: (comparison.case,),
 }
 
 
-def arranged(found: Iterable[Comparison], mark: str | None, order: str | None) -> list[Comparison]:
-    passed = (one for one in found if not mark or mark in marks_of(one))
+def arranged(
+    comparisons: Iterable[Comparison], mark: str | None, order: str | None
+) -> list[Comparison]:
+    passed = (comparison for comparison in comparisons if not mark or mark in marks_of(comparison))
     return sorted(passed, key=KEYS.get(order or "", KEYS["worst"]))
 
 
-def _harm(one: Comparison) -> int:
-    """What piles up goes with what is slower, and its rank puts it first."""
-    place = MARKS.index(mark_of(one)) if one.regressed else len(MARKS)
-    return min(place, MARKS.index("slower")) if one.piling_up else place
+def _harm(comparison: Comparison) -> int:
+    """Return the place of a case's worst mark. Leaks and drift go with what is slower."""
+    place = MARKS.index(mark_of(comparison)) if comparison.regressed else len(MARKS)
+    return min(place, MARKS.index("slower")) if comparison.piling_up else place
 
 
-def _unsure(one: Comparison) -> bool:
-    return one.time is None or (one.time.verdict == "unsure" and not one.regressed)
+def _unsure(comparison: Comparison) -> bool:
+    return comparison.time is None or (
+        comparison.time.verdict == "unsure" and not comparison.regressed
+    )

@@ -55,15 +55,15 @@ class _Results(NamedTuple):
 
 
 def newest(database: Database, testbed: KnownTestbed) -> tuple[str, str] | None:
-    """The newest release that has met an older one, after the one that its largest run had."""
+    """Return the newest release that has met an older one, after that of its largest run."""
     with database.read() as session:
         for new in reversed(testbed.releases):
             older = [build.id for build in testbed.releases if build.precedes(new)]
             if met := charts.meetings(session, testbed.id, older, new.id):
-                most = max(one.cases for one in met)
-                largest = [one for one in met if one.cases == most]
-                paired = [one for one in largest if _is_paired(session, one)]
-                old = max((one.baseline_id for one in paired or largest), key=older.index)
+                most = max(meeting.cases for meeting in met)
+                largest = [meeting for meeting in met if meeting.cases == most]
+                paired = [meeting for meeting in largest if _is_paired(session, meeting)]
+                old = max((meeting.baseline_id for meeting in paired or largest), key=older.index)
                 return testbed.names[old], testbed.names[new.id]
     return None
 
@@ -75,29 +75,29 @@ def compare_builds(
     candidate: str,
     cases: Collection[str] | None = None,
 ) -> Pair:
-    """Of each case's newest revision, the newest comparison that has a verdict, or else any."""
-    one, other = testbed.find(baseline), testbed.find(candidate)
+    """Compare two builds by each case's newest comparison that has a verdict, or else by any."""
+    old, new = testbed.find(baseline), testbed.find(candidate)
     baseline, candidate = testbed.name_of(baseline), testbed.name_of(candidate)
     if baseline == candidate:
         raise UsageError("Choose two different builds.")
     with database.read() as session:
-        met = charts.meetings(session, testbed.id, [one.id], other.id) if one and other else []
+        met = charts.meetings(session, testbed.id, [old.id], new.id) if old and new else []
     largest = nlargest(LARGEST_RUNS, met, key=lambda meeting: meeting.cases)
     wanted, read = sorted({*met[:NEWEST_RUNS], *largest}, reverse=True), {}
     for meeting in wanted:
         with suppress(NotFoundError):  # its samples are gone, and it had paired other builds
             read[meeting.run_id] = _of_run(database, meeting)
     chosen = _choose(read)
-    kept = [found for name, found in chosen.items() if cases is None or name in cases]
+    kept = [comparison for name, comparison in chosen.items() if cases is None or name in cases]
     named = [
-        found
-        if found.pair == (baseline, candidate)
-        else replace(found, baseline=baseline, candidate=candidate)
-        for _, found in kept
+        comparison
+        if comparison.pair == (baseline, candidate)
+        else replace(comparison, baseline=baseline, candidate=candidate)
+        for _, comparison in kept
     ]
     with database.read() as session:
         named = used_ops.marked(session, named)
-    selected = {name for its in read.values() for name in its.revisions}
+    selected = {name for of_run in read.values() for name in of_run.revisions}
     selected = selected if cases is None else selected.intersection(cases)
     used = sorted({run_id for run_id, _ in kept})
     gaps = [gap for run_id in used for gap in read[run_id].gaps]
@@ -109,43 +109,48 @@ def compare_builds(
         decision=decide(baseline, candidate, named, len(selected), [*dict.fromkeys(gaps)]),
         runs=sorted({run_id for run_id, _ in chosen.values()}, reverse=True),
         summary=_overall(baseline, candidate, kept, {id: read[id].summary for id in read}),
-        comparisons=sorted(named, key=lambda found: found.rank),
+        comparisons=sorted(named, key=lambda comparison: comparison.rank),
         pruned=[meeting.run_id for meeting in wanted if meeting.run_id not in read],
         unread=len(met) - len(wanted),
     )
 
 
 def have_met(database: Database, testbed: KnownTestbed, baseline: str, candidate: str) -> bool:
-    one, other = testbed.find(baseline), testbed.find(candidate)
+    old, new = testbed.find(baseline), testbed.find(candidate)
     with database.read() as session:
-        return bool(one and other and charts.meetings(session, testbed.id, [one.id], other.id))
+        return bool(old and new and charts.meetings(session, testbed.id, [old.id], new.id))
 
 
 def differing(
     database: Database, testbed: KnownTestbed, case: str, builds: Sequence[KnownBuild]
 ) -> list[Comparison]:
+    """Return, for each build that has one, the newest comparison with other results."""
     with database.read() as session:
-        found = (results.last_differing(session, testbed.id, one.id, case) for one in builds)
-        return [one for one in found if one]
+        newest_of_each = (
+            results.last_differing(session, testbed.id, item.id, case) for item in builds
+        )
+        return [item for item in newest_of_each if item]
 
 
 def comparisons_in_run(
     session: Session, run: RunRow, baseline: str, candidate: str
 ) -> list[Comparison]:
-    """As stored where the run has compared the two, and else from their raw samples."""
+    """Return the stored comparisons of two builds, or else work them out from raw samples."""
     if stored := results.comparisons(session, run.id, (baseline, candidate)):
         return stored
     runs.require_samples(run)
     records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
     return [
         explain(
-            compare(case, one, other, run.options.threshold_of(case.name), run.options.strict_same),
-            one.measurement.survey,
-            other.measurement.survey,
+            compare(
+                case, before, after, run.options.threshold_of(case.name), run.options.strict_same
+            ),
+            before.measurement.survey,
+            after.measurement.survey,
         )
         for _, case in results.cases(session, run.id)
-        if (one := records.get((case.name, baseline)))
-        and (other := records.get((case.name, candidate)))
+        if (before := records.get((case.name, baseline)))
+        and (after := records.get((case.name, candidate)))
     ]
 
 
@@ -182,56 +187,63 @@ def unusable_builds(session: Session, run: RunRow) -> set[str]:
 
 
 def _is_paired(session: Session, met: Meeting) -> bool:
-    pairs = [(one.baseline, one.candidate) for one in runs.get(session, met.run_id).summaries]
+    pairs = [
+        (summary.baseline, summary.candidate) for summary in runs.get(session, met.run_id).summaries
+    ]
     return (met.baseline, met.candidate) in pairs
 
 
 @cached(LRUCache(KEPT_COMPARISONS, lambda kept: len(kept.comparisons) + 10), lock=Lock())
 def _of_run(database: Database, met: Meeting) -> _Results:
-    """A run that has ended changes only by being pruned."""
+    """Read two builds of a run, which can be cached since the run has ended."""
     with database.read() as session:
         where = session, runs.get(session, met.run_id), met.baseline, met.candidate
-        found = comparisons_in_run(*where), summary_in_run(*where)
-        return _Results(*found, results.revisions(session, met.run_id), gaps_of_run(*where))
+        compared = comparisons_in_run(*where), summary_in_run(*where)
+        return _Results(*compared, results.revisions(session, met.run_id), gaps_of_run(*where))
 
 
 def _choose(read: Mapping[int, _Results]) -> dict[str, tuple[int, Comparison]]:
-    """By case, with its run. `read` has the newest run first."""
+    """Return each case's comparison with its run. `read` has the newest run first."""
     chosen: dict[str, tuple[int, Comparison]] = {}
-    for run_id, its in read.items():
-        for found in (found for found in its.comparisons if found.time or found.failure):
-            newer_run, newer = chosen.setdefault(found.case, (run_id, found))
-            alike = read[newer_run].revisions[found.case] == its.revisions[found.case]
-            if alike and found.time and mark_of(newer) == "unsure" != found.time.verdict:
-                chosen[found.case] = run_id, found
+    for run_id, of_run in read.items():
+        for comparison in (
+            comparison for comparison in of_run.comparisons if comparison.time or comparison.failure
+        ):
+            newer_run, newer = chosen.setdefault(comparison.case, (run_id, comparison))
+            alike = read[newer_run].revisions[comparison.case] == of_run.revisions[comparison.case]
+            if alike and comparison.time and mark_of(newer) == "unsure" != comparison.time.verdict:
+                chosen[comparison.case] = run_id, comparison
     return chosen
 
 
 def _overall(
     baseline: str,
     candidate: str,
-    found: Sequence[tuple[int, Comparison]],
+    chosen: Sequence[tuple[int, Comparison]],
     summaries: Mapping[int, Summary],
 ) -> Summary:
-    """Runs are independent, so their errors add in squares. Within one, cases are not."""
+    """Return the mean over several runs, whose errors are independent and add in squares."""
     by_run = defaultdict(list)
-    for run_id, comparison in found:
+    for run_id, comparison in chosen:
         if comparison.ratio:
             by_run[run_id].append(comparison)
     timed = sum(map(len, by_run.values()))
     if not timed:
-        return Summary(baseline, candidate, None, None, None, 0, len(found))
-    centre = fmean(math.log(one.ratio or 1) for its in by_run.values() for one in its)
-    parts = [_radius_of_mean(its, summaries[id]) * len(its) / timed for id, its in by_run.items()]
+        return Summary(baseline, candidate, None, None, None, 0, len(chosen))
+    centre = fmean(math.log(item.ratio or 1) for of_run in by_run.values() for item in of_run)
+    parts = [
+        _radius_of_mean(of_run, summaries[id]) * len(of_run) / timed
+        for id, of_run in by_run.items()
+    ]
     low, high = ratio_bounds(centre, math.hypot(*parts))
-    return Summary(baseline, candidate, math.exp(centre), low, high, timed, len(found) - timed)
+    return Summary(baseline, candidate, math.exp(centre), low, high, timed, len(chosen) - timed)
 
 
-def _radius_of_mean(some: Sequence[Comparison], whole: Summary) -> float:
-    """For most of a run, the run's own, widened. Else one that holds however errors go together."""
-    if len(some) > max(1, whole.cases / 2):
-        return _radius(whole) * whole.cases / len(some)
-    return fmean(map(_radius, some))
+def _radius_of_mean(part: Sequence[Comparison], whole: Summary) -> float:
+    """Return the run's own radius, widened, for most of a run, and else the worst case's."""
+    if len(part) > max(1, whole.cases / 2):
+        return _radius(whole) * whole.cases / len(part)
+    return fmean(map(_radius, part))
 
 
 def _radius(of: Comparison | Summary) -> float:

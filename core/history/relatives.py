@@ -21,7 +21,7 @@ class Relative:
 
 @dataclass(frozen=True)
 class Relatives:
-    """Each list holds the case itself too."""
+    """A case's variants and sweeps. Each list holds the case itself too."""
 
     own: Relative
     variants: list[Relative]
@@ -42,10 +42,12 @@ def of(
         ids = {*variants, *(id for sweep in sweeps.values() for id in sweep)}
         readings = series.readings(session, ids, build_ids)
 
-        def relatives(some: Sequence[int]) -> list[Relative]:
+        def relatives(series_ids: Sequence[int]) -> list[Relative]:
             return [
-                Relative(id, cases[id], {at: row.reading for at, row in readings[id].items()})
-                for id in some
+                Relative(
+                    id, cases[id], {build_id: row.reading for build_id, row in readings[id].items()}
+                )
+                for id in series_ids
             ]
 
         by_name = {name: relatives(sweep) for name, sweep in sweeps.items()}

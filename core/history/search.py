@@ -17,7 +17,7 @@ class Found:
 
 
 def chosen(database: Database, testbed: KnownTestbed, text: str) -> set[str] | None:
-    """The names of the cases that a filter lets through. None is all."""
+    """Return the names of the cases that a filter lets through, or None for no filter."""
     if not patterns.at_commas(text):
         return None
     return {case.name for case in patterns.choose(text, _measured(database, testbed))}
@@ -32,16 +32,18 @@ def chosen_in_run(database: Database, run_id: int, text: str) -> set[str] | None
 
 
 def selectors(database: Database, testbed: KnownTestbed, text: str) -> list[str]:
-    """What a run must ask for to measure the chosen cases. It makes no guesses."""
-    cases, found = _measured(database, testbed), list[str]()
+    """Return the selectors with which a run would measure the cases that a filter chooses."""
+    cases, chosen_selectors = _measured(database, testbed), list[str]()
     for term in patterns.at_commas(text):
         named = any(patterns.names_case(term, case) for case in cases)
-        found += [term] if named else sorted({c.workload for c in patterns.choose(term, cases)})
-    return found
+        chosen_selectors += (
+            [term] if named else sorted({c.workload for c in patterns.choose(term, cases)})
+        )
+    return chosen_selectors
 
 
 def search(text: str, cases: Sequence[Case]) -> Found:
-    """What the text names comes first, and then what only resembles it, the shortest first."""
+    """Return what the text names, and then what only resembles it, the shortest first."""
     named = {case.name for case in cases if patterns.covers(text, case)}
     parts = patterns.at_commas(text)
 

@@ -29,38 +29,41 @@ class KnownTestbed:
 
     @cached_property
     def names(self) -> dict[int, str]:
-        """By build. An interpreter that was rebuilt is another build of the same name."""
+        """Each build's name, by id. An interpreter that was rebuilt gets a number."""
         seen, names = Counter[str](), {}
         for build in sorted(self.builds, key=lambda build: build.id):
             seen[build.name] += 1
-            names[build.id] = build.name + f" ({seen[build.name]})" * (seen[build.name] > 1)
+            number = seen[build.name]
+            names[build.id] = f"{build.name} ({number})" if number > 1 else build.name
         return {build.id: names[build.id] for build in self.builds}
 
     @cached_property
     def releases(self) -> list[KnownBuild]:
-        """All builds, where there are not two releases to set against each other."""
+        """The released builds, or all builds where fewer than two are releases."""
         released = [build for build in self.builds if build.released and build.request.version]
         return released if len(released) > 1 else self.builds
 
     def find(self, name: str) -> KnownBuild | None:
-        """By its name, or as a version is typed: `v2.9.0`, or `2.9` for its newest patch."""
-        named = {name: build for build in self.builds for name in [self.names[build.id]]}
+        """Return a build by its name, by `v2.9.0`, or by `2.9` for its newest patch."""
+        named = {self.names[build.id]: build for build in self.builds}
         typed = re.sub(r"^(torch==|v)(?=\d)", "", name)
-        patches = [one for one in named if re.fullmatch(rf"{re.escape(typed)}\.\d+", one)]
-        return next((named[one] for one in (name, typed, *patches[-1:]) if one in named), None)
+        patches = [known for known in named if re.fullmatch(rf"{re.escape(typed)}\.\d+", known)]
+        return next(
+            (named[known] for known in (name, typed, *patches[-1:]) if known in named), None
+        )
 
     def name_of(self, typed: str) -> str:
-        return self.names[found.id] if (found := self.find(typed)) else typed
+        return self.names[build.id] if (build := self.find(typed)) else typed
 
     def build(self, name: str) -> KnownBuild:
-        if (found := self.find(name.strip())) is None:
+        if (build := self.find(name.strip())) is None:
             hint = closest(name, self.names.values())
             raise NotFoundError(f"{name!r} has not been measured on {self.name}.{hint}")
-        return found
+        return build
 
 
 def every(database: Database) -> list[KnownTestbed]:
-    """The one that was used last comes first."""
+    """Return all testbeds, the one that was used last first."""
     with database.read() as session:
         known, by_id = series.builds(session), {b.id: b for b in rows.every(session, TestbedRow)}
         return [
@@ -69,21 +72,21 @@ def every(database: Database) -> list[KnownTestbed]:
                 testbed.device,
                 testbed.hold_heap,
                 testbed.hardware,
-                [known[b] for b in known if b in its],
+                [known[b] for b in known if b in build_ids],
             )
-            for id, its in charts.placed_builds(session).items()
+            for id, build_ids in charts.placed_builds(session).items()
             for testbed in [by_id[id]]
         ]
 
 
 def count_cases(database: Database) -> Counter[int]:
-    """By testbed."""
+    """Return how many cases each testbed has, by its id."""
     with database.read() as session:
         return Counter(series.count_by_testbed(session))
 
 
 def id_of_run(database: Database, run_id: int) -> int | None:
-    """None until it has been charted."""
+    """Return the id of a run's testbed, or None until the run has been charted."""
     with database.read() as session:
         return charts.testbed_of_run(session, run_id)
 

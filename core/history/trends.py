@@ -26,7 +26,7 @@ def of_cases(
     testbed_id: int | None = None,
     last: int = DEFAULT_BUILDS,
 ) -> list[Trend]:
-    """One for each case, revision and testbed, the newest series first, over its `last` builds."""
+    """Return a trend for each case, revision and testbed, the newest series first."""
     trends = []
     with database.read() as session:
         known = series.builds(session)
@@ -34,41 +34,54 @@ def of_cases(
             window = _window(known, series.measured_builds(session, [row.id]), last)
             chain = Chain(window, series.links(session, [row.id], window)[row.id])
             readings = series.readings(session, [row.id], window)[row.id]
-            trends += [_trend([row], row, _points(chain, known, readings))] * bool(window)
+            if window:
+                trends.append(_trend([row], row, _points(chain, known, readings)))
     return trends
 
 
 def of_op(
     database: Database, op: str, testbed_id: int | None = None, last: int = DEFAULT_BUILDS
 ) -> list[Trend]:
-    """One for each testbed."""
+    """Return, for each testbed, the mean trend of an op's cases."""
     trends, by_id = [], defaultdict(list)
     with database.read() as session:
         known = series.builds(session)
         for row in series.find(session, op=op, testbed_id=testbed_id):
             by_id[row.testbed_id].append(row)
-        for its in by_id.values():
-            ids = [row.id for row in its]
+        for rows in by_id.values():
+            ids = [row.id for row in rows]
             window = _window(known, series.measured_builds(session, ids), last)
             links = series.links(session, ids, window).values()
-            linked = {id for some in links for one in some for id in (one.baseline, one.candidate)}
+            linked = {
+                id
+                for of_series in links
+                for link in of_series
+                for id in (link.baseline, link.candidate)
+            }
             gaps = _gaps(session, ids, set(window) - linked)
             points = _points(
-                mean_chain(window, [Chain(window, some) for some in links]), known, gaps
+                mean_chain(window, [Chain(window, of_series) for of_series in links]), known, gaps
             )
-            trends += [_trend(its, None, points)] * bool(window)
+            if window:
+                trends.append(_trend(rows, None, points))
     return trends
 
 
 def _gaps(session: Session, ids: Sequence[int], builds: set[int]) -> dict[int, series.Stored]:
-    """For those of the builds in which every case failed, one case's reason."""
-    every = series.readings(session, ids, builds).values() if builds else ()
-    met = {build: [its[build] for its in every if build in its] for build in builds}
-    return {build: its[0] for build, its in met.items() if all(one.reading.gap for one in its)}
+    """Return one case's reason for each of the builds in which every case failed."""
+    by_series = series.readings(session, ids, builds).values() if builds else ()
+    met = {
+        build: [readings[build] for readings in by_series if build in readings] for build in builds
+    }
+    return {
+        build: readings[0]
+        for build, readings in met.items()
+        if all(stored.reading.gap for stored in readings)
+    }
 
 
 def _window(known: Mapping[int, KnownBuild], measured: set[int], last: int) -> list[int]:
-    """The last builds, and however many nightlies those are, the releases before them."""
+    """Return the last builds. Releases keep half the places, however many nightlies there are."""
     ordered = [build for build in known.values() if build.id in measured]
     releases = [build for build in ordered if build.released][-(last // 2 or 1) :]
     taken = {build.id for build in releases}
@@ -93,14 +106,14 @@ def _points(
     return points
 
 
-def _trend(its: Sequence[SeriesRow], only: SeriesRow | None, points: list[Point]) -> Trend:
+def _trend(rows: Sequence[SeriesRow], only: SeriesRow | None, points: list[Point]) -> Trend:
     return Trend(
         case=only.name if only else None,
         revision=only.revision if only else None,
-        op=its[0].op or (None if only else its[0].workload),
-        cases=sorted({row.name for row in its}),
-        device=its[0].testbed.device,
-        testbed_id=its[0].testbed_id,
-        testbed=its[0].testbed.hardware,
+        op=rows[0].op or (None if only else rows[0].workload),
+        cases=sorted({row.name for row in rows}),
+        device=rows[0].testbed.device,
+        testbed_id=rows[0].testbed_id,
+        testbed=rows[0].testbed.hardware,
         points=points,
     )

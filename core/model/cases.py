@@ -39,7 +39,7 @@ class Case:
 
     @property
     def subject(self) -> str:
-        """What it is listed under: its op, or where it names none, its workload."""
+        """The name that the case is listed under: its op, or else its workload."""
         return self.op or self.workload
 
     @property
@@ -47,7 +47,7 @@ class Case:
         return self.source.startswith(BUILT_IN_PACKAGE)
 
     def size(self, parameter: str) -> float:
-        """The parameter's value where it can be the size of a sweep, and else zero."""
+        """Return the parameter's value if it can be the size of a sweep, and else zero."""
         value = self.params.get(parameter)
         return (
             max(0, value) if isinstance(value, int | float) and not isinstance(value, bool) else 0

@@ -46,7 +46,7 @@ class Options:
         return self.thresholds.get(case, self.threshold)
 
     def pairs(self, builds: list[str]) -> list[tuple[str, str]]:
-        """Each (baseline, candidate) that the run reports, given the builds that it could use."""
+        """Return each (baseline, candidate) that the run reports, given its usable builds."""
         if self.chosen_pairs is not None:
             return [pair for pair in self.chosen_pairs if set(pair) <= set(builds)]
         if self.baseline is None:
@@ -56,7 +56,7 @@ class Options:
         return [(self.baseline, build) for build in builds if build != self.baseline]
 
     def decision_pairs(self, builds: list[str]) -> list[tuple[str, str]]:
-        """The baseline, or else the first build, with each other one. The last pair decides."""
+        """Pair the baseline, or else the first build, with each other. The last pair decides."""
         first = self.baseline or builds[0]
         return [(first, build) for build in builds if build != first]
 

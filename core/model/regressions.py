@@ -43,7 +43,7 @@ class TrackedRegression:
 
     @property
     def marked_fixed(self) -> bool:
-        """By a person or an edit. No build is known to fix it."""
+        """True if a person or an edit closed it, and no build is known to fix it."""
         return self.state == "fixed" and self.fixed_in is None
 
 

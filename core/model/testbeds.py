@@ -14,4 +14,4 @@ class Testbed:
 
     def __str__(self) -> str:
         card = f"{self.gpu} (driver {self.driver}), " if self.gpu else ""
-        return f"{card}{self.cpu}, {self.threads} thread{'s' * (self.threads != 1)}"
+        return f"{card}{self.cpu}, {self.threads} thread{'' if self.threads == 1 else 's'}"

@@ -18,7 +18,7 @@ from torchtrend.settings import Settings
 from torchtrend.store import bisections, jobs, results, rows, runs
 from torchtrend.store.database import Database
 from torchtrend.store.tables import BisectionRow, RunRow
-from torchtrend.tracking import bisection as logic
+from torchtrend.tracking import bisection as search
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _Progress:
     runs: dict[int, RunRow]
     ends: Comparison | None  # the worst regression between the two ends
     comparisons: dict[int, Comparison]
-    outcomes: dict[int, logic.Outcome]
+    outcomes: dict[int, search.Outcome]
     kind: Kind | None = None  # what is followed
 
     def change(self, at: int) -> ChangeDocument | None:
@@ -51,14 +51,14 @@ def start(
     ready: Collection[str],
     metric: Metric | None = None,
 ) -> int:
-    """`plan` is the run of the two ends. Returns the bisection's id."""
+    """Store a bisection and return its id. `plan` is the run of its two ends."""
     if len(plan.run.builds) != 2:
         raise UsageError("A bisection takes one good build and one bad one.")
     good, bad = plan.run.builds
     if len({build.settings for build in plan.real_builds}) > 1:
         raise UsageError("A bisection changes torch alone. Write its settings without a label.")
     between = builds_between(good, bad, settings)
-    builds = [good, *(replace(one, settings=good.settings) for one in between), bad]
+    builds = [good, *(replace(build, settings=good.settings) for build in between), bad]
     bisection = BisectionRow(
         local=plan.run.local, builds=builds, ready=sorted(ready), metric=metric
     )
@@ -70,7 +70,7 @@ def start(
 
 
 def advance(database: Database, bisection_id: int) -> RunRow | None:
-    """Once the last run has ended: add the next and return it, or end the bisection."""
+    """Once the last run has ended, add the next and return it, or end the bisection."""
     with database.write() as session:
         bisection = bisections.get(session, bisection_id, lock=True)
         progress = _progress(session, bisection)
@@ -85,7 +85,7 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
             bisection.state = last.state
             return None
         ready = [at for at, b in enumerate(bisection.builds) if b.version in bisection.ready]
-        place = logic.next_place(progress.outcomes, ready)
+        place = search.next_place(progress.outcomes, ready)
         if place is None:
             bisection.state = "finished"
             return None
@@ -115,8 +115,8 @@ def cancel(database: Database, bisection_id: int) -> None:
 def report(database: Database, bisection_id: int) -> Bisection:
     with database.read() as session:
         bisection = bisections.get(session, bisection_id)
-        progress, names = _progress(session, bisection), [one.name for one in bisection.builds]
-        found = Bisection(
+        progress, names = _progress(session, bisection), [build.name for build in bisection.builds]
+        document = Bisection(
             id=bisection.id,
             state=bisection.state,
             good=names[0],
@@ -124,11 +124,11 @@ def report(database: Database, bisection_id: int) -> Bisection:
             case=progress.ends.case if progress.ends else None,
             metric=metric_of(progress.kind) if progress.kind else bisection.metric,
             message=_without_an_answer(session, bisection, progress),
-            steps=[_step(names[at], at, progress) for at in progress.runs],
+            steps=[_step(names[place], place, progress) for place in progress.runs],
         )
         if bisection.state == "finished" and progress.ends:
-            return _with_the_answer(found, names, progress, progress.ends)
-        return found
+            return _with_the_answer(document, names, progress, progress.ends)
+        return document
 
 
 def newest(
@@ -140,18 +140,24 @@ def newest(
 
 
 def _progress(session: Session, bisection: BisectionRow) -> _Progress:
-    places = {build.name: at for at, build in enumerate(bisection.builds)}
+    places = {build.name: place for place, build in enumerate(bisection.builds)}
     steps = {places[run.builds[1].name]: run for run in bisections.steps(session, bisection.id)}
-    over = {at: run for at, run in steps.items() if run.state in ("finished", "failed")}
+    over = {place: run for place, run in steps.items() if run.state in ("finished", "failed")}
     worst = {
-        at: min(found, key=lambda one: (not logic.followed(one, bisection.metric), one.rank))
-        for at, run in over.items()
-        if (found := results.comparisons(session, run.id))
+        place: min(
+            comparisons,
+            key=lambda comparison: (
+                not search.followed(comparison, bisection.metric),
+                comparison.rank,
+            ),
+        )
+        for place, run in over.items()
+        if (comparisons := results.comparisons(session, run.id))
     }
     ends = worst.get(len(bisection.builds) - 1)
-    if ends is None or not (kind := logic.followed(ends, bisection.metric)):
+    if ends is None or not (kind := search.followed(ends, bisection.metric)):
         return _Progress(steps, None, worst, {})
-    outcomes = {at: logic.outcome(worst.get(at), ends, bisection.metric) for at in over}
+    outcomes = {place: search.outcome(worst.get(place), ends, bisection.metric) for place in over}
     return _Progress(steps, ends, worst, outcomes, kind)
 
 
@@ -159,16 +165,18 @@ def _met_a_full_disk(session: Session, run: RunRow) -> bool:
     return any(is_disk_full(job.error) for job in jobs.of_run(session, run.id))
 
 
-def _step(name: str, at: int, progress: _Progress) -> BisectionStep:
-    run, found = progress.runs[at], progress.comparisons.get(at)
+def _step(name: str, place: int, progress: _Progress) -> BisectionStep:
+    run, comparison = progress.runs[place], progress.comparisons.get(place)
     if run.state in ACTIVE:
         return BisectionStep(name, run.id, "measuring")
-    outcome = progress.outcomes.get(at, "good" if found and found.ratio else "skipped")
-    why = (formatting.failure(found) or formatting.reason(found)) if found else None
+    outcome = progress.outcomes.get(place, "good" if comparison and comparison.ratio else "skipped")
+    why = (formatting.failure(comparison) or formatting.reason(comparison)) if comparison else None
     why = why or (run.error or f"The run was {run.state}.").splitlines()[-1]
     reason = why if outcome == "skipped" else None
-    figures = (found.ratio, found.low, found.high) if found else (None, None, None)
-    if (change := progress.change(at)) and outcome == "skipped":
+    figures = (
+        (comparison.ratio, comparison.low, comparison.high) if comparison else (None, None, None)
+    )
+    if (change := progress.change(place)) and outcome == "skipped":
         reason = formatting.metric_change(change, change.cause)
     return BisectionStep(name, run.id, outcome, *figures, reason, change)
 
@@ -179,18 +187,18 @@ def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Pro
     if any(_met_a_full_disk(session, run) for run in progress.runs.values()):
         return f"The bisection could not go on. {DISK_FULL}"
     if progress.ends:
-        low, high = (bisection.builds[at].name for at in logic.bracket(progress.outcomes))
+        low, high = (bisection.builds[place].name for place in search.bracket(progress.outcomes))
         return f"The first bad build comes after {low}, and is {high} at the latest."
     if bisection.state in ("running", "cancelled"):
         return f"{bad} has not been measured against {good} yet."
-    found = sorted(results.comparisons(session, first.id), key=lambda c: c.rank)
-    if not found or bisection.state == "failed":
-        why = (formatting.error(found[0]) if found else None) or first.error
+    comparisons = sorted(results.comparisons(session, first.id), key=lambda c: c.rank)
+    if not comparisons or bisection.state == "failed":
+        why = (formatting.error(comparisons[0]) if comparisons else None) or first.error
         return f"The ends could not be compared. {why}"
     if bisection.metric is None or bisection.metric == "time":
-        return _ends_alike(good, bad, found)
-    changes = [one.changes.get(bisection.metric) for one in found]
-    decided = all(one and one.verdict != "unsure" for one in changes)
+        return _ends_alike(good, bad, comparisons)
+    changes = [item.changes.get(bisection.metric) for item in comparisons]
+    decided = all(item and item.verdict != "unsure" for item in changes)
     how = (
         f"{bad} is no worse than {good}"
         if decided
@@ -199,25 +207,29 @@ def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Pro
     return f"{how} in {bisection.metric}, so there is nothing to bisect."
 
 
-def _ends_alike(good: str, bad: str, found: Sequence[Comparison]) -> str:
-    verdicts = {formatting.time_verdict(one) for one in found}
+def _ends_alike(good: str, bad: str, comparisons: Sequence[Comparison]) -> str:
+    verdicts = {formatting.time_verdict(comparison) for comparison in comparisons}
     if "unsure" in verdicts:
         how = f"It is not clear that {bad} is slower than {good}"
-    elif doubts := [change for one in found for change in one.doubtful_changes]:
+    elif doubts := [change for comparison in comparisons for change in comparison.doubtful_changes]:
         how = f"It is not clear that {bad} {METRICS[doubts[0].metric].harm}"
     elif "faster" in verdicts:
         how = f"{bad} is faster than {good}"
     else:
-        other = any(change.is_notable for one in found for change in formatting.other_changes(one))
-        how = f"{good} and {bad} do not differ{' in time' * other}"
-    ratio = f" (ratio {formatting.interval(found[0])})" if len(found) == 1 else ""
+        other = any(
+            change.is_notable
+            for comparison in comparisons
+            for change in formatting.other_changes(comparison)
+        )
+        how = f"{good} and {bad} do not differ{' in time' if other else ''}"
+    ratio = f" (ratio {formatting.interval(comparisons[0])})" if len(comparisons) == 1 else ""
     return f"{how}{ratio}, so there is nothing to bisect."
 
 
 def _with_the_answer(
-    found: Bisection, names: list[str], progress: _Progress, ends: Comparison
+    document: Bisection, names: list[str], progress: _Progress, ends: Comparison
 ) -> Bisection:
-    good, bad = logic.bracket(progress.outcomes)
+    good, bad = search.bracket(progress.outcomes)
     before, after = progress.comparisons.get(good), progress.comparisons[bad]
     message = f"{names[bad]} is the first bad build, and {names[good]} the last good one."
     if change := progress.change(bad):
@@ -228,15 +240,17 @@ def _with_the_answer(
         message += f" {ends.case} {'fails' if ends.newly_fails else 'gives other results'} there."
     if skipped := names[good + 1 : bad]:
         message += f" It may have begun in {', '.join(skipped)}, which had to be skipped."
-    several = logic.several_steps(before, after, ends, progress.kind or "slower")
+    several = search.several_steps(before, after, ends, progress.kind or "slower")
     if several and change:
         message += " The change came in several steps."
     elif several:
-        ratios = [(names[at], progress.comparisons.get(at)) for at in sorted(progress.runs)]
+        ratios = [
+            (names[place], progress.comparisons.get(place)) for place in sorted(progress.runs)
+        ]
         trail = ", ".join(f"{c.ratio:.2f} in {name}" for name, c in ratios if c and c.ratio)
         message += f" The slowdown came in several steps: the ratio is {trail}."
     return replace(
-        found,
+        document,
         last_good=names[good],
         first_bad=names[bad],
         skipped=skipped,

@@ -32,7 +32,7 @@ def end(session: Session, run: RunRow, state: State, error: str | None = None) -
 
 
 def cancel(database: Database, run_id: int) -> None:
-    """A run that has ended is left as it is."""
+    """Cancel a run, unless it has ended."""
     with database.write() as session:
         run = runs.get(session, run_id, lock=True)
         if run.state in ACTIVE:

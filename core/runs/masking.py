@@ -14,7 +14,7 @@ from torchtrend.settings import Settings
 
 
 def secrets_of(settings: Settings, builds: Iterable[Build], cases: Sequence[Case]) -> Secrets:
-    """All that this host would give to these cases in these builds, and its own."""
+    """Return the host's own secrets, and those that it would give to these cases and builds."""
     programs = {case.program for case in cases if case.program}
     variables = [text for build in builds for text in build.settings.variables]
     variables += [text for program in programs for text in program.variables]

@@ -30,7 +30,7 @@ QUICK_SECONDS = 30  # for each build, so that two take about a minute
 
 @dataclass(frozen=True)
 class Plan:
-    """The run and its jobs are what is stored, and hold no secret."""
+    """A run and its jobs as they are stored, which is without secrets."""
 
     run: RunRow
     jobs: list[list[Case]]
@@ -50,7 +50,7 @@ def plan_run(
     workers: int = 1,
     typed: TypedSettings | None = None,
 ) -> Plan:
-    """`options.baseline` may be as the user typed it. Only a local run may name paths."""
+    """Plan a run. `options.baseline` may be as it was typed. Only a local run may name paths."""
     cases = select(catalog, selectors, options.device_type)
     if len(cases) > MAX_CASES:
         raise UsageError(f"A run has at most {MAX_CASES:,} cases, not {len(cases):,}. Split it.")
@@ -73,7 +73,7 @@ def plan_run(
 
 
 def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Options) -> float | None:
-    """For each build. Three suites promise a time on CPU."""
+    """Return the seconds for each build, for the three suites that promise a time on CPU."""
     if options.device != "cpu":
         return None
     in_ops, screened = sum("ops" in c.suites for c in cases), sum(bool(c.screen) for c in cases)
@@ -94,7 +94,7 @@ def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build
 
 
 def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]:
-    """Whole workloads, in a job for each worker or more. Other packages need other environments.
+    """Split cases into jobs of whole workloads that share an environment, at least one a worker.
 
     A program has a job to itself.
     """
@@ -106,7 +106,9 @@ def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]
     jobs: list[list[Case]] = []
     for workloads in groups.values():
         total = sum(map(len, workloads.values()))
-        weight = sum(SCREENED_WEIGHT if c.screen else 1 for its in workloads.values() for c in its)
+        weight = sum(
+            SCREENED_WEIGHT if c.screen else 1 for group in workloads.values() for c in group
+        )
         count = min(max(math.ceil(weight / CASES_PER_JOB), workers), len(workloads))
         parts: list[list[Case]] = [[]]
         for left, workload in zip(range(len(workloads), 0, -1), workloads.values(), strict=True):

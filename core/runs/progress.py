@@ -10,29 +10,29 @@ from torchtrend.store.columns import now
 from torchtrend.store.tables import JobRow, RunRow
 
 
-def sentence(session: Session, run: RunRow, its_jobs: Sequence[JobRow]) -> str:
-    for number, job in enumerate(its_jobs, 1):
+def sentence(session: Session, run: RunRow, jobs: Sequence[JobRow]) -> str:
+    for number, job in enumerate(jobs, 1):
         if job.state == "running":
-            part = f"Job {number} of {len(its_jobs)}: " if len(its_jobs) > 1 else ""
+            part = f"Job {number} of {len(jobs)}: " if len(jobs) > 1 else ""
             return part + (job.progress or "Starting")
     if run.local or any(queue.serves(worker, run) for worker in workers.alive(session)):
         return "Waiting for its turn"
     return lacking_worker(run)
 
 
-def seconds_left(its_jobs: Sequence[JobRow]) -> float | None:
-    """Jobs are of about one size, and those that wait are shared by the workers that it has now."""
+def seconds_left(jobs: Sequence[JobRow]) -> float | None:
+    """Estimate the time left, taking jobs to be of one size and the workers to stay as many."""
     spans = [
         (job.started_at, max(job.expected_at, now()))
-        for job in its_jobs
+        for job in jobs
         if job.state == "running" and job.started_at and job.expected_at
     ]
     if not spans:
         return None
-    each = sum((end - start).total_seconds() for start, end in spans) / len(spans)
-    waiting = sum(job.state == "queued" for job in its_jobs)
+    job_seconds = sum((end - start).total_seconds() for start, end in spans) / len(spans)
+    waiting = sum(job.state == "queued" for job in jobs)
     running = (max(end for _, end in spans) - now()).total_seconds()
-    return round(max(0.0, running) + waiting * each / len(spans))
+    return round(max(0.0, running) + waiting * job_seconds / len(spans))
 
 
 def lacking_worker(run: RunRow) -> str:

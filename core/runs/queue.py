@@ -63,7 +63,7 @@ def broker_url(settings: Settings) -> str:
 
 
 def _with_tls_checks(url: str) -> str:
-    """Unless it is told to, kombu checks no certificate, and redis-py before 6 no host name."""
+    """Turn on the checks of certificate and host name, which kombu leaves off by default."""
     given = {name: values[0] for name, values in parse_qs(urlsplit(url).query).items()}
     wanted = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
     match given.get("ssl_cert_reqs", "required"):
@@ -77,14 +77,14 @@ def _with_tls_checks(url: str) -> str:
 
 
 def prepare_broker(app: Celery) -> None:
-    """The embedded transport makes its tables on first use; two processes would race."""
+    """Make the embedded transport's tables now, since two processes would race to on first use."""
     if app.conf.broker_url.startswith("sqla+"):
         with app.connection_for_write() as connection:
             connection.default_channel.queue_declare("cpu")
 
 
 def forget_messages(app: Celery, *, undelivered_too: bool) -> None:
-    """The embedded transport deletes nothing: it only marks the messages that it has delivered."""
+    """Delete the embedded transport's old messages, which it only marks as delivered."""
     if app.conf.broker_url.startswith("sqla+"):
         with app.connection_for_write() as connection:
             channel = connection.default_channel
@@ -94,12 +94,12 @@ def forget_messages(app: Celery, *, undelivered_too: bool) -> None:
 
 
 def queues(pool: str, device: str) -> list[str]:
-    """What a worker listens to."""
+    """Return the queues that a worker listens to."""
     return [f"{device_type(device)}.{pool}", device_type(device)]
 
 
 def wake(app: Celery, run: RunRow, job_id: int, pool: str | None = None) -> bool:
-    """Whether the broker took the message."""
+    """Send a message for a job. Return False if the broker did not take it."""
     kind, pool = run.options.device_type, run.pool or pool
     queue = kind if pool is None else f"{kind}.{pool}"
     try:
@@ -113,7 +113,7 @@ def wake(app: Celery, run: RunRow, job_id: int, pool: str | None = None) -> bool
 
 
 def serves(worker: WorkerRow, run: RunRow) -> bool:
-    """A run stays in one pool and on one testbed, and no worker takes a local run's jobs."""
+    """True if the worker may take the run's jobs. A run stays in one pool and on one testbed."""
     return (
         not run.local
         and run.options.device in (worker.device, device_type(worker.device))
@@ -128,12 +128,12 @@ def next_job(
 ) -> tuple[JobRow, RunRow] | None:
     with closing(jobs.waiting(session, worker.pool, most_cases)) as queued:
         return next(
-            (one for one in queued if one[1].id != but_run and serves(worker, one[1])), None
+            (pair for pair in queued if pair[1].id != but_run and serves(worker, pair[1])), None
         )
 
 
 def takers(session: Session, options: Options, pool: str | None) -> int:
-    """How many workers could share such a run. With none yet, a guess."""
+    """Return how many workers could share such a run, or a guess while there is none."""
     run = RunRow(local=False, options=options, pool=pool)
     able = Counter((w.pool, str(w.testbed)) for w in workers.alive(session) if serves(w, run))
     return max(able.values(), default=LIKELY_WORKERS)

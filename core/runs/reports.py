@@ -33,7 +33,7 @@ def report(database: Database, run_id: int, *, measurements: bool = True) -> Rep
 def report_of(
     database: Database, run_id: int, baseline: str | None, candidate: str | None
 ) -> Report:
-    """Any two builds of the run, from its raw samples. With neither, the run's own pairs."""
+    """Return the report on any two builds of the run, or with neither given, on its own pairs."""
     if baseline is None and candidate is None:
         return report(database, run_id)
     if baseline is None or candidate is None:
@@ -57,36 +57,36 @@ def report_of(
 
 
 def of_case(database: Database, run_id: int, case: str) -> Report:
-    """The report as if the run had measured nothing else."""
+    """Return the report as if the run had measured nothing but this case."""
     whole = report(database, run_id, measurements=False)
-    if not (its := [one for one in whole.comparisons if one.case == case]):
+    if not (comparisons := [item for item in whole.comparisons if item.case == case]):
         raise NotFoundError(f"Run {run_id} has no comparison of {case!r}.")
-    findings = [one for one in whole.findings if one.case == case]
+    findings = [item for item in whole.findings if item.case == case]
     with database.read() as session:
-        gaps = gaps_of_run(session, runs.get(session, run_id), *its[0].pair)
-    decided = decide(*its[0].pair, its[:1], 1, gaps)
+        gaps = gaps_of_run(session, runs.get(session, run_id), *comparisons[0].pair)
+    decided = decide(*comparisons[0].pair, comparisons[:1], 1, gaps)
     return replace(
-        whole, decision=decided, cases=1, comparisons=its, findings=findings, summaries=[]
+        whole, decision=decided, cases=1, comparisons=comparisons, findings=findings, summaries=[]
     )
 
 
 def samples(database: Database, run_id: int, of: Comparison) -> dict[str, list[Sample]]:
-    """By build, the baseline first."""
-    found: dict[str, list[Sample]] = {of.baseline: [], of.candidate: []}
+    """Return the samples behind a comparison by build, the baseline first."""
+    by_build: dict[str, list[Sample]] = {of.baseline: [], of.candidate: []}
     with database.read() as session:
         runs.require_samples(runs.get(session, run_id))
-        for _, build, sample in results.samples(session, run_id, results.Only([of.case], found)):
-            found[build].append(sample)
-    return found
+        for _, build, sample in results.samples(session, run_id, results.Only([of.case], by_build)):
+            by_build[build].append(sample)
+    return by_build
 
 
 def trials(
     database: Database, run_id: int, of: Comparison, metric: Metric
 ) -> dict[str, list[Trial]]:
-    """By build, the baseline first."""
+    """Return the trials behind a comparison by build, the baseline first."""
     with database.read() as session:
-        found = results.measurements(session, run_id, results.Only([of.case], of.pair))
-    by_build = {one.build: one.trials.get(metric, []) for one in found}
+        measurements = results.measurements(session, run_id, results.Only([of.case], of.pair))
+    by_build = {side.build: side.trials.get(metric, []) for side in measurements}
     return {build: by_build[build] for build in of.pair}
 
 
@@ -96,7 +96,7 @@ def overview(database: Database, run_id: int) -> RunOverview:
 
 
 def as_json(document: object) -> str:
-    """The same values as the API gives."""
+    """Return a document as JSON, with the same values as the API gives."""
     return to_json(document, indent=2).decode() + "\n"
 
 
@@ -113,14 +113,14 @@ def checks(database: Database, run_id: int) -> list[RunOverview]:
 
 
 def activity(database: Database) -> tuple[int, int]:
-    """How many runs are being measured, and how many wait."""
+    """Return how many runs are being measured, and how many wait."""
     with database.read() as session:
         measuring = runs.count_measuring(session)
         return measuring, runs.count_active(session) - measuring
 
 
 def awaited(database: Database, builds: Sequence[str]) -> int | None:
-    """A run of the service that has these builds, and whose regressions are still to come."""
+    """Return a run of the service that has these builds and has not been reviewed yet."""
     with database.read() as session:
         having = (run for run in runs.unreviewed(session) if set(builds) <= _requested(run))
         return next((run.id for run in having), None)
@@ -142,8 +142,8 @@ def locks(database: Database, run_id: int) -> list[EnvironmentRow]:
 
 
 def _report(session: Session, run: RunRow, measurements: bool) -> Report:
-    its_jobs = jobs.of_run(session, run.id)
-    notes = [note for job in its_jobs for note in (*job.notes, job.error)]
+    run_jobs = jobs.of_run(session, run.id)
+    notes = [note for job in run_jobs for note in (*job.notes, job.error)]
     overview = _overview(session, run, results.builds_met(session, [run.id])[run.id])
     pairs = run.options.pairs([build.name for build in overview.builds if not build.error])
     comparisons = results.comparisons(session, run.id)
@@ -155,7 +155,7 @@ def _report(session: Session, run: RunRow, measurements: bool) -> Report:
         summaries=run.summaries,
         comparisons=_worst_first(session, comparisons),
         differences=_differences(run, overview.builds, pairs),
-        findings=[finding for job in its_jobs for finding in job.findings],
+        findings=[finding for job in run_jobs for finding in job.findings],
         measurements=results.measurements(session, run.id) if measurements else [],
     )
 
@@ -164,7 +164,11 @@ def _differences(
     run: RunRow, builds: Sequence[BuildReport], pairs: Sequence[tuple[str, str]]
 ) -> list[Difference]:
     named, kind = {build.name: build for build in builds}, run.options.device_type
-    return [found for one, other in pairs for found in differences(named[one], named[other], kind)]
+    return [
+        difference
+        for baseline, candidate in pairs
+        for difference in differences(named[baseline], named[candidate], kind)
+    ]
 
 
 def _worst_first(session: Session, comparisons: list[Comparison]) -> list[Comparison]:
@@ -172,18 +176,18 @@ def _worst_first(session: Session, comparisons: list[Comparison]) -> list[Compar
 
 
 def _overviews(session: Session, ids: Sequence[int]) -> list[RunOverview]:
-    """That of a run which has ended never changes, so readers share it."""
+    """Return the overviews. Those of runs that have ended never change, so readers share them."""
     memo = session.info.get("memo", {})
     if len(ended := memo.setdefault("overviews", {})) > KEPT_OVERVIEWS:
         ended = memo["overviews"] = {}
-    found = {id: ended[id] for id in ids if id in ended}
-    if missing := [id for id in ids if id not in found]:
+    by_id = {id: ended[id] for id in ids if id in ended}
+    if missing := [id for id in ids if id not in by_id]:
         met = results.builds_met(session, missing)
-        found |= {
+        by_id |= {
             run.id: _overview(session, run, met[run.id]) for run in runs.with_ids(session, missing)
         }
-        ended |= {id: found[id] for id in missing if found[id].state not in ACTIVE}
-    return [found[id] for id in ids]
+        ended |= {id: by_id[id] for id in missing if by_id[id].state not in ACTIVE}
+    return [by_id[id] for id in ids]
 
 
 def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:

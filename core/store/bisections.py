@@ -14,7 +14,7 @@ def get(session: Session, bisection_id: int, *, lock: bool = False) -> Bisection
 
 
 def running(session: Session) -> Sequence[int]:
-    """Those that the service takes from step to step."""
+    """Return the ids of the bisections that the service takes from step to step."""
     query = select(BisectionRow.id).where(BisectionRow.state == "running", ~BisectionRow.local)
     return session.scalars(query).all()
 
@@ -25,9 +25,11 @@ def steps(session: Session, bisection_id: int) -> Sequence[RunRow]:
 
 
 def newest(session: Session, limit: int, offset: int, case: str | None) -> Sequence[int]:
-    """With a `case`, those that have measured it."""
+    """Return the newest bisections' ids, and with a `case` only of those that have measured it."""
     query = select(BisectionRow.id).order_by(BisectionRow.id.desc()).limit(limit).offset(offset)
     if case is not None:
-        its = select(RunRow.bisection_id).join(JobRow).join(CaseRow).where(CaseRow.name == case)
-        query = query.where(BisectionRow.id.in_(its.where(RunRow.bisection_id.is_not(None))))
+        measured = (
+            select(RunRow.bisection_id).join(JobRow).join(CaseRow).where(CaseRow.name == case)
+        )
+        query = query.where(BisectionRow.id.in_(measured.where(RunRow.bisection_id.is_not(None))))
     return session.scalars(query).all()

@@ -43,23 +43,23 @@ class Meeting(NamedTuple):
 
 
 def uncharted(session: Session) -> Sequence[int]:
-    """Runs that have ended, oldest first."""
+    """Return the ids of the runs that have ended and are not yet charted, oldest first."""
     query = select(RunRow.id).where(~RunRow.charted, RunRow.state.not_in(ACTIVE))
     return session.scalars(query.order_by(RunRow.id)).all()
 
 
 def stamp(session: Session) -> list[int]:
-    """Changes with triage, rules, and each run that is added, ended, charted, reviewed, pruned."""
+    """Return counts that change with triage, with rules, and with each step of any run's life."""
     return list(session.connection().execute(_STAMP).one())
 
 
 def placed_builds(session: Session) -> dict[int, set[int]]:
-    """By testbed, the one that was used last coming first."""
-    newest, found = func.max(PlacingRow.run_id), defaultdict(set)
+    """Return the builds of each testbed, the testbed that was used last first."""
+    newest, by_testbed = func.max(PlacingRow.run_id), defaultdict(set)
     query = select(PlacingRow.testbed_id, PlacingRow.build_id).order_by(newest.desc())
     for testbed_id, build_id in session.execute(query.group_by(*query.selected_columns)):
-        found[testbed_id].add(build_id)
-    return found
+        by_testbed[testbed_id].add(build_id)
+    return by_testbed
 
 
 def testbed_of_run(session: Session, run_id: int) -> int | None:
@@ -69,12 +69,12 @@ def testbed_of_run(session: Session, run_id: int) -> int | None:
 def meetings(
     session: Session, testbed_id: int, baseline_ids: Collection[int], candidate_id: int
 ) -> list[Meeting]:
-    """The newest first."""
-    one, other = PlacingRow, aliased(PlacingRow)
-    query = select(RunRow.id, RunRow.cases, RunRow.pruned, one.build_id, one.name, other.name)
-    query = query.join(one).where(one.testbed_id == testbed_id, one.build_id.in_(baseline_ids))
-    query = query.join(other, (other.run_id == one.run_id) & (other.testbed_id == one.testbed_id))
-    query = query.where(other.build_id == candidate_id).order_by(RunRow.id.desc())
+    """Return the runs that had one of the baselines and the candidate, the newest first."""
+    old, new = PlacingRow, aliased(PlacingRow)
+    query = select(RunRow.id, RunRow.cases, RunRow.pruned, old.build_id, old.name, new.name)
+    query = query.join(old).where(old.testbed_id == testbed_id, old.build_id.in_(baseline_ids))
+    query = query.join(new, (new.run_id == old.run_id) & (new.testbed_id == old.testbed_id))
+    query = query.where(new.build_id == candidate_id).order_by(RunRow.id.desc())
     return [Meeting(*row) for row in session.execute(query)]
 
 
@@ -84,16 +84,16 @@ def deltas(
     build_ids: Collection[int],
     only: Mapping[str, int] | None = None,
 ) -> dict[str, dict[int, Delta]]:
-    """By case, then build. `only` holds the series that are wanted, by their cases' names."""
+    """Return deltas by case, then build. `only` holds the wanted series by their cases' names."""
     query = select(DeltaRow.case, DeltaRow.build_id, *_DELTA).where(*_within(testbed_id, build_ids))
     if only is not None:
         query = query.where(DeltaRow.case.in_(only), DeltaRow.series_id.in_(only.values()))
-    found: dict[str, dict[int, Delta]] = defaultdict(dict)
+    by_case: dict[str, dict[int, Delta]] = defaultdict(dict)
     for name, build_id, baseline_id, mark, ratio, chained in (
         session.connection().execute(query).all()
     ):
-        found[name][build_id] = Delta(baseline_id, mark, ratio, chained)
-    return found
+        by_case[name][build_id] = Delta(baseline_id, mark, ratio, chained)
+    return by_case
 
 
 def forget_delta(session: Session, testbed_id: int, build_id: int, name: str) -> None:
@@ -109,7 +109,7 @@ def tallies(
     family: str | None = None,
     op: str | None = None,
 ) -> dict[str, dict[int, Tally]]:
-    """By the name of a family, op or case, then by build."""
+    """Return tallies by the name of a family, op or case, then by build."""
     keys = getattr(DeltaRow, level), DeltaRow.build_id, DeltaRow.baseline_id, DeltaRow.mark
     furthest = case(
         (DeltaRow.mark == "faster", func.min(DeltaRow.ratio)), else_=func.max(DeltaRow.ratio)
@@ -117,10 +117,10 @@ def tallies(
     query = select(*keys, furthest, func.count()).where(*_within(testbed_id, build_ids))
     narrowed = [(DeltaRow.family, family), (DeltaRow.op, op)]
     query = query.where(*(column == value for column, value in narrowed if value is not None))
-    found: dict[str, dict[int, Tally]] = defaultdict(lambda: defaultdict(Tally))
+    by_name: dict[str, dict[int, Tally]] = defaultdict(lambda: defaultdict(Tally))
     for name, build_id, baseline_id, mark, ratio, cases in session.execute(query.group_by(*keys)):
-        found[name][build_id].add(Delta(baseline_id, mark, ratio), cases)
-    return {name: dict(row) for name, row in found.items()}
+        by_name[name][build_id].add(Delta(baseline_id, mark, ratio), cases)
+    return {name: dict(row) for name, row in by_name.items()}
 
 
 def findings(
@@ -129,10 +129,10 @@ def findings(
     build_ids: Collection[int],
     series_ids: Collection[int] | None = None,
 ) -> Sequence[tuple[str, FindingKind, int, str, int, str | None, str | None]]:
-    """Case, kind, build, message, run, variant and code; a case's older revisions first."""
+    """Return case, kind, build, message, run, variant and code; older revisions first."""
     row = FindingRow
-    told = row.message, row.run_id, row.variant, row.code
-    query = select(SeriesRow.name, row.kind, row.build_id, *told).join(SeriesRow)
+    details = row.message, row.run_id, row.variant, row.code
+    query = select(SeriesRow.name, row.kind, row.build_id, *details).join(SeriesRow)
     query = query.where(SeriesRow.testbed_id == testbed_id, row.build_id.in_(build_ids))
     if series_ids is not None:
         query = query.where(row.series_id.in_(series_ids))
@@ -142,10 +142,10 @@ def findings(
 def forget_findings(
     session: Session, testbed_id: int, build_ids: Collection[int], current: Mapping[str, int]
 ) -> None:
-    """Those of other revisions of these cases. `current` holds series by their cases' names."""
+    """Delete the findings of these cases' other revisions. `current` holds series by case name."""
     query = select(SeriesRow.name, SeriesRow.id).join(FindingRow).distinct()
-    found = session.execute(query.where(SeriesRow.testbed_id == testbed_id))
-    others = [id for name, id in found if current.get(name, id) != id]
+    with_findings = session.execute(query.where(SeriesRow.testbed_id == testbed_id))
+    others = [id for name, id in with_findings if current.get(name, id) != id]
     stale = FindingRow.series_id.in_(others), FindingRow.build_id.in_(build_ids)
     session.execute(delete(FindingRow).where(*stale))
 

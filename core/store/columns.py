@@ -15,7 +15,7 @@ def now() -> datetime:
 
 
 class Moment(TypeDecorator[datetime]):
-    """SQLite forgets the time zone, and Postgres answers in the session's."""
+    """A time in UTC. SQLite forgets the time zone, and Postgres answers in the session's."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -27,7 +27,7 @@ class Moment(TypeDecorator[datetime]):
 
 
 class Words(TypeDecorator[str]):
-    """Text from anywhere: Postgres refuses a NUL, and UTF-8 a lone surrogate."""
+    """Text from anywhere, without the NULs and lone surrogates that a database would refuse."""
 
     impl = Text
     cache_ok = True

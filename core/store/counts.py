@@ -14,14 +14,14 @@ def by_value(session: Session, column: InstrumentedAttribute[str]) -> dict[str, 
 
 
 def queued_jobs(session: Session) -> Sequence[tuple[str | None, int, datetime]]:
-    """For each pool: how many, and when the oldest of their runs was made."""
+    """Return, for each pool, how many jobs wait and when the oldest of their runs was made."""
     query = select(RunRow.pool, func.count(), func.min(RunRow.created_at)).join(JobRow)
     query = query.where(JobRow.state == "queued", ~RunRow.local).group_by(RunRow.pool)
     return session.execute(query).all()
 
 
 def job_seconds(session: Session, bounds: Sequence[float]) -> tuple[float, list[int]]:
-    """The sum; and how many jobs took no more than each bound, and then how many there are."""
+    """Return the sum of the jobs' times, and a count for each bound followed by that of all."""
     within = [func.count().filter(JobRow.seconds <= bound) for bound in bounds]
     query = select(func.sum(JobRow.seconds), *within, func.count(JobRow.seconds))
     total, *counted = session.execute(query).one()

@@ -9,6 +9,7 @@ from zlib import crc32
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from pydantic_core import from_json
 from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select, text
@@ -18,6 +19,7 @@ from sqlalchemy.orm import Session
 from torchtrend import files
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.settings import Settings
+from torchtrend.store import runs
 
 LOCKS = 0x746F_7263  # any number that no other user of the database takes
 KEPT_CONNECTIONS = 15  # made as they are needed; beyond these, each read would connect afresh
@@ -46,13 +48,13 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """One consistent view, which holds up no writer."""
+        """Open a session with one consistent view, which holds up no writer."""
         with Session(self._reader, info={"memo": self._memo}) as session:
             yield session
 
     @contextmanager
     def write(self, *, brief: bool = False) -> Iterator[Session]:
-        """Postgres ends a `brief` one that stalls, so a paused process does not keep its locks."""
+        """Open a transaction. Postgres ends a `brief` one that stalls, which frees its locks."""
         with Session(self.engine, expire_on_commit=False) as session, session.begin():
             if brief and not self._sqlite:
                 session.execute(text("SET LOCAL idle_in_transaction_session_timeout = '30s'"))
@@ -60,7 +62,7 @@ class Database:
 
     @contextmanager
     def alone(self, task: str) -> Iterator[None]:
-        """Others that want to do the same wait, without holding up other writers."""
+        """Hold a task's lock across processes, without holding up other writers."""
         # Our own threads wait here. On Postgres each would else wait on a connection of the pool,
         # until none is left for the thread whose turn it is.
         with self._turns.setdefault(task, threading.Lock()):
@@ -74,9 +76,13 @@ class Database:
                 yield
 
     def migrate(self) -> None:
-        """Of several processes that start at once, one migrates and the others wait."""
+        """Bring the schema up to date. Of processes that start at once, the others wait."""
         with self.alone("migrate"), self.engine.begin() as connection:
+            schema = MigrationContext.configure(connection).get_current_revision
+            before = schema()
             command.upgrade(alembic_config(connection), "head")
+            if schema() != before:
+                runs.adopt_unfinished(Session(connection))
 
 
 def open_database(settings: Settings) -> Database:
@@ -129,6 +135,6 @@ def _configure_sqlite(connection: SqliteConnection, _: object) -> None:
 
 
 def _begin_sqlite(connection: Connection) -> None:
-    """A writer takes its lock at once: one that has read first could not wait for it later."""
+    """Begin a transaction. A writer locks at once, as it could not wait for that later."""
     reading = connection.get_execution_options().get("reading")
     connection.exec_driver_sql("BEGIN" if reading else "BEGIN IMMEDIATE")

@@ -55,7 +55,7 @@ def of_run(session: Session, run_id: int) -> Sequence[JobRow]:
 
 
 def with_run(session: Session, job_id: int) -> tuple[JobRow, RunRow] | None:
-    """Both as they stand once the run is locked."""
+    """Lock a job's run, and return both as they then stand."""
     run_id = session.scalar(select(JobRow.run_id).where(JobRow.id == job_id))
     if run_id is None:
         return None
@@ -64,7 +64,7 @@ def with_run(session: Session, job_id: int) -> tuple[JobRow, RunRow] | None:
 
 
 def claim(session: Session, job: JobRow, run: RunRow, worker: str, testbed: Testbed) -> Claim:
-    """For a queued job from `with_run`, and on its run's testbed if that has one."""
+    """Give a queued job from `with_run` to a worker, whose testbed then binds the run."""
     earlier = _earlier(session, job) if job.attempt else Earlier()
     job.state, job.attempt, job.worker, job.touched_at = "running", job.attempt + 1, worker, now()
     job.started_at, job.expected_at = now(), None
@@ -99,13 +99,13 @@ def _earlier(session: Session, job: JobRow) -> Earlier:
 def waiting(
     session: Session, pool: str, most_cases: int | None
 ) -> Generator[tuple[JobRow, RunRow]]:
-    """Short runs first; then the oldest, with a check in the place of the run that it confirms."""
+    """Yield queued jobs: short runs first, then the oldest. A check counts as its run's age."""
     query = select(JobRow, RunRow).join(RunRow).where(JobRow.state == "queued", ~RunRow.local)
     query = query.where(func.coalesce(RunRow.pool, pool) == pool)
     query = query if most_cases is None else query.where(RunRow.cases <= most_cases)
     order = RunRow.cases > SHORT_RUN_CASES, func.coalesce(RunRow.confirms_id, RunRow.id), JobRow.id
-    with session.execute(query.order_by(*order).execution_options(yield_per=20)) as found:
-        yield from found
+    with session.execute(query.order_by(*order).execution_options(yield_per=20)) as rows:
+        yield from rows
 
 
 def mark_woken(session: Session, job_id: int) -> None:
@@ -117,26 +117,26 @@ def log_line(log: str, text: str) -> str:
     return f"{log}{now():%Y-%m-%d %H:%M:%S} {text}\n"[-MAX_LOG_CHARACTERS:]
 
 
-def hold(session: Session, held: Claim, **changes: object) -> None:
-    """A heartbeat. Every write for a job begins with it: a worker that lost the job cannot."""
-    ours = (JobRow.id == held.job_id, JobRow.attempt == held.attempt, JobRow.state == "running")
+def hold(session: Session, claim: Claim, **changes: object) -> None:
+    """Prove the claim and update the job, or raise Stopped. Every write for a job begins here."""
+    ours = (JobRow.id == claim.job_id, JobRow.attempt == claim.attempt, JobRow.state == "running")
     touch = update(JobRow).where(*ours).values(touched_at=now(), **changes)
     if session.scalar(touch.returning(JobRow.id)) is None:
         raise Stopped
 
 
-def excuse(session: Session, held: Claim, seconds: float) -> None:
-    """The job does not count as quiet for so long, or until its next heartbeat."""
-    hold(session, held)
+def excuse(session: Session, claim: Claim, seconds: float) -> None:
+    """Keep the job from counting as lost for so long, or until its next heartbeat."""
+    hold(session, claim)
     until = now() + timedelta(seconds=seconds)
-    session.execute(update(JobRow).where(JobRow.id == held.job_id).values(touched_at=until))
+    session.execute(update(JobRow).where(JobRow.id == claim.job_id).values(touched_at=until))
 
 
 def release(
-    session: Session, held: Claim, state: State, error: str | None = None, **changes: object
+    session: Session, claim: Claim, state: State, error: str | None = None, **changes: object
 ) -> RunRow:
-    run = runs.get(session, held.run_id, lock=True)
-    hold(session, held, state=state, error=error, progress=None, **changes)
+    run = runs.get(session, claim.run_id, lock=True)
+    hold(session, claim, state=state, error=error, progress=None, **changes)
     return run
 
 
@@ -147,7 +147,7 @@ def untouched(session: Session, state: State, seconds: float) -> Sequence[int]:
 
 
 def runs_of_workers(session: Session) -> dict[str | None, int]:
-    """Those that are busy. Where one run has cut in on another, it is the one that has."""
+    """Return the run that each busy worker is measuring now, which may be one that cut in."""
     query = select(JobRow.worker, JobRow.run_id).where(JobRow.state == "running")
     return dict(session.execute(query.order_by(JobRow.started_at)).all())
 

@@ -13,7 +13,7 @@ from torchtrend.store.tables import MailRow, OptOutRow, SubscriptionRow
 
 
 def due(session: Session, webhook: str | None) -> Sequence[int]:
-    """The messages for the webhook with that key, or with None the mails, in the order to send."""
+    """Return the ids of a webhook's due messages, or with None the mails', in the order to send."""
     return _due(session, MailRow.webhook == webhook)
 
 
@@ -28,8 +28,8 @@ def _due(session: Session, receiver: ColumnElement[bool]) -> Sequence[int]:
 
 
 def waiting_for(session: Session, email: str) -> Sequence[MailRow]:
-    its = MailRow.state == "waiting", func.lower(MailRow.recipient) == email.lower()
-    return session.scalars(select(MailRow).where(*its).with_for_update(key_share=True)).all()
+    waiting = MailRow.state == "waiting", func.lower(MailRow.recipient) == email.lower()
+    return session.scalars(select(MailRow).where(*waiting).with_for_update(key_share=True)).all()
 
 
 def withdraw(mail: MailRow, reason: str) -> None:
@@ -37,10 +37,12 @@ def withdraw(mail: MailRow, reason: str) -> None:
 
 
 def claim(session: Session, mail_id: int, seconds: float) -> MailRow | None:
-    """For one attempt. If its sender dies, the mail is due again after `seconds`."""
-    its = MailRow.id == mail_id, MailRow.state == "waiting", MailRow.next_attempt_at <= now()
+    """Take a mail for one attempt. If its sender dies, it is due again after `seconds`."""
+    is_due = MailRow.id == mail_id, MailRow.state == "waiting", MailRow.next_attempt_at <= now()
     later = now() + timedelta(seconds=seconds)
-    taken = update(MailRow).where(*its).values(attempts=MailRow.attempts + 1, next_attempt_at=later)
+    taken = (
+        update(MailRow).where(*is_due).values(attempts=MailRow.attempts + 1, next_attempt_at=later)
+    )
     return session.scalar(taken.returning(MailRow))
 
 
@@ -50,9 +52,11 @@ def newest(session: Session, limit: int, offset: int = 0) -> Sequence[MailRow]:
 
 
 def recipient_of(session: Session, token: str) -> str:
-    if (found := session.scalar(select(MailRow.recipient).where(MailRow.token == token))) is None:
+    if (
+        recipient := session.scalar(select(MailRow.recipient).where(MailRow.token == token))
+    ) is None:
         raise NotFoundError("This unsubscribe link is not known. Copy it whole from the mail.")
-    return found
+    return recipient
 
 
 def opt_out(session: Session, email: str) -> None:

@@ -24,7 +24,7 @@ _WORST_FIRST = _BY_KIND, _UNUSED, _SIZE.desc(), RegressionRow.id
 
 @dataclass(frozen=True)
 class Filter:
-    """What is None, or empty, does not filter."""
+    """Which regressions are wanted. A field that is None or empty does not filter."""
 
     states: Collection[RegressionState] = ()
     kind: Kind | None = None
@@ -42,7 +42,7 @@ class Filter:
 def find(
     session: Session, wanted: Filter, limit: int | None, offset: int = 0
 ) -> Sequence[RegressionRow]:
-    """The worst first: by kind, then those whose op the team's code uses, then by size."""
+    """Return regressions, the worst first: by kind, by the team's use of their op, by size."""
     query = _filtered(select(RegressionRow.id), wanted).order_by(*_WORST_FIRST)
     return _with_ids(session, session.scalars(query.limit(limit).offset(offset)).all())
 
@@ -50,16 +50,16 @@ def find(
 def find_groups(
     session: Session, wanted: Filter, limit: int, offset: int
 ) -> Sequence[RegressionRow]:
-    """All of those that belong to a page of the groups, in the same order."""
+    """Return all the regressions of a page of groups, the worst first."""
     return _with_ids(session, [id for ids in _groups(session, wanted, limit, offset) for id in ids])
 
 
 def worst_of_groups(
     session: Session, wanted: Filter, limit: int, offset: int
 ) -> list[tuple[RegressionRow, list[RegressionState]]]:
-    """Each with the states of all in its group. No other's documents are read."""
+    """Return each group's worst regression with the states of all, reading no other in full."""
     groups = _groups(session, wanted, limit, offset)
-    group_of = {id: at for at, ids in enumerate(groups) for id in ids}
+    group_of = {id: place for place, ids in enumerate(groups) for id in ids}
     query = select(RegressionRow.id, RegressionRow.state).where(RegressionRow.id.in_(group_of))
     worst, states = dict[int, int](), defaultdict(list)
     for id, state in session.execute(query.order_by(*_WORST_FIRST)):
@@ -68,7 +68,7 @@ def worst_of_groups(
 
 
 def siblings(session: Session, of: RegressionRow) -> Sequence[int]:
-    """The others of its group that no build has fixed."""
+    """Return the ids of the others of a regression's group that no build has fixed."""
     row, wanted = RegressionRow, Filter(kind=of.kind, op=of.op, testbed_id=of.series.testbed_id)
     step = row.baseline_id == of.baseline_id, row.candidate_id == of.candidate_id
     query = _filtered(select(row.id), wanted).where(*step, row.fixed_in_id.is_(None))
@@ -76,7 +76,7 @@ def siblings(session: Session, of: RegressionRow) -> Sequence[int]:
 
 
 def subjects(session: Session) -> Sequence[tuple[str, str]]:
-    """The cases that have regressions, each with the op that they are listed under."""
+    """Return the cases that have regressions, each with the op that it is listed under."""
     return session.execute(
         select(SeriesRow.name, RegressionRow.op).join(SeriesRow).distinct()
     ).all()
@@ -129,14 +129,14 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
 
 
 def _with_ids(session: Session, ids: Sequence[int]) -> Sequence[RegressionRow]:
-    """Documents are read only for the page, once it has been chosen."""
-    its_series = (
+    """Read these regressions in full, which is done only for a page that has been chosen."""
+    with_series = (
         joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.testbed)
     )
     query = (
         select(RegressionRow)
         .where(RegressionRow.id.in_(ids))
-        .options(its_series, selectinload(RegressionRow.users))
+        .options(with_series, selectinload(RegressionRow.users))
     )
     return session.scalars(query.order_by(*_WORST_FIRST)).all()
 
@@ -157,12 +157,12 @@ def last_event(session: Session) -> int:
 def tracked(
     session: Session, testbed_id: int, builds: Mapping[int, KnownBuild]
 ) -> dict[str, list[TrackedRegression]]:
-    """By the name of the case, in all its revisions; oldest first."""
+    """Return a testbed's regressions by case name, in all revisions, oldest first."""
     query = select(RegressionRow, SeriesRow.name, SeriesRow.revision).join(SeriesRow)
     query = query.where(SeriesRow.testbed_id == testbed_id).order_by(RegressionRow.id)
-    found = defaultdict(list)
+    by_case = defaultdict(list)
     for row, case_name, revision in session.execute(query):
-        found[case_name].append(
+        by_case[case_name].append(
             TrackedRegression(
                 revision=revision,
                 kind=row.kind,
@@ -173,24 +173,24 @@ def tracked(
                 **{name: getattr(row, name) for name in ("id", *_AS_THEY_ARE)},
             )
         )
-    return found
+    return by_case
 
 
 def save(
     session: Session, regression: TrackedRegression, series_id: int, of: Case
 ) -> RegressionRow:
-    """Gives a new regression its id. One of another revision stays in its series."""
+    """Store a regression, and give a new one its id. One of another revision keeps its series."""
     row = get(session, regression.id) if regression.id else RegressionRow(kind=regression.kind)
     if regression.revision in (None, of.revision):
         row.series_id = series_id
-    found = regression.evidence.comparison
-    change = found.change_of(regression.kind) if regression.kind != "slower" else None
-    blamed = found.blamed_op if not change or METRICS[change.metric].is_speed else None
+    comparison = regression.evidence.comparison
+    change = comparison.change_of(regression.kind) if regression.kind != "slower" else None
+    blamed = comparison.blamed_op if not change or METRICS[change.metric].is_speed else None
     row.op = of.op or (blamed or of.workload).removeprefix("aten::")
     row.baseline_id, row.candidate_id = regression.baseline.id, regression.candidate.id
     row.fixed_in_id = regression.fixed_in.id if regression.fixed_in else None
-    row.run_id, row.comparison = regression.evidence.run, found
-    row.ratio = change.added if change else found.ratio
+    row.run_id, row.comparison = regression.evidence.run, comparison
+    row.ratio = change.added if change else comparison.ratio
     for name in _AS_THEY_ARE:
         setattr(row, name, getattr(regression, name))
     regression.id = rows.add(session, row).id
@@ -203,7 +203,7 @@ _AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")
 def unconfirmed(
     session: Session, testbed_id: int | None, run_id: int | None, limit: int, offset: int
 ) -> Sequence[tuple[UnconfirmedRow, str, int, int]]:
-    """The worst first, each with its case's name, its testbed, and how many there are in all."""
+    """Return the worst first, each with its case's name, its testbed, and the count of all."""
     row = UnconfirmedRow
     query = select(row, SeriesRow.name, SeriesRow.testbed_id, func.count().over()).join(SeriesRow)
     equal = [(SeriesRow.testbed_id, testbed_id), (row.run_id, run_id)]

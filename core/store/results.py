@@ -68,23 +68,36 @@ def save_environment(session: Session, row: EnvironmentRow) -> None:
 
 def save_samples(session: Session, job_id: int, new: Iterable[tuple[Measurement, Sample]]) -> None:
     rows = [
-        {"case": of.case, "build": of.build, "round": one.round, "sample": one} for of, one in new
+        {
+            "case": measurement.case,
+            "build": measurement.build,
+            "round": sample.round,
+            "sample": sample,
+        }
+        for measurement, sample in new
     ]
     _upsert(session, SampleRow, job_id, rows)
 
 
-def save_measurements(session: Session, job_id: int, found: Iterable[Measurement]) -> None:
-    rows = [{"case": one.case, "build": one.build, "measurement": one} for one in found]
+def save_measurements(session: Session, job_id: int, measurements: Iterable[Measurement]) -> None:
+    rows = [
+        {"case": measurement.case, "build": measurement.build, "measurement": measurement}
+        for measurement in measurements
+    ]
     _upsert(session, MeasurementRow, job_id, rows)
 
 
 def save_comparisons(
-    session: Session, job_id: int, found: Iterable[Comparison], *, for_decision: bool = False
+    session: Session, job_id: int, comparisons: Iterable[Comparison], *, for_decision: bool = False
 ) -> None:
     columns = ("case", "baseline", "candidate")
     rows = [
-        {"comparison": one, "for_decision": for_decision, **{c: getattr(one, c) for c in columns}}
-        for one in found
+        {
+            "comparison": comparison,
+            "for_decision": for_decision,
+            **{c: getattr(comparison, c) for c in columns},
+        }
+        for comparison in comparisons
     ]
     _upsert(session, ComparisonRow, job_id, rows)
 
@@ -106,24 +119,24 @@ def environments(session: Session, run_id: int) -> Sequence[EnvironmentRow]:
 def builds_met(
     session: Session, run_ids: Collection[int]
 ) -> dict[int, list[tuple[str, BuildFacts | None, str | None]]]:
-    """By run: each build's name with its facts or its error, as each job met it."""
-    row, found = EnvironmentRow, defaultdict(list)
+    """Return, by run, each build's name with its facts or its error, as each job met it."""
+    row, by_run = EnvironmentRow, defaultdict(list)
     query = select(JobRow.run_id, row.build, row.facts, row.error).join(JobRow)
     for run_id, build, facts, error in session.execute(
         query.where(JobRow.run_id.in_(run_ids)).order_by(JobRow.id)
     ):
-        found[run_id].append((build, facts, error))
-    return found
+        by_run[run_id].append((build, facts, error))
+    return by_run
 
 
 def cases(session: Session, run_id: int) -> list[tuple[int, Case]]:
-    """Each with its job's id."""
+    """Return a run's cases, each with its job's id."""
     query = _of_run(select(CaseRow), run_id).order_by(CaseRow.position)
     return [(row.job_id, row.case) for row in session.scalars(query)]
 
 
 def revisions(session: Session, run_id: int) -> dict[str, str]:
-    """By the names of its cases."""
+    """Return the revisions of a run's cases, by their names."""
     return dict(session.execute(_of_run(select(CaseRow.name, CaseRow.revision), run_id)).all())
 
 
@@ -138,7 +151,7 @@ def measurements(session: Session, run_id: int, only: Only = ALL) -> list[Measur
 
 
 def comparisons(session: Session, run_id: int, pair: Sequence[str] = ()) -> list[Comparison]:
-    """Those that the run reports, or all that it has of one pair of builds."""
+    """Return the comparisons that the run reports, or all that it has of one pair of builds."""
     query = _of_run(select(ComparisonRow.comparison), run_id)
     if pair:
         query = query.where(ComparisonRow.baseline == pair[0], ComparisonRow.candidate == pair[1])
@@ -155,27 +168,27 @@ def of_case(session: Session, run_id: int, case: str) -> list[Comparison]:
 def last_differing(
     session: Session, testbed_id: int, build_id: int, case: str
 ) -> Comparison | None:
-    """The newest comparison in which the case gave other results in that build."""
+    """Return the newest comparison in which the case gave other results in that build."""
     row, placing = ComparisonRow, PlacingRow
     query = select(row.comparison).join(JobRow).join(placing, placing.run_id == JobRow.run_id)
     query = query.where(placing.testbed_id == testbed_id, placing.build_id == build_id)
     query = query.where(
         row.case == case, (row.candidate == placing.name) | (row.baseline == placing.name)
     )
-    found = session.scalars(query.order_by(JobRow.id.desc(), row.baseline == placing.name))
-    return next((one for one in found.all() if one.outputs == "differ"), None)
+    newest = session.scalars(query.order_by(JobRow.id.desc(), row.baseline == placing.name))
+    return next((comparison for comparison in newest.all() if comparison.outputs == "differ"), None)
 
 
 def records(session: Session, run_id: int, only: Only = ALL) -> dict[tuple[str, str], Record]:
-    """By case and build, with every raw sample."""
-    found = {(one.case, one.build): Record(one) for one in measurements(session, run_id, only)}
+    """Return the records by case and build, with every raw sample."""
+    by_key = {(side.case, side.build): Record(side) for side in measurements(session, run_id, only)}
     for case, build, sample in samples(session, run_id, only):
-        found[case, build].samples.append(sample)
-    return found
+        by_key[case, build].samples.append(sample)
+    return by_key
 
 
 def samples(session: Session, run_id: int, only: Only = ALL) -> Iterator[tuple[str, str, Sample]]:
-    """Each with its case and build."""
+    """Yield each sample with its case and build."""
     query = _of_run(select(SampleRow.case, SampleRow.build, SampleRow.sample), run_id)
     ordered = query.where(*only.of(SampleRow)).order_by(
         SampleRow.case, SampleRow.build, SampleRow.round

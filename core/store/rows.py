@@ -25,7 +25,7 @@ def with_id(session: Session, table: type[Row], noun: str, id: int, *, lock: boo
 
 
 def every(session: Session, table: type[Row]) -> Sequence[Row]:
-    """For tables that people fill by hand. Oldest first."""
+    """Return all rows of a small table, oldest first."""
     return session.scalars(select(table).order_by(*table.__mapper__.primary_key)).all()
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from importlib.metadata import version
 
 from sqlalchemy import exists, func, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
+from torchtrend import __version__
 from torchtrend.errors import NotFoundError
 from torchtrend.model.cases import Case
 from torchtrend.model.report import ACTIVE, State
@@ -14,13 +14,11 @@ from torchtrend.store.columns import now
 from torchtrend.store.rows import with_id
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
 
-VERSION = version("torchtrend")
-
 
 def add(session: Session, run: RunRow, jobs: Sequence[Sequence[Case]]) -> None:
-    """A budget is shared among the jobs by their number of cases."""
+    """Store a run and its jobs, which share its budget by their number of cases."""
     budget, total = run.options.budget_seconds, sum(map(len, jobs))
-    run.cases, run.version = total, VERSION
+    run.cases, run.version = total, __version__
     session.add(run)
     session.flush()
     for cases in jobs:
@@ -28,6 +26,11 @@ def add(session: Session, run: RunRow, jobs: Sequence[Sequence[Case]]) -> None:
         session.add(job)
         session.flush()
         add_cases(session, job.id, cases)
+
+
+def adopt_unfinished(session: Session) -> None:
+    """Let this version's workers measure the runs that were planned before an upgrade."""
+    session.execute(update(RunRow).where(RunRow.state.in_(ACTIVE)).values(version=__version__))
 
 
 def add_cases(session: Session, job_id: int, cases: Sequence[Case]) -> None:
@@ -39,12 +42,12 @@ def add_cases(session: Session, job_id: int, cases: Sequence[Case]) -> None:
 
 
 def get(session: Session, run_id: int, *, lock: bool = False) -> RunRow:
-    """Whoever changes the state of a run or of its jobs locks the run first."""
+    """Return a run. Whoever changes the state of a run or of its jobs must `lock` it."""
     return with_id(session, RunRow, "run", run_id, lock=lock)
 
 
 def versions(session: Session) -> set[str]:
-    """Those that recent runs asked for."""
+    """Return the versions of torch that recent runs asked for."""
     return {build.version for run in newest(session, 50) for build in run.builds if build.version}
 
 
@@ -59,7 +62,7 @@ def newest(session: Session, limit: int, before: int | None = None) -> Sequence[
 def newest_ids(
     session: Session, limit: int, before: int | None, *, checks: bool = True
 ) -> Sequence[int]:
-    """Without `checks`, those that have finished are left out."""
+    """Return the newest runs' ids. Without `checks`, finished checks are left out."""
     query = select(RunRow.id).order_by(RunRow.id.desc()).limit(limit)
     if not checks:
         query = query.where(RunRow.confirms_id.is_(None) | (RunRow.state != "finished"))
@@ -67,14 +70,14 @@ def newest_ids(
 
 
 def with_ids(session: Session, ids: Sequence[int]) -> Sequence[RunRow]:
-    """The newest first."""
+    """Return these runs, the newest first."""
     return session.scalars(
         select(RunRow).where(RunRow.id.in_(ids)).order_by(RunRow.id.desc())
     ).all()
 
 
 def active(session: Session) -> Sequence[RunRow]:
-    """The service's own."""
+    """Return the service's runs that have not ended."""
     query = select(RunRow).where(RunRow.state.in_(ACTIVE), ~RunRow.local)
     return session.scalars(query.order_by(RunRow.id)).all()
 
@@ -89,10 +92,10 @@ def count_measuring(session: Session) -> int:
 
 
 def measuring_again(session: Session, regression_id: int, remedies: bool = False) -> int | None:
-    """The run that has been asked to, and whose result is not yet in the regression."""
+    """Return the run that measures a regression again, until its result has been recorded."""
     query = select(RunRow).where(RunRow.unreviewed, RunRow.regression_id == regression_id)
-    found = session.scalars(query.where(RunRow.state != "cancelled").order_by(RunRow.id))
-    return next((run.id for run in found if run.options.remedies or not remedies), None)
+    asked = session.scalars(query.where(RunRow.state != "cancelled").order_by(RunRow.id))
+    return next((run.id for run in asked if run.options.remedies or not remedies), None)
 
 
 def to_prune(session: Session, before: datetime) -> RunRow | None:
@@ -107,7 +110,7 @@ def unreviewed(session: Session) -> Sequence[RunRow]:
 
 
 def to_review(session: Session) -> Sequence[int]:
-    """Those that have ended, as have all that measure their results again."""
+    """Return the ids of the unreviewed runs that have ended, with all their checks."""
     check = aliased(RunRow)
     waiting = exists().where(check.confirms_id == RunRow.id, check.state.in_(ACTIVE))
     query = select(RunRow.id).where(RunRow.unreviewed, RunRow.state.not_in(ACTIVE), ~waiting)
@@ -119,7 +122,7 @@ def checks(session: Session, run_id: int) -> Sequence[RunRow]:
 
 
 def end(session: Session, run: RunRow, state: State, error: str | None = None) -> None:
-    """Jobs that are still open end with it, which their workers see at the next heartbeat."""
+    """End a run and its open jobs, which their workers see at the next heartbeat."""
     run.state, run.error, run.finished_at = state, error, now()
     open_jobs = update(JobRow).where(JobRow.run_id == run.id, JobRow.state.in_(ACTIVE))
     session.execute(open_jobs.values(state=state, progress=None))

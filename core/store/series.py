@@ -27,8 +27,8 @@ class Stored(NamedTuple):
     reading: Reading
 
 
-def know_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
-    """An interpreter's place is part of its identity: it may hold changes that git does not."""
+def record_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
+    """Store a build if it is new. An interpreter's path counts, as it may hold local edits."""
     key = _key(facts.version, facts.git, build.alias, build.interpreter, *build.settings.identity)
     query = select(BuildRow).where(BuildRow.key == key)
     if (row := session.scalar(query)) is None:
@@ -41,7 +41,7 @@ def know_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
     return _known(row)
 
 
-def know_testbed(session: Session, testbed: Testbed, options: Options) -> int:
+def record_testbed(session: Session, testbed: Testbed, options: Options) -> int:
     key = _key(options.device_type, options.hold_heap, *filter(None, vars(testbed).values()))
     query = select(TestbedRow.id).where(TestbedRow.key == key)
     if session.scalar(query) is None:
@@ -50,8 +50,8 @@ def know_testbed(session: Session, testbed: Testbed, options: Options) -> int:
     return session.scalars(query).one()
 
 
-def know_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> dict[str, int]:
-    """Ids by case name."""
+def record_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> dict[str, int]:
+    """Store the series that are new, and return the ids of all by case name."""
     query = select(SeriesRow.name, SeriesRow.revision, SeriesRow.id)
     query = query.where(SeriesRow.testbed_id == testbed_id)
     known = {(name, revision) for name, revision, _ in session.execute(query)}
@@ -67,7 +67,7 @@ def know_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> dic
 
 
 def builds(session: Session) -> dict[int, KnownBuild]:
-    """By id, oldest first. Builds are only ever added, so readers share what they have read."""
+    """Return all builds by id, oldest first. None is ever removed, so readers share the list."""
     memo = session.info.get("memo", {})
     count = session.connection().scalar(_BUILDS)
     known: dict[int, KnownBuild] = memo.get("builds", {})
@@ -78,12 +78,12 @@ def builds(session: Session) -> dict[int, KnownBuild]:
 
 
 def cases(session: Session, testbed_id: int | None = None) -> list[Case]:
-    """Series are only ever added, so readers share what they have read."""
+    """Return the cases of all series. None is ever removed, so readers share the list."""
     memo = session.info.get("memo", {})
     known: list[tuple[int, Case]] = memo.get("cases", [])
     if len(known) != session.connection().scalar(_SERIES):
         memo["cases"] = known = list(session.execute(select(SeriesRow.testbed_id, SeriesRow.case)))
-    return [case for its_testbed, case in known if testbed_id in (None, its_testbed)]
+    return [case for of_testbed, case in known if testbed_id in (None, of_testbed)]
 
 
 def count_by_testbed(session: Session) -> dict[int, int]:
@@ -99,7 +99,7 @@ def find(
     op: str | None = None,
     testbed_id: int | None = None,
 ) -> Sequence[SeriesRow]:
-    """The newest first. A workload that names no op goes as an op of its own name."""
+    """Return series, the newest first. A workload that names no op counts as an op itself."""
     wanted = {"name": case, "workload": workload, "testbed_id": testbed_id}
     query = select(SeriesRow).filter_by(**{k: v for k, v in wanted.items() if v is not None})
     if op is not None:
@@ -116,42 +116,42 @@ def measured_builds(session: Session, series_ids: Collection[int]) -> set[int]:
 def readings(
     session: Session, series_ids: Collection[int], build_ids: Collection[int] | None = None
 ) -> dict[int, dict[int, Stored]]:
-    """By series, then build."""
+    """Return readings by series, then by build."""
     row = ReadingRow
     query = select(row.series_id, row.build_id, row.run_id, row.reading)
     query = query.where(row.series_id.in_(series_ids))
     if build_ids is not None:
         query = query.where(row.build_id.in_(build_ids))
-    found: dict[int, dict[int, Stored]] = defaultdict(dict)
+    by_series: dict[int, dict[int, Stored]] = defaultdict(dict)
     for series_id, build_id, run_id, reading in session.connection().execute(query).all():
-        found[series_id][build_id] = Stored(run_id, reading)
-    return found
+        by_series[series_id][build_id] = Stored(run_id, reading)
+    return by_series
 
 
 def links(
     session: Session, series_ids: Collection[int], build_ids: Collection[int] | None = None
 ) -> dict[int, list[Link]]:
-    """By series."""
+    """Return links by series."""
     wanted: list[ColumnElement[bool]] = [LinkRow.series_id.in_(series_ids)]
     if build_ids is not None:
         wanted.append(LinkRow.candidate_id.in_(build_ids))
     columns = LinkRow.baseline_id, LinkRow.candidate_id, LinkRow.centre, LinkRow.radius
-    found = defaultdict(list)
+    by_series = defaultdict(list)
     query = select(LinkRow.series_id, *columns).where(*wanted)
     for series_id, baseline, candidate, centre, radius in session.connection().execute(query).all():
-        found[series_id].append(Link(baseline, candidate, centre, radius))
-    return found
+        by_series[series_id].append(Link(baseline, candidate, centre, radius))
+    return by_series
 
 
 def linked(
     session: Session, series_ids: Collection[int], older: Collection[int], newer: Collection[int]
 ) -> Sequence[tuple[int, int]]:
-    """The pairs of an older baseline and a newer candidate that any of the series links."""
+    """Return the pairs of an older baseline and a newer candidate that any of the series links."""
     if not (older and newer):
         return []
-    one, other = LinkRow.baseline_id, LinkRow.candidate_id
-    query = select(one, other).where(LinkRow.series_id.in_(series_ids))
-    return session.execute(query.where(one.in_(older), other.in_(newer)).distinct()).all()
+    baseline, candidate = LinkRow.baseline_id, LinkRow.candidate_id
+    query = select(baseline, candidate).where(LinkRow.series_id.in_(series_ids))
+    return session.execute(query.where(baseline.in_(older), candidate.in_(newer)).distinct()).all()
 
 
 def _known(row: BuildRow) -> KnownBuild:

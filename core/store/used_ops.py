@@ -21,23 +21,26 @@ def save(session: Session, used: Mapping[Case, Collection[str]]) -> None:
 
 
 def users(session: Session, ops: Iterable[str | None]) -> dict[str, list[str]]:
-    """By op, as it was given: "aten::linalg_norm" and "linalg.norm" are one."""
-    names, found = {op: _name(op) for op in ops if op}, defaultdict(list)
+    """Return the cases that use each op. "aten::linalg_norm" and "linalg.norm" are one op."""
+    names, by_name = {op: _name(op) for op in ops if op}, defaultdict(list)
     query = select(UsedOpRow.op, UsedOpRow.case).where(UsedOpRow.op.in_(set(names.values())))
     for name, case in session.execute(query.distinct().order_by(UsedOpRow.case)) if names else ():
-        found[name].append(case)
-    return {op: found[name] for op, name in names.items() if name in found}
+        by_name[name].append(case)
+    return {op: by_name[name] for op, name in names.items() if name in by_name}
 
 
-def marked(session: Session, found: Iterable[Comparison]) -> list[Comparison]:
-    """Those that moved get the users of their op, and of the op to blame."""
-    its_ops = [(one, [one.op, one.blamed_op] if one.is_notable else []) for one in found]
-    known = users(session, (op for _, ops in its_ops for op in ops))
+def marked(session: Session, comparisons: Iterable[Comparison]) -> list[Comparison]:
+    """Give each comparison that moved the users of its op, and of the op to blame."""
+    with_ops = [
+        (comparison, [comparison.op, comparison.blamed_op] if comparison.is_notable else [])
+        for comparison in comparisons
+    ]
+    known = users(session, (op for _, ops in with_ops for op in ops))
     return [
-        replace(one, used_by=cases)
+        replace(comparison, used_by=cases)
         if (cases := sorted({case for op in ops for case in known.get(op or "", ())}))
-        else one
-        for one, ops in its_ops
+        else comparison
+        for comparison, ops in with_ops
     ]
 
 

@@ -29,6 +29,6 @@ def seen(session: Session, watch_id: int) -> set[str]:
 
 
 def mark_seen(session: Session, watch_id: int, versions: Sequence[Version]) -> None:
-    """Without their variants: a watch that moves to another variant measures no version twice."""
+    """Note versions without their variants, so that a change of variant repeats none."""
     marks = [{"watch_id": watch_id, "version": version.public} for version in versions]
     rows.add_missing(session, WatchedRow, marks)

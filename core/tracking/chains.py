@@ -12,14 +12,14 @@ SMALLEST_RADIUS = 1e-4  # keeps the weight of an exact measurement finite
 
 
 class Chain:
-    """Weighted least squares. Along a path radii add in squares, and a short cut narrows them."""
+    """A level for each build, by weighted least squares over the links between builds."""
 
     def __init__(self, builds: Sequence[int], links: Iterable[Link]) -> None:
-        """`builds` are ids, oldest first. The oldest of each segment has the level zero."""
+        """Solve for `builds`, which are ids, oldest first. Each segment starts at zero."""
         self.builds = list(builds)
-        self._at = at = {build: place for place, build in enumerate(builds)}
-        weights, pulls = np.zeros((len(at), len(at))), np.zeros(len(at))
-        first = list(range(len(at)))
+        self._at = places = {build: place for place, build in enumerate(builds)}
+        weights, pulls = np.zeros((len(places), len(places))), np.zeros(len(places))
+        first = list(range(len(places)))
 
         def first_of(place: int) -> int:
             while first[place] != place:
@@ -27,8 +27,8 @@ class Chain:
             return place
 
         for link in links:
-            if link.baseline in at and link.candidate in at:
-                a, b = at[link.baseline], at[link.candidate]
+            if link.baseline in places and link.candidate in places:
+                a, b = places[link.baseline], places[link.candidate]
                 weight = max(link.radius, SMALLEST_RADIUS) ** -2
                 for row, sign in ((a, -1), (b, 1)):
                     weights[row, b] += sign * weight
@@ -36,7 +36,7 @@ class Chain:
                     pulls[row] += sign * weight * link.centre
                 older, newer = sorted((first_of(a), first_of(b)))
                 first[newer] = older
-        self._first = [first_of(place) for place in range(len(at))]
+        self._first = [first_of(place) for place in range(len(places))]
         free = [place for place, anchor in enumerate(self._first) if place != anchor]
         self._covariance = np.zeros_like(weights)
         self._covariance[np.ix_(free, free)] = np.linalg.inv(weights[np.ix_(free, free)])
@@ -44,11 +44,11 @@ class Chain:
         self._variances: list[float] = self._covariance.diagonal().tolist()
 
     def first(self, build: int) -> int:
-        """The oldest build of its segment."""
+        """Return the oldest build of a build's segment."""
         return self.builds[self._first[self._at[build]]]
 
     def between(self, baseline: int, candidate: int) -> Link | None:
-        """None where no runs join the two."""
+        """Return the ratio of two builds through the chain, or None where no runs join them."""
         a, b = self._at.get(baseline), self._at.get(candidate)
         if a is None or b is None or self._first[a] != self._first[b]:
             return None
@@ -58,7 +58,7 @@ class Chain:
 
 
 def mean_chain(builds: Sequence[int], chains: Sequence[Chain]) -> Chain:
-    """Step by step over the cases that have both builds, so that a new case makes no jump.
+    """Average chains step by step over the cases that have both builds, so a new case is no jump.
 
     Radii are averaged, not shrunk: the cases of a run share their processes.
     """

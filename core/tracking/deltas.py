@@ -14,7 +14,7 @@ from torchtrend.tracking.chains import Chain
 
 @dataclass(frozen=True)
 class Evidence:
-    """Of one series, just after a run. Builds go by id."""
+    """What is known of one series just after a run. Builds go by id."""
 
     builds: Mapping[int, KnownBuild]
     works: Mapping[int, bool]  # for the builds that have met the case
@@ -24,7 +24,7 @@ class Evidence:
 
 
 def delta_into(build: KnownBuild, evidence: Evidence, before: Delta | None) -> Delta | None:
-    """From the nearest older build that runs join it to. `before` is the delta so far."""
+    """Return the delta from the nearest older build that runs join it to. `before` is the last."""
     works = evidence.works[build.id]
     if before and works == (before.mark in ("broken", "fails")):
         before = None
@@ -49,13 +49,13 @@ def delta_into(build: KnownBuild, evidence: Evidence, before: Delta | None) -> D
 
 
 def _nearness(other: KnownBuild, build: KnownBuild) -> tuple[object, ...]:
-    """A release is set against a release, however many nightlies lie between."""
+    """Return a key by which a release is nearest to a release, whatever nightlies lie between."""
     return other.released or not build.released, other.variant == build.variant, other.order
 
 
 def _compared(older: int, newer: int, evidence: Evidence) -> Delta | None:
-    if (found := evidence.compared.get((older, newer))) and found.ratio:
-        return Delta(older, mark_of(found), found.ratio)
-    if (found := evidence.compared.get((newer, older))) and found.ratio:
-        return Delta(older, mark_of(mirrored(found)), 1 / found.ratio)
+    if (comparison := evidence.compared.get((older, newer))) and comparison.ratio:
+        return Delta(older, mark_of(comparison), comparison.ratio)
+    if (comparison := evidence.compared.get((newer, older))) and comparison.ratio:
+        return Delta(older, mark_of(mirrored(comparison)), 1 / comparison.ratio)
     return None

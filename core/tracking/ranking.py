@@ -30,7 +30,7 @@ def rank_builds(
     around: int,
     direct: tuple[int, int, float] | None = None,
 ) -> Ranking | None:
-    """Among the builds (oldest first) that half the cases join to `around`.
+    """Rank the builds (oldest first) that half the cases join to `around`.
 
     Only a delta with a verdict counts as a change, so noise neither adds up nor picks a winner.
     `direct` is two builds and their ratio as they were measured together, which outranks the steps.
@@ -45,7 +45,7 @@ def rank_builds(
     common = [(levels, unsure) for levels, unsure in joined if all(b in levels for b in shown)]
     if len(shown) < 2 or not common:
         return None
-    means = [{b: fmean(levels[b][at] for levels, _ in common) for b in shown} for at in (0, 1)]
+    means = [{b: fmean(levels[b][side] for levels, _ in common) for b in shown} for side in (0, 1)]
     ratios = _ratios(means[0], direct)
     seeming = _ratios({b: math.log(ratios[b]) + means[1][b] - means[0][b] for b in shown}, None)
     unsure, best = sum(unsure for _, unsure in common), _best(ratios, failing)
@@ -54,26 +54,26 @@ def rank_builds(
 
 
 def _ratios(means: Mapping[int, float], direct: tuple[int, int, float] | None) -> dict[int, float]:
-    """`means` come oldest first. The newer of the `direct` two takes the later builds with it."""
+    """Return each build's time over the fastest's, corrected by a `direct` comparison."""
     order, moved = list(means), dict(means)
     if direct and direct[0] in means and direct[1] in means:
-        one, other, ratio = direct
-        lacking = math.log(ratio) - (means[other] - means[one])
-        newer = max(one, other, key=order.index)
+        baseline, candidate, ratio = direct
+        lacking = math.log(ratio) - (means[candidate] - means[baseline])
+        newer = max(baseline, candidate, key=order.index)
         for build in order[order.index(newer) :]:
-            moved[build] += lacking if newer == other else -lacking
+            moved[build] += lacking if newer == candidate else -lacking
     return {build: math.exp(mean - min(moved.values())) for build, mean in moved.items()}
 
 
 def _best(ratios: Mapping[int, float], failing: Counter[int]) -> int:
-    """Of those in which the fewest cases fail."""
+    """Return the fastest of the builds in which the fewest cases fail."""
     fewest = min(failing[build] for build in ratios)
     sound = {build: ratio for build, ratio in ratios.items() if failing[build] == fewest}
     return [build for build, ratio in sound.items() if ratio <= min(sound.values()) * TIE][-1]
 
 
 def _failures(deltas: Mapping[int, Delta]) -> set[int]:
-    """A case that is not seen to run anywhere speaks against no build."""
+    """Return the builds in which a case fails, or none if it is not seen to run anywhere."""
     failed = {build: delta for build, delta in deltas.items() if delta.mark in ("broken", "fails")}
     if all(delta.mark == "fails" for delta in deltas.values()):
         return set()
@@ -81,14 +81,14 @@ def _failures(deltas: Mapping[int, Delta]) -> set[int]:
 
 
 def _levels(builds: Sequence[int], deltas: Mapping[int, Delta], around: int) -> Levels:
-    first, found = dict[int, int](), Levels()  # `first` is the first build of each one's segment
+    first, levels = dict[int, int](), Levels()  # `first` is the first build of each one's segment
     for build in builds:
         if (delta := deltas.get(build)) and delta.ratio:
             first[build] = first.setdefault(delta.baseline_id, delta.baseline_id)
-            sure, seeming = found.setdefault(delta.baseline_id, (0.0, 0.0))
+            sure, seeming = levels.setdefault(delta.baseline_id, (0.0, 0.0))
             size, changed = (
                 math.log(delta.ratio),
                 delta.mark in ("slower", "faster", "differs", "worse"),
             )
-            found[build] = sure + size * changed, seeming + size * (delta.mark != "same")
-    return {build: level for build, level in found.items() if first[build] == first.get(around)}
+            levels[build] = sure + size * changed, seeming + size * (delta.mark != "same")
+    return {build: level for build, level in levels.items() if first[build] == first.get(around)}

@@ -44,7 +44,7 @@ def test_an_op_is_named_only_where_whole_profiles_agree():
         return Profile([OpSample(op, "", None, 1, one) for op, one in seconds.items()], 5.0)
 
     clear = profile(sort=0.5, mm=0.5), profile(sort=2.5, mm=0.5)
-    other = profile(sort=0.5, mm=0.5), profile(sort=0.5, mm=2.5)
+    other = profile(sort=0.5, mm=0.5), profile(sort=1.5, mm=2.5)
     found = slower(6.0, 2.0, 0.01)
     assert explain(found, None, None, Profiles([clear] * 3)).blamed_op == "sort"
     assert (
