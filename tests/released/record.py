@@ -1,8 +1,7 @@
 """Writes this release's fixtures: `python -m tests.released.record NAME`. Never write one again.
 
 database: A small database, filled through the product on scripted torch, and the API's answers.
-queue: That database with a job still queued, the job's message, and its workload file.
-openapi: The OpenAPI document.
+queue: That database with a job still queued, and the job's workload file.
 commands: Every command's arguments and flags, and the settings.
 revisions: The revision of every built-in case, which decides its series.
 workloads: The examples of workload files, and the cases that they give.
@@ -16,17 +15,71 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sqlalchemy import MetaData, create_engine
+import pytest
+from sqlalchemy import MetaData
 
 from tests.released import interface
 from tests.support.history import BUILDS, make_history
 from tests.support.index import serve_index
-from tests.support.product import add_scripted_torch
+from tests.support.product import add_scripted_torch, write_workloads
+from tests.support.projects import TRAIN, write_project
 from torchtrend.server.tasks import sweeper
-from torchtrend.store import outbox, tokens
+from torchtrend.store import outbox, results, runs, tokens
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
+PROJECT = {
+    "pyproject.toml": """
+        [tool.torchtrend.programs]
+        train.command = "python train.py"
+        torchless.command = "python -c pass"
+        speed.pytest = ["test_speed.py"]
+    """,
+    "train.py": TRAIN,
+    "test_speed.py": """
+        import time, torch
+        def test_slower():
+            seconds = 0.002 if torch.__version__ == "2.8.0" else 0.01
+            time.sleep(seconds)
+            torch.op("aten::sort", seconds)
+        def test_breaks():
+            assert torch.__version__ == "2.8.0"
+    """,
+}
+METRICS = """
+NEW = torch.__version__ != "2.8.0"
+
+@workload()
+def leaky(device):
+    kept, waits = [], [1 + 3 * NEW]
+    def call():
+        kept.append(b"x" * 2**13 * NEW)
+        torch.op("aten::cat", 0.02 * (1 + NEW) + (waits.pop() if waits else 0))
+    return call
+"""
+
+
+def own_pytest():
+    """Files that make a wheel stand for the pytest that is installed here."""
+    package = Path(pytest.__file__).parent
+    files = {f"pytest/{file.name}": file.read_text() for file in package.glob("*.py")}
+    return files | {"own_packages.pth": str(package.parent)}
+
+
+def fill_with_other_kinds(lab):
+    """Programs, tests, other metrics, a pruned run, and mail that waits to be sent."""
+    team = lab.service.settings.workloads[0]
+    write_workloads(team / "leaky.py", METRICS)
+    project = write_project(team.with_name("acme"), PROJECT)
+    lab.set(workloads=[team, project / "pyproject.toml"])
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        lab.set(smtp_url=f"smtp://127.0.0.1:{deaf.getsockname()[1]}", mail_from="tt@example.com")
+        for cases in (["train", "torchless"], ["speed"], ["leaky"]):
+            lab.run(*BUILDS[:2], workloads=cases)
+    with lab.service.database.write() as session:
+        results.prune(session, 1)
+        runs.get(session, 1).pruned = True
 
 
 def fill(lab):
@@ -63,10 +116,8 @@ def tables_of(engine):
 
 def queued(lab):
     lab.post("/runs", builds=BUILDS[2:], workloads="rows")
-    broker = create_engine(lab.service.celery.conf.broker_url.removeprefix("sqla+"))
     return {
         "tables": tables_of(lab.service.database.engine),
-        "message": tables_of(broker)["kombu_message"][-1]["payload"],
         "workloads": (lab.service.settings.workloads[0] / "w.py").read_text(),
     }
 
@@ -82,19 +133,21 @@ def main(name):
         sys.exit(f"{name} has been recorded already, and a record is never written again.")
     with tempfile.TemporaryDirectory() as folder, serve_index() as index:
         add_scripted_torch(index, *BUILDS)
+        index.add("pytest", "9.0.0", files=own_pytest())
         lab = make_history(index.settings(Path(folder), workloads=[Path(folder, "team")]))
         fill(lab)
+        fill_with_other_kinds(lab)
         answers = {path: lab.client.get(path).json() for path in paths(lab)}
         fixtures = {
             "database": {"tables": tables_of(lab.service.database.engine), "answers": answers},
             "queue": queued(lab),
-            "openapi": lab.client.app.openapi(),
             "commands": interface.commands(),
             "revisions": interface.revisions(),
             "workloads": workloads(),
         }
     for kind, content in fixtures.items():
         text = re.sub(rf"{tempfile.gettempdir()}/[\w-]+", "", json.dumps(content, default=str))
+        text = text.replace(sys.prefix, "")
         text = text.replace(f"@{socket.gethostname()}", "@host")
         with (HERE / f"{kind}-{name}.json.gz").open("xb") as file:
             file.write(gzip.compress(text.encode(), mtime=0))

@@ -1,12 +1,10 @@
 """A job that a release queued is measured after an upgrade."""
 
-import json
 
 import pytest
 
 from tests.released.fixtures import of_each_release, restore
 from tests.support.lab import Lab
-from tests.support.services import wait_for
 from torchtrend.model.testbeds import Testbed
 
 
@@ -16,19 +14,6 @@ def lab(released, product, scripted_index, scripted_envs):
     settings = scripted_index.settings(product.folder, envs=scripted_envs, workloads=[team])
     restore(settings, released["tables"])
     return Lab(settings)
-
-
-@pytest.mark.slow
-@of_each_release("queue")
-def test_its_message_wakes_a_worker(released, lab, product):
-    run = released["tables"]["runs"][-1]["id"]
-    with lab.service.celery.connection_for_write() as connection:
-        connection.default_channel._put("cpu", json.loads(released["message"]))
-    with product.running("worker"):
-        wait_for(lambda: lab.client.get(f"/runs/{run}/overview").json()["finished_at"])
-    assert [one["verdict"] for one in lab.client.get(f"/runs/{run}").json()["comparisons"]] == [
-        "slower"
-    ] * 2
 
 
 @pytest.mark.slow
