@@ -30,13 +30,17 @@ RUN_HERE = [
     "--stmt",
     "-- python train.py",
     "~/demo",
+    "cat >> pyproject.toml",
+    "torchtrend serve &",
+    "-w train --server",
+    "torchtrend mail\n",
     "--reproducer program",
     "examples/my_model.py",
     "def row_sort",
     "# /// script",
     "table(\n",
 ]
-RUN_AS_SCRIPTS = ["torchtrend bisect", "torchtrend mail test", "curl -i", "torchtrend doctor"]
+RUN_AS_SCRIPTS = ["torchtrend bisect", "torchtrend doctor", "torchtrend mail test", "/watches"]
 NOT_RUN = {
     "scripts/start": "It is what runs these tests",
     "docker compose": "test_compose.py runs its services without containers",
@@ -58,12 +62,24 @@ def known_complex_exp(device):
 
 
 def block(words):
-    (found,) = [one.content for one in BLOCKS if words in one.content]
-    return found
+    (content,) = [fence.content for fence in BLOCKS if words in fence.content]
+    return content
+
+
+def first_mail_script(folder, inbox):
+    """Return the guide's steps after the installation, with the waits that a reader would make."""
+    tokens = MarkdownIt().parse((ROOT / "docs" / "first-mail.md").read_text())
+    _, *steps = [token.content for token in tokens if token.info == "sh"]
+    port = free_port()
+    script = "".join(steps).replace("~/", f"{folder}/")
+    script = script.replace("serve &\n", f"serve --port {port} &\ncurl localhost:8000/healthz\n")
+    wait = "for _ in {1..100}; do torchtrend mail | grep '^ *2 .* sent ' && break; sleep 3; done\n"
+    script = script.replace("torchtrend mail\n", f"{wait}torchtrend mail\n")
+    return re.sub(r"smtp\+starttls://\S+", inbox.url, script).replace(":8000", f":{port}")
 
 
 def shell(product, script, cwd):
-    """Whatever it leaves running is ended."""
+    """Run the script, end whatever it leaves running, and return its status and output."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with (product.folder / "shell.log").open("w") as log:
         options = {"stdout": log, "stderr": log, "cwd": cwd, "start_new_session": True}
@@ -82,19 +98,18 @@ def real(tmp_path):
 
 def test_no_example_is_left_out():
     known = [*RUN_HERE, *RUN_AS_SCRIPTS, *NOT_RUN]
-    code = [one.content for one in BLOCKS if one.info in ("sh", "console", "python")]
+    code = [fence.content for fence in BLOCKS if fence.info in ("sh", "console", "python")]
     assert [text for text in code if not any(words in text for words in known)] == []
 
 
 @pytest.mark.thorough
 @pytest.mark.timeout(1800)
 def test_the_snippet_is_measured_on_real_releases(real):
-    command, _, decision, _, *shown = block("--stmt").splitlines()
-    status, output = shell(real, command.removeprefix("$ "), real.folder)
-    assert status == 0 and f"{shown[0]}\ncase " in output and "\nsnippet " in output, output
-    assert decision.startswith("Not safe: ") and re.search(
-        "^(Not s|S)afe: |^Not known: ", output, re.M
-    )
+    header = block("\nsnippet ").splitlines()[0]
+    status, output = shell(real, block("--stmt"), real.folder)
+    assert status == 0 and "\nsnippet " in output, output
+    assert re.search(" +".join(map(re.escape, header.split())), output), output
+    assert re.search("^(Not s|S)afe: |^Not known: ", output, re.MULTILINE)
 
 
 @pytest.mark.thorough
@@ -118,15 +133,36 @@ def test_the_program_is_measured_on_real_releases(real):
 
 @pytest.mark.thorough
 @pytest.mark.timeout(1800)
-def test_the_tutorial_leads_to_a_decision_on_real_releases(real):
-    tokens = MarkdownIt().parse((ROOT / "docs" / "tutorial.md").read_text())
-    _, *steps = [one.content for one in tokens if one.info == "sh"]
-    script = "".join(steps).replace("~/", f"{real.folder}/").replace("; echo", " || echo")
-    script = script.replace("reproducer.py", "reproducer.py || true")  # the processor decides
-    who = 'git() { command git -c user.name=Test -c user.email=test@example.com "$@"; }\n'
-    status, output = shell(real, who + script, ROOT)
+def test_the_first_guide_runs_on_real_releases(real):
+    inbox = Inbox()
+    with inbox.open():
+        status, output = shell(real, first_mail_script(real.folder, inbox), ROOT)
     assert status == 0 and output.count("Its steps are 128 optimizer steps.") == 2, output
-    assert "The gate " in output and (real.folder / "report.html").exists()
+    assert block("has taken a mail") in output and '"channel":"releases"' in output
+    assert (real.folder / "report.html").exists()
+    if output.count("\nNot safe: ") == 2:  # the processor decides
+        assert "train" in inbox.mails[1].get_body("plain").get_content()
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(1800)
+def test_a_changed_pin_leads_to_a_decision_and_a_reproducer_on_real_releases(real):
+    project = f"""
+        mkdir project && cp {ROOT}/examples/train.py project && cd project
+        echo torch==2.6.0 > requirements.txt && git init --quiet -b main && git add .
+        git -c user.name=Test -c user.email=test@example.com commit --quiet -m Train
+        git switch --quiet -c upgrade && echo torch==2.7.1 > requirements.txt
+    """
+    gate = f"{block('gate --base main').strip()} --epochs 1 || true\n"  # the processor decides
+    _, output = shell(real, project + gate + block("--reproducer program"), real.folder)
+    assert "The gate " in output and "Its steps are 128 optimizer steps." in output, output
+    has_reproducer = "slower in a minimal reproducer" in output
+    assert (real.folder / "project" / "reproducer.py").exists() == has_reproducer, output
+
+
+def test_the_workload_file_has_the_cases_that_are_shown(product):
+    (file := product.folder / "my.py").write_text(block("def row_sort"))
+    assert product.run("workloads", file).stdout.split() == block("squares.pow").split()
 
 
 def test_the_header_and_the_table_are_listed(product):
@@ -138,17 +174,20 @@ def test_the_header_and_the_table_are_listed(product):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "expected"),
     [
         ("torchtrend bisect", "2.7.0 is the first bad build"),
-        ("torchtrend mail test", '"channel":"releases"'),
         ("torchtrend doctor", "ok   broker"),
-        ("curl -i", "202 Accepted"),
+        ("torchtrend mail test", "The mail server has taken a mail for team@example.com."),
+        ("/api/v1/watches", '"channel":"releases"'),
     ],
 )
-def test_a_script_runs_with_only_its_addresses_changed(request, tmp_path, words, said):
+def test_a_script_runs_with_only_its_addresses_changed(request, tmp_path, words, expected):
     inbox, port = Inbox(), free_port()
-    script = "torchtrend serve --no-worker &\n" * (words == "curl -i") + block(words)
+    script = block(words)
+    if words == "/api/v1/watches":
+        (tmp_path / "train.py").touch()
+        script = block("cat >> pyproject.toml") + block("torchtrend serve &") + script
     if words == "torchtrend doctor":
         script += "until curl localhost:8000/api/v1/workers | grep cpu@; do sleep 1; done"
         script = re.sub(r"postgresql://\S+", request.getfixturevalue("postgres_url"), script)
@@ -161,4 +200,4 @@ def test_a_script_runs_with_only_its_addresses_changed(request, tmp_path, words,
         own = {"TORCHTREND_WORKLOADS": str(team)}
         product = Product(tmp_path, index.variables(tmp_path) | own)
         status, output = shell(product, script.replace(" serve", f" serve --port {port}"), tmp_path)
-    assert status == 0 and said in output and "FAIL database" not in output, output
+    assert status == 0 and expected in output and "FAIL database" not in output, output
