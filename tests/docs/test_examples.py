@@ -141,7 +141,7 @@ def test_the_first_guide_runs_on_real_releases(real):
     assert block("has taken a mail") in output and '"channel":"releases"' in output
     assert (real.folder / "report.html").exists()
     if output.count("\nNot safe: ") == 2:  # the processor decides
-        assert "train" in inbox.mails[1].get_body("plain").get_content()
+        assert "train" in inbox.mails[1].get_body(["plain"]).get_content()
 
 
 @pytest.mark.thorough
