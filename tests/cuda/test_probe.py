@@ -62,8 +62,8 @@ def test_a_sync_is_counted_once_with_its_line(probe, case):
 
 
 def test_a_call_with_no_sync_has_none_and_its_peak_is_its_result(probe, case):
-    found = probe.first_pass(case("waits"), "flows", False)["survey"]
-    assert (probe.on_device("flows")["syncs"], found["peak_bytes"]) == ([], 4096 * 4096 * 4)
+    survey = probe.first_pass(case("waits"), "flows", False)["survey"]
+    assert (probe.on_device("flows")["syncs"], survey["peak_bytes"]) == ([], 4096 * 4096 * 4)
 
 
 def test_the_cards_peak_is_read_and_nothing_piles_up_on_it(probe, case):

@@ -1,4 +1,4 @@
-"""The processes that a case starts, which must not outlive its probe."""
+"""Making sure that no process which a case starts outlives its probe."""
 
 from __future__ import annotations
 
@@ -10,34 +10,34 @@ from contextlib import suppress
 
 from torchtrend.worker.probe import memory
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36  # from <sys/prctl.h>
 
 
 def adopt_orphans() -> None:
-    """A daemon that leaves its parent then stays among this process's descendants."""
+    """Keep a daemon that leaves its parent among this process's descendants."""
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
-def on_parents_death(number: int) -> None:
-    _prctl(PR_SET_PDEATHSIG, int(number))
+def signal_when_parent_dies(signal_number: int) -> None:
+    _prctl(PR_SET_PDEATHSIG, int(signal_number))
 
 
 def wait_for(pid: int) -> int:
-    """Its exit status, or minus the signal that ended it. Orphans are reaped meanwhile."""
+    """Return a child's exit status, or minus the signal that ended it. Reap orphans meanwhile."""
     while True:
-        ended, status = os.wait()
-        if ended == pid:
+        ended_pid, status = os.wait()
+        if ended_pid == pid:
             return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def end_all() -> None:
+def kill_all() -> None:
     while True:
-        killed = False
+        killed_any = False
         for pid in memory.descendants(os.getpid()):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
-                killed = True
-        if not killed:
+                killed_any = True
+        if not killed_any:
             return
         with suppress(ChildProcessError):
             os.wait()

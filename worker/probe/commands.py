@@ -1,4 +1,4 @@
-"""What a worker can ask of a probe. Each method takes and returns JSON."""
+"""What a worker can ask of a probe. A request names a method, and gives its arguments as JSON."""
 
 from __future__ import annotations
 
@@ -13,148 +13,161 @@ from typing import Any
 
 import torch
 
-from torchtrend.worker.probe import heap, profiles, recording, remedy
+from torchtrend.worker.probe import compiler, heap, profiles, recording, remedy, syncs
 from torchtrend.worker.probe.clocks import Clock, CudaClock
-from torchtrend.worker.probe.first_pass import first_pass, on_device
-from torchtrend.worker.probe.meter import in_use
-from torchtrend.worker.probe.stage import Stage, graphs
+from torchtrend.worker.probe.failures import result_or_none
+from torchtrend.worker.probe.first_pass import run_first_pass
+from torchtrend.worker.probe.memory_meter import bytes_in_use
+from torchtrend.worker.probe.stage import Stage
 
-Reply = Any
-# Imported by the first backward pass that is given gradients, and by the first optimizer.
-LATE_IMPORTS = ("torch.fx.experimental.symbolic_shapes", "torch._dynamo")
-# A held heap goes on growing for a few calls, until its holes fit. A block with so many page
-# faults is taken again, a few times for each set-up: a case that always faults is timed as it is.
-SETTLED_FAULTS, RETAKES = 256, 3
+# A held heap goes on growing for a few calls, until its holes fit. So a block with this many page
+# faults is timed again, but only a few times a set-up: a case that always faults is timed as it is.
+RETRY_PAGE_FAULTS, MAX_RETRIES = 256, 3
 
 
 class Commands:
     def __init__(self, device: str, threads: int) -> None:
         torch.set_num_threads(threads)
         if device == "cuda":
-            _check_cuda()
+            _require_cuda()
         remedy.apply()
         self._clock = CudaClock() if device == "cuda" else Clock()
-        self._retakes = 0
+        self._retries_left = 0
         self.stage = Stage(device)
 
-    def pin(self, cores: list[int]) -> Reply:
+    def pin(self, cores: list[int]) -> None:
         if hasattr(os, "sched_setaffinity"):
             for thread in Path("/proc/self/task").iterdir():
                 with suppress(ProcessLookupError):
                     os.sched_setaffinity(int(thread.name), cores)
 
-    def defaults(self) -> Reply:
-        return self.stage.switches.described()
+    def defaults(self) -> dict[str, str]:
+        return self.stage.switches.describe_defaults()
 
-    def late_imports(self) -> Reply:
-        """What cases have imported that takes seconds. On CUDA it could spoil a later fork."""
-        return [name for name in LATE_IMPORTS if name in sys.modules and self.stage.device == "cpu"]
+    def late_imports(self) -> list[str]:
+        """Return the slow modules that cases have imported, for the fork server to preload."""
+        if self.stage.device != "cpu":
+            return []  # importing them could start CUDA, which no later fork could use
+        # These come with the first backward pass that is given gradients, and the first optimizer.
+        modules = "torch.fx.experimental.symbolic_shapes", "torch._dynamo"
+        return [name for name in modules if name in sys.modules]
 
     def first_pass(
         self, case: dict[str, Any], variant: str | None, second_look: bool, watched: bool = False
-    ) -> Reply:
-        heap.follow_use()
-        heap.scribble(second_look)
+    ) -> dict[str, Any]:
+        heap.unmap_on_free()
+        heap.poison_allocations(second_look)
         try:
-            return first_pass(self.stage, self._clock, case, variant, second_look, watched)
+            return run_first_pass(self.stage, self._clock, case, variant, second_look, watched)
         finally:
-            heap.scribble(False)
+            heap.poison_allocations(False)
 
     def set_up(
         self, case: dict[str, Any], layout: int, hold_heap: bool = False, room: int = 0
-    ) -> Reply:
-        """`room` is the bytes that its calls will leak. A held heap has those pages ready."""
+    ) -> None:
+        """Set up a case on a heap shuffled by the seed `layout`. Its calls leak `room` bytes."""
         if hold_heap:
             heap.hold()
-        self._retakes = RETAKES * (hold_heap and not room)
-        heap.shift(layout)
+        self._retries_left = MAX_RETRIES if hold_heap and not room else 0
+        heap.shuffle(layout)
         self.stage.set_up(**case)
-        heap.touch(room * hold_heap)
+        if hold_heap:
+            heap.prefault(room)
 
     def warm_up(
         self, variant: str | None, seconds: float, first: int = 1, most: float = math.inf
-    ) -> Reply:
-        """After the `first` calls, go on for `seconds` or the `most`. Gives the time of a call."""
+    ) -> float:
+        """Make the `first` calls, then ever larger blocks, and return the seconds of one call.
+
+        It ends after `seconds`, or before a block would have more than `most` calls.
+        """
         with self.stage.turn(variant) as call:
             self._clock.block(call, first)
-            calls, spent = 1, 0.0
+            calls, total_seconds = 1, 0.0
             while True:
-                each = self._clock.block(call, calls)["seconds"]
-                spent += each * calls
-                if spent >= seconds or 2 * calls > most:
-                    return each
+                call_seconds: float = self._clock.block(call, calls)["seconds"]
+                total_seconds += call_seconds * calls
+                if total_seconds >= seconds or 2 * calls > most:
+                    return call_seconds
                 calls *= 2
 
     def stretch(
         self, variant: str | None, calls: int, fewest: int, most: int, seconds: float
-    ) -> Reply:
-        """The times of blocks that follow each other, up to one that compiles, and what is left."""
+    ) -> dict[str, Any]:
+        """Time from `fewest` to `most` blocks for about `seconds`, or until a block compiles."""
         times: list[float] = []
-        faults, compiled, deadline = heap.page_faults(), graphs(), monotonic() + seconds
+        faults, graphs, deadline = heap.page_faults(), compiler.graph_count(), monotonic() + seconds
         with self.stage.turn(variant) as call:
-            while graphs() == compiled and (
+            while compiler.graph_count() == graphs and (
                 len(times) < fewest
                 or (len(times) < most and seconds > 0 and monotonic() < deadline)
             ):
-                times.append(self._clock.own_seconds(call, calls))
+                times.append(self._clock.unpreempted_seconds(call, calls))
                 seconds -= times[-1] * calls
                 gc.collect(0)
         return {
             "times": times,
-            "graphs": max(0, graphs() - compiled),
+            "graphs": max(0, compiler.graph_count() - graphs),
             "faults": heap.page_faults() - faults,
-            "in_use": in_use(self.stage.device),
+            "in_use": bytes_in_use(self.stage.device),
         }
 
-    def block(self, variant: str | None, calls: int, lead_in: int) -> Reply:
-        """The `lead_in` calls are not timed: they refill the caches after another probe's turn."""
+    def block(self, variant: str | None, calls: int, lead_in: int) -> dict[str, Any]:
+        """Time one block, after `lead_in` calls that refill the caches after another probe."""
         with self.stage.turn(variant) as call:
             for _ in range(lead_in):
                 call()
             while True:
                 faults = heap.page_faults()
                 block = self._clock.block(call, calls)
-                if heap.page_faults() - faults < SETTLED_FAULTS or not self._retakes:
+                if heap.page_faults() - faults < RETRY_PAGE_FAULTS or not self._retries_left:
                     return block
-                self._retakes -= 1
+                self._retries_left -= 1
 
-    def on_device(self, variant: str | None) -> Reply:
+    def on_device(self, variant: str | None) -> dict[str, Any]:
+        """Return where a call waits for the device and how long its kernels take, if known."""
         with self.stage.turn(variant) as call:
-            return on_device(call, self._clock)
+            lines = syncs.count_by_line(call)
+            trace = result_or_none(profiles.trace_calls, call, 1, self._clock, "cuda")
+        return {
+            "syncs": syncs.combine(lines, trace.host_events if trace else []),
+            "kernel_seconds": trace.kernel_seconds() if trace else None,
+        }
 
-    def device_time(self, variant: str | None, calls: int) -> Reply:
+    def device_time(self, variant: str | None, calls: int) -> dict[str, Any]:
         assert isinstance(self._clock, CudaClock)
         with self.stage.turn(variant) as call:
-            return self._clock.device_time(call, calls)
+            return self._clock.time_on_device(call, calls)
 
-    def profile(self, variant: str | None, calls: int) -> Reply:
-        """None where the build is too old."""
-        if not profiles.available():
+    def profile(self, variant: str | None, calls: int) -> dict[str, Any] | None:
+        """Return the time of each op and of an unprofiled call, or None if torch is too old."""
+        if not profiles.is_available():
             return None
-        heap.grow()
+        heap.prefault_for_profiler()
         with self.stage.turn(variant) as call:
             if calls > 1:  # a short call would be timed with the caches of another probe's turn
                 call()
-            plain_seconds = self._clock.own_seconds(call, calls)
-            seen = profiles.profile(call, calls, self._clock, self.stage.device)
-        return {**seen, "plain_seconds": plain_seconds}
+            plain_seconds = self._clock.unpreempted_seconds(call, calls)
+            profile = profiles.profile_calls(call, calls, self._clock, self.stage.device)
+        return {**profile, "plain_seconds": plain_seconds}
 
-    def op_calls(self, variant: str | None, calls: int, calls_of: dict[str, str]) -> Reply:
+    def op_calls(self, variant: str | None, calls: int, calls_of: dict[str, str]) -> object:
+        """Return source code for the slowest calls of the op that `calls_of` names."""
         with self.stage.turn(variant) as call:
-            end = recording.start(self.stage.device, {"calls_of": calls_of})
+            stop_recording = recording.start(self.stage.device, {"calls_of": calls_of})
             for _ in range(calls):
                 call()
-            return end and end(calls)
+            return stop_recording and stop_recording(calls)
 
-    def clear(self) -> Reply:
+    def clear(self) -> bool:
         return self.stage.clear()
 
 
-def _check_cuda() -> None:
-    """Never fall back to the CPU."""
+def _require_cuda() -> None:
+    """Raise, with the reason, unless this torch can run a kernel on the card."""
     if not torch.cuda.is_available():
-        built = torch.version.cuda
-        why = f"its CUDA {built} finds no card, or a driver too old" if built else "it has no CUDA"
+        cuda = torch.version.cuda
+        why = f"its CUDA {cuda} finds no card, or a driver too old" if cuda else "it has no CUDA"
         raise RuntimeError(f"torch {torch.__version__} cannot use the GPU: {why}")
     try:
         torch.ones(1, device="cuda").add_(1).item()

@@ -1,4 +1,4 @@
-"""Describe nested tensors in bounded memory, as `torchtrend.digests.Leaf` lays out."""
+"""Describing nested tensors in bounded memory. The host's `Leaf` explains the fields."""
 
 from __future__ import annotations
 
@@ -6,38 +6,33 @@ import gc
 import math
 import random
 import sys
+from functools import lru_cache
 from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Iterator, Mapping
 
 import torch
 
-PICKS, PARTS = 128, 16
+PICKS, PARTS = 128, 16  # a tensor is described by so many of its elements, and so many partial sums
 SLICE_ELEMENTS = 2**18  # no temporary is larger than this
-MAX_LEAVES, MAX_INPUTS, MAX_OBJECTS = 512, 32, 5000
-INPUT_ELEMENTS = 4096  # a changed generator shows at once, so the start of an input will do
-HUGE = 1e150  # its square still fits a float64
-WEIGHT_PERIOD = 251
-
-Leaf = Any
+MAX_OUTPUTS, MAX_INPUTS, MAX_OBJECTS = 512, 32, 5000  # these bound a digest's size and time
+WEIGHT_PERIOD = 251  # a prime, so that it divides no usual length of a row
 
 
-def outputs(value: object) -> list[Leaf]:
+def describe_outputs(value: object) -> list[dict[str, Any]]:
     with torch.no_grad():
-        return [_leaf(path, tensor) for path, tensor in islice(_walk("", value, 0), MAX_LEAVES)]
+        return [_describe(path, tensor) for path, tensor in islice(_walk(value), MAX_OUTPUTS)]
 
 
-def inputs(call: object) -> tuple[list[Leaf], int]:
-    """The tensors that `call` can reach, and how many bytes they hold."""
-    tensors = [tensor for found in _reachable(call) for _, tensor in _walk("", found, 0)]
-    with torch.no_grad():
-        leaves = [
-            _leaf("", next(_slices(tensor, INPUT_ELEMENTS))) for tensor in tensors[:MAX_INPUTS]
-        ]
+def describe_inputs(call: object) -> tuple[list[dict[str, Any]], int]:
+    """Describe the tensors that a callable can reach, and return how many bytes they hold too."""
+    tensors = [tensor for array in _reachable_arrays(call) for _, tensor in _walk(array)]
+    with torch.no_grad():  # a changed generator shows at once, so the start of an input will do
+        leaves = [_describe("", next(_slices(tensor, 4096))) for tensor in tensors[:MAX_INPUTS]]
     return leaves, sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
-def generator_states(device: str) -> list[object]:
+def rng_states(device: str) -> list[object]:
     states: list[object] = [random.getstate(), torch.get_rng_state().tolist()]
     if device == "cuda":
         states.append(torch.cuda.get_rng_state().tolist())
@@ -47,8 +42,8 @@ def generator_states(device: str) -> list[object]:
     return states
 
 
-def _walk(path: str, value: Any, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
-    """Every part of the value that can be compared, as a dense tensor."""
+def _walk(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield each part of a value that can be compared, as its path and a dense tensor."""
     parts: Any = ()
     if isinstance(value, torch.Tensor):
         if getattr(value, "is_nested", False):
@@ -57,8 +52,8 @@ def _walk(path: str, value: Any, depth: int) -> Iterator[tuple[str, torch.Tensor
             entries = (value if value.is_sparse else value.to_sparse()).detach().coalesce()
             # Whether a zero is stored is no part of the result.
             values = entries.values()
-            stored = (values != 0).reshape(len(values), values[:1].numel()).any(dim=1)
-            parts = [("indices", entries.indices()[:, stored]), ("values", values[stored])]
+            nonzero = (values != 0).reshape(len(values), values[:1].numel()).any(dim=1)
+            parts = [("indices", entries.indices()[:, nonzero]), ("values", values[nonzero])]
         elif value.is_quantized:
             yield path, value.dequantize()
         elif value.device.type != "meta":
@@ -77,13 +72,13 @@ def _walk(path: str, value: Any, depth: int) -> Iterator[tuple[str, torch.Tensor
         parts = enumerate(value)
     elif hasattr(value, "__dataclass_fields__"):
         parts = [(name, getattr(value, name, None)) for name in value.__dataclass_fields__]
-    if depth < 16:
+    if depth < 16:  # a container may hold itself
         for key, part in parts:
-            yield from _walk(f"{path}[{key}]", part, depth + 1)
+            yield from _walk(part, f"{path}[{key}]", depth + 1)
 
 
 def _slices(tensor: torch.Tensor, limit: int) -> Iterator[torch.Tensor]:
-    """The elements in their logical order, never copying more than `limit` of them at a time."""
+    """Yield the elements in their logical order, copying at most `limit` of them at a time."""
     if tensor.numel() <= limit:
         yield tensor.reshape(-1)
         return
@@ -92,31 +87,30 @@ def _slices(tensor: torch.Tensor, limit: int) -> Iterator[torch.Tensor]:
         yield from _slices(tensor[start : start + rows] if rows else tensor[start], limit)
 
 
-def _leaf(path: str, tensor: torch.Tensor) -> Leaf:
-    width = 2 if tensor.is_complex() else 1
-    count = tensor.numel() * width
+def _describe(path: str, tensor: torch.Tensor) -> dict[str, Any]:
+    count = tensor.numel() * (2 if tensor.is_complex() else 1)
     step = max(1, count // PICKS) | 1  # odd, so that it does not stay in one column
     part_size = max(1, -(-count // PARTS))
     picks: list[float] = []
     sums, squares, special = [0.0] * PARTS, [0.0] * PARTS, [0, 0, 0]
-    at = 0
+    offset = 0
     for piece in _slices(tensor, SLICE_ELEMENTS):
         piece = piece.cpu()
-        if width == 2:
+        if piece.is_complex():
             piece = torch.view_as_real(piece.to(torch.complex128).clone()).reshape(-1)
         values = piece.double()
-        picks += values[-at % step :: step].tolist()
+        picks += values[-offset % step :: step].tolist()
         if not math.isfinite(values.sum().item()):
             for index, mask in enumerate([values.isnan(), values == math.inf, values == -math.inf]):
                 special[index] += int(mask.sum())
             values = values.masked_fill(~values.isfinite(), 0)
-        values = values.clamp(-HUGE, HUGE)
+        values = values.clamp(-1e150, 1e150)  # so that the squares fit a float64
         while len(values):
-            part, room = at // part_size, part_size - at % part_size
+            part, room = offset // part_size, part_size - offset % part_size
             head, values = values[:room], values[room:]
-            sums[part] += head.dot(_weights(at, len(head))).item()
+            sums[part] += head.dot(_weights()[offset % WEIGHT_PERIOD :][: len(head)]).item()
             squares[part] += head.dot(head).item()
-            at += len(head)
+            offset += len(head)
     return {
         "path": path,
         "shape": list(tensor.shape),
@@ -129,39 +123,37 @@ def _leaf(path: str, tensor: torch.Tensor) -> Leaf:
     }
 
 
-_weight_table: list[torch.Tensor] = []
+@lru_cache(maxsize=None)
+def _weights() -> torch.Tensor:
+    """Return weights in [-1, 1]. Moved elements then change a sum, and a rounding bias does not."""
+    positions = torch.arange(2 * SLICE_ELEMENTS + WEIGHT_PERIOD, device="cpu")
+    return (positions * 97 % WEIGHT_PERIOD).double() / (WEIGHT_PERIOD / 2) - 1
 
 
-def _weights(start: int, count: int) -> torch.Tensor:
-    """From -1 to 1, so that moved elements change a sum and a common rounding bias does not."""
-    if not _weight_table:
-        places = torch.arange(2 * SLICE_ELEMENTS + WEIGHT_PERIOD, device="cpu")
-        _weight_table.append((places * 97 % WEIGHT_PERIOD).double() / (WEIGHT_PERIOD / 2) - 1)
-    return _weight_table[0][start % WEIGHT_PERIOD :][:count]
-
-
-def _reachable(call: object) -> Iterator[object]:
-    """Tensors and arrays, nearest first. Modules and classes are not entered."""
-    queue, seen = [call], {id(call)}
+def _reachable_arrays(call: object) -> Iterator[object]:
+    """Yield the tensors and arrays that a callable reaches, except through modules or classes."""
+    queue, seen_ids = [call], {id(call)}
     for value in islice(queue, MAX_OBJECTS):
         if isinstance(value, torch.Tensor) or type(value).__name__ == "ndarray":
             yield value
             continue
         if isinstance(value, FunctionType):
-            named = [value.__globals__.get(name) for name in _names(value.__code__)]
-            inner = [value.__closure__, value.__defaults__, *named]
+            used_globals = [value.__globals__.get(name) for name in _global_names(value.__code__)]
+            referents = [value.__closure__, value.__defaults__, *used_globals]
         elif isinstance(value, (list, tuple)):
-            inner = list(value[:MAX_OBJECTS])
+            referents = list(value[:MAX_OBJECTS])
         else:
-            inner = gc.get_referents(value)
-        for item in inner:
-            if id(item) not in seen and not isinstance(item, (type, ModuleType, str, int, float)):
-                seen.add(id(item))
+            referents = gc.get_referents(value)
+        for item in referents:
+            if id(item) not in seen_ids and not isinstance(
+                item, (type, ModuleType, str, int, float)
+            ):
+                seen_ids.add(id(item))
                 queue.append(item)
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def _global_names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _global_names(constant)

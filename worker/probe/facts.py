@@ -1,4 +1,4 @@
-"""What the torch of this interpreter says of itself. As a script, prints one line of JSON."""
+"""A script that prints this interpreter's torch build and packages, as one line of JSON."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import re
 from importlib import metadata
 from typing import Any
 
+import torch
+
 # Read from the build configuration, because asking the libraries themselves would load them.
-_LIBRARIES = {
+_LIBRARY_VERSIONS = {
     "cudnn": r"CuDNN (\d[\d.]*)|CUDNN_VERSION=(\d[\d.]*)",
     "mkl": r"Math Kernel Library Version (\d[\d.]*)",
     "onednn": r"(?:MKL-DNN|oneDNN) v(\d[\d.]*)",
@@ -17,7 +19,7 @@ _LIBRARIES = {
 
 
 def installed_packages() -> dict[str, str]:
-    """Versions by normalised name. Of two copies, the one that would be imported."""
+    """Return versions by normalised name. Of two copies, the one that Python imports counts."""
     packages: dict[str, str] = {}
     for distribution in metadata.distributions():
         fields = distribution.metadata
@@ -27,9 +29,7 @@ def installed_packages() -> dict[str, str]:
 
 
 def build_facts(packages: dict[str, str]) -> dict[str, Any]:
-    """The fields of `BuildFacts`."""
-    import torch
-
+    """Return the fields of the host's `BuildFacts`."""
     config = torch.__config__.show()
     libraries = {
         "cuda": getattr(torch.version, "cuda", None),
@@ -37,9 +37,8 @@ def build_facts(packages: dict[str, str]) -> dict[str, Any]:
         "triton": packages.get("triton") or packages.get("pytorch-triton"),
         "numpy": packages.get("numpy"),
     }
-    for name, pattern in _LIBRARIES.items():
-        match = re.search(pattern, config)
-        if match:
+    for name, pattern in _LIBRARY_VERSIONS.items():
+        if match := re.search(pattern, config):
             libraries[name] = match.group(match.lastindex or 0)
     return {
         "version": str(torch.__version__),
@@ -50,13 +49,7 @@ def build_facts(packages: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    import torch
-
+if __name__ == "__main__":
     packages = installed_packages()
     report = {"facts": build_facts(packages), "torch_file": torch.__file__, "packages": packages}
     print("\n" + json.dumps(report))  # on a line of its own, whatever the import has printed
-
-
-if __name__ == "__main__":
-    main()

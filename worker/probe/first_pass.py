@@ -1,139 +1,117 @@
-"""The first pass over a case: its first call, its result, its memory and its syncs."""
+"""The first pass over a case: the time of its first call, its result and its memory."""
 
 from __future__ import annotations
 
 import sys
-import warnings
-from collections import Counter
 from functools import lru_cache
 from time import monotonic, perf_counter
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
-from torchtrend.worker.probe import digest, heap, imports, memory, profiles, syncs
+from torchtrend.worker.probe import compiler, digest, heap, imports, memory, profiles
 from torchtrend.worker.probe.clocks import Call, Clock
-from torchtrend.worker.probe.meter import Meter
-from torchtrend.worker.probe.stage import Stage, graphs
+from torchtrend.worker.probe.failures import result_or_none
+from torchtrend.worker.probe.memory_meter import MemoryMeter
+from torchtrend.worker.probe.stage import Stage
 
-SLOW_IMPORT_SECONDS, LARGE_IMPORT_BYTES = 0.01, 2**20  # lesser ones are not worth naming
 
-
-def first_pass(
+def run_first_pass(
     stage: Stage,
     clock: Clock,
     case: dict[str, Any],
     variant: str | None,
-    second_look: bool,
-    watched: bool,
+    is_repeat: bool,
+    exact_memory: bool,
 ) -> dict[str, Any]:
-    """On a set-up of its own, so that training state is the same for each build and variant.
+    """Set up a case afresh and call it twice. Without a `variant`, only list those that it has.
 
-    A case that is to be `watched` also gets the first figures of its trial.
+    A set-up of its own gives each build and variant the same training state. A repeat also
+    profiles a call, which alone shows random numbers drawn from a generator of the case's own.
     """
-    cuda = stage.device == "cuda"
-    unloaded = heap.restart_peak()
+    device, resident_bytes = stage.device, heap.reset_peak()
     stage.load(case["source"])
-    _make_shared_tables(stage.device, "torchtrend.workloads._inputs" in sys.modules)
-    meter = Meter(stage.device, unloaded, watched)
-    imports.sizes.clear()
-    modules, started = len(sys.modules), monotonic()
+    _fill_shared_tables(device, "torchtrend.workloads._inputs" in sys.modules)
+    meter = MemoryMeter(device, resident_bytes, exact_memory)
+    imports.bytes_by_module.clear()
+    module_count, set_up_start = len(sys.modules), monotonic()
     stage.seed()
-    seeded = digest.generator_states(stage.device)
+    rng_before_set_up = digest.rng_states(device)
     stage.set_up(**case)
-    set_up_seconds = monotonic() - started
+    set_up_seconds = monotonic() - set_up_start
     if variant is None and None not in stage.calls:
         return {"variants": list(stage.calls)}
 
     with stage.turn(variant) as call:
-        with meter.paused():
-            inputs, input_bytes = _if_possible(digest.inputs, call) or ([], 0)
-        prepared, compiled = digest.generator_states(stage.device), graphs()
-        imports.seconds.clear()
-        clock.drain()
-        start = perf_counter()
-        result = call()
-        clock.drain()
-        figures: dict[str, Any] = {
-            "first_call_seconds": perf_counter() - start,
-            "input_bytes": input_bytes,
-            "imports": {name: s for name, s in imports.seconds.items() if s >= SLOW_IMPORT_SECONDS},
-            "import_bytes": {
-                name: n for name, n in imports.sizes.items() if n >= LARGE_IMPORT_BYTES
-            },
-            "graphs": max(0, graphs() - compiled),
-        }
-        imported, compiled = len(sys.modules) > modules, graphs()
-        unstable = digest.generator_states(stage.device) != prepared
-        with meter.paused():
-            outputs = _if_possible(digest.outputs, result) or []
+        with meter.pause():  # an exotic tensor leaves the result unchecked, and the case is timed
+            inputs, input_bytes = result_or_none(digest.describe_inputs, call) or ([], 0)
+        rng_after_set_up = digest.rng_states(device)
+        result, survey = _time_first_call(call, clock)
+        imported, graphs = len(sys.modules) > module_count, compiler.graph_count()
+        unstable = digest.rng_states(device) != rng_after_set_up
+        with meter.pause():
+            outputs = result_or_none(digest.describe_outputs, result) or []
             del result
-        figures["needs_host_bytes"] = meter.resident
-        figures["needs_device_bytes"] = meter.reserved
-        after_one = meter.read()
-        children = memory.children_so_far()
-        figures["peak_bytes"] = _device_peak(call) if cuda else _host_peak(call)
-        meter.note()
-        figures["recompilations"] = max(0, graphs() - compiled)
+        survey["input_bytes"] = input_bytes
+        survey["needs_host_bytes"] = meter.needed_host_bytes
+        survey["needs_device_bytes"] = meter.needed_device_bytes
+        after_first_call, children = meter.read(), memory.children_snapshot()
+        survey["peak_bytes"] = _peak_bytes_of_call(call, device)
+        meter.update_peaks()
+        survey["recompilations"] = max(0, compiler.graph_count() - graphs)
         trial = {
-            "in_use": [meter.at_start, after_one, meter.read()],
+            "in_use": [meter.at_start, after_first_call, meter.read()],
             "peak": meter.peak,
             "set_up_seconds": set_up_seconds,
             "imported": imported,
-            "has_children": bool(children[1]) or memory.children_so_far() != children,
+            "has_children": bool(children[1]) or memory.children_snapshot() != children,
         }
-        if second_look and profiles.available():  # a generator of the call's own shows only here
-            seen = _if_possible(profiles.events, call, 1, clock, stage.device) or []
-            unstable = unstable or profiles.draws_random_numbers(seen)
+        if is_repeat and profiles.is_available():
+            trace = result_or_none(profiles.trace_calls, call, 1, clock, device)
+            unstable = unstable or (trace is not None and trace.draws_random_numbers())
     return {
-        "survey": figures,
+        "survey": survey,
         "trial": trial,
         "digest": {
             "outputs": outputs,
             "inputs": inputs,
-            "random_inputs": prepared != seeded,
+            "random_inputs": rng_after_set_up != rng_before_set_up,
             "unstable": unstable,
         },
     }
 
 
-@lru_cache(maxsize=None)
-def _make_shared_tables(device: str, built_in: bool) -> None:
-    """Ours, which would count as the cost of whichever case came first."""
-    _if_possible(lambda: digest.outputs(torch.ones(2, device=device)))
-    if built_in:
-        _if_possible(sys.modules["torchtrend.workloads._inputs"].uniform, (1,), device)
-
-
-def _if_possible(function: Callable[..., Any], *arguments: Any) -> Any:
-    """An exotic tensor that cannot be read leaves the result unchecked; the case is still timed."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return function(*arguments)
-    except Exception:
-        return None
-
-
-def _host_peak(call: Call) -> int | None:
-    resident = heap.restart_peak()
-    call()
-    return heap.peak_since(resident)
-
-
-def _device_peak(call: Call) -> int:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    call()
-    return torch.cuda.max_memory_allocated() - before
-
-
-def on_device(call: Call, clock: Clock) -> dict[str, Any]:
-    """Where a call waits for the device, and how long its kernels take. None where not known."""
-    detector = hasattr(torch.cuda, "set_sync_debug_mode")
-    lines = syncs.by_line(call) if detector else Counter()
-    seen, seconds = _if_possible(profiles.with_kernel_seconds, call, clock) or ([], None)
-    return {
-        "syncs": syncs.with_unplaced(lines, seen) if detector or seen else None,
-        "kernel_seconds": seconds,
+def _time_first_call(call: Call, clock: Clock) -> tuple[object, dict[str, Any]]:
+    """Return the call's result, and its time with the imports and graphs that may explain it."""
+    graphs = compiler.graph_count()
+    imports.seconds_by_module.clear()
+    clock.synchronize()
+    start = perf_counter()
+    result = call()
+    clock.synchronize()
+    return result, {
+        "first_call_seconds": perf_counter() - start,
+        # Imports under 10 ms or 1 MiB are not worth naming.
+        "imports": {name: s for name, s in imports.seconds_by_module.items() if s >= 0.01},
+        "import_bytes": {name: n for name, n in imports.bytes_by_module.items() if n >= 2**20},
+        "graphs": max(0, compiler.graph_count() - graphs),
     }
+
+
+@lru_cache(maxsize=None)
+def _fill_shared_tables(device: str, has_built_in_inputs: bool) -> None:
+    """Build our own lookup tables now, or they would be charged to whichever case came first."""
+    result_or_none(lambda: digest.describe_outputs(torch.ones(2, device=device)))
+    if has_built_in_inputs:
+        result_or_none(sys.modules["torchtrend.workloads._inputs"].uniform, (1,), device)
+
+
+def _peak_bytes_of_call(call: Call, device: str) -> int | None:
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        allocated_bytes = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - allocated_bytes
+    resident_bytes = heap.reset_peak()
+    call()
+    return heap.peak_above(resident_bytes)

@@ -1,4 +1,4 @@
-"""The process's memory: how glibc hands it out, and how much of it is resident."""
+"""This process's memory: how glibc hands it out, and how much of it is resident."""
 
 from __future__ import annotations
 
@@ -8,119 +8,116 @@ import re
 import resource
 from pathlib import Path
 
-# From <malloc.h>.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_PERTURB = -1, -3, -4, -6
-OWN_MAPPING_BYTES = 64 * 2**10
-HEADROOM_BYTES, PIECE_BYTES = 128 * 2**20, 16 * 2**10
-KEPT_BYTES = 256 * 2**20  # of a held heap, from one case to the next
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_PERTURB = -1, -3, -4, -6  # from <malloc.h>
+HEADROOM_BYTES = 128 * 2**20  # the free pages that a profile needs to run without page faults
+MAX_HELD_BYTES = 256 * 2**20  # new pages are slow to get, so this many stay for the next case
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
-_GLIBC = hasattr(_libc, "gnu_get_libc_version")
-_grown = False
-_held_from: int | None = None  # the resident bytes at which holding began
-_ballast: list[int] = []
+_IS_GLIBC = hasattr(_libc, "gnu_get_libc_version")
+_has_headroom = False
+_bytes_before_hold: int | None = None  # None while the heap is not held
+_padding: list[int] = []  # addresses from malloc
 
 
 def hold() -> None:
-    """Never give freed memory back to the system.
+    """Stop giving freed memory back to the system.
 
     By default the heap grows and shrinks with each call in some processes and not in others, and
     the page faults make one case several times slower, whatever the build.
     """
-    global _held_from
+    global _bytes_before_hold
     _mallopt(M_MMAP_MAX, 0)
     _mallopt(M_TRIM_THRESHOLD, -1)
-    if _held_from is None and _GLIBC:
-        _held_from = _status("VmRSS")
+    if _bytes_before_hold is None and _IS_GLIBC:
+        _bytes_before_hold = _status_bytes("VmRSS")
 
 
-def shift(seed: int) -> None:
-    """Move where tensors will lie, so that no placement favours one build in every set-up.
+def shuffle(seed: int) -> None:
+    """Allocate random padding, so that no placement of tensors favours one build in every set-up.
 
     Small pieces change their alignment. Large ones move them to other pages of a held heap, whose
     physical addresses decide which of them collide in the cache.
     """
-    dice = random.Random(seed)
-    powers = [dice.uniform(9, 16) for _ in range(16)]
-    if _held_from is not None:
-        powers += [dice.uniform(16, 20) for _ in range(dice.randrange(64))]
-    _ballast.extend(_libc.malloc(int(2**power)) for power in powers)
+    rng = random.Random(seed)
+    powers = [rng.uniform(9, 16) for _ in range(16)]
+    if _bytes_before_hold is not None:
+        powers += [rng.uniform(16, 20) for _ in range(rng.randrange(64))]
+    _padding.extend(_libc.malloc(int(2**power)) for power in powers)
 
 
 def release() -> None:
-    """After a set-up. A held heap keeps its pages while they are few: new ones are slow to get."""
-    while _ballast:
-        _libc.free(ctypes.c_void_p(_ballast.pop()))
-    if _held_from is None or _status("VmRSS") - _held_from > KEPT_BYTES:
-        give_back()
+    """Free the padding, and trim the heap unless it is held and still small."""
+    while _padding:
+        _libc.free(ctypes.c_void_p(_padding.pop()))
+    if _bytes_before_hold is None or _status_bytes("VmRSS") - _bytes_before_hold > MAX_HELD_BYTES:
+        trim()
 
 
-def follow_use() -> None:
-    """Give every freed tensor back at once, so that resident memory is memory in use."""
-    _mallopt(M_MMAP_THRESHOLD, OWN_MAPPING_BYTES)
-
-
-def scribble(on: bool) -> None:
-    """Fill new allocations, so that a result which holds uninitialised memory shows it."""
-    _mallopt(M_PERTURB, 0xB5 if on else 0)
-
-
-def grow() -> None:
-    """Touch and free much of the heap, unless it still has those pages.
-
-    Under the profiler tensors keep landing in new places, and the page faults would be charged to
-    whichever op happens to allocate. Small pieces reach the heap's holes as well as its end.
-    """
-    global _grown
-    if not _grown:
-        _grown = touch(HEADROOM_BYTES)
-
-
-def touch(count: int) -> bool:
-    """So many bytes of the heap, which are then free again."""
-    return bool([b"\1" * PIECE_BYTES for _ in range(count // PIECE_BYTES)])
-
-
-def give_back() -> None:
-    global _grown, _held_from
-    _grown, _held_from = False, None
-    if _GLIBC:
+def trim() -> None:
+    """Give all free pages back to the system."""
+    global _has_headroom, _bytes_before_hold
+    _has_headroom, _bytes_before_hold = False, None
+    if _IS_GLIBC:
         _libc.malloc_trim(0)
+
+
+def unmap_on_free() -> None:
+    """Give each freed tensor of 64 KiB or more back at once, so resident memory is that in use."""
+    _mallopt(M_MMAP_THRESHOLD, 64 * 2**10)
+
+
+def poison_allocations(enabled: bool) -> None:
+    """Fill new allocations with a pattern, so that uninitialised memory shows in a result."""
+    _mallopt(M_PERTURB, 0xB5 if enabled else 0)
+
+
+def prefault(size_bytes: int) -> None:
+    """Write to this much of the heap and free it, so that its next use takes no page faults."""
+    piece_bytes = 16 * 2**10  # small pieces reach the heap's holes as well as its end
+    [b"\1" * piece_bytes for _ in range(size_bytes // piece_bytes)]
+
+
+def prefault_for_profiler() -> None:
+    """Make headroom, since profiled tensors land in ever new places and an op pays the faults."""
+    global _has_headroom
+    if not _has_headroom:
+        prefault(HEADROOM_BYTES)
+        _has_headroom = True
 
 
 def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
-def restart_peak() -> int | None:
-    """Make the present the peak, and return it in bytes; None where the system cannot."""
-    give_back()
+def reset_peak() -> int | None:
+    """Reset the peak to the bytes now resident, and return them. None if the system cannot."""
+    trim()
     try:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
         return None
-    return _status("VmRSS")
+    return _status_bytes("VmRSS")
 
 
-def peak_since(resident_bytes: int | None) -> int | None:
-    return None if resident_bytes is None else max(0, _status("VmHWM") - resident_bytes)
+def peak_above(resident_bytes: int | None) -> int | None:
+    return None if resident_bytes is None else max(0, _status_bytes("VmHWM") - resident_bytes)
 
 
-def anonymous() -> int:
-    return _status("RssAnon")
+def peak_without_files() -> int:
+    """Return the peak of resident bytes less the mapped files, which are mostly torch's code."""
+    return _status_bytes("VmHWM") - _status_bytes("RssFile")
 
 
-def own_peak() -> int:
-    """Without the files that are mapped, which are mostly torch's code."""
-    return _status("VmHWM") - _status("RssFile")
+def anonymous_bytes() -> int:
+    return _status_bytes("RssAnon")
 
 
-def _status(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found.group(1)) * 1024 if found else 0
+def _status_bytes(field: str) -> int:
+    match = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(match.group(1)) * 1024 if match else 0
 
 
 def _mallopt(parameter: int, value: int) -> None:
-    if _GLIBC:
+    if _IS_GLIBC:
         _libc.mallopt(parameter, value)

@@ -1,4 +1,4 @@
-"""The time and memory that a case's imports take, and one change to what it imports."""
+"""A hook on Python's imports, which measures their time and memory and calls back after each."""
 
 from __future__ import annotations
 
@@ -12,40 +12,39 @@ from typing import Any, Callable
 
 from torchtrend.worker.probe import heap
 
-# By the outermost module, since each was last emptied.
-seconds: dict[str, float] = {}
-sizes: dict[str, int] = {}
-# Called with each new module, and with each outermost import's name, start and added bytes.
-after_module: list[Callable[[str, Any], None]] = []
-after_import: list[Callable[[str, float, int], None]] = []
+# An import that another import causes is charged to the outermost one.
+seconds_by_module: dict[str, float] = {}
+bytes_by_module: dict[str, int] = {}
+module_callbacks: list[Callable[[str, Any], None]] = []  # get the name and the module
+outermost_callbacks: list[Callable[[str, float, int], None]] = []  # get name, start and bytes
 
-_CACHE_MODULE = "torch._inductor.runtime.cache_dir_utils"
-_within = threading.local()
+_thread = threading.local()
 
 
 @lru_cache(maxsize=None)
-def follow() -> None:
-    """Python has no public hook that sees an import end. This one sees only new modules."""
+def install_hook() -> None:
+    """Wrap importlib's private loader, once. Python has no public hook that sees an import end."""
     machinery = importlib.import_module("importlib._bootstrap")
     load = machinery._find_and_load
 
     def timed_load(name: str, *arguments: Any) -> Any:
         if name in sys.modules:
             return load(name, *arguments)
-        outermost, start = not getattr(_within, "busy", False), monotonic()
-        _within.busy, before = True, outermost and heap.anonymous()
+        is_outermost, start = not getattr(_thread, "is_importing", False), monotonic()
+        _thread.is_importing = True
+        bytes_before = heap.anonymous_bytes() if is_outermost else 0
         try:
             module = load(name, *arguments)
         finally:
-            if outermost:
-                _within.busy, added = False, heap.anonymous() - before
-                seconds[name] = seconds.get(name, 0.0) + monotonic() - start
-                sizes[name] = sizes.get(name, 0) + added
-                for tell in after_import:
-                    tell(name, start, added)
-        for hook in after_module:
-            hook(name, module)
-        if name == _CACHE_MODULE:
+            if is_outermost:
+                _thread.is_importing, added_bytes = False, heap.anonymous_bytes() - bytes_before
+                seconds_by_module[name] = seconds_by_module.get(name, 0.0) + monotonic() - start
+                bytes_by_module[name] = bytes_by_module.get(name, 0) + added_bytes
+                for report in outermost_callbacks:
+                    report(name, start, added_bytes)
+        for callback in module_callbacks:
+            callback(name, module)
+        if name == "torch._inductor.runtime.cache_dir_utils":
             # Inductor keeps precompiled headers for the whole host, and no variable moves them.
             module.default_cache_dir = lambda: os.environ["INDUCTOR_HEADERS"]
         return module

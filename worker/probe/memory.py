@@ -9,38 +9,41 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def in_use(pid: int, fork_server: int) -> int | None:
-    """Of a probe and all that it has started. None where the system does not say."""
+def probe_bytes(pid: int, fork_server_pid: int) -> int | None:
+    """Return the memory of a probe and its descendants, or None if the system does not say."""
     if children := descendants(pid):
-        return together([fork_server, pid, *children])
+        return together([fork_server_pid, pid, *children])
     return own(pid) or None
 
 
 def own(pid: int) -> int:
-    sizes = _sizes(pid)
+    """Return the bytes that one process uses."""
+    sizes = _read_smaps(pid)
     return sizes.get("Anonymous", 0) + sizes.get("Pss_Shmem", 0)
 
 
 def together(pids: list[int]) -> int:
-    """A page that they share counts once, so a probe's fork server must be among them."""
-    every = (_sizes(pid) for pid in pids)
-    return sum(one.get("Pss_Anon", one.get("Pss", 0)) + one.get("Pss_Shmem", 0) for one in every)
+    """Return the bytes that processes use. Sharers split a page, so all must be in the list."""
+    return sum(
+        sizes.get("Pss_Anon", sizes.get("Pss", 0)) + sizes.get("Pss_Shmem", 0)
+        for sizes in map(_read_smaps, pids)
+    )
 
 
 def descendants(pid: int) -> list[int]:
     children: list[int] = []
-    with suppress(OSError):  # it has just ended
+    with suppress(OSError):  # the process has just ended
         for thread in Path(f"/proc/{pid}/task").iterdir():
             children += map(int, (thread / "children").read_text().split())
-    return [one for child in children for one in (child, *descendants(child))]
+    return [process for child in children for process in (child, *descendants(child))]
 
 
-def children_so_far() -> tuple[int, list[int]]:
-    """It differs from an earlier answer if this process has started another since."""
+def children_snapshot() -> tuple[int, list[int]]:
+    """Return the page faults of ended children, and the live ones. Any new child changes this."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt, descendants(os.getpid())
 
 
-def _sizes(pid: int) -> dict[str, int]:
+def _read_smaps(pid: int) -> dict[str, int]:
     try:
         text = Path(f"/proc/{pid}/smaps_rollup").read_text()
     except OSError:

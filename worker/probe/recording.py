@@ -1,21 +1,20 @@
-"""What is recorded of code that we do not call ourselves: its profile, or the calls of one op."""
+"""Recording code that we do not call ourselves: its profile, or the calls of one op."""
 
 from __future__ import annotations
 
 from typing import Any, Callable
 
-from torchtrend.worker.probe import profiles
-from torchtrend.worker.probe.stage import graphs
+from torchtrend.worker.probe import compiler, profiles
 
-End = Callable[[int], Any]  # hears how many calls were made, and gives what was recorded
+Stop = Callable[[int], Any]  # takes the number of calls that were made, and returns the recording
 
 
-def start(device: str, order: dict[str, Any]) -> End | None:
-    """None where the order asks for neither."""
-    if wanted := order.get("calls_of"):
-        if graphs():  # under a dispatch mode, compiled code runs other ops than those timed
+def start(device: str, order: dict[str, Any]) -> Stop | None:
+    """Start the recording that the worker's order asks for, if any, and return how to stop it."""
+    if op_and_shapes := order.get("calls_of"):
+        if compiler.graph_count():  # under a dispatch mode, compiled code runs other ops than usual
             return lambda calls: []
         from torchtrend.worker.probe import op_calls  # torch has dispatch modes from 1.13
 
-        return op_calls.record(device, **wanted)
-    return profiles.record(device) if order.get("profile") else None
+        return op_calls.start_recording(device, **op_and_shapes)
+    return profiles.start_recording(device) if order.get("profile") else None

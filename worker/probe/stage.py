@@ -1,4 +1,4 @@
-"""One set-up of a workload, held while its variants are called."""
+"""The case that a probe has set up, and the clean-up before the next one."""
 
 from __future__ import annotations
 
@@ -14,110 +14,97 @@ import torch
 
 from torchtrend.authoring import Workload
 from torchtrend.loading import load
-from torchtrend.worker.probe import heap, memory
+from torchtrend.worker.probe import compiler, heap, memory
 from torchtrend.worker.probe.clocks import Call
 from torchtrend.worker.probe.switches import State, Switches
 
-SEED = 0
-# What cases may leave behind in a probe that goes on. CUDA's libraries take much as they load.
+# A probe is replaced once cases have left more behind. CUDA's libraries take much as they load.
 HOARDED_BYTES = {"cpu": 2**29, "cuda": 2**31}
 HOARDED_DEVICE_BYTES = 2**26
 
 
 class Stage:
+    """Holds one set-up of a workload while its variants are called."""
+
     def __init__(self, device: str) -> None:
         self.device = device
-        self.calls: dict[str | None, Call] = {}
+        self.calls: dict[str | None, Call] = {}  # by variant
         self.switches = Switches()
-        self._after_import: dict[str, State] = {}
-        self._states: dict[str | None, State] = {}
-        self._running_at_start, self._bytes_at_start = _running(), heap.anonymous()
+        self._state_by_source: dict[str, State] = {}
+        self._state_by_variant: dict[str | None, State] = {}
+        self._tasks_at_start, self._bytes_at_start = _running_tasks(), heap.anonymous_bytes()
 
     def seed(self) -> None:
-        random.seed(SEED)
+        random.seed(0)
         # torch.manual_seed spends a millisecond on queuing seeds for devices that are not in use.
-        on_cpu = self.device == "cpu" and hasattr(torch, "default_generator")
-        (torch.default_generator if on_cpu else torch).manual_seed(SEED)
+        cpu_only = self.device == "cpu" and hasattr(torch, "default_generator")
+        (torch.default_generator if cpu_only else torch).manual_seed(0)
         if "numpy" in sys.modules:  # torch imports it where it is installed
-            sys.modules["numpy"].random.seed(SEED)
+            sys.modules["numpy"].random.seed(0)
 
     def load(self, source: str) -> list[Workload]:
         # A switch that a file flips as it is imported holds for that file's workloads alone.
-        self.switches.write(self._after_import.get(source, self.switches.defaults))
+        self.switches.restore(self._state_by_source.get(source, self.switches.defaults))
         self.seed()
         workloads = load(source)
-        self._after_import.setdefault(source, self.switches.read())
+        self._state_by_source.setdefault(source, self.switches.read())
         return workloads
 
     def set_up(self, source: str, workload: str, params: dict[str, Any]) -> None:
-        found = next((one for one in self.load(source) if one.name == workload), None)
-        if found is None:
+        definition = next((w for w in self.load(source) if w.name == workload), None)
+        if definition is None:
             raise NotImplementedError(f"{source} does not declare {workload} in this build")
         self.seed()
-        result = found.function(self.device, **params)
+        result = definition.function(self.device, **params)
         if isinstance(result, Mapping):
             self.calls = {str(variant): call for variant, call in result.items()}
         else:
             self.calls = {None: result}
         if not self.calls or not all(map(callable, self.calls.values())):
             raise TypeError(
-                f"{found.file}:{found.line}: {workload} must return a callable or a dict of them, "
-                f"not a {type(result).__name__}; write `return lambda: ...`"
+                f"{definition.file}:{definition.line}: {workload} must return a callable or a dict "
+                f"of them, not a {type(result).__name__}; write `return lambda: ...`"
             )
-        self._states = dict.fromkeys(self.calls, self.switches.read())
+        self._state_by_variant = dict.fromkeys(self.calls, self.switches.read())
 
     @contextmanager
     def turn(self, variant: str | None) -> Iterator[Call]:
-        """The variant's callable, with the switches as that variant left them."""
+        """Yield a variant's callable, with torch's switches as that variant last left them."""
         if variant not in self.calls:
             raise NotImplementedError(f"the workload returns no variant {variant} in this build")
-        shared = len(self.calls) > 1
-        if shared:
-            self.switches.write(self._states[variant])
+        has_variants = len(self.calls) > 1
+        if has_variants:
+            self.switches.restore(self._state_by_variant[variant])
         yield self.calls[variant]
-        if shared:
-            self._states[variant] = self.switches.read()
+        if has_variants:
+            self._state_by_variant[variant] = self.switches.read()
         gc.collect(0)  # the collector is off, and a cycle may hold tensors
 
     def clear(self) -> bool:
-        """Whether the process is fit for another case."""
-        self.calls, self._states = {}, {}
-        if "torch._dynamo" in sys.modules:
-            _forget_compiled()
+        """Drop the set-up. Return True if this process is fit for another case."""
+        self.calls, self._state_by_variant = {}, {}
+        compiler.reset()
         gc.collect()
         gc.freeze()  # what is left has been imported, and need never be searched again
         heap.release()
         if self.device == "cuda":
-            torch.cuda.synchronize()  # raises once a device-side assert has spoilt the context
-            # Or only the first case with a matmul would have cuBLAS's workspace in its peak.
-            getattr(getattr(torch, "_C", None), "_cuda_clearCublasWorkspaces", bool)()
+            torch.cuda.synchronize()  # raises once a device-side assert has broken the context
+            # Otherwise only the first case with a matmul would have the workspace in its peak.
+            if hasattr(getattr(torch, "_C", None), "_cuda_clearCublasWorkspaces"):
+                torch._C._cuda_clearCublasWorkspaces()
             torch.cuda.empty_cache()
-        return self.switches.write(self.switches.defaults) and not self._has_leftovers()
+        return self.switches.restore(self.switches.defaults) and not self._has_leftovers()
 
     def _has_leftovers(self) -> bool:
-        """Processes, threads or memory, which the next case would have to live with."""
+        """True if cases have left processes, threads or memory that would affect the next one."""
         return (
-            not _running() <= self._running_at_start
-            or heap.anonymous() - self._bytes_at_start > HOARDED_BYTES[self.device]
+            not _running_tasks() <= self._tasks_at_start
+            or heap.anonymous_bytes() - self._bytes_at_start > HOARDED_BYTES[self.device]
             or (self.device == "cuda" and torch.cuda.memory_allocated() > HOARDED_DEVICE_BYTES)
         )
 
 
-def _running() -> set[object]:
-    """Of threads only Python's own: torch's pools rest between calls."""
-    threads = (one for one in threading.enumerate() if type(one).__name__ != "_DummyThread")
+def _running_tasks() -> set[object]:
+    """Return the child processes and Python's own threads. torch's pools rest between calls."""
+    threads = (t for t in threading.enumerate() if type(t).__name__ != "_DummyThread")
     return {*memory.descendants(os.getpid()), *threads}
-
-
-def graphs() -> int:
-    """How many torch.compile has made."""
-    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
-    return int(counters.get("stats", {}).get("unique_graphs", 0))
-
-
-def _forget_compiled() -> None:
-    """Or a model's next size is compiled with dynamic shapes, depending on the order of cases."""
-    dynamo = sys.modules["torch._dynamo"]
-    if dynamo.utils.counters.get("frames"):
-        dynamo.reset()
-        dynamo.utils.counters.clear()

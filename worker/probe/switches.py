@@ -1,4 +1,4 @@
-"""torch's process-wide switches and the current folder, kept apart for each case."""
+"""Saving and restoring torch's global switches and the current folder, between cases."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ import os
 import warnings
 from functools import partial
 from operator import attrgetter
-from typing import Any, Callable, Dict, Tuple
+from typing import Any, Callable, Dict
 
 import torch
 
 State = Dict[str, Any]
-Switch = Tuple[Callable[[], Any], Callable[[Any], Any]]
 
-# Getter and setter, below `torch`. A build that lacks one does not have that switch.
+# Each is a getter and a setter in `torch`. A build that lacks them does not have that switch.
 FUNCTIONS = [
     ("get_default_dtype", "set_default_dtype"),
     ("is_grad_enabled", "set_grad_enabled"),
@@ -64,13 +63,13 @@ ATTRIBUTES = [
     "backends.mkldnn.rnn.fp32_precision",
 ]
 # These cannot be set back. A probe in which one has changed is replaced.
-WATCHED = [
+READ_ONLY = [
     "is_inference_mode_enabled",
     "_C._len_torch_function_stack",
     "_C._len_torch_dispatch_stack",
     "_C._get_default_device",
 ]
-# Defaults that are only reported.
+# The defaults of these arguments are only reported.
 ARGUMENTS = [
     ("optim.Optimizer.zero_grad", "set_to_none"),
     ("optim.Adam", "foreach"),
@@ -78,51 +77,51 @@ ARGUMENTS = [
 ]
 FOLDER = "current folder"
 UNREADABLE = object()
-_SMALLEST = 5e-324
+_DENORMAL = 5e-324  # as a literal, it would be multiplied when this file is compiled
 
 
 class Switches:
     def __init__(self) -> None:
-        def path(name: str) -> Callable[..., Any]:
-            return lambda *value: attrgetter(name)(torch)(*value)
-
-        def assign(name: str, value: Any) -> None:
-            owner, _, attribute = name.rpartition(".")
-            setattr(attrgetter(owner)(torch), attribute, value)
-
-        known: dict[str, Switch] = {get: (path(get), path(put)) for get, put in FUNCTIONS}
-        for name in ATTRIBUTES:
-            known[name] = partial(attrgetter(name), torch), partial(assign, name)
-        for name in WATCHED:
-            known[name] = path(name), lambda value: None
-        known["flush_denormal"] = lambda: _SMALLEST * 2 == 0, torch.set_flush_denormal
-        known[FOLDER] = os.getcwd, os.chdir
-        self._switches = known
+        self._accessors: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
+            **{get: (partial(_call, get), partial(_call, put)) for get, put in FUNCTIONS},
+            **{key: (partial(attrgetter(key), torch), partial(_set, key)) for key in ATTRIBUTES},
+            **{get: (partial(_call, get), lambda value: None) for get in READ_ONLY},
+            "flush_denormal": (lambda: _DENORMAL * 2 == 0, torch.set_flush_denormal),
+            FOLDER: (os.getcwd, os.chdir),
+        }
         self.defaults = {k: value for k, value in self.read().items() if value is not UNREADABLE}
-        self._switches = {name: known[name] for name in self.defaults}
+        self._accessors = {name: self._accessors[name] for name in self.defaults}
 
-    def described(self) -> dict[str, str]:
-        """The build's defaults, for a reader."""
-        found = {k: value for k, value in self.defaults.items() if k not in (*WATCHED, FOLDER)}
+    def describe_defaults(self) -> dict[str, str]:
+        values = {k: value for k, value in self.defaults.items() if k not in (*READ_ONLY, FOLDER)}
         for function, argument in ARGUMENTS:
-            found[f"{function}({argument})"] = _attempt(_default_of, function, argument)
-        return {name: str(value) for name, value in found.items() if value is not UNREADABLE}
+            values[f"{function}({argument})"] = _attempt(_default_of, function, argument)
+        return {name: str(value) for name, value in values.items() if value is not UNREADABLE}
 
     def read(self) -> State:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # some getters are deprecated
-            return {name: _attempt(get) for name, (get, _) in self._switches.items()}
+            return {name: _attempt(getter) for name, (getter, _) in self._accessors.items()}
 
-    def write(self, state: State) -> bool:
-        """Whether all switches now stand as in `state`."""
+    def restore(self, state: State) -> bool:
+        """Set the switches to a state that was read earlier. Return True if all of them took it."""
         if self.read() == state:
             return True
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for name, (get, put) in self._switches.items():
-                if state[name] is not UNREADABLE and _attempt(get) != state[name]:
-                    _attempt(put, state[name])
+            for name, (getter, setter) in self._accessors.items():
+                if state[name] is not UNREADABLE and _attempt(getter) != state[name]:
+                    _attempt(setter, state[name])
         return self.read() == state
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    return attrgetter(function)(torch)(*arguments)
+
+
+def _set(name: str, value: Any) -> None:
+    owner, _, attribute = name.rpartition(".")
+    setattr(attrgetter(owner)(torch), attribute, value)
 
 
 def _default_of(function: str, argument: str) -> Any:
@@ -131,7 +130,7 @@ def _default_of(function: str, argument: str) -> Any:
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
-    """torch refuses to read the old TF32 switches once the new ones have been set."""
+    """Return the result, or UNREADABLE, as for old TF32 switches once the new ones are set."""
     try:
         return function(*arguments)
     except (AttributeError, AssertionError, OSError, RuntimeError, TypeError):

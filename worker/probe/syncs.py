@@ -1,21 +1,19 @@
-"""Where a call makes the host wait for a CUDA device."""
+"""Finding where a call makes the host wait for a CUDA device."""
 
 from __future__ import annotations
 
-import sys
 import traceback
 import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Any
 
 import torch
 
 from torchtrend.worker.probe.clocks import Call
 
-WARNING = "called a synchronizing CUDA operation"
-WAITS = {"cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize"}
-NOT_THE_USERS = (
+RUNTIME_WAITS = {"cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize"}
+LIBRARY_PATHS = (
     f"{Path(torch.__file__).parent}/",
     f"{Path(__file__).parent}/",
     warnings.__file__,
@@ -23,35 +21,41 @@ NOT_THE_USERS = (
 )
 
 
-def by_line(call: Call, cuda: Any = torch.cuda) -> Counter[str]:
-    """torch's own detector, from 1.10. It misses sparse and third-party code."""
+def count_by_line(call: Call) -> Counter[str] | None:
+    """Count a call's syncs with torch's own detector. Return None before 1.10, which has none."""
+    if not hasattr(torch.cuda, "set_sync_debug_mode"):
+        return None
     lines: Counter[str] = Counter()
 
-    def note(message: object, *_: object, **__: object) -> None:
-        if WARNING in str(message):
-            lines[_users_line()] += 1
+    def count_sync(message: object, *_: object, **__: object) -> None:
+        if "called a synchronizing CUDA operation" in str(message):
+            lines[_current_user_line()] += 1
 
-    before = cuda.get_sync_debug_mode()
+    previous_mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.simplefilter("always")
-        warnings.showwarning = note
-        cuda.set_sync_debug_mode("warn")
+        warnings.showwarning = count_sync
+        torch.cuda.set_sync_debug_mode("warn")
         try:
             call()
         finally:
-            cuda.set_sync_debug_mode(before)
+            torch.cuda.set_sync_debug_mode(previous_mode)
     return lines
 
 
-def with_unplaced(lines: Counter[str], events: Iterable[Any]) -> list[dict[str, Any]]:
-    """Add the waits that the profiler saw in the CUDA runtime and the detector did not."""
-    missed = sum(event.name in WAITS for event in events) - sum(lines.values())
-    places = lines.most_common() + [("a line that torch does not report", missed)] * (missed > 0)
-    return [{"line": line, "count": count} for line, count in places]
+def combine(lines: Counter[str] | None, events: list[Any]) -> list[dict[str, Any]] | None:
+    """List the detector's syncs, and those of sparse or third-party code that only events show."""
+    if lines is None and not events:
+        return None
+    counts = lines.most_common() if lines else []
+    waits = sum(event.name in RUNTIME_WAITS for event in events)
+    if (missed := waits - sum(count for _, count in counts)) > 0:
+        counts.append(("a line that torch does not report", missed))
+    return [{"line": line, "count": count} for line, count in counts]
 
 
-def _users_line() -> str:
-    frames = traceback.extract_stack(sys._getframe())
-    theirs = [frame for frame in frames if not frame.filename.startswith(NOT_THE_USERS)]
-    frame = (theirs or frames)[-1]
+def _current_user_line() -> str:
+    frames = traceback.extract_stack()
+    user_frames = [frame for frame in frames if not frame.filename.startswith(LIBRARY_PATHS)]
+    frame = (user_frames or frames)[-1]
     return f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"

@@ -1,4 +1,4 @@
-"""Places, recorded calls and rewrites, with the tests' own torch in this process."""
+"""Call sites, recorded calls and rewrites, with the tests' own torch in this process."""
 
 import json
 
@@ -9,7 +9,7 @@ from torch import nn
 from torchtrend.exports.minimal import program
 from torchtrend.model.causes import OpCall
 from torchtrend.model.options import Options
-from torchtrend.worker.probe import op_calls, profiles, remedy
+from torchtrend.worker.probe import op_calls, profiles, remedy, traces
 from torchtrend.worker.probe.clocks import Clock
 
 
@@ -36,18 +36,18 @@ def line(name):
 
 def test_each_op_has_its_line_and_module_and_a_backward_op_those_of_its_forward_op():
     net, x = Net(), torch.randn(3, 4)
-    ops = profiles.profile(lambda: net(x).backward(), 2, Clock(), "cpu")["ops"]
+    ops = profiles.profile_calls(lambda: net(x).backward(), 2, Clock(), "cpu")["ops"]
 
-    def places(op, backward=False):
-        its = (one for one in ops if one["op"] == op and one["backward"] == backward)
-        return {(one["source"].rpartition("/")[2], one["module"]) for one in its}
+    def sites(op, backward=False):
+        rows = (row for row in ops if row["op"] == op and row["backward"] == backward)
+        return {(row["source"].rpartition("/")[2], row["module"]) for row in rows}
 
-    assert places("aten::sinh") == {(line("first"), "Net.blocks.1")}
-    assert places("aten::abs") == {(line("second"), "Net.blocks.1")}
-    assert places("aten::addmm") == {(line("third"), "Net.blocks.0")}
-    assert places("aten::sum") == {(line("third"), "Net")}
-    assert places("aten::cosh", backward=True) == {(line("first"), "Net.blocks.1")}
-    assert places("aten::mm", backward=True) == {(line("third"), "Net.blocks.0")}
+    assert sites("aten::sinh") == {(line("first"), "Net.blocks.1")}
+    assert sites("aten::abs") == {(line("second"), "Net.blocks.1")}
+    assert sites("aten::addmm") == {(line("third"), "Net.blocks.0")}
+    assert sites("aten::sum") == {(line("third"), "Net")}
+    assert sites("aten::cosh", backward=True) == {(line("first"), "Net.blocks.1")}
+    assert sites("aten::mm", backward=True) == {(line("third"), "Net.blocks.0")}
 
 
 TABLE, IDS = torch.randn(50, 8), torch.randint(50, (40,))
@@ -67,16 +67,16 @@ CALLS = {
 
 
 def shapes_in(call, op):
-    seen = profiles.events(call, 1, Clock(), "cpu")
-    return [profiles.shapes(event) for event in seen if event.name == op]
+    events = profiles.trace_calls(call, 1, Clock(), "cpu").host_events
+    return [traces.input_shapes(event) for event in events if event.name == op]
 
 
 @pytest.mark.parametrize("op", CALLS)
 def test_a_recorded_call_runs_the_same_op_on_the_same_shapes(op):
     (shapes,) = shapes_in(CALLS[op], op)
-    end = op_calls.record("cpu", op, shapes)
+    stop = op_calls.start_recording("cpu", op, shapes)
     CALLS[op]()
-    call, scope = end(1)[0], {"torch": torch}
+    call, scope = stop(1)[0], {"torch": torch}
     exec("\n".join(call["setup"]), scope)
     assert shapes_in(lambda: eval(call["statement"], scope), op) == [shapes]
     if op == "aten::sinh":
@@ -114,8 +114,8 @@ def test_a_rewrite_leaves_indices_their_dtype(monkeypatch):
 
 
 def test_the_exported_program_runs_and_leaves_its_inputs_as_they_were():
-    end = op_calls.record("cpu", "aten::clamp_", "")
+    stop = op_calls.start_recording("cpu", "aten::clamp_", "")
     (TABLE + 9).masked_fill(TABLE > 1, float("inf")).clamp_(min=TABLE - 1, max=TABLE + 1)
-    text = program(OpCall(**end(1)[0]), Options(threads=torch.get_num_threads()))
+    text = program(OpCall(**stop(1)[0]), Options(threads=torch.get_num_threads()))
     exec(text.replace("timer.autorange()", "1, 0"), scope := {})
     assert scope["x"].min() > 4

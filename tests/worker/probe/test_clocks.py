@@ -1,6 +1,5 @@
 """The timers, against a device whose behaviour is scripted."""
 
-import os
 import warnings
 from collections import Counter
 from contextlib import nullcontext
@@ -9,15 +8,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from tests.support import scripted_torch as scripted
 from torchtrend import phase
-from torchtrend.worker.probe import clocks, failures, profiles, switches, syncs
+from torchtrend.worker.probe import call_sites, clocks, profiles, syncs
 
 
 @pytest.fixture(autouse=True)
-def scripted_time(monkeypatch):
+def scripted_device(monkeypatch):
+    for module in (clocks, profiles, syncs):
+        monkeypatch.setattr(module, "torch", scripted)
     monkeypatch.setattr(clocks, "perf_counter", scripted.perf_counter)
 
 
@@ -32,13 +32,13 @@ def test_a_block_makes_exactly_its_calls(calls):
 
 def test_a_cuda_block_waits_for_its_own_kernels_and_not_for_earlier_ones():
     scripted.launch(5.0)
-    block = clocks.CudaClock(scripted).block(lambda: scripted.launch(0.001), 10)
+    block = clocks.CudaClock().block(lambda: scripted.launch(0.001), 10)
     assert (block["seconds"], block["host_seconds"]) == (near(0.001), near(1e-6))
 
 
 def test_device_time_is_taken_cold_and_without_the_flush():
-    found = clocks.CudaClock(scripted).device_time(lambda: scripted.launch(1e-4, when_cold=3e-4), 5)
-    assert found == {"seconds": near(3e-4), "ahead": True, "phases": {}}
+    timing = clocks.CudaClock().time_on_device(lambda: scripted.launch(1e-4, when_cold=3e-4), 5)
+    assert timing == {"seconds": near(3e-4), "ahead": True, "phases": {}}
 
 
 def test_device_time_leaves_out_the_wait_for_launches():
@@ -48,21 +48,20 @@ def test_device_time_leaves_out_the_wait_for_launches():
                 scripted.spend(1e-3)
                 scripted.launch(1e-5)
 
-    found = clocks.CudaClock(scripted).device_time(call, 3)
-    assert found == {"seconds": near(1e-4), "ahead": True, "phases": {"all": near(1e-4)}}
+    timing = clocks.CudaClock().time_on_device(call, 3)
+    assert timing == {"seconds": near(1e-4), "ahead": True, "phases": {"all": near(1e-4)}}
 
 
 def test_a_call_that_syncs_is_known_not_to_have_been_queued_ahead():
-    assert not clocks.CudaClock(scripted).device_time(scripted.item, 3)["ahead"]
+    assert not clocks.CudaClock().time_on_device(scripted.item, 3)["ahead"]
 
 
 @pytest.fixture
 def profile(monkeypatch):
-    monkeypatch.setattr(profiles, "torch", scripted)
     monkeypatch.setattr(profiles, "sleep", scripted.spend)
-    monkeypatch.setattr(profiles.places, "marked", nullcontext)
+    monkeypatch.setattr(call_sites, "marking", nullcontext)
     monkeypatch.setattr(scripted.state, "losses", 0)
-    return lambda call: profiles.profile(call, 1, clocks.CudaClock(scripted), "cuda")["ops"]
+    return lambda call: profiles.profile_calls(call, 1, clocks.CudaClock(), "cuda")["ops"]
 
 
 def test_the_profilers_own_work_is_no_op_and_has_no_kernels(profile):
@@ -82,24 +81,11 @@ def test_a_profile_that_lost_a_kernel_is_taken_again_and_at_last_refused(profile
         profile(call)
 
 
-def test_the_preferred_libraries_and_the_folder_are_put_back(tmp_path):
-    cuda, own = torch.backends.cuda, switches.Switches()
-    before = cuda.preferred_blas_library(), cuda.preferred_linalg_library(), Path.cwd()
-    cuda.preferred_blas_library("cublaslt")
-    cuda.preferred_linalg_library("cusolver")
-    os.chdir(tmp_path)
-    tmp_path.rmdir()
-    assert own.write(own.defaults)
-    assert (cuda.preferred_blas_library(), cuda.preferred_linalg_library(), Path.cwd()) == before
-    assert "backends.cuda.preferred_blas_library" in own.described()
-    assert switches.FOLDER not in own.described()
-
-
 def test_a_sync_is_not_charged_to_the_warnings_module_of_python_3_14():
     file = str(Path(warnings.__file__).with_name("_py_warnings.py"))
-    inside = compile("line = syncs._users_line()", file, "exec")
-    exec(inside, found := {"syncs": syncs})
-    assert found["line"].startswith("test_clocks.py:")
+    inside = compile("line = syncs._current_user_line()", file, "exec")
+    exec(inside, scope := {"syncs": syncs})
+    assert scope["line"].startswith("test_clocks.py:")
 
 
 def test_waiting_shows_in_the_hosts_time_and_work_in_the_devices():
@@ -110,50 +96,36 @@ def test_waiting_shows_in_the_hosts_time_and_work_in_the_devices():
             scripted.item()
             scripted.launch(5e-5)
 
-    clock = clocks.CudaClock(scripted)
+    clock = clocks.CudaClock()
     assert clock.block(call, 2)["phases"] == {"conv": near(0), "index": near(1.4)}
-    assert clock.device_time(call, 3)["phases"] == {"conv": near(1.4), "index": near(5e-5)}
+    assert clock.time_on_device(call, 3)["phases"] == {"conv": near(1.4), "index": near(5e-5)}
 
 
 def test_syncs_are_counted_by_line_and_the_detector_is_switched_off_again(monkeypatch):
-    monkeypatch.setattr(syncs, "NOT_THE_USERS", (*syncs.NOT_THE_USERS, scripted.__file__))
+    monkeypatch.setattr(syncs, "LIBRARY_PATHS", (*syncs.LIBRARY_PATHS, scripted.__file__))
 
     def call():
         for _ in range(20):
             scripted.item()
 
-    ((line, count),) = syncs.by_line(call, scripted.cuda).items()
+    ((line, count),) = syncs.count_by_line(call).items()
     assert line == f"test_clocks.py:{call.__code__.co_firstlineno + 2}: scripted.item()"
     assert (count, scripted.state.sync_mode) == (20, 0)
 
 
 def test_waits_that_only_the_profiler_saw_are_counted_too():
     events = [SimpleNamespace(name=name) for name in ["cudaStreamSynchronize"] * 3 + ["aten::add"]]
-    assert [one["count"] for one in syncs.with_unplaced(Counter({"a.py:1": 1}), events)] == [1, 2]
+    assert [sync["count"] for sync in syncs.combine(Counter({"a.py:1": 1}), events)] == [1, 2]
+    assert [sync["count"] for sync in syncs.combine(None, events)] == [3]
 
 
-@pytest.mark.parametrize(
-    ("call", "verdict"),
-    [
-        (lambda: torch.linalg.cholesky(torch.eye(2).half()), "unsupported"),
-        (lambda: torch.fft.fft(torch.ones(4).bfloat16()), "unsupported"),
-        (lambda: torch.nn.functional.op_of_the_future, "unsupported"),
-        (lambda: torch.ones(1).op_of_the_future, "unsupported"),
-        (lambda: __import__("torch.of_the_future"), "unsupported"),
-        (lambda: torch.ones(2) @ torch.ones(3), "error"),
-        (lambda: __import__("torchvision_of_the_future"), "error"),
-        (lambda: [].mean(), "error"),
-    ],
-)
-def test_a_missing_feature_is_told_from_an_error(call, verdict):
-    with pytest.raises(Exception) as raised:
-        call()
-    assert failures.describe(raised.value)["verdict"] == verdict
+def test_syncs_are_unknown_only_without_both_the_detector_and_a_profile():
+    assert (syncs.combine(None, []), syncs.combine(Counter(), [])) == (None, [])
 
 
 @pytest.mark.parametrize(("waits", "seconds"), [([0, 0], 0.002), ([0, 1], 0.005)])
 def test_time_off_the_core_is_the_calls_own_only_where_it_waited(monkeypatch, waits, seconds):
-    monkeypatch.setattr(clocks, "_waits", iter(waits).__next__)
+    monkeypatch.setattr(clocks, "_voluntary_switches", iter(waits).__next__)
     monkeypatch.setattr(clocks, "monotonic", iter([0, 0.005]).__next__)
     monkeypatch.setattr(clocks, "thread_time", iter([0, 0.002]).__next__)
-    assert clocks.Clock().own_seconds(lambda: scripted.spend(0.005), 1) == near(seconds)
+    assert clocks.Clock().unpreempted_seconds(lambda: scripted.spend(0.005), 1) == near(seconds)

@@ -16,11 +16,13 @@ X = torch.randn(700, 900, generator=torch.Generator().manual_seed(0))
 
 
 def described(value, inputs=(), **flags):
-    def leaves(found):
-        return [Leaf(**leaf) for leaf in json.loads(json.dumps(found))]
+    def leaves(descriptions):
+        return [Leaf(**leaf) for leaf in json.loads(json.dumps(descriptions))]
 
-    reached = digest.inputs(lambda: inputs)[0]
-    return replace(Digest(leaves(digest.outputs(value)), leaves(reached), False, False), **flags)
+    reached = digest.describe_inputs(lambda: inputs)[0]
+    return replace(
+        Digest(leaves(digest.describe_outputs(value)), leaves(reached), False, False), **flags
+    )
 
 
 def verdict(one, other):
@@ -90,7 +92,7 @@ def test_a_float32_loss_of_half_inputs_gets_their_tolerance():
 
 def test_a_modules_parameters_count_as_inputs():
     model = torch.nn.Linear(10, 5)
-    assert digest.inputs(lambda: model)[1] == 55 * 4
+    assert digest.describe_inputs(lambda: model)[1] == 55 * 4
 
 
 def test_a_large_view_is_read_in_bounded_slices():

@@ -9,8 +9,8 @@ heap.hold()
 size = 2**19
 blocks = [b"x" * size for _ in range(40)]
 del blocks[::2]
-heap.give_back()
-heap.grow()
+heap.trim()
+heap.prefault_for_profiler()
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 blocks += [b"x" * size for _ in range(20)]
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
@@ -36,7 +36,7 @@ from torchtrend.worker.probe import heap
 places = set()
 for seed in range(20):
     heap.hold()
-    heap.shift(seed)
+    heap.shuffle(seed)
     places.add(id(bytes(2**20)) // 2**18)
     heap.release()
 print(len(places))

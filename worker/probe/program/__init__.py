@@ -1,1 +1,1 @@
-"""What runs inside a user's own program: each of its Python processes loads this as it starts."""
+"""The code that runs inside a user's own program. Each of its Python processes runs `startup`."""

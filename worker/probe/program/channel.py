@@ -1,6 +1,6 @@
-"""Events to the worker, and its orders, through two named pipes in the folder of this run.
+"""Sending events to the worker and reading its orders, through named pipes in the run's folder.
 
-Times are the host's monotonic clock. The worker knows when it had the program stopped.
+Times are on the host's monotonic clock. The worker subtracts those when it had the program stopped.
 """
 
 from __future__ import annotations
@@ -18,19 +18,18 @@ from typing import Any
 FOLDER_VARIABLE = "TORCHTREND_RUN"
 PLAN, EVENTS, ORDERS = "plan.json", "events", "orders"
 
-_FOLDER = Path(os.environ.get(FOLDER_VARIABLE, ""))  # now, since a program may change its variables
+_FOLDER = Path(os.environ.get(FOLDER_VARIABLE, ""))  # read before the program can change it
 
 
 @lru_cache(maxsize=None)
-def plan() -> dict[str, Any]:
-    found: dict[str, Any] = json.loads((_FOLDER / PLAN).read_text())
-    return found
+def read_plan() -> dict[str, Any]:
+    plan: dict[str, Any] = json.loads((_FOLDER / PLAN).read_text())
+    return plan
 
 
 def send(what: str, **fields: object) -> None:
-    """Many processes share the pipe, and only a short write stays in one piece."""
     line = json.dumps({"what": what, "at": monotonic(), **fields}).encode()
-    if len(line) >= select.PIPE_BUF:
+    if len(line) >= select.PIPE_BUF:  # processes share the pipe, and a long write is not atomic
         file, name = tempfile.mkstemp(dir=_FOLDER)
         with os.fdopen(file, "wb") as stream:
             stream.write(line)
@@ -44,7 +43,7 @@ def send(what: str, **fields: object) -> None:
 
 
 def gate(**fields: object) -> dict[str, Any]:
-    """Say how far we have come, and wait for the next order."""
+    """Report the end of a turn to the worker, and wait for its next order."""
     with (_FOLDER / ORDERS).open("rb") as orders:
         send("gate", **fields)
         order: dict[str, Any] = json.loads(orders.readline())
@@ -52,7 +51,7 @@ def gate(**fields: object) -> dict[str, Any]:
 
 
 def claim() -> bool:
-    """True in the first process that asks. Only that one comes to the gate."""
+    """True only in the first process that asks, which is then the one that takes turns."""
     try:
         (_FOLDER / "claimed").touch(exist_ok=False)
     except FileExistsError:
@@ -60,8 +59,8 @@ def claim() -> bool:
     return True
 
 
-def drain() -> int:
-    """Wait for the card, if the program uses one. Gives the most bytes that it has held there."""
+def sync_device() -> int:
+    """Wait for the CUDA device, if the program uses one, and return its peak bytes there."""
     cuda = sys.modules.get("torch.cuda")
     if cuda is None or not cuda.is_initialized():
         return 0

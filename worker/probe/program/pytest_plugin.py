@@ -1,4 +1,4 @@
-"""Runs one test at a time, as the worker orders, and times its body or what it benchmarks."""
+"""A pytest plugin that runs the test which the worker orders, and times its body or benchmark."""
 
 from __future__ import annotations
 
@@ -11,11 +11,9 @@ import pytest
 
 from torchtrend.worker.probe.program import channel
 
-KEPT_CHARACTERS = 8192
-
 
 class _Turn:
-    """What one order has asked for, and what came of it."""
+    """One order of the worker's, and the reply to it."""
 
     def __init__(self, order: dict[str, Any]) -> None:
         self.order = order
@@ -23,19 +21,19 @@ class _Turn:
 
     @contextmanager
     def timing(self, calls: int) -> Iterator[None]:
-        end_profile = None
+        stop_recording = None
         if self.order.get("profile") or self.order.get("calls_of"):
-            from torchtrend.worker.probe import recording
+            from torchtrend.worker.probe import recording  # only now, since it imports torch
 
-            end_profile = recording.start(channel.plan()["device"], self.order)
-        channel.drain()
+            stop_recording = recording.start(channel.read_plan()["device"], self.order)
+        channel.sync_device()
         start = perf_counter()
         try:
             yield
-            channel.drain()
+            channel.sync_device()
             self.reply.update(seconds=(perf_counter() - start) / calls, calls=calls)
         finally:
-            self.reply["ops"] = end_profile and end_profile(calls)
+            self.reply["ops"] = stop_recording and stop_recording(calls)
 
     def benchmark(self, call: Callable[[], Any]) -> Any:
         for _ in range(self.order["lead_in"]):
@@ -47,7 +45,7 @@ class _Turn:
 
 
 _turn = _Turn({})
-_uncollected: dict[str, dict[str, str]] = {}  # by file
+_collection_failures: dict[str, dict[str, str]] = {}  # by file
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -64,6 +62,7 @@ def pytest_cmdline_main(config: Any) -> Iterator[None]:
 
 
 def pytest_collection_finish() -> None:
+    """Have pytest-benchmark's fixture use our timer in place of its own."""
     if fixtures := sys.modules.get("pytest_benchmark.fixture"):
         fixtures.BenchmarkFixture.__call__ = _benchmark
         fixtures.BenchmarkFixture.pedantic = _pedantic
@@ -71,21 +70,22 @@ def pytest_collection_finish() -> None:
 
 def pytest_collectreport(report: Any) -> None:
     if not report.passed:
-        _uncollected[report.nodeid] = _failure(report)
+        _collection_failures[report.nodeid] = _describe_failure(report)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: Any) -> bool:
+    """Replace pytest's loop over the tests with one over the worker's orders."""
     global _turn
     items = {item.nodeid: item for item in session.items}
-    _turn.reply = {"tests": list(items), "uncollected": _uncollected}
+    _turn.reply = {"tests": list(items), "uncollected": _collection_failures}
     while True:
         _turn = _Turn(channel.gate(**_turn.reply))
         item = items.get(_turn.order["test"])
         session._setupstate.teardown_exact(item)
         if item is None:
             return True
-        for _ in range(1 if _uses_fixture(item) else 1 + _turn.order["lead_in"]):
+        for _ in range(1 if _uses_benchmark(item) else 1 + _turn.order["lead_in"]):
             # With its parent as the next item, wider fixtures stay for the next turn.
             item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
         item._report_sections.clear()
@@ -93,7 +93,7 @@ def pytest_runtestloop(session: Any) -> bool:
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)
 def pytest_runtest_call(item: Any) -> Iterator[None]:
-    if _uses_fixture(item):
+    if _uses_benchmark(item):
         yield
     else:
         with _turn.timing(1):
@@ -102,18 +102,18 @@ def pytest_runtest_call(item: Any) -> Iterator[None]:
 
 def pytest_runtest_logreport(report: Any) -> None:
     if not report.passed:
-        _turn.reply.setdefault("failure", _failure(report))
+        _turn.reply.setdefault("failure", _describe_failure(report))
 
 
-def _uses_fixture(item: Any) -> bool:
+def _uses_benchmark(item: Any) -> bool:
     return "pytest_benchmark.fixture" in sys.modules and "benchmark" in item.fixturenames
 
 
-def _failure(report: Any) -> dict[str, str]:
-    text = report.longreprtext[-KEPT_CHARACTERS:]
+def _describe_failure(report: Any) -> dict[str, str]:
+    text = report.longreprtext[-8192:]
     if report.skipped:
-        why = report.longrepr[2] if isinstance(report.longrepr, tuple) else "Expected to fail."
-        return {"verdict": "unsupported", "reason": why, "traceback": ""}
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "Expected to fail."
+        return {"verdict": "unsupported", "reason": reason, "traceback": ""}
     crash = getattr(report.longrepr, "reprcrash", None)
     reason = crash.message.partition("\n")[0] if crash else text.rpartition("\n")[2].lstrip("E ")
     return {"verdict": "error", "reason": reason[:500], "traceback": text}
@@ -126,7 +126,7 @@ def _benchmark(fixture: Any, function: Callable[..., Any], /, *args: Any, **kwar
 
 
 def _mark_used(fixture: Any) -> None:
-    """Or it warns that it was not, and a test that reads its `stats` finds none."""
+    """Give the fixture its `stats`, which a test may read. An unused fixture also warns."""
     fixture._mode = "benchmark(...)"
     fixture._make_stats(1).update(_turn.reply["seconds"])
 
@@ -143,11 +143,11 @@ def _pedantic(
 ) -> Any:
     if setup is None and not callable(teardown):
         return _benchmark(fixture, target, *args, **kwargs or {})
-    for _again in range(1 + bool(_turn.order["lead_in"])):
-        its_args, its_kwargs = (setup and setup()) or (args, kwargs or {})
+    for _repeat in range(2 if _turn.order["lead_in"] else 1):
+        call_args, call_kwargs = (setup and setup()) or (args, kwargs or {})
         with _turn.timing(1):
-            result = target(*its_args, **its_kwargs)
+            result = target(*call_args, **call_kwargs)
         if callable(teardown):
-            teardown(*its_args, **its_kwargs)
+            teardown(*call_args, **call_kwargs)
     _mark_used(fixture)
     return result

@@ -1,6 +1,6 @@
-"""Has this Python read its installed packages past the sandbox's supervisor, which saves a second.
+"""Reading installed packages without asking the sandbox's supervisor, which saves a second.
 
-`torchtrend.sandbox.shortcut` says when that is right.
+`torchtrend.sandbox.shortcut` explains how that works, and when it is safe.
 """
 
 from __future__ import annotations
@@ -17,29 +17,34 @@ _libc = ctypes.CDLL(None)
 
 
 def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> None:
+    """Patch `os.stat` and importlib to use the shortcut, while the file `switch` holds a 1."""
     with Path(switch).open("rb") as file:
         is_open = mmap.mmap(file.fileno(), 1, prot=mmap.PROT_READ)
     libraries = (Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
-    above = {str(folder) for library in libraries for folder in (library, *library.parents)}
+    library_parents = {
+        str(folder) for library in libraries for folder in (library, *library.parents)
+    }
 
     def applies(path: object) -> bool:
         if not isinstance(path, str):
             return isinstance(path, PurePath) and applies(str(path))
         if not is_open[0]:
             return False
-        return path in above or (installed in path and path[0] == "/" and "/../" not in path)
+        return path in library_parents or (
+            installed in path and path[0] == "/" and "/../" not in path
+        )
 
     for name in ("stat", "lstat"):
-        plain = getattr(os, name)
-        quick = _Stat(plain, applies, descriptor)
-        setattr(os, name, quick)
+        original = getattr(os, name)
+        replacement = _Stat(original, applies, descriptor)
+        setattr(os, name, replacement)
         for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            if plain in functions:
-                functions.add(quick)
+            if original in functions:
+                functions.add(replacement)
 
     machinery: Any = importlib.import_module("importlib._bootstrap_external")
-    plain_get_data = machinery.FileLoader.get_data
-    plain_fill_cache = machinery.FileFinder._fill_cache
+    original_get_data = machinery.FileLoader.get_data
+    original_fill_cache = machinery.FileFinder._fill_cache
 
     def get_data(loader: object, path: str) -> Any:
         if applies(path):
@@ -48,12 +53,14 @@ def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> No
                     return stream.read()
             except OSError:
                 pass
-        return plain_get_data(loader, path)
+        return original_get_data(loader, path)
 
     def fill_cache(finder: Any) -> None:
-        names = _listed(finder.path, descriptor, listing_bytes) if applies(finder.path) else None
+        names = (
+            _list_folder(finder.path, descriptor, listing_bytes) if applies(finder.path) else None
+        )
         if names is None:
-            plain_fill_cache(finder)
+            original_fill_cache(finder)
         else:
             finder._path_cache = names
 
@@ -61,7 +68,7 @@ def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> No
     machinery.FileFinder._fill_cache = fill_cache
 
 
-def _listed(path: str, descriptor: int, buffer_bytes: int) -> set[str] | None:
+def _list_folder(path: str, descriptor: int, buffer_bytes: int) -> set[str] | None:
     """Return the names in a folder, or None if it cannot be listed this way."""
     try:
         read, folder = _libc.getdents64, os.open(path, os.O_DIRECTORY, dir_fd=descriptor)
@@ -78,23 +85,26 @@ def _listed(path: str, descriptor: int, buffer_bytes: int) -> set[str] | None:
 
 
 class _Stat:
-    """Stands in for `os.stat` or `os.lstat`. A function would turn into a method inside a class."""
+    """Replaces `os.stat` or `os.lstat`. A function would turn into a method inside a class."""
 
     def __init__(
-        self, plain: Callable[..., os.stat_result], applies: Callable[[object], bool], folder: int
+        self,
+        original: Callable[..., os.stat_result],
+        applies: Callable[[object], bool],
+        folder: int,
     ) -> None:
-        self._plain, self._applies, self._folder = plain, applies, folder
-        self.__name__ = self.__qualname__ = plain.__name__
-        self.__module__, self.__doc__ = "os", plain.__doc__
+        self._original, self._applies, self._folder = original, applies, folder
+        self.__name__ = self.__qualname__ = original.__name__
+        self.__module__, self.__doc__ = "os", original.__doc__
 
     def __call__(self, path: object, **options: Any) -> os.stat_result:
         if not options and self._applies(path):
             try:
-                return self._plain(path, dir_fd=self._folder)
+                return self._original(path, dir_fd=self._folder)
             except OSError:
-                if "/__pycache__" not in str(path):  # which is written with the shortcut open
+                if "/__pycache__" not in str(path):  # bytecode may exist in the sandbox alone
                     raise
-        return self._plain(path, **options)
+        return self._original(path, **options)
 
     def __reduce__(self) -> str:
         return self.__name__

@@ -1,4 +1,4 @@
-"""Our `sitecustomize`. It makes the project importable, and in a program sets the hooks."""
+"""Our `sitecustomize`. It makes the project importable, and installs the hooks in a program."""
 
 from __future__ import annotations
 
@@ -15,48 +15,50 @@ from typing import Any
 
 from torchtrend.worker.probe import heap, imports
 from torchtrend.worker.probe.program import channel, shortcut
+from torchtrend.worker.probe.variables import PROJECT_VARIABLE, REMEDY_VARIABLE
 
-PROJECT_VARIABLE, REMEDY_VARIABLE = "TORCHTREND_PROJECT", "TORCHTREND_REMEDY"
-SHORTEST_IMPORT_SECONDS = 0.001
-WHERE_SIGNAL = signal.SIGVTALRM  # programs have their own uses for SIGUSR1 and SIGUSR2
-LOCAL_HOSTS = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+__all__ = ["PROJECT_VARIABLE", "REMEDY_VARIABLE", "WHERE_SIGNAL", "start"]
+
+# It makes a program print its stack. Programs have their own uses for SIGUSR1 and SIGUSR2.
+WHERE_SIGNAL = signal.SIGVTALRM
 
 
 def start(own_folder: str) -> None:
-    # Last, so that a file at the project's top never takes the place of an installed module.
-    sys.path += filter(None, [os.environ.get(PROJECT_VARIABLE)])
+    """Set up this process, and then run the `sitecustomize` that ours in `own_folder` hides."""
+    if project := os.environ.get(PROJECT_VARIABLE):
+        sys.path.append(project)  # last, so that its files never replace an installed module
     if channel.FOLDER_VARIABLE in os.environ:
-        _watch()
-    others = [folder for folder in sys.path if folder != own_folder]
-    hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
-    if hidden and hidden.loader:
-        hidden.loader.exec_module(importlib.util.module_from_spec(hidden))
+        _install_hooks()
+    other_folders = [folder for folder in sys.path if folder != own_folder]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", other_folders)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-def _watch() -> None:
-    shortcut.take(**channel.plan()["shortcut"])
-    imports.after_import.append(_report_import)
-    imports.after_module.append(_hook)
-    imports.follow()
+def _install_hooks() -> None:
+    shortcut.take(**channel.read_plan()["shortcut"])
+    imports.outermost_callbacks.append(_report_import)
+    imports.module_callbacks.append(_patch_module)
+    imports.install_hook()
     channel.send("python")
     atexit.register(_report_peak)
     faulthandler.register(WHERE_SIGNAL, file=2, all_threads=False)
 
 
 def _report_import(name: str, start: float, added_bytes: int) -> None:
-    if monotonic() - start >= SHORTEST_IMPORT_SECONDS:
+    if monotonic() - start >= 0.001:  # a shorter import is not worth a message
         channel.send("import", name=name, start=start, bytes=added_bytes)
 
 
 def _report_peak() -> None:
     with suppress(Exception):
-        channel.send("peak", bytes=heap.own_peak(), device_bytes=channel.drain())
+        channel.send("peak", bytes=heap.peak_without_files(), device_bytes=channel.sync_device())
 
 
-def _hook(name: str, module: Any) -> None:
-    plan = channel.plan()
+def _patch_module(name: str, module: Any) -> None:
+    plan = channel.read_plan()
     if name == "torch.distributed.rendezvous" and plan.get("port"):
-        _move_port(module, plan["port"])
+        _redirect_port(module, plan["port"])
     if name == "torch":
         from torchtrend.worker.probe import remedy
         from torchtrend.worker.probe.program import steps
@@ -68,13 +70,14 @@ def _hook(name: str, module: Any) -> None:
         steps.watch(plan)
 
 
-def _move_port(rendezvous: Any, port: int) -> None:
-    """A script's fixed MASTER_PORT would join one build's ranks to another's."""
-    create = getattr(rendezvous, "_create_c10d_store", None)
+def _redirect_port(rendezvous: Any, run_port: int) -> None:
+    """Use this run's own port, since a fixed MASTER_PORT would join the ranks of two builds."""
+    create_store = getattr(rendezvous, "_create_c10d_store", None)
 
-    def on_our_port(hostname: str, theirs: int, *arguments: Any, **options: Any) -> Any:
-        chosen_by_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
-        moved = hostname in LOCAL_HOSTS and not chosen_by_torchrun
-        return create and create(hostname, port if moved else theirs, *arguments, **options)
+    def create_on_run_port(hostname: str, port: int, *arguments: Any, **options: Any) -> Any:
+        is_local = hostname in ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+        if is_local and "TORCHELASTIC_RUN_ID" not in os.environ:  # torchrun has chosen its own
+            port = run_port
+        return create_store and create_store(hostname, port, *arguments, **options)
 
-    rendezvous._create_c10d_store = on_our_port
+    rendezvous._create_c10d_store = create_on_run_port

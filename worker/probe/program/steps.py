@@ -1,6 +1,7 @@
-"""Finding a program's steps, and stopping at their ends so that the builds can take turns.
+"""Finding a program's steps, and pausing between them so that the builds can take turns.
 
-The first run watches every kind of step and only counts. Later runs watch the one that was chosen.
+The first run watches every kind of step and only counts. Later runs watch the kind that the
+worker has chosen: "optimizer", "loader", or "module" and the name of a class.
 """
 
 from __future__ import annotations
@@ -19,168 +20,170 @@ import torch
 from torchtrend.worker.probe import profiles, recording
 from torchtrend.worker.probe.program import channel
 
-ALL, OPTIMIZER, LOADER, MODULE = "all", "optimizer", "loader", "module"
-TELLING_GROWTH, TELLING_SECONDS = 1.02, 0.1  # a count is told once it has grown or aged so much
-
-Ended = Callable[[str, float], None]  # hears the kind of a step, and the seconds inside a module
+OnStep = Callable[[str, float], None]  # takes the kind of a step, and its seconds inside a module
 
 
 def watch(plan: dict[str, Any]) -> None:
-    if profiles.available() and (end := recording.start(plan["device"], plan)):
-        atexit.register(lambda: channel.send("profile", ops=end(1)))
-    kind, _, module = (plan.get("steps") or "").partition(" ")
+    """Install the hooks, and start the recording, that the worker's plan asks for."""
+    if profiles.is_available() and (stop_recording := recording.start(plan["device"], plan)):
+        atexit.register(lambda: channel.send("profile", ops=stop_recording(1)))
+    kind, _, class_name = (plan.get("steps") or "").partition(" ")
     if not kind or not hasattr(torch, "nn"):
         return
-    ended = _Tally().ended if kind == ALL else _Turns(plan["device"]).ended
-    if kind in (ALL, OPTIMIZER):
-        _watch_optimizers(ended)
-    if kind in (ALL, LOADER):
-        _watch_loaders(ended)
-    if kind in (ALL, MODULE):
-        _watch_modules(ended, module)
+    on_step = _StepCounter().on_step if kind == "all" else _TurnTaker(plan["device"]).on_step
+    if kind in ("all", "optimizer"):
+        _hook_optimizers(on_step)
+    if kind in ("all", "loader"):
+        _hook_loaders(on_step)
+    if kind in ("all", "module"):
+        _hook_modules(on_step, class_name)
 
 
-class _Tally:
+class _StepCounter:
+    """Counts the steps of each kind, and sends a count once it is 2 % higher or 0.1 s old."""
+
     def __init__(self) -> None:
-        self._kinds: dict[str, dict[str, Any]] = {}
-        self._told: dict[str, tuple[int, float]] = {}
-        atexit.register(self._tell_the_rest)
+        self._tallies: dict[str, dict[str, Any]] = {}
+        self._last_sent: dict[str, tuple[int, float]] = {}  # the count and the time
+        atexit.register(self._send_final_counts)
 
-    def ended(self, kind: str, seconds: float) -> None:
-        its, now = self._kinds.setdefault(kind, {"count": 0, "seconds": 0.0}), monotonic()
-        its.update(count=its["count"] + 1, seconds=its["seconds"] + seconds, at=now)
-        count, at = self._told.get(kind, (0, 0.0))
-        if (its["count"] > TELLING_GROWTH * count or now - at > TELLING_SECONDS) and _leads():
-            self._told[kind] = its["count"], now
-            channel.send("tally", kind=kind, **its)
+    def on_step(self, kind: str, seconds: float) -> None:
+        tally, now = self._tallies.setdefault(kind, {"count": 0, "seconds": 0.0}), monotonic()
+        tally.update(count=tally["count"] + 1, seconds=tally["seconds"] + seconds, at=now)
+        sent_count, sent_at = self._last_sent.get(kind, (0, 0.0))
+        if (tally["count"] > 1.02 * sent_count or now - sent_at > 0.1) and _is_main_process():
+            self._last_sent[kind] = tally["count"], now
+            channel.send("tally", kind=kind, **tally)
 
-    def _tell_the_rest(self) -> None:
-        for kind in self._told:
-            channel.send("tally", kind=kind, **self._kinds[kind])
+    def _send_final_counts(self) -> None:
+        for kind in self._last_sent:
+            channel.send("tally", kind=kind, **self._tallies[kind])
 
 
-class _Turns:
+class _TurnTaker:
+    """Runs as many steps as the worker has ordered, and then waits for its next order."""
+
     def __init__(self, device: str) -> None:
         self._device = device
-        self._left: float = 1
-        self._steps = 0
-        self._owner: tuple[int, int] | None = None
-        self._end_profile: recording.End | None = None
+        self._steps_left: float = 1
+        self._turn_steps = 0
+        self._owner: tuple[int, int] | None = None  # the process and thread that take the turns
+        self._stop_recording: recording.Stop | None = None
 
-    def ended(self, kind: str, seconds: float) -> None:
-        self._left -= 1
-        if self._left <= 0:
-            self._gate()
+    def on_step(self, kind: str, seconds: float) -> None:
+        self._steps_left -= 1
+        if self._steps_left <= 0:
+            self._end_turn()
 
-    def _gate(self) -> None:
-        me = os.getpid(), threading.get_ident()
-        if self._owner is None and _leads() and channel.claim():
-            self._owner = me
-        if self._owner != me:
-            self._left = 1 if self._owner and self._owner[0] == me[0] else math.inf
+    def _end_turn(self) -> None:
+        caller = os.getpid(), threading.get_ident()
+        if self._owner is None and _is_main_process() and channel.claim():
+            self._owner = caller
+        if self._owner != caller:
+            # The owner's next step ends the turn instead. In another process, none ever does.
+            self._steps_left = 1 if self._owner and self._owner[0] == caller[0] else math.inf
             return
-        device_bytes, at = channel.drain(), monotonic()
-        ops = self._end_profile and self._end_profile(self._steps)
-        order = channel.gate(at=at, device_bytes=device_bytes, ops=ops)
-        self._left = self._steps = order["steps"]
-        self._end_profile = recording.start(self._device, order)
+        device_bytes, ended_at = channel.sync_device(), monotonic()
+        ops = self._stop_recording and self._stop_recording(self._turn_steps)
+        order = channel.gate(at=ended_at, device_bytes=device_bytes, ops=ops)
+        self._steps_left = self._turn_steps = order["steps"]
+        self._stop_recording = recording.start(self._device, order)
 
 
-def _leads() -> bool:
-    """Of several ranks the first does. A loader's worker, which may call modules, never does."""
+def _is_main_process() -> bool:
+    """True unless this is a later rank, or a loader's worker, which may call modules too."""
     distributed = torch.distributed
-    ranked = distributed.is_available() and distributed.is_initialized()
-    return not (ranked and distributed.get_rank()) and torch.utils.data.get_worker_info() is None
+    has_ranks = distributed.is_available() and distributed.is_initialized()
+    return not (has_ranks and distributed.get_rank()) and torch.utils.data.get_worker_info() is None
 
 
-def _tracing() -> Callable[[], bool]:
-    """torch.compile reads our hooks too, and must find nothing in them."""
-    for owner in (getattr(torch, "compiler", None), torch._utils):
-        if hasattr(owner, "is_compiling"):
-            return getattr(owner, "is_compiling")  # type: ignore[no-any-return]  # noqa: B009
-    return bool
+def _find_is_compiling() -> Any:
+    """Return torch's `is_compiling`. torch.compile traces our hooks, and must find them empty."""
+    for module in (getattr(torch, "compiler", None), torch._utils):
+        if is_compiling := getattr(module, "is_compiling", None):
+            return is_compiling
+    return bool  # the cheapest function that returns False
 
 
-def _watch_optimizers(ended: Ended) -> None:
-    tracing, optimizers = _tracing(), sys.modules["torch.optim.optimizer"]
+def _hook_optimizers(on_step: OnStep) -> None:
+    is_compiling, optimizers = _find_is_compiling(), sys.modules["torch.optim.optimizer"]
 
     def after_step(*_: object) -> None:
-        if not tracing():
-            ended(OPTIMIZER, 0.0)
+        if not is_compiling():
+            on_step("optimizer", 0.0)
 
     if hasattr(optimizers, "register_optimizer_step_post_hook"):
         optimizers.register_optimizer_step_post_hook(after_step)
         return
-    initialise = optimizers.Optimizer.__init__
+    # Before torch 2.0 there is no such hook, so each class's `step` is wrapped at its first use.
+    original_init = optimizers.Optimizer.__init__
 
-    @functools.wraps(initialise)
-    def before_torch_2(self: Any, *arguments: Any, **options: Any) -> None:
-        initialise(self, *arguments, **options)
-        if not hasattr(step := type(self).step, "watched"):
+    @functools.wraps(original_init)
+    def init_and_hook(self: Any, *arguments: Any, **options: Any) -> None:
+        original_init(self, *arguments, **options)
+        if not hasattr(step := type(self).step, "torchtrend_hook"):
 
             @functools.wraps(step)
-            def watched(*arguments: Any, **options: Any) -> Any:
+            def hooked_step(*arguments: Any, **options: Any) -> Any:
                 result = step(*arguments, **options)
                 after_step()
                 return result
 
-            vars(watched)["watched"] = True
-            type(self).step = watched
+            vars(hooked_step)["torchtrend_hook"] = True
+            type(self).step = hooked_step
 
-    optimizers.Optimizer.__init__ = before_torch_2
+    optimizers.Optimizer.__init__ = init_and_hook
 
 
-def _watch_loaders(ended: Ended) -> None:
-    iterators = sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter
-    fetch = iterators.__next__
+def _hook_loaders(on_step: OnStep) -> None:
+    iterator_class = sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter
+    next_batch = iterator_class.__next__
 
     def __next__(self: Any) -> Any:
         if self._num_yielded:  # asking for a batch ends the step of the one before
-            ended(LOADER, 0.0)
-        return fetch(self)
+            on_step("loader", 0.0)
+        return next_batch(self)
 
-    iterators.__next__ = __next__
+    iterator_class.__next__ = __next__
 
 
-def _watch_modules(ended: Ended, only: str) -> None:
-    """Calls that no other module makes. With `only`, no class but that one pays for it."""
-    tracing, inside = _tracing(), threading.local()
-    module: Any = torch.nn.Module
+def _hook_modules(on_step: OnStep, class_name: str) -> None:
+    """Take each outermost call of a module as a step. With a `class_name`, slow no other class."""
+    is_compiling, thread = _find_is_compiling(), threading.local()
+    base_class: Any = torch.nn.Module
 
-    def watched(call: Callable[..., Any]) -> Callable[..., Any]:
+    def hook_class(module_class: Any) -> None:
+        call = module_class.__call__
+
         def __call__(self: Any, *arguments: Any, **options: Any) -> Any:
-            if tracing() or getattr(inside, "busy", False):
+            if is_compiling() or getattr(thread, "in_module", False):
                 return call(self, *arguments, **options)
-            inside.busy, start = True, monotonic()
+            thread.in_module, start = True, monotonic()
             try:
                 result = call(self, *arguments, **options)
             finally:
-                inside.busy = False
-            ended(f"{MODULE} {type(self).__name__}", monotonic() - start)
+                thread.in_module = False
+            on_step(f"module {type(self).__name__}", monotonic() - start)
             return result
 
-        return __call__
+        module_class.__call__ = __call__
 
-    plain, plain_new = module.__call__, module.__init__
-    if not only:
-        module.__call__ = watched(plain)
+    if not class_name:
+        hook_class(base_class)
         return
-    seen: set[type] = set()
+    # The class may not exist yet, so it is hooked when its first instance is made or unpickled.
+    hooked_classes: set[type] = set()
 
-    def notice(self: Any) -> None:
-        kind: Any = type(self)
-        if kind.__name__ == only and kind not in seen:
-            seen.add(kind)
-            kind.__call__ = watched(kind.__call__)
-
-    def noticing(method: Callable[..., None]) -> Callable[..., None]:
+    def hook_class_before(method: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(method)
-        def noticed(self: Any, *arguments: Any, **options: Any) -> None:
-            if not tracing():
-                notice(self)
+        def wrapper(self: Any, *arguments: Any, **options: Any) -> None:
+            cls = type(self)
+            if not is_compiling() and cls.__name__ == class_name and cls not in hooked_classes:
+                hooked_classes.add(cls)
+                hook_class(cls)
             method(self, *arguments, **options)
 
-        return noticed
+        return wrapper
 
-    for name, method in [("__init__", plain_new), ("__setstate__", module.__setstate__)]:
-        setattr(module, name, noticing(method))
+    base_class.__init__ = hook_class_before(base_class.__init__)
+    base_class.__setstate__ = hook_class_before(base_class.__setstate__)
