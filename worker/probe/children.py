@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
-import sys
 from contextlib import suppress
 
 from torchtrend.worker.probe import memory
@@ -44,5 +43,4 @@ def kill_all() -> None:
 
 
 def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
+    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))

@@ -21,18 +21,14 @@ def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> No
     with Path(switch).open("rb") as file:
         is_open = mmap.mmap(file.fileno(), 1, prot=mmap.PROT_READ)
     libraries = (Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
-    library_parents = {
-        str(folder) for library in libraries for folder in (library, *library.parents)
-    }
+    parents = {str(folder) for library in libraries for folder in (library, *library.parents)}
 
     def applies(path: object) -> bool:
         if not isinstance(path, str):
             return isinstance(path, PurePath) and applies(str(path))
         if not is_open[0]:
             return False
-        return path in library_parents or (
-            installed in path and path[0] == "/" and "/../" not in path
-        )
+        return path in parents or (installed in path and path[0] == "/" and "/../" not in path)
 
     for name in ("stat", "lstat"):
         original = getattr(os, name)
@@ -56,9 +52,7 @@ def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> No
         return original_get_data(loader, path)
 
     def fill_cache(finder: Any) -> None:
-        names = (
-            _list_folder(finder.path, descriptor, listing_bytes) if applies(finder.path) else None
-        )
+        names = _listdir(finder.path, descriptor, listing_bytes) if applies(finder.path) else None
         if names is None:
             original_fill_cache(finder)
         else:
@@ -68,7 +62,7 @@ def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> No
     machinery.FileFinder._fill_cache = fill_cache
 
 
-def _list_folder(path: str, descriptor: int, buffer_bytes: int) -> set[str] | None:
+def _listdir(path: str, descriptor: int, buffer_bytes: int) -> set[str] | None:
     """Return the names in a folder, or None if it cannot be listed this way."""
     try:
         read, folder = _libc.getdents64, os.open(path, os.O_DIRECTORY, dir_fd=descriptor)
@@ -88,14 +82,11 @@ class _Stat:
     """Replaces `os.stat` or `os.lstat`. A function would turn into a method inside a class."""
 
     def __init__(
-        self,
-        original: Callable[..., os.stat_result],
-        applies: Callable[[object], bool],
-        folder: int,
+        self, stat: Callable[..., os.stat_result], applies: Callable[[object], bool], folder: int
     ) -> None:
-        self._original, self._applies, self._folder = original, applies, folder
-        self.__name__ = self.__qualname__ = original.__name__
-        self.__module__, self.__doc__ = "os", original.__doc__
+        self._original, self._applies, self._folder = stat, applies, folder
+        self.__name__ = self.__qualname__ = stat.__name__
+        self.__module__, self.__doc__ = "os", stat.__doc__
 
     def __call__(self, path: object, **options: Any) -> os.stat_result:
         if not options and self._applies(path):
