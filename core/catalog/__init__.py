@@ -1,4 +1,4 @@
-"""Which cases there are, found without torch.
+"""List and select cases without importing torch.
 
 The names below are imported on first use. The subprocess that reads users' files lives in this
 package too, and would otherwise spend most of its time importing what it does not need.

@@ -1,4 +1,4 @@
-"""Which files of a folder declare workloads. Importing a file runs it, so this only reads them."""
+"""Find the files in a folder that declare workloads, without importing any: that would run them."""
 
 import ast
 from collections.abc import Iterator
@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchtrend.projects import syntax
-from torchtrend.projects.fingerprints import imported_by
+from torchtrend.projects.fingerprints import with_imports
 
 
 class _Usage(NamedTuple):
     """What a file does with the name `workload`."""
 
-    imports: bool  # from torchtrend
-    decorates: bool  # a top-level function
-    only_decorates: bool
+    imports: bool  # it takes the name from torchtrend
+    decorates: bool  # it decorates a top-level function with it
+    only_decorates: bool  # it uses the name for nothing else
 
 
 def workload_files(folder: Path) -> Iterator[Path]:
@@ -23,6 +23,7 @@ def workload_files(folder: Path) -> Iterator[Path]:
 
 
 def python_files(folder: Path) -> Iterator[Path]:
+    """Yield the public Python files at any depth, outside links and virtual environments."""
     for entry in sorted(folder.iterdir()):
         if entry.name.startswith(("_", ".")):
             continue
@@ -42,12 +43,16 @@ def _declares_workloads(file: Path) -> bool:
         content = file.read_bytes()
     except OSError:
         return True
-    plain = content.replace(b"\0", b"")  # as in UTF-16
-    if b"workload" not in plain and b"torchtrend" not in plain:
+    if b"\0" in content:  # Python cannot read it, and no word can be searched for in it
+        return True
+    if b"workload" not in content and b"torchtrend" not in content:
         return False
     if (usage := _usage(content)) is None:
-        return b"torchtrend" in plain or b"@workload" in plain
-    return usage.imports or any(_is_helper(module, usage.decorates) for module in _imported(file))
+        return b"torchtrend" in content or b"@workload" in content
+    if usage.imports:
+        return True
+    neighbours = with_imports([file], [file.parent]) - {file}
+    return any(_is_helper(module, usage.decorates) for module in neighbours)
 
 
 @lru_cache(maxsize=1024)  # the server lists its folders for every request
@@ -66,27 +71,30 @@ def _usage(content: bytes) -> _Usage | None:
 
 
 def _imports_workload(node: ast.AST, is_used: bool) -> bool:
-    if isinstance(node, ast.ImportFrom) and _is_ours(node.module or ""):
+    if isinstance(node, ast.ImportFrom) and _is_torchtrend(node.module or ""):
         return any(alias.name in ("workload", "*") for alias in node.names)
-    if isinstance(node, ast.Import) and any(_is_ours(alias.name) for alias in node.names):
+    if isinstance(node, ast.Import) and any(_is_torchtrend(alias.name) for alias in node.names):
         return is_used
     return False
 
 
-def _is_ours(module: str) -> bool:
+def _is_torchtrend(module: str) -> bool:
     return module.partition(".")[0] == "torchtrend"
 
 
 def _is_helper(file: Path, importer_decorates: bool) -> bool:
-    """True if a file may declare workloads for its importer, and not only have some of its own.
+    """True if the file may declare workloads on behalf of the file that imports it.
 
-    A training script may well import a model whose file also holds a workload.
+    A file that only has workloads of its own does not count: a training script may import a model
+    whose file also holds a workload.
     """
     try:
         usage = _usage(file.read_bytes())
     except OSError:
         return False
-    return usage is not None and usage.imports and (importer_decorates or not usage.only_decorates)
+    if usage is None:  # listing the importer reports why its helper cannot be parsed
+        return importer_decorates
+    return usage.imports and (importer_decorates or not usage.only_decorates)
 
 
 def _uses(tree: ast.Module) -> set[ast.AST]:
@@ -103,13 +111,3 @@ def _decorator_parts(tree: ast.Module) -> set[ast.AST]:
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     decorators = [decorator for function in functions for decorator in function.decorator_list]
     return {node for decorator in decorators for node in ast.walk(decorator)}
-
-
-def _imported(file: Path) -> Iterator[Path]:
-    """Yield the neighbours that the file imports, at any depth."""
-    seen, waiting = {file}, [file]
-    while waiting:
-        for module in set(imported_by(waiting.pop(), [file.parent])) - seen:
-            seen.add(module)
-            waiting.append(module)
-            yield module

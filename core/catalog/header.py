@@ -1,4 +1,4 @@
-"""The extra packages that a workload file declares in its PEP 723 header."""
+"""Read the extra packages that a workload file declares in its PEP 723 header."""
 
 import re
 import tokenize
@@ -37,21 +37,22 @@ def declared_packages(file: Path) -> tuple[str, ...]:
 def _requirements(toml: str, line: int) -> tuple[str, ...]:
     try:
         header = tomllib.loads(toml)
-        listed = header.get("dependencies", [])
-        if not isinstance(listed, list) or not all(isinstance(one, str) for one in listed):
+        texts = header.get("dependencies", [])
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise HeaderError("`dependencies` must be a list of strings", line)
-        requirements = [Requirement(one) for one in listed]
+        requirements = [Requirement(text) for text in texts]
     except (tomllib.TOMLDecodeError, InvalidRequirement) as error:
         raise HeaderError(str(error).partition("\n")[0], line) from None
     if "tool" in header:
         _refuse_other_sources(header["tool"], requirements, line)
     # Every environment has these two already.
-    wanted = (one for one in requirements if one.name.lower() not in ("torch", "torchtrend"))
-    return tuple(sorted(map(str, wanted)))
+    return tuple(
+        sorted(str(r) for r in requirements if r.name.lower() not in ("torch", "torchtrend"))
+    )
 
 
 def _refuse_other_sources(tools: Any, requirements: list[Requirement], line: int) -> None:
-    """A header's packages are installed by name, and a stranger may own that name on the index."""
+    """Raise if a package has a private source: a stranger may own its name on the public index."""
     # Few headers get here, and these imports would slow down the listing of every file.
     from torchtrend.projects.dependencies import IN_EVERY_ENVIRONMENT, comes_with_torch
     from torchtrend.projects.sources import SourceReader, reading

@@ -1,6 +1,6 @@
-"""Users' files are imported in a subprocess, with stubs, and each in a fork of its own.
+"""The subprocess that imports workload files, with stubs, and each in a fork of its own.
 
-So the caller needs no torch, and a file that hangs or exits hides no other.
+The caller therefore needs no torch, and a file that hangs or exits does not hide the others.
 """
 
 import json
@@ -18,69 +18,68 @@ from torchtrend.catalog.stubs import Finder
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.sandbox import kernel
 
-FILE_LIMIT_SECONDS, POLL_SECONDS = 30, 0.1
+FILE_LIMIT_SECONDS = 30  # with stubs, only a file that works at its top level takes so long
 
 
-def answer(function: Callable[..., object], instead: Callable[[Path, str], object]) -> None:
-    """Replace the requests of `asking.ask` by answers. `instead` serves a file that gave none."""
+def serve(handle: Callable[..., object], on_failure: Callable[[Path, str], object]) -> None:
+    """Replace each request that `run_isolated` wrote by the result of `handle`.
+
+    If a file hangs or ends its process, `on_failure` gives the result from its path and the reason.
+    """
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)  # a file's daemon stays among our descendants
     exchange = Path(sys.argv.pop(1))
-    answers = [
-        _in_fork(function, instead, source, Path(file), Path(root), *more)
-        for source, file, root, *more in json.loads(exchange.read_text())
-    ]
-    exchange.write_text(json.dumps(answers))
+    results = []
+    for source, file, root, *arguments in json.loads(exchange.read_text()):
+        try:
+            results.append(json.loads(_in_fork(handle, source, Path(file), Path(root), *arguments)))
+        except TimeoutError:
+            results.append(on_failure(Path(file), f"took over {FILE_LIMIT_SECONDS} s"))
+        except ValueError:
+            results.append(on_failure(Path(file), "ended the process"))
+    exchange.write_text(json.dumps(results))
 
 
 def _in_fork(
-    function: Callable[..., object],
-    instead: Callable[[Path, str], object],
-    source: str,
-    file: Path,
-    root: Path,
-    *more: object,
-) -> object:
+    handle: Callable[..., object], source: str, file: Path, root: Path, *arguments: object
+) -> bytes:
+    """Call `handle` in a fork. Return its result as JSON, which is cut short if the fork died."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         try:
             sys.meta_path.insert(0, Finder(root, *map(Path, sys.argv[1:])))
             sys.path += sys.argv[1:]
-            own = os.getpid()
-            found = function(source, file, root, *more)
-            if os.getpid() == own:  # and not a fork that the file has made
+            pid = os.getpid()
+            result = handle(source, file, root, *arguments)
+            if os.getpid() == pid:  # a fork that the file itself made must not answer too
                 with os.fdopen(writer, "w") as stream:
-                    print(json.dumps(found), file=stream)
+                    print(json.dumps(result), file=stream)
         finally:
             os._exit(0)
     os.close(writer)
     try:
         limit = math.inf if source.startswith(BUILT_IN_PACKAGE) else FILE_LIMIT_SECONDS
-        text = _read_line(reader, child, limit)
+        return _read_line(reader, child, limit)
     finally:
         os.close(reader)
         _end_descendants()
-    if text is None:
-        return instead(file, f"took over {FILE_LIMIT_SECONDS} s")
-    with suppress(ValueError):
-        return json.loads(text)
-    return instead(file, "ended the process")
 
 
-def _read_line(reader: int, child: int, seconds: float) -> bytes | None:
-    """Or what there is of it when the child ends. Its own children may hold the pipe open.
+def _read_line(reader: int, child: int, seconds: float) -> bytes:
+    """Read a line, or as much as the child wrote before it ended.
 
-    Waits are counted, not timed, so the time for which we are suspended does not count.
+    The child's own children may hold the pipe open, so its end is polled for. Polls are counted,
+    not timed, so that time spent suspended does not count against the limit.
     """
-    text, ended = b"", False
+    text, ended, poll_seconds = b"", False, 0.1
     while not text.endswith(b"\n"):
-        if select.select([reader], [], [], POLL_SECONDS)[0]:
+        if select.select([reader], [], [], poll_seconds)[0]:
             if not (part := os.read(reader, 2**20)):
                 break
             text += part
         elif ended:
             break
-        elif (seconds := seconds - POLL_SECONDS) <= 0:
-            return None
+        elif (seconds := seconds - poll_seconds) <= 0:
+            raise TimeoutError
         else:
             ended = os.waitpid(child, os.WNOHANG)[0] == child
     return text

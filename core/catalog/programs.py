@@ -1,4 +1,4 @@
-"""A project's commands and tests as cases."""
+"""Turn a project's commands and tests into cases."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from torchtrend.projects import build_settings
 from torchtrend.projects.fingerprints import fingerprint, module_files, short_hash
 from torchtrend.projects.project import PYPROJECT, Declared, Project
 
-COMMAND_NAME, TESTS_NAME, SUITE = "program", "tests", "programs"
+COMMAND_NAME, TESTS_NAME = "program", "tests"  # of the cases given on the command line
 PYTHON = re.compile(r"python[\d.]*")
 RUNNERS = ("uv", "poetry", "pdm", "pipenv", "conda", "micromamba", "pixi", "hatch")
 SHELL_OPERATORS = ("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1")
@@ -23,6 +23,7 @@ CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
 
 
 def named_programs(project: Project) -> list[Case]:
+    """Return a case for each program that the project's pyproject.toml declares."""
     cases = []
     for name, declared in project.table.programs.items():
         try:
@@ -31,65 +32,76 @@ def named_programs(project: Project) -> list[Case]:
             texts = [*declared.env, *declared.packages]
             if build_settings.TypedSettings(texts).labels:
                 raise UsageError("Its `env` and `with` hold for every build, and take no label.")
-            cases.append(replace(program_case(name, declared, project), suites=(SUITE,)))
+            cases.append(replace(program_case(name, declared, project), suites=("programs",)))
         except UsageError as error:
             raise UsageError(f"{project.folder / PYPROJECT}: the program {name}: {error}") from None
     return cases
 
 
 def program_case(name: str, declared: Declared, project: Project) -> Case:
-    """It also gets the variables and packages that the project sets for everything."""
-    table, plain = project.table, build_settings.unlabelled
-    assigned, command = _assignments(declared.command)
+    """Return a program's case, with the variables and packages that the whole project sets."""
+    table, unlabelled = project.table, build_settings.unlabelled
+    assigned, command = _split_assignments(declared.command)
     program = Program(
-        command=_checked(command, project) if declared.command else (),
-        tests=tuple(_within(project, target) for target in declared.pytest),
-        variables=build_settings.variables([*plain(table.env), *declared.env, *assigned]),
+        command=_check_command(command, project) if declared.command else (),
+        tests=tuple(_relative_target(project, target) for target in declared.pytest),
+        variables=build_settings.variables([*unlabelled(table.env), *declared.env, *assigned]),
         whole=declared.whole,
         network=declared.network or table.network,
     )
     files = list(_command_files(program.command, project))
-    needed = [package for file in files[:1] for package in _header(file)]
+    own_packages = [package for file in files[:1] for package in _header_packages(file)]
     files += _test_files(program.tests, project)
     if program.tests:
-        uses_fixture = any(re.search(rb"\bbenchmark[(.]", file.read_bytes()) for file in files)
-        needed += ["pytest", *["pytest-benchmark"] * uses_fixture]
-    packages = build_settings.packages([*plain(table.packages), *declared.packages])
-    # A new token starts no new series, and no password can be guessed from the revision.
+        own_packages.append("pytest")
+        if any(re.search(rb"\bbenchmark[(.]", file.read_bytes()) for file in files):
+            own_packages.append("pytest-benchmark")
+    packages = build_settings.packages([*unlabelled(table.packages), *declared.packages])
+    # Secrets are masked, so a new token keeps the series and the revision gives no password away.
     own_secrets = secrets.in_command(program.command) | secrets.in_variables(program.variables)
     masked = own_secrets.mask_each(program.command), own_secrets.mask_each(program.variables)
-    what = project.name, *masked, program.whole, packages
+    identity = project.name, *masked, program.whole, packages
     known_secrets = own_secrets | secrets.passed_on(program.variables) | secrets.of_this_process()
     return Case(
         workload=name,
-        revision=declared.revision or short_hash(*what, fingerprint(files, project.roots)),
+        revision=declared.revision or short_hash(*identity, fingerprint(files, project.roots)),
         description=known_secrets.mask_command(program.command or ["pytest", *program.tests]),
-        packages=(*needed, *packages),
+        packages=(*own_packages, *packages),
         source=str(project.folder / PYPROJECT),
         project=str(project.folder),
         program=program,
     )
 
 
-def one_test(cases: Sequence[Case], test_id: str) -> list[Case]:
-    """Only pytest knows which tests there are, so an id is taken on trust where its file is."""
+def cases_for_test_id(cases: Sequence[Case], test_id: str) -> list[Case]:
+    """Return a case for the test if a program covers its file, or else nothing.
+
+    Only pytest knows which tests there are, so the rest of the id is not checked.
+    """
     file, separator, _ = test_id.partition("::")
     return [
         replace(case, variant=test_id)
         for case in cases
         if separator and case.program
-        if any(Path(file).is_relative_to(one.partition("::")[0]) for one in case.program.tests)
+        if any(
+            Path(file).is_relative_to(target.partition("::")[0]) for target in case.program.tests
+        )
     ][:1]
 
 
-def _assignments(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """`NAME=value command`, as a shell takes it."""
-    count = next((at for at, w in enumerate(words) if not re.match(r"\w+=", w)), len(words))
+def _split_assignments(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split `NAME=value command` as a shell does: into the assignments and the command."""
+    count = next(
+        (index for index, word in enumerate(words) if not re.match(r"\w+=", word)), len(words)
+    )
     return list(words[:count]), list(words[count:])
 
 
-def _checked(words: list[str], project: Project) -> tuple[str, ...]:
-    """A command that picks its own Python would measure the same torch under every build."""
+def _check_command(words: list[str], project: Project) -> tuple[str, ...]:
+    """Return the command with plain `python`, or raise if it cannot be measured.
+
+    A command that picks its own Python would measure the same torch under every build.
+    """
     if len(words) == 1 and " " in words[0] and not os.path.isfile(project.folder / words[0]):  # noqa: PTH113
         shown = secrets.in_command(words).mask(words[0])
         raise UsageError(f"Write the command without the quotes around {shown!r}.")
@@ -108,8 +120,8 @@ def _checked(words: list[str], project: Project) -> tuple[str, ...]:
     return ("python", *words) if first.endswith(".py") else tuple(words)
 
 
-def _within(project: Project, target: str) -> str:
-    """From the project's top, so that it means the same in every copy of it."""
+def _relative_target(project: Project, target: str) -> str:
+    """Return a pytest target relative to the project, so that it holds in any copy of it."""
     file, separator, test = target.partition("::")
     path = (project.folder / file).resolve()
     if not path.exists() or not path.is_relative_to(project.folder):
@@ -118,24 +130,28 @@ def _within(project: Project, target: str) -> str:
 
 
 def _command_files(command: Sequence[str], project: Project) -> Iterator[Path]:
-    for before, word in zip(["", *command], command, strict=False):
+    """Yield the project's files that the command names: as paths, with `-m` or as a script."""
+    for previous, word in zip(["", *command], command, strict=False):
         file = project.folder / word.rpartition("=")[2]
         if word.endswith(CODE_SUFFIXES) and os.path.isfile(file):  # noqa: PTH113
             yield file
-        elif before == "-m":
+        elif previous == "-m":
             yield from module_files(f"{word}.__main__", project.roots)
-        elif not before and word in project.scripts:
+        elif not previous and word in project.scripts:
             yield from module_files(project.scripts[word].partition(":")[0], project.roots)
 
 
-def _header(file: Path) -> tuple[str, ...]:
+def _header_packages(file: Path) -> tuple[str, ...]:
     try:
         return declared_packages(file) if file.suffix == ".py" else ()
-    except (HeaderError, SyntaxError, UnicodeDecodeError) as error:
+    except HeaderError as error:
         raise UsageError(f"{file}: {error}.") from None
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise UsageError(f"{file}: {error}. Save it as UTF-8.") from None
 
 
 def _test_files(targets: Sequence[str], project: Project) -> Iterator[Path]:
+    """Yield the test files of pytest targets, and the conftest.py files above them."""
     for path in (project.folder / target.partition("::")[0] for target in targets):
         yield from _tests_under(path) if path.is_dir() else [path]
         above = (folder for folder in path.parents if folder.is_relative_to(project.folder))

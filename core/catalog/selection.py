@@ -1,4 +1,4 @@
-"""Selectors: which cases a run measures."""
+"""Choose the cases that a run's selectors name."""
 
 import re
 from collections.abc import Sequence
@@ -12,24 +12,24 @@ from torchtrend.model.cases import Case
 
 DEFAULT_SUITE = "quick"
 WIDE_SUITE, WIDE_PREFIX = "ops-wide", "wide_"
-WIDE_SCREEN = 1.5  # as a suite, it is searched only for changes of so many times or more
+WIDE_SCREEN_RATIO = 1.5  # the whole suite is searched only for changes of this ratio or more
 
 
 def split_selectors(texts: Sequence[str]) -> list[str | Path]:
-    """The command line's selectors, with those that name a file or folder as paths."""
+    """Return the command line's selectors, with those that name a file or folder as paths."""
     return [_path_or_name(text.strip()) for text in texts]
 
 
 def _path_or_name(text: str) -> str | Path:
     path = Path(text).expanduser()
     name = text.partition("[")[0]
-    looks_like_one = "/" in name or name in (".", "..") or text.endswith(".py")
-    looks_like_one &= "::" not in name  # a test's id
-    return path.resolve() if looks_like_one else text
+    is_path = "/" in name or name in (".", "..") or text.endswith(".py")
+    is_test_id = "::" in name
+    return path.resolve() if is_path and not is_test_id else text
 
 
 def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) -> list[Case]:
-    """Every selector must choose something. A case chosen twice is measured once."""
+    """Return the selected cases, each once. Raise `UsageError` if a selector matches nothing."""
     chosen: dict[str, Case] = {}
     for selector in dict.fromkeys(selectors or [DEFAULT_SUITE]):
         cases = _matches(catalog, selector, device_type)
@@ -37,18 +37,20 @@ def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) 
             parts = patterns.at_commas(selector)
             cases = select(catalog, parts, device_type) if parts and parts != [selector] else []
         if not cases:
-            raise UsageError(_why_nothing(catalog, selector, device_type))
+            raise UsageError(_no_match_message(catalog, selector, device_type))
         chosen.update((c.name, c) for c in cases if not (c.screen and c.name in chosen))
     return list(chosen.values())
 
 
 def _matches(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
-    if (found := _matches_in(catalog, selector, device_type)) or isinstance(selector, Path):
-        return found
+    if (cases := _matches_in(catalog, selector, device_type)) or isinstance(selector, Path):
+        return cases
     if selector.strip().removeprefix("suite:").strip() == WIDE_SUITE:
-        return [replace(case, screen=WIDE_SCREEN) for case in wide_catalog().cases[device_type]]
-    wide = selector.strip().startswith(WIDE_PREFIX)
-    return _matches_in(wide_catalog(), selector, device_type) if wide else []
+        return [
+            replace(case, screen=WIDE_SCREEN_RATIO) for case in wide_catalog().cases[device_type]
+        ]
+    is_wide = selector.strip().startswith(WIDE_PREFIX)
+    return _matches_in(wide_catalog(), selector, device_type) if is_wide else []
 
 
 def _matches_in(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
@@ -58,10 +60,10 @@ def _matches_in(catalog: Catalog, selector: str | Path, device_type: str) -> lis
     selector = selector.strip()
     if selector.startswith("suite:"):
         return _suite(cases, selector.removeprefix("suite:").strip())
-    for wanted in dict.fromkeys([selector, re.sub(r"\s*([,=])\s*", r"\1", selector)]):
-        near = (case for case in cases if wanted.startswith(case.workload))
-        named = [case for case in near if wanted in patterns.names(case)] or [
-            case for case in catalog.other_sizes[device_type] if wanted in (case.name, case.setup)
+    for spelling in dict.fromkeys([selector, re.sub(r"\s*([,=])\s*", r"\1", selector)]):
+        candidates = (case for case in cases if spelling.startswith(case.workload))
+        named = [case for case in candidates if spelling in patterns.names(case)] or [
+            case for case in catalog.other_sizes[device_type] if spelling in (case.name, case.setup)
         ]
         if named:
             return named
@@ -70,7 +72,7 @@ def _matches_in(catalog: Catalog, selector: str | Path, device_type: str) -> lis
     return (
         _suite(cases, selector)
         or [case for case in cases if any(map(match, patterns.names(case)))]
-        or programs.one_test(cases, selector)
+        or programs.cases_for_test_id(cases, selector)
         or [case for case in cases if patterns.names_case(selector, case)]
     )
 
@@ -79,7 +81,7 @@ def _suite(cases: list[Case], suite: str) -> list[Case]:
     return [case for case in cases if suite == "all" or suite in case.suites]
 
 
-def _why_nothing(catalog: Catalog, selector: str | Path, device_type: str) -> str:
+def _no_match_message(catalog: Catalog, selector: str | Path, device_type: str) -> str:
     for other in catalog.cases:
         if _matches(catalog, selector, other):
             return f"{selector} has no case for {device_type}: it runs on {other} only."

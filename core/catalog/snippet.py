@@ -1,11 +1,12 @@
-"""`--setup` and `--stmt` as a workload file, so that nothing else needs to know of them."""
+"""Turn `--setup` and `--stmt` into a workload file, so that no other code needs to know of them."""
 
 import ast
-import symtable
 import textwrap
 
+from torchtrend.catalog.scopes import assigned_names
 from torchtrend.errors import UsageError
 from torchtrend.projects import syntax
+from torchtrend.projects.code_text import code_text
 
 NAME = "snippet"
 TEMPLATE = f"""
@@ -22,7 +23,10 @@ def {NAME}(device):
 
 
 def snippet_source(setup: str, stmt: str) -> str:
-    """Both share one scope, as under timeit. The statement's last value is the case's result."""
+    """Return the workload file's text.
+
+    The two pieces share one scope, as under timeit. The statement's last value is the result.
+    """
     setup_body, setup_names = _parse(setup, "--setup")
     stmt_body, stmt_names = _parse(stmt, "--stmt")
     if not stmt_body:
@@ -40,23 +44,23 @@ def snippet_source(setup: str, stmt: str) -> str:
     assert isinstance(workload, ast.FunctionDef)
     timed = workload.body[1]
     assert isinstance(timed, ast.FunctionDef)
-    timed.body = [statement for statement in stmt_body if not _imports_all(statement)]
-    workload.body[1:1] = [statement for statement in setup_body if not _imports_all(statement)]
-    module.body[2:2] = filter(_imports_all, setup_body + stmt_body)
-    return ast.unparse(module) + "\n"
+    timed.body = [statement for statement in stmt_body if not _is_star_import(statement)]
+    workload.body[1:1] = [statement for statement in setup_body if not _is_star_import(statement)]
+    module.body[2:2] = filter(_is_star_import, setup_body + stmt_body)
+    return code_text(module) + "\n"
 
 
 def _parse(code: str, flag: str) -> tuple[list[ast.stmt], set[str]]:
-    """The statements, and the names that they bind."""
+    """Return the code's statements, and the names that they bind."""
     code = textwrap.dedent(code.replace("\r\n", "\n")).strip()
     try:
         compile(code, flag, "exec")
     except (SyntaxError, ValueError) as error:
         raise UsageError(f"{flag} is not valid Python: {error}.") from None
-    symbols = symtable.symtable(code, flag, "exec").get_symbols()
-    return syntax.parse(code).body, {symbol.get_name() for symbol in symbols if symbol.is_local()}
+    module = syntax.parse(code)
+    return module.body, assigned_names(module)
 
 
-def _imports_all(statement: ast.stmt) -> bool:
-    """Python allows `import *` at the top of a file only."""
+def _is_star_import(statement: ast.stmt) -> bool:
+    """True for `import *`, which Python allows only at the top level of a file."""
     return isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*"

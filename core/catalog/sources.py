@@ -1,37 +1,42 @@
 """The syntax trees of workload files, and which of their statements a function depends on."""
 
 import ast
-import symtable
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from torchtrend.authoring import declared
+from torchtrend.catalog.scopes import assigned_names, global_names
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.projects import syntax
+from torchtrend.projects.code_text import code_text
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Import = ast.Import | ast.ImportFrom
+FileStatement = tuple[Path, ast.stmt]
+
+text = cache(code_text)
 
 
 @cache
 def parse(file: Path) -> ast.Module:
-    """The file without what cannot change a timing: docstrings and `@workload` lines."""
+    """Return the file's tree without what cannot change a timing: docstrings and `@workload`."""
     tree = syntax.parse(file.read_bytes(), str(file))
     for node in ast.walk(tree):
         if isinstance(node, Definition | ast.Module) and ast.get_docstring(node) is not None:
             node.body = node.body[1:] or [ast.copy_location(ast.Pass(), node.body[0])]
         if isinstance(node, ast.FunctionDef):
-            node.decorator_list = [one for one in node.decorator_list if not _is_workload(one)]
+            node.decorator_list = list(filterfalse(_is_workload, node.decorator_list))
     return tree
 
 
 def definition(function: Callable[..., Any]) -> ast.FunctionDef | ast.Lambda | None:
-    code = getattr(function, "__code__", None)
-    return (
-        None if code is None else _definition(code.co_filename, code.co_name, code.co_firstlineno)
-    )
+    """Return the function's node in the tree of its file, or None if it has none."""
+    if (code := getattr(function, "__code__", None)) is None:
+        return None
+    return _definition(code.co_filename, code.co_name, code.co_firstlineno)
 
 
 @cache
@@ -50,30 +55,28 @@ def _definition(file: str, name: str, line: int) -> ast.FunctionDef | ast.Lambda
 
 
 @cache
-def text(node: ast.AST) -> str:
-    return ast.unparse(node)
+def dependencies(node: ast.AST, file: Path, root: Path) -> tuple[FileStatement, ...]:
+    """Return the module-level statements under `root` that the node needs.
 
-
-@cache
-def dependencies(node: ast.AST, file: Path, root: Path) -> tuple[tuple[Path, ast.stmt], ...]:
-    """The module-level statements, of files under `root`, that `node` needs or that act on all."""
-    found: dict[tuple[Path, ast.stmt], None] = {}
+    Statements that define no name, such as `torch.set_default_dtype(...)`, always count.
+    """
+    needed: dict[FileStatement, None] = {}
 
     def follow(file: Path, names: Iterable[str] | None) -> None:
-        """Take the statements that bind `names`; None stands for every name."""
+        """Add the statements that bind `names`. None stands for every name."""
         wanted = None if names is None else set(names)
         for statement in statements(file):
-            bound = bound_names(statement)
-            if bound and wanted is not None and not bound & {*wanted, "*"}:
+            defined = bound_names(statement)
+            if defined and wanted is not None and not defined & {*wanted, "*"}:
                 continue
             if isinstance(statement, Import):
                 for part in _single_imports(statement, wanted):
-                    if (file, part) not in found:
-                        found[file, part] = None
+                    if (file, part) not in needed:
+                        needed[file, part] = None
                         for neighbour, inner in imported(part, file, root):
                             follow(neighbour, inner)
-            elif (file, statement) not in found and statement is not node:
-                found[file, statement] = None
+            elif (file, statement) not in needed and statement is not node:
+                needed[file, statement] = None
                 visit(statement, file)
 
     def visit(node: ast.AST, file: Path) -> None:
@@ -84,17 +87,20 @@ def dependencies(node: ast.AST, file: Path, root: Path) -> tuple[tuple[Path, ast
                     follow(neighbour, names)
 
     visit(node, file)
-    return tuple(found)
+    return tuple(needed)
 
 
 def _is_workload(decorator: ast.expr) -> bool:
     called = decorator.func if isinstance(decorator, ast.Call) else decorator
-    return ast.unparse(called).rpartition(".")[2] == "workload"
+    return code_text(called).rpartition(".")[2] == "workload"
 
 
 @cache
 def statements(file: Path) -> list[ast.stmt]:
-    """Without the loops and calls that declare workloads: one row must not touch another."""
+    """Return the file's top-level statements, without those that declare workloads.
+
+    So an edit to one row of a table of workloads does not change the other rows' revisions.
+    """
     lines = {workload.line for workload in declared if Path(workload.file) == file}
     return [
         statement
@@ -109,27 +115,14 @@ def statements(file: Path) -> list[ast.stmt]:
 
 @cache
 def bound_names(statement: ast.stmt) -> frozenset[str]:
+    """Return the names that a statement defines. With none, it counts for every workload."""
     if isinstance(statement, Import):
         return frozenset(map(_alias_name, statement.names))
     if isinstance(statement, Definition):
         return frozenset([statement.name])
-    table = symtable.symtable(text(statement), "", "exec")
-    names = frozenset(symbol.get_name() for symbol in table.get_symbols() if symbol.is_local())
-    # A loop's variable says nothing of what the loop changes.
-    return frozenset() if isinstance(statement, ast.For | ast.While | ast.With) else names
-
-
-def global_names(node: ast.AST) -> Iterator[str]:
-    try:
-        tables = [symtable.symtable(text(node), "", "exec")]
-    except SyntaxError:  # an inner function with `nonlocal` does not stand alone
-        yield from (name.id for name in ast.walk(node) if isinstance(name, ast.Name))
-        return
-    for table in tables:
-        tables += table.get_children()
-        for symbol in table.get_symbols():
-            if symbol.is_global() and symbol.is_referenced():
-                yield symbol.get_name()
+    if isinstance(statement, ast.For | ast.While | ast.With):
+        return frozenset()  # a loop's variable says nothing about what the loop changes
+    return frozenset(assigned_names(statement))
 
 
 def _alias_name(alias: ast.alias) -> str:
@@ -137,7 +130,7 @@ def _alias_name(alias: ast.alias) -> str:
 
 
 def _single_imports(statement: Import, wanted: set[str] | None) -> list[Import]:
-    """One statement a name: importing one more thing for another workload changes nothing here."""
+    """Split an import by name, so that adding a name for one workload leaves the others alone."""
     return [
         _single_import(statement, alias)
         for alias in statement.names
@@ -153,7 +146,7 @@ def _single_import(statement: Import, alias: ast.alias) -> Import:
 
 
 def imported(statement: Import, file: Path, root: Path) -> Iterator[tuple[Path, list[str] | None]]:
-    """The files under `root` that the statement imports, each with the names taken from it."""
+    """Yield the files under `root` that a statement imports, with the names taken (None: all)."""
     for alias in statement.names:
         if isinstance(statement, ast.Import):
             options: list[tuple[Path, str, list[str] | None]] = [(root, alias.name, None)]
@@ -164,7 +157,7 @@ def imported(statement: Import, file: Path, root: Path) -> Iterator[tuple[Path, 
             options = [(base, f"{module}.{alias.name}", None), (base, module, names)]
         for base, module, names in options:
             path = base.joinpath(*module.removeprefix(BUILT_IN_PACKAGE).split("."))
-            files = [one for one in (Path(f"{path}.py"), path / "__init__.py") if one.is_file()]
+            files = list(filter(Path.is_file, [Path(f"{path}.py"), path / "__init__.py"]))
             if files:
                 yield files[0], names
                 break

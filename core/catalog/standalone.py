@@ -1,9 +1,9 @@
-"""A case as one Python program that needs no torchtrend."""
+"""Write a case as one Python program that needs no torchtrend."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from torchtrend.catalog.asking import ask
+from torchtrend.catalog.isolated_calls import run_isolated
 from torchtrend.catalog.listing import file_of
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
@@ -31,14 +31,14 @@ def time_the_case():
     torch.manual_seed(0)
     call = {call}
 
-    def seconds(calls):{drain}
+    def seconds(calls):{sync_in_function}
         start = time.perf_counter()
         for _ in range(calls):
-            call(){drain}
+            call(){sync_in_function}
         return (time.perf_counter() - start) / calls
 
     start = time.perf_counter()
-    result = call(){drained}
+    result = call(){sync}
     first = time.perf_counter() - start
     print("result:", result)
     calls, early = max(1, int(0.02 / min(seconds(1), seconds(1)))), peak_mib()
@@ -55,24 +55,29 @@ if __name__ == "__main__":
 
 
 def reproducers(cases: Sequence[Case], options: Options) -> dict[str, str]:
-    """By case name. A case whose file can no longer be imported is left out."""
-    wanted = defaultdict(list)
+    """Return programs by case name. A case whose file can no longer be imported is left out."""
+    names_by_source = defaultdict(list)
     for case in (case for case in cases if not case.program):
-        wanted[case.source].append(case.workload)
-    requests = [(*file_of(source), names) for source, names in wanted.items()]
-    answers = ask("excerpts", requests).by_request if requests else []
-    found = {name: excerpt for answer in answers for name, excerpt in answer.items()}
-    return {c.name: _program(c, found[c.workload], options) for c in cases if c.workload in found}
+        names_by_source[case.source].append(case.workload)
+    requests = [(*file_of(source), names) for source, names in names_by_source.items()]
+    results = run_isolated("excerpts", requests)[0] if requests else []
+    excerpts = {name: excerpt for result in results for name, excerpt in result.items()}
+    return {
+        case.name: _program(case, excerpts[case.workload], options)
+        for case in cases
+        if case.workload in excerpts
+    }
 
 
 def _program(case: Case, excerpt: Sequence[str], options: Options) -> str:
     code, function = excerpt
     arguments = [repr(options.device_type), *(f"{k}={v!r}" for k, v in case.params.items())]
     variant = "" if case.variant is None else f"[{case.variant!r}]"
+    on_cuda = options.device_type == "cuda"
     return PROGRAM.format(
         code=code,
         threads=options.threads,
         call=f"{function}({', '.join(arguments)}){variant}",
-        drain="\n        torch.cuda.synchronize()" * (options.device_type == "cuda"),
-        drained="\n    torch.cuda.synchronize()" * (options.device_type == "cuda"),
+        sync="\n    torch.cuda.synchronize()" if on_cuda else "",
+        sync_in_function="\n        torch.cuda.synchronize()" if on_cuda else "",
     )

@@ -1,4 +1,8 @@
-"""Stubs for torch and the other packages that workload files import but the host lacks."""
+"""Stubs for torch and the other packages that workload files import but the host lacks.
+
+A stub's repr can go into a revision, and a stubbed module's repr names `Finder` and this module.
+Renaming either would start users' series anew.
+"""
 
 import importlib.abc
 import importlib.machinery
@@ -16,7 +20,7 @@ OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshif
 
 
 class _Version(str):
-    """Later than any real one. torch's own compares with tuples too."""
+    """A torch version that is later than any other. Like torch's own, it compares with tuples."""
 
     def __gt__(self, other: object) -> bool:
         return True
@@ -28,7 +32,7 @@ class _Version(str):
 
 
 class Stub:
-    """Takes any attribute, call, operator or subclass, and does no work."""
+    """An object that accepts any attribute, call, operator or subclass, and does no work."""
 
     _path = "stand-in"
 
@@ -40,7 +44,7 @@ class Stub:
             return _Version("999.0.0")
         if name.startswith("__"):
             raise AttributeError(name)
-        return stand_in(f"{self._path}.{name}")
+        return _stub_named(f"{self._path}.{name}")
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         decorates = len(args) == 1 and (inspect.isfunction(args[0]) or inspect.isclass(args[0]))
@@ -79,28 +83,28 @@ for _name in [
 
 class _AnyClassAttribute(type):
     def __getattr__(cls, name: str) -> Any:
-        return getattr(stand_in(cls.__name__), name)
+        return getattr(_stub_named(cls.__name__), name)
 
 
 class _Base(Stub, metaclass=_AnyClassAttribute):
-    """What a class gets that inherits from a stub, such as torch.nn.Module."""
+    """The real base of a class that inherits from a stub, such as torch.nn.Module."""
 
 
-def stand_in(path: str) -> Stub:
-    made = Stub()
-    made._path = path
-    return made
+def _stub_named(path: str) -> Stub:
+    stub = Stub()
+    stub._path = path
+    return stub
 
 
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        return getattr(stand_in(self.__name__), name)
+        return getattr(_stub_named(self.__name__), name)
 
 
 class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers the imports of files under `roots`. A library's own optional imports still fail.
+    """Supplies stubs to the files under `roots`. A library's own optional imports still fail.
 
-    The first is the workload file's folder, and the others are its project's.
+    The first root is the workload file's folder, and the others are its project's.
     """
 
     def __init__(self, *roots: Path) -> None:
@@ -111,7 +115,7 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     ) -> importlib.machinery.ModuleSpec | None:
         package = name.partition(".")[0]
         if isinstance(sys.modules.get(package), _Module) or (
-            name == package and self._wanted(package)
+            name == package and self._needs_stub(package)
         ):
             return importlib.machinery.ModuleSpec(name, self, is_package=True)
         return None
@@ -122,13 +126,13 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         pass
 
-    def _wanted(self, package: str) -> bool:
+    def _needs_stub(self, package: str) -> bool:
         if package == "torch":
             return True
-        neighbour = any(
-            (r / package).is_dir() or (r / f"{package}.py").exists() for r in self._roots
+        is_neighbour = any(
+            (root / package).is_dir() or (root / f"{package}.py").exists() for root in self._roots
         )
-        if neighbour or package in REAL_PACKAGES:
+        if is_neighbour or package in REAL_PACKAGES:
             return False
         frame = sys._getframe(2)
         while "importlib" in frame.f_code.co_filename and frame.f_back is not None:
@@ -137,5 +141,5 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if importer.is_relative_to(self._roots[0]):
             return True
         # A project's folder may hold the virtual environment that torchtrend runs in.
-        installed = any(map(importer.is_relative_to, site.getsitepackages()))
-        return not installed and any(map(importer.is_relative_to, self._roots))
+        is_installed = any(map(importer.is_relative_to, site.getsitepackages()))
+        return not is_installed and any(map(importer.is_relative_to, self._roots))

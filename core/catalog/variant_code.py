@@ -1,4 +1,4 @@
-"""The source of one variant of a workload, for a person to read."""
+"""Find the source of one variant of a workload, to show to a person."""
 
 import ast
 import textwrap
@@ -9,29 +9,29 @@ from torchtrend.catalog.listing import file_of
 from torchtrend.model.cases import Case
 from torchtrend.projects import syntax
 
-MAX_LINES = 60
-
 
 def variant_code(case: Case, variant: str) -> str | None:
-    """Its entry in the returned dict, after the inner functions that it calls.
+    """Return the variant's entry in the returned dict, after the inner functions that it calls.
 
-    Where no dict spells it out, the whole workload. None where the file has gone or does not say.
+    If no dict spells it out, return the whole workload, or None if that cannot be found either.
     """
     try:
-        text = decode_source(Path(file_of(case.source)[1]).read_bytes())
+        text = decode_source(Path(file_of(case.source).path).read_bytes())
         functions = [node for node in syntax.parse(text).body if isinstance(node, ast.FunctionDef)]
     except (OSError, SyntaxError, ValueError):
         return None
-    own = [function for function in functions if function.name == case.workload]
-    entries = [(f, *entry) for f in own or functions for entry in _entries(f, variant)]
+    named = [function for function in functions if function.name == case.workload]
+    entries = [(f, *entry) for f in named or functions for entry in _entries(f, variant)]
     if len(entries) == 1:
         function, key, value = entries[0]
         entry = ": ".join(_source(text, node) for node in (key, value))
-        parts = [*(_source(text, inner) for inner in _called(value, function)), entry]
+        parts = [*(_source(text, inner) for inner in _inner_functions_used(value, function)), entry]
     else:
-        parts = [_source(text, function) for function in own]
+        parts = [_source(text, function) for function in named]
     lines = "\n\n".join(parts).splitlines()
-    return "\n".join(lines[:MAX_LINES] + ["…"] * (len(lines) > MAX_LINES)) or None
+    if len(lines) > 60:  # about a screen
+        lines[60:] = ["…"]
+    return "\n".join(lines) or None
 
 
 def _entries(function: ast.FunctionDef, variant: str) -> list[tuple[ast.expr, ast.expr]]:
@@ -45,14 +45,14 @@ def _entries(function: ast.FunctionDef, variant: str) -> list[tuple[ast.expr, as
     ]
 
 
-def _called(value: ast.expr, function: ast.FunctionDef) -> list[ast.FunctionDef]:
-    """From the last up: a function calls those that are written before it."""
-    found: list[ast.FunctionDef] = []
+def _inner_functions_used(value: ast.expr, function: ast.FunctionDef) -> list[ast.FunctionDef]:
+    """Return the inner functions that the value uses, directly or through later ones."""
+    used: list[ast.FunctionDef] = []
     for inner in reversed([node for node in function.body if isinstance(node, ast.FunctionDef)]):
-        nodes = (node for user in (value, *found) for node in ast.walk(user))
+        nodes = (node for caller in (value, *used) for node in ast.walk(caller))
         if any(isinstance(node, ast.Name) and node.id == inner.name for node in nodes):
-            found.insert(0, inner)
-    return found
+            used.insert(0, inner)
+    return used
 
 
 def _source(text: str, node: ast.expr | ast.stmt) -> str:

@@ -1,4 +1,4 @@
-"""Which variants a workload returns, found without running it on torch."""
+"""Find the variants that a workload returns, without running it on torch."""
 
 import ast
 import inspect
@@ -14,48 +14,53 @@ CALL_LIMIT_SECONDS = 1.0  # a set-up that loops on a stub's truth would never en
 NO_VARIANTS: tuple[str | None, ...] = (None,)
 
 
-class NothingCallable(Exception):
+class NotCallableError(Exception):
     """The workload surely returns neither a callable nor a dict of callables."""
 
 
 def variants(workload: Workload, device: str, params: Params) -> tuple[str | None, ...]:
-    """Where neither the source nor a call tells, none is listed, and the first probe finds them."""
+    """Return the variants' names, read from the source or else from a call on stubs.
+
+    If neither tells, the workload is listed without variants, and the first probe finds them.
+    """
     node = sources.definition(inspect.unwrap(workload.function))
-    written = _as_written(node) if isinstance(node, ast.FunctionDef) else None
-    return written or _as_called(workload, device, params)
+    names = _from_source(node) if isinstance(node, ast.FunctionDef) else None
+    return names or _from_call(workload, device, params)
 
 
 @cache
-def _as_written(function: ast.FunctionDef) -> tuple[str | None, ...] | None:
-    own = list(_own_nodes(function))
-    nested = {node.name for node in own if isinstance(node, ast.FunctionDef)}
-    returned = [node.value for node in own if isinstance(node, ast.Return) and node.value]
-    if not returned and not any(isinstance(node, ast.Raise) for node in own):
-        raise NothingCallable("it has no return statement")
-    answers: set[tuple[str | None, ...] | None] = set()
+def _from_source(function: ast.FunctionDef) -> tuple[str | None, ...] | None:
+    """Return the variants that all return statements agree on, or None if the source is unclear."""
+    nodes = list(_own_nodes(function))
+    nested = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    returned = [node.value for node in nodes if isinstance(node, ast.Return) and node.value]
+    if not returned and not any(isinstance(node, ast.Raise) for node in nodes):
+        raise NotCallableError("it has no return statement")
+    candidates: set[tuple[str | None, ...] | None] = set()
     for value in returned:
         if isinstance(value, ast.Lambda) or (isinstance(value, ast.Name) and value.id in nested):
-            answers.add(NO_VARIANTS)
+            candidates.add(NO_VARIANTS)
         elif isinstance(value, ast.Dict) and all(isinstance(k, ast.Constant) for k in value.keys):
             keys = (str(key.value) for key in value.keys if isinstance(key, ast.Constant))
-            answers.add(tuple(dict.fromkeys(keys)))
+            candidates.add(tuple(dict.fromkeys(keys)))
         else:
-            answers.add(None)
-    return answers.pop() if len(answers) == 1 else None
+            candidates.add(None)
+    return candidates.pop() if len(candidates) == 1 else None
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield a function's nodes, without descending into the functions and classes inside it."""
     for child in ast.iter_child_nodes(node):
         yield child
         if not isinstance(child, sources.Definition | ast.Lambda):
             yield from _own_nodes(child)
 
 
-def _as_called(workload: Workload, device: str, params: Params) -> tuple[str | None, ...]:
-    def give_up(*_: object) -> NoReturn:
+def _from_call(workload: Workload, device: str, params: Params) -> tuple[str | None, ...]:
+    def time_out(*_: object) -> NoReturn:
         raise TimeoutError
 
-    signal.signal(signal.SIGALRM, give_up)
+    signal.signal(signal.SIGALRM, time_out)
     signal.setitimer(signal.ITIMER_REAL, CALL_LIMIT_SECONDS)
     try:
         result = workload.function(device, **params)
@@ -66,5 +71,5 @@ def _as_called(workload: Workload, device: str, params: Params) -> tuple[str | N
     if isinstance(result, Mapping) and result:
         return tuple(map(str, result))
     if not callable(result):
-        raise NothingCallable(f"it returns {result!r:.60}")
+        raise NotCallableError(f"it returns {result!r:.60}")
     return NO_VARIANTS

@@ -225,3 +225,13 @@ def test_a_file_that_takes_the_decorator_from_a_helper_is_listed(tmp_path):
     (tmp_path / "b.py").write_text(source)
     cases, problems = listed(tmp_path)
     assert (list(cases), problems) == (["b"], [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+@pytest.mark.parametrize("name", ["b.py", "_common.py"])
+def test_a_file_in_utf_16_is_reported_with_that_cause(tmp_path, name, encoding):
+    (tmp_path / "_common.py").write_text(HEADER)
+    (tmp_path / "b.py").write_text(f"from _common import workload\n{PLAIN}")
+    (tmp_path / name).write_text((tmp_path / name).read_text(), encoding=encoding)
+    cases, (problem,) = listed(tmp_path)
+    assert not cases and "b.py:1:" in problem and "saved as UTF-16, save it as UTF-8" in problem

@@ -1,11 +1,11 @@
-"""Having workload files read by a subprocess. A team's own files are read in a sandbox."""
+"""Start the subprocess that imports workload files. Users' files are imported in a sandbox."""
 
 import json
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.loading import BUILT_IN_PACKAGE
@@ -14,20 +14,17 @@ from torchtrend.sandbox.process import Sandbox
 from torchtrend.settings import PREFIX, Settings
 
 
-class Answers(NamedTuple):
-    by_request: list[Any]
-    refusals: list[Refusal]  # of what the files tried to do as they were imported
+def run_isolated(
+    module: str, requests: Sequence[Sequence[object]], roots: Sequence[Path] = ()
+) -> tuple[list[Any], list[Refusal]]:
+    """Return a result for each request, and what the sandbox refused the files.
 
-
-def ask(module: str, requests: Sequence[Sequence[object]], roots: Sequence[Path] = ()) -> Answers:
-    """Have a module that calls `isolation.answer` answer each request.
-
-    A request is a file's source, its path, the folder of its neighbours, and any arguments. The
-    files can import what lies in `roots`.
+    `module` is one of this package's that calls `isolation.serve`. A request is a `WorkloadFile`
+    and any further arguments. The files can import from the folders in `roots`.
     """
-    only_ours = all(str(request[0]).startswith(BUILT_IN_PACKAGE) for request in requests)
+    all_built_in = all(str(request[0]).startswith(BUILT_IN_PACKAGE) for request in requests)
     variables = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
-    with Sandbox(Settings(unconfined=True) if only_ours else Settings()) as sandbox:
+    with Sandbox(Settings(unconfined=True) if all_built_in else Settings()) as sandbox:
         exchange = sandbox.folder / "exchange.json"
         exchange.write_text(json.dumps(requests))
         command = [sys.executable, "-P", "-B", "-m", f"{__package__}.{module}", exchange, *roots]
@@ -35,4 +32,4 @@ def ask(module: str, requests: Sequence[Sequence[object]], roots: Sequence[Path]
         if sandbox.run():
             output = sandbox.output.read().decode(errors="replace")
             raise TorchtrendError(f"Reading workloads failed: {output}")
-        return Answers(json.loads(exchange.read_text()), sandbox.take_refusals())
+        return json.loads(exchange.read_text()), sandbox.take_refusals()
