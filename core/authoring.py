@@ -23,7 +23,7 @@ DEVICE_TYPES = ("cpu", "cuda")
 
 @dataclass(frozen=True)
 class Workload:
-    """A decorated function, with what its decorator said."""
+    """A function decorated with `@workload`, and the decorator's arguments."""
 
     name: str
     function: Callable[..., Any]
@@ -90,7 +90,7 @@ def workload(
     def declare(function: Function) -> Function:
         grids = {"cpu": params, "cuda": params if cuda_params is None else cuda_params}
         file, line = _declared_at()
-        found = Workload(
+        declaration = Workload(
             name=name or function.__name__,
             function=function,
             params={device: _combinations(grids[device]) for device in _device_types(devices)},
@@ -102,15 +102,15 @@ def workload(
             file=file,
             line=line,
         )
-        _check(found)
-        declared.append(found)
+        _check_declaration(declaration)
+        declared.append(declaration)
         return function
 
     return declare if function is None else declare(function)
 
 
 class PhaseRecorder(Protocol):
-    """What the probe installs to hear of phases."""
+    """The hook that the probe installs to time phases."""
 
     def start(self) -> Any: ...
     def stop(self, name: str, started: Any) -> None: ...
@@ -135,19 +135,22 @@ class phase:
 
 
 def _declared_at() -> tuple[str, int]:
-    """The module-level statement that is running: a table's file, not its helper's."""
+    """Return the file and line of the running module-level statement.
+
+    A workload that a helper declares thus belongs to the file that calls the helper.
+    """
     frame = sys._getframe(1)
     while frame.f_code.co_name != "<module>" and frame.f_back is not None:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def _strings(one_or_many: str | Iterable[str]) -> tuple[str, ...]:
+def _as_tuple(one_or_many: str | Iterable[str]) -> tuple[str, ...]:
     return (one_or_many,) if isinstance(one_or_many, str) else tuple(one_or_many)
 
 
 def _device_types(devices: str | Iterable[str]) -> tuple[str, ...]:
-    types = _strings(devices)
+    types = _as_tuple(devices)
     if not types or not set(types) <= set(DEVICE_TYPES):
         raise ValueError(f"devices={devices!r}: choose from 'cpu' and 'cuda'")
     return types
@@ -157,8 +160,8 @@ def _suite_globs(
     suites: str | Iterable[str] | Mapping[str, str | Iterable[str]],
 ) -> dict[str, tuple[str, ...]]:
     if isinstance(suites, Mapping):
-        return {suite: _strings(globs) for suite, globs in suites.items()}
-    return dict.fromkeys(_strings(suites), ("*",))
+        return {suite: _as_tuple(globs) for suite, globs in suites.items()}
+    return dict.fromkeys(_as_tuple(suites), ("*",))
 
 
 def _combinations(grid: Grid | None) -> list[Params]:
@@ -171,15 +174,15 @@ def _combinations(grid: Grid | None) -> list[Params]:
     return combinations
 
 
-def _values(name: str, given: object) -> list[Scalar]:
-    if isinstance(given, (set, frozenset)):
-        given = sorted(given, key=repr)
-    values: list[Any] = list(given) if isinstance(given, (list, tuple, range)) else [given]
+def _values(name: str, axis: object) -> list[Scalar]:
+    if isinstance(axis, (set, frozenset)):
+        axis = sorted(axis, key=repr)
+    values: list[Any] = list(axis) if isinstance(axis, (list, tuple, range)) else [axis]
     if not values:
         raise ValueError(f"parameter {name!r} has no values")
     for value in values:
-        scalar = value is None or isinstance(value, (str, int, float))
-        if not scalar or (isinstance(value, float) and not math.isfinite(value)):
+        is_scalar = value is None or isinstance(value, (str, int, float))
+        if not is_scalar or (isinstance(value, float) and not math.isfinite(value)):
             raise TypeError(
                 f"parameter {name!r} has the value {value!r}, but values must be strings, finite "
                 "numbers, booleans or None; for a dtype, pass 'float32' and use getattr(torch, ...)"
@@ -187,13 +190,14 @@ def _values(name: str, given: object) -> list[Scalar]:
     return values
 
 
-def _check(found: Workload) -> None:
-    if not re.fullmatch(r"\w+", found.name):
-        raise ValueError(f"workload name {found.name!r}: use letters, digits and underscores")
-    signature = inspect.signature(found.function)
-    for names in {tuple(params) for grid in found.params.values() for params in grid}:
+def _check_declaration(declaration: Workload) -> None:
+    name = declaration.name
+    if not re.fullmatch(r"\w+", name):
+        raise ValueError(f"workload name {name!r}: use letters, digits and underscores")
+    signature = inspect.signature(declaration.function)
+    for names in {tuple(params) for grid in declaration.params.values() for params in grid}:
         try:
             signature.bind("cpu", **dict.fromkeys(names))
         except TypeError as error:
-            wanted = ", ".join(("device", *names))
-            raise TypeError(f"workload {found.name} must take ({wanted}): {error}") from None
+            expected = ", ".join(("device", *names))
+            raise TypeError(f"workload {name} must take ({expected}): {error}") from None

@@ -17,12 +17,12 @@ from torchtrend.authoring import Workload, declared
 
 BUILT_IN_PACKAGE = "torchtrend.workloads"
 
-_folder: Path | None = None
-_set_aside: dict[Path, dict[str, ModuleType]] = {}
+_current_folder: Path | None = None
+_modules_by_folder: dict[Path, dict[str, ModuleType]] = {}
 
 
 def load(source: str) -> list[Workload]:
-    """The workloads of a built-in module's name, or of a user's file's absolute path."""
+    """Import a built-in module by name, or a user's file by path, and return its workloads."""
     if source.startswith(BUILT_IN_PACKAGE):
         module = importlib.import_module(source)
     else:
@@ -31,8 +31,8 @@ def load(source: str) -> list[Workload]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    _enter(path.parent)
-    # A package of its own for each folder: the file may be called random.py, and may say
+    _switch_folder(path.parent)
+    # Each folder gets a package of its own, because the file may be called random.py, and may say
     # `from . import neighbour`.
     package = "_workloads_" + hashlib.sha256(bytes(path.parent)).hexdigest()[:12]
     if package not in sys.modules:
@@ -54,25 +54,25 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _enter(folder: Path) -> None:
-    """Make `import neighbour` mean this folder's: two folders may each have a utils.py."""
-    global _folder
-    if folder == _folder:
+def _switch_folder(folder: Path) -> None:
+    """Make `import neighbour` load this folder's module: two folders may each have a utils.py."""
+    global _current_folder
+    if folder == _current_folder:
         return
-    if _folder is not None:
-        sys.path.remove(str(_folder))
-        names = {entry.stem for entry in _folder.iterdir()}
-        _set_aside[_folder] = {
+    if _current_folder is not None:
+        sys.path.remove(str(_current_folder))
+        names = {entry.stem for entry in _current_folder.iterdir()}
+        _modules_by_folder[_current_folder] = {
             name: sys.modules.pop(name)
             for name, module in list(sys.modules.items())
-            if name.partition(".")[0] in names and _found_in(module, _folder, name)
+            if name.partition(".")[0] in names and _comes_from(module, _current_folder, name)
         }
     # Last on the path, so that a neighbour never takes the place of a module that torch needs.
     sys.path.append(str(folder))
-    sys.modules.update(_set_aside.pop(folder, {}))
-    _folder = folder
+    sys.modules.update(_modules_by_folder.pop(folder, {}))
+    _current_folder = folder
 
 
-def _found_in(module: ModuleType, folder: Path, name: str) -> bool:
+def _comes_from(module: ModuleType, folder: Path, name: str) -> bool:
     file = getattr(module, "__file__", None)
     return not isinstance(file, str) or file.startswith(str(folder / name.partition(".")[0]))

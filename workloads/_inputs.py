@@ -15,7 +15,7 @@ STREAM_STRIDE = 40_961  # how far apart in the pool two streams begin
 
 
 def uniform(shape: Sequence[int], device: str, stream: int = 0) -> torch.Tensor:
-    """Float32 values strictly between 0 and 1. Each stream gives other values."""
+    """Return float32 values strictly between 0 and 1. Each stream gives other values."""
     count = torch.Size(shape).numel()
     pool = _pool(device)
     start = stream * STREAM_STRIDE % POOL_SIZE
@@ -25,12 +25,12 @@ def uniform(shape: Sequence[int], device: str, stream: int = 0) -> torch.Tensor:
 
 
 def signed(shape: Sequence[int], device: str, stream: int = 0) -> torch.Tensor:
-    """Float32 values strictly between -1 and 1, none of them zero."""
+    """Return float32 values strictly between -1 and 1, none of them zero."""
     return uniform(shape, device, stream).mul_(2).sub_(1)
 
 
 def integers(below: int, shape: Sequence[int], device: str, stream: int = 0) -> torch.Tensor:
-    """Int64 values from 0 up to, and without, `below`."""
+    """Return int64 values from 0 to `below - 1`."""
     return uniform(shape, device, stream).double().mul_(below).long()
 
 

@@ -26,7 +26,7 @@ def launch(source: str, name: str, blocks: int, threads: int, *args: torch.Tenso
 
 
 def compile_cubin(source: str, capability: tuple[int, int]) -> bytes:
-    """Machine code for a card. Unlike PTX, it also loads under a driver older than NVRTC."""
+    """Return machine code for a card. Unlike PTX, it loads under a driver older than NVRTC."""
     nvrtc, program, size = _nvrtc(), c_void_p(), c_size_t()
     options = (c_char_p * 1)(f"--gpu-architecture=sm_{_architecture(capability)}".encode())
     nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"kernel.cu", 0, None, None)
@@ -45,7 +45,7 @@ def compile_cubin(source: str, capability: tuple[int, int]) -> bytes:
 
 
 def _architecture(capability: tuple[int, int]) -> int:
-    """The newest that NVRTC knows and the card runs: the same major, and no higher a minor."""
+    """Return the newest architecture that NVRTC knows and that the card can run."""
     count = c_int()
     _nvrtc().nvrtcGetNumSupportedArchs(byref(count))
     known = (c_int * count.value)()

@@ -184,7 +184,7 @@ def known_long_topk(device: str) -> Timed:
 
 
 def math_backend() -> ContextManager[object]:
-    """Newer releases deprecate the only way that older ones have to choose it."""
+    """Select the math backend of attention. Newer releases deprecate the older ones' way."""
     if hasattr(getattr(nn, "attention", None), "sdpa_kernel"):
         return nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH)
     return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_mem_efficient=False)

@@ -15,14 +15,12 @@ def implicit_dependencies(
     """Return what else a function of `file` depends on, given the statements that it names."""
     statements = set(_import_effects(file, root))
     for importer, statement in needed:
-        for node in ast.walk(statement):
-            # `import a.b` gives the name `a`, and so all that its __init__.py defines.
-            for alias in node.names if isinstance(node, ast.Import) else ():
-                module, _ = next(
-                    sources.imported(ast.Import([alias]), importer, root), (root, None)
-                )
-                for init_file in _init_files(module, root) if not alias.asname else ():
-                    statements.update(_with_dependencies(_statements(init_file), init_file, root))
+        imports = (node for node in ast.walk(statement) if isinstance(node, ast.Import))
+        # `import a.b` gives the name `a`, and so all that its __init__.py defines.
+        aliases = [alias for node in imports for alias in node.names if not alias.asname]
+        for module, _ in sources.imported(ast.Import(aliases), importer, root):
+            for init_file in _init_files(module, root):
+                statements.update(_with_dependencies(_statements(init_file), init_file, root))
     return statements
 
 
@@ -60,11 +58,7 @@ def _init_files(module: Path, root: Path) -> list[Path]:
 def _parse_or_empty(module: Path) -> ast.Module:
     try:
         return sources.parse(module)
-    except (
-        SyntaxError,
-        ValueError,
-        OSError,
-    ):  # a workload that really imports it reports the error
+    except (SyntaxError, ValueError, OSError):  # a workload that imports it reports the error
         return ast.Module([], [])
 
 
@@ -77,16 +71,13 @@ def _has_effect(statement: ast.stmt, module: Path, root: Path) -> bool:
     """True if the statement defines nothing, or passes its definition to a user's decorator."""
     if not isinstance(statement, sources.Definition):
         return not sources.bound_names(statement)
-    return any(
-        isinstance(source, sources.Definition | ast.Assign) and sources.bound_names(source) & names
-        for decorator in statement.decorator_list
-        if (
-            names := {
-                getattr(node, "id", getattr(node, "attr", "")) for node in ast.walk(decorator)
-            }
-        )
-        for _, source in sources.dependencies(decorator, module, root)
-    )
+    for decorator in statement.decorator_list:
+        names = {getattr(node, "id", getattr(node, "attr", "")) for node in ast.walk(decorator)}
+        for _, source in sources.dependencies(decorator, module, root):
+            is_definition = isinstance(source, sources.Definition | ast.Assign)
+            if is_definition and sources.bound_names(source) & names:
+                return True
+    return False
 
 
 def _with_dependencies(

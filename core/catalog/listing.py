@@ -197,7 +197,9 @@ def _listings(contexts: Mapping[WorkloadFile, _ProjectContext | None]) -> list[A
     listings = []
     users = [(file, context) for file, context in contexts.items() if not file.is_built_in]
     for roots, group in groupby(users, lambda pair: pair[1].roots if pair[1] else ()):
-        requests = [(*file, context and vars(context) | {"roots": []}) for file, context in group]
+        requests: list[Sequence[object]] = [
+            (*file, context and vars(context) | {"roots": []}) for file, context in group
+        ]
         listings += _list_files(requests, roots)
     if built_in := [file for file in contexts if file.is_built_in]:
         listings += cached_listing(built_in_folder(), "cases", partial(_list_files, built_in))

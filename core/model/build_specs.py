@@ -1,4 +1,4 @@
-"""Builds as people type them. Parsing asks neither the index nor the disk."""
+"""Parse builds as people type them, without asking the index or the disk."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -11,7 +11,7 @@ from torchtrend.errors import UsageError, closest
 MAX_LABEL_LENGTH = 64
 
 _LABELLED = re.compile(r"(?![/~]|\.\.?/)(?P<label>[^=]*)(?<![<>!~])=(?!=)(?P<rest>.*)", re.DOTALL)
-_INDEXED = re.compile(
+_INDEX_SPEC = re.compile(
     r"""(?:(?:py)?torch\s*==\s*)?
         (?: (?P<word>latest|nightly)
           | v?(?P<minor>\d{1,4}\.\d{1,4})(?:\.\*)?
@@ -19,12 +19,11 @@ _INDEXED = re.compile(
         (?:\s*\+\s*(?P<variant>[a-z][a-z0-9]{0,15}(?:\.[a-z0-9]{1,8}){0,3}))?""",
     re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
-_FORMS = "Write a version (2.8.0, 2.8, 2.8.0+cpu), latest, nightly or a name in TORCHTREND_BUILDS."
 
 
 @dataclass(frozen=True)
 class IndexSpec:
-    """Some torch on an index: an exact version, or the newest of a minor release or of all."""
+    """A torch on an index: an exact version, or the newest of a minor release or of all."""
 
     exact: Version | None = None  # without the variant
     minor: tuple[int, ...] | None = None
@@ -64,7 +63,7 @@ def split_list(texts: Iterable[str]) -> list[str]:
 
 
 def split_label(text: str) -> tuple[str | None, str]:
-    """`LABEL=BUILD` as its two parts. The `==` of `torch==2.8.0` makes no label."""
+    """Split `LABEL=BUILD` into its two parts. `torch==2.8.0` has no label."""
     match = _LABELLED.fullmatch(text)
     if match is None:
         return None, text
@@ -77,10 +76,10 @@ def split_label(text: str) -> tuple[str | None, str]:
 
 
 def parse_spec(text: str, aliases: Collection[str] = ()) -> Spec:
-    """One build, without its label."""
+    """Parse one build, given without its label."""
     if text in aliases:
         return AliasSpec(text)
-    if match := _INDEXED.fullmatch(text):
+    if match := _INDEX_SPEC.fullmatch(text):
         exact = Version(match["exact"]) if match["exact"] else None
         return IndexSpec(
             exact=exact,
@@ -96,10 +95,13 @@ def parse_spec(text: str, aliases: Collection[str] = ()) -> Spec:
 def _advice(text: str, aliases: Collection[str]) -> str:
     if re.search(r"[<>]|[!~]=", text):
         return "A build is one version, not a range: write 2.8.0, or 2.8 for its newest patch."
-    if len(words := text.split()) > 1 and all(map(_INDEXED.fullmatch, words)):
+    if len(words := text.split()) > 1 and all(map(_INDEX_SPEC.fullmatch, words)):
         return "Put commas between builds."
     versions = re.findall(r"\d{1,4}\.\d{1,4}(?:\.\d{1,4})?", text[:MAX_LABEL_LENGTH], re.ASCII)
-    return _FORMS + closest(text[:MAX_LABEL_LENGTH], ["latest", "nightly", *aliases, *versions])
+    return (
+        "Write a version (2.8.0, 2.8, 2.8.0+cpu), latest, nightly or a name in TORCHTREND_BUILDS."
+        + closest(text[:MAX_LABEL_LENGTH], ["latest", "nightly", *aliases, *versions])
+    )
 
 
 def _quote(text: str) -> str:

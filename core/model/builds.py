@@ -11,7 +11,7 @@ from torchtrend import secrets
 
 @dataclass(frozen=True)
 class BuildSettings:
-    """What a build changes beside torch. They come from the command line, never from the API."""
+    """What a build changes beside torch. Only the command line sets these, never the API."""
 
     variables: tuple[str, ...] = ()  # "NAME=value", or "NAME" to pass on the value that it has
     packages: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class BuildSettings:
 
     @property
     def shown(self) -> dict[str, str]:
-        """By flag. They are masked here too, because older releases stored secrets as typed."""
+        """The settings by flag. Secrets are masked, as older releases stored them as typed."""
         variables = secrets.in_variables(self.variables).mask_each(self.variables)
         texts = {
             "--env": " ".join(variables),
@@ -48,13 +48,13 @@ class Build:
     version: str | None = None  # exact and validated: "2.8.0", "2.17.0.dev20261220+cpu"
     interpreter: str | None = None  # from the command line only
     alias: str | None = None  # a name that each worker looks up in its own TORCHTREND_BUILDS
-    problem: str | None = None  # why it cannot be had
+    problem: str | None = None  # why it is unavailable
     settings: BuildSettings = BuildSettings()
 
 
 @dataclass(frozen=True)
 class BuildFacts:
-    """What an imported torch says of itself."""
+    """What an imported torch reports about itself."""
 
     version: str  # torch.__version__, such as "2.6.0+cu124"
     git: str | None
@@ -66,7 +66,7 @@ class BuildFacts:
 
 @lru_cache(maxsize=4096)
 def version_key(text: str) -> tuple[bool, Version, str]:
-    """Sorts any names of builds: 2.10 after 2.9, "2.8.0 (2)" after 2.8.0, other labels last."""
+    """Return a sort key for build names: 2.10 after 2.9, "2.8.0 (2)" after 2.8.0, labels last."""
     try:
         return False, Version(re.sub(r" \(\d+\)$", "", text)), text
     except ValueError:
@@ -75,12 +75,12 @@ def version_key(text: str) -> tuple[bool, Version, str]:
 
 @dataclass(frozen=True)
 class KnownBuild:
-    """A build across runs. Its label in any one of them plays no part."""
+    """A build as it is stored across runs, whatever label each run gave it."""
 
     id: int
     version: str  # torch.__version__
     git: str | None
-    request: Build  # how a run asks for it, under the name that it goes by
+    request: Build  # how a run asks for it, with its display name
 
     @property
     def name(self) -> str:
@@ -92,7 +92,7 @@ class KnownBuild:
 
     @cached_property
     def order(self) -> tuple[Version, int]:
-        """By version, and then as they were first met."""
+        """A sort key: by version, and then by when the build was first stored."""
         return self.public, self.id
 
     @cached_property
@@ -100,7 +100,11 @@ class KnownBuild:
         return not self.public.is_prerelease
 
     def precedes(self, other: "KnownBuild") -> bool:
-        """Of two wheel variants of a version neither does. Interpreters may be patched, and do."""
+        """True if this build is older than the other, and has the same settings.
+
+        Two wheel variants of one version have no order. Two interpreters do, since the later one
+        may be a patched build.
+        """
         if self.request.settings.identity != other.request.settings.identity:
             return False
         from_index = self.request.version and other.request.version
@@ -108,10 +112,10 @@ class KnownBuild:
 
     @property
     def local_only(self) -> bool:
-        """Only a command line can ask for it, so the service never measures it."""
+        """True if only a command line can ask for the build, so the service never measures it."""
         return bool(self.request.interpreter or self.request.settings)
 
     @property
     def variant(self) -> str | None:
-        """The one that was asked for by name."""
+        """The wheel variant, if the request named one."""
         return (self.request.version or "").partition("+")[2] or None

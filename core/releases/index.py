@@ -1,4 +1,4 @@
-"""The torch releases that an index offers."""
+"""Fetch the torch releases that an index offers."""
 
 import bisect
 import os
@@ -25,22 +25,22 @@ PYTHON_MINORS = range(8, 30)  # the probe needs 3.8
 
 
 class IndexUnavailableError(TorchtrendError):
-    """The index did not say what it has."""
+    """The index could not be reached, or its answer could not be read."""
 
 
 @dataclass(frozen=True)
 class Release:
-    """One torch version, as far as it concerns this platform."""
+    """One torch version, with its wheels for this platform."""
 
     version: str
     wheel_bytes: int | None = None
     pythons: tuple[str, ...] = ()  # those with a wheel here, such as "3.11"
-    uploaded: date | None = None  # the last of its wheels, since some are uploaded again
+    uploaded: date | None = None  # the date of its latest wheel, since some are uploaded again
     yanked: bool = False
 
 
 def fetch_releases(index: Index, *, keep_variants: bool) -> list[Release]:
-    """Oldest first. Without `keep_variants`, 2.8.0+cpu counts as 2.8.0, as it does for pip."""
+    """Return the releases, oldest first. Without `keep_variants`, 2.8.0+cpu counts as 2.8.0."""
     wheels: dict[Version, list[tuple[pypi_simple.DistributionPackage, set[int]]]]
     wheels = defaultdict(list)
     for file in _fetch_files(index):
@@ -54,13 +54,13 @@ def fetch_releases(index: Index, *, keep_variants: bool) -> list[Release]:
     releases = []
     for version in sorted(wheels):
         files = [file for file, minors in wheels[version] if minors]
-        served = {minor for _, minors in wheels[version] for minor in minors}
+        supported = {minor for _, minors in wheels[version] for minor in minors}
         dates = (file.upload_time.date() for file in files if file.upload_time)
         releases.append(
             Release(
                 version=str(version),
                 wheel_bytes=max((file.size for file in files if file.size), default=None),
-                pythons=tuple(f"3.{minor}" for minor in sorted(served)),
+                pythons=tuple(f"3.{minor}" for minor in sorted(supported)),
                 uploaded=max(dates, default=None),
                 yanked=bool(files) and all(file.is_yanked for file in files),
             )
@@ -72,12 +72,12 @@ def installable(releases: Iterable[Release]) -> list[Release]:
     return [release for release in releases if release.pythons and not release.yanked]
 
 
-def nearest(wanted: Version | None, releases: Sequence[Release]) -> str:
-    """A sentence that offers the installable versions on either side of `wanted`."""
+def suggest_versions(wanted: Version | None, releases: Sequence[Release]) -> str:
+    """Return a sentence that names the installable versions on either side of `wanted`."""
     versions = [Version(release.version) for release in installable(releases)]
     position = bisect.bisect(versions, wanted) if wanted else len(versions)
-    around = versions[max(0, position - 2) : position + 2]
-    return f" Nearest: {', '.join(map(str, around))}." if around else ""
+    neighbours = versions[max(0, position - 2) : position + 2]
+    return f" Nearest: {', '.join(map(str, neighbours))}." if neighbours else ""
 
 
 def _fetch_files(index: Index) -> list[pypi_simple.DistributionPackage]:

@@ -1,4 +1,4 @@
-"""Which package index to ask: ours if one is set, else uv's, else pip's, else PyPI."""
+"""Choose the package index: the one in our settings, else uv's, else pip's, else PyPI."""
 
 import configparser
 import os
@@ -47,7 +47,7 @@ class Index:
         return replace(self, secret_url=_with_login(str(self), user, password))
 
     def scrub(self, text: str) -> str:
-        """`text` without the login of this or any other address."""
+        """Return the text without this index's secrets, and without the login of any address."""
         text = _LOGIN.sub("", text)
         user, password = self.login or ("", "")
         for secret in (password or user, *self.hidden):  # a token may stand in the user's place
@@ -57,14 +57,14 @@ class Index:
 
 
 def default_index(settings: Settings) -> Index:
-    """The index of plain versions, and of every package that is not PyTorch's."""
+    """Return the index for torch versions without a variant, and for all other packages."""
     if settings.index_url:
         return Index(settings.index_url.get_secret_value().rstrip("/"))
     return Index(next(filter(None, _configured_urls()), PYPI).strip().rstrip("/"))
 
 
 def torch_index(settings: Settings, *, variant: str | None, nightly: bool) -> Index:
-    """The index that holds torch itself."""
+    """Return the index that holds the torch of this variant and channel."""
     if not variant and not nightly:
         return default_index(settings)
     root = settings.torch_index_url.get_secret_value().rstrip("/")
@@ -72,7 +72,7 @@ def torch_index(settings: Settings, *, variant: str | None, nightly: bool) -> In
 
 
 def login_from_variables(name: str) -> tuple[str, str] | None:
-    """The user and password that uv's or Poetry's variables give to the index of that name."""
+    """Return the user and password that uv's or Poetry's variables set for the named index."""
     suffix = re.sub("[^A-Z0-9]", "_", name.upper())
     for prefix in (f"UV_INDEX_{suffix}", f"POETRY_HTTP_BASIC_{suffix}"):
         if password := os.environ.get(f"{prefix}_PASSWORD"):
@@ -85,6 +85,7 @@ def _with_login(url: str, user: str, password: str) -> str:
 
 
 def _configured_urls() -> Iterator[str | None]:
+    """Yield the default index from each of uv's and pip's settings, in order of precedence."""
     user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     system = [Path(dir_) for dir_ in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
     system.append(Path("/etc"))
@@ -113,7 +114,7 @@ def _uv_url(path: Path) -> str | None:
     except OSError:
         return None
     except ValueError:
-        raise _unreadable(path) from None
+        raise _parse_error(path) from None
     for index in config.get("index", []):
         if index.get("default") and "url" in index:
             return _with_uv_login(index["url"], index.get("name", ""))
@@ -131,7 +132,7 @@ def _pip_url(path: Path) -> str | None:
     try:
         config.read(path)
     except (configparser.Error, ValueError):
-        raise _unreadable(path) from None
+        raise _parse_error(path) from None
     urls = (
         config.get(section, key, fallback=None)
         for section in ("install", "global")
@@ -140,6 +141,6 @@ def _pip_url(path: Path) -> str | None:
     return next(filter(None, urls), None)
 
 
-def _unreadable(path: Path) -> TorchtrendError:
+def _parse_error(path: Path) -> TorchtrendError:
     # The parser's own message quotes the line, which may hold a password.
     return TorchtrendError(f"{path} cannot be parsed. Repair it, or set TORCHTREND_INDEX_URL.")

@@ -1,4 +1,4 @@
-"""From builds as typed to exact builds, once for a whole run."""
+"""Resolve builds as typed, such as `2.8` or `latest`, to exact builds, once for a whole run."""
 
 import logging
 import os
@@ -27,20 +27,23 @@ from torchtrend.releases.index import (
     Release,
     fetch_releases,
     installable,
-    nearest,
+    suggest_versions,
 )
 from torchtrend.releases.index_config import Index, default_index, torch_index
 from torchtrend.releases.variants import cuda_number, releases_of, why_ended
 from torchtrend.settings import Settings
 
-# What each index said, so that one which is down costs one time-out.
-_Answers = dict[Index, list[Release] | IndexUnavailableError]
+# Errors are cached too, so that an index which is down costs only one time-out.
+_IndexCache = dict[Index, list[Release] | IndexUnavailableError]
 
 log = logging.getLogger(__name__)
 
 
 def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: bool) -> list[Build]:
-    """Malformed builds raise `UsageError`; well-formed ones that cannot be had get a `problem`."""
+    """Return the exact builds.
+
+    A malformed one raises `UsageError`. A well-formed one that is unavailable gets a `problem`.
+    """
     typed = [split_label(text) for text in split_list(texts)]
     if not typed:
         raise UsageError("No build was given. Name some versions, such as 2.8.0 and latest.")
@@ -54,12 +57,12 @@ def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: boo
             "The path of an interpreter works as a build on the local command line only. "
             "Give it a name in TORCHTREND_BUILDS, on the server and the workers, and ask for that."
         )
-    answers: _Answers = {}
-    return with_unique_names([_resolve(spec, settings, answers) for spec in specs], labels)
+    cache: _IndexCache = {}
+    return with_unique_names([_resolve(spec, settings, cache) for spec in specs], labels)
 
 
 def find_build(text: str, builds: Sequence[Build]) -> Build:
-    """The one of `builds` that `text` means: by its name, or by any way of typing it."""
+    """Return the build that the text means, by its name or by any other way of typing it."""
     label, rest = split_label(text.strip())
     for build in builds:
         if build.name in (text.strip(), label):
@@ -72,7 +75,7 @@ def find_build(text: str, builds: Sequence[Build]) -> Build:
             case PathSpec(path):
                 matches = [build for build in builds if build.interpreter == _interpreter(path)]
             case IndexSpec() as spec:
-                matches = _newest_first(spec, builds)
+                matches = _matches_newest_first(spec, builds)
     if not matches:
         names = [build.name for build in builds]
         raise UsageError(
@@ -82,7 +85,7 @@ def find_build(text: str, builds: Sequence[Build]) -> Build:
 
 
 def latest_releases(settings: Settings, count: int) -> list[Release]:
-    """The newest patches of the latest `count` minor releases, oldest first."""
+    """Return the newest patch of each of the latest `count` minor releases, oldest first."""
     index = default_index(settings)
     newest = {
         Version(release.version).release[:2]: release
@@ -97,12 +100,12 @@ def latest_releases(settings: Settings, count: int) -> list[Release]:
 
 
 def offered(spec: IndexSpec, settings: Settings) -> list[Version]:
-    """Oldest first: those that are not yanked, and have a wheel for this platform."""
-    return [Version(one.version) for one in releases_of(spec, settings)]
+    """Return the matching versions that can be installed on this platform, oldest first."""
+    return [Version(release.version) for release in releases_of(spec, settings)]
 
 
 def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
-    """Oldest first: every release, and where an end is a nightly, every nightly."""
+    """Return the releases between two builds, oldest first, and nightlies if either is one."""
     for end in (good, bad):
         if end.problem:
             raise UsageError(end.problem)
@@ -115,28 +118,28 @@ def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
     # Releases are of the released end's variant, and nightlies of the nightly end's.
     variants = {version.is_devrelease: version.local for version in (last, first)}
     specs = [IndexSpec(nightly=nightly, variant=variant) for nightly, variant in variants.items()]
-    found = [v for spec in specs for v in offered(spec, settings) if low < Version(v.public) < high]
-    return [Build(str(version), version=str(version)) for version in sorted(found)]
+    versions = sorted(version for spec in specs for version in offered(spec, settings))
+    return [Build(str(v), version=str(v)) for v in versions if low < Version(v.public) < high]
 
 
-def _resolve(spec: Spec, settings: Settings, answers: _Answers) -> Build:
+def _resolve(spec: Spec, settings: Settings, cache: _IndexCache) -> Build:
     if isinstance(spec, AliasSpec):
         return Build(spec.name, alias=spec.name)
     if isinstance(spec, PathSpec):
         return Build(spec.path, interpreter=_interpreter(spec.path))
     if spec.nightly and not spec.variant:
-        return _resolve_any_nightly(spec, settings, answers)
-    return _resolve_on_index(spec, settings, answers)
+        return _resolve_any_nightly(spec, settings, cache)
+    return _resolve_on_index(spec, settings, cache)
 
 
-def _resolve_on_index(spec: IndexSpec, settings: Settings, answers: _Answers) -> Build:
+def _resolve_on_index(spec: IndexSpec, settings: Settings, cache: _IndexCache) -> Build:
     index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
-    if index not in answers:
+    if index not in cache:
         try:
-            answers[index] = fetch_releases(index, keep_variants=bool(spec.variant or spec.nightly))
+            cache[index] = fetch_releases(index, keep_variants=bool(spec.variant or spec.nightly))
         except IndexUnavailableError as error:
-            answers[index] = error
-    releases = answers[index]
+            cache[index] = error
+    releases = cache[index]
     if isinstance(releases, IndexUnavailableError):
         if spec.exact and (spec.variant or not spec.nightly):
             return Build(str(spec), version=str(spec))  # a worker may well have it already
@@ -155,25 +158,26 @@ def _resolve_on_index(spec: IndexSpec, settings: Settings, answers: _Answers) ->
             log.warning("Warning: %s Newer releases need another variant.", ended)
         return Build(str(version) if spec.variant else version.public, version=str(version))
     exists = any(spec.matches(Version(release.version)) for release in releases)
-    what = "has no wheel for this platform" if exists else "does not exist"
+    problem = "has no wheel for this platform" if exists else "does not exist"
     wanted = spec.exact or (Version(".".join(map(str, spec.minor))) if spec.minor else None)
-    advice = nearest(wanted, releases) or " Check the index's address and the variant's name."
-    return Build(str(spec), problem=f"torch {spec} {what} on {index}.{advice}")
+    suggestion = suggest_versions(wanted, releases)
+    advice = suggestion or " Check the index's address and the variant's name."
+    return Build(str(spec), problem=f"torch {spec} {problem} on {index}.{advice}")
 
 
-def _resolve_any_nightly(spec: IndexSpec, settings: Settings, answers: _Answers) -> Build:
-    """Every nightly has a variant. A mirror may lack the page that lists them all."""
-    build = _resolve_on_index(spec, settings, answers)
+def _resolve_any_nightly(spec: IndexSpec, settings: Settings, cache: _IndexCache) -> Build:
+    """Resolve a nightly without a variant. Take the CPU's if a mirror lacks the page of all."""
+    build = _resolve_on_index(spec, settings, cache)
     if build.problem:
-        on_cpu = _resolve_on_index(replace(spec, variant="cpu"), settings, answers)
+        on_cpu = _resolve_on_index(replace(spec, variant="cpu"), settings, cache)
         index = torch_index(settings, variant="cpu", nightly=True)
-        if on_cpu.version and isinstance(answers[index], list):
+        if on_cpu.version and isinstance(cache[index], list):
             return replace(on_cpu, name=Version(on_cpu.version).public)
     return build
 
 
 def _preference(version: Version) -> tuple[Version, int, int]:
-    """The newest; of its variants the oldest CUDA, which most drivers run, and then the CPU."""
+    """Rank by version; then the oldest CUDA, which most drivers run; then the CPU variant."""
     if cuda := cuda_number(version.local):
         return Version(version.public), 2, -cuda
     return Version(version.public), int(version.local == "cpu"), 0
@@ -190,6 +194,7 @@ def _interpreter(typed: str) -> str:
 
 
 def with_unique_names(builds: Sequence[Build], labels: Sequence[str | None]) -> list[Build]:
+    """Name each build by its label, or else by its own name, numbered if that is taken."""
     taken = {label for label in labels if label}
     named = []
     for build, label in zip(builds, labels, strict=True):
@@ -200,8 +205,8 @@ def with_unique_names(builds: Sequence[Build], labels: Sequence[str | None]) -> 
     return named
 
 
-def _newest_first(spec: IndexSpec, builds: Sequence[Build]) -> list[Build]:
-    """Of equal versions the plain one comes first, and then the order is as given."""
+def _matches_newest_first(spec: IndexSpec, builds: Sequence[Build]) -> list[Build]:
+    """Return the matching builds, newest first. On a tie, one without a variant comes first."""
     matches = []
     for build in builds:
         is_label, version, _ = version_key(build.version or build.name)

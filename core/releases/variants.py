@@ -1,10 +1,10 @@
-"""Wheel variants end without notice: the index keeps their old wheels, and adds no new ones.
+"""Tell whether a wheel variant, such as cu118, has stopped getting new builds.
 
-A variant is held against other builds on the index, never against the clock, so a pause in all
-nightlies or a mirror that lags as a whole ends nothing.
+A variant ends without notice: the index keeps its old wheels and adds no new ones. It is compared
+with other builds on the index and never with the clock, so a pause in all nightlies, or a mirror
+that lags as a whole, does not count as an end.
 """
 
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, timedelta
 
@@ -20,14 +20,14 @@ ENDED_AFTER = timedelta(days=7)  # one variant's nightly builds can be broken fo
 
 
 def releases_of(spec: IndexSpec, settings: Settings) -> list[Release]:
-    """Oldest first: those that are not yanked, and have a wheel for this platform."""
+    """Return the matching releases that can be installed on this platform, oldest first."""
     index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
     releases = installable(fetch_releases(index, keep_variants=bool(spec.variant)))
-    return [one for one in releases if spec.matches(Version(one.version))]
+    return [release for release in releases if spec.matches(Version(release.version))]
 
 
 def why_ended(newest: Version, settings: Settings) -> str | None:
-    """A sentence, if torch has gone on without the variant of which this is the newest build."""
+    """Return a sentence if torch has moved on without the variant whose newest build is given."""
     if newest.local in (None, "cpu"):
         return None
     # The CPU variant never ends. A mirror may lack it, and then the plain releases must do.
@@ -35,50 +35,46 @@ def why_ended(newest: Version, settings: Settings) -> str | None:
         with suppress(IndexUnavailableError):
             if not (others := releases_of(spec, settings)):
                 continue
-            if not _is_behind(newest, reached := Version(others[-1].version)):
+            if not _is_behind(newest, latest := Version(others[-1].version)):
                 return None
             noun = "nightly" if newest.is_devrelease else "release"
             return (
                 f"The variant {newest.local} seems to have ended: its newest {noun} is {newest}, "
-                f"while torch has reached {reached.public}."
+                f"while torch has reached {latest.public}."
             )
     return None
 
 
 def current_cuda_variant(settings: Settings) -> str:
-    """The oldest CUDA that still gets nightlies, since most drivers can run it."""
+    """Return the oldest CUDA variant that still gets nightlies, since most drivers run it."""
     index = torch_index(settings, variant=None, nightly=True)
     nightlies = [Version(r.version) for r in installable(fetch_releases(index, keep_variants=True))]
-    on_cuda = [one for one in nightlies if one.is_devrelease and cuda_number(one.local)]
+    on_cuda = [v for v in nightlies if v.is_devrelease and cuda_number(v.local)]
     if not on_cuda:
         raise TorchtrendError(
             f"The index {index} lists no CUDA nightly for this platform. "
             "Name a variant, such as cu130."
         )
-    return f"cu{min(cuda_number(one.local) for one in _recent(on_cuda))}"
+    latest = max(on_cuda)
+    return f"cu{min(cuda_number(v.local) for v in on_cuda if not _is_behind(v, latest))}"
 
 
 def cuda_number(variant: str | None) -> int:
-    """128 for cu128, and 0 for any other kind of variant."""
+    """Return 128 for cu128, and 0 for a variant that is not CUDA."""
     return int(variant[2:]) if variant and variant[:2] == "cu" and variant[2:].isdigit() else 0
 
 
 def night_of(version: Version) -> date | None:
-    """A nightly's number is its day: 2.17.0.dev20261220."""
+    """Return the date in a nightly's version, such as 2.17.0.dev20261220, or None."""
     with suppress(ValueError):
         return date.fromisoformat(str(version.dev))
     return None
 
 
-def _recent(versions: Iterable[Version]) -> list[Version]:
-    ordered = sorted(versions)
-    return [one for one in ordered if not _is_behind(one, ordered[-1])]
-
-
-def _is_behind(own: Version, reached: Version) -> bool:
-    own_night, last_night = night_of(own), night_of(reached)
-    if own_night and last_night:
-        return last_night - own_night >= ENDED_AFTER
-    if own.is_devrelease:  # by the time of a release, nightlies have moved on to the next one
-        return own.release[:2] <= reached.release[:2]
-    return own.release[:2] < reached.release[:2]
+def _is_behind(version: Version, latest: Version) -> bool:
+    night, latest_night = night_of(version), night_of(latest)
+    if night and latest_night:
+        return latest_night - night >= ENDED_AFTER
+    if version.is_devrelease:  # by the time of a release, nightlies have moved on to the next one
+        return version.release[:2] <= latest.release[:2]
+    return version.release[:2] < latest.release[:2]

@@ -1,4 +1,4 @@
-"""A new environment begins as hard links to a finished one of the same torch, where there is one.
+"""Start a new environment as hard links to a finished one with the same torch.
 
 Only the packages that differ are then installed and compiled. uv and Python replace files and never
 write into them, so neither environment can change the other.
@@ -17,12 +17,17 @@ from torchtrend.worker.environments.slots import Slot, all_slots
 
 
 @contextmanager
-def nearest(slot: Slot, target: Target, lock: str, progress: Progress) -> Iterator[Slot | None]:
-    """The one that has most of the lock's packages. It is not evicted meanwhile."""
+def nearest_environment(
+    slot: Slot, target: Target, lock: str, progress: Progress
+) -> Iterator[Slot | None]:
+    """Yield the environment with most of the lock's packages, and keep it from being evicted."""
     wanted = pins(lock).items()
-    kin = [one for one in all_slots(slot.layout) if target.environment_name(one.lock()) == one.name]
-    finished = (one for one in kin if one.marker())
-    best = max(finished, key=lambda one: len(pins(one.lock()).items() & wanted), default=None)
+    candidates = [
+        other
+        for other in all_slots(slot.layout)
+        if target.environment_name(other.lock()) == other.name and other.marker()
+    ]
+    best = max(candidates, key=lambda other: len(pins(other.lock()).items() & wanted), default=None)
     with ExitStack() as held:
         if best:
             held.enter_context(best.using(progress))
@@ -30,13 +35,13 @@ def nearest(slot: Slot, target: Target, lock: str, progress: Progress) -> Iterat
 
 
 def clone(source: Slot, slot: Slot, progress: Progress) -> None:
-    """Into a virtual environment that is still empty."""
+    """Link the source's files into a virtual environment that is still empty."""
     for package in source.folder.glob("lib/*/site-packages/*"):
         progress(f"linking the files of {source.name}")
         _link(package, slot.folder / package.relative_to(source.folder))
-    for data in source.folder.iterdir():
-        if data.is_dir():
-            _link(data, slot.folder / data.name)
+    for entry in source.folder.iterdir():
+        if entry.is_dir():
+            _link(entry, slot.folder / entry.name)
     for script in (source.folder / "bin").iterdir():
         if script.is_file() and not (copy := slot.folder / "bin" / script.name).exists():
             content = script.read_bytes()

@@ -1,4 +1,4 @@
-"""Run a command to its end while the caller keeps reporting, and can stop it."""
+"""Run a command while the caller reports progress, and can stop it."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ from typing import IO
 from torchtrend.scratch import Scratch
 from torchtrend.worker.processes import die_with_parent
 
-TICK_SECONDS = 0.25
+TICK_SECONDS = 0.25  # `Progress` promises a call at least once a second
 
 
 def run_command(
@@ -22,7 +22,7 @@ def run_command(
     tick: Callable[[str], None],
     files: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run in a fresh folder that holds only `files`, so that nothing local is picked up.
+    """Run the command in a new folder that holds only `files`, so that it reads no local ones.
 
     `tick` gets the standard error so far. If it raises, the command and its children are killed.
     """

@@ -11,11 +11,9 @@ from pydantic import ByteSize
 from torchtrend.worker.environments.commands import TICK_SECONDS
 from torchtrend.worker.environments.layout import Layout
 
-_BLOCK_BYTES = 512  # the unit of st_blocks
-
 
 def file_sizes(folder: Path, tick: Callable[[], None] = lambda: None) -> dict[int, int]:
-    """Bytes by inode. Files may come and go meanwhile."""
+    """Return the bytes used by each inode under the folder. Files may come and go meanwhile."""
     sizes = {}
     next_tick = 0.0
     for parent, folders, files in os.walk(folder):
@@ -25,7 +23,7 @@ def file_sizes(folder: Path, tick: Callable[[], None] = lambda: None) -> dict[in
         for name in (*folders, *files):
             with suppress(OSError):
                 status = os.lstat(f"{parent}/{name}")
-                sizes[status.st_ino] = status.st_blocks * _BLOCK_BYTES
+                sizes[status.st_ino] = status.st_blocks * 512  # the unit of st_blocks
     return sizes
 
 
@@ -37,7 +35,7 @@ def total_bytes(folders: Iterable[Path], tick: Callable[[], None] = lambda: None
 
 
 def used_bytes(layout: Layout, tick: Callable[[], None] = lambda: None) -> int:
-    """What counts against the cap."""
+    """Return the size of the environments and caches, which TORCHTREND_ENVS_MAX_SIZE limits."""
     return total_bytes([*layout.environments.glob("*"), layout.uv_cache, layout.bytecode], tick)
 
 

@@ -1,4 +1,4 @@
-"""Remove environments, with what only they need of uv's cache. Never one that is in use."""
+"""Remove unused environments, and the entries of uv's cache that only they need."""
 
 import shutil
 from collections.abc import Iterable
@@ -15,28 +15,28 @@ from torchtrend.worker.environments.slots import Slot, all_slots
 
 DISK_ADVICE = "Free some space (`torchtrend envs prune`), or set TORCHTREND_ENVS to a larger disk."
 
-# Without uv's cache, the next environment cannot share NVIDIA's libraries with these.
+# A smaller cache is kept: it lets the next environment share NVIDIA's libraries with the others.
 _CACHE_SHARE_WORTH_CLEARING = 0.05
 
 
-def make_room(needed_bytes: int, what: str, settings: Settings, progress: Progress) -> None:
-    """Evict until `needed_bytes` more fit both the cap and the disk. Only the disk can refuse."""
+def make_room(needed_bytes: int, subject: str, settings: Settings, progress: Progress) -> None:
+    """Evict until `needed_bytes` more fit the size limit. Raise if they do not fit the disk."""
     used = _used_bytes(settings, progress)
-    reachable = used + shutil.disk_usage(settings.envs).free
-    if needed_bytes <= reachable:  # else evicting everything would not help
-        limit = min(settings.envs_max_size, reachable) - needed_bytes
+    available = used + shutil.disk_usage(settings.envs).free
+    if needed_bytes <= available:  # otherwise even evicting everything would not help
+        limit = min(settings.envs_max_size, available) - needed_bytes
         if used > limit:
             with suppress(UvError):  # another process may hold uv's cache for too long
                 keep_under(limit, settings, progress)
     if (free := shutil.disk_usage(settings.envs).free) < needed_bytes:
         raise TorchtrendError(
-            f"{what} does not fit the disk: it needs about {format_bytes(needed_bytes)}, "
+            f"{subject} does not fit the disk: it needs about {format_bytes(needed_bytes)}, "
             f"and {settings.envs} has {format_bytes(free)} free. {DISK_ADVICE}"
         )
 
 
 def keep_under(limit_bytes: int, settings: Settings, progress: Progress) -> list[Slot]:
-    """Evict the least recently used until the rest fits, or is all in use. Gives those removed."""
+    """Evict the least recently used until the rest fits or is in use. Return those removed."""
     layout = Layout(settings.envs)
     removed: list[Slot] = []
     for slot in all_slots(layout):
@@ -44,14 +44,14 @@ def keep_under(limit_bytes: int, settings: Settings, progress: Progress) -> list
             return removed
         removed += remove([slot], settings, progress)
     if (used := _used_bytes(settings, progress)) > limit_bytes:
-        kept = total_bytes(layout.environments.glob("*"), lambda: progress("checking disk space"))
-        if used - kept > used * _CACHE_SHARE_WORTH_CLEARING:
+        in_use = total_bytes(layout.environments.glob("*"), lambda: progress("checking disk space"))
+        if used - in_use > used * _CACHE_SHARE_WORTH_CLEARING:
             clear_caches(settings, progress)
     return removed
 
 
 def remove(slots: Iterable[Slot], settings: Settings, progress: Progress) -> list[Slot]:
-    """Gives those removed, which leaves out the ones in use."""
+    """Remove the environments that are not in use, and return them."""
     removed = []
     for slot in slots:
         with slot.if_unused() as unused:
@@ -62,15 +62,15 @@ def remove(slots: Iterable[Slot], settings: Settings, progress: Progress) -> lis
 
 
 def discard(slot: Slot, settings: Settings, progress: Progress) -> None:
-    """For a caller that has `slot` to itself."""
+    """Delete an environment and its share of uv's cache. Nobody else may be using it."""
     slot.marker_file.unlink(missing_ok=True)
     others = (other for other in all_slots(slot.layout) if other != slot)
-    kept = {pin for other in others for pin in pins(other.lock()).items()}
+    still_needed = {pin for other in others for pin in pins(other.lock()).items()}
     # uv forgets every version of a package at once. Other environments keep their hard links.
-    if names := sorted(name for name, _ in pins(slot.lock()).items() - kept):
-        doing = f"removing {slot.name}"
-        run_uv(["cache", "clean", "--", *names], settings, tick=lambda _: progress(doing))
-        run_uv(["cache", "prune"], settings, tick=lambda _: progress(doing))  # partial downloads
+    if names := sorted(name for name, _ in pins(slot.lock()).items() - still_needed):
+        status = f"removing {slot.name}"
+        run_uv(["cache", "clean", "--", *names], settings, tick=lambda _: progress(status))
+        run_uv(["cache", "prune"], settings, tick=lambda _: progress(status))  # partial downloads
     delete_folder(slot, progress)
 
 

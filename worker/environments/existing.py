@@ -1,4 +1,4 @@
-"""An interpreter that already has torch, as a build. It is never written to."""
+"""Use an interpreter that already has torch as a build. It is never written to."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,12 +31,12 @@ def interpreter_of(build: Build, settings: Settings) -> Path:
 def open_existing(
     python: Path, packages: Sequence[Requirement], settings: Settings, progress: Progress
 ) -> Environment:
-    """Inspected every time: a local build can be compiled again at any moment."""
+    """Inspect the interpreter. This is not cached, because a local torch may be rebuilt."""
     variables = {"PYTHONPYCACHEPREFIX": str(Layout(settings.envs).bytecode)}
-    found = inspect(python, child_variables(settings) | variables, progress)
-    lock = "".join(f"{name}=={version}\n" for name, version in sorted(found.packages.items()))
-    environment = Environment(python, lock, found.facts, variables)
-    if missing := lacking(environment, packages):
+    inspection = inspect(python, child_variables(settings) | variables, progress)
+    lock = "".join(f"{name}=={version}\n" for name, version in sorted(inspection.packages.items()))
+    environment = Environment(python, lock, inspection.facts, variables)
+    if missing := missing_packages(environment, packages):
         raise TorchtrendError(
             f"{python} lacks {', '.join(missing)}, which the workload needs. "
             "An existing interpreter is never written to: install that there yourself."
@@ -44,14 +44,14 @@ def open_existing(
     return environment
 
 
-def lacking(environment: Environment, packages: Sequence[Requirement]) -> list[str]:
+def missing_packages(environment: Environment, packages: Sequence[Requirement]) -> list[str]:
     python, installed = environment.facts.python, pins(environment.lock)
     return [str(package) for package in packages if not _is_met(package, python, installed)]
 
 
 def _is_met(package: Requirement, python: str, installed: Mapping[str, str]) -> bool:
-    where = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
-    if package.marker and not package.marker.evaluate(where):
+    markers = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
+    if package.marker and not package.marker.evaluate(markers):
         return True
     version = installed.get(package.name)
     return version is not None and package.specifier.contains(version, prereleases=True)

@@ -1,4 +1,4 @@
-"""Import torch in an interpreter, and hear what it says of itself."""
+"""Import torch in an interpreter, and collect its version, libraries and packages."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,14 +37,14 @@ def inspect(python: Path, variables: Mapping[str, str], progress: Progress) -> I
     # A copy, so that the probe's other modules are not on the path and cannot shadow anything.
     script = resources.files("torchtrend.worker.probe").joinpath("facts.py").read_text()
     try:
-        done = run_command(
+        result = run_command(
             [python, "facts.py"], variables=variables, tick=tick, files={"facts.py": script}
         )
     except OSError as error:
         raise TorchtrendError(f"{python} cannot be run: {error.strerror}.") from None
-    reports = [line for line in done.stdout.splitlines() if line.startswith('{"facts":')]
-    if done.returncode != 0 or not reports:
-        last_lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+    reports = [line for line in result.stdout.splitlines() if line.startswith('{"facts":')]
+    if result.returncode != 0 or not reports:
+        last_lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
         raise TorchtrendError(
             f"{python} cannot import torch ({last_lines[-1]}). "
             "A build needs Python 3.8 or later with a working torch; "

@@ -1,4 +1,4 @@
-"""What is on disk, and pruning it on request."""
+"""List the environments on disk, and prune them on request."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Inventory:
 @dataclass(frozen=True)
 class Pruned:
     removed: list[str]
-    in_use: list[str]  # asked for, but kept
+    in_use: list[str]  # chosen for removal, but kept because they are in use
     freed_bytes: int
     used_bytes: int
 
@@ -46,7 +46,7 @@ def take_inventory(settings: Settings) -> Inventory:
     layout = Layout(settings.envs)
     slots = sorted(all_slots(layout), key=lambda slot: (version_key(_version(slot)), slot.name))
     sizes = {slot: file_sizes(slot.folder) for slot in slots}
-    holders = Counter(inode for files in sizes.values() for inode in files)
+    slots_per_inode = Counter(inode for files in sizes.values() for inode in files)
     entries = [
         Entry(
             name=slot.name,
@@ -54,7 +54,7 @@ def take_inventory(settings: Settings) -> Inventory:
             packages=marker.packages if (marker := slot.marker()) else (),
             last_used=slot.last_used(),
             size_bytes=sum(files.values()),
-            own_bytes=sum(size for inode, size in files.items() if holders[inode] == 1),
+            own_bytes=sum(size for inode, size in files.items() if slots_per_inode[inode] == 1),
         )
         for slot, files in sizes.items()
     ]
@@ -74,10 +74,10 @@ def prune(
     max_bytes: int | None = None,
     progress: Progress,
 ) -> Pruned:
-    """Remove what is asked for and whatever is unfinished; then evict down to the cap."""
+    """Remove the chosen and the unfinished environments, then evict down to the size limit."""
     layout = Layout(settings.envs)
     slots = all_slots(layout)
-    named = {slot for name in names for slot in _find(name, slots)}
+    named = {slot for name in names for slot in _slots_named(name, slots)}
     now = datetime.now(UTC)
 
     def is_chosen(slot: Slot) -> bool:
@@ -113,9 +113,9 @@ def _state(slot: Slot) -> State:
         return "unfinished" if unused else "building"
 
 
-def _find(name: str, slots: Sequence[Slot]) -> list[Slot]:
-    if found := [slot for slot in slots if name in (slot.name, _version(slot))]:
-        return found
+def _slots_named(name: str, slots: Sequence[Slot]) -> list[Slot]:
+    if matches := [slot for slot in slots if name in (slot.name, _version(slot))]:
+        return matches
     known = [text for slot in slots for text in (slot.name, _version(slot))]
     raise UsageError(
         f"There is no environment {name!r}; `torchtrend envs` lists them.{closest(name, known)}"

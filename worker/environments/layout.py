@@ -1,4 +1,4 @@
-"""What lies where under TORCHTREND_ENVS."""
+"""The folders under TORCHTREND_ENVS, and the small JSON records in them."""
 
 import hashlib
 from dataclasses import dataclass
@@ -22,31 +22,32 @@ class Layout:
 
     @property
     def uv_cache(self) -> Path:
-        """Beside the environments, since hard links do not cross file systems."""
+        """uv's cache, which is beside the environments so that hard links can reach them."""
         return self.root / "uv-cache"
 
     @property
     def bytecode(self) -> Path:
-        """For existing interpreters, which are never written to."""
+        """The bytecode of existing interpreters, whose own folders are never written to."""
         return self.root / "bytecode"
 
     @property
     def records(self) -> Path:
-        """What the index and the resolver once said, so that reuse needs no network."""
+        """Saved answers of the index and the resolver, so that reuse needs no network."""
         return self.root / "records"
 
     @property
     def flocks(self) -> Path:
-        """Never deleted: two processes could then hold two files of one name."""
+        """Lock files. None is ever deleted, or two processes could lock two files of one name."""
         return self.root / "flocks"
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash. It names folders on disk, so a change would orphan environments."""
     return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:12]
 
 
 def read_record(path: Path, kind: type[T]) -> T | None:
-    """None if the file is missing or damaged."""
+    """Return the file's record, or None if the file is missing or damaged."""
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
     except (OSError, ValueError):

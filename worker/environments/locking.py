@@ -11,7 +11,7 @@ from torchtrend.projects.dependencies import IN_EVERY_ENVIRONMENT, TIED_TO_TORCH
 from torchtrend.releases.index import Release
 from torchtrend.releases.index_config import Index
 from torchtrend.settings import Settings
-from torchtrend.worker.environments import routed
+from torchtrend.worker.environments import routed_uv
 from torchtrend.worker.environments.installer import UvError, run_uv
 from torchtrend.worker.environments.layout import digest
 from torchtrend.worker.environments.model import Progress
@@ -19,18 +19,18 @@ from torchtrend.worker.environments.pythons import Python
 from torchtrend.worker.environments.requirements import direct_needs, origins, pins
 from torchtrend.worker.environments.routes import Origin, Routes
 
-# A torch before the release on the left breaks without the cap on the right.
+# A torch older than the release on the left works only with the requirement on the right.
 _CAPS = (
     ((1, 11), "setuptools<59.6"),  # it expects `distutils.version` to be imported already
     ((2, 3), "numpy<2"),  # it was compiled against NumPy 1
     ((2, 4), "setuptools<70"),  # it imports `pkg_resources.packaging`
 )
-_GRACE = timedelta(days=7)  # companions such as Triton may be uploaded after torch
+_UPLOAD_GRACE = timedelta(days=7)  # companions such as Triton may be uploaded after torch
 
 
 @dataclass(frozen=True)
 class Target:
-    """A torch to install: which, for what Python and from where."""
+    """A torch release to install, with the Python to install it for and the indexes to use."""
 
     release: Release
     python: Python
@@ -42,11 +42,11 @@ class Target:
 
     @property
     def key(self) -> str:
-        """Holds no login, so that a new password keeps the environments."""
+        """A hash of the target without any login, so that a new password keeps environments."""
         return digest(self.version, self.python.path, self.python.version, *self.indexes)
 
     def environment_name(self, lock: str) -> str:
-        """A package of the same name and version from another index gives another name."""
+        """Return the folder's name, which depends on each package's version and index."""
         contents = digest(self.key, sorted(pins(lock).items()), *sorted(origins(lock).items()))
         return f"{self.version}-py{self.python.minor}-{contents}"
 
@@ -62,9 +62,10 @@ def resolve_lock(
     *,
     with_addresses: bool = False,
 ) -> str:
-    """A requirements file with hashes, which has the `preferred` pins where it can.
+    """Return a requirements file with hashes, which keeps the `preferred` pins where it can.
 
-    `routes` come from `routes_with_torch`. Only `with_addresses` does it name indexes' addresses.
+    `routes` come from `routes_with_torch`. The lock names the indexes' addresses only if
+    `with_addresses` is set.
     """
     version = Version(target.version)
     caps = [cap for fixed_in, cap in _CAPS if version.release < fixed_in]
@@ -76,7 +77,7 @@ def resolve_lock(
     }
     command = ["pip", "compile", "--constraints", "shared", "--generate-hashes"]
     command += ["--output-file", "lock", "--no-header", "--python", str(target.python.path)]
-    if version.is_devrelease:  # or uv would sooner take an ancient one that pins no torch
+    if version.is_devrelease:  # otherwise uv prefers an old companion that pins no torch
         command += [f"--prerelease-package={name}=allow" for name in sorted(TIED_TO_TORCH)]
     if with_addresses:
         command.append("--emit-index-annotation")
@@ -85,15 +86,12 @@ def resolve_lock(
         progress(f"{target.version}: resolving packages")
 
     def attempt(options: Sequence[str]) -> str:
+        arguments = [*command, *options]
         if routes:
-            return routed.compile_lock([*command, *options], wanted, routes, settings, tick, files)
-        return run_uv(
-            [*command, *options, "wanted"],
-            settings,
-            tick=tick,
-            indexes=target.indexes,
-            files=files | {"wanted": "\n".join(wanted)},
-        )
+            return routed_uv.compile_lock(arguments, wanted, routes, settings, tick, files)
+        inputs = files | {"wanted": "\n".join(wanted)}
+        arguments.append("wanted")
+        return run_uv(arguments, settings, tick=tick, indexes=target.indexes, files=inputs)
 
     *stricter, last = _attempts(target, is_old=bool(caps), has_packages=bool(packages))
     for options in stricter:
@@ -108,26 +106,32 @@ def resolve_lock(
 def routes_with_torch(
     target: Target, routes: Routes, settings: Settings, progress: Progress
 ) -> Routes:
-    """The project's routes, with torch and what it needs taken from the build's own indexes."""
-    known = [Origin(index) for index in target.indexes]
-    alone = resolve_lock(target, [], {}, settings, progress, with_addresses=True)
+    """Return the project's routes, with torch and its dependencies on the build's own indexes."""
+    indexes = [Origin(index) for index in target.indexes]
+    torch_lock = resolve_lock(target, [], {}, settings, progress, with_addresses=True)
     needed = {
-        name: routes.default if name in IN_EVERY_ENVIRONMENT else routed.origin_at(address, known)
-        for name, address in origins(alone).items()
+        name: routes.default
+        if name in IN_EVERY_ENVIRONMENT
+        else routed_uv.origin_at(address, indexes)
+        for name, address in origins(torch_lock).items()
     }
-    tied = dict.fromkeys(TIED_TO_TORCH, known[0])
+    tied = dict.fromkeys(TIED_TO_TORCH, indexes[0])
     # uv settles packages in this order. The newest mpmath, if first, would rule out SymPy's.
-    direct = direct_needs(alone)["torch"]
+    direct = direct_needs(torch_lock)["torch"]
     implied = tuple(sorted(needed, key=lambda name: name not in direct))
     return replace(routes, assigned={**tied, **needed, **routes.assigned}, implied=implied)
 
 
 def _attempts(target: Target, *, is_old: bool, has_packages: bool) -> Iterator[list[str]]:
-    """uv's options, the strictest first."""
+    """Yield the sets of uv's options to try, the strictest first."""
     wheels_only = ["--only-binary", ":all:"]
-    # Extra packages are wanted as they are today, so beside them the caps must do.
+    # An old torch gets the packages of its time, unless the user wants today's extra packages.
     if is_old and target.release.uploaded and not has_packages:
-        yield [*wheels_only, "--exclude-newer", f"{target.release.uploaded + _GRACE}T00:00:00Z"]
+        yield [
+            *wheels_only,
+            "--exclude-newer",
+            f"{target.release.uploaded + _UPLOAD_GRACE}T00:00:00Z",
+        ]
     yield wheels_only
     if has_packages:
         yield ["--only-binary", "torch"]

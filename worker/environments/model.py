@@ -1,4 +1,4 @@
-"""What opening environments gives back."""
+"""The types that `open_environments` returns and takes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Environment:
 
 @dataclass
 class Opened:
-    """Every build of a run is either ready or failed, under its name."""
+    """A run's environments by build name, and for the other builds the reason that they failed."""
 
     ready: dict[str, Environment] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Which Python each build gets: one for all where one can, so that only torch differs."""
+"""Choose each build's Python: the same for all where possible, so that only torch differs."""
 
 import os
 import platform
@@ -33,15 +33,15 @@ class Pythons:
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self._settings = settings
         self._progress = progress
-        self._found: dict[str, Python | None] = {}
+        self._by_request: dict[str, Python | None] = {}
         self._download_tried: set[str] = set()
         if sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
             host = Python(Path(sys.executable).resolve(), platform.python_version())
-            self._found[host.minor] = host
+            self._by_request[host.minor] = host
 
     def choose(self, release: Release, among: Sequence[Release]) -> Python:
-        """The Python for `release` in a run of the releases `among`."""
-        served = f"torch {release.version} has wheels for Python {', '.join(release.pythons)}"
+        """Return the Python for `release`, in a run that has the releases `among`."""
+        supported = f"torch {release.version} has wheels for Python {', '.join(release.pythons)}"
         if request := self._settings.python:
             python = self._obtain([os.path.expanduser(request)])  # noqa: PTH111
             if python is None:
@@ -51,29 +51,30 @@ class Pythons:
                 )
             if python.minor not in release.pythons:
                 raise TorchtrendError(
-                    f"{served}, but TORCHTREND_PYTHON is {python.version}. Change or unset it."
+                    f"{supported}, but TORCHTREND_PYTHON is {python.version}. Change or unset it."
                 )
             return python
 
-        for minors in _by_builds_served(release, among):
+        for minors in _ranked_by_builds_served(release, among):
             if python := self._obtain(_nearest_to_host_first(minors)):
                 return python
         raise TorchtrendError(
-            f"{served}, and none of those is installed or could be downloaded. "
+            f"{supported}, and none of those is installed or could be downloaded. "
             "Install one, or give its path in TORCHTREND_PYTHON."
         )
 
     def _obtain(self, requests: Sequence[str]) -> Python | None:
+        """Return the first of the requested Pythons that is installed, or download the first."""
         for request in requests:
-            if request not in self._found:
-                self._found[request] = self._find(request)
-            if python := self._found[request]:
+            if request not in self._by_request:
+                self._by_request[request] = self._find(request)
+            if python := self._by_request[request]:
                 return python
         request = requests[0]
         if request not in self._download_tried and re.fullmatch(r"3[\d.]+", request):
             self._download_tried.add(request)
-            self._found[request] = self._download(request)
-        return self._found[request]
+            self._by_request[request] = self._download(request)
+        return self._by_request[request]
 
     def _find(self, request: str) -> Python | None:
         request = str(Path(request).absolute()) if "/" in request else request
@@ -93,29 +94,29 @@ class Pythons:
             return self._find(request)
         return None
 
-    def _uv(self, arguments: Sequence[str], doing: str) -> str:
+    def _uv(self, arguments: Sequence[str], status: str) -> str:
         return run_uv(
             arguments,
             self._settings,
-            tick=lambda _: self._progress(doing),
+            tick=lambda _: self._progress(status),
             extra_variables={"PATH": _search_path()},
         ).strip()
 
 
-def _by_builds_served(release: Release, among: Sequence[Release]) -> list[list[str]]:
-    """The Pythons of `release` in tiers, those that serve the most builds first."""
+def _ranked_by_builds_served(release: Release, among: Sequence[Release]) -> list[list[str]]:
+    """Return the release's Pythons in tiers, first those that the most builds support."""
     served = {minor: sum(minor in other.pythons for other in among) for minor in release.pythons}
     counts = sorted(set(served.values()), reverse=True)
     return [[minor for minor in served if served[minor] == count] for count in counts]
 
 
 def _nearest_to_host_first(minors: Collection[str]) -> list[str]:
-    """A fixed order, so that different runs choose alike and share their environments."""
+    """Sort in a fixed order, so that different runs choose alike and share environments."""
     return sorted(minors, key=lambda minor: abs(int(minor[2:]) - sys.version_info.minor))
 
 
 def _search_path() -> str:
-    """PATH with pyenv's versions in place of its shims, which fail for inactive versions."""
+    """Return PATH with pyenv's versions in place of its shims, which fail for inactive ones."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     folders = [folder for folder in os.get_exec_path() if Path(folder) != pyenv / "shims"]
     return os.pathsep.join([*folders, *map(str, sorted(pyenv.glob("versions/3*/bin")))])

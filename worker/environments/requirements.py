@@ -1,8 +1,8 @@
-"""Requirements going into the resolver, and the locks that come out."""
+"""Read the requirements that go into the resolver, and the locks that come out."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -11,11 +11,12 @@ from torchtrend.errors import UsageError
 from torchtrend.secrets import mask
 
 ORIGIN_LINE = re.compile(r"^ +# from (.+)\n?", re.MULTILINE)
+_VIA_LINE = re.compile(r"\s+#\s+(?:via )?([\w.-]+)$")
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([^\s;]+)")
 
 
 def parse_packages(texts: Iterable[str]) -> list[Requirement]:
-    """A workload's extra packages, checked and in a fixed order. torch is left out."""
+    """Return a workload's extra packages, checked and sorted, without torch."""
     requirements = {}
     for text in texts:
         try:
@@ -25,9 +26,9 @@ def parse_packages(texts: Iterable[str]) -> list[Requirement]:
         if requirement and canonicalize_name(requirement.name) == "torch":
             continue
         if requirement is None or requirement.url or not str(requirement).isprintable():
-            shown = mask(text)
+            masked = mask(text)
             raise UsageError(
-                f"The workload's dependency {shown!r} cannot be installed. "
+                f"The workload's dependency {masked!r} cannot be installed. "
                 "Write a name and versions only, such as 'transformers>=4.50'."
             )
         requirement.name = canonicalize_name(requirement.name)  # uv takes "a.whl" for a file
@@ -36,45 +37,47 @@ def parse_packages(texts: Iterable[str]) -> list[Requirement]:
 
 
 def overriding(
-    packages: Iterable[Requirement], winners: Sequence[Requirement]
+    packages: Iterable[Requirement], overrides: Sequence[Requirement]
 ) -> list[Requirement]:
-    """A winner that names versions takes the place of the other requirements on its package."""
-    pinned = {one.name for one in winners if one.specifier}
-    return sorted({*(one for one in packages if one.name not in pinned), *winners}, key=str)
+    """Merge two lists. An override that names versions replaces the others on its package."""
+    pinned = {package.name for package in overrides if package.specifier}
+    return sorted(
+        {*(package for package in packages if package.name not in pinned), *overrides}, key=str
+    )
 
 
 def pins(lock: str) -> dict[str, str]:
-    """Versions by package name."""
+    """Return a lock's versions by package name."""
     return {match[1]: match[2] for match in map(_PIN.match, lock.splitlines()) if match}
 
 
 def origins(lock: str) -> dict[str, str]:
-    """By package name, where the lock says that it comes from."""
-    by_name, name = {}, ""
-    for line in lock.splitlines():
-        if pin := _PIN.match(line):
-            name = pin[1]
-        elif origin := ORIGIN_LINE.match(line):
-            by_name[name] = origin[1]
-    return by_name
+    """Return, by package name, the index that the lock says it comes from."""
+    return dict(_annotations(lock, ORIGIN_LINE))
 
 
 def direct_needs(lock: str) -> defaultdict[str, set[str]]:
-    """By package name, the packages that it requires itself."""
+    """Return, by package name, the packages that it requires directly."""
     needs = defaultdict(set)
+    for name, required_by in _annotations(lock, _VIA_LINE):
+        needs[required_by].add(name)
+    return needs
+
+
+def _annotations(lock: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, str]]:
+    """Yield the text that the pattern finds in each of uv's comments, after its package's name."""
     name = ""
     for line in lock.splitlines():
         if pin := _PIN.match(line):
             name = pin[1]
-        elif via := re.fullmatch(r"\s+#\s+(?:via )?([\w.-]+)", line):
-            needs[via[1]].add(name)
-    return needs
+        elif annotation := pattern.match(line):
+            yield name, annotation[1]
 
 
 def brought_by(packages: Iterable[Requirement], lock: str) -> set[str]:
-    """`packages` and all that they need, not counting torch and what only torch needs."""
+    """Return the names of `packages` and all they need, without torch and its own needs."""
     needs = direct_needs(lock)
-    found = {package.name for package in packages}
-    while more := {need for name in found for need in needs[name]} - found - {"torch"}:
-        found |= more
-    return found
+    names = {package.name for package in packages}
+    while more := {need for name in names for need in needs[name]} - names - {"torch"}:
+        names |= more
+    return names

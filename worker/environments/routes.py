@@ -1,4 +1,4 @@
-"""Which index each package may come from, where a project names indexes of its own."""
+"""Work out which index each package may come from, for a project with indexes of its own."""
 
 import os
 import re
@@ -31,13 +31,13 @@ class Origin:
 
     @property
     def address(self) -> str:
-        """Without the login, and spelt as uv spells it."""
+        """The address without the login, spelt as uv spells it."""
         address = str(self.index)
         return str(AnyUrl(address if "://" in address else Path(address).absolute().as_uri()))
 
     @property
     def label(self) -> str:
-        """Its name in a lock. The address is hashed, because its path may hold a token."""
+        """The origin's name in a lock. The address is hashed, as its path may hold a token."""
         host = urlsplit(self.address).hostname or "a folder"
         return f"{host} ({digest(self.address.rstrip('/'), self.contents)})"
 
@@ -53,18 +53,18 @@ class Routes:
 
     @property
     def origins(self) -> list[Origin]:
-        every = [*self.searched, *filter(None, self.assigned.values()), self.default]
-        return list(dict.fromkeys(every))
+        origins = [*self.searched, *filter(None, self.assigned.values()), self.default]
+        return list(dict.fromkeys(origins))
 
     @property
     def key(self) -> str:
-        """Holds no login, so that a new password keeps the environments."""
+        """A hash of the routes without any login, so that a new password keeps environments."""
         assigned = sorted((name, origin and origin.label) for name, origin in self.assigned.items())
         return digest([origin.label for origin in self.searched], assigned)
 
 
 def routes_for(sources: Sources, settings: Settings) -> Routes | None:
-    """None if the project names no source but PyPI, PyTorch's index and torchtrend's own."""
+    """Return None if the project names no source but PyPI, PyTorch's index and torchtrend's own."""
     default = Origin(default_index(settings))
 
     def origin_of(source: Source) -> Origin:
@@ -72,7 +72,7 @@ def routes_for(sources: Sources, settings: Settings) -> Routes | None:
         is_default = origin.address.rstrip("/") == default.address.rstrip("/")
         return default if is_default or source.host in PYPI_HOSTS else origin
 
-    listed = [source for source in sources.searched if not _is_pytorchs(source, settings)]
+    listed = [source for source in sources.searched if not _is_torch_index(source, settings)]
     origins = [origin_of(source) for source in listed]
     searched = list(dict.fromkeys(origin for origin in origins if origin != default))
     is_replaced = sources.no_index or any(source.default for source in listed)
@@ -84,26 +84,30 @@ def routes_for(sources: Sources, settings: Settings) -> Routes | None:
     return Routes(default, tuple(searched), assigned)
 
 
-def _is_pytorchs(source: Source, settings: Settings) -> bool:
-    """That index is named for torch, which each build brings. Its other packages are stale."""
+def _is_torch_index(source: Source, settings: Settings) -> bool:
+    """True for PyTorch's index or its mirror.
+
+    Such a source is ignored: each build brings its own torch, and the other packages there are
+    stale.
+    """
     mirror = str(Index(settings.torch_index_url.get_secret_value())).rstrip("/")
     in_mirror = re.fullmatch(re.escape(mirror) + TORCH_FOLDER, source.bare_address)
     return source.host in PYTORCH_HOSTS or bool(in_mirror)
 
 
 def _origin(source: Source) -> Origin:
-    address = _expanded(source.address)
+    address = _expand_variables(source.address)
     if "://" not in address:
         return _local_origin(Path(address), source.flat)
     hidden = tuple(os.environ[name] for name in VARIABLE.findall(source.address))
     index = Index(address, hidden)
     if login := login_from_variables(source.name) or source.login:
-        index = index.with_login(*map(_expanded, login))
+        index = index.with_login(*map(_expand_variables, login))
     try:
         AnyUrl(str(index))
     except ValidationError:
-        shown = source.bare_address
-        raise UsageError(f"The project's index {shown!r} is no address. Correct it.") from None
+        masked = source.bare_address
+        raise UsageError(f"The project's index {masked!r} is no address. Correct it.") from None
     return Origin(index, source.flat, needs_login=source.needs_login)
 
 
@@ -120,8 +124,8 @@ def _local_origin(path: Path, flat: bool) -> Origin:
     return Origin(Index(path.as_uri()), flat, digest(*wheels))
 
 
-def _expanded(text: str) -> str:
-    """With the value of each ${VARIABLE}, as pip and PDM read an address."""
+def _expand_variables(text: str) -> str:
+    """Replace each ${VARIABLE} by its value, as pip and PDM do in an address."""
     for name in VARIABLE.findall(text):
         if name.upper().startswith(PREFIX):
             raise UsageError(f"{name} is torchtrend's own, and is never sent to a project's index.")

@@ -1,4 +1,4 @@
-"""The place of one environment on disk, whether it is finished or not."""
+"""A slot is the folder of one environment, finished or not, with its lock files."""
 
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from torchtrend.worker.environments.model import Environment, Progress
 
 @dataclass(frozen=True)
 class Marker:
-    """Written last and removed first: only with it is an environment finished."""
+    """The record that marks an environment as finished. It is written last and removed first."""
 
     facts: BuildFacts
     packages: tuple[str, ...]  # the extra ones, as they were asked for
@@ -41,7 +41,7 @@ class Slot:
         return self.folder / "ready.json"
 
     def marker(self) -> Marker | None:
-        """None unless the environment is finished and the Python that it links to still there."""
+        """Return the marker, or None if the environment is unfinished or its Python has gone."""
         return read_record(self.marker_file, Marker) if self.python.exists() else None
 
     def lock(self) -> str:
@@ -69,7 +69,7 @@ class Slot:
                 self.marker_file.touch()
 
     def using(self, progress: Progress) -> AbstractContextManager[None]:
-        """Keeps it from being removed. Held by everyone who builds it or runs in it."""
+        """Hold the lock that prevents removal, as everyone does who builds or runs in the slot."""
         return files.locked(
             self.layout.flocks / f"{self.name}.use",
             shared=True,
@@ -83,11 +83,11 @@ class Slot:
         )
 
     def if_unused(self) -> AbstractContextManager[bool]:
-        """Yields whether nobody uses it, and then lets nobody begin."""
+        """Yield True if nobody uses the slot, and then keep others out until the context ends."""
         return files.locked_if_free(self.layout.flocks / f"{self.name}.use")
 
 
 def all_slots(layout: Layout) -> list[Slot]:
-    """In the order of eviction: the unfinished, then the least recently used."""
+    """Return the slots in order of eviction: the unfinished, then the least recently used."""
     slots = [Slot(layout, folder.name) for folder in layout.environments.glob("*-py3.*-*/")]
     return sorted(slots, key=lambda slot: slot.last_used() or datetime.fromtimestamp(0, UTC))

@@ -44,7 +44,7 @@ extern "C" __global__ void token_logprobs(const float* logits, const long long* 
 
 
 def cuda_c_logprobs(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """Takes contiguous float32 logits and int64 labels. Negative labels are ignored."""
+    """Run the kernel on contiguous float32 logits and int64 labels. It skips negative labels."""
     batch, seq, vocabulary = logits.shape
     totals = logits.new_zeros(batch)
     launch(SOURCE, "token_logprobs", batch * seq, THREADS, logits, labels, totals, seq, vocabulary)

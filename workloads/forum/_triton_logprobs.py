@@ -32,7 +32,7 @@ def _kernel(logits, labels, totals, seq, VOCABULARY: tl.constexpr, BLOCK: tl.con
 
 
 def triton_logprobs(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """Takes contiguous float32 logits and int64 labels. Negative labels are ignored."""
+    """Run the kernel on contiguous float32 logits and int64 labels. It skips negative labels."""
     batch, seq, vocabulary = logits.shape
     totals = logits.new_zeros(batch)
     _kernel[(batch * seq,)](logits, labels, totals, seq, vocabulary, BLOCK=2048, num_warps=8)

@@ -13,7 +13,7 @@ WORDS_PER_DOCUMENT = 200
 
 
 def tfidf(docs: int, features: int) -> torch.Tensor:
-    """A sparse COO matrix with rows of unit length, from hashed words that follow Zipf's law."""
+    """Return a COO matrix with rows of unit length, from hashed words that follow Zipf's law."""
     ranks = (features ** torch.rand(docs, WORDS_PER_DOCUMENT, dtype=torch.float64)).long()
     cells = torch.arange(docs).unsqueeze(1) * features + ranks * 2654435761 % features
     cells, counts = cells.unique(return_counts=True)

@@ -24,7 +24,7 @@ def textcnn(device: str, batch: int, length: int) -> dict[str, Callable[[], torc
     embedding, head = nn.Embedding(5000, 300), nn.Linear(3 * 256, 10)
     convs = [nn.Conv2d(1, 256, (height, 300)) for height in (2, 3, 4)]
     model = nn.ModuleList([embedding, *convs, head]).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0)  # all the work, and no drift
+    optimizer = torch.optim.Adam(model.parameters(), lr=0)  # full work, but fixed weights
     tokens = torch.randint(5000, (batch + 1, length), device=device)
     labels = torch.randint(10, (batch,), device=device)
 

@@ -21,7 +21,7 @@ def classifier_step(
     task: str,
     mode: str,
 ) -> Callable[[], torch.Tensor]:
-    """One step of training or inference. The first call, not this set-up, does the compiling."""
+    """Return one step of training or inference. Its first call compiles, not this set-up."""
     model.train(task == "train")
     forward = torch.compile(model) if mode == "compile" else model
 
@@ -32,7 +32,7 @@ def classifier_step(
 
     if task == "infer":
         return infer
-    optimizer = optimizer_class(model.parameters(), lr=0)  # all the work, and no drift
+    optimizer = optimizer_class(model.parameters(), lr=0)  # full work, but fixed weights
 
     def train() -> torch.Tensor:
         with phase("forward"):

@@ -1,1 +1,1 @@
-"""A wide net: hundreds of ops, crossed with dtypes, shapes, layouts and backward."""
+"""Hundreds of ops, each in several dtypes, shapes and layouts, forward and backward."""

@@ -1,4 +1,4 @@
-"""The cases that `ops-wide` makes of one row: every pair of dtype, shape and layout meets."""
+"""Expand a row into the cases of `ops-wide`, which cover each pair of dtype, shape and layout."""
 
 from __future__ import annotations
 
@@ -31,15 +31,16 @@ SHAPES = {
 
 
 def shapes_of(row: Declared) -> Sequence[str]:
-    """Other tables have odd shapes of their own already."""
+    """Return the row's shapes. A table that `SHAPES` lacks has odd shapes of its own."""
     own = [sizes["cpu"] for sizes in row.shapes.sizes.values()]
     return SHAPES.get(row.shapes.sizes["large"]["cpu"], own)
 
 
 def grid(row: Declared, lacking: Collection[str]) -> list[dict[str, object]]:
-    """A dtype meets each shape in the contiguous layout, since another could hide its fast path.
+    """Return the parameters of the row's cases, without those in `lacking`.
 
-    `lacking` holds dtypes, shapes and layouts, and such pairs as `channels_last/int16`.
+    Each dtype gets each shape in the contiguous layout, since another could hide its fast path.
+    `lacking` holds dtypes, shapes and layouts, and pairs such as `channels_last/int16`.
     """
     lacking = {*lacking, *MEANINGLESS.get(row.family, ())}
     dtypes, shapes = ([w for w in words if w not in lacking] for words in (DTYPES, shapes_of(row)))
@@ -64,7 +65,7 @@ def function(program: Program) -> Callable[..., Callable[[], object]]:
 
 
 def _with_layout(program: Program, layout: str) -> Program:
-    """The second operand, or else the only one, is broadcast along its last dimension."""
+    """Apply the `broadcast` layout: to the second operand, or else the only one."""
     name = "y" if re.search(r"\by\b", program.inputs) else "x"
     broadcast = f"\n{name} = {name}[..., :1].contiguous().expand_as({name})"
     return program._replace(inputs=program.inputs + broadcast * (layout == "broadcast"))

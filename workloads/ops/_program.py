@@ -15,7 +15,7 @@ INTEGER_SCALE = 32  # an integer input is the real one times this, which still f
 
 
 class Program(NamedTuple):
-    """All that decides what a row times, and so its revision."""
+    """Everything that decides what a row times, and therefore its revision."""
 
     dims: str
     inputs: str
@@ -24,7 +24,7 @@ class Program(NamedTuple):
 
 
 class Inputs:
-    """What a row's inputs are made with. Every tensor draws on a stream of its own."""
+    """The factories for a row's inputs. Each tensor gets its own stream of values."""
 
     def __init__(self, device: str, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
@@ -49,7 +49,7 @@ class Inputs:
         return self.between(0.5, 2, *shape)
 
     def unit(self, *shape: int) -> torch.Tensor:
-        """Between 0 and 1, and clear of both even in bfloat16."""
+        """Return values between 0 and 1 that round to neither, even in bfloat16."""
         return self.between(0.05, 0.95, *shape)
 
     def indices(self, below: int, *shape: int) -> torch.Tensor:
@@ -62,12 +62,12 @@ class Inputs:
         return torch.arange(count, device=self.device) * 1_000_003 % count  # times a prime
 
     def definite(self, batch: int, size: int) -> torch.Tensor:
-        """Hermitian matrices whose eigenvalues lie well apart, from about 0.5 to 1.5."""
+        """Return Hermitian matrices whose eigenvalues lie well apart, from about 0.5 to 1.5."""
         noise = self.between(-0.125 / size, 0.125 / size, batch, size, size)
         return noise + noise.mH + torch.diag(0.5 + torch.arange(size, device=self.device) / size)
 
     def sparse(self, rows: int, columns: int, per_row: int) -> torch.Tensor:
-        """An uncoalesced COO matrix."""
+        """Return an uncoalesced COO matrix."""
         count = rows * per_row
         cells = torch.stack([self.indices(rows, count), self.indices(columns, count)])
         return torch.sparse_coo_tensor(cells, self.signed(count), (rows, columns))
@@ -87,7 +87,7 @@ def prepare(
         f"{program.call}; return {program.result}" if program.result else f"return {program.call}"
     )
     exec(f"def timed(): {body}", scope)
-    timed: Callable[[], Any] = scope.pop("timed")  # left in, it would keep the inputs alive
+    timed: Callable[[], Any] = scope.pop("timed")  # in the scope it would keep the inputs alive
     if not backward:
         return timed
     operands = [scope[name].requires_grad_() for name in OPERANDS if name in scope]
@@ -97,7 +97,7 @@ def prepare(
 
 
 def _laid_out(x: torch.Tensor, layout: str) -> torch.Tensor:
-    """The same values, elsewhere in memory."""
+    """Return the same values in another memory layout."""
     if layout == "transposed":
         return x.mT.contiguous().mT
     if layout == "strided":

@@ -1,4 +1,4 @@
-"""Every row of the op tables."""
+"""Import every op table, which declares its rows."""
 
 from torchtrend.workloads.ops import (  # noqa: F401
     convolutions,

@@ -24,7 +24,7 @@ class Shapes:
 
 
 class Row(NamedTuple):
-    """A row that needs more than its call. What it leaves empty comes from its table."""
+    """A row that needs more than its call. Empty fields take their table's values."""
 
     call: str
     cases: str = ""
@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 
 class Declared(NamedTuple):
-    """A row as `ops-wide` takes it up."""
+    """A declared row, with what `ops-wide` needs to make more cases of it."""
 
     program: Program
     shapes: Shapes

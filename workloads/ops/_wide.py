@@ -1,4 +1,4 @@
-"""The suite `ops-wide`. It is too large to list unasked, hence the underscore."""
+"""The suite `ops-wide`. It is large, so the underscore keeps it out of the usual listing."""
 
 from torchtrend import workload
 from torchtrend.workloads.ops._grid import function, grid

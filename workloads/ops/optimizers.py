@@ -8,7 +8,7 @@ PARAMETERS = "xs = [signed(n) for _ in range(k)]\nfor x in xs: x.grad = signed(n
 
 
 def step(optimizer: str, options: str = "lr=0", cases: str = "", tag: str = "") -> Row:
-    """With no learning rate, a step does all of its work and the weights stay where they are."""
+    """Return the row of an optimizer's step. At a rate of 0 it works fully but moves no weight."""
     inputs = f"{PARAMETERS}\noptimizer = torch.optim.{optimizer}(xs, {options})"
     return Row("optimizer.step()", cases, inputs, result="xs", op=f"optim.{optimizer}", tag=tag)
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.index import TORCH_SOURCE
 from torchtrend.model.builds import Build
-from torchtrend.worker.environments.building import describe
+from torchtrend.worker.environments.building import describe_progress
 from torchtrend.worker.environments.requirements import pins
 
 PRIVATE = {"login": ("ann@team.test", "s3cret/p@ss"), "form": "html"}
@@ -126,6 +126,6 @@ def test_a_folder_that_cannot_be_written_is_named(index, opened, tmp_path):
 
 def test_progress_names_the_largest_download_that_is_left():
     log = "Downloading numpy (16.1MiB)\nDownloading torch (846.0MiB)\n"
-    assert describe(log) == "downloading torch (846 MiB) and 1 more"
-    assert describe(log + " Downloaded torch\n") == "downloading numpy (16.1 MiB)"
-    assert describe(log + "Installed 2 packages in 21ms\n") == "compiling bytecode"
+    assert describe_progress(log) == "downloading torch (846 MiB) and 1 more"
+    assert describe_progress(log + " Downloaded torch\n") == "downloading numpy (16.1 MiB)"
+    assert describe_progress(log + "Installed 2 packages in 21ms\n") == "compiling bytecode"

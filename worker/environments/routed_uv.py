@@ -1,4 +1,4 @@
-"""Has uv resolve and install along a project's routes.
+"""Resolve and install with uv, taking each package from the index that its route names.
 
 uv ties a package to an index only in a pyproject.toml, and only if that lists the package itself.
 """
@@ -18,10 +18,6 @@ from torchtrend.worker.environments.routes import Origin, Routes
 
 # A constraint to a wheel in this folder, which cannot exist, stops uv when it needs that package.
 TRIPWIRE = "/dev/null/torchtrend"
-LOGIN_ADVICE = (
-    "If the project's index needs a login, put it in ~/.netrc, "
-    "or set UV_INDEX_<NAME>_USERNAME and UV_INDEX_<NAME>_PASSWORD."
-)
 
 
 def compile_lock(
@@ -32,7 +28,7 @@ def compile_lock(
     tick: Callable[[str], None],
     files: Mapping[str, str],
 ) -> str:
-    """A lock that has the label of each package's origin, unless that is the default."""
+    """Return a lock that labels each package with its origin, unless that is the default."""
     wanted = list(dict.fromkeys([*wanted, *routes.implied]))
     listed = {Requirement(text).name for text in wanted}
     # uv looks for an unlisted package on the searched indexes, whichever one is assigned to it.
@@ -45,12 +41,17 @@ def compile_lock(
     tripwires = "\n".join(f"{name} @ file://{_tripwire(name)}" for name in guarded)
     arguments = [*command, "--constraints", "tripwires", "--emit-index-annotation"]
     try:
-        lock = _run(arguments, wanted, routes, settings, tick, {**files, "tripwires": tripwires})
+        lock = _run_uv_with_routes(
+            arguments, wanted, routes, settings, tick, {**files, "tripwires": tripwires}
+        )
     except UvError as error:
         needed = next((name for name in guarded if _tripwire(name) in str(error)), None)
         if needed is None:
             if "not found in the package registry" in str(error):
-                raise UvError(f"{error} {LOGIN_ADVICE}") from None
+                raise UvError(
+                    f"{error} If the project's index needs a login, put it in ~/.netrc, "
+                    "or set UV_INDEX_<NAME>_USERNAME and UV_INDEX_<NAME>_PASSWORD."
+                ) from None
             raise
         if routes.assigned[needed] is None:
             raise UvError(
@@ -59,11 +60,11 @@ def compile_lock(
             ) from None
         return compile_lock(command, [*wanted, needed], routes, settings, tick, files)
 
-    def labelled(line: re.Match[str]) -> str:
+    def label_origin(line: re.Match[str]) -> str:
         origin = origin_at(line[1], routes.origins)
         return "" if origin == routes.default else f"    # from {origin.label}\n"
 
-    return ORIGIN_LINE.sub(labelled, lock)
+    return ORIGIN_LINE.sub(label_origin, lock)
 
 
 def sync(
@@ -79,11 +80,11 @@ def sync(
     assigned = dict.fromkeys(pins(lock), routes.default)
     assigned |= {name: by_label[label] for name, label in origins(lock).items()}
     locked = Routes(routes.default, routes.searched, assigned)
-    _run(command, list(assigned), locked, settings, tick, {"lock": lock})
+    _run_uv_with_routes(command, list(assigned), locked, settings, tick, {"lock": lock})
 
 
 def origin_at(address: str, known: Collection[Origin]) -> Origin:
-    """The one that uv means by `address`."""
+    """Return the known origin that uv means by the address."""
     for origin in known:
         if origin.address.rstrip("/") == address.rstrip("/"):
             return origin
@@ -94,7 +95,7 @@ def _tripwire(name: str) -> str:
     return f"{TRIPWIRE}/{name.replace('-', '_')}-0-py3-none-any.whl"
 
 
-def _run(
+def _run_uv_with_routes(
     command: Sequence[str | Path],
     wanted: Sequence[str],
     routes: Routes,
@@ -135,7 +136,7 @@ def _run(
         tick=tick,
         files={**files, **generated},
         extra_variables=logins,
-        also_scrubbed=[origin.index for origin in names],
+        other_indexes=[origin.index for origin in names],
     )
 
 

@@ -16,8 +16,6 @@ from torchtrend.worker.environments.requirements import brought_by, pins
 from torchtrend.worker.environments.routes import Routes
 from torchtrend.worker.environments.slots import Slot
 
-MOST_NAMED = 5  # in a message. uv's own part of it names those that conflict
-
 Resolver = Callable[[Target, Mapping[str, str]], str]
 
 
@@ -29,10 +27,10 @@ def lock_together(
     preferred: Sequence[str] = (),
     routes: Routes | None = None,
 ) -> tuple[dict[Target, str], dict[Target, str]]:
-    """The locks, and for the other targets the reason that there is none."""
+    """Return the targets' locks, and for each target without one the reason."""
     layout = Layout(settings.envs)
-    asked = [*sorted(target.key for target in targets), *packages, *preferred]
-    path = layout.records / f"locks-{digest(*asked, routes.key) if routes else digest(*asked)}"
+    request = [*sorted(target.key for target in targets), *packages, *preferred]
+    path = layout.records / f"locks-{digest(*request, routes.key) if routes else digest(*request)}"
     saved = read_record(path, dict[str, str]) or {}
     built = {
         target: lock
@@ -56,28 +54,27 @@ def lock_together(
         try:
             locks[target] = resolve(target, {})
         except UvError as error:
-            named = (
-                map(str, packages) if len(packages) <= MOST_NAMED else ["with the other packages"]
-            )
+            # A long list is left out, since uv's message names the packages that conflict.
+            named = map(str, packages) if len(packages) <= 5 else ["with the other packages"]
             wanted = ", ".join([f"torch {target.version}", *named])
             failures[target] = f"{wanted} cannot be resolved: {error}"
-    if built and locks.keys() <= built.keys():  # nothing new can be had, as when offline
-        return built, {target: why for target, why in failures.items() if target not in built}
+    if built and locks.keys() <= built.keys():  # nothing new was resolved, as when offline
+        return built, {target: reason for target, reason in failures.items() if target not in built}
 
-    locks = _align(locks, packages, resolve)
+    locks = _align_versions(locks, packages, resolve)
     write_record(path, dict[str, str], {target.key: lock for target, lock in locks.items()})
     return locks, failures
 
 
-def _align(
+def _align_versions(
     locks: dict[Target, str], packages: Sequence[Requirement], resolve: Resolver
 ) -> dict[Target, str]:
-    """Settle one package after another, those asked for first, on a version that suits all."""
-    asked_for = {package.name for package in packages}
+    """Pin each package, the requested ones first, to a version that every build accepts."""
+    requested = {package.name for package in packages}
     shared: dict[str, str] = {}
     settled = set(TIED_TO_TORCH)
     while names := {n for lock in locks.values() for n in brought_by(packages, lock)} - settled:
-        name = min(names, key=lambda name: (name not in asked_for, name))
+        name = min(names, key=lambda name: (name not in requested, name))
         settled.add(name)
         versions = {pins(lock).get(name) for lock in locks.values()}
         # Each build took the newest that it could, so the oldest is likeliest to suit the rest.
@@ -85,7 +82,7 @@ def _align(
             trial = {**shared, name: version}
             try:
                 locks = {
-                    target: lock if _keeps_to(lock, trial) else resolve(target, trial)
+                    target: lock if _satisfies(lock, trial) else resolve(target, trial)
                     for target, lock in locks.items()
                 }
             except UvError:
@@ -95,5 +92,5 @@ def _align(
     return locks
 
 
-def _keeps_to(lock: str, constraints: Mapping[str, str]) -> bool:
+def _satisfies(lock: str, constraints: Mapping[str, str]) -> bool:
     return all(constraints.get(name, version) == version for name, version in pins(lock).items())
