@@ -1,13 +1,13 @@
-"""Whether a disk is so full that a write to it may have failed."""
+"""The check for a full disk."""
 
 import shutil
 
 from torchtrend.sandbox.plan import Refusal
 
 FULL_DISK = Refusal("disk", "write to a full disk")
-FULL_BELOW_BYTES = 2**20  # of free space
 
 
 def is_full(folder: str) -> bool:
+    """True if the folder's disk has under a MiB free, so that a write to it may have failed."""
     usage = shutil.disk_usage(folder)
-    return usage.total > 0 and usage.free < FULL_BELOW_BYTES  # some file systems report no size
+    return usage.total > 0 and usage.free < 2**20  # some file systems report no size

@@ -1,9 +1,9 @@
-"""Telling a run's downloads and compiled code from its results, by the order of what it did.
+"""Tells a run's downloads and compiled code from its results, by the order of its calls.
 
-A download is a file that the run looked for in vain, and began to write after it had reached a
-server, with hardly any computing in between. Where only a folder above it was missed, the run must
-also have read from that folder, which it does not with a log. A result that was taken for a
-download would spare later runs the work of making it, so in doubt a file is none.
+A file counts as a download if the run looked for it and missed it, then connected to a server, and
+then began to write it with hardly any computing in between. If only a folder above it was missed,
+the run must also have read from that folder, which rules out logs. Mistaking a result for a
+download would spare later runs the work of making it, so a doubtful file does not count.
 """
 
 import bisect
@@ -13,98 +13,98 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import NamedTuple
 
-from torchtrend.sandbox.calls import Caller
+from torchtrend.sandbox import kernel
 from torchtrend.sandbox.plan import Reusable
-from torchtrend.sandbox.view import View, lineage
+from torchtrend.sandbox.view import View, path_and_parents
 
 # Parts of paths: where Python, CUDA and torch keep compiled code, and where hubs keep downloads.
-COMPILED = ("/__pycache__/", "/.nv/", "/torch_extensions/")
-FROM_A_HUB = ("/models--", "/datasets--", "/hub/checkpoints/")
-MOST_CPU_SECONDS = 0.1  # from reaching a server to the first write. A handshake takes less
+COMPILE_CACHES = ("/__pycache__/", "/.nv/", "/torch_extensions/")
+HUB_CACHES = ("/models--", "/datasets--", "/hub/checkpoints/")
+MAX_HANDSHAKE_CPU_SECONDS = 0.1  # more work before the first write means a computed file
 
 
 class Moment(NamedTuple):
-    at: float
+    at: float  # on the monotonic clock
     process: int
-    cpu_seconds: float  # that the process has used
+    cpu_seconds: float  # used by the process so far
 
 
 class Write(NamedTuple):
     moment: Moment
-    connected: Moment | None  # when its process last reached a server
+    last_connection: Moment | None  # of the same process, to a server
 
 
 class Journal:
-    def __init__(self, view: View, network: bool) -> None:
+    def __init__(self, view: View, has_network: bool) -> None:
         self._view = view
-        self.wants_misses = network  # without it, nothing can be a download
-        self._missed: dict[str, Moment] = {}  # by path, the first time
-        self._written: dict[str, Write] = {}  # the same
-        self._read: set[str] = set()  # files, and the folders above them
+        self.has_network = has_network  # without it nothing is a download, and no miss is noted
+        self._first_misses: dict[str, Moment] = {}  # by path
+        self._first_writes: dict[str, Write] = {}  # by path
+        self._read_paths: set[str] = set()  # files, and the folders above them
         self._connection_times: list[float] = []
-        self._connected: dict[int, Moment] = {}  # by process, the last time
+        self._last_connections: dict[int, Moment] = {}  # by process
 
-    def note_miss(self, caller: Caller, path: str) -> None:
-        if path not in self._missed:
-            self._missed[path] = _now(caller)
+    def note_miss(self, pid: int, path: str) -> None:
+        if path not in self._first_misses:
+            self._first_misses[path] = _now(pid)
 
-    def note_write(self, caller: Caller, path: str, renamed_from: str = "") -> None:
-        moment = _now(caller)
-        write = self._written.get(renamed_from) or Write(
-            moment, self._connected.get(moment.process)
-        )
-        self._written.setdefault(path, write)
+    def note_write(self, pid: int, path: str, renamed_from: str = "") -> None:
+        moment = _now(pid)
+        write = Write(moment, self._last_connections.get(moment.process))
+        self._first_writes.setdefault(path, self._first_writes.get(renamed_from, write))
 
     def note_read(self, path: str) -> None:
-        self._read.update(lineage(path))
+        self._read_paths.update(path_and_parents(path))
 
-    def note_connection(self, caller: Caller) -> None:
-        moment = _now(caller)
+    def note_connection(self, pid: int) -> None:
+        moment = _now(pid)
         self._connection_times.append(moment.at)
-        self._connected[moment.process] = moment
+        self._last_connections[moment.process] = moment
 
-    def reusable(self) -> Iterator[Reusable]:
-        first_writes: dict[str, Write] = {}  # by missed path. All that lies below it goes together
-        for path, write in sorted(self._written.items(), key=lambda item: item[1].moment):
-            place, written_at = self._view.at(path), write.moment.at
-            kept_types = stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR
-            is_copy = place.host != path and self._view.is_own(place)
-            if not is_copy or stat.S_IFMT(place.mode()) not in kept_types:
+    def reusable_files(self) -> Iterator[Reusable]:
+        """Yield the compiled code and the downloads that the run has left in its scratch folder."""
+        first_write_below: dict[str, Write] = {}  # all files below a missed path are judged by it
+        for path, write in sorted(self._first_writes.items(), key=lambda item: item[1].moment):
+            place, written_at = self._view.place_at(path), write.moment.at
+            ordinary_types = stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR
+            is_copy = place.host != path and self._view.is_private(place)
+            if not is_copy or stat.S_IFMT(place.mode()) not in ordinary_types:
                 continue
-            if any(part in path for part in COMPILED):
-                yield Reusable(path, place.existing(), "compiled", written_at, written_at)
-            elif any(part in path for part in FROM_A_HUB) and self._reached(0, written_at):
-                yield Reusable(path, place.existing(), "from a hub", written_at, written_at)
-            elif missed := self._missed_before(path, written_at):
-                miss = self._missed[missed]
-                if (
-                    _cpu_seconds_before(first_writes.setdefault(missed, write), miss)
-                    < MOST_CPU_SECONDS
-                ):
-                    yield Reusable(path, place.existing(), "downloaded", miss.at, written_at)
+            if any(part in path for part in COMPILE_CACHES):
+                yield Reusable(path, place.host_path(), "compiled", written_at, written_at)
+            elif any(part in path for part in HUB_CACHES) and self._connected_between(
+                0, written_at
+            ):
+                yield Reusable(path, place.host_path(), "from a hub", written_at, written_at)
+            elif missed_path := self._missed_before(path, written_at):
+                miss = self._first_misses[missed_path]
+                first_write = first_write_below.setdefault(missed_path, write)
+                if _cpu_seconds_before(first_write, miss) < MAX_HANDSHAKE_CPU_SECONDS:
+                    yield Reusable(path, place.host_path(), "downloaded", miss.at, written_at)
 
     def _missed_before(self, file: str, written_at: float) -> str | None:
         """Return the file or the nearest folder that was missed before a server was reached."""
-        for path in lineage(file):
-            miss = self._missed.get(path)
-            if miss and (path == file or path in self._read) and self._reached(miss.at, written_at):
+        for path in path_and_parents(file):
+            miss = self._first_misses.get(path)
+            is_relevant = path == file or path in self._read_paths
+            if miss and is_relevant and self._connected_between(miss.at, written_at):
                 return path
         return None
 
-    def _reached(self, start: float, end: float) -> bool:
+    def _connected_between(self, start: float, end: float) -> bool:
         times = self._connection_times
         return bisect.bisect(times, start) < bisect.bisect(times, end)
 
 
 def _cpu_seconds_before(write: Write, miss: Moment) -> float:
     """Return how long the writer had computed since it missed the file or reached a server."""
-    earlier = [moment for moment in (miss, write.connected) if moment]
-    own = [moment.cpu_seconds for moment in earlier if moment.process == write.moment.process]
-    return write.moment.cpu_seconds - max(own, default=0.0)
+    earlier = [moment for moment in (miss, write.last_connection) if moment]
+    starts = [moment.cpu_seconds for moment in earlier if moment.process == write.moment.process]
+    return write.moment.cpu_seconds - max(starts, default=0.0)
 
 
-def _now(caller: Caller) -> Moment:
-    with open(f"/proc/{caller.pid}/stat", "rb") as file:
+def _now(pid: int) -> Moment:
+    with open(f"/proc/{pid}/stat", "rb") as file:
         ticks = sum(map(int, file.read().rpartition(b") ")[2].split()[11:13]))
-    process = int(caller.fields("status")[b"Tgid"])
+    process = int(kernel.proc_fields(pid, "status")[b"Tgid"])
     return Moment(monotonic(), process, ticks / os.sysconf("SC_CLK_TCK"))

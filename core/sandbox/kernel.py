@@ -1,4 +1,4 @@
-"""Calls of the C library that Python 3.11 does not wrap."""
+"""Access to the kernel: the C functions that Python 3.11 does not wrap, and /proc."""
 
 import ctypes
 import os
@@ -13,8 +13,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def call(function: str, *arguments: object) -> int:
     """Call a function of the C library, and raise OSError if it fails."""
-    wide = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    result: int = getattr(_libc, function)(*wide)
+    c_arguments = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = getattr(_libc, function)(*c_arguments)
     if result == -1:
         fail(ctypes.get_errno())
     return result
@@ -27,6 +27,12 @@ def prctl(option: int, value: int) -> None:
 def fail(number: int, path: str | None = None) -> NoReturn:
     """Raise the OSError that belongs to an error number."""
     raise OSError(number, os.strerror(number), path)
+
+
+def proc_fields(pid: int, name: str) -> dict[bytes, bytes]:
+    """Return the `key: value` lines of a process's file in /proc."""
+    with open(f"/proc/{pid}/{name}", "rb") as lines:
+        return dict(line.partition(b":")[::2] for line in lines)
 
 
 def signed(register: int) -> int:

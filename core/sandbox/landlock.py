@@ -1,4 +1,4 @@
-"""Landlock, by which any process can have the kernel refuse its own and its children's writes."""
+"""Landlock, which lets an unprivileged process forbid writes to itself and to its children."""
 
 import glob
 import os
@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 from torchtrend.sandbox import kernel
 
-# Writing to these stores nothing. They are terminals, sinks, and the cards of several vendors.
-DEVICES = tuple(
+# Writing to these stores nothing. They are terminals, sinks, and the GPUs of several vendors.
+WRITABLE_DEVICES = tuple(
     f"/dev/{name}"
     for name in (
         *("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts"),
@@ -20,7 +20,7 @@ DEVICES = tuple(
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 ASK_VERSION, PATH_BENEATH, SCOPE_SIGNAL = 1, 1, 2
 WRITE_FILE, REMOVE_AND_MAKE, REFER, TRUNCATE = 0x2, 0x1FF0, 0x2000, 0x4000
-FIRST_VERSION_WITH = {WRITE_FILE: 1, REMOVE_AND_MAKE: 1, REFER: 2, TRUNCATE: 3}
+FIRST_VERSION_BY_RIGHT = {WRITE_FILE: 1, REMOVE_AND_MAKE: 1, REFER: 2, TRUNCATE: 3}
 FIRST_VERSION_WITH_SCOPES = 6
 
 
@@ -33,9 +33,9 @@ def version() -> int:
 
 def refuse_writes(writable: Iterable[str]) -> None:
     """Refuse all writes but those below `writable`, to devices, and to the files of /proc."""
-    rights = sum(right for right, first in FIRST_VERSION_WITH.items() if first <= version())
-    devices = [path for pattern in DEVICES for path in glob.glob(pattern)]
-    with _restricting(struct.pack("Q", rights)) as ruleset:
+    rights = sum(right for right, since in FIRST_VERSION_BY_RIGHT.items() if since <= version())
+    devices = [path for pattern in WRITABLE_DEVICES for path in glob.glob(pattern)]
+    with _enforced_ruleset(struct.pack("Q", rights)) as ruleset:
         for folder in writable:
             _allow(ruleset, folder, rights)
         for path in [*devices, "/proc"]:
@@ -43,14 +43,15 @@ def refuse_writes(writable: Iterable[str]) -> None:
 
 
 def refuse_signals() -> None:
-    """Keep a launch script's `pkill python` from processes that it did not start."""
+    """Refuse signals to processes outside the sandbox, as from a launch script's `pkill python`."""
     if version() >= FIRST_VERSION_WITH_SCOPES:
-        with _restricting(struct.pack("QQQ", 0, 0, SCOPE_SIGNAL)):
+        with _enforced_ruleset(struct.pack("QQQ", 0, 0, SCOPE_SIGNAL)):
             pass
 
 
 @contextmanager
-def _restricting(attributes: bytes) -> Iterator[int]:
+def _enforced_ruleset(attributes: bytes) -> Iterator[int]:
+    """Yield a new ruleset to add rules to, and then enforce it on this process."""
     ruleset = kernel.call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
     yield ruleset
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)

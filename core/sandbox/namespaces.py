@@ -1,4 +1,4 @@
-"""Namespaces in which every mount is read-only, and the only network is a loopback of their own."""
+"""Linux namespaces in which every mount is read-only, and the only network is a new loopback."""
 
 import fcntl
 import os
@@ -29,12 +29,13 @@ def enter(writable: Sequence[str], network: bool) -> None:
             fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
-def _unshare(kinds: int) -> None:
+def _unshare(flags: int) -> None:
+    """Create the namespaces, inside a new user namespace if we lack the privilege for them."""
     with suppress(PermissionError):
-        kernel.call("unshare", kinds)
+        kernel.call("unshare", flags)
         return
     user, group = os.getuid(), os.getgid()
-    kernel.call("unshare", NEW_USERS | kinds)
+    kernel.call("unshare", NEW_USERS | flags)
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as file:

@@ -1,4 +1,4 @@
-"""The end of what a command prints. The rest is thrown away as it comes."""
+"""A pipe for a command's output that keeps only the end of it."""
 
 import fcntl
 import os
@@ -6,7 +6,8 @@ import select
 import threading
 from contextlib import suppress
 
-KEPT_BYTES, PIPE_BYTES = 2**13, 2**20
+TAIL_BYTES = 2**13  # enough for a traceback
+PIPE_BYTES = 2**20  # so that a program does not block on its output while the reader pauses
 PAUSE_SECONDS = 0.02  # between reads, so that each line of a timed program does not wake a thread
 
 
@@ -17,7 +18,7 @@ class OutputTail:
             fcntl.fcntl(self.writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         os.set_blocking(self._reader, False)
         self._tail, self._lock, self._closed = b"", threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread = threading.Thread(target=self._read_until_closed, daemon=True)
         self._thread.start()
 
     def read(self) -> bytes:
@@ -33,7 +34,7 @@ class OutputTail:
         self._thread.join()
         os.close(self._reader)
 
-    def _follow(self) -> None:
+    def _read_until_closed(self) -> None:
         poll = select.poll()
         poll.register(self._reader, select.POLLIN)
         while not self._closed.is_set():
@@ -43,7 +44,7 @@ class OutputTail:
 
     def _drain(self) -> int:
         with self._lock, suppress(BlockingIOError):
-            written = os.read(self._reader, PIPE_BYTES)
-            self._tail = (self._tail + written)[-KEPT_BYTES:]
-            return len(written)
+            chunk = os.read(self._reader, PIPE_BYTES)
+            self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+            return len(chunk)
         return 0

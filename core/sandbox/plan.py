@@ -1,4 +1,4 @@
-"""What the supervisor of a sandbox is told, and what it reports back."""
+"""The messages between a sandbox's supervisor and the process that started it."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -11,11 +11,11 @@ class Plan(NamedTuple):
 
     command: list[str]
     variables: dict[str, str]
-    directory: str | None = None  # by default ours
+    directory: str | None = None  # None for the current one
     cores: Sequence[int] = ()  # empty for all
     network: bool = False
-    writable: Sequence[str] = ()  # scratch folders of ours
-    unlisted: Sequence[str] = ()  # kept out of the reach of `rm -r /tmp/*`
+    writable: Sequence[str] = ()  # scratch folders in which files are written in place
+    unlisted: Sequence[str] = ()  # hidden from listings, so that `rm -r /tmp/*` spares them
     # The file or folder that the command finds at a path, or None for nothing. Applied in order.
     replaced: Sequence[tuple[str, str | None]] = ()
     reports_reusable: bool = False
@@ -24,8 +24,8 @@ class Plan(NamedTuple):
 class Setup(NamedTuple):
     """How one supervisor is to confine its command."""
 
-    folder: str  # its scratch folder
-    shared_memory: str | None  # its scratch folder in /dev/shm
+    folder: str  # the scratch folder
+    shared_memory: str | None  # a second scratch folder, in /dev/shm
     confined: bool
     namespaces: bool
 
@@ -41,14 +41,14 @@ class Refusal(NamedTuple):
     """Something that the command tried, and that would have worked outside the sandbox."""
 
     kind: Literal["network", "file", "disk"]
-    attempt: str  # completes "It tried to"
+    attempt: str  # for display only, after the words "It tried to"
 
 
 class Reusable(NamedTuple):
-    """A file that later runs should find in place."""
+    """A download or a file of compiled code, which later runs should not have to make again."""
 
     path: str  # where the command sees it
-    copy: str  # where it is
+    copy: str  # where it really is
     kind: Literal["compiled", "from a hub", "downloaded"]
-    missed_at: float  # when the command looked for it in vain, on the monotonic clock
+    missed_at: float  # when the command first missed it, on the monotonic clock
     written_at: float

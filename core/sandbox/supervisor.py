@@ -1,7 +1,7 @@
 """The process that starts a command, answers its system calls, and ends all that it has started.
 
-It reads its plan from standard input, and ends the command when that is closed, as it is by any
-death of its parent. It reports in lines of JSON, on the descriptor that its argument names.
+It reads its plan from standard input, and ends the command when that is closed, which also happens
+if its parent dies. It sends its reports as lines of JSON, to the descriptor in its first argument.
 """
 
 import ctypes
@@ -14,24 +14,30 @@ import sys
 from contextlib import suppress
 from time import monotonic
 
-from torchtrend.sandbox import kernel, landlock, namespaces, signals, starting, syscall_filter
-from torchtrend.sandbox.calls import Handler
-from torchtrend.sandbox.changing import Changing
-from torchtrend.sandbox.executing import Executing
+from torchtrend.sandbox import (
+    child,
+    exec_calls,
+    kernel,
+    landlock,
+    namespaces,
+    open_calls,
+    read_calls,
+    signal_calls,
+    syscall_filter,
+    write_calls,
+)
+from torchtrend.sandbox.caller import Handler
 from torchtrend.sandbox.journal import Journal
+from torchtrend.sandbox.list_calls import ListCalls
 from torchtrend.sandbox.listener import Listener
-from torchtrend.sandbox.listing import Listing
-from torchtrend.sandbox.opening import Opening
-from torchtrend.sandbox.paths import Paths
 from torchtrend.sandbox.plan import SHARED_MEMORY, Plan, Protection, Refusal, Setup
-from torchtrend.sandbox.reading import Reading
-from torchtrend.sandbox.restarting import REGISTERS
+from torchtrend.sandbox.ptrace import REGISTER_INDEXES
 from torchtrend.sandbox.shortcut import Shortcut
-from torchtrend.sandbox.sockets import Sockets
+from torchtrend.sandbox.socket_calls import SocketCalls
 from torchtrend.sandbox.view import View
 
 SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
-SIGNAL_RECORD_BYTES = 128
+SIGINFO_BYTES = 128  # the size of struct signalfd_siginfo
 
 
 class Supervisor:
@@ -39,117 +45,119 @@ class Supervisor:
         self._plan, self._setup = plan, setup
         self._reports = os.fdopen(reports, "w", buffering=1)
         self._journal: Journal | None = None
-        self._command = 0  # its process id
+        self._writable = [*filter(None, [setup.folder, setup.shared_memory]), *plan.writable]
+        self._command_pid = 0
         self._started = False
 
     def run(self) -> None:
-        # Blocked, and read from a descriptor: a signal must not interrupt an answer.
+        # A signal must not interrupt an answer, so signals are blocked and read from a descriptor.
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)  # a daemon stays among our descendants
         if self._plan.cores:
             os.sched_setaffinity(0, self._plan.cores)
         try:
-            self._serve(*self._start())
+            self._serve(self._start())
         finally:
             _end_descendants()
         if self._journal:
-            self._report(reusable=list(self._journal.reusable()))
+            self._report(reusable=list(self._journal.reusable_files()))
 
-    def _start(self) -> tuple[int, dict[str, Handler]]:
-        """Fork the command. Return the descriptor on which its calls arrive, and their handlers."""
-        handlers = self._handlers() if self._setup.confined else {}
+    def _start(self) -> Listener | None:
+        """Fork the command. Return the listener for its calls, or None if it has no filter."""
+        if not self._setup.confined:
+            self._fork(None)
+            return None
+        shortcut = Shortcut(self._setup.folder)
+        view = self._build_view(shortcut)
+        self._journal = Journal(view, self._plan.network) if self._plan.reports_reusable else None
+        handlers = {
+            **open_calls.handlers(shortcut),
+            **read_calls.handlers(),
+            **ListCalls().handlers(),
+            **write_calls.handlers(self._report_refusal),
+            **exec_calls.handlers(),
+            **SocketCalls(self._plan.network, self._setup.folder).handlers(),
+            **signal_calls.handlers(),
+        }
         try:
-            program = self._confine(handlers) if self._setup.confined else None
+            bpf_program = self._confine(handlers)
         except OSError as error:
             self._report(unavailable=error.strerror or str(error))
             raise SystemExit from None
-        ours, theirs = socket.socketpair()
-        if (pid := os.fork()) == 0:
-            starting.become_command(self._plan, program, theirs, self._report)
-        self._command = pid
-        theirs.close()
-        os.umask(0)  # the caller's own is applied to each new file
-        with ours:
-            files = socket.recv_fds(ours, 1, 1)[1] if program else []
-        return next(iter(files), -1), handlers
+        if not (files := self._fork(bpf_program)):
+            return None
+        return Listener(files[0], handlers, view, self._journal, self._report_refusal)
 
-    def _handlers(self) -> dict[str, Handler]:
-        plan, setup = self._plan, self._setup
-        copies = {f"{SHARED_MEMORY}/": setup.shared_memory} if setup.shared_memory else {}
-        copies[""] = f"{setup.folder}/files"
-        shortcut = Shortcut(setup.folder)
-        view = View(copies, self._writable(), shortcut.note_change)
-        for path, host in plan.replaced:
+    def _fork(self, bpf_program: bytes | None) -> list[int]:
+        """Fork the command. Return the descriptors that it sends: its filter's, or none."""
+        own_end, child_end = socket.socketpair()
+        if (pid := os.fork()) == 0:
+            child.exec_command(self._plan, bpf_program, child_end, self._report)
+        self._command_pid = pid
+        child_end.close()
+        os.umask(0)  # the handlers apply the caller's umask to each new file
+        with own_end:
+            return socket.recv_fds(own_end, 1, 1)[1] if bpf_program else []
+
+    def _build_view(self, shortcut: Shortcut) -> View:
+        setup = self._setup
+        copy_folders = {f"{SHARED_MEMORY}/": setup.shared_memory} if setup.shared_memory else {}
+        copy_folders[""] = f"{setup.folder}/files"
+        view = View(copy_folders, self._writable, shortcut.note_change)
+        for path, host in self._plan.replaced:
             view.replace(path, host)
-        for path in [*plan.unlisted, *self._writable()]:
-            view.leave_unlisted(path)
-        self._journal = Journal(view, plan.network) if plan.reports_reusable else None
-        paths = Paths(view, self._journal)
-        return {
-            **Opening(paths, shortcut).handlers(),
-            **Reading(paths).handlers(),
-            **Listing(paths).handlers(),
-            **Changing(paths, self._refused).handlers(),
-            **Executing(paths).handlers(),
-            **Sockets(paths, plan.network, setup.folder).handlers(),
-            **signals.handlers(),
-        }
+        for path in [*self._plan.unlisted, *self._writable]:
+            view.hide_from_listings(path)
+        return view
 
     def _confine(self, handlers: dict[str, Handler]) -> bytes:
-        """Have the kernel refuse writes, ours as well as the command's. Return the filter."""
+        """Make the kernel refuse writes, ours as well as the command's. Return the filter."""
         protection = Protection(landlock.version() > 0, self._setup.namespaces)
-        if (machine := os.uname().machine) not in REGISTERS:
+        if (machine := os.uname().machine) not in REGISTER_INDEXES:
             raise OSError(f"the sandbox does not know the processor {machine}")
         if not any(protection):
             raise OSError("it has no Landlock, and allows no namespaces")
-        program = syscall_filter.compiled(handlers)
+        bpf_program = syscall_filter.compile_filter(handlers)
         if protection.namespaces:
-            namespaces.enter(self._writable(), self._plan.network)
+            namespaces.enter(self._writable, self._plan.network)
         if protection.landlock:
-            landlock.refuse_writes(self._writable())
+            landlock.refuse_writes(self._writable)
         self._report(protection=protection)
-        return program
+        return bpf_program
 
-    def _writable(self) -> list[str]:
-        return [
-            self._setup.folder,
-            *filter(None, [self._setup.shared_memory]),
-            *self._plan.writable,
-        ]
-
-    def _serve(self, calls: int, handlers: dict[str, Handler]) -> None:
+    def _serve(self, listener: Listener | None) -> None:
+        """Answer calls and report exits, until standard input closes or a signal says to stop."""
         mask = ctypes.c_uint64(sum(1 << number - 1 for number in SIGNALS))
-        pending = kernel.call("signalfd", -1, bytes(mask).ljust(128, b"\0"), 0)
+        signalfd = kernel.call("signalfd", -1, bytes(mask).ljust(128, b"\0"), 0)
         poll = select.poll()
-        for file in (sys.stdin.fileno(), pending):
+        for file in (sys.stdin.fileno(), signalfd):
             poll.register(file, select.POLLIN)
-        listener = None
-        if calls >= 0:
-            poll.register(calls, select.POLLIN)
-            listener = Listener(calls, handlers, self._refused)
+        if listener:
+            poll.register(listener.file, select.POLLIN)
         while True:
             for file, events in poll.poll():
-                if file == calls and listener and events & select.POLLIN:
-                    listener.serve_one()
-                elif file == calls:  # no process is left
-                    poll.unregister(calls)
-                elif file == pending and os.read(pending, SIGNAL_RECORD_BYTES)[0] == signal.SIGCHLD:
-                    self._reap()
+                if listener and file == listener.file:
+                    if events & select.POLLIN:
+                        listener.answer_next_call()
+                    else:  # no filtered process is left
+                        poll.unregister(file)
+                elif file == signalfd and os.read(signalfd, SIGINFO_BYTES)[0] == signal.SIGCHLD:
+                    self._reap_children()
                 else:
                     return
 
-    def _reap(self) -> None:
-        at = monotonic()
+    def _reap_children(self) -> None:
+        now = monotonic()
         with suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | kernel.WAIT_ALL))[0]:
-                pid, status = child
-                if pid == self._command and not os.WIFSTOPPED(status):
-                    self._report(exited=[os.waitstatus_to_exitcode(status), at])
-                elif pid == self._command and not self._started:
+            while (event := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | kernel.WAIT_ALL))[0]:
+                pid, status = event
+                if pid == self._command_pid and not os.WIFSTOPPED(status):
+                    self._report(exited=[os.waitstatus_to_exitcode(status), now])
+                elif pid == self._command_pid and not self._started:
                     self._started = True
                     self._report(started=pid)
 
-    def _refused(self, refusal: Refusal) -> None:
+    def _report_refusal(self, refusal: Refusal) -> None:
         self._report(refused=refusal)
 
     def _report(self, **report: object) -> None:
@@ -158,7 +166,7 @@ class Supervisor:
 
 
 def _end_descendants() -> None:
-    """Kill our children until there are none. Each one's own children then become ours."""
+    """Kill our children until none is left. As a subreaper, we inherit the children of each."""
     with suppress(ChildProcessError):
         while True:
             with open(f"/proc/self/task/{os.getpid()}/children") as children:

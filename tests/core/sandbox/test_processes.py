@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.product import running_with
 from torchtrend.sandbox import landlock
-from torchtrend.sandbox.output import KEPT_BYTES
+from torchtrend.sandbox.output import TAIL_BYTES
 
 
 def test_a_daemon_ends_though_it_has_dropped_its_variables(shell, tmp_path):
@@ -14,7 +14,7 @@ def test_a_daemon_ends_though_it_has_dropped_its_variables(shell, tmp_path):
 
 def test_only_the_end_of_the_output_is_kept(docker_shell):
     done = docker_shell.run("head -c 50000000 /dev/zero; stat -L -c %s /dev/stdout")
-    assert len(done.output) == KEPT_BYTES and done.output.endswith("\x000\n")
+    assert len(done.output) == TAIL_BYTES and done.output.endswith("\x000\n")
 
 
 def test_a_script_cannot_kill_what_it_did_not_start(docker_shell):

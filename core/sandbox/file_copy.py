@@ -1,4 +1,4 @@
-"""Making the private copy of a real file."""
+"""Copies a real file into the sandbox's scratch folder."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 
 
-def copy(real: str, host: str, *, empty: bool) -> None:
+def copy_file(real: str, host: str, *, empty: bool) -> None:
     """Copy a file or a link with its mode and times. With `empty`, the content is left out."""
     status = os.lstat(real)
     if stat.S_ISLNK(status.st_mode):
@@ -25,14 +25,14 @@ def copy(real: str, host: str, *, empty: bool) -> None:
 
 
 def _copy_data(real: str, target: int) -> None:
-    """Holes stay holes: an LMDB file may be a terabyte long, and hold next to nothing."""
+    """Copy only the data, not the holes: an almost empty LMDB file may be a terabyte long."""
     with open(real, "rb", buffering=0) as source:
         for start, end in _data_ranges(source.fileno()):
             os.lseek(target, start, os.SEEK_SET)
             while start < end and (
-                sent := os.sendfile(target, source.fileno(), start, end - start)
+                sent_bytes := os.sendfile(target, source.fileno(), start, end - start)
             ):
-                start += sent
+                start += sent_bytes
 
 
 def _data_ranges(file: int) -> Iterator[tuple[int, int]]:

@@ -14,21 +14,21 @@ from typing import NoReturn
 from torchtrend.sandbox import kernel, landlock, syscall_filter
 from torchtrend.sandbox.plan import Plan
 
-NOT_FOUND = 127  # as a shell exits
-TRIAL_FILE = "/torchtrend-trial"
 
-
-def become_command(
-    plan: Plan, program: bytes | None, supervisor: socket.socket, report: Callable[..., None]
+def exec_command(
+    plan: Plan, bpf_program: bytes | None, supervisor: socket.socket, report: Callable[..., None]
 ) -> NoReturn:
-    """Install the filter `program`, stop until the first turn, and then run the command."""
+    """Install the seccomp filter, if any, stop until SIGCONT arrives, and then run the command."""
     try:
-        _prepare(plan)
-        if program is not None:
+        _prepare_process(plan)
+        if bpf_program is not None:
             try:
-                _confine(program, supervisor)
+                _confine(bpf_program, supervisor)
             except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # which is not the kernel's lack
+                if error.errno in (
+                    errno.ENOSPC,
+                    errno.EDQUOT,
+                ):  # the disk is full, the kernel is fine
                     raise
                 report(unavailable=f"it lets no supervisor answer system calls ({error.strerror})")
                 raise SystemExit from None
@@ -37,33 +37,35 @@ def become_command(
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
     finally:
-        os._exit(NOT_FOUND)
+        os._exit(127)  # a shell's status for a command that cannot be run
 
 
-def _prepare(plan: Plan) -> None:
+def _prepare_process(plan: Plan) -> None:
     os.setpgid(0, 0)
     kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
     if plan.directory:
         os.chdir(plan.directory)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")  # out of memory, the command goes first
+        score.write("1000")  # if memory runs out, the kernel kills the command first
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
-def _confine(program: bytes, supervisor: socket.socket) -> None:
-    """A second thread sends the listener, since this one's own `sendmsg` would wait for it."""
+def _confine(bpf_program: bytes, supervisor: socket.socket) -> None:
+    """Install the filter, send its listener to the supervisor, and check that it answers."""
     landlock.refuse_signals()
     listeners: SimpleQueue[int] = SimpleQueue()
+    # The filter would hold up this thread's `sendmsg`, so an unfiltered thread sends the listener.
     sender = threading.Thread(target=lambda: socket.send_fds(supervisor, [b"."], [listeners.get()]))
     sender.start()
-    listeners.put(listener := syscall_filter.install(program))
+    listeners.put(listener := syscall_filter.install(bpf_program))
     sender.join()
     os.close(listener)
-    os.close(os.open(TRIAL_FILE, os.O_CREAT | os.O_WRONLY, 0o600))
-    os.unlink(TRIAL_FILE)
+    test_file = "/torchtrend-trial"
+    os.close(os.open(test_file, os.O_CREAT | os.O_WRONLY, 0o600))
+    os.unlink(test_file)
 
 
 def _execute(command: list[str], variables: dict[str, str]) -> None:

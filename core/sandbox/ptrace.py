@@ -1,4 +1,4 @@
-"""Changing an argument of a waiting system call. The thread is traced for that moment only."""
+"""Changes an argument of a waiting system call. The thread is traced for that moment only."""
 
 import ctypes
 import errno
@@ -8,18 +8,18 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from torchtrend.sandbox import kernel
-from torchtrend.sandbox.calls import Refused, Restart
+from torchtrend.sandbox.caller import RefusedError, Restart
 from torchtrend.sandbox.plan import Refusal
 
-DETACH, GET_REGISTERS, SET_REGISTERS, SEIZE, INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
-GENERAL_REGISTERS, MOST_REGISTERS = 1, 34
-RED_ZONE_BYTES = 128  # below the stack pointer, and still in use
-# By architecture, the index among the registers of the stack pointer and of the first arguments.
-REGISTERS = {"x86_64": (19, (14, 13, 12)), "aarch64": (31, (0, 1, 2))}
+DETACH, GETREGSET, SETREGSET, SEIZE, INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
+NT_PRSTATUS, MAX_REGISTERS = 1, 34
+RED_ZONE_BYTES = 128  # a function may use this much below the stack pointer
+# By architecture: which register is the stack pointer, and which hold the first three arguments.
+REGISTER_INDEXES = {"x86_64": (19, (14, 13, 12)), "aarch64": (31, (0, 1, 2))}
 
 
 def change_argument(pid: int, restart: Restart, interrupt: Callable[[], None]) -> dict[int, int]:
-    """Point the argument to room on the thread's stack, and return the changed arguments by index.
+    """Point the argument at free space on the thread's stack. Return the new arguments by index.
 
     `interrupt` must end the thread's wait. The registers are not put back afterwards, so this
     suits only calls that the C library makes from a function of their own.
@@ -28,7 +28,7 @@ def change_argument(pid: int, restart: Restart, interrupt: Callable[[], None]) -
         kernel.call("ptrace", SEIZE, pid, 0, 0)
     except PermissionError:
         attempt = "enter, run or connect to a file of its own from a process that cannot be traced"
-        raise Refused(errno.EPERM, Refusal("file", attempt)) from None
+        raise RefusedError(errno.EPERM, Refusal("file", attempt)) from None
     signal = 0
     try:
         kernel.call("ptrace", INTERRUPT, pid, 0, 0)
@@ -50,17 +50,17 @@ def _wait_for_stop(pid: int) -> int:
 
 
 def _set_argument(pid: int, restart: Restart) -> dict[int, int]:
-    stack_pointer, arguments = REGISTERS[os.uname().machine]
-    registers = (ctypes.c_uint64 * MOST_REGISTERS)()
-    span = ctypes.create_string_buffer(
+    stack_pointer, arguments = REGISTER_INDEXES[os.uname().machine]
+    registers = (ctypes.c_uint64 * MAX_REGISTERS)()
+    iovec = ctypes.create_string_buffer(
         struct.pack("PN", ctypes.addressof(registers), ctypes.sizeof(registers))
     )
-    kernel.call("ptrace", GET_REGISTERS, pid, GENERAL_REGISTERS, span)
+    kernel.call("ptrace", GETREGSET, pid, NT_PRSTATUS, iovec)
     address = (registers[stack_pointer] - RED_ZONE_BYTES - len(restart.content)) & ~0xF
-    changed = {restart.argument: address}
-    if restart.sized:
-        changed[restart.argument + 1] = len(restart.content)
+    changed = {restart.argument_index: address}
+    if restart.has_length:
+        changed[restart.argument_index + 1] = len(restart.content)
     for index, value in changed.items():
         registers[arguments[index]] = value
-    kernel.call("ptrace", SET_REGISTERS, pid, GENERAL_REGISTERS, span)
+    kernel.call("ptrace", SETREGSET, pid, NT_PRSTATUS, iovec)
     return changed
