@@ -22,7 +22,7 @@ _SIGNS_OF_A_FULL_DISK = (
 
 
 class TorchtrendError(Exception):
-    """Something could not be done."""
+    """An error that is shown to the user as a message, without a traceback."""
 
 
 class UsageError(TorchtrendError):
@@ -30,7 +30,7 @@ class UsageError(TorchtrendError):
 
 
 class NotFoundError(TorchtrendError):
-    """No such row: HTTP 404."""
+    """The requested thing does not exist: HTTP 404."""
 
 
 class TooManyError(TorchtrendError):
@@ -38,11 +38,11 @@ class TooManyError(TorchtrendError):
 
 
 class Stopped(Exception):
-    """The job was cancelled or taken away. Unwinds through whatever it was doing."""
+    """Raised to stop a job that was cancelled, or that was given to another worker."""
 
 
 def is_disk_full(error: BaseException | str | None) -> bool:
-    """Judged by its words, since libraries and other processes pass on no more than those."""
+    """True if the error's text says that a disk is full. Libraries pass on no more than that."""
     if isinstance(error, BaseException):
         original = getattr(error, "orig", error)  # SQLAlchemy's own text quotes the values
         # SQLite cannot grow its shared-memory file, and calls that an I/O error.
@@ -53,6 +53,6 @@ def is_disk_full(error: BaseException | str | None) -> bool:
 
 
 def closest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known names most like `name`, or nothing if none is close."""
+    """Return a sentence that offers the known names most like `name`, or "" if none is close."""
     matches = difflib.get_close_matches(name, sorted(set(known)), n=3, cutoff=0.5)
     return f" Closest: {', '.join(matches)}." if matches else ""

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05  # a blocking `flock` could not be cancelled, so waiters poll
 
 
 class FileLock:
-    """A lock file that is open. Leaving the `with` block releases the lock, if it was taken."""
+    """An open lock file. Leaving the `with` block releases the lock, if it was taken."""
 
     def __init__(self, path: Path, *, all_users: bool = False) -> None:
         """With `all_users`, the file may lie in a folder such as /tmp and belong to anybody."""
@@ -25,11 +25,11 @@ class FileLock:
             # NFS wants read access for a shared lock, and write access for an exclusive one.
             self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             return
-        # Created apart from opening: Linux refuses O_CREAT on another user's file in /tmp.
+        # Create and open in two steps: Linux refuses O_CREAT on another user's file in /tmp.
         with suppress(FileExistsError):
-            made = os.open(path, os.O_CREAT | os.O_EXCL)
-            os.fchmod(made, 0o666)
-            os.close(made)
+            new_file = os.open(path, os.O_CREAT | os.O_EXCL)
+            os.fchmod(new_file, 0o666)
+            os.close(new_file)
         self._file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
 
     def __enter__(self) -> "FileLock":
@@ -66,7 +66,7 @@ def locked(
 
 @contextmanager
 def locked_if_free(path: Path) -> Iterator[bool]:
-    """Yields whether the exclusive lock could be had at once."""
+    """Try to take the exclusive lock without waiting, and yield True if that worked."""
     with FileLock(path) as lock:
         yield lock.try_acquire()
 

@@ -1,4 +1,4 @@
-"""The stated limits. Each lies well above real use, and bounds what one request can cost."""
+"""The documented limits. Each is well above real use, and bounds what one request can cost."""
 
 MAX_BODY_BYTES = 2**20
 MAX_BUILDS = 64

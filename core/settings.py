@@ -1,4 +1,4 @@
-"""The `TORCHTREND_` variables."""
+"""Reads and validates the `TORCHTREND_` environment variables."""
 
 import difflib
 import logging
@@ -23,7 +23,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from torchtrend.errors import UsageError
-from torchtrend.secrets import DISTINCT_LENGTH, Secrets, of_this_process, passed_on, shaped_values
+from torchtrend.secrets import Secrets, find_by_pattern, long_values, of_this_process, passed_on
 
 PREFIX = "TORCHTREND_"
 SMTP_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
@@ -33,24 +33,24 @@ _ADDRESS = rf"{_ATOM}(?:[.=]{_ATOM})*@{_LABEL}(?:\.{_LABEL})*"
 log = logging.getLogger(__name__)
 
 
-def _unquoted(text: str) -> str:
-    found = re.fullmatch(r"""(['"])((?:(?!\1).)*)\1""", text.strip(), re.DOTALL)
-    return (found[2] if found else text).strip()
+def _unquote(text: str) -> str:
+    match = re.fullmatch(r"""(['"])((?:(?!\1).)*)\1""", text.strip(), re.DOTALL)
+    return (match[2] if match else text).strip()
 
 
-def _items(value: object) -> object:
-    """A list as people type it: separated by commas, or by colons as PATH is."""
+def _split_list(value: object) -> object:
+    """Split a list at commas, semicolons, line ends, or colons as in PATH."""
     if not isinstance(value, str):
         return value
-    return [_unquoted(item) for item in re.split(f"[,;\n{os.pathsep}]", value) if item.strip()]
+    return [_unquote(item) for item in re.split(f"[,;\n{os.pathsep}]", value) if item.strip()]
 
 
-def _names(value: object) -> object:
-    return _items(value.replace(" ", ",")) if isinstance(value, str) else value
+def _split_names(value: object) -> object:
+    return _split_list(value.replace(" ", ",")) if isinstance(value, str) else value
 
 
-def _pairs(value: object) -> object:
-    items = _items(value)
+def _split_pairs(value: object) -> object:
+    items = _split_list(value)
     if not isinstance(items, list):
         return items
     if not all("=" in item for item in items):
@@ -59,14 +59,14 @@ def _pairs(value: object) -> object:
 
 
 def mail_address(text: str) -> str:
-    """The bare address in `a@b.example` or `Name <a@b.example>`."""
-    found = re.fullmatch(rf"[^<>\r\n]*<({_ADDRESS})>|({_ADDRESS})", text.strip())
-    if found is None:
+    """Return the bare address in `a@b.example` or `Name <a@b.example>`."""
+    match = re.fullmatch(rf"[^<>\r\n]*<({_ADDRESS})>|({_ADDRESS})", text.strip())
+    if match is None:
         raise ValueError("write a mail address, such as team@example.com")
-    return found[1] or found[2]
+    return match[1] or match[2]
 
 
-def _addresses(value: object) -> object:
+def _split_mail_addresses(value: object) -> object:
     if not isinstance(value, str):
         return value
     parts = re.findall(r'(?:"[^"]*"|[^,;\n])+', value)
@@ -74,12 +74,13 @@ def _addresses(value: object) -> object:
     return list(map(mail_address, words))
 
 
-def _sender(text: str) -> str:
-    return mail_address(text) and text
+def _check_sender(text: str) -> str:
+    mail_address(text)
+    return text
 
 
-def _smtp(url: SecretStr) -> SecretStr:
-    with suppress(ValueError):  # its text would hold a part of the password
+def _check_smtp_url(url: SecretStr) -> SecretStr:
+    with suppress(ValueError):  # the error's text would quote a part of the password
         parts = urlsplit(url.get_secret_value().strip())
         if parts.scheme in SMTP_PORTS and parts.hostname and parts.port != 0:
             return url
@@ -89,31 +90,30 @@ def _smtp(url: SecretStr) -> SecretStr:
     )
 
 
-def _web_address(text: str) -> str:
+def _check_public_url(text: str) -> str:
     if not re.fullmatch(r"https?://[!#-;=?-~]+", text):
         raise ValueError("write the address that people open, such as https://torchtrend.example")
     return text.rstrip("/")
 
 
-def _webhooks(value: object) -> object:
-    """An address may hold commas, so a list is only cut before the next one's scheme."""
+def _split_webhooks(value: object) -> object:
+    """Split a list of URLs. It is cut only before a scheme, since a URL may hold commas."""
     if not isinstance(value, str):
         return value
     parts = re.split(r"""[\s,;]+(?=["']?https?://)""", value.strip(", \r\n"))
-    return list(dict.fromkeys(map(_unquoted, parts)))
+    return list(dict.fromkeys(map(_unquote, parts)))
 
 
-def _webhook(url: SecretStr) -> SecretStr:
-    with suppress(ValueError):  # its text would hold a part of the address
+def _check_webhook(url: SecretStr) -> SecretStr:
+    with suppress(ValueError):  # the error's text would quote a part of the address
         parts = urlsplit(text := url.get_secret_value())
         if re.fullmatch(r"https?://[!-~]+", text) and parts.hostname and parts.port != 0:
             return url
     raise ValueError("write the webhook's whole https:// address, with commas between several")
 
 
-Webhooks = Annotated[
-    list[Annotated[SecretStr, AfterValidator(_webhook)]], NoDecode, BeforeValidator(_webhooks)
-]
+WebhookUrl = Annotated[SecretStr, AfterValidator(_check_webhook)]
+Webhooks = Annotated[list[WebhookUrl], NoDecode, BeforeValidator(_split_webhooks)]
 # Not resolved: a virtual environment's python is a symlink that must be called by its own path.
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
@@ -135,69 +135,68 @@ class Settings(BaseSettings):
     unconfined: bool = False
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
-    workloads: Annotated[list[UserPath], NoDecode, BeforeValidator(_items)] = []
+    workloads: Annotated[list[UserPath], NoDecode, BeforeValidator(_split_list)] = []
     index_url: SecretStr | None = None
     torch_index_url: SecretStr = SecretStr("https://download.pytorch.org/whl")
     python: str | None = None
-    builds: Annotated[dict[str, UserPath], NoDecode, BeforeValidator(_pairs)] = {}
-    pass_env: Annotated[list[str], NoDecode, BeforeValidator(_names)] = []
-    smtp_url: Annotated[SecretStr, AfterValidator(_smtp)] | None = None
-    alert_to: Annotated[list[str], NoDecode, BeforeValidator(_addresses)] = []
-    mail_from: Annotated[str, AfterValidator(_sender)] | None = None
+    builds: Annotated[dict[str, UserPath], NoDecode, BeforeValidator(_split_pairs)] = {}
+    pass_env: Annotated[list[str], NoDecode, BeforeValidator(_split_names)] = []
+    smtp_url: Annotated[SecretStr, AfterValidator(_check_smtp_url)] | None = None
+    alert_to: Annotated[list[str], NoDecode, BeforeValidator(_split_mail_addresses)] = []
+    mail_from: Annotated[str, AfterValidator(_check_sender)] | None = None
     slack_url: Webhooks = []
     webhook_url: Webhooks = []
     private: bool | None = None  # unset, only this machine reads without a token
     token: SecretStr | None = None
     keep_samples_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
-    public_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    public_url: Annotated[str, AfterValidator(_check_public_url)] | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _as_meant(cls, given: dict[str, object]) -> dict[str, object]:
-        """`docker run --env-file` keeps quotes, and a file from Windows leaves a CR behind."""
-        texts = {name: _unquoted(text) for name, text in given.items() if isinstance(text, str)}
-        return {name: value for name, value in (given | texts).items() if value != ""}
+    def _strip_quotes(cls, values: dict[str, object]) -> dict[str, object]:
+        """Strip the quotes that `docker run --env-file` keeps, and the CR of a Windows file."""
+        texts = {name: _unquote(text) for name, text in values.items() if isinstance(text, str)}
+        return {name: value for name, value in (values | texts).items() if value != ""}
 
     def secrets(self) -> Secrets:
-        """Those of these settings and of this process. Short ones hide only in their address."""
+        """Return the secrets of the settings and the process. A short one counts only in a URL."""
         webhooks = [url.get_secret_value() for url in (*self.slack_url, *self.webhook_url)]
-        paths = [path for url in webhooks for path in url.split("/", 3)[3:]]  # urllib3 names them
+        paths = [path for url in webhooks for path in url.split("/", 3)[3:]]  # urllib3 logs them
         values = [*webhooks, *paths]
         for setting in (value for value in vars(self).values() if isinstance(value, SecretStr)):
             text = setting.get_secret_value().strip()
-            values += [text] if setting is self.token else shaped_values(text)
-        distinct = (value for value in values if len(value) >= DISTINCT_LENGTH)
-        return Secrets(distinct) | passed_on(self.pass_env) | of_this_process()
+            values += [text] if setting is self.token else find_by_pattern(text)
+        return Secrets(long_values(values)) | passed_on(self.pass_env) | of_this_process()
 
     def redacted(self, text: str) -> str:
         """Mask what a library may have put into an error or a log."""
         return self.secrets().mask(text)
 
 
-def misspellings(variables: Iterable[str]) -> Iterator[str]:
-    """Not errors: Kubernetes, for one, sets variables with the prefix of a service's name."""
+def _misspelling_warnings(variables: Iterable[str]) -> Iterator[str]:
+    """Yield a warning for each unknown variable. It is no error: Kubernetes sets some too."""
     known = [name.upper() for name in Settings.model_fields]
     for variable in sorted(variables):
-        found = re.fullmatch(r"(TORCH_?TR[A-Z]{1,5}_+)(.+)", variable.upper())
-        if not found or (found[1] == PREFIX and found[2] in known):
+        match = re.fullmatch(r"(TORCH_?TR[A-Z]{1,5}_+)(.+)", variable.upper())
+        if not match or (match[1] == PREFIX and match[2] in known):
             continue
-        close = difflib.get_close_matches(found[2], known, n=1, cutoff=0.7)
-        if close := close or [name for name in known if name.startswith(found[2])]:
-            yield f"{variable} is not a setting, so it is ignored. Did you mean {PREFIX}{close[0]}?"
-        elif found[1] == PREFIX and not re.search(r"SERVICE_|PORT_\d", variable):
-            listed = ", ".join(known)
-            yield f"{variable} is not a setting, so it is ignored. The settings: {listed}."
+        ignored = f"{variable} is not a setting, so it is ignored."
+        suggestions = difflib.get_close_matches(match[2], known, n=1, cutoff=0.7)
+        if suggestions := suggestions or [name for name in known if name.startswith(match[2])]:
+            yield f"{ignored} Did you mean {PREFIX}{suggestions[0]}?"
+        elif match[1] == PREFIX and not re.search(r"SERVICE_|PORT_\d", variable):
+            yield f"{ignored} The settings: {', '.join(known)}."
 
 
 def load_settings() -> Settings:
     """Read the environment. A bad value is named but not repeated: it may hold a password."""
-    for warning in misspellings(os.environ):
+    for warning in _misspelling_warnings(os.environ):
         log.warning("Warning: %s", warning)
     try:
         return Settings()
     except ValidationError as error:
-        problems = (
-            f"{PREFIX}{str(item['loc'][0]).upper()}: {item['msg'].removeprefix('Value error, ')}"
-            for item in error.errors()
-        )
+        problems = []
+        for item in error.errors():
+            reason = item["ctx"]["error"] if item["type"] == "value_error" else item["msg"]
+            problems.append(f"{PREFIX}{str(item['loc'][0]).upper()}: {reason}")
         raise UsageError("\n".join(problems)) from None

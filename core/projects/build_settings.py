@@ -1,4 +1,4 @@
-"""`--env`, `--with` and `--ref` as people type them, with or without a `LABEL:` in front."""
+"""Parses the values of `--env`, `--with` and `--ref`, which may have a `LABEL:` in front."""
 
 import os
 import re
@@ -15,15 +15,18 @@ from torchtrend.model.builds import Build, BuildSettings
 from torchtrend.projects import refs
 from torchtrend.settings import PREFIX
 
-_LABELLED = re.compile(r"((?:(?!://)[^=@])*):(?!//)(.*)", re.DOTALL)  # no part of an address
+# A colon in a value or in a URL does not end a label.
+_LABELLED = re.compile(r"((?:(?!://)[^=@])*):(?!//)(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class TypedSettings:
+    """The values of `--env`, `--with` and `--ref` as the user typed them."""
+
     variables: Sequence[str] = ()
     packages: Sequence[str] = ()
     refs: Sequence[str] = ()
-    project: Path | None = None  # whose refs they are
+    project: Path | None = None  # the folder in which the refs are looked up
 
     @property
     def labels(self) -> set[str]:
@@ -31,27 +34,28 @@ class TypedSettings:
         return {label for label, _ in map(split_label, texts) if label is not None}
 
     def applied(self, builds: Sequence[Build]) -> list[Build]:
+        """Return the builds, each with the settings that apply to it."""
         names = [build.name for build in builds]
         for label in sorted(self.labels - set(names)):
             raise UsageError(
                 f"A setting is for {label!r}, which is no build of this run ({', '.join(names)}). "
                 f"Name a build by writing {label}=2.8.0.{closest(label, names)}"
             )
-        return [replace(build, settings=self._of(build.name)) for build in builds]
+        return [replace(build, settings=self._settings_for(build.name)) for build in builds]
 
-    def _of(self, build: str) -> BuildSettings:
-        ref = next(reversed(_for(build, self.refs)), None)
+    def _settings_for(self, build: str) -> BuildSettings:
+        ref = next(reversed(_texts_for(build, self.refs)), None)
         return BuildSettings(
-            variables=variables(_for(build, self.variables)),
-            packages=packages(_for(build, self.packages)),
+            variables=variables(_texts_for(build, self.variables)),
+            packages=packages(_texts_for(build, self.packages)),
             ref=ref,
             commit=None if ref is None else refs.commit_of(self.project or Path.cwd(), ref),
         )
 
 
 def split_label(text: str) -> tuple[str | None, str]:
-    found = _LABELLED.fullmatch(text)
-    return (found[1].strip(), found[2].lstrip()) if found else (None, text.lstrip())
+    match = _LABELLED.fullmatch(text)
+    return (match[1].strip(), match[2].lstrip()) if match else (None, text.lstrip())
 
 
 def unlabelled(texts: Iterable[str]) -> list[str]:
@@ -59,7 +63,7 @@ def unlabelled(texts: Iterable[str]) -> list[str]:
 
 
 def variables(texts: Iterable[str]) -> tuple[str, ...]:
-    """Of two for one name, the later holds."""
+    """Check and sort NAME=value texts. If a name comes twice, the later value wins."""
     by_name = {}
     for text in texts:
         name = text.partition("=")[0]
@@ -72,32 +76,34 @@ def variables(texts: Iterable[str]) -> tuple[str, ...]:
 
 
 def values(texts: Iterable[str]) -> dict[str, str]:
-    """A bare name takes its value from this process, if it has one here."""
-    parts = (text.partition("=") for text in texts)
-    return {n: value if is_ else os.environ[n] for n, is_, value in parts if is_ or n in os.environ}
+    """Return the value of each variable. A bare name takes its value from this process, if set."""
+    return {
+        name: value if equals else os.environ[name]
+        for name, equals, value in (text.partition("=") for text in texts)
+        if equals or name in os.environ
+    }
 
 
 def packages(texts: Iterable[str]) -> tuple[str, ...]:
-    """Of two for one package, the later holds."""
+    """Check, normalise and sort requirements. If a package comes twice, the later one wins."""
     by_name = {}
     for text in texts:
         try:
-            wanted = Requirement(text)
+            requirement = Requirement(text)
         except InvalidRequirement:
-            wanted = None
-        if wanted is None or wanted.url:
+            requirement = None
+        if requirement is None or requirement.url:
             shown = secrets.mask(text)
             raise UsageError(f"{shown!r} is no package. Write a name and versions: numpy==2.2.6.")
-        if (name := canonicalize_name(wanted.name)) == "torch":
+        if (name := canonicalize_name(requirement.name)) == "torch":
             raise UsageError(
                 "torch cannot be added as a package. Give its version as a build instead."
             )
-        wanted.name = name
-        by_name[name] = str(wanted)
+        requirement.name = name
+        by_name[name] = str(requirement)
     return tuple(sorted(by_name.values()))
 
 
-def _for(build: str, texts: Sequence[str]) -> list[str]:
-    """Its own come last, and so win."""
-    own = [text for label, text in map(split_label, texts) if label == build]
-    return unlabelled(texts) + own
+def _texts_for(build: str, texts: Sequence[str]) -> list[str]:
+    """Return the texts that apply to a build. Those with its label come last, so that they win."""
+    return unlabelled(texts) + [text for label, text in map(split_label, texts) if label == build]

@@ -4,26 +4,28 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from torchtrend.errors import UsageError
-from torchtrend.projects.project import PYPROJECT, Project, read_text, read_toml
+from torchtrend.projects.project import PYPROJECT, Project
 from torchtrend.projects.source_files import read_source_files
-from torchtrend.projects.sources import SourceReader, Sources, reading
+from torchtrend.projects.sources import SourceReader, Sources
+from torchtrend.projects.text_files import read_text, read_toml
 from torchtrend.secrets import mask
 
-# Compiled against one torch, so each build gets the release that suits it.
+# These are compiled against one torch, so each build gets the release that suits it.
 TIED_TO_TORCH = frozenset({"torchvision", "torchaudio", "torchtext", "xformers"})
-# What each torch pins exactly, and `pip freeze` lists beside it.
+# Each torch pins these exactly, and `pip freeze` lists them beside it.
 PART_OF_TORCH = re.compile(
     r"torch|torchtrend|(pytorch-)?triton|cuda-(bindings|pathfinder|toolkit)|nvidia-(cuda-.*|"
     r"(cublas|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink|nvshmem|nvtx)"
     r"(-cu\d+)?)"
 )
-# What torch needs in versions that change with it. A project's pin on these is only a wish.
+# Each torch needs its own range of these, so a project's pin on one is only a preference.
 NEEDED_BY_TORCH = frozenset(
     {
         "filelock",
@@ -37,50 +39,61 @@ NEEDED_BY_TORCH = frozenset(
     }
 )
 IN_EVERY_ENVIRONMENT = NEEDED_BY_TORCH | {"numpy"}
-INCLUDE = re.compile(
+INCLUDE_LINE = re.compile(
     r"(?!--require-hashes)--?(?P<kind>requirement|constraint|r|c)[\s=]*"
     r"""(?P<quote>["']?)(?P<file>.+)(?P=quote)"""
 )
-CONSTRAINT = "-c "  # before a line of a constraints file
-REQUIREMENTS = "requirements.txt"
-TEST_GROUPS = ("test", "tests", "testing", "dev")  # tests get the first of these that there is
+TEST_GROUPS = ("test", "tests", "testing", "dev")  # tests get the first of these that exists
 
 
 @dataclass(frozen=True)
 class Dependencies:
     required: tuple[str, ...] = ()
-    preferred: tuple[str, ...] = ()  # `name==version`, kept unless a build rules it out
+    preferred: tuple[str, ...] = ()  # `name==version`, used unless a build rules it out
     problem: str | None = None  # why they cannot be installed
     sources: Sources = field(default_factory=Sources)
 
 
+class _Line(NamedTuple):
+    text: str
+    is_constraint: bool = False  # it limits a package's version without asking for the package
+
+
 def dependencies(project: Project, *, for_tests: bool = False) -> Dependencies:
-    required, preferred, reader = set[str](), dict(_locked(project)), SourceReader()
+    required, versions, reader = set[str](), dict(_locked_versions(project)), SourceReader()
     try:
-        listed = list(_listed(project, for_tests, reader))
-        sources = _sources(project, reader)
-        for text in listed:
-            if (wanted := _requirement(text.removeprefix(CONSTRAINT), project, sources)) is None:
+        lines = list(_project_lines(project, for_tests, reader))
+        sources = _read_sources(project, reader)
+        for text, is_constraint in lines:
+            if (requirement := _parse_requirement(text, project, sources)) is None:
                 continue
-            if wanted.name in NEEDED_BY_TORCH or text.startswith(CONSTRAINT):
-                exact = (one.version for one in wanted.specifier if one.operator == "==")
-                preferred.update((wanted.name, version) for version in exact if "*" not in version)
-            if wanted.name in NEEDED_BY_TORCH | TIED_TO_TORCH:
-                wanted.specifier, wanted.url = SpecifierSet(), None
-            required |= set() if text.startswith(CONSTRAINT) else {str(wanted)}
+            if requirement.name in NEEDED_BY_TORCH or is_constraint:
+                for clause in requirement.specifier:
+                    if clause.operator == "==" and "*" not in clause.version:
+                        versions[requirement.name] = clause.version
+            if requirement.name in NEEDED_BY_TORCH | TIED_TO_TORCH:
+                requirement.specifier, requirement.url = SpecifierSet(), None
+            if not is_constraint:
+                required.add(str(requirement))
     except UsageError as error:
         return Dependencies(problem=str(error))
-    kept = (name for name in preferred if name not in TIED_TO_TORCH)
-    pins = (f"{name}=={preferred[name]}" for name in kept if not PART_OF_TORCH.fullmatch(name))
+    pins = (f"{name}=={versions[name]}" for name in versions if not comes_with_torch(name))
     return Dependencies(tuple(sorted(required)), tuple(sorted(pins)), sources=sources)
 
 
 def comes_with_torch(name: str) -> bool:
-    """True if each build brings its own, wherever the project takes it from."""
+    """True if each build brings its own version of the package, whatever the project says."""
     return name in TIED_TO_TORCH or bool(PART_OF_TORCH.fullmatch(name))
 
 
-def _sources(project: Project, reader: SourceReader) -> Sources:
+def requirement_lines(text: str) -> Iterator[str]:
+    """Yield the joined lines of a requirements file, without comments and per-package options."""
+    uncommented = re.sub(r"(^|[^\S\n])#.*", "", text.replace("\xa0", " "), flags=re.MULTILINE)
+    for line in re.sub(r"\\[ \t]*(\n|$)", " ", uncommented).splitlines():
+        yield re.sub(r"\s--(hash|config-settings|global-option)[=\s].*", "", line).strip()
+
+
+def _read_sources(project: Project, reader: SourceReader) -> Sources:
     def is_never_private(name: str) -> bool:
         return name in IN_EVERY_ENVIRONMENT or comes_with_torch(name)
 
@@ -89,126 +102,101 @@ def _sources(project: Project, reader: SourceReader) -> Sources:
     assigned = (
         (name, source)
         for name, source in sources.assigned
-        if not comes_with_torch(name) and not _is_itself(name, project)
+        if not comes_with_torch(name) and not _is_project(name, project)
     )
     return replace(sources, assigned=tuple(assigned))
 
 
-def _listed(project: Project, for_tests: bool, reader: SourceReader) -> Iterator[str]:
-    """The requirements. `reader` is given every line of the requirements files."""
-
-    def lines(file: Path) -> list[str]:
-        return list(_lines(file, (), project, reader))
-
+def _project_lines(project: Project, for_tests: bool, reader: SourceReader) -> Iterator[_Line]:
+    """Yield the project's requirements, and pass each line of a requirements file to `reader`."""
     files = [project.folder / name for name in project.table.requirements]
-    own = project.value("project", "dependencies") or []
-    if not files and (project.folder / REQUIREMENTS).is_file():
-        in_file = lines(project.folder / REQUIREMENTS)  # it may name the index of `own` too
-        own = own or in_file
-    yield from own
+    lines = list(map(_Line, project.value("project", "dependencies") or []))
+    if not files and (file := project.folder / "requirements.txt").is_file():
+        file_lines = list(_file_lines(file, project, reader))  # read anyway, for its indexes
+        lines = lines or file_lines
+    yield from lines
     for file in files:
-        yield from lines(file)
+        yield from _file_lines(file, project, reader)
     for extra in project.table.extras:
-        if not _has_group(project, extra):
+        if extra not in project.groups:
             raise UsageError(f"{project.folder / PYPROJECT} has no extra or group {extra!r}.")
-        yield from _group(project, extra, ())
+        yield from _group_lines(project, extra)
     for name in TEST_GROUPS if for_tests and not project.table.extras else ():
-        file = project.folder / f"requirements-{name}.txt"
-        if _has_group(project, name) or file.is_file():
-            yield from _group(project, name, ()) if _has_group(project, name) else lines(file)
+        if name in project.groups:
+            yield from _group_lines(project, name)
+            return
+        if (file := project.folder / f"requirements-{name}.txt").is_file():
+            yield from _file_lines(file, project, reader)
             return
 
 
-def _has_group(project: Project, name: str) -> bool:
-    return _members(project, name) is not None
+def _group_lines(project: Project, name: str, parents: tuple[str, ...] = ()) -> Iterator[_Line]:
+    """Yield the requirements of an extra or group, and of those that it includes."""
+    for member in project.groups.get(name, []) if name not in parents else []:
+        if isinstance(member, dict):
+            yield from _group_lines(project, member.get("include-group", name), (*parents, name))
+            continue
+        yield _Line(member)
+        match = re.fullmatch(r"([\w.-]+) *\[(.*)\]", member.strip())
+        if match and _is_project(match[1], project):
+            for extra in match[2].split(","):
+                yield from _group_lines(project, extra.strip(), (*parents, name))
 
 
-def _members(project: Project, name: str) -> list[str | dict[str, str]] | None:
-    extras = project.value("project", "optional-dependencies") or {}
-    members: list[str | dict[str, str]] | None
-    members = (extras | (project.value("dependency-groups") or {})).get(name)
-    return members
-
-
-def _group(project: Project, name: str, within: tuple[str, ...]) -> Iterator[str]:
-    for member in (_members(project, name) or []) if name not in within else []:
-        if isinstance(member, str):
-            yield member
-            own = re.fullmatch(r"([\w.-]+) *\[(.*)\]", member.strip())
-            for extra in own[2].split(",") if own and _is_itself(own[1], project) else ():
-                yield from _group(project, extra.strip(), (*within, name))
-        else:
-            yield from _group(project, member.get("include-group", name), (*within, name))
-
-
-def requirement_lines(text: str) -> Iterator[str]:
-    """Joined where they are continued, and without comments and the options of one package."""
-    uncommented = re.sub(r"(^|[^\S\n])#.*", "", text.replace("\xa0", " "), flags=re.MULTILINE)
-    for line in re.sub(r"\\[ \t]*(\n|$)", " ", uncommented).splitlines():
-        yield re.sub(r"\s--(hash|config-settings|global-option)[=\s].*", "", line).strip()
-
-
-def _lines(
-    file: Path, within: tuple[Path, ...], project: Project, reader: SourceReader
-) -> Iterator[str]:
-    """The requirements of a file, and of those that it includes."""
-    _read_indexes_of_input(file, project, reader)
+def _file_lines(
+    file: Path, project: Project, reader: SourceReader, parents: tuple[Path, ...] = ()
+) -> Iterator[_Line]:
+    """Yield the requirements of a file, and of the files that it includes."""
+    # `uv pip compile` leaves the indexes of requirements.in out of requirements.txt.
+    if file.suffix == ".txt" and (source := file.with_suffix(".in")).is_file():
+        for line in requirement_lines(read_text(source)):
+            if line.startswith("-"):
+                reader.read_requirement_line(line, source, project.folder)
     for line in requirement_lines(read_text(file)):
-        with reading(file):
-            reader.read_requirement_line(line, file, project.folder)
-        if included := INCLUDE.fullmatch(line):
-            before = CONSTRAINT * included["kind"].startswith("c")
-            if (other := (file.parent / included["file"]).resolve()) not in within:
-                lines = _lines(other, (*within, other), project, reader)
-                yield from (one if one.startswith("-") else before + one for one in lines)
+        reader.read_requirement_line(line, file, project.folder)
+        if include := INCLUDE_LINE.fullmatch(line):
+            if (included := (file.parent / include["file"]).resolve()) not in parents:
+                for inner in _file_lines(included, project, reader, (*parents, included)):
+                    yield _Line(inner.text, inner.is_constraint or include["kind"].startswith("c"))
         elif re.fullmatch(r"((-e|--editable)[ =]*)?\./?(\[.*\])?", line):
             continue  # the project itself
         elif line.startswith(("-e", "--editable")) or (line and not line.startswith("-")):
-            yield line
+            yield _Line(line)
 
 
-def _read_indexes_of_input(compiled: Path, project: Project, reader: SourceReader) -> None:
-    """`uv pip compile` leaves the indexes of requirements.in out of requirements.txt."""
-    if compiled.suffix == ".txt" and (file := compiled.with_suffix(".in")).is_file():
-        for line in requirement_lines(read_text(file)):
-            if line.startswith("-"):
-                with reading(file):
-                    reader.read_requirement_line(line, file, project.folder)
-
-
-def _requirement(text: str, project: Project, sources: Sources) -> Requirement | None:
-    """None for what every environment has."""
-    if (egg := re.search(r"#egg=([\w.-]+)", text)) and _is_itself(egg[1], project):
-        return None  # as `pip freeze` lists an editable install of the project
+def _parse_requirement(text: str, project: Project, sources: Sources) -> Requirement | None:
+    """Return the requirement, or None if it names the project itself or a part of torch."""
+    if (egg := re.search(r"#egg=([\w.-]+)", text)) and _is_project(egg[1], project):
+        return None  # `pip freeze` lists an editable install of the project this way
     try:
-        wanted = Requirement(text)
+        requirement = Requirement(text)
     except InvalidRequirement:
-        raise _not_on_an_index(text) from None
-    wanted.name = canonicalize_name(wanted.name)
-    phantom = str(wanted) == "pkg-resources==0.0.0"  # from `pip freeze` on older Debian and Ubuntu
-    if phantom or PART_OF_TORCH.fullmatch(wanted.name) or _is_itself(wanted.name, project):
+        raise _not_on_index_error(text) from None
+    name = requirement.name = canonicalize_name(requirement.name)
+    if str(requirement) == "pkg-resources==0.0.0":
+        return None  # older Debian and Ubuntu make `pip freeze` list this, but it does not exist
+    if PART_OF_TORCH.fullmatch(name) or _is_project(name, project):
         return None
     # The index may hold somebody else's package of the same name.
-    if wanted.name not in TIED_TO_TORCH and (wanted.url or (wanted.name, None) in sources.assigned):
-        raise _not_on_an_index(text)
-    return wanted
+    if name not in TIED_TO_TORCH and (requirement.url or (name, None) in sources.assigned):
+        raise _not_on_index_error(text)
+    return requirement
 
 
-def _is_itself(name: str, project: Project) -> bool:
+def _is_project(name: str, project: Project) -> bool:
     return canonicalize_name(name) == canonicalize_name(project.value("project", "name") or "")
 
 
-def _not_on_an_index(text: str) -> UsageError:
-    shown = mask(text)[:200]
+def _not_on_index_error(text: str) -> UsageError:
     return UsageError(
-        f"The project's dependency {shown!r} is not a package on the index. If it is a typo, "
-        "write it like numpy==2.2.6. If the package comes from elsewhere, create the environments "
-        "yourself, and give the paths of their Python interpreters as the builds."
+        f"The project's dependency {mask(text)[:200]!r} is not a package on the index. If it is a "
+        "typo, write it like numpy==2.2.6. If the package comes from elsewhere, create the "
+        "environments yourself, and give the paths of their Python interpreters as the builds."
     )
 
 
-def _locked(project: Project) -> Iterator[tuple[str, str]]:
-    """Of a package that is locked in several versions, the newest comes last."""
+def _locked_versions(project: Project) -> Iterator[tuple[str, str]]:
+    """Yield each name and version in uv.lock. A package's newest version comes last."""
     if (file := project.folder / "uv.lock").is_file():
         for package in read_toml(file).get("package", []):
             if "registry" in package.get("source", {}):

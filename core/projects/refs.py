@@ -1,4 +1,4 @@
-"""A project at one of its git refs. The repository is only ever read."""
+"""Reads a project's git history, and checks out its commits. The repository is never changed."""
 
 import os
 import re
@@ -9,13 +9,13 @@ from pathlib import Path
 
 from torchtrend.errors import UsageError
 
-SUBMODULE = "160000"  # its mode in a tree
+SUBMODULE = "160000"  # the mode of a submodule in a git tree
 
 
 @dataclass(frozen=True)
 class Checkout:
     folder: Path  # the tracked files as the commit has them, and links to the others
-    changed: list[str]  # the files of which the working tree has another version, or alone has one
+    changed: list[str]  # the files that differ between the commit and the working tree
 
 
 def commit_of(project: Path, ref: str) -> str:
@@ -33,7 +33,7 @@ def has_commit(project: Path, commit: str) -> bool:
 
 
 def fork_point(project: Path, ref: str) -> str:
-    """Where HEAD branched off `ref`, or `ref` itself if the clone is too shallow to tell."""
+    """Return the commit where HEAD branched off `ref`, or that of `ref` in too shallow a clone."""
     try:
         top_of(project)
     except UsageError as error:
@@ -47,7 +47,7 @@ def fork_point(project: Path, ref: str) -> str:
 
 
 def parents_of_head(project: Path) -> list[str]:
-    """Read from the commit itself, because a shallow clone hides them from `git log`."""
+    # A shallow clone hides the parents from `git log`, but not from the commit object.
     header = _git(project, "cat-file", "commit", "HEAD").partition("\n\n")[0]
     return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
 
@@ -74,7 +74,7 @@ def files_at(project: Path, commit: str) -> list[str]:
 
 
 def changed_since(top: Path, commit: str) -> list[str]:
-    """The files and submodules that differ from `commit`, and new ones that git does not ignore."""
+    """Return the files and submodules that differ from `commit`, and the new, unignored files."""
     options = ["--no-renames", "--ignore-submodules=dirty", "-z"]
     committed = _git(top, "diff-tree", "-r", "--name-only", *options, commit, "HEAD")
     status = _git(top, "status", "--porcelain", "-uall", *options, GIT_OPTIONAL_LOCKS="0")
@@ -83,11 +83,11 @@ def changed_since(top: Path, commit: str) -> list[str]:
 
 
 def content_at(top: Path, commit: str, path: str) -> bytes | None:
-    """None where the commit has no such file. Links within the repository are followed."""
+    """Return a file's content at a commit, or None. Links within the repository are followed."""
     if path.startswith(("/", "../")) or "\n" in path:
         return None
-    answer = _git(top, "cat-file", "--batch", "--follow-symlinks", sent=f"{commit}:{path}\n")
-    header, _, content = answer.partition("\n")
+    output = _git(top, "cat-file", "--batch", "--follow-symlinks", stdin=f"{commit}:{path}\n")
+    header, _, content = output.partition("\n")
     if re.fullmatch(r"\w+ blob \d+", header):
         return os.fsencode(content[:-1])
     if header.endswith(" missing") and " blob " in _git(top, "ls-tree", commit, "--", path):
@@ -102,8 +102,8 @@ def check_out(project: Path, commit: str, into: Path) -> Checkout:
     index = {"GIT_INDEX_FILE": f"{into}.index"}
     _git(top, "read-tree", commit, **index)
     _git(top, "checkout-index", "--all", f"--prefix={into}/", **index)
-    differing = ["diff-index", "--relative", "--ignore-submodules=dirty", "-z", commit]
-    *fields, _ = _git(project, *differing).split("\0")
+    diff_command = ["diff-index", "--relative", "--ignore-submodules=dirty", "-z", commit]
+    *fields, _ = _git(project, *diff_command).split("\0")
     changed = []
     for modes, name in zip(fields[::2], fields[1::2], strict=True):
         if modes.startswith(f":{SUBMODULE}"):
@@ -119,31 +119,29 @@ def check_out(project: Path, commit: str, into: Path) -> Checkout:
 
 
 def _link_untracked(project: Path, folder: Path) -> None:
-    """Such as data. Submodules too, of which a checkout has only the empty folder."""
-    listed = _git(project, "ls-files", "--stage", "-z").split("\0")
-    submodules = [one.partition("\t")[2] for one in listed if one.startswith(SUBMODULE)]
-    for name in [
-        *submodules,
-        *_git(project, "ls-files", "--others", "--directory", "-z").split("\0")[:-1],
-    ]:
+    """Link untracked files, such as data, and submodules from the project into its checkout."""
+    entries = _git(project, "ls-files", "--stage", "-z").split("\0")
+    submodules = [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE)]
+    untracked = _git(project, "ls-files", "--others", "--directory", "-z").split("\0")[:-1]
+    for name in [*submodules, *untracked]:
         link = folder / name
         if "__pycache__" not in name and link.parent.resolve().is_relative_to(folder):
             with suppress(OSError):
-                link.rmdir()
-            with suppress(OSError):  # the commit has it, or lacks its folder
+                link.rmdir()  # a checkout has an empty folder for each submodule
+            with suppress(OSError):  # the commit has that file, or lacks its folder
                 link.symlink_to(project / name)
 
 
-def _git(folder: Path, *arguments: str, sent: str = "", **variables: str) -> str:
+def _git(folder: Path, *arguments: str, stdin: str = "", **variables: str) -> str:
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             ["git", "-C", folder, *arguments],
-            input=os.fsencode(sent),
+            input=os.fsencode(stdin),
             capture_output=True,
             env=os.environ | variables,
         )
     except FileNotFoundError:
         raise UsageError("git is not installed.") from None
-    if done.returncode:
-        raise UsageError(f"git says: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout)
+    if process.returncode:
+        raise UsageError(f"git says: {os.fsdecode(process.stderr).strip()}")
+    return os.fsdecode(process.stdout)

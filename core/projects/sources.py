@@ -1,4 +1,4 @@
-"""Where a project says that its packages come from, in the words of the usual tools."""
+"""Reads where a project's packages come from, in the formats of pip, uv, Poetry and others."""
 
 import argparse
 import configparser
@@ -35,11 +35,12 @@ class Source:
 
     @property
     def bare_address(self) -> str:
+        """The address without its login, which ends at the last `@` and may hold a `/`."""
         return re.sub(r"(?<=://)\S*@", "", self.address).rstrip("/")
 
     @property
     def host(self) -> str:
-        """Empty for a path."""
+        """The host's name, or "" if the address is a path."""
         match = re.match(r"\w+://([^/:]*)", self.bare_address)
         return match[1].lower() if match else ""
 
@@ -51,16 +52,16 @@ class Source:
 @dataclass(frozen=True)
 class Sources:
     searched: tuple[Source, ...] = ()  # for any package, in this order
-    # Packages that have one place. None stands for git, a path, a URL, or a choice of indexes.
+    # Packages that have one source. None stands for git, a path, a URL, or a choice of indexes.
     assigned: tuple[tuple[str, Source | None], ...] = ()
-    no_index: bool = False  # PyPI is not to be asked
+    no_index: bool = False  # PyPI must not be searched
 
 
 class SourceReader:
-    """Gathers sources from a project's files. What is read first about a package holds."""
+    """Collects sources from a project's files. The first source given for a package wins."""
 
     def __init__(self) -> None:
-        self._known: list[Source] = []
+        self._declared: list[Source] = []
         self._searched: list[Source] = []
         self._assigned: dict[str, Source | None] = {}
         self._no_index = False
@@ -70,9 +71,9 @@ class SourceReader:
         return Sources(tuple(searched), tuple(sorted(self._assigned.items())), self._no_index)
 
     def read_requirement_line(self, line: str, file: Path, top: Path) -> None:
-        """`top` is the project's folder, from which pip is taken to be run."""
-        if named := re.match(r"([\w.-]+) *(?:\[.*\])? *@|.*#egg=([\w.-]+)", line):
-            self._assign(named[1] or named[2], None)
+        """Read one line of a requirements file. pip is assumed to run in the folder `top`."""
+        if direct := re.match(r"([\w.-]+) *(?:\[.*\])? *@|.*#egg=([\w.-]+)", line):
+            self._assign(direct[1] or direct[2], None)
         if not line.startswith("-"):
             return
         parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
@@ -80,29 +81,27 @@ class SourceReader:
         parser.add_argument("--extra-index-url", action="append", default=[])
         parser.add_argument("-f", "--find-links", action="append", default=[])
         parser.add_argument("--no-index", action="store_true")
-        options, _ = parser.parse_known_args(shlex.split(line))
-        beside = any((file.parent / link).exists() for link in options.find_links)
-        table = {name.replace("_", "-"): value for name, value in vars(options).items()}
-        self._read_pip_options(table, file.parent if beside else top)
+        with reading(file):
+            options, _ = parser.parse_known_args(shlex.split(line))
+            is_beside_file = any((file.parent / link).exists() for link in options.find_links)
+            table = {name.replace("_", "-"): value for name, value in vars(options).items()}
+            self._read_pip_options(table, file.parent if is_beside_file else top)
 
     def read_pip_settings(self, text: str, folder: Path) -> None:
-        """`text` is a pip.conf, whose section `install` overrides `global`."""
+        """Read a pip.conf, whose section `install` overrides `global`."""
         parser = configparser.RawConfigParser()
-        try:
-            parser.read_string(text)
-        except configparser.Error as error:
-            raise ValueError from error
+        parser.read_string(text)
         sections = (parser[name] for name in ("global", "install") if name in parser)
-        given = {key.replace("_", "-"): part[key] for part in sections for key in part}
-        lists = {key: given.get(key, "").split() for key in ("find-links", "extra-index-url")}
-        no_index = parser.BOOLEAN_STATES.get(given.get("no-index", "").lower())
-        self._read_pip_options(given | lists | {"no-index": no_index}, folder)
+        options = {key.replace("_", "-"): section[key] for section in sections for key in section}
+        lists = {key: options.get(key, "").split() for key in ("find-links", "extra-index-url")}
+        no_index = parser.BOOLEAN_STATES.get(options.get("no-index", "").lower())
+        self._read_pip_options(options | lists | {"no-index": no_index}, folder)
 
     def read_uv_indexes(self, table: Table, folder: Path) -> None:
-        """`table` is `[tool.uv]`, or a uv.toml."""
+        """Read the indexes in `[tool.uv]` or in a uv.toml."""
         for index in table.get("index", []):
             flat, default = index.get("format") == "flat", bool(index.get("default"))
-            address, name = _located(index["url"], folder), str(index.get("name", ""))
+            address, name = _absolute(index["url"], folder), str(index.get("name", ""))
             needs_login = index.get("authenticate") == "always"
             source = Source(address, name, flat, default, needs_login=needs_login)
             self._add(source, searched=not index.get("explicit"))
@@ -111,7 +110,7 @@ class SourceReader:
         self._read_pip_options(table.get("pip", {}), folder)
 
     def read_uv_sources(self, table: Table) -> None:
-        """The indexes that they name must have been read."""
+        """Read `[tool.uv.sources]`. The indexes that it names must have been read before."""
         self._assign_by_name(table.get("sources", {}), "index")
 
     def read_poetry(self, table: Table, folder: Path) -> None:
@@ -119,94 +118,90 @@ class SourceReader:
             priority = entry.get("priority", "secondary" if entry.get("secondary") else "primary")
             address = PYPI if entry["name"].lower() == "pypi" else entry["url"]
             default = priority in ("primary", "default")
-            source = Source(_located(address, folder), entry["name"], default=default)
+            source = Source(_absolute(address, folder), entry["name"], default=default)
             self._add(source, searched=priority != "explicit")
         groups = [table, *table.get("group", {}).values()]
         lists = [group.get("dependencies", {}) for group in groups]
-        for listed in [*lists, table.get("dev-dependencies", {})]:
-            placed = {name: spec for name, spec in listed.items() if _names_a_place(spec)}
-            self._assign_by_name(placed, "source")
+        for packages in [*lists, table.get("dev-dependencies", {})]:
+            with_source = {name: spec for name, spec in packages.items() if _names_source(spec)}
+            self._assign_by_name(with_source, "source")
 
     def read_pdm(self, table: Table, folder: Path) -> None:
         for entry in table.get("source", []):
             name, flat = str(entry.get("name", "")), entry.get("type") == "find_links"
-            source = Source(_located(entry["url"], folder), name, flat, default=name == "pypi")
+            source = Source(_absolute(entry["url"], folder), name, flat, default=name == "pypi")
             if "username" in entry:
                 login = str(entry["username"]), str(entry.get("password", ""))
                 source = replace(source, login=login)
-            self._add(source, searched=True)
+            self._add(source)
             for package in entry.get("include_packages", []):
-                if re.fullmatch(r"[\w.-]+", package):  # a pattern is served by the search
+                if re.fullmatch(r"[\w.-]+", package):  # the search covers a pattern like `acme-*`
                     self._assign(package, source)
 
     def read_pipfile(self, pipfile: Table, folder: Path) -> None:
-        """Pipenv searches only its first source, and the others for the packages that name them."""
+        # Pipenv searches only its first source. The others serve the packages that name them.
         for number, entry in enumerate(pipfile.get("source", [])):
-            source = Source(
-                _located(entry["url"], folder), entry.get("name", ""), default=not number
-            )
-            self._add(source, searched=not number)
-        listed = pipfile.get("packages", {}) | pipfile.get("dev-packages", {})
-        tables = {name: spec for name, spec in listed.items() if isinstance(spec, dict)}
-        self._assign_by_name(
-            {name: spec for name, spec in tables.items() if "index" in spec}, "index"
-        )
+            address, is_first = _absolute(entry["url"], folder), number == 0
+            self._add(Source(address, entry.get("name", ""), default=is_first), searched=is_first)
+        for name, spec in (pipfile.get("packages", {}) | pipfile.get("dev-packages", {})).items():
+            if isinstance(spec, dict) and "index" in spec:
+                self._assign_by_name({name: spec}, "index")
 
     def read_rye(self, table: Table, folder: Path) -> None:
         for entry in table.get("sources", []):
             name, flat = entry["name"], entry.get("type") == "find-links"
-            source = Source(_located(entry["url"], folder), name, flat, default=name == "default")
-            self._add(source, searched=True)
+            address = _absolute(entry["url"], folder)
+            self._add(Source(address, name, flat, default=name == "default"))
 
     def read_pixi(self, table: Table, folder: Path) -> None:
-        """`table` is `[tool.pixi]`, or a pixi.toml."""
+        """Read `[tool.pixi]` or a pixi.toml."""
         options = table.get("pypi-options") or table.get("workspace", {}).get("pypi-options", {})
         links = [link.get("url") or link["path"] for link in options.get("find-links", [])]
         lists = {"find-links": links, "extra-index-url": options.get("extra-index-urls", [])}
         self._read_pip_options(options | lists, folder)
 
     def read_lock(self, lock: Table, folder: Path, is_ignored: Callable[[str], bool]) -> None:
-        """`lock` is a uv.lock or a poetry.lock."""
+        """Read a uv.lock or a poetry.lock."""
         for package in lock.get("package", []):
-            place = package.get("source", {})
-            if not place or is_ignored(canonicalize_name(package["name"])):
+            origin = package.get("source", {})
+            if not origin or is_ignored(canonicalize_name(package["name"])):
                 continue
-            address = place["url"] if place.get("type") == "legacy" else place.get("registry")
+            address = origin["url"] if origin.get("type") == "legacy" else origin.get("registry")
             if address is None:
                 self._assign(package["name"], None)
-            elif not (source := Source(_located(address, folder))).is_public:
-                self._assign(package["name"], self._declared_as(source))
+            elif not (source := Source(_absolute(address, folder))).is_public:
+                self._assign(package["name"], self._source_for_lock(source))
 
-    def _declared_as(self, locked: Source) -> Source:
-        """The declared source of that address, which may have a login. A new one is searched."""
-        for source in self._known:
+    def _source_for_lock(self, locked: Source) -> Source:
+        """Return the declared source with that address, which may have a login, or else add it."""
+        for source in self._declared:
             if source.bare_address == locked.bare_address:
                 return source
         # uv locks a folder of wheels as it locks an index.
         is_folder = not locked.host and any(Path(locked.address).glob("*.whl"))
-        self._add(source := replace(locked, flat=is_folder), searched=True)
+        self._add(source := replace(locked, flat=is_folder))
         return source
 
     def _read_pip_options(self, options: Table, folder: Path) -> None:
         for address in options.get("find-links", []):
-            self._add(Source(_located(address, folder), flat=True), searched=True)
+            self._add(Source(_absolute(address, folder), flat=True))
         for address in options.get("extra-index-url", []):
-            self._add(Source(_located(address, folder)), searched=True)
+            self._add(Source(_absolute(address, folder)))
         if address := options.get("index-url"):
-            self._add(Source(_located(address, folder), default=True), searched=True)
+            self._add(Source(_absolute(address, folder), default=True))
         self._no_index |= bool(options.get("no-index"))
 
     def _assign_by_name(self, packages: Table, key: str) -> None:
-        """Each package has one table or several, which name their index under `key`."""
-        by_name = {source.name.lower(): source for source in reversed(self._known) if source.name}
+        """Assign each package to the index that its table, or all its tables, name under `key`."""
+        by_name = {index.name.lower(): index for index in reversed(self._declared) if index.name}
         by_name.setdefault("pypi", Source(PYPI))
         for package, spec in packages.items():
             entries = spec if isinstance(spec, list) else [spec]
-            places = {by_name.get(entry.get(key, "").lower()) for entry in entries}
-            self._assign(package, places.pop() if len(places) == 1 else None)
+            sources = {by_name.get(entry.get(key, "").lower()) for entry in entries}
+            self._assign(package, sources.pop() if len(sources) == 1 else None)
 
-    def _add(self, source: Source, *, searched: bool) -> None:
-        self._known.append(source)
+    def _add(self, source: Source, *, searched: bool = True) -> None:
+        self._declared.append(source)
         if searched:
             self._searched.append(source)
 
@@ -215,26 +210,27 @@ class SourceReader:
 
 
 @contextmanager
-def reading(what: object) -> Iterator[None]:
-    """Turns a mistake in the sources into an error that quotes nothing, not even a password."""
+def reading(file: Path | str) -> Iterator[None]:
+    """Turn a mistake in a file's sources into an error that does not quote it or its passwords."""
+    parser_errors = argparse.ArgumentError, configparser.Error
     try:
         yield
-    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError, argparse.ArgumentError):
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError, *parser_errors):
         raise UsageError(
-            f"The package sources in {what} cannot be read. "
+            f"The package sources in {file} cannot be read. "
             "Check that each index has an address, and is written as its tool wants it."
         ) from None
 
 
-def _names_a_place(poetry_spec: Any) -> bool:
+def _names_source(poetry_spec: Any) -> bool:
     if isinstance(poetry_spec, list):
-        return any(map(_names_a_place, poetry_spec))
+        return any(map(_names_source, poetry_spec))
     keys = ("source", "git", "path", "url", "file")
     return isinstance(poetry_spec, dict) and any(key in poetry_spec for key in keys)
 
 
-def _located(address: str, folder: Path) -> str:
-    """`address`, made absolute if it is a path. A relative one starts from `folder`."""
+def _absolute(address: str, folder: Path) -> str:
+    """Return a URL as it is, and a path as an absolute one. A relative path starts at `folder`."""
     address = address.replace("${PROJECT_ROOT}", str(folder))  # as PDM writes it
     if address.startswith("file:"):
         address = unquote(urlsplit(address).path)

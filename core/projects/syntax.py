@@ -1,10 +1,10 @@
-"""Parsing Python code in a process that has several threads."""
+"""Parses Python code safely in a process that has several threads."""
 
 import ast
 import gc
 import threading
 
-_pausing_the_collector = threading.Lock()
+_gc_lock = threading.Lock()
 
 
 def parse(code: str | bytes, filename: str = "<unknown>") -> ast.Module:
@@ -14,7 +14,7 @@ def parse(code: str | bytes, filename: str = "<unknown>") -> ast.Module:
     and raises SystemError if another is built meanwhile (CPython issue 106905). Libraries build
     trees too, so a lock is not enough. Only a garbage collection can interrupt the building.
     """
-    with _pausing_the_collector:
+    with _gc_lock:
         was_collecting = gc.isenabled()
         gc.disable()
         try:

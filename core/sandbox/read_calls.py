@@ -24,7 +24,7 @@ def handlers() -> dict[str, Handler]:
         "newfstatat": lambda caller, *arguments: _stat(caller, *arguments[:4]),
         "stat": lambda caller, path, buffer, *_: _stat(caller, cwd, path, buffer, 0),
         "lstat": lambda caller, path, buffer, *_: _stat(caller, cwd, path, buffer, no_follow),
-        "statx": lambda caller, folder, path, flags, mask, buffer, _: _stat(
+        "statx": lambda caller, folder, path, flags, mask, buffer, *_: _stat(
             caller, folder, path, buffer, flags, statx_mask=mask
         ),
         "statfs": _statfs,

@@ -43,8 +43,8 @@ def test_webhooks_are_read_as_people_type_them_and_kept_out_of_errors(monkeypatc
     monkeypatch.setenv("TORCHTREND_SLACK_URL", f'"{between.join([*urls, urls[0]])},"\r')
     settings = load_settings()
     assert [url.get_secret_value() for url in settings.slack_url] == urls
-    said = f"{settings!r} {urls[1]} Max retries exceeded with url: /T1/hunter2,x"
-    assert "hunter2" not in settings.redacted(said)
+    message = f"{settings!r} {urls[1]} Max retries exceeded with url: /T1/hunter2,x"
+    assert "hunter2" not in settings.redacted(message)
 
 
 @pytest.mark.parametrize("url", ["a.example/hunter2", "https://a:hunter2/", "https://a/hunter2 b"])
@@ -68,7 +68,7 @@ def test_values_may_keep_the_quotes_and_line_ends_of_an_env_file(monkeypatch, fo
 
 
 @pytest.mark.parametrize(
-    ("variable", "said"),
+    ("variable", "message"),
     [
         ("TORCHTREND_DATABSE_URL", "Did you mean TORCHTREND_DATABASE_URL?"),
         ("TORCHTREND_SMTP", "Did you mean TORCHTREND_SMTP_URL?"),
@@ -80,7 +80,9 @@ def test_values_may_keep_the_quotes_and_line_ends_of_an_env_file(monkeypatch, fo
         ("torchtrend_python", None),
     ],
 )
-def test_a_misspelt_variable_is_pointed_out_without_its_value(monkeypatch, caplog, variable, said):
+def test_a_misspelt_variable_is_pointed_out_without_its_value(
+    monkeypatch, caplog, variable, message
+):
     monkeypatch.setenv(variable, "s3cret")
     load_settings()
-    assert (said in caplog.text if said else not caplog.text) and "s3cret" not in caplog.text
+    assert (message in caplog.text if message else not caplog.text) and "s3cret" not in caplog.text

@@ -1,7 +1,8 @@
-"""Which torch a project pins, and how that differs between a commit and the working tree.
+"""Finds which torch a project pins, and how that differs between a commit and the working tree.
 
-`formats` reads each kind of file into declarations. `installs` joins those into the ways in which
-the project can be installed, and `change` compares each of these ways on the two sides.
+`formats` parses each kind of file into `declarations`. `installs` merges those into the ways in
+which the project can be installed. `install_diff` compares one such way before and after the
+change, and `change` turns all the differences into the two builds to measure.
 """
 
 from torchtrend.projects.pins.change import Upgrade, upgrade

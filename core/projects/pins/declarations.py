@@ -18,20 +18,20 @@ from torchtrend.errors import UsageError
 from torchtrend.model.build_specs import IndexSpec, parse_spec
 
 DEFAULT_GROUP = ""  # what a file installs when no extra or group is asked for
-PYPI = re.compile(r"https://pypi\.(python\.)?org/simple")
+PYPI_URL = re.compile(r"https://pypi\.(python\.)?org/simple")
 VARIANT = re.compile(r"(?<![a-z0-9])(cpu|xpu|cu\d{2,3}|rocm\d+(?:\.\d+)+)(?![a-z0-9])")
 # Each release of these is built for one release of torch, so choosing one chooses the other.
 BUILT_FOR_ONE_TORCH = re.compile(
     r"torch(vision|audio|text|codec|rec|-xla|-tensorrt|-npu)|xformers|vllm|sglang|tensorrt-llm|"
     r"lmdeploy|fbgemm-gpu|intel-extension-for-pytorch|(pytorch-)?triton|nvidia-.*-cu\d+"
 )
-# A project's machines share this operating system, but may have any of these.
+# Markers are evaluated on this operating system, with each of these Pythons and processors.
 _MACHINES = [(f"3.{minor}", cpu) for minor in range(8, 21) for cpu in ("x86_64", "aarch64")]
-_BEYOND_MACHINES = re.compile(r"extra|dependency_groups|platform_(release|version)|\d\.\d+\.[1-9]")
+_OPAQUE_MARKER = re.compile(r"extra|dependency_groups|platform_(release|version)|\d\.\d+\.[1-9]")
 
 
 @dataclass(frozen=True)
-class Need:
+class Package:
     """A package that a file asks for."""
 
     name: str
@@ -44,7 +44,7 @@ class Need:
 
     @property
     def version(self) -> Version | None:
-        """The one version that it allows, if there is only one."""
+        """The exact version that is asked for, or None for a range."""
         for clause in self.versions:
             if clause.operator in ("==", "==="):
                 with suppress(InvalidVersion):
@@ -53,12 +53,12 @@ class Need:
 
     @property
     def pin(self) -> str | None:
-        """The build that it names, as `compare` takes it. None for a range."""
+        """The pinned build, as `compare` takes it. None if the range is wider than one minor."""
         if self.version:  # to pip 2.8 is 2.8.0, and not its newest patch
-            return _if_build(re.sub(r"^\d+\.\d+(?=\+|$)", r"\g<0>.0", str(self.version)))
+            return _valid_build(re.sub(r"^\d+\.\d+(?=\+|$)", r"\g<0>.0", str(self.version)))
         for clause in self.versions:
             if clause.operator == "==":
-                return _if_build(clause.version.removesuffix(".*"))
+                return _valid_build(clause.version.removesuffix(".*"))
             if clause.operator == "~=" and len(release := Version(clause.version).release) > 2:
                 return f"{release[0]}.{release[1]}"
         return None
@@ -69,6 +69,8 @@ class Need:
 
 @dataclass(frozen=True)
 class Include:
+    """A reference to the declaration of another file, or of another group."""
+
     path: str  # from the folder of the file that includes it; empty for that file itself
     group: str = DEFAULT_GROUP
     must_exist: bool = False
@@ -78,88 +80,86 @@ class Include:
 class Declaration:
     """What one file, or one extra or group of it, asks for."""
 
-    needs: tuple[Need, ...] = ()
+    packages: tuple[Package, ...] = ()
     sources: tuple[str, ...] = ()  # the indexes and options that decide where torch comes from
     includes: tuple[Include, ...] = ()
-    unread: tuple[str, ...] = ()  # lines that may choose torch in a way that we cannot follow
+    opaque_lines: tuple[str, ...] = ()  # lines that may choose torch in a way that is not parsed
 
     def __add__(self, other: "Declaration") -> "Declaration":
-        return joined([self, other])
+        return Declaration(
+            self.packages + other.packages,
+            self.sources + other.sources,
+            self.includes + other.includes,
+            self.opaque_lines + other.opaque_lines,
+        )
 
 
 Groups = dict[str, Declaration]
 
 
-def joined(declarations: Iterable[Declaration]) -> Declaration:
-    parts = list(declarations)
-    return Declaration(
-        tuple(need for part in parts for need in part.needs),
-        tuple(source for part in parts for source in part.sources),
-        tuple(include for part in parts for include in part.includes),
-        tuple(line for part in parts for line in part.unread),
-    )
+def merge(declarations: Iterable[Declaration]) -> Declaration:
+    return sum(declarations, Declaration())
 
 
-def needing(name: str, versions: str = "", origin: str = "", marker: str = "") -> Declaration:
+def declare_package(
+    name: str, versions: str = "", origin: str = "", marker: str = ""
+) -> Declaration:
     """Declare one package, or nothing if its marker rules out this operating system."""
-    if (condition := condition_of(marker)) is None:
+    if (condition := normalize_marker(marker)) is None:
         return Declaration()
-    origin = _address(origin)
+    origin = _normalize_url(origin)
     location, _, checksum = origin.partition("#")
     with suppress(InvalidWheelFilename, InvalidVersion):
         wheel = PurePosixPath(location).name
         versions = f"=={parse_wheel_filename(unquote(wheel))[1]}"
         origin = f"{location.removesuffix(wheel)}#{checksum}".removesuffix("#")
-    origin = "" if PYPI.fullmatch(origin) else origin
-    return Declaration((Need(canonicalize_name(name), SpecifierSet(versions), origin, condition),))
+    origin = "" if PYPI_URL.fullmatch(origin) else origin
+    package = Package(canonicalize_name(name), SpecifierSet(versions), origin, condition)
+    return Declaration((package,))
 
 
-def taking_from(*indexes: str) -> Declaration:
-    """Declare indexes that may supply torch. PyPI is asked anyway, so it is left out."""
-    addresses = map(_address, indexes)
-    return Declaration(sources=tuple(url for url in addresses if url and not PYPI.fullmatch(url)))
+def declare_indexes(*indexes: str) -> Declaration:
+    """Declare indexes that may supply torch. PyPI is searched anyway, so it is left out."""
+    urls = filter(None, map(_normalize_url, indexes))
+    return Declaration(sources=tuple(url for url in urls if not PYPI_URL.fullmatch(url)))
+
+
+def variant_of(build: str) -> str:
+    return build.partition("+")[2]
 
 
 def variants_in(sources: Iterable[str]) -> set[str]:
-    """The wheel variants that indexes name in their path, as in `.../whl/cu128`."""
+    """Return the wheel variants that indexes name in their path, as in `.../whl/cu128`."""
     paths = (re.sub(r"^\w+://[^/]*", "", source) for source in sources)
     return {variant for path in paths for variant in VARIANT.findall(path)}
 
 
 @cache
-def condition_of(marker: str) -> str | None:
-    """A text that is equal for markers that mean the same. None if it never holds on this OS."""
-    if not marker or _BEYOND_MACHINES.search(marker):
+def normalize_marker(marker: str) -> str | None:
+    """Return a text that is equal for equivalent markers, or None if the marker never holds."""
+    if not marker or _OPAQUE_MARKER.search(marker):
         return marker
-    parsed = Marker(marker)
-    matching = [
-        f"python{python}-{cpu}"
-        for python, cpu in _MACHINES
-        if parsed.evaluate(
-            {
-                "python_version": python,
-                "python_full_version": f"{python}.0",
-                "platform_machine": cpu.replace("aarch", "arm")
-                if sys.platform == "darwin"
-                else cpu,
-            }
-        )
-    ]
+    parsed, matching = Marker(marker), []
+    for python, cpu in _MACHINES:
+        machine = cpu.replace("aarch", "arm") if sys.platform == "darwin" else cpu
+        versions = {"python_version": python, "python_full_version": f"{python}.0"}
+        if parsed.evaluate(versions | {"platform_machine": machine}):
+            matching.append(f"python{python}-{cpu}")
     if not matching:
         return None
     return "" if len(matching) == len(_MACHINES) else " ".join(matching)
 
 
 def without_login(text: str) -> str:
-    """A new password does not make an address another place."""
+    """Remove the login from each URL. An `@` in the path stays, as it may start a git revision."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def _address(url: str) -> str:
+def _normalize_url(url: str) -> str:
     return without_login(url.strip()).rstrip("/")
 
 
-def _if_build(text: str) -> str | None:
+def _valid_build(text: str) -> str | None:
     with suppress(UsageError):
         if isinstance(parse_spec(text), IndexSpec):
             return text

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import PurePosixPath
 
 from torchtrend.errors import UsageError
@@ -13,20 +14,21 @@ from torchtrend.projects.pins.declarations import (
     DEFAULT_GROUP,
     Declaration,
     Groups,
-    Need,
-    joined,
+    Package,
+    merge,
     variants_in,
 )
 from torchtrend.projects.pins.formats import scripts
 from torchtrend.projects.pins.formats.manifests import MEASURED_GROUP
 from torchtrend.projects.pins.trees import Tree
-from torchtrend.projects.project import MAX_FILE_BYTES, PYPROJECT, decoded
+from torchtrend.projects.project import PYPROJECT
+from torchtrend.projects.text_files import NotUtf8Error, check_size, decode_text
 
 _MAIN_FILE = re.compile(
     r"(.*/)?((requirements|constraints)\.(txt|lock)|requirements/(base|main|common|prod\w*)\.txt"
     r"|pyproject\.toml|setup\.(py|cfg)|Pipfile|environment\.ya?ml)"
 )
-_SIDELINE = re.compile(
+_AUXILIARY_NAME = re.compile(
     r"(?<![a-z])(docs?|tests?|testing|lint|dev|examples?|benchmarks?|old|oldest|min)(?![a-z])"
 )
 
@@ -39,9 +41,9 @@ class Install:
 
     path: str
     group: str
-    needs: frozenset[Need] = frozenset()
+    packages: frozenset[Package] = frozenset()
     sources: tuple[str, ...] = ()
-    unread: tuple[str, ...] = ()
+    opaque_lines: tuple[str, ...] = ()
     is_main: bool = field(default=False, compare=False)  # the usual way, or one that --pins names
 
     def __str__(self) -> str:
@@ -49,52 +51,56 @@ class Install:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.needs or self.sources or self.unread)
+        return not (self.packages or self.sources or self.opaque_lines)
 
     @property
     def folder(self) -> PurePosixPath:
-        """The folder whose code it serves."""
+        """The folder of the code that these packages are for."""
         parent = PurePosixPath(self.path).parent
         return parent.parent if parent.name in ("requirements", "constraints") else parent
 
     @cached_property
-    def torch(self) -> frozenset[Need]:
-        """What it asks of torch, without the ranges that an exact pin makes needless."""
-        needs = {need for need in self.needs if need.name == "torch"}
-        exact = [(need.version, need.condition) for need in needs if need.version]
-        return frozenset(
-            need
-            for need in needs
-            if need.version
-            or need.origin
-            or not any(need.allows(v) and where in ("", need.condition) for v, where in exact)
-        )
+    def torch(self) -> frozenset[Package]:
+        """The requirements on torch, without the ranges that an exact pin makes redundant."""
+        packages = self.packages - self.other_packages
+        redundant = {
+            package
+            for package, pin in product(packages, repeat=2)
+            if not (package.version or package.origin)
+            if pin.version and package.allows(pin.version)
+            if pin.condition in ("", package.condition)
+        }
+        return packages - redundant
+
+    @property
+    def other_packages(self) -> frozenset[Package]:
+        return frozenset(package for package in self.packages if package.name != "torch")
 
     @cached_property
     def builds(self) -> frozenset[str]:
-        """The builds that it pins. A pin without a variant takes that of its index."""
+        """The pinned builds of torch. A pin without a variant takes that of its index."""
         builds = set()
-        for need in self.torch:
-            if pin := need.pin:
-                variants = variants_in([need.origin] if need.origin else self.sources)
+        for package in self.torch:
+            if pin := package.pin:
+                variants = variants_in([package.origin] if package.origin else self.sources)
                 with_variant = {f"{pin}+{variant}" for variant in variants if "+" not in pin}
                 builds |= with_variant or {pin}
         return frozenset(builds)
 
     @property
-    def places(self) -> set[str]:
-        """Where its torch may come from, beside PyPI."""
-        origins = {need.origin for need in self.torch if need.origin}
+    def torch_sources(self) -> set[str]:
+        """The indexes and other addresses from which torch may come, beside PyPI."""
+        origins = {package.origin for package in self.torch if package.origin}
         return origins | {source.partition(" ")[0] for source in self.sources}
 
     @property
     def is_exact(self) -> bool:
-        """True if no other package can move its torch."""
-        return bool(self.torch) and all(need.version for need in self.torch)
+        """True if torch has an exact version, which no other package can change."""
+        return bool(self.torch) and all(package.version for package in self.torch)
 
     def locks(self, other: "Install") -> bool:
-        """True if it is a lock that lies beside or above `other`, or was compiled from it."""
-        if formats.LOCK.fullmatch(PurePosixPath(self.path).name):
+        """True if this is a lock beside or above `other`, or was compiled from it."""
+        if formats.is_lock(self.path):
             return other.folder.is_relative_to(self.folder)
         return self.path != other.path and other.path == _compiled_from(self.path)
 
@@ -104,26 +110,24 @@ class Side:
 
     def __init__(self, tree: Tree, named_files: Sequence[str]) -> None:
         self.tree = tree
-        self.problems: list[UsageError] = []  # with files that the change does not touch
-        self._named = [posixpath.normpath(tree.project / name) for name in named_files]
+        self.problems: list[UsageError] = []  # in files that the change does not touch
+        self._named_files = [posixpath.normpath(tree.project / name) for name in named_files]
         self._groups: dict[str, Groups] = {}
         self._scripts: set[str] = set()
         self.installs: dict[Key, Install] = {}
         usual = sorted(filter(formats.lists_dependencies, tree.paths))
-        for path in _with_manifests(self._named) or usual:
+        for path in _with_manifests(self._named_files) or usual:
             self._add(path)
-        if not self._named:
+        if not self._named_files:
             self._add_changed_scripts()
+        self.pinned_installs = [install for install in self.installs.values() if install.builds]
+        self.builds = frozenset().union(*(install.builds for install in self.pinned_installs))
 
     def __getitem__(self, key: Key) -> Install:
         return self.installs.get(key) or Install(*key)
 
-    @property
-    def pinned(self) -> list[Install]:
-        return [install for install in self.installs.values() if install.builds]
-
-    def holder_of(self, install: Install) -> Install | None:
-        """The install whose pin decides the torch of `install`, which has none of its own."""
+    def pin_holder(self, install: Install) -> Install | None:
+        """Return the install whose pin decides the torch of an install that pins none itself."""
 
         def preference(holder: Install) -> tuple[bool, bool, int, bool, bool]:
             is_above = install.folder.is_relative_to(holder.folder)
@@ -133,28 +137,32 @@ class Side:
 
         holders = [
             holder
-            for holder in self.pinned
+            for holder in self.pinned_installs
             if holder.path not in self._scripts
-            and (holder.locks(install) or self._named or not self._is_sideline(holder))
+            and (holder.locks(install) or self._named_files or not self._is_auxiliary(holder))
         ]
         return max(holders, key=preference, default=None)
 
-    def _is_sideline(self, install: Install) -> bool:
-        """True for what serves the docs or the tests, and says nothing of the project's torch."""
-        return bool(_SIDELINE.search(str(install).removeprefix(f"{self.tree.project}/")))
+    def _is_auxiliary(self, install: Install) -> bool:
+        """True for an install of docs, tests or the like, whose pin is not the project's own."""
+        path = install.path.removeprefix(f"{self.tree.project}/")
+        return any(map(_AUXILIARY_NAME.search, (path, install.group)))
 
     def _add(self, path: str) -> None:
         for group in self._read(path):
-            self.installs[path, group] = self._install(path, group)
+            self.installs[path, group] = self._build_install(path, group)
 
     def _add_changed_scripts(self) -> None:
         changed = self.tree.changed & self.tree.paths
         # Text files come last: one that a script includes is read as requirements instead.
         for path in sorted(changed, key=lambda path: (path.endswith((".txt", ".in")), path)):
             if path not in self._groups and (reader := self._script_reader(path)):
-                content = self.tree.content(path) or b""
-                text = "" if b"\0" in content else content.decode(errors="replace")
-                self._groups[path] = formats.read(reader, text, self.tree.described(path))
+                content, name = self.tree.content(path) or b"", self.tree.label(path)
+                if b"\0" in content and scripts.may_be_binary(path):
+                    content = b""
+                # Only ASCII is searched for, so a comment in another encoding does no harm.
+                text = decode_text(content, name, errors="replace")
+                self._groups[path] = formats.read(reader, text, name)
                 self._scripts.add(path)
                 self._add(path)
 
@@ -173,34 +181,36 @@ class Side:
             try:
                 self._groups[path] = self._parse(path)
             except UsageError as error:
-                if path in self.tree.changed or path in self._named:
+                # pip may accept another encoding, so even an unchanged file may decide the torch.
+                is_used = isinstance(error, NotUtf8Error) or path in self._named_files
+                if is_used or path in self.tree.changed:
                     raise
                 self.problems.append(error)
         return self._groups[path]
 
     def _parse(self, path: str) -> Groups:
-        name = self.tree.described(path)
+        name = self.tree.label(path)
         for submodule in map(str, PurePosixPath(path).parents):
             if submodule in self.tree.changed and (self.tree.top / submodule).is_dir():
                 state = "as it was" if self.tree.commit else "at another commit"
-                return {DEFAULT_GROUP: Declaration(unread=(f"the submodule {submodule} {state}",))}
+                line = f"the submodule {submodule} {state}"
+                return {DEFAULT_GROUP: Declaration(opaque_lines=(line,))}
         if (content := self.tree.content(path)) is None:
             return {}
-        if len(content) > MAX_FILE_BYTES:
-            raise UsageError(f"{name} is larger than {MAX_FILE_BYTES // 2**20} MiB.")
-        return formats.read(formats.reader_of(path), decoded(content, name), name)
+        check_size(len(content), name)
+        return formats.read(formats.reader_of(path), decode_text(content, name), name)
 
-    def _install(self, path: str, group: str) -> Install:
-        whole = joined(self._declarations((path, group), set()))
+    def _build_install(self, path: str, group: str) -> Install:
+        declaration = merge(self._declarations((path, group), set()))
         is_usual = group == DEFAULT_GROUP and bool(_MAIN_FILE.fullmatch(path))
-        is_lock = bool(formats.LOCK.fullmatch(PurePosixPath(path).name))
+        is_chosen = group == MEASURED_GROUP or path in self._named_files
         return Install(
             path,
             group,
-            needs=frozenset(whole.needs),
-            sources=tuple(dict.fromkeys(whole.sources)),
-            unread=whole.unread,
-            is_main=is_usual or is_lock or group == MEASURED_GROUP or path in self._named,
+            packages=frozenset(declaration.packages),
+            sources=tuple(dict.fromkeys(declaration.sources)),
+            opaque_lines=declaration.opaque_lines,
+            is_main=is_usual or is_chosen or formats.is_lock(path),
         )
 
     def _declarations(self, key: Key, seen: set[Key]) -> Iterator[Declaration]:
@@ -212,11 +222,11 @@ class Side:
         for include in declaration.includes:
             included = self._locate(include.path, path) if include.path else path
             if include.must_exist and not self._read(included):
-                yield Declaration(unread=(f"-r {include.path}",))
+                yield Declaration(opaque_lines=(f"-r {include.path}",))
             yield from self._declarations((included, include.group), seen)
 
     def _locate(self, name: str, including: str) -> str:
-        """A path starts at the including file's folder, or where the project is installed from."""
+        """Return the path of an included file, beside the including one or else in the project."""
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(including), name))
         if self._read(beside) or not (including in self._scripts or name.startswith("./")):
             return beside
@@ -224,17 +234,17 @@ class Side:
 
 
 def _compiled_from(path: str) -> str | None:
-    """pip-compile makes requirements.txt from requirements.in."""
+    """Return the `.in` file from which pip-compile would make this file, if it could."""
     stem, suffix = posixpath.splitext(path)
     return f"{stem}.in" if suffix in (".txt", ".lock") else None
 
 
 def _with_manifests(paths: list[str]) -> list[str]:
-    """A lock is read with the file that it is made from, so that a stale one is noticed."""
+    """Add the file that each lock is made from, so that a stale lock is noticed."""
     manifests = []
     for path in paths:
         folder, name = posixpath.split(path)
-        if formats.LOCK.fullmatch(name):
+        if formats.is_lock(path):
             manifest = "Pipfile" if name == "Pipfile.lock" else PYPROJECT
             manifests.append(posixpath.join(folder, manifest))
         elif source := _compiled_from(path):

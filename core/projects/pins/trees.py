@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from torchtrend.errors import UsageError
 from torchtrend.projects import refs
-from torchtrend.projects.project import MAX_FILE_BYTES
+from torchtrend.projects.text_files import MAX_FILE_BYTES
 
 _WORKFLOWS = ".github/workflows/"  # they may install a project in any folder
-_INSTALLED = re.compile(r"(^|/)(site-packages|node_modules|\.cache)/")
+_THIRD_PARTY_FOLDER = re.compile(r"(^|/)(site-packages|node_modules|\.cache)/")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Tree:
     commit: str | None = None  # None for the working tree
 
     def content(self, path: str) -> bytes | None:
-        """None where there is no such file. Nothing outside the repository is ever read."""
+        """Return a file's content, or None. Nothing outside the repository is ever read."""
         file = self.top / path
         real = file.resolve()
         if self.commit and (path in self.changed or real != file):
@@ -36,21 +36,22 @@ class Tree:
         except OSError as error:
             raise UsageError(f"{file} cannot be read: {error.strerror}.") from None
 
-    def described(self, path: str) -> str:
+    def label(self, path: str) -> str:
+        """Return the file's name for messages, with the commit if the file has changed since."""
         return f"{path} at {self.commit[:8]}" if self.commit and path in self.changed else path
 
 
-def trees(folder: Path, commit: str) -> tuple[Tree, Tree]:
-    """The files at `commit`, and those in the working tree that git does not ignore."""
+def read_trees(folder: Path, commit: str) -> tuple[Tree, Tree]:
+    """Return the files at `commit`, and those in the working tree that git does not ignore."""
     top = refs.top_of(folder)
     project = PurePosixPath(folder.resolve().relative_to(top))
     committed, changed = refs.files_at(top, commit), frozenset(refs.changed_since(top, commit))
     prefix = f"{project}/" if project.parts else ""
-    above = {str(parent) if parent.parts else "" for parent in project.parents}
+    parent_folders = {str(parent) if parent.parts else "" for parent in project.parents}
     paths = frozenset(
         path
         for path in (*committed, *changed)
-        if (path.startswith((prefix, _WORKFLOWS)) or path.rpartition("/")[0] in above)
-        and not _INSTALLED.search(path)
+        if (path.startswith((prefix, _WORKFLOWS)) or path.rpartition("/")[0] in parent_folders)
+        and not _THIRD_PARTY_FOLDER.search(path)
     )
     return Tree(top, project, paths, changed, commit), Tree(top, project, paths, changed)

@@ -16,7 +16,7 @@ def test_a_label_wins_over_what_holds_for_all_and_a_colon_in_a_value_is_no_label
 
 
 @pytest.mark.parametrize(
-    ("typed", "said"),
+    ("typed", "message"),
     [
         (TypedSettings(["c:N=1"]), "'c', which is no build of this run"),
         (TypedSettings(["N 1"]), "not a valid name"),
@@ -26,8 +26,8 @@ def test_a_label_wins_over_what_holds_for_all_and_a_colon_in_a_value_is_no_label
         (TypedSettings(refs=["--all"]), "names no commit"),
     ],
 )
-def test_a_wrong_setting_is_refused(typed, said):
-    with pytest.raises(UsageError, match=said):
+def test_a_wrong_setting_is_refused(typed, message):
+    with pytest.raises(UsageError, match=message):
         typed.applied(BUILDS)
 
 

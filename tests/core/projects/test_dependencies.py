@@ -30,7 +30,6 @@ def needs(folder, files, **options):
     [
         str.encode,
         lambda t: t.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda t: t.replace("\n", "\r\n").encode("utf-16"),
         lambda t: t.replace(" ", "\xa0").replace("\n", " \n").encode(),
         lambda t: t.replace("-r more/base.txt", '-r\t"more/base.txt"').encode(),
         lambda t: t.replace("freeze", "freeze in C:\\").encode() + b"pkg_resources==0.0.0",
@@ -55,7 +54,7 @@ def test_a_lock_gives_the_versions_to_prefer(tmp_path):
     )
     files = {
         "pyproject.toml": '[project]\ndependencies = ["torch==2.6.0", "tqdm"]',
-        "uv.lock": "".join(entry.format(*one) for one in locked.items()),
+        "uv.lock": "".join(entry.format(*item) for item in locked.items()),
     }
     assert needs(tmp_path, files) == Dependencies(("tqdm",), ("tqdm==4.60.0",))
 
@@ -77,17 +76,27 @@ def test_only_tests_get_the_test_group(tmp_path):
     ],
 )
 def test_a_package_from_elsewhere_is_named_and_never_taken_from_the_index(tmp_path, files):
-    found = needs(tmp_path, files)
-    assert "ours" in found.problem and "secret" not in found.problem and not found.required
+    result = needs(tmp_path, files)
+    assert "ours" in result.problem and "secret" not in result.problem and not result.required
 
 
-def test_a_file_in_another_encoding_is_named(tmp_path):
-    (tmp_path / "requirements.txt").write_text("tqdm  # é", encoding="latin-1")
-    assert "requirements.txt is not UTF-8" in needs(tmp_path, {}).problem
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le", "utf-32"])
+def test_a_file_in_another_encoding_is_named(tmp_path, encoding):
+    text = "tqdm  # é" if encoding == "latin-1" else "tqdm"
+    (tmp_path / "requirements.txt").write_text(text, encoding)
+    problem = needs(tmp_path, {}).problem
+    assert "requirements.txt is not UTF-8" in problem and "save it" in problem
+
+
+def test_a_table_in_another_encoding_is_not_passed_over(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.torchtrend]", "utf-16")
+    assert is_configured(tmp_path)
+    with pytest.raises(UsageError, match=r"pyproject\.toml is not UTF-8"):
+        read_project(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ("[tool.torchtrend]\ncomand = 'x'", "tool.torchtrend.comand: there is no such key"),
         ("[tool.torchtrend]\ncommand = 'python \"a'", "No closing quotation"),
@@ -97,8 +106,8 @@ def test_a_file_in_another_encoding_is_named(tmp_path):
         ("[project]\ndependencies = 'tqdm'", "project.dependencies"),
     ],
 )
-def test_a_mistake_in_pyproject_is_named(tmp_path, text, said):
-    with pytest.raises(UsageError, match=said):
+def test_a_mistake_in_pyproject_is_named(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
         needs(tmp_path, {"pyproject.toml": text})
 
 

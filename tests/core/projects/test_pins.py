@@ -20,7 +20,7 @@ PINNED = {TXT: "torch==2.8.0"}
 
 
 def lock(*versions, table="package"):
-    return "".join(f'[[{table}]]\nname = "torch"\nversion = "{one}"\n' for one in versions)
+    return "".join(f'[[{table}]]\nname = "torch"\nversion = "{version}"\n' for version in versions)
 
 
 def locked(name, version):
@@ -40,7 +40,7 @@ def edited(files, old, new):
     return files, {name: text.replace(old, new) for name, text in files.items()}
 
 
-def found(folder, before, after, files=(), device="cpu"):
+def upgrade_between(folder, before, after, files=(), device="cpu"):
     """A file that `after` gives as None is deleted."""
     commit(folder, "main", before)
     for name in [name for name, text in after.items() if text is None]:
@@ -68,7 +68,9 @@ def found(folder, before, after, files=(), device="cpu"):
 )
 def test_a_pin_is_found_wherever_people_keep_it(tmp_path, name, form, builds):
     before, after = ({name: form.format(version)} for version in ("2.8.0", "2.9.1"))
-    assert found(tmp_path, before, after) == Upgrade(*map(builds.format, ("2.8.0", "2.9.1")))
+    assert upgrade_between(tmp_path, before, after) == Upgrade(
+        *map(builds.format, ("2.8.0", "2.9.1"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,11 +86,11 @@ def test_a_pin_is_found_wherever_people_keep_it(tmp_path, name, form, builds):
     ],
 )
 def test_the_pin_that_changed_is_the_one_that_counts(tmp_path, before, after, old, new):
-    assert found(tmp_path, before, after) == Upgrade(old, new)
+    assert upgrade_between(tmp_path, before, after) == Upgrade(old, new)
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "said"),
+    ("before", "after", "message"),
     [
         ({TXT: "torch"}, {}, "No file pins"),
         ({TXT: "tqdm"}, {TXT: "torch==2.9.0"}, "at the base"),
@@ -98,9 +100,9 @@ def test_the_pin_that_changed_is_the_one_that_counts(tmp_path, before, after, ol
         ({"uv.lock": lock("2.8.0")}, {"uv.lock": lock("2.9.0", "2.10.0")}, "several pins"),
     ],
 )
-def test_a_change_that_cannot_be_read_is_never_called_unchanged(tmp_path, before, after, said):
-    with pytest.raises(UsageError, match=said):
-        found(tmp_path, before, after)
+def test_a_change_that_cannot_be_read_is_never_called_unchanged(tmp_path, before, after, message):
+    with pytest.raises(UsageError, match=message):
+        upgrade_between(tmp_path, before, after)
 
 
 def test_a_named_file_may_lie_above_the_project(tmp_path):
@@ -138,7 +140,9 @@ def test_an_upgrade_on_the_base_branch_is_not_charged_to_the_change(tmp_path):
 )
 def test_a_pin_that_moves_is_seen_although_the_docs_keep_their_own(tmp_path, name, text):
     before, after = edited({name: text}, "2.8.0", "2.9.0")
-    assert found(tmp_path, before | {DOCS: "torch==2.8.0"}, after) == Upgrade("2.8.0", "2.9.0")
+    assert upgrade_between(tmp_path, before | {DOCS: "torch==2.8.0"}, after) == Upgrade(
+        "2.8.0", "2.9.0"
+    )
 
 
 @pytest.mark.parametrize(
@@ -169,7 +173,7 @@ def test_a_pin_that_moves_is_seen_although_the_docs_keep_their_own(tmp_path, nam
 )
 def test_a_move_to_another_variants_index_is_an_upgrade(tmp_path, name, form):
     before, after = ({name: form.format(variant)} for variant in ("cu126", "cu128"))
-    change = found(tmp_path, before | {"requirements/base.txt": "torch==2.8.0"}, after)
+    change = upgrade_between(tmp_path, before | {"requirements/base.txt": "torch==2.8.0"}, after)
     assert change == Upgrade("2.8.0+cu126", "2.8.0+cu128")
 
 
@@ -186,7 +190,7 @@ def test_a_move_to_another_variants_index_is_an_upgrade(tmp_path, name, form):
 def test_a_switch_to_another_file_of_pins_is_an_upgrade(tmp_path, name, text):
     before, after = edited({name: text}, "A.txt", "B.txt")
     pins = {"pins/A.txt": "torch==2.8.0", "pins/B.txt": "torch==2.9.0"}
-    assert found(tmp_path, before | pins, after) == Upgrade("2.8.0", "2.9.0")
+    assert upgrade_between(tmp_path, before | pins, after) == Upgrade("2.8.0", "2.9.0")
 
 
 @pytest.mark.parametrize("files", [[], ["uv.lock"]])
@@ -205,7 +209,7 @@ def test_a_stale_lock_proves_nothing(tmp_path, files, text, old, new):
     before, after = edited({TOML: text}, old, new)
     packages = lock("2.8.0+cu126") + locked("torchvision", "0.23.0") + locked("tqdm", "4")
     with pytest.raises(UsageError, match=r"uv\.lock is stale"):
-        found(tmp_path, before | {"uv.lock": packages}, after, files)
+        upgrade_between(tmp_path, before | {"uv.lock": packages}, after, files)
 
 
 @pytest.mark.parametrize(
@@ -246,7 +250,7 @@ def test_a_stale_lock_proves_nothing(tmp_path, files, text, old, new):
 def test_a_change_that_may_move_torch_stops_the_gate_and_is_named(tmp_path, name, text, old, new):
     before, after = edited({name: text}, old, new)
     with pytest.raises(UsageError, match=name):
-        found(tmp_path, PINNED | before, after)
+        upgrade_between(tmp_path, PINNED | before, after)
 
 
 @pytest.mark.parametrize(
@@ -276,7 +280,7 @@ def test_a_change_that_may_move_torch_stops_the_gate_and_is_named(tmp_path, name
 )
 def test_the_docs_pin_does_not_vouch_for_the_projects_torch(tmp_path, before, after):
     with pytest.raises(UsageError):
-        found(tmp_path, before | {DOCS: "torch==2.8.0"}, after)
+        upgrade_between(tmp_path, before | {DOCS: "torch==2.8.0"}, after)
 
 
 @pytest.mark.parametrize(
@@ -311,7 +315,7 @@ def test_the_docs_pin_does_not_vouch_for_the_projects_torch(tmp_path, before, af
     ],
 )
 def test_an_ordinary_change_leaves_torch_unchanged(tmp_path, before, after):
-    assert found(tmp_path, PINNED | before, after) == Upgrade("2.8.0", "2.8.0")
+    assert upgrade_between(tmp_path, PINNED | before, after) == Upgrade("2.8.0", "2.8.0")
 
 
 def test_the_files_that_follow_a_pin_belong_to_its_upgrade(tmp_path):
@@ -324,12 +328,12 @@ def test_the_files_that_follow_a_pin_belong_to_its_upgrade(tmp_path):
     }
     before, after = edited(files, "2.8", "2.9")
     after["requirements-vision.txt"] = "torchvision==0.24.0"
-    assert found(tmp_path, before, after) == Upgrade("2.8.0", "2.9.0")
+    assert upgrade_between(tmp_path, before, after) == Upgrade("2.8.0", "2.9.0")
 
 
 def test_a_named_file_settles_which_one_counts(tmp_path):
     before, after = edited({"Dockerfile": "FROM pytorch/pytorch:2.8.0"}, "2.8", "2.9")
-    assert found(tmp_path, PINNED | before, after, [TXT]) == Upgrade("2.8.0", "2.8.0")
+    assert upgrade_between(tmp_path, PINNED | before, after, [TXT]) == Upgrade("2.8.0", "2.8.0")
 
 
 def test_a_workspaces_lock_counts_for_its_member_and_a_neighbours_pin_does_not(tmp_path):
@@ -355,9 +359,9 @@ def test_a_link_is_followed_at_the_base_too_but_never_out_of_the_repository(tmp_
     (team / TXT).symlink_to("pins")
     (team / "constraints.txt").symlink_to(tmp_path / "private")
     before, after = edited({"pins": "torch==2.8.0"}, "2.8", "2.9")
-    assert found(team, before | {"requirements-a.txt": "-r ../private"}, after) == Upgrade(
-        "2.8.0", "2.9.0"
-    )
+    assert upgrade_between(
+        team, before | {"requirements-a.txt": "-r ../private"}, after
+    ) == Upgrade("2.8.0", "2.9.0")
 
 
 def test_a_submodule_that_holds_an_included_file_may_not_move_unseen(tmp_path):
@@ -368,6 +372,51 @@ def test_a_submodule_that_holds_an_included_file_may_not_move_unseen(tmp_path):
     commit(shared, "newer", {TXT: "torch==2.9.0"})
     with pytest.raises(UsageError, match="submodule shared"):
         upgrade(read_project(tmp_path), "HEAD", [], "cpu")
+
+
+def save_and_change(folder, name, text, encoding, newline="\n"):
+    """Commit a file beside a pin of 2.8.0, and then replace 2.8 by 2.9 in that file."""
+    (folder / name).write_text(text, encoding, newline=newline)
+    commit(folder, "main", {DOCS: "torch==2.8.0"})
+    (folder / name).write_text(text.replace("2.8", "2.9"), encoding, newline=newline)
+    return upgrade(read_project(folder), "HEAD", [], "cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (TXT, "torch==2.8.0\n"),
+        ("train.py", '# /// script\n# dependencies = ["torch==2.8.0"]\n# ///\n'),
+    ],
+)
+def test_a_pin_is_read_from_a_file_saved_on_windows(tmp_path, name, text):
+    assert save_and_change(tmp_path, name, text, "utf-8-sig", "\r\n") == Upgrade("2.8.0", "2.9.0")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1"])
+def test_a_script_is_searched_despite_a_mark_or_a_foreign_comment(tmp_path, encoding):
+    with pytest.raises(UsageError, match="Dockerfile changes in a way"):
+        save_and_change(tmp_path, "Dockerfile", "FROM a/pytorch:v2.8\n# é", encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+@pytest.mark.parametrize("name", [TXT, "install.ps1", "Dockerfile"])
+def test_a_changed_file_in_utf_16_is_named(tmp_path, name, encoding):
+    with pytest.raises(UsageError, match=rf"{name} at \w+ is not UTF-8"):
+        save_and_change(tmp_path, name, "pip install torch==2.8.0", encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_an_unchanged_file_in_another_encoding_does_not_hide_what_it_includes(tmp_path, encoding):
+    (tmp_path / TXT).write_text("-r pins  # é", encoding)
+    with pytest.raises(UsageError, match=f"{TXT} is not UTF-8"):
+        upgrade_between(
+            tmp_path, {"pins": "torch==2.8.0", DOCS: "torch==2.8.0"}, {"pins": "torch==2.9.0"}
+        )
+
+
+def test_a_compiled_program_is_not_taken_for_a_script(tmp_path):
+    assert save_and_change(tmp_path, "tool", "\0torch==2.8.0", "utf-8") == Upgrade("2.8.0", "2.8.0")
 
 
 def test_the_repository_is_only_read(tmp_path):

@@ -63,8 +63,8 @@ def needs(folder, files):
 )
 def test_each_tools_sources_are_read(tmp_path, file, text, expected):
     before = NEEDS_ACME if file == "pyproject.toml" else ""
-    found = needs(tmp_path, {file: before + text})
-    assert (found.problem, found.required, found.sources) == (None, ("acme",), expected)
+    result = needs(tmp_path, {file: before + text})
+    assert (result.problem, result.required, result.sources) == (None, ("acme",), expected)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,7 @@ def test_two_checkouts_with_the_same_index_need_the_same(tmp_path):
         {"pyproject.toml": '[[tool.poetry.source]]\nname = "team"'},
         {"requirements.txt": "-i 'https://me:s3cret@team.example"},
         {"requirements.txt": "--find-links"},
+        {"pip.conf": "index-url = https://me:s3cret@team.example"},
     ],
 )
 def test_sources_that_cannot_be_read_are_not_passed_over(tmp_path, files):

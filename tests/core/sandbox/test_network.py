@@ -52,19 +52,19 @@ def was_reached(server):
 
 
 def test_no_server_of_the_host_is_reached(shell, servers):
-    done = shell.python(client_of(servers))
-    assert done.output == "refused\n" * 4 and not any(map(was_reached, servers))
-    assert [kind for kind, _ in done.refusals] == ["network"] * 4
-    assert done.refusals[0].attempt == f"reach 127.0.0.1:{servers[0].getsockname()[1]}"
+    result = shell.python(client_of(servers))
+    assert result.output == "refused\n" * 4 and not any(map(was_reached, servers))
+    assert [kind for kind, _ in result.refusals] == ["network"] * 4
+    assert result.refusals[0].attempt == f"reach 127.0.0.1:{servers[0].getsockname()[1]}"
 
 
 def test_with_the_network_each_is_reached(shell, servers):
-    done = shell.python(client_of(servers), network=True)
-    assert done.output == "reached\n" * 4 and all(map(was_reached, servers))
+    result = shell.python(client_of(servers), network=True)
+    assert result.output == "reached\n" * 4 and all(map(was_reached, servers))
 
 
 def test_its_own_processes_reach_each_other(shell):
-    done = shell.python("""
+    result = shell.python("""
         import os, socket, tempfile
         for family, address in [
             (socket.AF_INET, ("0.0.0.0", 0)),
@@ -83,11 +83,11 @@ def test_its_own_processes_reach_each_other(shell):
             assert os.wait()[1] == 0
             print(server.accept()[0].recv(5).decode())
     """)
-    assert (done.output, done.refusals) == ("hello\n" * 4, [])
+    assert (result.output, result.refusals) == ("hello\n" * 4, [])
 
 
 def test_a_port_that_nobody_serves_is_not_blamed_on_the_sandbox(shell):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        done = shell.python(client_of([reserved]))
-    assert (done.output, done.refusals) == ("refused\n", [])
+        result = shell.python(client_of([reserved]))
+    assert (result.output, result.refusals) == ("refused\n", [])

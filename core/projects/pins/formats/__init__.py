@@ -1,6 +1,8 @@
-"""Which files say what is installed, and which reader understands each of them."""
+"""Knows which files list dependencies, and chooses the reader for each."""
 
+import configparser
 import re
+import tomllib
 from collections.abc import Callable
 from functools import cache
 from pathlib import PurePosixPath
@@ -11,12 +13,12 @@ from torchtrend.errors import UsageError
 from torchtrend.projects.pins.declarations import Groups
 from torchtrend.projects.pins.formats import conda, locks, manifests, requirements, scripts, setups
 
-Reader = Callable[[str, str], Groups]  # takes a file's text, and its name for messages
+Reader = Callable[[str], Groups]  # takes a file's text
 
-LOCK = re.compile(r"(uv|poetry|pdm|Pipfile)\.lock|pylock(\.[^.]+)?\.toml")
+_LOCK = re.compile(r"(uv|poetry|pdm|Pipfile)\.lock|pylock(\.[^.]+)?\.toml")
 _READERS: dict[str, Reader] = {
     r"Pipfile\.lock": locks.read_pipfile_lock,
-    LOCK.pattern: locks.read_toml_lock,
+    _LOCK.pattern: locks.read_toml_lock,
     r"pyproject\.toml": manifests.read_pyproject,
     r"uv\.toml": manifests.read_uv_settings,
     r"Pipfile": manifests.read_pipfile,
@@ -27,7 +29,7 @@ _READERS: dict[str, Reader] = {
         requirements.read_requirements
     ),
 }
-_KNOWN = re.compile(rf"(.*/)?({'|'.join(_READERS)})")
+_DEPENDENCY_FILE = re.compile(rf"(.*/)?({'|'.join(_READERS)})")
 _BY_SUFFIX: dict[str, Reader] = {
     ".toml": manifests.read_pyproject,
     ".yml": conda.read_environment,
@@ -38,12 +40,16 @@ _BY_SUFFIX: dict[str, Reader] = {
 }
 
 
+def is_lock(path: str) -> bool:
+    return bool(_LOCK.fullmatch(PurePosixPath(path).name))
+
+
 def lists_dependencies(path: str) -> bool:
-    return bool(_KNOWN.fullmatch(path))
+    return bool(_DEPENDENCY_FILE.fullmatch(path))
 
 
 def reader_of(path: str) -> Reader:
-    """The reader of a file that lists dependencies, or that such a file or the user names."""
+    """Return the reader for a file of dependencies, or for one that such a file or --pins names."""
     for pattern, reader in _READERS.items():
         if re.fullmatch(rf"(.*/)?({pattern})", path):
             return reader
@@ -52,11 +58,14 @@ def reader_of(path: str) -> Reader:
 
 @cache  # most files are the same on both sides, and a lock takes a while
 def read(reader: Reader, text: str, name: str) -> Groups:
+    parser_errors = SyntaxError, configparser.Error, yaml.YAMLError
     try:
-        return reader(text, name)
-    except (AttributeError, LookupError, TypeError, ValueError, SyntaxError, yaml.YAMLError):
+        return reader(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{name} is not valid TOML: {error}.") from None
+    except (AttributeError, LookupError, TypeError, ValueError, *parser_errors):
         # The parsers' own messages quote the file, which may hold a password.
         raise UsageError(
-            f"{name} does not have the form that its name promises, so gate cannot tell which "
+            f"{name} is not a valid file of its kind, so gate cannot tell which "
             "torch it installs. Repair it, or name the file that counts with --pins."
         ) from None

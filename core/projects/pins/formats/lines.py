@@ -1,10 +1,10 @@
-"""The lines of any file that look as if they choose a torch. They are compared, not understood."""
+"""Finds the lines of any file that may choose a torch. They are only compared, never parsed."""
 
 import re
 
 _TORCH = r"(?<![\w.-])(?:py|lib)?torch(?:vision|audio|-cuda|-cpu|-gpu)?"
 _EXTRA = r"--(extra|group)[\s=]+(cpu|gpu|cuda|cu\d|rocm|xpu)\S*"
-_ABOUT_TORCH = re.compile(
+_TORCH_LINE = re.compile(
     rf"""
       {_TORCH} (\[\w*\])? ["']? \s* ([<>~!=]=?|[:@-]|version\ =) [\s"'\[{{^~<>=v]* (\d|\$|\w+://|git\+|version)
     | ^ (?! [\s-]* (name|description): ) .*? \b(install|add|sync)\b .* {_TORCH} (?![\w./-])
@@ -20,36 +20,36 @@ _ABOUT_TORCH = re.compile(
 _TORCH_KEY = re.compile(rf"""{_TORCH}["']?\s*:\s*$""", re.IGNORECASE)
 _BUILD = re.compile(r"(?<![\d.])[1-9]\.\d|\$|://|version|latest|stable|nightly")
 _VARIABLE = re.compile(r"\$[{(\s]*(?:\w+\.)*([A-Za-z_][\w-]*)")
-MAX_LINE_LENGTH = 2000  # what is longer is data, and would be slow to search
+MAX_LINE_CHARACTERS = 2000  # a longer line is data, and would be slow to search
 
 
-def lines_about_torch(text: str) -> tuple[str, ...]:
-    """Those that name a torch or an index, and those that set the variables which these use."""
+def find_torch_lines(text: str) -> tuple[str, ...]:
+    """Return the lines that name a torch or an index, and those that set the variables in them."""
     uncommented = re.sub(r"(?m)(^|[ \t])#.*", "", text)
-    lines = [line[:MAX_LINE_LENGTH] for line in uncommented.splitlines() if line.strip()]
+    lines = [line[:MAX_LINE_CHARACTERS] for line in uncommented.splitlines() if line.strip()]
     chosen: set[int] = set()
-    waiting = [number for number, line in enumerate(lines) if _ABOUT_TORCH.search(line)]
-    waiting += _continued_installs(lines) + _keys_of_builds(lines)
+    pending = [number for number, line in enumerate(lines) if _TORCH_LINE.search(line)]
+    pending += _continued_installs(lines) + _keys_of_builds(lines)
     variables: set[str] = set()
-    while waiting:
-        if (number := waiting.pop()) in chosen:
+    while pending:
+        if (number := pending.pop()) in chosen:
             continue
         chosen.add(number)
-        waiting += _nested_under(lines, number)
+        pending += _nested_under(lines, number)
         for variable in set(_VARIABLE.findall(lines[number])) - variables:
             variables.add(variable)
-            sets_it = re.compile(rf"(?<![\w-]){re.escape(variable)}\s*[:?]?[=:]")
-            waiting += [at for at, line in enumerate(lines) if sets_it.search(line)]
+            assignment = re.compile(rf"(?<![\w-]){re.escape(variable)}\s*[:?]?[=:]")
+            pending += [index for index, line in enumerate(lines) if assignment.search(line)]
     return tuple(lines[number].strip(" \t\\") for number in sorted(chosen))
 
 
 def picks_only_an_extra(line: str) -> bool:
     rest, count = re.subn(_EXTRA, "", line)
-    return count > 0 and not _ABOUT_TORCH.search(rest)
+    return count > 0 and not _TORCH_LINE.search(rest)
 
 
 def _continued_installs(lines: list[str]) -> list[int]:
-    """The lines of a long command that hold only a bare `torch`, or the value of an option."""
+    """Return the numbers of continuation lines that hold a bare `torch` or an index's address."""
     return [
         number
         for number, line in enumerate(lines[1:], start=1)
@@ -62,7 +62,7 @@ def _continued_installs(lines: list[str]) -> list[int]:
 
 
 def _keys_of_builds(lines: list[str]) -> list[int]:
-    """The `torch:` keys that list builds, as in a CI matrix, and not a program's own settings."""
+    """Return the numbers of the lines with a `torch:` key that lists builds, as in a CI matrix."""
     return [
         number
         for number, line in enumerate(lines)
@@ -72,16 +72,16 @@ def _keys_of_builds(lines: list[str]) -> list[int]:
 
 
 def _nested_under(lines: list[str], number: int) -> list[int]:
-    """The items of a YAML key that has no value on its own line."""
+    """Return the numbers of the lines that are nested under a YAML key."""
     if not lines[number].rstrip().endswith(":"):
         return []
     nested = []
     for following in range(number + 1, len(lines)):
-        if _depth(lines[following]) <= _depth(lines[number]):
+        if _indentation(lines[following]) <= _indentation(lines[number]):
             break
         nested.append(following)
     return nested
 
 
-def _depth(line: str) -> int:
+def _indentation(line: str) -> int:
     return len(line) - len(line.lstrip(" \t-"))

@@ -1,38 +1,39 @@
-"""The locks of uv, Poetry, PDM and Pipenv, and pylock.toml."""
+"""Reads the locks of uv, Poetry, PDM and Pipenv, and pylock.toml."""
 
 import json
 import re
+import tomllib
 from dataclasses import replace
 from typing import Any
 
 from torchtrend.projects.pins.declarations import (
     DEFAULT_GROUP,
-    PYPI,
+    PYPI_URL,
     Declaration,
     Groups,
-    joined,
-    needing,
+    declare_package,
+    merge,
 )
-from torchtrend.projects.project import parsed_toml
 
 _ADDRESS_KEYS = ("registry", "index", "url", "git", "path", "directory", "editable", "file")
-_ON_EXTRAS = re.compile(r"""extra [=!]= ["'][^"']*["']""")
+_EXTRA_CLAUSE = re.compile(r"""extra [=!]= ["'][^"']*["']""")
 _REVISION_KEYS = ("resolved_reference", "commit-id", "revision", "ref")
 
 
-def read_toml_lock(text: str, name: str) -> Groups:
-    document = parsed_toml(text, name)
+def read_toml_lock(text: str) -> Groups:
+    document = tomllib.loads(text)
     packages = [*document.get("package", []), *document.get("packages", [])]
     torches = [package for package in packages if package["name"] == "torch"]
     others = [package for package in packages if package["name"] != "torch"]
     # Markers matter only where they choose among several builds.
-    builds = joined(_locked(torch, _marker(torch) if len(torches) > 1 else "") for torch in torches)
-    if len(builds.needs) == 1:
-        builds = Declaration((replace(builds.needs[0], condition=""),))
-    return {DEFAULT_GROUP: builds + joined(_locked(package, "") for package in others)}
+    use_markers = len(torches) > 1
+    builds = merge(_declare(torch, _marker(torch) if use_markers else "") for torch in torches)
+    if len(builds.packages) == 1:
+        builds = Declaration((replace(builds.packages[0], condition=""),))
+    return {DEFAULT_GROUP: builds + merge(_declare(package, "") for package in others)}
 
 
-def read_pipfile_lock(text: str, name: str) -> Groups:
+def read_pipfile_lock(text: str) -> Groups:
     document = json.loads(text)
     indexes = {
         index["name"]: index["url"] for index in document.pop("_meta", {}).get("sources", [])
@@ -41,17 +42,17 @@ def read_pipfile_lock(text: str, name: str) -> Groups:
     for section in document.values():
         for package, entry in section.items():
             origin = _origin(entry | {"index": indexes.get(entry.get("index"))})
-            declarations.append(needing(package, entry.get("version", ""), origin))
-    return {DEFAULT_GROUP: joined(declarations)}
+            declarations.append(declare_package(package, entry.get("version", ""), origin))
+    return {DEFAULT_GROUP: merge(declarations)}
 
 
-def _locked(package: dict[str, Any], marker: str) -> Declaration:
+def _declare(package: dict[str, Any], marker: str) -> Declaration:
     versions = f"=={package['version']}" if "version" in package else ""
-    return needing(package["name"], versions, _origin(package), marker)
+    return declare_package(package["name"], versions, _origin(package), marker)
 
 
 def _origin(package: dict[str, Any]) -> str:
-    """Where a package comes from. Each tool has its own keys for that."""
+    """Return where a package comes from, or "" for PyPI. Each tool has its own keys for that."""
     fields = dict(package)
     for table in ("source", "vcs", "archive", "directory"):
         if isinstance(package.get(table), dict):
@@ -60,9 +61,9 @@ def _origin(package: dict[str, Any]) -> str:
     revision = next((f"#{fields[key]}" for key in _REVISION_KEYS if key in fields), "")
     if not address:  # some locks give only the address of each wheel
         urls = [file.get("url", "") for file in package.get("wheels") or package.get("files") or []]
-        elsewhere = [url for url in urls if url and "//files.pythonhosted.org/" not in url]
-        address = min(elsewhere, default="").rpartition("/")[0]
-    return "" if PYPI.fullmatch(address) else f"{address}{revision}"
+        non_pypi_urls = [url for url in urls if url and "//files.pythonhosted.org/" not in url]
+        address = min(non_pypi_urls, default="").rpartition("/")[0]
+    return "" if PYPI_URL.fullmatch(address) else f"{address}{revision}"
 
 
 def _marker(package: dict[str, Any]) -> str:
@@ -71,4 +72,4 @@ def _marker(package: dict[str, Any]) -> str:
         markers = list(markers.values())
     if isinstance(markers, list):
         markers = " or ".join(f"({marker})" for marker in markers)
-    return _ON_EXTRAS.sub("python_version != '0'", markers or "")  # any extra may be chosen
+    return _EXTRA_CLAUSE.sub("python_version != '0'", markers or "")  # any extra may be chosen

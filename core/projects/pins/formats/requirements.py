@@ -1,4 +1,4 @@
-"""pip's requirements files, whose lines most other formats borrow."""
+"""Reads pip's requirements files, whose syntax most other formats use too."""
 
 import re
 from collections.abc import Iterable
@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from packaging.requirements import InvalidRequirement, Requirement
 
 from torchtrend.errors import UsageError
-from torchtrend.projects.dependencies import INCLUDE, requirement_lines
+from torchtrend.projects.dependencies import INCLUDE_LINE, requirement_lines
 from torchtrend.projects.pins.declarations import (
     DEFAULT_GROUP,
     Declaration,
     Groups,
     Include,
-    Need,
-    joined,
-    needing,
-    taking_from,
+    Package,
+    declare_indexes,
+    declare_package,
+    merge,
     without_login,
 )
 
@@ -27,22 +27,22 @@ _WHEEL = re.compile(r"(?:\S*/)?(\w+)-\d[^/\s]*\.whl(#\S*)?(\s*;.*)?")
 _FOLDER = re.compile(r"(?:file:)?(?P<path>\.[^\[\s]*|[\w-]+/[\w./-]*)(?:\[(?P<extras>.*)\])?")
 
 
-def read_requirements(text: str, name: str) -> Groups:
-    return {DEFAULT_GROUP: declared(requirement_lines(text))}
+def read_requirements(text: str) -> Groups:
+    return {DEFAULT_GROUP: parse_requirements(requirement_lines(text))}
 
 
-def declared(lines: Iterable[str]) -> Declaration:
-    return joined(_declared_by(_EDITABLE.sub("", line.strip())) for line in lines if line.strip())
+def parse_requirements(lines: Iterable[str]) -> Declaration:
+    return merge(_parse_line(_EDITABLE.sub("", line.strip())) for line in lines if line.strip())
 
 
-def _declared_by(line: str) -> Declaration:
-    if include := INCLUDE.fullmatch(line) if not line.startswith("--require-") else None:
+def _parse_line(line: str) -> Declaration:
+    if not line.startswith("--require-") and (include := INCLUDE_LINE.fullmatch(line)):
         if "://" in include["file"] or "$" in include["file"]:
-            return Declaration(unread=(line,))
+            return Declaration(opaque_lines=(line,))
         return Declaration(includes=(Include(include["file"], must_exist=True),))
     if line.startswith("-"):
         other_options = _HARMLESS_OPTION.sub("", _INDEX.sub("", line)).strip()
-        return taking_from(*_INDEX.findall(line), other_options)
+        return declare_indexes(*_INDEX.findall(line), other_options)
     if wheel := _WHEEL.fullmatch(line):
         line = f"{wheel[1]} @ {line.replace(';', ' ;')}"
     elif folder := _FOLDER.fullmatch(line):
@@ -50,17 +50,18 @@ def _declared_by(line: str) -> Declaration:
         paths = [f"{folder['path']}/{manifest}" for manifest in MANIFESTS]
         return Declaration(includes=tuple(Include(path, g) for path in paths for g in groups))
     try:
-        wanted = Requirement(line)
+        requirement = Requirement(line)
     except InvalidRequirement:
-        return _unparsed(line)
-    return needing(wanted.name, str(wanted.specifier), wanted.url or "", str(wanted.marker or ""))
+        return _parse_other_line(line)
+    versions, marker = str(requirement.specifier), str(requirement.marker or "")
+    return declare_package(requirement.name, versions, requirement.url or "", marker)
 
 
-def _unparsed(line: str) -> Declaration:
-    """A line such as a repository's address, or one with a variable in it."""
-    shown = without_login(line)
+def _parse_other_line(line: str) -> Declaration:
+    """Declare a line that is no valid requirement, such as a git URL or one with a variable."""
+    text = without_login(line)
     if re.match(r"torch\s*[=<>~!][^$]*$", line, re.IGNORECASE):
-        raise UsageError(f"{shown[:80]!r} is not a requirement. Write torch==2.8.0.")
+        raise UsageError(f"{text[:80]!r} is not a requirement. Write torch==2.8.0.")
     if re.search(r"(?<![\w-])(py)?torch(vision|audio)?(?![\w/]|-[a-z])|^\$|/pytorch/", line, re.I):
-        return Declaration(unread=(line,))
-    return Declaration(needs=(Need(shown),))
+        return Declaration(opaque_lines=(line,))
+    return Declaration(packages=(Package(text),))

@@ -1,12 +1,13 @@
-"""Files that may install torch by running commands: Dockerfiles, shell scripts, CI and the like."""
+"""Reads files that may install torch by running commands: Dockerfiles, shell scripts and CI."""
 
 import hashlib
 import re
+import tomllib
+from pathlib import PurePosixPath
 
 from torchtrend.projects.pins.declarations import DEFAULT_GROUP, Declaration, Groups, Include
-from torchtrend.projects.pins.formats.lines import lines_about_torch
-from torchtrend.projects.pins.formats.manifests import groups_of
-from torchtrend.projects.project import parsed_toml
+from torchtrend.projects.pins.formats.lines import find_torch_lines
+from torchtrend.projects.pins.formats.manifests import parse_pyproject
 
 # Prose, notebooks, data and a program's own source are not how a project is installed.
 SCRIPT = re.compile(
@@ -18,28 +19,32 @@ SCRIPT = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 INLINE_METADATA = re.compile(r"(?m)^# /// script$\s(?P<content>(^#(| .*)$\s)+?)^# ///$")
-_NAMED_FILE = re.compile(
+_INCLUDED_FILE = re.compile(
     r"(?:\s-[rc]|--requirement|--constraint)[\s=]*([\w./-]+\.(?:txt|in|lock))\b"
 )
 
 
-def read_script(text: str, name: str) -> Groups:
-    includes = tuple(map(Include, _NAMED_FILE.findall(text)))
-    unread = lines_about_torch(text)
-    return (
-        {DEFAULT_GROUP: Declaration(includes=includes, unread=unread)} if includes or unread else {}
-    )
+def may_be_binary(path: str) -> bool:
+    """True if a script's name could as well be that of a compiled program."""
+    return not PurePosixPath(path).suffix and not path.lower().endswith(("file", ".env"))
 
 
-def read_inline_metadata(text: str, name: str) -> Groups:
-    """The dependencies that a Python script lists in a comment at its head (PEP 723)."""
+def read_script(text: str) -> Groups:
+    includes = tuple(map(Include, _INCLUDED_FILE.findall(text)))
+    if not (lines := find_torch_lines(text)) and not includes:
+        return {}
+    return {DEFAULT_GROUP: Declaration(includes=includes, opaque_lines=lines)}
+
+
+def read_inline_metadata(text: str) -> Groups:
+    """Read the dependencies that a Python script lists in a comment at its head (PEP 723)."""
     if not (block := INLINE_METADATA.search(text)):
         return {}
-    metadata = parsed_toml(re.sub(r"(?m)^# ?", "", block["content"]), name)
-    return groups_of({"project": metadata, "tool": metadata.get("tool", {})})
+    metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", block["content"]))
+    return parse_pyproject({"project": metadata, "tool": metadata.get("tool", {})})
 
 
-def read_as_opaque(text: str, name: str) -> Groups:
-    """A file of which any change may change the dependencies, such as one that setup.py imports."""
-    checksum = hashlib.sha256(text.encode()).hexdigest()[:8]
-    return {DEFAULT_GROUP: Declaration(unread=(f"a file that it reads, with checksum {checksum}",))}
+def read_as_opaque(text: str) -> Groups:
+    """Reduce a file to a checksum, as any change of it may matter, such as one setup.py imports."""
+    line = f"a file that it reads, with checksum {hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return {DEFAULT_GROUP: Declaration(opaque_lines=(line,))}

@@ -1,4 +1,4 @@
-"""setup.py and setup.cfg. setup.py is never run, so what it computes is only compared as code."""
+"""Reads setup.cfg and setup.py. setup.py is never run, so what it computes is compared as code."""
 
 import ast
 import configparser
@@ -16,49 +16,46 @@ from torchtrend.projects.pins.declarations import (
     Declaration,
     Groups,
     Include,
-    joined,
-    taking_from,
+    declare_indexes,
+    merge,
 )
-from torchtrend.projects.pins.formats.manifests import grouped
-from torchtrend.projects.pins.formats.requirements import declared
+from torchtrend.projects.pins.formats.manifests import group_entries
+from torchtrend.projects.pins.formats.requirements import parse_requirements
 
 _KEYWORDS = ("install_requires", "extras_require", "dependency_links", None)  # None is `**more`
 _FILE_NAME = re.compile(r"[\w./-]*\w\.(txt|in|lock|toml|json|ya?ml)")
 
 
-def read_setup_cfg(text: str, name: str) -> Groups:
+def read_setup_cfg(text: str) -> Groups:
     config = configparser.RawConfigParser()
-    try:
-        config.read_string(text)
-    except configparser.Error as error:
-        raise ValueError(name) from error
+    config.read_string(text)
     lists = [(DEFAULT_GROUP, config.get("options", "install_requires", fallback=""))]
     if config.has_section("options.extras_require"):
         lists += config.items("options.extras_require")
     links = config.get("options", "dependency_links", fallback="").split()
-    entries = [(DEFAULT_GROUP, taking_from(*links))]
+    entries = [(DEFAULT_GROUP, declare_indexes(*links))]
     for group, value in lists:
         if value.startswith("file:"):
             files = re.findall(r"[^\s,]+", value.removeprefix("file:"))
             entries.append((group, Declaration(includes=tuple(map(Include, files)))))
         else:
-            entries.append((group, declared(requirement_lines(value))))
-    return grouped(entries)
+            entries.append((group, parse_requirements(requirement_lines(value))))
+    return group_entries(entries)
 
 
-def read_setup_py(text: str, name: str) -> Groups:
+def read_setup_py(text: str) -> Groups:
     with warnings.catch_warnings(action="ignore"):
         module = syntax.parse(text)
     entries = []
     for keyword in ast.walk(module):
         if isinstance(keyword, ast.keyword) and keyword.arg in _KEYWORDS:
-            for group, value in _lists(keyword):
-                entries.append((group, _declared_by(value, module)))
-    return grouped(entries)
+            for group, value in _requirement_lists(keyword):
+                entries.append((group, _parse_argument(value, module)))
+    return group_entries(entries)
 
 
-def _lists(keyword: ast.keyword) -> Iterator[tuple[str, ast.expr]]:
-    """Each list of requirements in one argument of `setup`, with the name of its group."""
+def _requirement_lists(keyword: ast.keyword) -> Iterator[tuple[str, ast.expr]]:
+    """Yield each list of requirements in one argument of `setup`, with the name of its group."""
     if keyword.arg != "extras_require":
         yield DEFAULT_GROUP, keyword.value
     elif isinstance(keyword.value, ast.Dict):
@@ -68,32 +65,32 @@ def _lists(keyword: ast.keyword) -> Iterator[tuple[str, ast.expr]]:
         yield "extras", keyword.value
 
 
-def _declared_by(value: ast.expr, module: ast.Module) -> Declaration:
-    code = [*_statements_behind(value, module), value]
+def _parse_argument(value: ast.expr, module: ast.Module) -> Declaration:
+    code = [*_defining_statements(value, module), value]
     nodes = [node for part in code for node in ast.walk(part)]
-    listed = [
+    list_items = [
         text
         for node in nodes
         if isinstance(node, ast.List | ast.Tuple | ast.Set)
-        for text in map(_text, node.elts)
+        for text in map(_string_value, node.elts)
     ]
-    texts = [text for node in nodes if (text := _text(node))]
+    texts = [text for node in nodes if (text := _string_value(node))]
     files = [text for text in texts if _FILE_NAME.fullmatch(text)]
     modules = [path for node in nodes for path in _imported_files(node)]
-    requirements = [text for text in listed if _is_requirement(text) and text not in files]
-    requirements += [text for text in texts if text not in listed and _is_torch_pin(text)]
-    links = [text for text in listed if text.startswith(("http://", "https://"))]
-    declaration = joined([declared(requirements), taking_from(*links)])
+    requirements = [text for text in list_items if _is_requirement(text) and text not in files]
+    requirements += [text for text in texts if text not in list_items and _is_torch_pin(text)]
+    links = [text for text in list_items if text.startswith(("http://", "https://"))]
+    declaration = merge([parse_requirements(requirements), declare_indexes(*links)])
     declaration += Declaration(includes=tuple(map(Include, [*files, *modules])))
-    if all(map(_is_plain, code)):
+    if all(map(_is_literal, code)):
         return declaration
     lines = [line.strip() for part in code for line in _without_other_packages(part).splitlines()]
-    return declaration + Declaration(unread=tuple(lines))
+    return declaration + Declaration(opaque_lines=tuple(lines))
 
 
-def _statements_behind(value: ast.expr, module: ast.Module) -> list[ast.stmt]:
-    """The statements that give a value to the names in `value`, and to the names in those."""
-    statements = list(_statements(module.body, value))
+def _defining_statements(value: ast.expr, module: ast.Module) -> list[ast.stmt]:
+    """Return the statements that the names in `value` depend on, directly or through others."""
+    statements = list(_statements_outside(module.body, value))
     names, chosen = _names(value), set[ast.stmt]()
     while more := [s for s in statements if s not in chosen and _changed_names(s) & names]:
         chosen.update(more)
@@ -101,14 +98,14 @@ def _statements_behind(value: ast.expr, module: ast.Module) -> list[ast.stmt]:
     return [statement for statement in statements if statement in chosen]
 
 
-def _statements(body: list[ast.stmt], value: ast.expr) -> Iterator[ast.stmt]:
-    """Those outside the call of `setup`, which may itself stand in a function or an `if`."""
+def _statements_outside(body: list[ast.stmt], value: ast.expr) -> Iterator[ast.stmt]:
+    """Yield the statements other than the `setup` call, which may be in a function or an `if`."""
     for statement in body:
         if value not in ast.walk(statement):
             yield statement
         else:
             for field in ("body", "orelse"):
-                yield from _statements(getattr(statement, field, []), value)
+                yield from _statements_outside(getattr(statement, field, []), value)
 
 
 def _names(code: ast.AST) -> set[str]:
@@ -130,7 +127,7 @@ def _changed_names(statement: ast.stmt) -> set[str]:
 
 
 def _imported_files(node: ast.AST) -> Iterator[str]:
-    """Where the modules of an import would lie if they were the project's own."""
+    """Yield the paths that the modules of an import would have if they were the project's own."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         package = getattr(node, "module", None)
         for module in filter(None, [package, *(f"{package or ''}.{a.name}" for a in node.names)]):
@@ -139,24 +136,24 @@ def _imported_files(node: ast.AST) -> Iterator[str]:
                 yield from (f"{folder}{path}.py", f"{folder}{path}/__init__.py")
 
 
-def _is_plain(code: ast.AST) -> bool:
+def _is_literal(code: ast.AST) -> bool:
     """True for a name, or for a list of texts that is perhaps assigned to a name."""
     value = code.value if isinstance(code, ast.Assign | ast.AnnAssign) else code
     if isinstance(value, ast.List | ast.Tuple):
-        return all(map(_text, value.elts))
+        return all(map(_string_value, value.elts))
     return isinstance(value, ast.Name)
 
 
 def _without_other_packages(code: ast.AST) -> str:
-    """The code without the packages that its lists name beside torch, which are read already."""
+    """Return the code without the other packages in its lists, which are declared already."""
     copy = syntax.parse(ast.unparse(code))
     for node in ast.walk(copy):
         if isinstance(node, ast.List):
-            node.elts = [item for item in node.elts if not _is_other_package(_text(item))]
+            node.elts = [item for item in node.elts if not _is_other_package(_string_value(item))]
     return ast.unparse(copy)
 
 
-def _text(node: ast.AST) -> str:
+def _string_value(node: ast.AST) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
