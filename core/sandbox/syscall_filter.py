@@ -75,10 +75,12 @@ def compile_filter(supervised_calls: Iterable[str]) -> bytes:
             syscall_number("ioctl"),
             (1, MASKED_EQUALS, 2**32 - 1, request),
         )
-    with open(os.memfd_create("filter"), "w+b") as file:
-        _check(library.seccomp_export_bpf(rules, file.fileno()))
-        file.seek(0)
-        return file.read()
+    # A pipe holds the largest filter, of 32 KiB, and needs neither a disk nor os.memfd_create.
+    reading_end, writing_end = os.pipe()
+    with open(reading_end, "rb") as exported:
+        with open(writing_end, "wb"):
+            _check(library.seccomp_export_bpf(rules, writing_end))
+        return exported.read()
 
 
 def install(program: bytes) -> int:
