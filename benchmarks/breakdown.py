@@ -9,7 +9,7 @@ import time
 from collections import Counter
 
 from torchtrend.cli.main import main
-from torchtrend.worker.measuring.process import ProbeProcess
+from torchtrend.worker.subjects.workloads.probe_process import ProbeProcess
 
 seconds: Counter[str] = Counter()
 last: dict[int, tuple[str, float]] = {}  # by thread: the command, and when it was sent

@@ -56,7 +56,7 @@ def measure(
     settings = Settings(home=HOME)
     here = LocalWorker(settings, open_database(settings), Options(), lambda progress: None)
     with ExitStack() as patched:
-        for module, name in [(profiling, "explain"), (details, "look")]:
+        for module, name in [(profiling, "profile_slowdowns"), (details, "explain_slowdowns")]:
             patched.enter_context(patch.object(module, name, timed(getattr(module, name))))
         report = here.compare(list_catalog([file], built_in=False), builds, [file])
     return {one.case: one for one in report.comparisons}, sum(spent)

@@ -20,27 +20,28 @@ from torchtrend.worker.job import Worker, run_job
 LONG_SECONDS = 120  # a job that has taken this long is a long one, however few its cases
 
 
-def take_jobs(worker: Worker, me: WorkerRow) -> int:
-    """All that there are, whichever job the message named. Returns how many."""
+def take_jobs(worker: Worker, row: WorkerRow) -> int:
+    """Run every waiting job, whichever one the message named, and return their number."""
     taken = 0
-    while not worker.stop.is_set() and (claim := _claim_next(worker.database, me)):
+    while not worker.stop.is_set() and (claim := _claim_next(worker.database, row)):
         run_job(worker, claim)
         taken += 1
     return taken
 
 
-def cut_in(database: Database, me: WorkerRow, current: Claim, seconds: float) -> Claim | None:
-    most = (
-        SHORT_RUN_CASES if seconds > LONG_SECONDS else min(SHORT_RUN_CASES, current.run_cases // 2)
-    )
+def cut_in(database: Database, row: WorkerRow, current: Claim, seconds: float) -> Claim | None:
+    """Claim a job of a run that is much shorter than the current one, if there is any."""
+    max_cases = SHORT_RUN_CASES
+    if seconds <= LONG_SECONDS:
+        max_cases = min(max_cases, current.run_cases // 2)
     try:
-        return _claim_next(database, me, most, current.run_id)
+        return _claim_next(database, row, max_cases, current.run_id)
     except DBAPIError:
         return None
 
 
 def own_cases(settings: Settings, claim: Claim) -> list[Case]:
-    """Code comes from this worker's disk, whatever path the server found it at."""
+    """Return the job's cases from this worker's disk, whatever path the server found them at."""
     here = f"The worker on {socket.gethostname()}"
     advice = "Give the server and its workers the same torchtrend and TORCHTREND_WORKLOADS files."
     if claim.version != runs.VERSION:
@@ -64,16 +65,16 @@ def _is_same_revision(own: Case, stored: Case) -> bool:
 
 
 def _claim_next(
-    database: Database, me: WorkerRow, most_cases: int | None = None, but_run: int | None = None
+    database: Database, row: WorkerRow, max_cases: int | None = None, but_run: int | None = None
 ) -> Claim | None:
     while True:
         with database.read() as session:
-            found = queue.next_job(session, me, most_cases, but_run)
-        if found is None:
+            rows = queue.next_job(session, row, max_cases, but_run)
+        if rows is None:
             return None
         with database.write(brief=True) as session:
-            job, run = jobs.with_run(session, found[0].id) or found
-            if job.state == "queued" and queue.serves(me, run):  # else another was quicker
-                run.pool = me.pool
-                testbed = replace(me.testbed, threads=run.options.threads)
-                return jobs.claim(session, job, run, me.name, testbed)
+            job, run = jobs.with_run(session, rows[0].id) or rows
+            if job.state == "queued" and queue.serves(row, run):  # else another was quicker
+                run.pool = row.pool
+                testbed = replace(row.testbed, threads=run.options.threads)
+                return jobs.claim(session, job, run, row.name, testbed)

@@ -29,7 +29,7 @@ class NoDeviceError(TorchtrendError):
 
 class Card:
     def __init__(self, device: str, nvml: Any = pynvml) -> None:
-        """`cuda:N` counts within CUDA_VISIBLE_DEVICES, else in the order of nvidia-smi."""
+        """Open a card. `cuda:N` counts within CUDA_VISIBLE_DEVICES, or else as nvidia-smi does."""
         self._nvml = nvml
         try:
             nvml.nvmlInit()
@@ -49,14 +49,14 @@ class Card:
         self._check_mode()
 
     def disturbed(self) -> bool:
-        """Whether the card is throttled now."""
+        """True if the card is throttled now."""
         reasons = self._ask("GetCurrentClocksEventReasons")
         if reasons is None:  # the name before driver 535
             reasons = self._ask("GetCurrentClocksThrottleReasons") or 0
         return bool(reasons & THROTTLED)
 
     def users(self) -> int:
-        """How many processes compute on the card."""
+        """Return how many processes compute on the card."""
         return len(self._ask("GetComputeRunningProcesses") or ())
 
     def free_bytes(self) -> int | None:
@@ -89,14 +89,14 @@ class Card:
         return self._nvml.nvmlDeviceGetHandleByUUID(visible[number])
 
     def _ask(self, question: str, *arguments: object) -> Any:
-        """None where the card does not say, as consumer cards and MIG slices often do not."""
+        """Return NVML's answer, or None. Consumer cards and MIG slices often give none."""
         with suppress(self._nvml.NVMLError):
             return getattr(self._nvml, f"nvmlDevice{question}")(self._handle, *arguments)
         return None
 
 
 def link_driver(folder: Path) -> Path | None:
-    """A folder of links to the driver, on a host that provides it through LD_LIBRARY_PATH.
+    """Fill the folder with links to the driver, if the host provides it through LD_LIBRARY_PATH.
 
     The rest of that path stays out, so that each build loads its own CUDA libraries.
     """
@@ -105,7 +105,7 @@ def link_driver(folder: Path) -> Path | None:
     if not any(os.access(home / DRIVER, os.R_OK) for home in homes):
         return None
     folder.mkdir()
-    for library in (one for home in homes for name in DRIVER_FILES for one in home.glob(name)):
+    for library in (file for home in homes for name in DRIVER_FILES for file in home.glob(name)):
         if library.parent.name != "stubs" and not (folder / library.name).is_symlink():
             (folder / library.name).symlink_to(library)
     return folder

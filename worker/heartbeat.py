@@ -1,4 +1,4 @@
-"""A job's line to the database: its heartbeat, its log, and writes that outlast a restart."""
+"""A job's connection to the database: its heartbeat, its log, and writes that outlast a restart."""
 
 import logging
 import signal
@@ -20,7 +20,7 @@ from torchtrend.worker import awake
 from torchtrend.worker.progress import Sparingly
 
 BEAT_SECONDS = 1.0
-PATIENCE_SECONDS = 600  # with a database that is down; then the job is left to the sweeper
+RETRY_SECONDS = 600  # for a database that is down; then the job is left to the sweeper
 SUSPENDED_SECONDS = 24 * 3600  # for which a command that was stopped by Ctrl-Z keeps its job
 
 log = logging.getLogger(__name__)
@@ -30,14 +30,14 @@ class Heartbeat:
     def __init__(
         self, settings: Settings, database: Database, claim: jobs.Claim, stop: threading.Event
     ) -> None:
-        """`stop` is set by whoever wants the job back."""
+        """Whoever wants the job back sets `stop`."""
         self._database, self._claim, self._stop = database, claim, stop
         self.secrets = settings.secrets()  # the job adds its own, once it has found its cases
         self.log = claim.log
         self._progress: str | None = None
         self._expected_at: datetime | None = None
-        self._now_and_then = Sparingly(self.note)
-        self._over = threading.Event()
+        self._note_sparingly = Sparingly(self.note)
+        self._ended = threading.Event()
         self._writing = threading.Lock()
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
 
@@ -46,19 +46,19 @@ class Heartbeat:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._over.set()
+        self._ended.set()
         self._thread.join()
 
-    def pulse(self) -> None:
-        if self._over.is_set() or self._stop.is_set():
+    def raise_if_cancelled(self) -> None:
+        if self._ended.is_set() or self._stop.is_set():
             raise Stopped
 
     def progress(self, text: str) -> None:
         self._progress = text
-        self._now_and_then(text)
-        self.pulse()
+        self._note_sparingly(text)
+        self.raise_if_cancelled()
 
-    def expect(self, seconds: float) -> None:
+    def expect_seconds(self, seconds: float) -> None:
         self._expected_at = now() + timedelta(seconds=seconds)
 
     def note(self, text: str, level: int = logging.INFO) -> None:
@@ -67,8 +67,8 @@ class Heartbeat:
         self.log = jobs.log_line(self.log, text)
 
     def write(self, change: Callable[[Session], object], *, brief: bool = True) -> None:
-        """Tried again while the database is away, so `change` must bear being repeated."""
-        deadline = awake.monotonic() + PATIENCE_SECONDS
+        """Commit a change. It is retried while the database is down, so it must be repeatable."""
+        deadline = awake.monotonic() + RETRY_SECONDS
         while True:
             try:
                 with self._writing, self._database.write(brief=brief) as session:
@@ -78,13 +78,13 @@ class Heartbeat:
                 # A database server has an operator who can make room. A local file has none.
                 if is_disk_full(error) and self._database.url.get_backend_name() == "sqlite":
                     raise TorchtrendError(DISK_FULL) from None
-                self._now_and_then(f"The database does not answer: {error.orig}")
+                self._note_sparingly(f"The database does not answer: {error.orig}")
                 if self._stop.wait(BEAT_SECONDS) or awake.monotonic() > deadline:
                     raise Stopped from None
 
     @contextmanager
     def suspendable(self) -> Iterator[None]:
-        """Ctrl-Z then stops the process between two writes, and no server takes it for dead."""
+        """Make Ctrl-Z stop the process between two writes, and tell servers that it is alive."""
         if threading.current_thread() is not threading.main_thread():  # which alone gets signals
             yield
             return
@@ -105,15 +105,18 @@ class Heartbeat:
 
     def _beat(self) -> None:
         written = self.log
-        while not self._over.wait(BEAT_SECONDS):
+        while not self._ended.wait(BEAT_SECONDS):
             latest = self.log
-            news: dict[str, object] = {"progress": self._progress, "expected_at": self._expected_at}
-            news |= {"log": latest} if latest != written else {}
+            fields: dict[str, object] = {
+                "progress": self._progress,
+                "expected_at": self._expected_at,
+            }
+            fields |= {"log": latest} if latest != written else {}
             try:
                 with self._writing, self._database.write(brief=True) as session:
-                    jobs.hold(session, self._claim, **news)
+                    jobs.hold(session, self._claim, **fields)
                 written = latest
             except Stopped:
-                self._over.set()
+                self._ended.set()
             except DBAPIError as error:
-                self._now_and_then(f"Missed a heartbeat: {error.orig}")
+                self._note_sparingly(f"Missed a heartbeat: {error.orig}")

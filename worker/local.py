@@ -89,10 +89,10 @@ class LocalWorker:
             job_ids = [job.id for job in jobs.of_run(session, run.id)]
         for number, job_id in enumerate(job_ids, 1):
             with self._database.write() as session:
-                found = jobs.with_run(session, job_id)
-                if found is None or found[0].state != "queued":  # cancelled through the API
+                rows = jobs.with_run(session, job_id)
+                if rows is None or rows[0].state != "queued":  # cancelled through the API
                     return
-                claim = jobs.claim(session, *found, self._worker.name, self._testbed)
+                claim = jobs.claim(session, *rows, self._worker.name, self._testbed)
             claim = _with_secrets(claim, plan)
             part = f"Job {number} of {len(job_ids)}: " if len(job_ids) > 1 else ""
             run_job(replace(self._worker, show=_prefixed(self._worker.show, prefix + part)), claim)
@@ -116,7 +116,7 @@ def _prefixed(show: Callable[[str], None], prefix: str) -> Callable[[str], None]
 def _name_interpreters(
     run: RunRow, typed: Sequence[str], settings: Settings, show: Callable[[str], None]
 ) -> None:
-    """An interpreter with no label is reported under its torch's version, as any build is."""
+    """Name each interpreter that has no label after its torch's version, as any build is."""
     labels = [split_label(text)[0] for text in split_list(typed)]
     paths = [b for b, label in zip(run.builds, labels, strict=True) if b.interpreter and not label]
     if not paths:
@@ -124,7 +124,7 @@ def _name_interpreters(
     with open_environments(
         [replace(b, settings=BuildSettings()) for b in paths], settings, progress=show
     ) as opened:
-        names = {name: _public(found.facts.version) for name, found in opened.ready.items()}
+        names = {name: _public(env.facts.version) for name, env in opened.ready.items()}
     before = [build.name for build in run.builds]
     renamed = [replace(build, name=names.get(build.name, build.name)) for build in run.builds]
     run.builds = with_unique_names(renamed, labels)

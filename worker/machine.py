@@ -17,6 +17,8 @@ from torchtrend.model.testbeds import Testbed
 from torchtrend.worker.gpu import Card
 
 CPUS = Path("/sys/devices/system/cpu")
+MEMORY_RESERVE_BYTES = 2**30  # a case is ended before the kernel has to choose a victim
+USABLE_MEMORY_SHARE = 0.7  # of what is free, for processes that run side by side
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,13 @@ class Machine:
         return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", model.lower())))[:100]
 
     def near(self, core: int) -> list[int]:
-        """Our cores on its NUMA node: what a probe sets up on these is local to that core."""
+        """Return our cores on that core's NUMA node, whose memory is local to it."""
         node = _node(core)
         return [other for other in self.cores if _node(other) == node]
 
 
 def cpu_model() -> str:
-    """With family and model numbers: a virtual machine's name alone may span generations."""
+    """Return the CPU's name and model numbers. A virtual machine's name may span generations."""
     fields: dict[str, str] = {}
     with suppress(OSError):
         fields = dict(re.findall(r"^(.+?)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M))
@@ -76,7 +78,7 @@ def cpu_model() -> str:
 
 @contextmanager
 def on_cores(cores: Sequence[int]) -> Iterator[None]:
-    """Keep the calling thread on them, where the system allows it."""
+    """Keep the calling thread on those cores, where the system allows it."""
     if not hasattr(os, "sched_setaffinity"):
         yield
         return
@@ -89,7 +91,7 @@ def on_cores(cores: Sequence[int]) -> Iterator[None]:
 
 
 def available_bytes() -> int:
-    """Memory that can still be taken, within this process's control group too."""
+    """Return the memory that can still be taken, within this process's control group too."""
     available = psutil.virtual_memory().available
     with suppress(OSError, ValueError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -110,7 +112,7 @@ def _room_in(group: Path, version_1: bool) -> int | None:
 
 
 def _cores() -> list[int]:
-    """One thread of each core before any second one, and core 0, which serves interrupts, last."""
+    """Return our cores: physical ones before siblings, and core 0, with its interrupts, last."""
     if not hasattr(os, "sched_getaffinity"):
         return list(range(os.cpu_count() or 1))
     return sorted(os.sched_getaffinity(0), key=lambda core: (_is_sibling(core), -core))

@@ -1,8 +1,8 @@
-"""Getting builds ready for a case: their copies of its project, environments, and a bench."""
+"""Getting builds ready to be measured: their copies of the project, and their environments."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
@@ -10,61 +10,85 @@ from torchtrend.model.options import Options
 from torchtrend.sandbox.process import protection
 from torchtrend.scratch import Scratch
 from torchtrend.settings import Settings
-from torchtrend.worker import gpu, sides
-from torchtrend.worker.environments import Opened, open_environments
+from torchtrend.worker import gpu
+from torchtrend.worker.environments import open_environments
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
-from torchtrend.worker.measuring.bench import Bench
+from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.staging import stage
-from torchtrend.worker.processes import child_variables
-
-
-@dataclass(frozen=True)
-class Prepared:
-    bench: Bench
-    opened: Opened
-    sides: dict[str, sides.Side]
+from torchtrend.worker.processes import dropped
+from torchtrend.worker.sides import prepare_sides
+from torchtrend.worker.subjects import subject_class
 
 
 @contextmanager
-def prepared(
+def open_context(
     settings: Settings,
     machine: Machine,
     heartbeat: Heartbeat,
-    progress: Callable[[str], None],
+    show: Callable[[str], None],
     builds: Sequence[Build],
     case: Case,
     options: Options,
-) -> Iterator[Prepared]:
-    """`case` is any of the job's, which share their packages, project and program."""
-    if case.program:
-        protection(settings)  # where there is none, say so before minutes go into installing
-    with ExitStack() as held:
-        folder = held.enter_context(Scratch()).folder
-        by_build = sides.prepare(builds, case, folder)
-        needs = {build: side.dependencies for build, side in by_build.items()}
-        opened = held.enter_context(
+) -> Iterator[Context]:
+    """Prepare the builds for any one case of a job. The others share its packages and project."""
+
+    def progress(text: str) -> None:
+        text = heartbeat.secrets.mask(text)
+        show(text)
+        heartbeat.progress(text)
+
+    requirements = subject_class(case).requirements(case)
+    if requirements.sandbox:
+        protection(settings)  # if there is none, say so before minutes go into installing
+    with ExitStack() as stack:
+        folder = stack.enter_context(Scratch()).folder
+        sides = prepare_sides(builds, case.project, requirements, folder)
+        projects = {build: side.dependencies for build, side in sides.items()}
+        opened = stack.enter_context(
             open_environments(
-                builds, settings, packages=case.packages, projects=needs, progress=progress
+                builds, settings, packages=case.packages, projects=projects, progress=progress
             )
         )
+        environments = {}
         for build, environment in opened.ready.items():
-            opened.ready[build] = sides.for_probes(environment, by_build[build], folder)
-        bench = Bench(
+            side = sides[build]
+            paths = side.import_variables(side.project.folder, folder) if side.project else {}
+            variables = environment.variables | side.variables | paths
+            environments[build] = replace(environment, variables=variables)
+        context = Context(
+            settings=settings,
             machine=machine,
             options=options,
-            environments=opened.ready,
-            script=stage(folder),
-            turns=settings.turns,
-            max_lanes=settings.lanes,
-            variables=child_variables(settings),
+            environments=environments,
+            build_errors=dict(opened.failed),
+            sides=sides,
+            probe_script=stage(folder),
+            driver=gpu.link_driver(folder / "driver") if machine.card else None,
             secrets=heartbeat.secrets,
             progress=progress,
-            pulse=heartbeat.pulse,
-            expect=heartbeat.expect,
-            driver=gpu.link_driver(folder / "driver") if machine.card else None,
+            raise_if_cancelled=heartbeat.raise_if_cancelled,
+            expect_seconds=heartbeat.expect_seconds,
             notes=list(opened.notes),
         )
-        held.callback(bench.close)
-        bench.notes += sides.warnings(bench, by_build)
-        yield Prepared(bench, opened, by_build)
+        with closing(context):
+            context.notes += _warnings(context)
+            yield context
+
+
+def _warnings(context: Context) -> Iterator[str]:
+    withheld = {
+        name
+        for build in context.environments
+        for name in dropped(context.variables_of(0, build, cold=False))
+        if name not in context.sides[build].variables
+    }
+    if names := sorted(withheld):
+        yield (
+            f"Set here, but not passed on, though speed may depend on it: {', '.join(names)}. "
+            f"To measure with it, give --env {names[0]}, or `env` in [tool.torchtrend]."
+        )
+    if unset := sorted({name for side in context.sides.values() for name in side.unset}):
+        yield f"To be passed on, but not set here: {', '.join(unset)}."
+    if context.threads > len(context.machine.cores):
+        yield f"{context.threads} threads had to share {len(context.machine.cores)} cores."

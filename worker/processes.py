@@ -49,7 +49,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def child_variables(settings: Settings) -> dict[str, str]:
-    """The variables of this process that code under test may see."""
+    """Return the variables of this process that code under test may see."""
     allowed = (*_ALLOWED, *settings.pass_env)
     return _python_library_path() | {
         name: value
@@ -60,7 +60,7 @@ def child_variables(settings: Settings) -> dict[str, str]:
 
 
 def _python_library_path() -> dict[str, str]:
-    """The one entry of LD_LIBRARY_PATH without which this Python and its environments do not start.
+    """Return the entry of LD_LIBRARY_PATH that this Python and its environments need to start.
 
     A Python that was moved after it was built needs it, such as that of actions/setup-python.
     """
@@ -74,7 +74,7 @@ def _python_library_path() -> dict[str, str]:
 
 
 def dropped(given: Mapping[str, str]) -> list[str]:
-    """The variables of this process that affect speed, and that a child with `given` lacks."""
+    """Return the variables of this process that affect speed, and that `given` lacks."""
     only_for_python = "LD_LIBRARY_PATH", str(Path(sys.base_prefix, "lib"))  # as the Action sets it
     return sorted(
         name
@@ -85,10 +85,10 @@ def dropped(given: Mapping[str, str]) -> list[str]:
 
 
 def signal_name(number: int) -> str:
-    return next((one.name for one in signal.Signals if one == number), f"signal {number}")
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
 def die_with_parent() -> None:
-    """A `preexec_fn`: the kernel kills the child when the thread that started it ends."""
+    """Have the kernel kill this child when the thread that started it ends."""
     if _prctl is not None:
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))

@@ -1,7 +1,8 @@
 """What a job writes. Each write first proves that the job is still this attempt's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy.orm import Session
 
@@ -11,12 +12,15 @@ from torchtrend.model.measurements import Record
 from torchtrend.model.report import Finding
 from torchtrend.runs.masking import masked_case
 from torchtrend.secrets import Secrets
-from torchtrend.store import jobs, results, used_ops
+from torchtrend.store import jobs, used_ops
+from torchtrend.store import results as store
 from torchtrend.store.jobs import Claim
 from torchtrend.store.tables import EnvironmentRow
-from torchtrend.worker.environments import Opened
 from torchtrend.worker.heartbeat import Heartbeat
-from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.measuring.findings import collect_findings
+from torchtrend.worker.measuring.results import Results
+from torchtrend.worker.measuring.subject import Subject
 
 
 class Saver:
@@ -28,16 +32,16 @@ class Saver:
 
     def __init__(self, heartbeat: Heartbeat, claim: Claim) -> None:
         self._heartbeat, self._claim = heartbeat, claim
-        self._earlier_evidence = _evidence(list(claim.earlier.records.values()))
+        self._earlier_evidence = _count_evidence(claim.earlier.records.values())
         self._has_saved = False
         self._environments: list[EnvironmentRow] = []
 
-    def save_builds(self, opened: Opened, failed: Mapping[str, str]) -> None:
-        self._environments = []
+    def save_builds(self, context: Context) -> None:
+        self._environments, errors = [], context.build_errors
         for name in (build.name for build in self._claim.builds):
-            error = self._heartbeat.secrets.mask(failed[name]) if name in failed else None
+            error = context.secrets.mask(errors[name]) if name in errors else None
             row = EnvironmentRow(job_id=self._claim.job_id, build=name, error=error)
-            if environment := opened.ready.get(name):
+            if environment := context.environments.get(name):
                 row.facts, row.lock = environment.facts, environment.lock
             self._environments.append(row)
         if not self._earlier_evidence:
@@ -45,83 +49,80 @@ class Saver:
             self._has_saved = True
 
     def save_results(
-        self, measured: JobResults, notes: list[str], *, last: bool = False, finished: bool = False
+        self, subject: Subject[Any], *, last: bool = False, finished: bool = False
     ) -> None:
-        """`last` is for the attempt's last save, and `finished` if it has done all of the job."""
-        if not (self._has_saved or finished or self._has_overtaken(measured)):
+        """Save what has changed. `last` ends the attempt, which has `finished` the job or not."""
+        results, job_id, secrets = subject.results, self._claim.job_id, self._heartbeat.secrets
+        has_overtaken = _count_evidence(results.records.values()) > self._earlier_evidence
+        if not (self._has_saved or finished or has_overtaken):
             return
-        job_id, secrets = self._claim.job_id, self._heartbeat.secrets
-        cases, samples = measured.changes()
-        measurements = [
-            measured.record(case, build).measurement for case in cases for build in measured.builds
-        ]
-        comparisons = [comparison for case in cases for comparison in measured.comparisons(case)]
-        extra = [one for case in cases for one in measured.compared(case, measured.extra_pairs)]
-        # Each time: after a cancel, nothing more can be written.
-        findings = _findings_with_code(measured, secrets)
-        shown_notes = list(dict.fromkeys(secrets.mask_each(notes)))
-        used = measured.used_ops() if last else {}
+        cases = [case for case in results.cases if case.name in results.unsaved_cases]
+        measurements = [results.measurement(c, build) for c in cases for build in results.builds]
+        comparisons = [row for case in cases for row in subject.causes.comparisons(case)]
+        extra = [row for case in cases for row in results.compare(case, results.extra_pairs)]
+        # Findings go into every save, because nothing can be written after a cancel.
+        findings = _findings_with_code(results, secrets)
+        notes = list(dict.fromkeys(secrets.mask_each(subject.context.notes)))
+        ops = subject.causes.used_ops() if last else {}
 
         def write(session: Session) -> None:
             if self._has_saved:
-                jobs.hold(session, self._claim, notes=shown_notes, findings=findings)
+                jobs.hold(session, self._claim, notes=notes, findings=findings)
             else:
-                self._replace_builds(session, shown_notes, findings)
-            if [case.name for case in measured.cases] != [case.name for case in self._claim.cases]:
-                stored_cases = [masked_case(case, secrets) for case in measured.cases]
-                results.replace_cases(session, job_id, stored_cases)
-            results.save_samples(session, job_id, samples)
-            results.save_measurements(session, job_id, measurements)
-            results.save_comparisons(session, job_id, comparisons)
-            results.save_comparisons(session, job_id, extra, for_decision=True)
-            used_ops.save(session, used)
+                self._replace_builds(session, notes, findings)
+            if [case.name for case in results.cases] != [case.name for case in self._claim.cases]:
+                store.replace_cases(
+                    session, job_id, [masked_case(c, secrets) for c in results.cases]
+                )
+            store.save_samples(session, job_id, results.unsaved_samples)
+            store.save_measurements(session, job_id, measurements)
+            store.save_comparisons(session, job_id, comparisons)
+            store.save_comparisons(session, job_id, extra, for_decision=True)
+            used_ops.save(session, ops)
 
         self._heartbeat.write(write)
         self._has_saved = True
-        measured.mark_saved()
+        results.unsaved_cases, results.unsaved_samples = set(), []
         if last:
-            self._save_reproducers(measured)
-
-    def _has_overtaken(self, measured: JobResults) -> bool:
-        records = [measured.record(c, build) for c in measured.cases for build in measured.builds]
-        return _evidence(records) > self._earlier_evidence
+            self._save_reproducers(results)
 
     def _replace_builds(self, session: Session, notes: list[str], findings: list[Finding]) -> None:
         """Store the builds as this attempt met them, in place of all that the job has stored."""
         jobs.hold(session, self._claim, notes=notes, findings=findings)
-        results.forget(session, self._claim.job_id)
+        store.forget(session, self._claim.job_id)
         for row in self._environments:
-            results.save_environment(session, row)
+            store.save_environment(session, row)
 
-    def _save_reproducers(self, measured: JobResults) -> None:
-        """Now, while the files are as they were measured."""
-        cases = [c for c in measured.cases if any(one.regressed for one in measured.comparisons(c))]
-        programs = {
-            case: self._heartbeat.secrets.mask(program)
-            for case, program in reproducers(cases, self._claim.options).items()
-        }
+    def _save_reproducers(self, results: Results) -> None:
+        """Store a script for each case that regressed, while its files are as measured."""
+        cases = [
+            case
+            for case in results.cases
+            if any(comparison.regressed for comparison in results.compare(case, results.pairs))
+        ]
+        scripts = reproducers(cases, self._claim.options)
+        masked = {case: self._heartbeat.secrets.mask(script) for case, script in scripts.items()}
 
         def write(session: Session) -> None:
             jobs.hold(session, self._claim)
-            results.save_reproducers(session, self._claim.job_id, programs)
+            store.save_reproducers(session, self._claim.job_id, masked)
 
-        if programs:
+        if masked:
             self._heartbeat.write(write)
 
 
-def _evidence(records: Sequence[Record]) -> int:
-    """How much an attempt has measured: its samples and its failures."""
+def _count_evidence(records: Iterable[Record]) -> int:
+    """Return how much an attempt has measured: its samples and its failures."""
     return sum(len(record.samples) + bool(record.measurement.failure) for record in records)
 
 
-def _findings_with_code(measured: JobResults, secrets: Secrets) -> list[Finding]:
-    cases = {case.name: case for case in measured.cases}
-    found = measured.findings()
-    # Once for all the builds and sizes of a workload.
-    wanted = {(cases[f.case].workload, f.variant): cases[f.case] for f in found if f.variant}
-    sources = {key: variant_code(case, key[1]) for key, case in wanted.items()}
+def _findings_with_code(results: Results, secrets: Secrets) -> list[Finding]:
+    cases, findings = {case.name: case for case in results.cases}, collect_findings(results)
+    # A variant's source is read once for all the builds and sizes of its workload.
+    variants = {(cases[f.case].workload, f.variant): cases[f.case] for f in findings if f.variant}
+    sources = {key: variant_code(case, key[1]) for key, case in variants.items()}
     code = {key: source and secrets.mask(source) for key, source in sources.items()}
     return [
-        replace(one, code=code[cases[one.case].workload, one.variant]) if one.variant else one
-        for one in found
+        replace(f, code=code[cases[f.case].workload, f.variant]) if f.variant else f
+        for f in findings
     ]

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def work(settings: Settings, device: str, pool: str | None, alive_file: Path | None) -> None:
-    """Until SIGTERM or Ctrl-C, on which the job in hand goes back to the queue."""
+    """Take jobs until SIGTERM or Ctrl-C, on which the job in hand goes back to the queue."""
     machine = Machine.open(device)
     with (
         host_lock.only_worker(settings.turns, machine.card.uuid) if machine.card else nullcontext()
@@ -50,21 +50,21 @@ def _work(settings: Settings, machine: Machine, pool: str | None, alive_file: Pa
     name = f"{device}@{socket.gethostname()}:{os.getpid()}"
     testbed = machine.testbed(len(machine.cores))
     device = "cuda:0" if device == "cuda" else device
-    me = WorkerRow(name=name, pool=pool, device=device, testbed=testbed)
+    row = WorkerRow(name=name, pool=pool, device=device, testbed=testbed)
     database, find_cases = open_database(settings), partial(claim.own_cases, settings)
-    cut_in = partial(claim.cut_in, database, me)
+    cut_in = partial(claim.cut_in, database, row)
     worker = Worker(name, settings, database, machine, find_cases, cut_in=cut_in)
     app = queue.celery_app(settings)
 
     def task(job_id: int) -> None:
-        claim.take_jobs(worker, me)
+        claim.take_jobs(worker, row)
 
     app.task(name=queue.TASK)(task)
     signals.worker_shutting_down.connect(lambda **_: worker.stop.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # ours stays as it is
     # Celery warns root of pickled messages, and we accept JSON alone.
     warnings.filterwarnings("ignore", category=SecurityWarning)
-    announcer = threading.Thread(target=_announce, args=(worker, me, alive_file), daemon=True)
+    announcer = threading.Thread(target=_announce, args=(worker, row, alive_file), daemon=True)
     announcer.start()
     log.info("Worker %s serves the pool %s", name, pool)
     try:
@@ -84,15 +84,15 @@ def _work(settings: Settings, machine: Machine, pool: str | None, alive_file: Pa
         announcer.join()
 
 
-def _announce(worker: Worker, me: WorkerRow, alive_file: Path | None) -> None:
+def _announce(worker: Worker, row: WorkerRow, alive_file: Path | None) -> None:
     while True:
         stopping = worker.stop.is_set()
         try:
             with worker.database.write(brief=True) as session:
                 if stopping:
-                    workers.withdraw(session, me.name)
+                    workers.withdraw(session, row.name)
                 else:
-                    workers.announce(session, me.name, me.pool, me.device, me.testbed)
+                    workers.announce(session, row.name, row.pool, row.device, row.testbed)
             if alive_file:
                 alive_file.touch()
         except OSError as error:

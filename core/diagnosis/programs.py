@@ -24,7 +24,7 @@ def slower_part(comparison: Comparison) -> Part | None:
     step, imports, run = comparison.metric("step"), comparison.metric("import"), comparison.program
     if step and step.verdict == "worse":
         return "steps"
-    if comparison.verdict != "slower" or run is None:
+    if not comparison.is_slower or run is None:
         return None
     if not comparison.metrics:  # a test, whose builds take turns at their profiles too
         return "whole"

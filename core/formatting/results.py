@@ -152,6 +152,8 @@ def remarks(comparison: Comparison) -> list[str]:
         why = "The builds could not take turns" if comparison.program else why
         lines.append(f"{why}, so they were timed one after the other.")
     lines += program_remarks(comparison)
+    if comparison.doubt != comparison.reason and not comparison.error:
+        lines.append(comparison.doubt)
     if comparison.memory_grew and all(one.metric != "peak_memory" for one in moved):
         before, after = comparison.baseline_peak_bytes or 0, comparison.candidate_peak_bytes or 0
         lines.append(f"Peak memory grew from {size(before)} to {size(after)}.")
@@ -161,7 +163,7 @@ def remarks(comparison: Comparison) -> list[str]:
 def _reason(comparison: Comparison) -> str | None:
     """Beside a verdict on its steps, a bound on a whole program must say that it is one."""
     run, step = comparison.program, comparison.metric("step")
-    if comparison.reason and run and step and not run.stopped and not run.doubt:
+    if comparison.reason and run and step and not run.stopped and not comparison.doubt:
         return f"Of the whole command, with its imports: {comparison.reason}"
     return comparison.reason
 
@@ -187,8 +189,7 @@ def program_remarks(comparison: Comparison) -> list[str]:
         )
     else:
         steps = f"Its steps are {run.steps:,} {names[kind]}."
-    unsaid = run.doubt if run.doubt != comparison.reason else None
-    return list(filter(None, [" ".join(quiet), steps, unsaid]))
+    return list(filter(None, [" ".join(quiet), steps]))
 
 
 def other_results(comparison: Comparison) -> str:

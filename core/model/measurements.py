@@ -1,12 +1,14 @@
-"""What is learnt of one case in one build."""
+"""The measurements of one case in one build."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.programs import ProgramRun
 
 Outputs = Literal["agree", "differ", "unchecked"]
+# `code` is an exception, an exit status or a crash, and `killed` a SIGKILL that we did not send.
+FailureKind = Literal["code", "timeout", "out_of_memory", "killed", "sandbox"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Sample:
     phases: dict[str, Timing] = field(default_factory=dict)
     new_setups: list[int] = field(default_factory=list)  # blocks before which it was set up afresh
     group: int = 0  # where memory does not hold all builds, they are timed in several groups
-    alone: bool = False  # memory held only this build
+    alone: bool = False  # no other build could run beside it
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,15 @@ class Failure:
     verdict: Literal["error", "unsupported"]
     reason: str
     traceback: str = ""
+    kind: FailureKind = "code"
 
 
 @dataclass(frozen=True)
 class Calls:
-    """How a case's calls go, as the first pass saw them."""
+    """The pattern of a workload's calls in its first trial."""
 
     cycle: int  # after so many calls, their times repeat
-    page_faults: float  # a call, where no memory is held
+    page_faults: float  # per call, with the default allocator
 
 
 @dataclass
@@ -110,20 +113,12 @@ class Measurement:
     differences: dict[str, str] = field(default_factory=dict)  # how, where that is `differ`
     trials: dict[Metric, list[Trial]] = field(default_factory=dict)
     program: ProgramRun | None = None
-    calls: Calls | None = None  # once the first pass and its second look are over
+    calls: Calls | None = None
+    doubt: str | None = None  # why its times cannot clear the build
 
     @property
     def trial_count(self) -> int:
         return len(self.trials.get("first_call", ()))
-
-    def keep_smaller(self, again: Survey) -> None:
-        """Of a first call, and of a call's peak."""
-        assert self.survey is not None
-        peaks = [one.peak_bytes for one in (self.survey, again) if one.peak_bytes is not None]
-        seconds = min(self.survey.first_call_seconds, again.first_call_seconds)
-        self.survey = replace(
-            self.survey, first_call_seconds=seconds, peak_bytes=min(peaks, default=None)
-        )
 
 
 @dataclass

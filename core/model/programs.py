@@ -20,4 +20,3 @@ class ProgramRun:
     steps_of: str | None = None  # "optimizer", "loader", or "module" and the name of its class
     steps: int = 0  # in each run
     stopped: bool = False  # after those steps. Its time is then that of one step
-    doubt: str | None = None  # why its times cannot clear a build

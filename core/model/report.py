@@ -75,6 +75,7 @@ class Comparison:
     difference: str | None = None  # how the results differ, from the baseline to the candidate
     metrics: list[MetricChange] = field(default_factory=list)
     program: ProgramRun | None = None
+    doubt: str | None = None  # why its times cannot clear the candidate
     hidden_loss: str | None = None  # the case is not slower, but the first of `ops` is
     native: list[NativeChange] = field(default_factory=list)  # by time added
     native_op: str | None = None  # that was sampled by itself; else all of the case was

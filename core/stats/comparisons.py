@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Measurement, Record, Survey, Timing
-from torchtrend.model.programs import ProgramRun
 from torchtrend.model.report import Comparison, PhaseChange, Verdict
 from torchtrend.stats import metrics
 from torchtrend.stats.estimates import MAX_LOG_RATIO, Estimate, estimate
@@ -31,8 +30,7 @@ def compare(
     comparison = replace(comparison, metrics=metrics.changes(before, after, strict_same, threshold))
     values = list(round_values(baseline.samples, candidate.samples).values())
     if not values or not before.timing or not after.timing:
-        doubt = comparison.program and comparison.program.doubt
-        return replace(comparison, reason=doubt or _why_untimed(baseline, candidate))
+        return replace(comparison, reason=comparison.doubt or _why_untimed(baseline, candidate))
     found = estimate(values)
     verdict = decide(found, threshold, strict_same)
     low, high = bounds(found.centre, found.radius)
@@ -49,8 +47,8 @@ def compare(
         rounds=found.rounds,
         took_turns=took_turns(baseline.samples, candidate.samples),
     )
-    if timed.program and timed.program.doubt and verdict != "slower":
-        return replace(timed, verdict="unsure", low=None, high=None, reason=timed.program.doubt)
+    if timed.doubt and not timed.is_slower:
+        return replace(timed, verdict="unsure", low=None, high=None, reason=timed.doubt)
     if case.screen and verdict in ("same", "unsure") and passes_screen(values, case.screen):
         why = (
             f"Only screened, which rules out a change of {case.screen:g} times or more. "
@@ -133,13 +131,9 @@ def _figures(case: Case, before: Measurement, after: Measurement, threshold: flo
         outputs=before.outputs.get(after.build, "unchecked"),
         difference=before.differences.get(after.build),
         phases=_phases(before, after) if old and new else [],
-        program=_program(before, after),
+        program=after.program or before.program,
+        doubt=after.doubt or before.doubt,
     )
-
-
-def _program(before: Measurement, after: Measurement) -> ProgramRun | None:
-    run = after.program or before.program
-    return run and replace(run, doubt=run.doubt or (before.program or run).doubt)
 
 
 def _phases(before: Measurement, after: Measurement) -> list[PhaseChange]:

@@ -23,7 +23,7 @@ SPIKE_SHARE, SPIKES_A_BLOCK = 0.05, 8
 
 
 def looks_uneven(seconds: Sequence[float]) -> bool:
-    """Whether a stretch of calls is worth making longer."""
+    """True if a stretch of calls is worth making longer."""
     series = np.array(seconds)
     if len(series) < MIN_REPEATS:
         return False
@@ -31,7 +31,7 @@ def looks_uneven(seconds: Sequence[float]) -> bool:
 
 
 def cycle_length(seconds: Sequence[float]) -> int:
-    """How many of these consecutive timings a block must span to take their mean time."""
+    """Return how many of these consecutive timings a block must span to take their mean time."""
     series = np.array(seconds)
     if period := _period(series, MIN_REPEATS):
         return period
@@ -43,7 +43,7 @@ def cycle_length(seconds: Sequence[float]) -> int:
 
 
 def _excess(series: Series, times: float) -> float:
-    """The share of the time that calls add which take so many times the usual."""
+    """Return the share of the time that is added by calls of more than `times` the usual."""
     return float(_added(series, times).sum() / series.sum())
 
 
@@ -58,7 +58,7 @@ def _period(series: Series, repeats: int) -> int | None:
 
 
 def _likely_periods(series: Series, longest: int) -> list[int]:
-    """By the autocorrelation of the changes from call to call, which drift does not have."""
+    """Return the lags at which the changes from call to call correlate. Drift has none."""
     changes = np.diff(np.log(series))
     products = np.correlate(changes, changes, "full")[len(changes) - 1 :]
     lags = np.flatnonzero(products[: longest + 1] > MIN_CORRELATION * products[0])

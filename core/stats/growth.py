@@ -14,13 +14,14 @@ from torchtrend.model.metrics import METRICS, Metric, Trial
 PAGES_BYTES, CREEP_BYTES = 32 * 2**10, 256 * 2**10
 GROWING_STRETCHES = 3  # in a row, and the last: what has stopped was a cache
 DRIFT_CALLS = 1000  # the unit of drift
-MOST_DRIFT_CALLS = 2 * DRIFT_CALLS  # over so many, a change in the weather is too small for drift
-FEWEST_TIMES = 9
+MAX_DRIFT_CALLS = 2 * DRIFT_CALLS  # over so many, the machine's own drift is too small for drift
+MIN_TIMES = 9  # three for each third of the calls
 # How much the machine alone moves the quicker calls: over a long watch, and over a few calls.
-WEATHER, GUSTS, LONG_WATCH_CALLS = 0.08, 0.3, 200
-STORM = 3  # times a call; the machine alone never adds so much
+LONG_NOISE_SHARE, SHORT_NOISE_SHARE, LONG_WATCH_CALLS = 0.08, 0.3, 200
+MAX_NOISE_FACTOR = 3  # times a call; the machine alone never adds so much
+PEAK_ERROR_BYTES, SAMPLED_PEAK_ERROR_SHARE = 2**20, 0.05  # how far one process's peak strays
 # In a round, a case that piles up is called only until it has this much, but a few times at least.
-ROUND_LEAK_BYTES, ROUND_DRIFT, FEWEST_ROUND_CALLS = 64 * 2**20, 0.03, 5
+ROUND_LEAK_BYTES, ROUND_DRIFT, MIN_ROUND_CALLS = 64 * 2**20, 0.03, 5
 
 
 class Level(NamedTuple):
@@ -31,14 +32,14 @@ class Level(NamedTuple):
 
 
 def is_growing(memory: Sequence[Level]) -> bool:
-    """In the last stretch, at a rate that matters."""
+    """True if memory grew in the last stretch, at a rate that matters."""
     before, last = memory[-2:]
-    worth = METRICS["memory_growth"].floor / 2 * (last.calls - before.calls)
-    return last.value - before.value > max(PAGES_BYTES, worth)
+    min_bytes = METRICS["memory_growth"].floor / 2 * (last.calls - before.calls)
+    return last.value - before.value > max(PAGES_BYTES, min_bytes)
 
 
 def rate(memory: Sequence[Level]) -> float:
-    """Bytes a call, in the last stretch."""
+    """Return the bytes that each call of the last stretch added."""
     before, last = memory[-2:]
     return max(0.0, (last.value - before.value) / (last.calls - before.calls))
 
@@ -53,25 +54,30 @@ def leak(memory: Sequence[Level]) -> Trial:
 
 
 def peak(early_bytes: float, memory: Sequence[Level]) -> float:
-    """From that of the first two calls. A cache that has filled since counts, and a leak not."""
+    """Return the peak of the first two calls, plus any cache that has filled since, less leaks."""
     if leaked := leak(memory).value:
         return max(0.0, early_bytes - memory[1].calls * leaked)
     filled = memory[-1].value - memory[1].value - rate(memory) * memory[-1].calls
     return early_bytes + max(0.0, filled)
 
 
+def peak_trial(peak_bytes: float, sampled: bool = False) -> Trial:
+    share = SAMPLED_PEAK_ERROR_SHARE if sampled else 0
+    return Trial(peak_bytes, PEAK_ERROR_BYTES + share * peak_bytes)
+
+
 def drift(times: Sequence[Level]) -> Trial:
-    """Over the first calls, or else over all: a process that is still waking up can mask those."""
-    first = [one for one in times if one.calls <= times[0].calls + MOST_DRIFT_CALLS]
-    found = _slope(first, None)
-    if found.value or len(first) == len(times):
-        return found
-    whole = _slope(times, found.scale)
-    return whole if whole.value or whole.error < found.error else found
+    """Return the slope of the first calls, or else of all, since warming up can mask the first."""
+    first = [level for level in times if level.calls <= times[0].calls + MAX_DRIFT_CALLS]
+    early = _slope(first, None)
+    if early.value or len(first) == len(times):
+        return early
+    whole = _slope(times, early.scale)
+    return whole if whole.value or whole.error < early.error else early
 
 
 def _slope(times: Sequence[Level], scale: float | None) -> Trial:
-    """The last third of the calls against the first, each by its lower quartile.
+    """Compare the last third of the calls with the first, each by its lower quartile.
 
     The machine only ever adds time, so the quicker calls are the steadier ones.
     """
@@ -80,38 +86,38 @@ def _slope(times: Sequence[Level], scale: float | None) -> Trial:
     first, last = calls <= calls[0] + third, calls >= calls[-1] - third
     early = _quartile(seconds[first])
     scale = scale or early
-    if len(calls) < FEWEST_TIMES:
+    if len(calls) < MIN_TIMES:
         return Trial(0.0, early * DRIFT_CALLS, scale)
     rise = _quartile(seconds[last]) - early
-    noise = early * (WEATHER if calls[-1] >= LONG_WATCH_CALLS else GUSTS)
+    noise = early * (LONG_NOISE_SHARE if calls[-1] >= LONG_WATCH_CALLS else SHORT_NOISE_SHARE)
     per_unit = DRIFT_CALLS / (_quartile(calls[last]) - _quartile(calls[first]))
     matters = rise > noise and rise * per_unit >= METRICS["drift"].share * scale
     return Trial(rise * per_unit if matters else 0.0, noise * per_unit, scale)
 
 
-def may_be_weather(times: Sequence[Level]) -> bool:
-    """Whether the calls have got slower, but by no more than a busy machine could make them."""
-    found = drift(times)
-    return 0 < found.value * times[-1].calls / DRIFT_CALLS < STORM * found.scale
+def may_be_noise(times: Sequence[Level]) -> bool:
+    """True if the calls have got slower, but by no more than a busy machine could make them."""
+    slope = drift(times)
+    return 0 < slope.value * times[-1].calls / DRIFT_CALLS < MAX_NOISE_FACTOR * slope.scale
 
 
 def leaked_bytes(trials: Mapping[Metric, Sequence[Trial]]) -> float:
-    """A call, on the host."""
-    return _seen(trials, "memory_growth").value
+    """Return the host memory that each call leaks."""
+    return _median_trial(trials, "memory_growth").value
 
 
 def call_limit(trials: Mapping[Metric, Sequence[Trial]]) -> float:
-    """How often a set-up can be called before what piles up would show in its time."""
-    leaked = max(leaked_bytes(trials), _seen(trials, "device_growth").value)
-    slope = _seen(trials, "drift")
+    """Return how often a set-up can be called before what piles up would show in its time."""
+    leaked = max(leaked_bytes(trials), _median_trial(trials, "device_growth").value)
+    slope = _median_trial(trials, "drift")
     by_memory = ROUND_LEAK_BYTES / leaked if leaked else math.inf
     by_time = ROUND_DRIFT * slope.scale * DRIFT_CALLS / slope.value if slope.value else math.inf
-    return max(FEWEST_ROUND_CALLS, min(by_memory, by_time))
+    return max(MIN_ROUND_CALLS, min(by_memory, by_time))
 
 
-def _seen(trials: Mapping[Metric, Sequence[Trial]], metric: Metric) -> Trial:
-    """The median trial; of two, the lower."""
-    ordered = sorted(trials.get(metric, ()), key=lambda one: one.value)
+def _median_trial(trials: Mapping[Metric, Sequence[Trial]], metric: Metric) -> Trial:
+    """Return the median trial, and of two the lower."""
+    ordered = sorted(trials.get(metric, ()), key=lambda trial: trial.value)
     return ordered[(len(ordered) - 1) // 2] if ordered else Trial(0.0, 0.0)
 
 

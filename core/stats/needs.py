@@ -1,4 +1,4 @@
-"""How many more rounds a case asks for."""
+"""How many more rounds a case needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
@@ -13,7 +13,7 @@ from torchtrend.stats.pairing import round_values
 from torchtrend.stats.schedule import Need
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS, VARIANT_THRESHOLD
 
-FEWEST_ROUNDS = 3  # also for a case that has no other build to be compared with
+MIN_ROUNDS = 3  # also for a case that has no other build to be compared with
 SOUGHT_SHARE = 0.85  # of a screening's bound, in log ratios
 
 
@@ -24,7 +24,7 @@ def of_case(
     options: Options,
     has_variants: bool,
 ) -> Need | None:
-    """For its nearest verdict. None where it is decided, or has had all its rounds.
+    """Return the rounds to the case's nearest verdict, or None if it needs or may have no more.
 
     `records` holds the builds in which it works.
     """
@@ -32,35 +32,35 @@ def of_case(
         return None
     threshold, strict = options.threshold_of(case.name), options.strict_same
     done = min(len(record.samples) for record in records.values())
-    fewest = SCREENING_ROUNDS if case.screen else FEWEST_ROUNDS
-    wanted, moved = [(ROUNDS_FOR_A_CHANGE if has_variants else fewest) - done], False
-    for one, other in pairs:
-        if one not in records or other not in records:
+    fewest = SCREENING_ROUNDS if case.screen else MIN_ROUNDS
+    counts, moved = [(ROUNDS_FOR_A_CHANGE if has_variants else fewest) - done], False
+    for baseline, candidate in pairs:
+        if baseline not in records or candidate not in records:
             continue
-        values = list(round_values(records[one].samples, records[other].samples).values())
+        values = list(round_values(records[baseline].samples, records[candidate].samples).values())
         if not values:
-            wanted.append(ROUNDS_FOR_A_CHANGE - done)
+            counts.append(ROUNDS_FOR_A_CHANGE - done)
         elif case.screen and verdicts.passes_screen(values, case.screen):
             continue
-        elif verdicts.decide(found := estimate(values), threshold, strict) == "unsure":
+        elif verdicts.decide(change := estimate(values), threshold, strict) == "unsure":
             # One that is too noisy goes last: late rounds are longer, and may yet calm it.
-            rounds = verdicts.rounds_to_decide(found, threshold, strict)
-            wanted.append(rounds or verdicts.MAX_ROUNDS - found.rounds)
+            rounds = verdicts.rounds_to_decide(change, threshold, strict)
+            counts.append(rounds or verdicts.MAX_ROUNDS - change.rounds)
             # A screening spends its time on changes of the size that it is looking for.
             sought = case.screen**SOUGHT_SHARE - 1 if case.screen else threshold
-            moved |= bool(rounds) and verdicts.seems_moved(found, sought)
-    nearest = min((rounds for rounds in wanted if rounds > 0), default=0)
+            moved |= bool(rounds) and verdicts.seems_moved(change, sought)
+    nearest = min((rounds for rounds in counts if rounds > 0), default=0)
     if moved:  # or the others would be given the time that its verdict takes
         nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)
     return Need(nearest, 0.0, moved) if nearest else None
 
 
 def of_variants(records: Mapping[str, Record]) -> Iterator[tuple[str, Need]]:
-    """By case, in one build: variants of which one seems slower, and has not been shown to be."""
-    for one, other in combinations(records, 2):
-        found = paired_estimate(records[one], records[other])
-        if not found or not verdicts.seems_moved(found, 2 * VARIANT_THRESHOLD):
+    """Yield the needs of two variants in one build, if one seems slower but is not shown to be."""
+    for pair in combinations(records, 2):
+        change = paired_estimate(records[pair[0]], records[pair[1]])
+        if not change or not verdicts.seems_moved(change, 2 * VARIANT_THRESHOLD):
             continue
-        unsure = verdicts.decide(found, VARIANT_THRESHOLD) == "unsure"
-        if unsure and (rounds := verdicts.rounds_to_decide(found, VARIANT_THRESHOLD)):
-            yield from ((name, Need(rounds, 0.0, moved=True)) for name in (one, other))
+        unsure = verdicts.decide(change, VARIANT_THRESHOLD) == "unsure"
+        if unsure and (rounds := verdicts.rounds_to_decide(change, VARIANT_THRESHOLD)):
+            yield from ((name, Need(rounds, 0.0, moved=True)) for name in pair)

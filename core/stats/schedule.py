@@ -9,7 +9,7 @@ from statistics import fmean, median, stdev
 from torchtrend.stats.estimates import Estimate
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, decide
 
-# Short, so that most blocks fall between two interrupts and neighbours see the same weather.
+# Short, so that most blocks fall between two interrupts and neighbours see the same noise.
 # On CUDA longer, so that draining the device at each end counts for little.
 BLOCK_SECONDS = {"cpu": 0.0003, "cuda": 0.002}
 # Another probe's turn leaves the caches cold. A call longer than this does not notice.
@@ -24,16 +24,16 @@ SCREENING_TURN_SECONDS = 0.002  # a few blocks are enough to see a change of hal
 # case whose rounds scatter by this much spends its turn on several set-ups, not on more blocks.
 SCATTER, MAX_SETUPS = 0.015, 6
 TURN_WITH_SETUPS = 3  # times the seconds of its blocks, for the set-ups and all else around them
-SLOW_CALL_SECONDS = 0.1  # such a call averages over the weather by itself, and two blocks do
+SLOW_CALL_SECONDS = 0.1  # such a call averages over the noise by itself, and two blocks do
 CALLS_SPREAD = 3  # builds make equally many calls a block unless one is this much slower
 # With no budget, later rounds may take this many times the first six's time, or these seconds.
 REFINING_FACTOR, REFINING_SECONDS = 1.25, 30.0
-LIKELY_REFINING = 0.5  # the share of that which a run tends to use
+LIKELY_REFINING_SHARE = 0.5  # the share of that which a run tends to use
 
 
 @dataclass(frozen=True)
 class Need:
-    """What an undecided set-up asks for."""
+    """The further rounds that an undecided set-up needs."""
 
     rounds: int
     round_seconds: float
@@ -45,7 +45,7 @@ class Need:
 
 
 def choose(needs: Mapping[str, Need], seconds_left: float) -> list[str]:
-    """As many set-ups as there is time to decide: those that moved, then the cheapest."""
+    """Return as many set-ups as there is time to decide: those that moved, then the cheapest."""
     chosen: list[str] = []
     for name in sorted(needs, key=lambda name: (not needs[name].moved, needs[name].seconds)):
         seconds_left -= needs[name].seconds
@@ -60,14 +60,16 @@ def refining_seconds(first_rounds_seconds: float) -> float:
 
 
 def seconds_left(needs: Collection[Need], startup: float, spent: float, early: bool) -> float:
-    """A guess. While it is `early`, the needs cover the first rounds alone."""
+    """Estimate the time left. While it is `early`, the needs cover only the first rounds."""
     rounds = max((need.rounds for need in needs), default=0)
-    asked = sum(need.seconds for need in needs) + rounds * startup
-    return asked + refining_seconds(spent + asked) * LIKELY_REFINING * (early and bool(needs))
+    needed = sum(need.seconds for need in needs) + rounds * startup
+    if early and needs:
+        return needed + refining_seconds(spent + needed) * LIKELY_REFINING_SHARE
+    return needed
 
 
 def turn_seconds(turns: int, startup_seconds: float, seconds_left: float, round: int) -> float:
-    """Fresh probes cost the same for one case as for many, so fewer cases get more blocks each."""
+    """Return the time of a turn. Start-up costs the same for any number, so few turns are long."""
     affordable = seconds_left / max(1, ROUNDS_FOR_A_CHANGE - round) - startup_seconds
     wanted = min(max(startup_seconds / turns, MIN_TURN_SECONDS), MAX_TURN_SECONDS)
     return max(0.0, min(wanted, affordable / 2 / turns))
@@ -88,38 +90,42 @@ def plan_turns(
     device_type: str,
     cycles: Mapping[str, int] | None = None,
 ) -> Turns:
-    """Equal numbers of calls make a block's fixed costs, such as draining the device, cancel.
+    """Plan blocks of equally many calls, so that fixed costs such as draining the device cancel.
 
     `cycles` holds, by build, the number of calls after which uneven ones have evened out.
     """
     block, slowest = BLOCK_SECONDS[device_type], max(call_seconds.values())
     common = block / min(call_seconds.values())
     calls = {
-        build: math.ceil(min(common, CALLS_SPREAD * block / each))
-        for build, each in call_seconds.items()
+        build: math.ceil(min(common, CALLS_SPREAD * block / per_call))
+        for build, per_call in call_seconds.items()
     }
     if cycles and (longest_cycle := max(cycles.values())) > 1:
         for build in calls:
             own = cycles.get(build, 1)
             calls[build] = math.ceil(max(calls[build], longest_cycle) / own) * own
     lead_in = math.ceil(block / 3 / slowest) if slowest < LEAD_IN_BELOW_SECONDS[device_type] else 0
-    longest = max((calls[build] + lead_in) * each for build, each in call_seconds.items())
-    fewest = 2 if longest > SLOW_CALL_SECONDS else MIN_BLOCKS
-    return Turns(min(max(round(seconds / longest), fewest), MAX_BLOCKS), calls, lead_in)
+    longest = max((calls[build] + lead_in) * per_call for build, per_call in call_seconds.items())
+    return Turns(block_count(seconds, longest, MAX_BLOCKS), calls, lead_in)
 
 
-def within(turns: Turns, most_calls: float) -> Turns:
-    """For a case that leaks or drifts. Its builds then make equally many calls."""
-    if turns.blocks * (max(turns.calls.values()) + turns.lead_in) <= most_calls:
+def block_count(turn_seconds: float, block_seconds: float, max_blocks: int) -> int:
+    fewest = 2 if block_seconds > SLOW_CALL_SECONDS else MIN_BLOCKS
+    return min(max(round(turn_seconds / block_seconds), fewest), max_blocks)
+
+
+def within(turns: Turns, max_calls: float) -> Turns:
+    """Cut the turns of a case that leaks or drifts down to equally many calls in each build."""
+    if turns.blocks * (max(turns.calls.values()) + turns.lead_in) <= max_calls:
         return turns
-    calls = max(1, min(*turns.calls.values(), int(most_calls / 2 / STEADY_BLOCKS)))
+    calls = max(1, min(*turns.calls.values(), int(max_calls / 2 / STEADY_BLOCKS)))
     lead_in = min(turns.lead_in, calls)
-    blocks = min(turns.blocks, max(MIN_BLOCKS, int(most_calls / (calls + lead_in))))
+    blocks = min(turns.blocks, max(MIN_BLOCKS, int(max_calls / (calls + lead_in))))
     return Turns(blocks, dict.fromkeys(turns.calls, calls), lead_in)
 
 
 def setups(call_seconds: float, turn_seconds: float) -> tuple[int, float]:
-    """For a case that scatters: how many set-ups at most, and the seconds of blocks of each.
+    """Return the most set-ups for a case that scatters, and the seconds of blocks of each.
 
     A slow call scatters from block to block, and more blocks help it where more set-ups would not.
     """
@@ -130,7 +136,7 @@ def setups(call_seconds: float, turn_seconds: float) -> tuple[int, float]:
 
 
 def scatters(values: Collection[float], threshold: float) -> bool:
-    """Whether rounds like these would leave the case without a verdict when one is first due."""
+    """True if rounds like these would leave the case without a verdict when one is first due."""
     if len(values) < 2 or (spread := stdev(values)) <= SCATTER:
         return False
     rounds = max(ROUNDS_FOR_A_CHANGE, len(values) + 1)
@@ -139,7 +145,7 @@ def scatters(values: Collection[float], threshold: float) -> bool:
 
 
 def steady(seconds: Sequence[float]) -> bool:
-    """Whether these blocks are enough. It looks at their spread alone, never at a difference."""
+    """True if these blocks are enough, judged by their spread alone and never by a difference."""
     if len(seconds) < STEADY_BLOCKS:
         return False
     step = median(abs(math.log(after / before)) for before, after in pairwise(seconds))
@@ -150,13 +156,13 @@ def steady(seconds: Sequence[float]) -> bool:
 def groups(
     builds: Sequence[str], rounds_together: Mapping[tuple[str, str], int], size: int
 ) -> list[list[str]]:
-    """Where memory holds only `size` builds. The pairs that have met least often go together.
+    """Group at most `size` builds at a time. The pairs that have met least often go together.
 
     `rounds_together` holds the pairs that are to be compared. A build with no partner waits.
     """
     group_of = {build: [build] for build in builds}
-    for one, other in sorted(rounds_together, key=rounds_together.__getitem__):
-        joined = list(dict.fromkeys(group_of[one] + group_of[other]))
+    for baseline, candidate in sorted(rounds_together, key=rounds_together.__getitem__):
+        joined = list(dict.fromkeys(group_of[baseline] + group_of[candidate]))
         if len(joined) <= size:
             group_of |= dict.fromkeys(joined, joined)
     distinct = {tuple(group) for group in group_of.values()}

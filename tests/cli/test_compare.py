@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-from functools import partial
 
 import psutil
 import pytest
@@ -157,7 +156,7 @@ def test_the_decision_sets_the_last_build_against_the_first(product, flags, answ
 
 
 def test_an_unsure_interval_wholly_above_the_threshold_fails_the_gate(product, monkeypatch):
-    monkeypatch.setattr("torchtrend.worker.job.Rounds", partial(rounds.Rounds, most_rounds=4))
+    monkeypatch.setattr(rounds, "MAX_ROUNDS", 4)
     arguments = ["compare", "2.8.0", "2.10.0", "-w", "worse", "--fail-on-regression"]
     done = CliRunner().invoke(main.app, arguments, env=product.variables)
     assert done.exit_code == 1 and "at least 6.00x slower" in done.output

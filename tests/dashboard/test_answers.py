@@ -10,7 +10,8 @@ from tests.support.product import write_workloads
 from torchtrend.history import charting, heatmap, pairs, testbeds
 from torchtrend.model.digests import Digest, Leaf
 from torchtrend.server.tasks import sweeper
-from torchtrend.worker.measuring import rounds, trial
+from torchtrend.worker.measuring import rounds
+from torchtrend.worker.subjects.workloads import trial
 
 EDITED = """
 @workload(params={{"n": [1, 2]}}, work=lambda n: n)

@@ -14,12 +14,13 @@ from torchtrend.cli.main import main
 from torchtrend.sandbox.plan import Plan
 from torchtrend.sandbox.process import Sandbox
 from torchtrend.settings import Settings
-from torchtrend.worker.measuring import rounds
+from torchtrend.stats.verdicts import MAX_ROUNDS
+from torchtrend.worker.subjects.workloads import subject as workloads
 
 PRELOADED = ["cli.main", "cli.terminal", "cli.remote", "cli.serving", "cli.doctor_checks"]
 PRELOADED += ["worker.local", "worker.service", "exports.markdown"]
 
-ROUNDS_AN_IMPORT = rounds.ROUNDS_AN_IMPORT  # the product's own
+ROUNDS_PER_IMPORT = workloads.ROUNDS_PER_IMPORT  # the product's own
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
@@ -39,7 +40,7 @@ _forks.set_forkserver_preload(
 
 def import_only_once():
     """Fresh imports guard the error rates, which the benchmarks measure. They take much time."""
-    rounds.ROUNDS_AN_IMPORT = rounds.MAX_ROUNDS
+    workloads.ROUNDS_PER_IMPORT = MAX_ROUNDS
 
 
 class Process:

@@ -11,8 +11,9 @@ from tests.support.lab import Lab
 from tests.support.product import write_workloads
 from tests.support.projects import write_project
 from torchtrend.errors import DISK_FULL, TorchtrendError
+from torchtrend.model.measurements import Failure
 from torchtrend.secrets import Secrets
-from torchtrend.worker.measuring.failures import failure_of_case
+from torchtrend.worker.measuring.failures import checked_failure
 
 WORKLOADS = """
 def save():
@@ -79,12 +80,12 @@ def test_a_test_that_cannot_write_does_not_newly_fail(product):
 )
 def test_a_full_disk_is_known_in_the_words_of_a_quota_torch_and_numpy(reason):
     with pytest.raises(TorchtrendError, match="disk is full"):
-        failure_of_case("error", reason, "", Secrets())
+        checked_failure(Failure("error", reason), Secrets())
 
 
 def test_a_case_that_dies_without_a_word_while_tmpdir_is_full_is_not_blamed(monkeypatch):
     reason = "The process was killed by SIGBUS."
-    assert failure_of_case("error", reason, "", Secrets()).reason == reason
+    assert checked_failure(Failure("error", reason), Secrets()).reason == reason
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=2**30, free=0))
     with pytest.raises(TorchtrendError, match="disk is full"):
-        failure_of_case("error", reason, "", Secrets())
+        checked_failure(Failure("error", reason), Secrets())

@@ -7,7 +7,7 @@ import pytest
 from tests.support.lab import Lab, write_team
 from torchtrend.errors import Stopped, TorchtrendError
 from torchtrend.store import jobs, results
-from torchtrend.worker import job
+from torchtrend.worker.subjects.workloads.probes import Probes
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +56,7 @@ def test_saved_results_outlast_an_attempt_that_fails_before_it_has_measured_more
 
 def test_saved_results_keep_their_builds_when_the_next_attempt_cannot_use_them(lab, monkeypatch):
     before = lab.client.get("/runs/1").json()
-    monkeypatch.setattr(job, "_met_by", lambda *_: dict.fromkeys(BUILDS, "It is broken."))
+    monkeypatch.setattr(Probes, "start_errors", dict.fromkeys(BUILDS, "It is broken."))
     lab.work()
     assert stored_millis(lab) == [1, 1, 2, 2]
     assert lab.client.get("/runs/1").json()["builds"] == before["builds"]

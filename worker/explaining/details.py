@@ -1,85 +1,98 @@
 """For a job's slower cases: the one-op reproducer, the native functions, and the commits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torchtrend.diagnosis import causes
 from torchtrend.diagnosis.native import of_kernels
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import NativeChange, OpCall, OpChange, commits_link
+from torchtrend.model.causes import NativeChange, commits_link
 from torchtrend.model.report import Comparison
 from torchtrend.worker.explaining import minimal, native
-from torchtrend.worker.measuring import lanes
-from torchtrend.worker.measuring.bench import Bench
-from torchtrend.worker.measuring.job_results import Details, JobResults
-from torchtrend.worker.measuring.loaded_case import held_bytes
-from torchtrend.worker.measuring.probes import Probes
+from torchtrend.worker.measuring.causes import Details
+from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.measuring.lanes import share_among_lanes
+from torchtrend.worker.measuring.subject import Lane, Subject
+from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
 
-MOST_CASES = 40  # of a job. Each takes a few seconds
-LEFT_OUT = f"only the {MOST_CASES} worst cases of a job get that. Run this one by itself"
+MAX_CASES = 40  # of a job, since each takes a few seconds
+LEFT_OUT = f"only the {MAX_CASES} worst cases of a job get that. Run this one by itself"
 
-CallsOf = Callable[[Case, str, OpChange], list[OpCall]]  # in a program, under one build
+Slowdown = tuple[Case, Comparison]
 
 
-def look(bench: Bench, results: JobResults, calls_in_a_program: CallsOf | None = None) -> None:
-    found = [
-        (case, one)
-        for case, one in results.worst_first()
-        if one.losing_op or (one.verdict == "slower" and one.ops and not case.program)
+def explain_slowdowns(subject: Subject[Lane]) -> None:
+    context = subject.context
+    slowdowns = [
+        (case, comparison)
+        for case, comparison in subject.causes.worst_first()
+        if comparison.losing_op
+        or (comparison.is_slower and comparison.ops and subject.runs_in_probes)
     ]
-    for _, one in found[MOST_CASES:]:
-        results.add_details(one, replace(_commits(bench, one), minimal_missing=LEFT_OUT))
-    if not (found := found[:MOST_CASES]):
+    for _, comparison in slowdowns[MAX_CASES:]:
+        details = Details(commits=_commits(context, comparison), minimal_missing=LEFT_OUT)
+        subject.causes.add_details(comparison, details)
+    if not (slowdowns := slowdowns[:MAX_CASES]):
         return
 
-    def look_at(probes: Probes, slower: tuple[Case, Comparison]) -> None:
-        case, one = slower
-        bench.progress(f"Sampling the native code of {case.name}")
-        calls = []
-        if (op := one.losing_op) and calls_in_a_program:
-            calls = calls_in_a_program(case, one.candidate, op)
-        elif op:
-            calls = minimal.calls_in_a_workload(probes, results, case, one.candidate, op)
-        results.op_calls[one.key] = calls
-        results.add_details(one, _details(probes, results, case, one, calls))
+    def explain(probes: Probes, slowdown: Slowdown) -> None:
+        context.progress(f"Sampling the native code of {slowdown[0].name}")
+        subject.causes.add_details(slowdown[1], _find_details(subject, probes, *slowdown))
 
-    builds = list(dict.fromkeys(build for _, one in found for build in one.key[1:]))
-    largest, _ = held_bytes(results, [case for case, _ in found])
-    count = 1 if calls_in_a_program else lanes.how_many(bench, len(found), largest)
-    with lanes.open_lanes(bench, builds, count) as in_lanes:
-        lanes.share(in_lanes, found, look_at)
+    builds = list(dict.fromkeys(build for _, row in slowdowns for build in row.key[1:]))
+    count = subject.count_lanes([[case] for case, _ in slowdowns]) if subject.runs_in_probes else 1
+    _record_op_calls(subject, builds, count, slowdowns)
+    with open_probes(context, builds, count) as lanes:
+        share_among_lanes(context, lanes, slowdowns, explain)
 
 
-def _details(
-    probes: Probes, results: JobResults, case: Case, found: Comparison, calls: Sequence[OpCall]
+def _record_op_calls(
+    subject: Subject[Lane], builds: Sequence[str], lane_count: int, slowdowns: Sequence[Slowdown]
+) -> None:
+    def record(lane: Lane, slowdown: Slowdown) -> None:
+        case, comparison = slowdown
+        if op := comparison.losing_op:
+            subject.context.progress(f"Recording calls of {op.op} in {case.name}")
+            request = {"op": op.op, "shapes": next(iter(op.shapes), "")}
+            calls = subject.record_op_calls(lane, case, comparison, request)
+            subject.causes.op_calls[comparison.key] = calls
+
+    with subject.open_lanes(builds, lane_count) as lanes:
+        share_among_lanes(subject.context, lanes, slowdowns, record)
+
+
+def _find_details(
+    subject: Subject[Lane], probes: Probes, case: Case, comparison: Comparison
 ) -> Details:
-    details, op = _commits(probes.bench, found), found.losing_op
-    alone = minimal.verify(probes, results, case, found, calls) if op else "no one op is to blame"
-    if isinstance(alone, str):
-        details = replace(details, minimal_missing=alone)
-    else:
+    results, op, alone = subject.results, comparison.losing_op, None
+    details = Details(commits=_commits(subject.context, comparison))
+    try:
+        calls = subject.causes.op_calls.get(comparison.key, [])
+        alone = minimal.verify(probes, results, case, comparison, calls)
         details = replace(details, minimal=alone.minimal)
+    except minimal.NotReproduced as reason:
+        details = replace(details, minimal_missing=str(reason))
     functions: list[NativeChange] | str
-    if op and causes.is_on_device(found, pairs := results.profile_pairs(found)):
+    pairs = subject.causes.profiles[comparison.key].pairs
+    if op and causes.is_on_device(comparison, pairs):
         seconds = op.baseline_seconds, op.candidate_seconds
         functions = of_kernels(pairs, [op.op, op.replaces or op.op], seconds)
-    elif op and not isinstance(alone, str):
+    elif op and alone:
         # By itself the op gets all the samples, and no neighbour's new name is taken for its own.
-        scale = op.added_seconds / (
-            alone.minimal.candidate_seconds - alone.minimal.baseline_seconds
-        )
-        functions = native.sample(probes, alone.results, alone.case, alone.timed, scale)
-    elif case.program or found.hidden_loss:
+        added_seconds = alone.minimal.candidate_seconds - alone.minimal.baseline_seconds
+        scale = op.added_seconds / added_seconds
+        functions = native.sample(probes, alone.results, alone.case, alone.comparison, scale)
+    elif comparison.hidden_loss or not subject.runs_in_probes:
         functions = native.NOT_SAMPLED.format("the op could not be shown to be slower by itself")
-    elif causes.is_on_device(found):
+    elif causes.is_on_device(comparison):
         functions = "No kernels are listed, because no one op is to blame."
     else:
-        functions, op = native.sample(probes, results, case, found), None
+        functions, op = native.sample(probes, results, case, comparison), None
     if isinstance(functions, str):
         return replace(details, native_missing=functions)
     return replace(details, native=functions, native_op=op.op if op else None)
 
 
-def _commits(bench: Bench, found: Comparison) -> Details:
-    before, after = (bench.environments[build].facts.git for build in found.key[1:])
-    return Details(commits=commits_link(before, after))
+def _commits(context: Context, comparison: Comparison) -> str | None:
+    before, after = (context.environments[build].facts.git for build in comparison.key[1:])
+    return commits_link(before, after)

@@ -11,73 +11,74 @@ from torchtrend.model.cases import Case
 from torchtrend.model.causes import NativeChange
 from torchtrend.model.report import Comparison
 from torchtrend.worker.explaining import sampling, symbols
-from torchtrend.worker.measuring.job_results import JobResults
-from torchtrend.worker.measuring.loaded_case import LoadedCase, builds_that_fit
-from torchtrend.worker.measuring.probes import Probes
+from torchtrend.worker.measuring.results import Results
+from torchtrend.worker.subjects.workloads.loaded_setup import LoadedSetup, call_limit, cycles_of
+from torchtrend.worker.subjects.workloads.probes import Probes
 
-TURN_SECONDS, MOST_TURNS, MOST_TRIES, MOST_SECONDS = 0.03, 24, 5, 4.0
-FEWEST_SAMPLES, ENOUGH_SAMPLES = 30, 400  # of each build
+TURN_SECONDS, MAX_TURNS, MAX_TRIES, MAX_SECONDS = 0.03, 24, 5, 4.0
+MIN_SAMPLES, ENOUGH_SAMPLES = 30, 400  # of each build
 NOT_SAMPLED = "Native code was not sampled: {}."
-NOT_SHOWN = "Nothing is known of its native code: it was not slower while it was sampled."
-NONE_STANDS_OUT = "No one native function stands out."
 
 
 @dataclass
-class _Side:
-    call_seconds: float  # as it was timed
-    samples: Counter[native.Function] = field(default_factory=Counter)
+class _BuildSamples:
+    call_seconds: float  # as it was timed in the rounds
+    functions: Counter[native.Function] = field(default_factory=Counter)
     turns: list[float] = field(default_factory=list)  # the seconds of a call in each
 
 
 def sample(
-    probes: Probes, results: JobResults, case: Case, timed: Comparison, scale: float = 1.0
+    probes: Probes, results: Results, case: Case, comparison: Comparison, scale: float = 1.0
 ) -> list[NativeChange] | str:
-    """The times are those of `timed`, times `scale`. A sentence says why there are none."""
-    if builds_that_fit(probes, results, [case]) < 2:
+    """Return the functions that changed, or why none is known. `scale` multiplies their times."""
+    if LoadedSetup(probes, results, [case]).builds_that_fit() < 2:
         return NOT_SAMPLED.format("there was no memory for two builds")
-    sides = {
-        timed.baseline: _Side(timed.baseline_seconds or 1),
-        timed.candidate: _Side(timed.candidate_seconds or 1),
-    }
-    deadline = probes.bench.now() + MOST_SECONDS
-    for _ in range(MOST_TRIES):  # a small change takes more samples, and other processes
-        if why := _add_samples(LoadedCase(probes, results, [case]), sides, deadline):
-            return NOT_SAMPLED.format(why)
-        before, after = sides.values()
-        if min(before.samples.total(), after.samples.total()) < FEWEST_SAMPLES:
+    before = _BuildSamples(comparison.baseline_seconds or 1)
+    after = _BuildSamples(comparison.candidate_seconds or 1)
+    samples = {comparison.baseline: before, comparison.candidate: after}
+    deadline = probes.context.now() + MAX_SECONDS
+    for _ in range(MAX_TRIES):  # a small change takes more samples, and other processes
+        if obstacle := _add_samples(LoadedSetup(probes, results, [case]), samples, deadline):
+            return NOT_SAMPLED.format(obstacle)
+        if min(before.functions.total(), after.functions.total()) < MIN_SAMPLES:
             return NOT_SAMPLED.format("its calls gave too few samples")
         ratio = median(new / old for old, new in zip(before.turns, after.turns, strict=True))
-        shown = ratio >= math.sqrt(timed.ratio or 1)
+        was_slower = ratio >= math.sqrt(comparison.ratio or 1)
         seconds = before.call_seconds * scale, after.call_seconds * scale
-        if shown and (found := native.sampled([before.samples, after.samples], seconds)):
-            return found
-        if probes.bench.now() > deadline:
+        if was_slower and (changes := native.sampled([before.functions, after.functions], seconds)):
+            return changes
+        if probes.context.now() > deadline:
             break
-        probes.retire(list(sides))
-    return NONE_STANDS_OUT if shown else NOT_SHOWN
+        probes.retire(list(samples))
+    if was_slower:
+        return "No one native function stands out."
+    return "Nothing is known of its native code: it was not slower while it was sampled."
 
 
-def _add_samples(loaded: LoadedCase, sides: Mapping[str, _Side], deadline: float) -> str | None:
-    """The builds take turns. A clause says why they could not."""
-    probes, results, (case,) = loaded.probes, loaded.results, loaded.cases
-    cycle, most = max(results.cycles[case.name].values(), default=1), results.call_limit(case)
-    addresses = {build: Counter[int]() for build in sides}
-    with loaded.held_by(list(sides)):
-        pids = {build: probes.pids(build)[0] for build in sides if loaded.can_run(case, build)}
-        if why := next(filter(None, map(sampling.refusal, pids.values())), None):
-            return f"this system does not let us read /proc/PID/syscall ({why})"
-        for _ in range(MOST_TURNS):
+def _add_samples(
+    setup: LoadedSetup, samples: Mapping[str, _BuildSamples], deadline: float
+) -> str | None:
+    """Sample the builds in turns. Return a clause that says why, if they cannot be sampled."""
+    probes, results, (case,) = setup.probes, setup.results, setup.cases
+    cycle = max(cycles_of(results, case).values(), default=1)
+    max_calls = call_limit(results, case) / MAX_TURNS
+    addresses = {build: Counter[int]() for build in samples}
+    with setup.held_by(list(samples)):
+        pids = {build: probes.pids(build)[0] for build in samples if setup.can_run(case, build)}
+        if error := next(filter(None, map(sampling.refusal, pids.values())), None):
+            return f"this system does not let us read /proc/PID/syscall ({error})"
+        for _ in range(MAX_TURNS):
             for build, pid in pids.items():
-                calls = min(TURN_SECONDS / sides[build].call_seconds, most / MOST_TURNS)
+                calls = min(TURN_SECONDS / samples[build].call_seconds, max_calls)
                 calls = math.ceil(calls / cycle) * cycle
                 with sampling.sampling(pid, addresses[build]):
-                    block = loaded.ask(case, build, "block", calls=calls, lead_in=0)
-                sides[build].turns += [block["seconds"]] if block else []
-            enough = all(one.total() >= ENOUGH_SAMPLES for one in addresses.values())
-            if enough or loaded.failures or probes.bench.now() > deadline:
+                    if block := setup.ask(case, build, "block", calls=calls, lead_in=0):
+                        samples[build].turns.append(block["seconds"])
+            has_enough = all(counts.total() >= ENOUGH_SAMPLES for counts in addresses.values())
+            if has_enough or setup.failures[case.name] or probes.context.now() > deadline:
                 break
-        if loaded.failures or len(pids) < len(sides):
+        if setup.failures[case.name] or len(pids) < len(samples):
             return "the case failed meanwhile"
         for build, pid in pids.items():
-            sides[build].samples += symbols.functions(pid, addresses[build])
+            samples[build].functions += symbols.functions(pid, addresses[build])
     return None

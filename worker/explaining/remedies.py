@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from packaging.version import Version
 
@@ -12,144 +13,139 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Attempt, OpCall, Remedy
+from torchtrend.model.causes import Attempt, Remedy
 from torchtrend.model.options import Options
 from torchtrend.model.report import Comparison
 from torchtrend.releases.index import IndexUnavailableError
 from torchtrend.releases.resolve import offered
-from torchtrend.settings import Settings
 from torchtrend.stats.verdicts import MAX_ROUNDS, SCREENING_ROUNDS
-from torchtrend.worker import programs
 from torchtrend.worker.explaining import minimal
-from torchtrend.worker.measuring import lanes
-from torchtrend.worker.measuring.job_results import JobResults
+from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.rounds import Rounds
-from torchtrend.worker.preparing import Prepared
+from torchtrend.worker.measuring.subject import Subject
 from torchtrend.worker.probe.program.startup import REMEDY_VARIABLE
+from torchtrend.worker.subjects import subject_class
 
-MOST_CASES = 5  # of a job. Each takes minutes
-AT_ONCE = 5  # candidates, each of which holds a torch in memory
-WON_SHARE = 0.25  # of the loss, in log ratios. What wins back less is not worth a change
+MAX_CASES = 5  # of a job, since each takes minutes
+CANDIDATES_AT_ONCE = 5  # each holds a torch in memory
+MIN_WON_SHARE = 0.25  # of the loss, in log ratios. What wins back less is not worth a change
 
-Prepare = Callable[[Sequence[Build], Case, Options], AbstractContextManager[Prepared]]
+Prepare = Callable[[Sequence[Build], Case, Options], AbstractContextManager[Context]]
 
 
 @dataclass(frozen=True)
-class _Measured:
-    """A candidate, against the slower build and against the baseline."""
+class _Effect:
+    """A candidate's comparisons."""
 
-    gain: Comparison
-    rest: Comparison
+    gain: Comparison  # with the slower build
+    rest: Comparison  # with the baseline
 
 
-def search(
-    job: Prepared,
-    results: JobResults,
-    builds: Sequence[Build],
-    settings: Settings,
-    prepare: Prepare,
-) -> None:
-    slower = [(case, one) for case, one in results.worst_first() if _has_lost(one)]
-    if len(slower) > MOST_CASES:
-        job.bench.notes.append(f"Remedies were sought only for the {MOST_CASES} worst cases.")
-    job.bench.end_fork_servers()
-    by_name = {build.name: build for build in builds}
-    for case, found in slower[:MOST_CASES]:
-        ends = by_name[found.baseline], by_name[found.candidate]
-        call = next(iter(results.op_calls.get(found.key, ())), None)
-        outcomes = list(_Search(job, settings, prepare, case, found, ends).outcomes(call))
+def search_remedies(subject: Subject[Any], builds: Sequence[Build], prepare: Prepare) -> None:
+    causes, by_name = subject.causes, {build.name: build for build in builds}
+    slowdowns = [
+        (c, row) for c, row in causes.worst_first() if row.is_slower or _lost_in_steps(row)
+    ]
+    if len(slowdowns) > MAX_CASES:
+        subject.context.notes.append(f"Remedies were sought only for the {MAX_CASES} worst cases.")
+    subject.context.end_fork_servers()
+    for case, slowdown in slowdowns[:MAX_CASES]:
+        ends = by_name[slowdown.baseline], by_name[slowdown.candidate]
+        outcomes = list(_Search(subject, prepare, case, slowdown, ends).outcomes())
         remedies = sorted((o for o in outcomes if isinstance(o, Remedy)), key=lambda o: o.ratio)
-        tried = [one for one in outcomes if isinstance(one, Attempt)]
-        results.add_details(found, replace(results.details(found), remedies=remedies, tried=tried))
+        tried = [outcome for outcome in outcomes if isinstance(outcome, Attempt)]
+        details = replace(causes.details(slowdown), remedies=remedies, tried=tried)
+        causes.add_details(slowdown, details)
 
 
 @dataclass(frozen=True)
 class _Search:
-    job: Prepared
-    settings: Settings
+    subject: Subject[Any]
     prepare: Prepare
     case: Case
-    found: Comparison
-    ends: tuple[Build, Build]
+    slowdown: Comparison
+    ends: tuple[Build, Build]  # the baseline and the slower build
 
-    def outcomes(self, call: OpCall | None) -> Iterator[Remedy | Attempt]:
-        """Two rounds show which are promising. Only those get a verdict, from fresh processes."""
-        found, bench = self.found, self.job.bench
-        call = found.minimal.call if found.minimal else call
-        every = candidates(bench.options.device_type, found.losing_op, call, self._versions())
-        subjects = dict.fromkeys(every, self.case)
-        if found.minimal and self.case.program:  # a round of it takes far longer than one of its op
-            alone = minimal.as_case(bench, found.minimal.call, self.case)
-            subjects |= {one: alone for one in every if not one.above_ops}
+    def outcomes(self) -> Iterator[Remedy | Attempt]:
+        """Screen all candidates in two rounds, and judge the promising ones in fresh processes."""
+        slowdown, context = self.slowdown, self.subject.context
+        recorded = self.subject.causes.op_calls.get(slowdown.key, [])
+        call = slowdown.minimal.call if slowdown.minimal else next(iter(recorded), None)
+        device_type, versions = context.options.device_type, self._nearby_versions()
+        cases = dict.fromkeys(
+            candidates(device_type, slowdown.losing_op, call, versions), self.case
+        )
+        if slowdown.minimal and not self.subject.runs_in_probes:  # its op's rounds are far shorter
+            workload = minimal.as_workload(context, slowdown.minimal.call, self.case)
+            cases |= {candidate: workload for candidate in cases if not candidate.above_ops}
         promising = []
-        for subject in dict.fromkeys(subjects.values()):
-            its = [one for one in every if subjects[one] == subject]
-            for one, measured in self._measure(subject, its, SCREENING_ROUNDS):
-                if measured and self._wins_back(self._ratio(measured.gain)):
-                    promising.append(one)
+        for case in dict.fromkeys(cases.values()):
+            group = [candidate for candidate in cases if cases[candidate] == case]
+            for candidate, effect in self._measure(case, group, SCREENING_ROUNDS):
+                if effect and self._wins_back(self._ratio(effect.gain)):
+                    promising.append(candidate)
                 else:
-                    yield Attempt(one.description, "no_gain" if measured else "failed")
-        for one, measured in self._measure(self.case, promising, MAX_ROUNDS):
-            yield self._outcome(one, measured)
+                    yield Attempt(candidate.description, "no_gain" if effect else "failed")
+        for candidate, effect in self._measure(self.case, promising, MAX_ROUNDS):
+            yield self._outcome(candidate, effect)
 
-    def _outcome(self, candidate: Candidate, measured: _Measured | None) -> Remedy | Attempt:
-        if measured is None:
+    def _outcome(self, candidate: Candidate, effect: _Effect | None) -> Remedy | Attempt:
+        if effect is None:
             return Attempt(candidate.description, "failed")
-        gain, rest = measured.gain, measured.rest
-        step = gain.metric("step") if _has_slower_steps(self.found) else None
-        faster = step.verdict == "better" if step else gain.verdict == "faster"
-        if faster and rest.ratio and self._wins_back(self._ratio(gain)):
-            if self.found.verdict != "slower":  # only its steps are
+        gain, rest = effect.gain, effect.rest
+        step = gain.metric("step") if _lost_in_steps(self.slowdown) else None
+        is_faster = step.verdict == "better" if step else gain.verdict == "faster"
+        if is_faster and rest.ratio and self._wins_back(self._ratio(gain)):
+            if not self.slowdown.is_slower:  # only its steps are
                 return Remedy(candidate.description, self._ratio(rest), rest.outputs)
             return Remedy(candidate.description, rest.ratio, rest.outputs, rest.low, rest.high)
-        best = 1 + step.low / step.baseline if step else gain.low or 0.0
-        open_still = (step or gain).verdict == "unsure" and self._wins_back(best)
-        return Attempt(candidate.description, "unsure" if open_still else "no_gain")
+        best_ratio = 1 + step.low / step.baseline if step else gain.low or 0.0
+        may_help = (step or gain).verdict == "unsure" and self._wins_back(best_ratio)
+        return Attempt(candidate.description, "unsure" if may_help else "no_gain")
 
-    def _ratio(self, of: Comparison) -> float:
-        """Of a program's steps where those lost the time: quicker imports do not win that back."""
-        step = of.metric("step") if _has_slower_steps(self.found) else None
-        return step.candidate / step.baseline if step else of.ratio or 1
+    def _ratio(self, comparison: Comparison) -> float:
+        """Return the ratio of the steps if they lost the time: quicker imports are no remedy."""
+        step = comparison.metric("step") if _lost_in_steps(self.slowdown) else None
+        return step.candidate / step.baseline if step else comparison.ratio or 1
 
     def _wins_back(self, ratio: float) -> bool:
-        return ratio <= math.pow(self._ratio(self.found), -WON_SHARE)
+        return ratio <= math.pow(self._ratio(self.slowdown), -MIN_WON_SHARE)
 
-    def _versions(self) -> list[str]:
-        baseline, slower = (Version(one.version) if one.version else None for one in self.ends)
+    def _nearby_versions(self) -> list[str]:
+        context = self.subject.context
+        baseline, slower = (Version(end.version) if end.version else None for end in self.ends)
         if slower is None:
             return []
         with suppress(IndexUnavailableError):
-            return nearby(baseline, slower, offered(IndexSpec(variant=slower.local), self.settings))
-        self.job.bench.notes.append("The index did not answer, so no other version was tried.")
+            versions = offered(IndexSpec(variant=slower.local), context.settings)
+            return nearby(baseline, slower, versions)
+        context.notes.append("The index did not answer, so no other version was tried.")
         return []
 
     def _measure(
-        self, case: Case, every: Sequence[Candidate], rounds: int
-    ) -> Iterator[tuple[Candidate, _Measured | None]]:
-        """None for one that could not be installed, or failed."""
-        baseline, slower = (build.name for build in self.ends)
-        for first in range(0, len(every), AT_ONCE):
-            some = {self._build(one): one for one in every[first : first + AT_ONCE]}
-            # The threshold must lie below what a remedy can win back.
-            threshold = min(self.job.bench.options.threshold, (self._ratio(self.found) - 1) / 2)
-            options = replace(
-                self.job.bench.options,
-                chosen_pairs=[(slower, build.name) for build in some],
-                threshold=threshold,
-                thresholds={},
-                strict_same=False,
-            )
+        self, case: Case, group: Sequence[Candidate], max_rounds: int
+    ) -> Iterator[tuple[Candidate, _Effect | None]]:
+        """Yield each candidate with its effect, or with None if it did not install or failed."""
+        (baseline, slower), options = (end.name for end in self.ends), self.subject.context.options
+        # The threshold must lie below what a remedy can win back.
+        threshold = min(options.threshold, (self._ratio(self.slowdown) - 1) / 2)
+        options = replace(options, threshold=threshold, thresholds={}, strict_same=False)
+        for first in range(0, len(group), CANDIDATES_AT_ONCE):
+            batch = {self._as_build(c): c for c in group[first : first + CANDIDATES_AT_ONCE]}
+            options = replace(options, chosen_pairs=[(slower, build.name) for build in batch])
             try:
-                with self.prepare([*self.ends, *some], case, options) as prepared:
-                    results = _run(prepared, self.settings, case, rounds)
+                with self.prepare([*self.ends, *batch], case, options) as context:
+                    results = Results([case], list(context.environments), options)
+                    Rounds(subject_class(case)(context, results), max_rounds=max_rounds).measure()
             except TorchtrendError as error:  # the run's own verdicts stand
-                self.job.bench.notes.append(f"Some remedies could not be tried. {error}")
-                results = JobResults([case], [], options, [])
-            for build, one in some.items():
-                gain, rest = results.compared(case, [(slower, build.name), (baseline, build.name)])
-                yield one, _Measured(gain, rest) if gain.ratio and rest.ratio else None
+                self.subject.context.notes.append(f"Some remedies could not be tried. {error}")
+                results = Results([case], [], options)
+            for build, candidate in batch.items():
+                gain, rest = results.compare(case, [(slower, build.name), (baseline, build.name)])
+                yield candidate, _Effect(gain, rest) if gain.ratio and rest.ratio else None
 
-    def _build(self, candidate: Candidate) -> Build:
+    def _as_build(self, candidate: Candidate) -> Build:
         slower = self.ends[1]
         inside = candidate.inside and f"{REMEDY_VARIABLE}={candidate.inside}"
         variables = *slower.settings.variables, *filter(None, [candidate.variable, inside])
@@ -161,25 +157,5 @@ class _Search:
         )
 
 
-def _run(prepared: Prepared, settings: Settings, case: Case, rounds: int) -> JobResults:
-    bench, builds = prepared.bench, list(prepared.opened.ready)
-    results = JobResults([case], builds, bench.options, [], explained=False)
-    if case.program:
-        launcher = programs.Launcher(bench, settings, case, prepared.sides)
-        programs.measure(launcher, results, None, lambda _: None, rounds)
-        return results
-    timing = Rounds(bench, None, rounds)
-    with lanes.open_lanes(bench, builds, cold=True) as first:
-        usable = [build for build in builds if build not in first[0].unusable]
-        results = JobResults([case], usable, bench.options, [], explained=False)
-        timing.begin(first, results)
-    timing.finish(results, lambda _: None)
-    return results
-
-
-def _has_lost(found: Comparison) -> bool:
-    return found.verdict == "slower" or _has_slower_steps(found)
-
-
-def _has_slower_steps(found: Comparison) -> bool:
-    return any(one.metric == "step" for one in found.worse)
+def _lost_in_steps(comparison: Comparison) -> bool:
+    return any(change.metric == "step" for change in comparison.worse)

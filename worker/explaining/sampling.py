@@ -17,7 +17,7 @@ OUTSIDE_A_SYSTEM_CALL = "-1"
 
 
 def refusal(pid: int) -> str | None:
-    """Why this system does not allow it. It takes the right to trace one's own children."""
+    """Return why the process cannot be sampled, which takes the right to trace it, or None."""
     try:
         Path(f"/proc/{pid}/syscall").read_text()
     except OSError as error:
@@ -27,7 +27,7 @@ def refusal(pid: int) -> str | None:
 
 @contextmanager
 def sampling(pid: int, addresses: Counter[int]) -> Iterator[None]:
-    """Adds to `addresses` for as long as it lasts."""
+    """Count the addresses at which the process is found, for the duration of the block."""
     done = threading.Event()
 
     def sample() -> None:
@@ -35,7 +35,7 @@ def sampling(pid: int, addresses: Counter[int]) -> Iterator[None]:
             while not done.wait(random.uniform(*PAUSE_SECONDS)):
                 os.kill(pid, signal.SIGSTOP)
                 try:
-                    addresses.update(_busy(pid))
+                    addresses.update(_busy_addresses(pid))
                 finally:
                     os.kill(pid, signal.SIGCONT)
 
@@ -48,15 +48,15 @@ def sampling(pid: int, addresses: Counter[int]) -> Iterator[None]:
     sampler.result()
 
 
-def _busy(pid: int) -> list[int]:
-    """Where its threads are computing, or else where its main thread waits."""
+def _busy_addresses(pid: int) -> list[int]:
+    """Return the addresses at which its threads compute, or else where its main thread waits."""
     states = {thread.name: _state(thread) for thread in Path(f"/proc/{pid}/task").iterdir()}
     busy = [words for words in states.values() if words[:1] == [OUTSIDE_A_SYSTEM_CALL]]
     return [int(words[-1], 16) for words in busy or [states[str(pid)]] if words]
 
 
 def _state(thread: Path) -> list[str]:
-    """The number of its system call first, and its program counter last."""
+    """Return a thread's state: the number of its system call first, its program counter last."""
     deadline = time.monotonic() + STOPPING_SECONDS
     with suppress(FileNotFoundError, ProcessLookupError):
         while time.monotonic() < deadline:

@@ -32,27 +32,27 @@ class _Mapping:
 
 
 def functions(pid: int, addresses: Counter[int]) -> Counter[Function]:
-    """The process must still be alive."""
-    mappings, found = _mappings(pid), Counter[Function]()
+    """Count the samples by function. The process must still be alive."""
+    mappings, counts = _mappings(pid), Counter[Function]()
     for address, count in addresses.items():
-        place = next((one for one in mappings if one.start <= address < one.end), None)
+        place = next((m for m in mappings if m.start <= address < m.end), None)
         name = None
         if place and place.file.startswith("/"):
             with suppress(OSError, ELFError):
                 table = _table(place.file, Path(place.file).stat().st_mtime_ns)
                 name = table.name_at(address - place.start + place.offset)
-        found[name or UNNAMED, Path(place.file).name if place and place.file else NO_FILE] += count
-    return found
+        counts[name or UNNAMED, Path(place.file).name if place and place.file else NO_FILE] += count
+    return counts
 
 
 def _mappings(pid: int | str) -> list[_Mapping]:
     lines = Path(f"/proc/{pid}/maps").read_text(errors="surrogateescape").splitlines()
-    found = []
+    mappings = []
     for span, rights, offset, _, _, *file in (line.split(maxsplit=5) for line in lines):
         if "x" in rights:
-            start, end = (int(one, 16) for one in span.split("-"))
-            found.append(_Mapping(start, end, int(offset, 16), "".join(file)))
-    return found
+            start, end = (int(bound, 16) for bound in span.split("-"))
+            mappings.append(_Mapping(start, end, int(offset, 16), "".join(file)))
+    return mappings
 
 
 class _Table:
@@ -62,7 +62,7 @@ class _Table:
         self._file, self._names = file, dict[int, str]()
         with Path(file).open("rb") as stream:
             elf = ELFFile(stream)
-            code = next(one for one in elf.iter_segments("PT_LOAD") if one["p_flags"] & 1)
+            code = next(part for part in elf.iter_segments("PT_LOAD") if part["p_flags"] & 1)
             self._shift = code["p_vaddr"] - code["p_offset"]
             section = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
             if section is None:
@@ -70,9 +70,9 @@ class _Table:
             self._strings = elf.get_section(section["sh_link"])["sh_offset"]
             symbols = np.frombuffer(section.data(), SYMBOL)
             named = symbols[(symbols["info"] & 15 == STT_FUNC) & (symbols["start"] > 0)]
-            chosen = symbols[symbols["info"] & 15 == STT_GNU_IFUNC]
-            every = np.concatenate([named, self._as_resolved(chosen, elf)])
-        self._symbols = every[np.argsort(every["start"], kind="stable")]
+            indirect = symbols[symbols["info"] & 15 == STT_GNU_IFUNC]
+            functions = np.concatenate([named, self._as_resolved(indirect, elf)])
+        self._symbols = functions[np.argsort(functions["start"], kind="stable")]
         self._starts = np.ascontiguousarray(self._symbols["start"])
 
     def name_at(self, offset: int) -> str | None:
@@ -91,25 +91,26 @@ class _Table:
             stream.seek(self._strings + int(at))
             return stream.read(MAX_NAME_BYTES).partition(b"\0")[0]
 
-    def _as_resolved(self, chosen: NDArray[np.void], elf: ELFFile) -> NDArray[np.void]:
-        """glibc chooses `expf` or `memcpy` by processor, and the code that it chooses has no name.
+    def _as_resolved(self, indirect: NDArray[np.void], elf: ELFFile) -> NDArray[np.void]:
+        """Return indirect symbols, moved to the code that they resolve to.
 
+        glibc chooses `expf` or `memcpy` by processor, and the code that it chooses has no name.
         This process has the same library on the same processor, so it can ask where that code is.
-        The table for unwinding lists where every function starts, and so where this one ends.
+        The table for unwinding lists where functions function starts, and so where this one ends.
         """
-        ours = next((one for one in _mappings("self") if one.file == self._file), None)
+        own_mapping = next((m for m in _mappings("self") if m.file == self._file), None)
         unwinding = elf.get_section_by_name(".eh_frame_hdr")
-        if ours is None or unwinding is None:
-            return chosen[:0]
+        if own_mapping is None or unwinding is None:
+            return indirect[:0]
         starts = np.frombuffer(unwinding.data(), "i4")[3::2].astype("i8") + unwinding["sh_addr"]
-        library, resolved = ctypes.CDLL(self._file), chosen.copy()
+        library, resolved = ctypes.CDLL(self._file), indirect.copy()
         resolved["size"] = 0
         for symbol in resolved:
             with suppress(AttributeError, IndexError):
                 function = library[self._text(symbol["name"]).decode()]
                 address = ctypes.cast(function, ctypes.c_void_p).value or 0
-                if ours.start <= address < ours.end:
-                    start = address - ours.start + ours.offset + self._shift
+                if own_mapping.start <= address < own_mapping.end:
+                    start = address - own_mapping.start + own_mapping.offset + self._shift
                     end = starts[np.searchsorted(starts, start, "right")]
                     symbol["start"], symbol["size"] = start, end - start
         return resolved[resolved["size"] > 0]

@@ -1,1 +1,1 @@
-"""Probes, and the rounds in which they take turns. Knows no database."""
+"""Rounds, profiles and the failure policy. They know subjects, and no kind of subject."""

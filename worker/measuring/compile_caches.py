@@ -11,11 +11,11 @@ from pathlib import Path
 
 
 class CompileCaches:
-    """Of one build in one lane."""
+    """The caches of one build in one lane."""
 
     def __init__(self, folder: Path, lane: int) -> None:
         self.folder = folder
-        self._own, self._kept = folder / f"lane-{lane}", folder / "kept"
+        self._own, self._libraries = folder / f"lane-{lane}", folder / "kept"
         self._headers = folder / "headers"
 
     def variables(self, cold: bool) -> dict[str, str]:
@@ -26,14 +26,14 @@ class CompileCaches:
         }
 
     def empty(self, cold: bool) -> None:
-        """Before a probe starts. A `cold` one finds nothing at all."""
-        _link_libraries(self._own / "inductor", self._kept)
+        """Prepare for a new process. A `cold` one does not even find the C++ libraries."""
+        _link_libraries(self._own / "inductor", self._libraries)
         shutil.rmtree(self._own, ignore_errors=True)
         if not cold:
-            _link_libraries(self._kept, self._own / "inductor")
+            _link_libraries(self._libraries, self._own / "inductor")
 
     def discard(self) -> None:
-        """After a probe has died, perhaps with a library half written."""
+        """Drop the caches of a process that has died, perhaps with a library half written."""
         shutil.rmtree(self._own, ignore_errors=True)
 
 

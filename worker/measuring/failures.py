@@ -1,22 +1,159 @@
-"""The one way by which a failure of measured code enters the worker."""
+"""What a failure of measured code means, for every kind of subject.
+
+- A failure counts against a build only if it repeats when the case is retried alone.
+- A case that passes the retry is flaky. It gets a doubt, and no later failure of it counts.
+- The first SIGKILL leaves no doubt, because it may have come from outside. Nor does running out of
+  memory while another lane held some.
+- If builds fail twice side by side and never pass so, they conflict, and run one after the other.
+- A failure that the sandbox may have caused is no verdict on any build. A full disk ends the job.
+"""
 
 import tempfile
-from typing import Literal
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 
 from torchtrend import formatting
 from torchtrend.errors import DISK_FULL, TorchtrendError, is_disk_full
+from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure
-from torchtrend.sandbox.disk import is_full
+from torchtrend.sandbox.disk import FULL_DISK, is_full
+from torchtrend.sandbox.plan import Refusal
 from torchtrend.secrets import Secrets
+from torchtrend.worker.measuring.refusals import Refusals, describe_refusals
+from torchtrend.worker.measuring.results import Key, Results
+
+MAX_FLAKY_FAILURES = 4  # then it is no longer run, since each may take a whole timeout
+OUTPUT_TAIL_CHARACTERS = 2000
 
 
-def failure_of_case(
-    verdict: Literal["error", "unsupported"], reason: str, traceback: str, secrets: Secrets
-) -> Failure:
-    """The failure without its secrets. A full disk is no case's failure, and ends the job."""
+def checked_failure(failure: Failure, secrets: Secrets) -> Failure:
+    """Return the failure with its secrets masked. Raise if a full disk may have caused it."""
+    texts = failure.reason, failure.traceback
     # A compiler, or a write through mmap, dies of a full disk without saying so.
-    for_want_of_room = is_disk_full(f"{reason}\n{traceback}") or is_full(tempfile.gettempdir())
-    if verdict == "error" and for_want_of_room:
+    disk_full = is_disk_full("\n".join(texts)) or is_full(tempfile.gettempdir())
+    if failure.verdict == "error" and disk_full:
         raise TorchtrendError(DISK_FULL)
-    texts = (formatting.printable(secrets.mask_output(text)) for text in (reason, traceback))
-    return Failure(verdict, *texts)
+    reason, traceback = (formatting.printable(secrets.mask_output(text)) for text in texts)
+    return replace(failure, reason=reason, traceback=traceback)
+
+
+@dataclass(frozen=True)
+class Incident:
+    case: Case
+    build: str
+    failure: Failure
+    refusals: Collection[Refusal] = ()  # by the sandbox, before the failure
+    crowded: bool = False  # another lane held memory
+    side_by_side: bool = False  # other builds ran the case at the same time
+
+    @property
+    def key(self) -> Key:
+        return self.case.name, self.build
+
+
+class FailurePolicy:
+    def __init__(self, results: Results, notes: list[str]) -> None:
+        self._results, self._notes = results, notes
+        self.refusals = Refusals()
+        self.conflicts: set[str] = set()  # cases whose builds must run one after the other
+        self._pending: dict[Key, Incident] = {}
+        self._repeats: dict[Key, Incident | None] = {}  # has a key for each retry under way
+        self._flaky_failures = Counter[Key]()
+        self._killed: set[Key] = set()
+        self._passed_together: dict[str, list[bool]] = {}  # by case, for each round side by side
+        self._doubts_before: dict[Key, str | None] = {}  # restored if a conflict is the cause
+
+    def report(self, incident: Incident) -> None:
+        """Suspend the case in that build until `settle` has judged the failure."""
+        if incident.key in self._repeats:
+            self._repeats[incident.key] = incident
+        else:
+            self._pending.setdefault(incident.key, incident)
+            self._results.suspended.add(incident.key)
+
+    def report_together(self, case: Case, failures: Mapping[str, Failure]) -> None:
+        """Report a round in which builds ran the case side by side, with any failures by build."""
+        self._passed_together.setdefault(case.name, []).append(not failures)
+        for build, failure in failures.items():
+            self.report(Incident(case, build, failure, side_by_side=True))
+
+    def settle(self, retry: Callable[[str, list[Case]], None]) -> bool:
+        """Retry and judge the reported failures. Return True if there were any.
+
+        Call it while no lane is running. `retry` runs cases in one build, and reports what fails.
+        """
+        had_failures = bool(self._pending)
+        while self._pending:
+            self._results.suspended -= self._pending.keys()
+            incidents = [i for i in self._pending.values() if i.case in self._results.cases]
+            retried = [i for i in incidents if not self._is_skip(i) and not self._is_flaky(i)]
+            self._pending, self._repeats = {}, dict.fromkeys(i.key for i in retried)
+            for build in dict.fromkeys(incident.build for incident in retried):
+                retry(build, [incident.case for incident in retried if incident.build == build])
+            repeats, self._repeats = self._repeats, {}
+            for incident in incidents:
+                self._judge(incident, repeats.get(incident.key))
+        return had_failures
+
+    def _judge(self, incident: Incident, repeat: Incident | None) -> None:
+        if self._blame_sandbox(incident) or (repeat and self._blame_sandbox(repeat)):
+            return
+        measurement = self._results.edit(incident.case, incident.build)
+        rounds = self._passed_together.get(incident.case.name, [])
+        if repeat or self._is_skip(incident):
+            measurement.failure = measurement.failure or (repeat or incident).failure
+        elif incident.side_by_side and len(rounds) > 1 and not any(rounds):
+            self._note_conflict(incident)
+        elif incident.failure.kind == "killed" and incident.key not in self._killed:
+            self._killed.add(incident.key)
+        elif not (incident.crowded and incident.failure.kind in ("killed", "out_of_memory")):
+            self._note_flaky(incident)
+
+    def _is_skip(self, incident: Incident) -> bool:
+        """True if the build declined the case from its first run on, which needs no retry."""
+        has_passed = self._results.measurement(incident.case, incident.build).survey is not None
+        return incident.failure.verdict == "unsupported" and not has_passed
+
+    def _is_flaky(self, incident: Incident) -> bool:
+        return self._flaky_failures[incident.key] > 0
+
+    def _note_flaky(self, incident: Incident) -> None:
+        case, build, failure = incident.case, incident.build, incident.failure
+        measurement = self._results.edit(case, build)
+        if incident.side_by_side and not self._is_flaky(incident):
+            self._doubts_before[incident.key] = measurement.doubt
+        doubt = f"It failed once under {build}, though not every time. {failure.reason}"
+        measurement.doubt = measurement.doubt or doubt
+        self._results.add_printed(case, build, failure.traceback[-OUTPUT_TAIL_CHARACTERS:])
+        self._flaky_failures[incident.key] += 1
+        if self._flaky_failures[incident.key] >= MAX_FLAKY_FAILURES:
+            self._results.suspended.add(incident.key)
+
+    def _note_conflict(self, incident: Incident) -> None:
+        if not self.conflicts:
+            note = "Side by side the builds failed, so they ran one after the other."
+            self._notes.append(f"{note} {incident.failure.reason}")
+        self.conflicts.add(incident.case.name)
+        for build in self._results.builds:
+            if (key := (incident.case.name, build)) in self._doubts_before:
+                self._results.edit(incident.case, build).doubt = self._doubts_before.pop(key)
+                del self._flaky_failures[key]
+
+    def _blame_sandbox(self, incident: Incident) -> bool:
+        """Leave the case without a verdict, and return True, if a refusal may be the cause."""
+        case, failure = incident.case, incident.failure
+        if incident.side_by_side:  # one build may be refused the other's server
+            return False
+        if not (refusals := self.refusals.to_blame(case.name, failure, incident.refusals)):
+            return False
+        reason = describe_refusals(incident.build, failure, refusals)
+        if FULL_DISK in refusals or len(self._results.cases) == 1:
+            doubt = "It has no verdict, for a reason that the run's error gives."
+            self._results.edit(case, incident.build).doubt = doubt
+            raise TorchtrendError(f"{reason}\n{failure.traceback[-OUTPUT_TAIL_CHARACTERS:]}")
+        for build in self._results.builds:
+            self._results.edit(case, build).failure = Failure(
+                "error", reason, failure.traceback, kind="sandbox"
+            )
+        return True

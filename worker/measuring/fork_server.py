@@ -11,7 +11,7 @@ from typing import Any
 
 from torchtrend.worker.processes import die_with_parent
 
-KEPT_OUTPUT_BYTES = 8192
+OUTPUT_TAIL_BYTES = 8192
 
 
 class ForkServer:
@@ -46,7 +46,7 @@ class ForkServer:
                 os.write(self._requests, json.dumps(request).encode() + b"\n")
 
     def read(self, seconds: float) -> dict[str, Any] | None:
-        """The next reply, if there is one yet. The fork_server's own death reads as its probe's."""
+        """Return the next reply, if there is one. The server's own death reads as its probe's."""
         while self.alive and b"\n" not in self._unread:
             ready = dict(self._poll.poll(seconds * 1000))
             if self._prints in ready:
@@ -89,4 +89,4 @@ class ForkServer:
 
     def _read_output(self) -> None:
         with suppress(BlockingIOError):
-            self._output = (self._output + os.read(self._prints, 2**20))[-KEPT_OUTPUT_BYTES:]
+            self._output = (self._output + os.read(self._prints, 2**20))[-OUTPUT_TAIL_BYTES:]

@@ -15,76 +15,77 @@ PAUSED_SECONDS = 20  # a holder that has not touched its lock for this long dist
 
 
 @contextmanager
-def host_lock(folder: Path, card: str | None, waiting: Callable[[], None]) -> Iterator[None]:
-    """A CPU round has the host to itself. A CUDA round has its card, and shares the host."""
-    with ExitStack() as held:
+def host_lock(folder: Path, card: str | None, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold the whole host for a CPU round, or a card and a share of the host for a CUDA round."""
+    with ExitStack() as stack:
         if card is not None:
-            held.enter_context(_in_order(_of_card(folder, card, "lock"), False, waiting))
-        held.enter_context(_in_order(folder / "torchtrend-host.lock", card is not None, waiting))
+            stack.enter_context(_fair_lock(_card_file(folder, card, "lock"), False, on_wait))
+        stack.enter_context(_fair_lock(folder / "torchtrend-host.lock", card is not None, on_wait))
         yield
 
 
 @contextmanager
 def only_worker(folder: Path, card: str) -> Iterator[None]:
-    with FileLock(_of_card(folder, card, "worker"), all_users=True) as lock:
+    with FileLock(_card_file(folder, card, "worker"), all_users=True) as lock:
         if not lock.try_acquire():
             raise TorchtrendError(f"A worker already has the card {card}. Choose another --device.")
         yield
 
 
 @contextmanager
-def free_cores(folder: Path, cores: Sequence[int], wanted: int) -> Iterator[list[int]]:
-    """The first so many on which no other card's round is timed, or none if there are too few."""
-    with ExitStack() as held:
+def free_cores(folder: Path, cores: Sequence[int], number: int) -> Iterator[list[int]]:
+    """Reserve `count` cores on which no other card's round is timed, or none if too few are."""
+    with ExitStack() as stack:
         taken: list[int] = []
         for core in cores:
-            if len(taken) < wanted:
+            if len(taken) < number:
                 lock = FileLock(folder / f"torchtrend-core-{core}.lock", all_users=True)
-                taken += [core] * held.enter_context(lock).try_acquire()
-        yield taken if len(taken) == wanted else []
+                if stack.enter_context(lock).try_acquire():
+                    taken.append(core)
+        yield taken if len(taken) == number else []
 
 
-def _of_card(folder: Path, card: str, suffix: str) -> Path:
+def _card_file(folder: Path, card: str, suffix: str) -> Path:
     return folder / f"torchtrend-{card.replace('/', '-')}.{suffix}"
 
 
 @contextmanager
-def _in_order(path: Path, shared: bool, waiting: Callable[[], None]) -> Iterator[None]:
-    """Whoever waits holds the gate, so that a process cannot end its turn and start the next."""
-    with ExitStack() as held:
-        with _lock(path.with_suffix(".gate"), False, waiting):
-            held.enter_context(_lock(path, shared, waiting))
+def _fair_lock(path: Path, shared: bool, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Take a lock fairly. A waiter holds the gate, so the holder cannot take it again at once."""
+    with ExitStack() as stack:
+        with _lock(path.with_suffix(".gate"), False, on_wait):
+            stack.enter_context(_lock(path, shared, on_wait))
         yield
 
 
 @contextmanager
-def _lock(path: Path, shared: bool, waiting: Callable[[], None]) -> Iterator[None]:
-    """Where the holder has been paused, all others move on to the next lock of a row."""
+def _lock(path: Path, shared: bool, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Take a lock. If its holder has been paused, all others move on to the next of a series."""
     for number in count():
         with FileLock(Path(f"{path}{number or ''}"), all_users=True) as lock:
-            if _wait_for(lock, shared, waiting):
+            if _wait_for(lock, shared, on_wait):
                 with _touching(lock):
                     yield
                 return
 
 
-def _wait_for(lock: FileLock, shared: bool, waiting: Callable[[], None]) -> bool:
-    stale_looks = 0
+def _wait_for(lock: FileLock, shared: bool, on_wait: Callable[[], None]) -> bool:
+    stale_polls = 0
     while not lock.try_acquire(shared=shared):
-        stale_looks = stale_looks + 1 if lock.seconds_untouched() > PAUSED_SECONDS else 0
-        if stale_looks > 5:  # and not a holder that has only just come
+        stale_polls = stale_polls + 1 if lock.seconds_untouched() > PAUSED_SECONDS else 0
+        if stale_polls > 5:  # and not a holder that has only just come
             return False
-        waiting()
+        on_wait()
         time.sleep(POLL_SECONDS)
     return True
 
 
 @contextmanager
 def _touching(lock: FileLock) -> Iterator[None]:
-    over = threading.Event()
+    released = threading.Event()
 
     def touch() -> None:
-        while not over.wait(TOUCH_SECONDS):
+        while not released.wait(TOUCH_SECONDS):
             lock.touch()
 
     lock.touch()
@@ -93,5 +94,5 @@ def _touching(lock: FileLock) -> Iterator[None]:
     try:
         yield
     finally:
-        over.set()
+        released.set()
         thread.join()

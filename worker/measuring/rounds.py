@@ -1,169 +1,123 @@
-"""A job's measuring from start to end: the first pass, then rounds while cases are undecided."""
+"""The loop of rounds: first runs, and then rounds for as long as cases are undecided."""
 
-import math
 import random
-from collections.abc import Callable, Collection, Sequence
-from statistics import fmean
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Generic
 
 from torchtrend import formatting
 from torchtrend.model.cases import Case
 from torchtrend.stats import schedule
-from torchtrend.stats.verdicts import MAX_ROUNDS, ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS
-from torchtrend.worker.measuring import first_pass, lanes, profiling, unheld
-from torchtrend.worker.measuring.bench import Bench
-from torchtrend.worker.measuring.interleave import time_setup
-from torchtrend.worker.measuring.job_results import JobResults
-from torchtrend.worker.measuring.loaded_case import held_bytes
-from torchtrend.worker.measuring.probes import Probes
+from torchtrend.stats.verdicts import MAX_ROUNDS, SCREENING_ROUNDS
+from torchtrend.worker.measuring import profiling
+from torchtrend.worker.measuring.budget import Budget
+from torchtrend.worker.measuring.lanes import run_in_lanes
+from torchtrend.worker.measuring.results import group_cases
+from torchtrend.worker.measuring.subject import Lane, Subject
 
-# Importing torch takes seconds and forking does not, but forks of one import share their addresses.
-# Two keep the error rates (docs/method.md). Where the heap is not held, addresses decide too much.
-ROUNDS_AN_IMPORT = 2
-
-Setup = list[Case]  # the variants that come from one call of a workload
+Setup = list[Case]  # cases that take their turns together
 
 
-class Rounds:
-    """Each lane does a round of its own, so two lanes do two rounds at a time."""
+class Rounds(Generic[Lane]):
+    """Each lane runs a round of its own, so two lanes run two rounds at a time."""
 
     def __init__(
-        self, bench: Bench, budget_seconds: float | None, most_rounds: int | None = None
+        self,
+        subject: Subject[Lane],
+        budget_seconds: float | None = None,
+        max_rounds: int | None = None,
+        seeks_causes: bool = False,
     ) -> None:
-        self._bench, self._most_rounds = bench, most_rounds or MAX_ROUNDS
-        self._budget_seconds = budget_seconds
-        self._started = bench.clock()
-        self._deadline = self._started + (budget_seconds or math.inf)
-        self._startups: list[float] = []  # for each round
-        self._rounds_of_import = 0
-        self._round = 0
-        self._costs: dict[str, float] = {}  # what each set-up added to its last round
-        self._settled: set[str] = set()  # set-ups that ask for no more rounds
+        self._subject, self._context, self._results = subject, subject.context, subject.results
+        self._budget = Budget(subject.context.budget_clock, budget_seconds)
+        self._max_rounds, self._seeks_causes = max_rounds or MAX_ROUNDS, seeks_causes
+        self._setup_seconds: dict[str, float] = {}  # what each set-up added to its last round
+        self._decided: set[str] = set()  # set-ups
 
-    def begin(self, in_lanes: Sequence[Probes], results: JobResults) -> None:
-        """The first pass, in cold probes."""
-        startup = self._bench.clock() - self._started
-        self._startups.append(startup / len(in_lanes))
-        self._deadline += startup  # from a cold disk, it can outlast a whole budget
-        with self._bench.off_the_clock():
-            first_pass.run(in_lanes, results, self._budget_seconds)
+    def measure(
+        self,
+        on_start: Callable[[], None] = lambda: None,
+        between_rounds: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Do the first runs and all rounds. `on_start` is called once the builds have started."""
+        subject, context = self._subject, self._context
+        count = subject.count_lanes(group_cases(self._results.cases))
+        with subject.open_lanes(self._results.builds, count, first=True) as lanes:
+            self._budget.add_first_startup(len(lanes))
+            with context.off_budget():
+                on_start()
+                subject.run_first(lanes, self._budget)
+        self.run_next()  # before confirming outputs, which may end the import of the first runs
+        with context.off_budget():
+            subject.confirm_outputs()
+        between_rounds()
+        while self.run_next():
+            between_rounds()
 
-    def finish(self, results: JobResults, between_rounds: Callable[[JobResults], None]) -> None:
-        self._go_on(results)  # from the first pass's import, before the second look ends it
-        if suspects := first_pass.suspects(results):
-            self._import_again()
-            with self._bench.off_the_clock():
-                first_pass.look_again(self._bench, results, suspects)
-        results.end_first_pass()
-        if results.kept and results.unexplained():  # there was no round in which to profile them
-            with self._bench.off_the_clock(), lanes.open_lanes(self._bench, results.builds) as own:
-                profiling.explain(own, results)
-        between_rounds(results)
-        while self._go_on(results):
-            between_rounds(results)
-        if results.explained:
-            unheld.look(self._bench, results)
-            profiling.look_for_hidden_losses(self._bench, results)
-
-    def _go_on(self, results: JobResults) -> bool:
-        """A round in each lane, if any case asks for one and there is time."""
-        setups, before = self._next_setups(results), self._bench.clock()
-        starting = self._startup_seconds if self._must_import else 0
-        if not setups or before + starting >= self._deadline:
+    def run_next(self) -> bool:
+        """Run a round in each lane. Return False if no case needs one, or there is no time."""
+        subject, context, budget = self._subject, self._context, self._budget
+        setups, started = self._choose_setups(), context.budget_clock()
+        if not setups or not subject.has_time(budget):
             return False
-        self._bench.progress(f"Round {self._round + 1}: starting probes")
-        if self._must_import:
-            self._import_again()
-        needed = {b for cases in setups for case in cases for b in results.working(case)}
-        builds, count = random.sample(sorted(needed), len(needed)), self._lanes_for(results, setups)
-        with lanes.open_lanes(self._bench, builds, count) as in_lanes:
-            if self._round:  # the first has had its import
-                self._startups.append((self._bench.clock() - before) / count)
-            self._run_rounds(in_lanes, results, setups)
-            with self._bench.off_the_clock():
-                profiling.explain(in_lanes, results)
+        context.progress(f"Round {budget.rounds_done + 1}: starting processes")
+        cases = [case for setup in setups for case in setup]
+        builds = sorted({build for case in cases for build in self._results.working_builds(case)})
+        count = 1 if subject.failures.conflicts else subject.count_lanes(setups)
+        with subject.open_round(random.sample(builds, len(builds)), count) as lanes:
+            budget.add_startup(context.budget_clock() - started, count)
+            self._take_turns(lanes, setups)
+            budget.add_round(context.budget_clock() - started, count)
+            with context.off_budget():
+                subject.failures.settle(partial(subject.retry, lanes[0]))
+                if self._seeks_causes and subject.runs_in_probes:  # which saves starting others
+                    profiling.profile_slowdowns(subject, lanes, cases)
         return True
 
-    @property
-    def _startup_seconds(self) -> float:
-        return fmean(self._startups[-ROUNDS_AN_IMPORT:])
-
-    @property
-    def _must_import(self) -> bool:
-        return self._rounds_of_import >= (ROUNDS_AN_IMPORT if self._bench.options.hold_heap else 1)
-
-    def _import_again(self) -> None:
-        self._bench.end_fork_servers()
-        self._rounds_of_import = 0
-
-    def _lanes_for(self, results: JobResults, setups: Sequence[Setup]) -> int:
-        largest, _ = held_bytes(results, [case for cases in setups for case in cases])
-        return lanes.how_many(self._bench, len(setups), largest)
-
-    def _run_rounds(
-        self, in_lanes: Sequence[Probes], results: JobResults, setups: Sequence[Setup]
-    ) -> None:
-        clock, count, undecided = self._bench.clock, len(in_lanes), sum(map(len, setups))
-        turns, left = max(1, undecided * len(results.builds)), self._deadline - clock()
-        seconds = schedule.turn_seconds(
-            turns, self._startup_seconds * count, left * count, self._round
-        )
+    def _take_turns(self, lanes: Sequence[Lane], setups: Sequence[Setup]) -> None:
+        subject, context, budget = self._subject, self._context, self._budget
+        round, case_count = budget.rounds_done, sum(map(len, setups))
+        seconds = budget.turn_seconds(case_count * len(self._results.builds), len(lanes))
+        title = f"Round {round + 1}, {formatting.count(case_count, 'case')} undecided"
         order, timed = random.sample(setups, len(setups)), set[str]()
 
-        def run_round(probes: Probes) -> None:
-            # From opposite ends, so that the first to reach a case may settle it for the other.
-            lane = in_lanes.index(probes)
-            for cases in order[:: -1 if lane else 1]:
-                self._bench.check()
-                if clock() >= self._deadline:
+        def run_lane(lane: Lane) -> None:
+            # Lanes start at opposite ends, so that one may decide a case before the other is there.
+            number = lanes.index(lane)
+            for cases in reversed(order) if number else order:
+                context.raise_if_stopped()
+                if not subject.has_time(budget):
                     break
-                if cases[0].setup in timed and not results.needs(cases):
+                if (name := cases[0].setup) in timed and not subject.needs(cases):
                     continue
-                self._bench.progress(
-                    f"Round {self._round + 1}, {formatting.count(undecided, 'case')} undecided: "
-                    f"{cases[0].setup}"
-                )
-                before = clock()
-                screening = cases[0].screen and self._round < SCREENING_ROUNDS
+                context.progress(f"{title}: {name}")
+                screening = cases[0].screen and round < SCREENING_ROUNDS
                 turn = min(seconds, schedule.SCREENING_TURN_SECONDS) if screening else seconds
-                time_setup(probes, results, cases, self._round + lane, turn)
-                self._costs[cases[0].setup] = max(0.0, clock() - before) / count
-                timed.add(cases[0].setup)
+                started = context.budget_clock()
+                subject.take_turns(lane, cases, round + number, turn)
+                self._setup_seconds[name] = max(0.0, context.budget_clock() - started) / len(lanes)
+                timed.add(name)
 
-        lanes.in_each(in_lanes, run_round)
-        if (
-            self._round < ROUNDS_FOR_A_CHANGE <= self._round + count
-            and self._budget_seconds is None
-        ):
-            self._deadline = clock() + schedule.refining_seconds(clock() - self._started)
-        self._round += count
-        self._rounds_of_import += 1
+        run_in_lanes(context, lanes, run_lane)
 
-    def _next_setups(self, results: JobResults) -> list[Setup]:
-        """The undecided cases that there is time for."""
-        if self._round >= self._most_rounds:
+    def _choose_setups(self) -> list[Setup]:
+        """Return the undecided cases that there is time for."""
+        budget, undecided, needs = self._budget, {}, {}
+        if budget.rounds_done >= self._max_rounds:
             return []
-        open_cases, needs = {}, {}
-        for setup, cases in results.grouped(lambda case: case.setup).items():
-            if setup in self._settled or not (asked := results.needs(cases)):
-                self._settled.add(setup)
+        for cases in group_cases(self._results.cases):
+            name = cases[0].setup
+            if name in self._decided or not (by_case := self._subject.needs(cases)):
+                self._decided.add(name)
                 continue
-            open_cases[setup] = [case for case in cases if case.name in asked]
-            needs[setup] = schedule.Need(
-                rounds=min(need.rounds for need in asked.values()),
-                round_seconds=self._costs.get(setup, 0.0),
-                moved=any(need.moved for need in asked.values()),
+            undecided[name] = [case for case in cases if case.name in by_case]
+            needs[name] = schedule.Need(
+                rounds=min(need.rounds for need in by_case.values()),
+                round_seconds=self._setup_seconds.get(name, 0.0),
+                moved=any(need.moved for need in by_case.values()),
             )
-        if self._round:
-            self._bench.expect(self._seconds_left(needs.values()))
-        if self._round < SCREENING_ROUNDS:
-            return list(open_cases.values())
-        starting = self._startup_seconds * max(1, ROUNDS_FOR_A_CHANGE - self._round)
-        chosen = schedule.choose(needs, self._deadline - self._bench.clock() - starting)
-        return [open_cases[setup] for setup in chosen]
-
-    def _seconds_left(self, needs: Collection[schedule.Need]) -> float:
-        spent, allowed = self._bench.clock() - self._started, self._deadline - self._bench.clock()
-        early = self._round < ROUNDS_FOR_A_CHANGE
-        return max(
-            0.0, min(allowed, schedule.seconds_left(needs, self._startup_seconds, spent, early))
-        )
+        if budget.rounds_done:
+            self._context.expect_seconds(budget.estimate_seconds_left(needs.values()))
+        if budget.rounds_done < SCREENING_ROUNDS:
+            return list(undecided.values())
+        return [undecided[name] for name in schedule.choose(needs, budget.seconds_for_timing())]

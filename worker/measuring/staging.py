@@ -22,7 +22,7 @@ start(dirname(__file__))
 
 
 def stage(folder: Path) -> Path:
-    """Returns the script that starts a probe."""
+    """Copy the probe's code into the folder, and return the script that starts a probe."""
     package, core = folder / "torchtrend", Path(torchtrend.__file__).parent
     no_caches = shutil.ignore_patterns("*.json")  # bytecode stays: it may fit the build's Python
     shutil.copytree(Path(probe.__file__).parent, package / "worker" / "probe", ignore=no_caches)

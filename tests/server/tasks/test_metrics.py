@@ -13,7 +13,7 @@ from torchtrend.runs import bisecting
 from torchtrend.server.services import rules
 from torchtrend.store.tables import RuleRow
 from torchtrend.tracking.observations import Observation
-from torchtrend.worker.measuring import confirming
+from torchtrend.worker.subjects.workloads import first_pass
 
 WORKLOADS = """
 def since(first, last="3"):
@@ -98,8 +98,8 @@ def test_a_threshold_for_a_metric_is_a_share_of_the_baseline(threshold, kinds):
 
 @pytest.mark.slow
 def test_what_a_run_had_no_time_to_confirm_is_checked(lab, monkeypatch):
-    monkeypatch.setattr(confirming, "BUDGETED_SECONDS", 0)
-    monkeypatch.setattr(confirming, "BUDGET_SHARE", 0)
+    monkeypatch.setattr(first_pass, "MIN_BUDGETED_SECONDS", 0)
+    monkeypatch.setattr(first_pass, "CONFIRMING_BUDGET_SHARE", 0)
     lab.run("2.8.0", "2.9.0", workloads="serve", budget_seconds=60)
     assert lab.client.get("/runs/1").json()["decision"]["answer"] == "unknown"
     assert [one["metric"] for one in lab.items("/regressions")] == ["first_call"]

@@ -10,7 +10,7 @@ from torchtrend.diagnosis.remedies import Candidate, nearby
 from torchtrend.model.causes import Attempt, Remedy
 from torchtrend.model.metrics import MetricChange
 from torchtrend.model.report import Comparison
-from torchtrend.worker.explaining.remedies import _Measured, _Search
+from torchtrend.worker.explaining.remedies import _Effect, _Search
 
 pytestmark = pytest.mark.slow
 
@@ -110,12 +110,8 @@ def test_quicker_imports_are_no_remedy_for_slower_steps():
         )
         return Comparison("program", "program", "a", "b", verdict, ratio, metrics=[change])
 
-    search = _Search(None, None, None, None, compared(0.7, "faster", 1.2, "worse"), ())
-    imports = _Measured(
-        compared(0.8, "faster", 1.0, "same"), compared(0.56, "faster", 1.2, "worse")
-    )
-    steps = _Measured(
-        compared(0.97, "same", 0.85, "better"), compared(0.68, "faster", 1.02, "same")
-    )
+    search = _Search(None, None, None, compared(0.7, "faster", 1.2, "worse"), ())
+    imports = _Effect(compared(0.8, "faster", 1.0, "same"), compared(0.56, "faster", 1.2, "worse"))
+    steps = _Effect(compared(0.97, "same", 0.85, "better"), compared(0.68, "faster", 1.02, "same"))
     assert search._outcome(Candidate("it"), imports) == Attempt("it", "no_gain")
     assert search._outcome(Candidate("it"), steps) == Remedy("it", 1.02, "unchecked")

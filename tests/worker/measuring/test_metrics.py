@@ -8,7 +8,7 @@ from torchtrend.catalog import list_catalog
 from torchtrend.model.options import Options
 from torchtrend.store.database import open_database
 from torchtrend.worker.local import LocalWorker
-from torchtrend.worker.measuring import watch
+from torchtrend.worker.subjects.workloads import watch
 
 pytestmark = pytest.mark.slow
 
@@ -96,7 +96,7 @@ def report(tmp_path_factory, scripted_index, scripted_envs):
     (folder / "heavy.py").write_text("import time, torch\ntime.sleep(0.3)\ntorch.spend(0.3)")
     worker = LocalWorker(settings, open_database(settings), Options(threshold=0.005), len)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(watch, "MOST_BYTES", 48 * MIB)
+        patch.setattr(watch, "MAX_GROWTH_BYTES", 48 * MIB)
         return worker.compare(list_catalog([file], built_in=False), ["2.8.0", "2.9.0"], ["all"])
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.forked import ROUNDS_AN_IMPORT
+from tests.support.forked import ROUNDS_PER_IMPORT
 from tests.support.product import write_workloads
 from torchtrend.catalog import list_catalog
 from torchtrend.errors import TorchtrendError
@@ -16,7 +16,14 @@ from torchtrend.model.options import Options
 from torchtrend.store import results
 from torchtrend.store.database import open_database
 from torchtrend.worker.local import LocalWorker
-from torchtrend.worker.measuring import bench, lanes, loaded_case, probes, process, rounds
+from torchtrend.worker.measuring import context, profiling
+from torchtrend.worker.subjects.workloads import (
+    blocks,
+    loaded_setup,
+    probe_process,
+    probes,
+    subject,
+)
 
 WORKLOADS = """
 import gc, itertools, mmap, random, weakref
@@ -143,7 +150,7 @@ def run(tmp_path, scripted_index, scripted_envs):
 @pytest.fixture
 def prices(monkeypatch):
     """Seconds for an import, and for each command to a probe. Budgets see no other time."""
-    prices, sent, send, importer = Counter(), Counter(), probes.Probes.send, bench.ForkServer
+    prices, sent, send, importer = Counter(), Counter(), probes.Probes.send, probes.ForkServer
 
     def counted(self, build, command, **arguments):
         sent[command] += 1
@@ -153,13 +160,13 @@ def prices(monkeypatch):
         return sum(prices[command] * times for command, times in sent.items())
 
     monkeypatch.setattr(probes.Probes, "send", counted)
-    monkeypatch.setattr(bench, "ForkServer", lambda *how: sent.update(imports=1) or importer(*how))
-    monkeypatch.setattr(bench, "awake", SimpleNamespace(monotonic=now))
+    monkeypatch.setattr(probes, "ForkServer", lambda *how: sent.update(imports=1) or importer(*how))
+    monkeypatch.setattr(context, "awake", SimpleNamespace(monotonic=now))
     return prices
 
 
 def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run, monkeypatch):
-    monkeypatch.setattr(rounds.profiling, "look_for_hidden_losses", lambda *_: None)  # no round
+    monkeypatch.setattr(profiling, "profile_remaining", lambda *_: None)  # no round
     (found,) = run("logs").comparisons
     timed = [line for line in run.log() if line[2] != "False"]
     assert (found.verdict, found.rounds) == ("same", 3)
@@ -173,7 +180,7 @@ def test_each_round_has_fresh_probes_that_take_turns_on_one_core(run, monkeypatc
 def test_an_import_serves_two_rounds_only_where_the_heap_is_held(
     run, hold_heap, imports, monkeypatch
 ):
-    monkeypatch.setattr("torchtrend.worker.measuring.rounds.ROUNDS_AN_IMPORT", ROUNDS_AN_IMPORT)
+    monkeypatch.setattr(subject, "ROUNDS_PER_IMPORT", ROUNDS_PER_IMPORT)
     assert run("logs", hold_heap=hold_heap).comparisons[0].rounds == 3
     assert len({line[4] for line in run.log() if line[2] != "False"}) == 2 * imports
 
@@ -190,13 +197,13 @@ def test_an_idle_probes_threads_do_not_run_during_anothers_block(run):
     for what, pid in run.log():
         timing = {"begin": pid, "end": None}.get(what, timing)
         intruders += what == "spin" and timing not in (None, pid)
-    blocks = sum(what == "begin" for what, _ in run.log())
-    assert blocks and intruders <= blocks  # a write in flight may land; running would give ten
+    block_count = sum(what == "begin" for what, _ in run.log())
+    assert 0 < block_count >= intruders  # a write in flight may land; running would give ten
 
 
 @pytest.mark.slow
 def test_a_case_that_fits_only_once_is_never_held_twice(run, monkeypatch):
-    monkeypatch.setattr(loaded_case, "available_bytes", lambda: 200 * 2**20)
+    monkeypatch.setattr(loaded_setup, "available_bytes", lambda: 200 * 2**20)
     (found,) = run("large").comparisons
     assert (found.ratio, found.took_turns) == (pytest.approx(2), False)
     changes = [int(change) for (change,) in run.log()]
@@ -204,8 +211,8 @@ def test_a_case_that_fits_only_once_is_never_held_twice(run, monkeypatch):
 
 
 def test_a_case_that_exhausts_memory_is_ended_before_the_machine_is(run, monkeypatch):
-    monkeypatch.setattr(process, "MEMORY_RESERVE_BYTES", 2**26)
-    monkeypatch.setattr(process, "available_bytes", lambda: 0)
+    monkeypatch.setattr(probe_process, "MEMORY_RESERVE_BYTES", 2**26)
+    monkeypatch.setattr(probe_process, "available_bytes", lambda: 0)
     failed, other = run("eats_memory", "logs").comparisons
     assert "In 2.9.0: It ran out of memory" in failed.error and "w.py" in failed.error
     assert other.verdict == "same"
@@ -257,7 +264,7 @@ def test_a_cost_that_comes_now_and_then_counts_in_full(run, period):
 
 @pytest.mark.slow
 def test_two_lanes_measure_on_cores_of_their_own_and_give_the_same_verdicts(run, monkeypatch):
-    monkeypatch.setattr(lanes, "how_many", lambda *_: 2)
+    monkeypatch.setattr(subject.Workloads, "count_lanes", lambda *_: 2)
     worst, *others = run("logs", "costly").comparisons
     assert (worst.case, worst.verdict, worst.rounds) == ("costly[copy=a]", "slower", 6)
     assert worst.cause and {one.verdict for one in others} == {"same"}
@@ -272,8 +279,8 @@ def test_an_error_in_one_lane_ends_the_job(run, monkeypatch, lane):
         if threading.current_thread().name == lane:
             raise TorchtrendError("Broken")
 
-    monkeypatch.setattr(lanes, "how_many", lambda *_: 2)
-    monkeypatch.setattr(rounds, "time_setup", time_setup)
+    monkeypatch.setattr(subject.Workloads, "count_lanes", lambda *_: 2)
+    monkeypatch.setattr(blocks, "time_setup", time_setup)
     assert run("costly").error == "Broken"
 
 

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from torchtrend.worker.programs import steps
+from torchtrend.worker.subjects.programs import steps
 
 
 def first_run(ended, **kinds):
@@ -14,9 +14,9 @@ def first_run(ended, **kinds):
 
 
 def test_a_program_whose_steps_go_on_is_stopped_after_a_few_seconds_of_them():
-    assert not steps.go_on_and_on(first_run(False, optimizer=(1900, 0.01)))
+    assert not steps.is_long(first_run(False, optimizer=(1900, 0.01)))
     long = first_run(False, optimizer=(2100, 0.01))
-    assert steps.go_on_and_on(long)
+    assert steps.is_long(long)
     found = steps.choose(
         [steps.tally(long), steps.tally(first_run(True, optimizer=(1900, 0.01)))], "cpu"
     )
@@ -25,8 +25,8 @@ def test_a_program_whose_steps_go_on_is_stopped_after_a_few_seconds_of_them():
 
 
 def test_slow_optimizer_steps_are_waited_for():
-    assert not steps.go_on_and_on(first_run(False, optimizer=(3, 8.0), loader=(48, 0.5)))
-    assert steps.go_on_and_on(first_run(False, optimizer=(5, 8.0), loader=(80, 0.5)))
+    assert not steps.is_long(first_run(False, optimizer=(3, 8.0), loader=(48, 0.5)))
+    assert steps.is_long(first_run(False, optimizer=(5, 8.0), loader=(80, 0.5)))
 
 
 def test_a_moment_of_optimizing_is_not_the_main_loop():

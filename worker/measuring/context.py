@@ -1,0 +1,107 @@
+"""The machine, builds and clock that all measuring of one job shares."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchtrend.errors import Stopped
+from torchtrend.model.options import Options
+from torchtrend.secrets import Secrets
+from torchtrend.settings import Settings
+from torchtrend.worker import awake
+from torchtrend.worker.environments import Environment
+from torchtrend.worker.machine import Machine
+from torchtrend.worker.measuring.compile_caches import CompileCaches
+from torchtrend.worker.measuring.fork_server import ForkServer
+from torchtrend.worker.processes import THREAD_VARIABLES, child_variables
+from torchtrend.worker.sides import Side
+
+
+@dataclass
+class Context:
+    settings: Settings
+    machine: Machine
+    options: Options
+    environments: dict[str, Environment]  # by build
+    build_errors: dict[str, str]  # why a build cannot be used
+    sides: dict[str, Side]  # by build
+    probe_script: Path  # in the job's scratch folder
+    driver: Path | None  # a folder with the card's driver, if the system's path lacks it
+    secrets: Secrets  # masked in all output of measured code
+    progress: Callable[[str], None]  # raises if the job must stop
+    raise_if_cancelled: Callable[[], None]
+    expect_seconds: Callable[[float], None]  # receives estimates of the time left
+    notes: list[str]
+    reserved_cores: list[int] = field(default_factory=list)  # during a turn on a card
+    off_budget_seconds: float = 0.0  # spent on waiting, first runs, profiles and failures
+    fork_servers: dict[tuple[int, str], ForkServer] = field(default_factory=dict)  # by lane, build
+    late_imports: dict[str, list[str]] = field(default_factory=dict)  # by build
+    # One thread serves the whole job, because a fork server dies with the thread that started it.
+    second_lane: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "lane"))
+    lane_failed: threading.Event = field(default_factory=threading.Event)
+
+    def now(self) -> float:
+        return awake.monotonic()
+
+    def budget_clock(self) -> float:
+        return self.now() - self.off_budget_seconds
+
+    @contextmanager
+    def off_budget(self) -> Iterator[None]:
+        """Stop the budget's clock for the duration of the block."""
+        reading = self.budget_clock()
+        yield
+        self.off_budget_seconds = self.now() - reading
+
+    def raise_if_stopped(self) -> None:
+        self.raise_if_cancelled()
+        if self.lane_failed.is_set():
+            raise Stopped
+
+    def variables_of(self, lane: int, build: str, cold: bool) -> dict[str, str]:
+        """Return the environment of a measured process. The build's own settings win."""
+        variables = {
+            **child_variables(self.settings),
+            **dict.fromkeys(THREAD_VARIABLES, str(self.threads_of(build))),
+            "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would disturb the timing
+            "PYTHONIOENCODING": "utf-8:replace",
+            **self.caches(lane, build).variables(cold),
+            **self.environments[build].variables,
+        }
+        if self.driver:
+            path = filter(None, [variables.get("LD_LIBRARY_PATH"), str(self.driver)])
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join(path)
+        return variables
+
+    def threads_of(self, build: str) -> int:
+        setting = self.environments[build].variables.get("OMP_NUM_THREADS", "")
+        return int(setting) if setting.isdecimal() and int(setting) else self.options.threads
+
+    @property
+    def threads(self) -> int:
+        """The largest thread count of any build. Every build is timed on that many cores."""
+        return max(map(self.threads_of, self.environments), default=self.options.threads)
+
+    def cores_of(self, lane: int) -> list[int]:
+        cores = self.reserved_cores or self.machine.cores
+        return sorted(cores[lane * self.threads :][: self.threads])
+
+    def caches(self, lane: int, build: str) -> CompileCaches:
+        number = list(self.environments).index(build)
+        return CompileCaches(self.probe_script.parent / "compiled" / str(number), lane)
+
+    def end_fork_servers(self) -> None:
+        """Make the next probes import torch again, and so get new addresses and hash seeds."""
+        for server in self.fork_servers.values():
+            server.kill()
+        for server in self.fork_servers.values():
+            server.close()
+
+    def close(self) -> None:
+        self.end_fork_servers()
+        self.second_lane.shutdown()

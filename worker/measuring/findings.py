@@ -1,0 +1,36 @@
+"""The findings that follow from a job's results."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from torchtrend.diagnosis import findings, outputs
+from torchtrend.diagnosis.cliffs import cliffs
+from torchtrend.model.measurements import Outputs
+from torchtrend.model.report import Finding
+from torchtrend.worker.measuring.results import Results, group_cases
+
+
+def collect_findings(results: Results) -> list[Finding]:
+    derived = (finding for build in results.builds for finding in _in_build(results, build))
+    return list(dict.fromkeys([*results.findings, *derived]))
+
+
+def _in_build(results: Results, build: str) -> Iterator[Finding]:
+    records = {case.name: results.record(case, build) for case in results.cases}
+    compare_outputs = partial(_compare_outputs, results, build)
+    for variants in group_cases(results.cases):
+        yield from findings.variant_findings(variants, records, compare_outputs)
+    for sweep in group_cases(results.cases, lambda case: case.workload):
+        yield from cliffs(sweep, records)
+    baseline = next((baseline for baseline, candidate in results.pairs if candidate == build), None)
+    for case in results.cases:
+        before = results.measurement(case, baseline) if baseline else None
+        yield from findings.hidden_sync(results.measurement(case, build), before)
+        yield from findings.recompiles(results.measurement(case, build))
+
+
+def _compare_outputs(results: Results, build: str, *variants: str) -> Outputs:
+    first, second = (results.digests.get((name, build)) for name in variants)
+    if not first or not second:
+        return "unchecked"
+    return outputs.between_variants(first, second, results.options.device_type)

@@ -1,0 +1,114 @@
+"""What the loops of rounds and of profiles ask of a kind of case."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from torchtrend.diagnosis import causes
+from torchtrend.diagnosis.op_changes import Pair
+from torchtrend.model.cases import Case
+from torchtrend.model.causes import OpCall
+from torchtrend.model.report import Comparison
+from torchtrend.stats.schedule import Need
+from torchtrend.worker.measuring.budget import Budget
+from torchtrend.worker.measuring.causes import Causes
+from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.measuring.failures import FailurePolicy
+from torchtrend.worker.measuring.results import Results, rounds_needed
+from torchtrend.worker.sides import Requirements
+
+Lane = TypeVar("Lane")  # what a subject needs to run its builds on one set of cores
+Pairs = Generator[Pair, None, None]
+
+
+class NoProfile(Exception):
+    """No further profile can be taken. The message is shown in place of a cause."""
+
+
+@dataclass(frozen=True)
+class ProfilePlan(Generic[Lane]):
+    comparison: Comparison  # with the times of the part that is profiled
+    pairs: Callable[[Lane], Pairs]  # yields a profile of each build for as long as it is asked
+    seeks_cause: bool  # or else a hidden loss
+    max_pairs: int
+    patience_seconds: float  # after which the fewest pairs will do
+    repeats_if_unclear: bool = False  # in a second pair of processes
+
+
+class Subject(ABC, Generic[Lane]):
+    """The cases of one job, which are all of one kind. It reports failures to `failures`."""
+
+    # If its cases run in probes, they are profiled between rounds and can be sampled whole.
+    runs_in_probes = False
+    hidden_loss_seconds = 10.0  # for profiles of all its cases that are not slower
+
+    def __init__(self, context: Context, results: Results) -> None:
+        self.context, self.results = context, results
+        self.failures = FailurePolicy(results, context.notes)
+        self.causes = Causes(results, self.explain)
+
+    @staticmethod
+    def requirements(case: Case) -> Requirements:
+        return Requirements()
+
+    @abstractmethod
+    def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
+        """Return how many lanes may work on these groups of cases at once."""
+
+    @abstractmethod
+    def open_lanes(
+        self, builds: Sequence[str], count: int = 1, *, first: bool = False
+    ) -> AbstractContextManager[list[Lane]]:
+        """Wait for the host's turn, and get ready to run the builds. `first` is for first runs."""
+
+    @abstractmethod
+    def run_first(self, lanes: Sequence[Lane], budget: Budget) -> None:
+        """Run each case alone in each build, and give it a `survey` where it passes."""
+
+    def confirm_outputs(self) -> None:
+        """Compare the results of the builds. It is called after the first round."""
+
+    def needs(self, cases: Sequence[Case]) -> dict[str, Need]:
+        """Return, by case, the further rounds that the undecided cases of one set-up need."""
+        return rounds_needed(self.results, cases)
+
+    @abstractmethod
+    def has_time(self, budget: Budget) -> bool:
+        """True if enough of the budget is left to start a round, or to go on with one."""
+
+    def open_round(self, builds: Sequence[str], count: int) -> AbstractContextManager[list[Lane]]:
+        return self.open_lanes(builds, count)
+
+    @abstractmethod
+    def take_turns(self, lane: Lane, cases: Sequence[Case], round: int, seconds: float) -> None:
+        """Add a sample of each case in each build. `seconds` is a suggested time for each."""
+
+    @abstractmethod
+    def retry(self, lane: Lane, build: str, cases: Sequence[Case]) -> None:
+        """Repeat the cases' turns alone, in a fresh process, and keep no sample."""
+
+    def add_findings(self) -> None:
+        """Measure whatever else gives findings. It is called after the last round."""
+
+    @abstractmethod
+    def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane] | None:
+        """Return how to profile the two builds, or None if profiles would show nothing."""
+
+    def restart(self, lane: Lane) -> None:
+        """End the processes that the lane keeps from one profile to the next."""
+
+    def explain(self, comparison: Comparison, profiles: causes.Profiles | None) -> Comparison:
+        """Return the comparison with the cause or the hidden loss that the profiles show."""
+        if profiles is None:
+            return comparison
+        if comparison.is_slower:
+            return causes.explain(comparison, profiles)
+        return causes.with_hidden_loss(comparison, profiles)
+
+    @abstractmethod
+    def record_op_calls(
+        self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
+    ) -> list[OpCall]:
+        """Run the case in the candidate, and record its calls of an `op` with certain `shapes`."""

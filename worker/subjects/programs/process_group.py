@@ -1,0 +1,100 @@
+"""All the processes of one program, which are stopped, resumed and sampled together."""
+
+import os
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+
+import psutil
+
+from torchtrend.worker.probe import memory
+from torchtrend.worker.probe.program.startup import WHERE_SIGNAL
+
+BUSY_SHARE = 0.05  # of the processor time; a process with less only waits for the others
+
+
+class ProcessGroup:
+    def __init__(self, supervisor: int) -> None:
+        self.peak_bytes = 0
+        self.peak_is_sampled = False  # it was that of several processes together
+        self.supervisor_seconds = 0.0  # of processor time, as of the last sample
+        self._supervisor, self._pids = supervisor, list[int]()
+        self._groups: set[int] = set()  # torchrun gives each rank a group of its own
+        self._cpu_seconds: dict[int, float] = {}
+
+    def stop(self) -> None:
+        self._signal(signal.SIGSTOP)
+        known = set(self._groups)
+        self._refresh()
+        if self._groups != known:
+            self._signal(signal.SIGSTOP)
+
+    def dump_stacks(self) -> None:
+        """Make each Python process print its stack."""
+        self._signal(WHERE_SIGNAL)
+        self.resume()
+
+    def resume(self) -> float:
+        """Resume the processes, and return the moment at which that happened."""
+        self._refresh()  # one may have left its group just as it was stopped
+        now = monotonic()
+        self._signal(signal.SIGCONT)
+        return now
+
+    def is_running(self) -> bool:
+        """False while every thread sleeps, or waits for a disk."""
+        for pid in self._pids:
+            with suppress(OSError):
+                for thread in Path(f"/proc/{pid}/task").iterdir():
+                    if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                        return True
+        return self._refresh() and self.is_running()
+
+    def sample_usage(self) -> None:
+        """Update memory and processor time. The system keeps no peak for several processes."""
+        self._refresh()
+        sizes = list(map(_own_peak, self._pids))
+        if len(self._pids) > 1 and (together := memory.together(self._pids)) > max(sizes):
+            sizes, self.peak_is_sampled = [together], True
+        self.peak_bytes = max([self.peak_bytes, *sizes])
+        for pid in self._pids:
+            with suppress(psutil.Error):
+                self._cpu_seconds[pid] = sum(psutil.Process(pid).cpu_times()[:2])
+        with suppress(psutil.Error):
+            self.supervisor_seconds = sum(psutil.Process(self._supervisor).cpu_times()[:2])
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(self._cpu_seconds.values())
+
+    @property
+    def busy_processes(self) -> int:
+        return sum(
+            seconds > BUSY_SHARE * self.cpu_seconds for seconds in self._cpu_seconds.values()
+        )
+
+    def _refresh(self) -> bool:
+        """List the processes again. Return True if there are new ones."""
+        before, self._pids = self._pids, memory.descendants(self._supervisor)
+        new = set(self._pids) - set(before)
+        for pid in self._pids:
+            with suppress(ProcessLookupError):
+                self._groups.add(os.getpgid(pid))
+        return bool(new)
+
+    def _signal(self, number: int) -> None:
+        for group in list(self._groups):
+            try:
+                os.killpg(group, number)
+            except (ProcessLookupError, PermissionError):
+                self._groups.remove(group)
+
+
+def _own_peak(pid: int) -> int:
+    """Return a process's peak of memory, without the files that it maps."""
+    with suppress(OSError, KeyError):
+        sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()))
+        return (int(sizes["VmHWM"]) - int(sizes["RssFile"])) * 1024
+    return 0

@@ -1,0 +1,114 @@
+"""What commands and tests share: their launcher, their lanes and the checks of their first runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from torchtrend.diagnosis import programs
+from torchtrend.diagnosis.causes import Profiles
+from torchtrend.errors import TorchtrendError
+from torchtrend.model.builds import version_key
+from torchtrend.model.cases import Case
+from torchtrend.model.causes import OpCall
+from torchtrend.model.measurements import OpSample
+from torchtrend.model.report import Comparison
+from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
+from torchtrend.worker.measuring.budget import Budget
+from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.measuring.lanes import host_turn, lanes_that_fit
+from torchtrend.worker.measuring.results import Results
+from torchtrend.worker.measuring.subject import NoProfile, Subject
+from torchtrend.worker.sides import Requirements
+from torchtrend.worker.subjects.programs.launcher import Lane, Launcher
+from torchtrend.worker.subjects.programs.run import Run
+
+SPARE_CORES = 0.15  # a program that keeps more than this busy beside its threads is not pinned
+MAX_PROFILE_PAIRS = 7  # reading an event costs far more than a small op does
+
+read_ops = TypeAdapter(list[OpSample]).validate_python
+read_op_calls = TypeAdapter(list[OpCall]).validate_python
+
+
+class ProgramSubject(Subject[Lane]):
+    def __init__(self, context: Context, results: Results) -> None:
+        super().__init__(context, results)
+        self.launcher = Launcher(context, results.cases[0])
+        self.failures.refusals.offline = not self.launcher.has_network
+        self._peak_bytes = 0
+        self._needs_all_cores = False  # as ranks and the workers of loaders do
+
+    @staticmethod
+    def requirements(case: Case) -> Requirements:
+        assert case.program
+        return Requirements(True, case.program.variables, test_packages=bool(case.program.tests))
+
+    def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
+        return 1 if self._needs_all_cores else lanes_that_fit(self.context, self._peak_bytes)
+
+    @contextmanager
+    def open_lanes(
+        self, builds: Sequence[str], count: int = 1, *, first: bool = False
+    ) -> Iterator[list[Lane]]:
+        context, is_pinned = self.context, not (first or self._needs_all_cores)
+        with host_turn(context):
+            lanes = [
+                Lane(
+                    number, context.cores_of(number) if is_pinned else context.machine.cores, first
+                )
+                for number in range(1 if first else count)
+            ]
+            try:
+                yield lanes
+            finally:
+                self.restart(lanes[0])
+        if first:
+            context.notes += [*self.failures.refusals.notes(), *self.launcher.kept_files.notes()]
+
+    def has_time(self, budget: Budget) -> bool:
+        """True until something is timed, and then if a round fits whole: none can be cut short."""
+        is_timed = any(record.samples for record in list(self.results.records.values()))
+        return not is_timed or budget.seconds_left >= budget.last_round_seconds
+
+    def explain(self, comparison: Comparison, profiles: Profiles | None) -> Comparison:
+        return programs.explain(comparison, profiles)
+
+    def group_builds(self, builds: Sequence[str], round: int = 0) -> list[Sequence[str]]:
+        """Return all builds as one group, or else each alone, in an order that alternates."""
+        fit = len(builds) * self._peak_bytes < USABLE_MEMORY_SHARE * available_bytes()
+        if fit and not self.failures.conflicts:
+            return [builds]
+        return [[build] for build in builds[:: -1 if round % 2 else 1]]
+
+    def note_first_run(self, build: str, run: Run) -> None:
+        """Check that the run loaded the build's torch, and note what it needs of the machine."""
+        environment, group = self.context.environments[build], run.group
+        home = environment.python.parent.parent
+        is_venv = environment.python.is_symlink() and (home / "pyvenv.cfg").exists()
+        for torch in run.events["torch"]:
+            is_elsewhere = is_venv and Path(torch["prefix"]).resolve() != home.resolve()
+            if is_elsewhere or torch["version"] != environment.facts.version:
+                raise TorchtrendError(
+                    f"Under {build} the command loaded torch {torch['version']} from "
+                    f"{torch['file']}. Start the program with plain `python`, so that each build "
+                    "runs it with its own torch."
+                )
+        self._peak_bytes = max(self._peak_bytes, group.peak_bytes)
+        own_cpu_seconds = (self.context.threads + SPARE_CORES) * run.seconds
+        self._needs_all_cores |= group.busy_processes > 1 or group.cpu_seconds > own_cpu_seconds
+
+    def require_profiler(self, builds: Sequence[str]) -> None:
+        versions = {build: self.context.environments[build].facts.version for build in builds}
+        if too_old := [b for b in builds if version_key(versions[b])[1].release < (1, 13)]:
+            raise NoProfile(Profiles.too_old(too_old).missing)
+
+
+def missing_torch_doubt(build: str, run: Run) -> str | None:
+    """Return why a run says nothing of a build's torch, or None if it imported that."""
+    if not run.events["python"]:
+        return (
+            f"The command never ran the Python of {build}, as far as can be seen. Let it call "
+            "plain `python`, without -I or -E, and activate no environment."
+        )
+    return None if run.events["torch"] else f"It never imported the torch of {build}."

@@ -1,0 +1,289 @@
+"""A project's tests as a subject. In a round each build has one pytest, and they take turns."""
+
+import math
+import random
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from torchtrend import formatting
+from torchtrend.errors import TorchtrendError
+from torchtrend.limits import MAX_TESTS
+from torchtrend.model.cases import Case
+from torchtrend.model.causes import OpCall
+from torchtrend.model.measurements import Failure, Profile, Sample, Survey
+from torchtrend.model.programs import ProgramRun
+from torchtrend.model.report import Comparison
+from torchtrend.sandbox.plan import Refusal
+from torchtrend.stats import schedule
+from torchtrend.worker.machine import on_cores
+from torchtrend.worker.measuring.budget import Budget
+from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.measuring.failures import Incident, checked_failure
+from torchtrend.worker.measuring.profiling import without_warm_up
+from torchtrend.worker.measuring.refusals import describe_refusals
+from torchtrend.worker.measuring.results import Results, rounds_needed
+from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan
+from torchtrend.worker.subjects.programs.launcher import Lane
+from torchtrend.worker.subjects.programs.program import (
+    MAX_PROFILE_PAIRS,
+    ProgramSubject,
+    missing_torch_doubt,
+    read_op_calls,
+    read_ops,
+)
+from torchtrend.worker.subjects.programs.run import Run
+
+PLUGIN = "torchtrend.worker.probe.program.pytest_plugin"
+BLOCK_SECONDS, LEAD_IN_BELOW_SECONDS = 0.002, 0.01
+TURN_SECONDS, MAX_BLOCKS = 0.3, 24  # of a test in a round, with its fixtures
+COLLECTING = ""  # stands for a test's name while pytest imports the files
+
+Reply = dict[str, Any]
+
+
+@dataclass
+class _Collection:
+    """What pytest found in one build."""
+
+    refusals: Collection[Refusal]  # by the sandbox, meanwhile
+    tests: list[str] = field(default_factory=list)
+    failures: dict[str, Failure] = field(default_factory=dict)  # by file
+
+    def why_missing(self, test: str) -> Failure:
+        failures = (failure for file, failure in self.failures.items() if test.startswith(file))
+        return next(failures, Failure("unsupported", "pytest finds no such test."))
+
+
+class Tests(ProgramSubject):
+    def __init__(self, context: Context, results: Results) -> None:
+        super().__init__(context, results)
+        self._chosen = [case.variant for case in results.cases if case.variant]
+        self._runs_all = len(self._chosen) < len(results.cases)
+        self._test_ids: dict[str, str] = {}  # by the case's name, which holds no secret
+        self._call_seconds: dict[str, float] = {}  # by test, in its slowest build
+        self._block_seconds: dict[str, float] = {}  # the same, with its fixtures
+        self._doubts: dict[str, str | None] = {}  # by build
+        self._profiled: dict[str, Run] = {}  # by build: the pytest that serves all profiles
+        self._profiled_stack = ExitStack()
+
+    def run_first(self, lanes: Sequence[Lane], budget: Budget) -> None:
+        results, lane = self.results, lanes[0]
+        collections = {build: self._run_twice_each(lane, build) for build in results.builds}
+        results.cases[:] = cases = self._cases_of(collections)
+        for build, collection in collections.items():
+            self._report_missing(build, collection, cases)
+
+        def retry(build: str, failed: Sequence[Case]) -> None:
+            collection = self._run_twice_each(lane, build, {case.name for case in failed})
+            self._report_missing(build, collection, failed)
+
+        self.failures.settle(retry)
+        for case in cases:
+            for build in results.builds:
+                measurement = results.edit(case, build)
+                measurement.program = ProgramRun(shlex.join(["pytest", case.name]))
+                measurement.doubt = self._doubts.get(build) or measurement.doubt
+        skipped = [case for case in cases if self._runs_all and self._is_skipped(case)]
+        if 0 < len(skipped) < len(cases):
+            results.cases[:] = [case for case in cases if case not in skipped]
+            count = formatting.count(len(skipped), "test")
+            names = ", ".join(case.name for case in skipped[:3])
+            self.context.notes.append(f"Every build skipped {count}, such as {names}.")
+
+    def _run_twice_each(self, lane: Lane, build: str, only: Collection[str] = ()) -> _Collection:
+        """Run each test twice, since its first call is not like the later ones."""
+        done: set[str] = set()
+        while True:  # a test that ends the process must not hide the rest
+            with self._start_pytest(lane, [build]) as runs:
+                collection = self._read_collection(run := runs[build])
+                if run.gate is None:
+                    return replace(collection, tests=list(done))
+                tests = [t for t in collection.tests if t not in done and (t in only or not only)]
+                for test in (test for test in tests if not run.ended):
+                    self.context.progress(f"First run under {build}: {test}")
+                    self._run_twice(run, replace(self.launcher.case, variant=test), build)
+                    done.add(test)
+                run.group.sample_usage()
+                self.note_first_run(build, run)
+                if run.events["torch"] or build not in self._doubts:
+                    self._doubts[build] = missing_torch_doubt(build, run)
+                if done.issuperset(tests):
+                    return collection
+
+    def _read_collection(self, run: Run) -> _Collection:
+        collection = _Collection(run.sandbox.take_refusals())
+        if run.gate is None:
+            collection.failures[""] = run.failure or Failure("error", "pytest ran nothing.")
+            return collection
+        for file, report in run.gate["uncollected"].items():
+            collection.failures[file] = checked_failure(Failure(**report), self.context.secrets)
+        if not collection.failures:
+            self.failures.refusals.note_pass(COLLECTING, collection.refusals)
+        test_ids = self.context.secrets.mask_test_ids(run.gate["tests"])
+        self._test_ids |= test_ids
+        collection.tests = [test for test in test_ids if self._runs_all or test in self._chosen]
+        if (count := len(collection.tests)) > MAX_TESTS:
+            raise TorchtrendError(f"There are {count:,} tests. Choose {MAX_TESTS:,} at most.")
+        return collection
+
+    def _run_twice(self, run: Run, case: Case, build: str) -> None:
+        if isinstance(first := self._ask(run, case, build), Incident):
+            return self.failures.report(first)
+        started = run.seconds
+        if isinstance(second := self._ask(run, case, build), Incident):
+            reason = f"It passes once, but not when it is run again: {second.failure.reason}"
+            failure = replace(second.failure, reason=reason)
+            return self.failures.report(replace(second, failure=failure))
+        self.results.edit(case, build).survey = Survey(first["seconds"])
+        blocks, calls = self._block_seconds, self._call_seconds
+        blocks[case.name] = max(blocks.get(case.name, 0), run.seconds - started)
+        calls[case.name] = max(calls.get(case.name, 0), second["seconds"])
+        return None
+
+    def _cases_of(self, collections: Mapping[str, _Collection]) -> list[Case]:
+        """Return a case for each test, and for each file that no build can collect."""
+        tests = [*self._chosen, *(test for c in collections.values() for test in c.tests)]
+        failures = [(b, *item) for b, c in collections.items() for item in c.failures.items()]
+        if not tests:
+            detail = ""
+            for build, _, failure in failures[:1]:
+                refusals = collections[build].refusals
+                blamed = self.failures.refusals.to_blame(COLLECTING, failure, refusals)
+                reason = describe_refusals(build, failure, blamed) if blamed else failure.reason
+                detail = f"{reason}\n{failure.traceback}"
+            raise TorchtrendError(f"pytest found no test to run. {detail}".strip())
+        collected = {"", *(test.partition("::")[0] for test in tests)}
+        for _, file, failure in failures if self._runs_all else ():
+            if file not in collected and failure.verdict == "error":
+                tests.append(file)
+        return [replace(self.launcher.case, variant=test) for test in dict.fromkeys(tests)]
+
+    def _report_missing(self, build: str, collection: _Collection, cases: Sequence[Case]) -> None:
+        harmless = self.failures.refusals.harmless[COLLECTING]
+        refusals = [refusal for refusal in collection.refusals if refusal not in harmless]
+        for case in (case for case in cases if case.name not in collection.tests):
+            self.failures.report(Incident(case, build, collection.why_missing(case.name), refusals))
+
+    def _is_skipped(self, case: Case) -> bool:
+        failures = (self.results.measurement(case, build).failure for build in self.results.builds)
+        return all(failure and failure.verdict == "unsupported" for failure in failures)
+
+    def needs(self, cases: Sequence[Case]) -> dict[str, schedule.Need]:
+        paired = (case for case in cases if len(self.results.working_builds(case)) > 1)
+        return {n: need for c in paired for n, need in rounds_needed(self.results, [c]).items()}
+
+    def take_turns(self, lane: Lane, cases: Sequence[Case], round: int, seconds: float) -> None:
+        groups = self.group_builds(self.results.builds, round)
+        for group, builds in enumerate(groups):
+            with on_cores(lane.cores), self._start_pytest(lane, builds) as runs:
+                for case in cases:
+                    working = {b: runs[b] for b in self.results.working_builds(case) if b in runs}
+                    for build, blocks in self._take_blocks(working, case).items():
+                        times, calls = [block["seconds"] for block in blocks], blocks[0]["calls"]
+                        sample = Sample(round, calls, times, group=group, alone=len(groups) > 1)
+                        self.results.add_sample(case, build, sample)
+
+    def retry(self, lane: Lane, build: str, cases: Sequence[Case]) -> None:
+        remaining = list(cases)
+        while remaining:
+            with self._start_pytest(lane, [build]) as runs:
+                if runs[build].ended:
+                    return self._report_missing(
+                        build, self._read_collection(runs[build]), remaining
+                    )
+                while remaining and not runs[build].ended:
+                    self._take_blocks(runs, remaining.pop(0))
+        return None
+
+    def _take_blocks(self, runs: Mapping[str, Run], case: Case) -> dict[str, list[Reply]]:
+        """Return each build's blocks of a test, or none at all if a build fails at it."""
+        call_seconds, block_seconds = self._call_seconds[case.name], self._block_seconds[case.name]
+        calls, lead_in = (
+            math.ceil(BLOCK_SECONDS / call_seconds),
+            call_seconds < LEAD_IN_BELOW_SECONDS,
+        )
+        count = schedule.block_count(TURN_SECONDS, block_seconds, MAX_BLOCKS)
+        blocks: dict[str, list[Reply]] = {build: [] for build in runs}
+        for _ in range(1 + count):  # the first block warms up
+            for build in random.sample(list(runs), len(runs)):
+                if runs[build].ended:
+                    return {}
+                reply = self._ask(runs[build], case, build, calls=calls, lead_in=lead_in)
+                if not isinstance(reply, Incident):
+                    blocks[build].append(reply)
+                    continue
+                if len(runs) > 1:
+                    self.failures.report_together(case, {build: reply.failure})
+                else:
+                    self.failures.report(reply)
+                return {}
+        if len(runs) > 1:
+            self.failures.report_together(case, {})
+        return {build: replies[1:] for build, replies in blocks.items()}
+
+    def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane]:
+        pairs = partial(self._profile_pairs, case, comparison.key[1:])
+        return ProfilePlan(comparison, pairs, comparison.is_slower, MAX_PROFILE_PAIRS, math.inf)
+
+    def _profile_pairs(self, case: Case, builds: Sequence[str], lane: Lane) -> Pairs:
+        def profile(build: str) -> Profile:
+            plain = self._ask(self._profiled[build], case, build)
+            if not isinstance(plain, Incident):
+                profiled = self._ask(self._profiled[build], case, build, profile=True)
+                if not isinstance(profiled, Incident):
+                    return Profile(read_ops(profiled["ops"]), plain["seconds"])
+            raise NoProfile(f"No cause is known: profiling {build} failed.")
+
+        self.require_profiler(builds)
+        with self.context.off_budget():
+            pytests = self._start_pytest(lane, [b for b in builds if b not in self._profiled])
+            self._profiled |= self._profiled_stack.enter_context(pytests)
+        yield from without_warm_up(iter(lambda: (profile(builds[0]), profile(builds[1])), None))
+
+    def restart(self, lane: Lane) -> None:
+        self._profiled = {}
+        self._profiled_stack.close()
+
+    def record_op_calls(
+        self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
+    ) -> list[OpCall]:
+        build = comparison.candidate
+        with self._start_pytest(lane, [build]) as runs:
+            reply = self._ask(runs[build], case, build, calls_of=op)
+        return [] if isinstance(reply, Incident) else read_op_calls(reply["ops"])
+
+    def _ask(self, run: Run, case: Case, build: str, **order: object) -> Reply | Incident:
+        """Have pytest run a test once. By default it makes one call of what the test benchmarks."""
+        if not run.ended:
+            run.set_time_limit(self.context.options.timeout_seconds)
+            test = self._test_ids.get(case.name, case.name)
+            run.order(**{"test": test, "calls": 1, "lead_in": 0} | order)
+            run.advance()
+        reply, refusals = {} if run.ended else run.gate or {}, run.sandbox.take_refusals()
+        if "failure" in reply:
+            failure = checked_failure(Failure(**reply["failure"]), self.context.secrets)
+        elif "seconds" not in reply:
+            reason = "It ended pytest." if run.ended else "It never calls its `benchmark` fixture."
+            failure = run.failure or Failure("error", reason)
+        else:
+            self.failures.refusals.note_pass(case.name, refusals)
+            return reply
+        return Incident(case, build, failure, refusals)
+
+    @contextmanager
+    def _start_pytest(self, lane: Lane, builds: Sequence[str]) -> Iterator[dict[str, Run]]:
+        """Yield a run for each build, which has collected its tests or has ended."""
+        command = ["python", "-m", "pytest", "-p", PLUGIN, "--rootdir=.", "--tb=short"]
+        command += [f"./{target}" for target in self.launcher.program.tests]
+        with self.launcher.start_each(lane, builds, command) as runs:
+            for run in runs.values():
+                run.advance()
+            yield runs
+            for run in (run for run in runs.values() if not run.ended):
+                run.set_time_limit(self.context.options.timeout_seconds)
+                run.order(test=None)  # its fixtures may have things to clear away
+                run.advance()

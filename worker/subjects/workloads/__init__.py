@@ -1,0 +1,1 @@
+"""Workloads, which are timed in probes that are forked from one import of torch."""

@@ -1,0 +1,212 @@
+"""The first pass: a trial of each case in each build, and more trials where something moved."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, count, permutations
+
+from torchtrend.diagnosis import outputs
+from torchtrend.model.cases import Case
+from torchtrend.model.digests import Digest
+from torchtrend.model.measurements import Measurement
+from torchtrend.model.metrics import MetricChange
+from torchtrend.stats import metrics
+from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.measuring.failures import FailurePolicy, Incident
+from torchtrend.worker.measuring.lanes import share_among_lanes
+from torchtrend.worker.measuring.results import Key, Results, group_cases
+from torchtrend.worker.subjects.workloads import trial
+from torchtrend.worker.subjects.workloads.loaded_setup import count_probe_lanes
+from torchtrend.worker.subjects.workloads.probe_process import ProbeFailed
+from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
+from torchtrend.worker.subjects.workloads.trial import TrialResult
+from torchtrend.worker.subjects.workloads.watch import WatchSeconds
+
+# Further trials may take a share of the budget, or else a multiple of the first trials' time.
+CONFIRMING_BUDGET_SHARE, CONFIRMING_FIRST_PASSES = 0.15, 4
+MIN_BUDGETED_SECONDS, MIN_UNBUDGETED_SECONDS = 20.0, 120.0
+# Further trials watch growing memory for these multiples of the first one's time. A cache gets
+# longer to fill. Once memory has grown even for that long, only its rate is left to learn.
+CACHE_WATCH_FACTOR, LEAK_WATCH_FACTOR = 2, 0.1
+
+
+class FirstPass:
+    def __init__(self, context: Context, results: Results, failures: FailurePolicy) -> None:
+        self._context, self._results, self._failures = context, results, failures
+        self._digests: dict[Key, Digest] = {}
+        self._watch_seconds = WatchSeconds.for_trials(1)
+
+    def run(self, lanes: Sequence[Probes], budget_seconds: float | None) -> None:
+        context, results, started = self._context, self._results, self._context.now()
+        self._watch_seconds = WatchSeconds.for_trials(len(self._new_cases()) * len(results.builds))
+        numbers = count(1)
+
+        def visit(probes: Probes, case: Case) -> None:
+            total = len(results.cases) - len(results.resumed)
+            context.progress(f"First calls, {min(next(numbers), total)} of {total}: {case.name}")
+            self._run_first_trials(probes, case, results.builds, crowded=len(lanes) > 1)
+
+        def retry(build: str, cases: Sequence[Case]) -> None:
+            for case in (case for case in cases if case in results.cases):
+                lanes[0].retire([build])
+                self._run_first_trials(lanes[0], case, [build])
+
+        share_among_lanes(context, lanes, self._new_cases(), visit)
+        self._failures.settle(retry)
+        if budget_seconds is None:
+            seconds = max(
+                MIN_UNBUDGETED_SECONDS, CONFIRMING_FIRST_PASSES * (context.now() - started)
+            )
+        else:
+            seconds = max(MIN_BUDGETED_SECONDS, CONFIRMING_BUDGET_SHARE * budget_seconds)
+        self._confirm_metrics(lanes, context.now() + seconds)
+
+    def _new_cases(self) -> list[Case]:
+        return [case for case in self._results.cases if case.name not in self._results.resumed]
+
+    def _run_first_trials(
+        self, probes: Probes, case: Case, builds: Sequence[str], crowded: bool = False
+    ) -> None:
+        for build in builds:
+            try:
+                result = self._run_trial(probes, case, build, self._watch_seconds, crowded)
+            except trial.HasVariants as error:  # which could not be listed without torch
+                variants = [replace(case, variant=name) for name in error.variants]
+                self._results.replace_case(case, variants)
+                for variant in variants:
+                    self._run_first_trials(probes, variant, self._results.builds, crowded)
+                return
+            if result:
+                measurement = self._results.edit(case, build)
+                measurement.survey, measurement.calls = result.survey, result.calls
+                measurement.trials = {metric: [value] for metric, value in result.trials.items()}
+                self._digests[case.name, build] = result.digest
+
+    def _run_trial(
+        self,
+        probes: Probes,
+        case: Case,
+        build: str,
+        watch_seconds: WatchSeconds | None,
+        crowded: bool = False,
+    ) -> TrialResult | None:
+        """Return the trial's result, or report its failure and return None."""
+        try:
+            return trial.run(probes, case, build, watch_seconds)
+        except ProbeFailed as error:
+            self._failures.report(Incident(case, build, error.failure, crowded=crowded))
+            return None
+        finally:
+            self._results.add_printed(case, build, probes.take_output(build))
+            probes.note_late_imports(build)
+            probes.clear([build])
+
+    def _confirm_metrics(self, lanes: Sequence[Probes], deadline: float) -> None:
+        """Add trials to cases with an undecided metric, the largest change for the worse first."""
+        context, results = self._context, self._results
+
+        def confirm(probes: Probes, case: Case) -> None:
+            while (builds := self._builds_short_of_trials(case)) and context.now() < deadline:
+                context.progress(f"Confirming first calls and memory: {case.name}")
+                for build in random.sample(builds, len(builds)):
+                    self._add_trials(probes, build, [case])
+
+        def floors_added(case: Case) -> float:
+            return max(change.added / change.floor for _, change in self._undecided_metrics(case))
+
+        while cases := list(filter(self._builds_short_of_trials, self._new_cases())):
+            cases.sort(key=floors_added, reverse=True)
+            lane_count = count_probe_lanes(context, results, cases, len(results.cases))
+            share_among_lanes(context, lanes[:lane_count], cases, confirm)
+            if not self._failures.settle(partial(self._add_trials, lanes[0])):
+                return
+
+    def _add_trials(self, probes: Probes, build: str, cases: Sequence[Case]) -> None:
+        for case in cases:
+            measurement = self._results.edit(case, build)
+            growths = (
+                measurement.trials.get(name, []) for _, name in trial.MEMORY_METRICS.values()
+            )
+            leaks = any(len(trials) > 1 and trials[1].value for trials in growths)
+            factor = LEAK_WATCH_FACTOR if leaks else CACHE_WATCH_FACTOR
+            seconds = replace(self._watch_seconds, growth=self._watch_seconds.growth * factor)
+            probes.retire([build])
+            if result := self._run_trial(probes, case, build, seconds):
+                result.add_to(measurement)
+
+    def _undecided_metrics(self, case: Case) -> Iterator[tuple[list[Measurement], MetricChange]]:
+        results = self._results
+        for pair in results.pairs + results.extra_pairs:
+            if set(pair) <= set(results.working_builds(case)):
+                sides = [results.measurement(case, build) for build in pair]
+                changes = metrics.changes(sides[0], sides[1], results.options.strict_same)
+                yield from ((sides, change) for change in changes if metrics.wants_trials(change))
+
+    def _builds_short_of_trials(self, case: Case) -> list[str]:
+        """Return the builds that have had the fewest trials in a pair with an undecided metric."""
+        builds = set()
+        for sides, _ in self._undecided_metrics(case):
+            fewest = min(side.trial_count for side in sides)
+            builds |= {s.build for s in sides if s.trial_count == fewest < metrics.MAX_TRIALS}
+        return sorted(builds)
+
+    def accept_agreeing_outputs(self) -> list[Case]:
+        """Record the outputs in which nothing differs, and return the other cases."""
+        builds, device_type, suspects = self._results.builds, self._results.options.device_type, []
+        for variants in group_cases(self._new_cases()):
+            variants_differ = any(
+                outputs.between_variants(*pair, device_type) == "differ"
+                for build in builds
+                for pair in combinations(self._digests_of(variants, [build]), 2)
+            )
+            for case in variants:
+                pairs = combinations(self._digests_of([case], builds), 2)
+                verdicts = (outputs.between_builds(*pair, device_type) for pair in pairs)
+                if variants_differ or "differ" in verdicts:
+                    suspects.append(case)
+                else:
+                    self._record_outputs(case)
+        return suspects
+
+    def confirm_outputs(self, cases: Sequence[Case]) -> None:
+        """Call the cases again in fresh probes, since only a result that repeats can differ."""
+        with open_probes(self._context, self._results.builds) as (probes,):
+
+            def call_again(build: str, case: Case) -> None:
+                if result := self._run_trial(probes, case, build, None):
+                    first, second = self._digests[case.name, build], result.digest
+                    verdict = outputs.between_variants(
+                        first, second, self._results.options.device_type
+                    )
+                    unstable = first.unstable or second.unstable or verdict != "agree"
+                    self._digests[case.name, build] = replace(first, unstable=unstable)
+
+            def retry(build: str, failed: Sequence[Case]) -> None:
+                for case in failed:
+                    probes.retire([build])
+                    call_again(build, case)
+
+            for case in cases:
+                self._context.progress(f"A second look at {case.name}")
+                for build in self._results.working_builds(case):
+                    call_again(build, case)
+                self._failures.settle(retry)
+                self._record_outputs(case)
+
+    def _digests_of(self, cases: Sequence[Case], builds: Sequence[str]) -> list[Digest]:
+        keys = ((case.name, build) for case in cases for build in builds)
+        return [self._digests[key] for key in keys if key in self._digests]
+
+    def _record_outputs(self, case: Case) -> None:
+        results, device_type = self._results, self._results.options.device_type
+        builds = [build for build in results.builds if (case.name, build) in self._digests]
+        digests = {build: self._digests[case.name, build] for build in builds}
+        results.digests |= {(case.name, build): digest for build, digest in digests.items()}
+        for pair in combinations(builds, 2):
+            verdict = outputs.between_builds(digests[pair[0]], digests[pair[1]], device_type)
+            for build, other in permutations(pair):
+                results.edit(case, build).outputs[other] = verdict
+                if verdict == "differ":
+                    difference = outputs.how(digests[build], digests[other], device_type)
+                    results.edit(case, build).differences[other] = difference or ""
