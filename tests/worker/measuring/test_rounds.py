@@ -285,7 +285,8 @@ def test_an_error_in_one_lane_ends_the_job(run, monkeypatch, lane):
 
 
 @pytest.mark.slow
-def test_a_case_that_scatters_is_set_up_several_times_a_round(run, prices):
+def test_a_case_that_scatters_is_set_up_several_times_a_round(run, prices, monkeypatch):
+    monkeypatch.setattr(subject, "ROUNDS_PER_IMPORT", ROUNDS_PER_IMPORT)  # imports lengthen turns
     prices.update(imports=1)
     report = run("by_set_up", "logs", budget_seconds=9)
     with run.database.read() as session:
