@@ -71,9 +71,8 @@ class Saver:
             else:
                 self._replace_builds(session, notes, findings)
             if [case.name for case in results.cases] != [case.name for case in self._claim.cases]:
-                store.replace_cases(
-                    session, job_id, [masked_case(c, secrets) for c in results.cases]
-                )
+                masked = [masked_case(case, secrets) for case in results.cases]
+                store.replace_cases(session, job_id, masked)
             store.save_samples(session, job_id, results.unsaved_samples)
             store.save_measurements(session, job_id, measurements)
             store.save_comparisons(session, job_id, comparisons)

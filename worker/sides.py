@@ -48,9 +48,8 @@ def prepare_sides(
         unset = tuple(name for name in requested if "=" not in name and name not in variables)
         if (commit := build.settings.commit) not in by_commit and project:
             by_commit[commit] = _check_out(project, commit, requirements, scratch)
-        sides[build.name] = replace(
-            by_commit.get(commit, Side({})), variables=variables, unset=unset
-        )
+        side = by_commit.get(commit, Side({}))
+        sides[build.name] = replace(side, variables=variables, unset=unset)
     return sides
 
 

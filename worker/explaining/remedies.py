@@ -44,9 +44,8 @@ class _Effect:
 
 def search_remedies(subject: Subject[Any], builds: Sequence[Build], prepare: Prepare) -> None:
     causes, by_name = subject.causes, {build.name: build for build in builds}
-    slowdowns = [
-        (c, row) for c, row in causes.worst_first() if row.is_slower or _lost_in_steps(row)
-    ]
+    rows = causes.worst_first()
+    slowdowns = [(case, row) for case, row in rows if row.is_slower or _lost_in_steps(row)]
     if len(slowdowns) > MAX_CASES:
         subject.context.notes.append(f"Remedies were sought only for the {MAX_CASES} worst cases.")
     subject.context.end_fork_servers()
@@ -72,10 +71,8 @@ class _Search:
         slowdown, context = self.slowdown, self.subject.context
         recorded = self.subject.causes.op_calls.get(slowdown.key, [])
         call = slowdown.minimal.call if slowdown.minimal else next(iter(recorded), None)
-        device_type, versions = context.options.device_type, self._nearby_versions()
-        cases = dict.fromkeys(
-            candidates(device_type, slowdown.losing_op, call, versions), self.case
-        )
+        device_type, op = context.options.device_type, slowdown.losing_op
+        cases = dict.fromkeys(candidates(device_type, op, call, self._nearby_versions()), self.case)
         if slowdown.minimal and not self.subject.runs_in_probes:  # its op's rounds are far shorter
             workload = minimal.as_workload(context, slowdown.minimal.call, self.case)
             cases |= {candidate: workload for candidate in cases if not candidate.above_ops}

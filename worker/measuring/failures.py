@@ -10,7 +10,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from torchtrend import formatting
@@ -72,11 +72,12 @@ class FailurePolicy:
             self._pending.setdefault(incident.key, incident)
             self._results.suspended.add(incident.key)
 
-    def report_together(self, case: Case, failures: Mapping[str, Failure]) -> None:
-        """Report a round in which builds ran the case side by side, with any failures by build."""
-        self._passed_together.setdefault(case.name, []).append(not failures)
-        for build, failure in failures.items():
-            self.report(Incident(case, build, failure, side_by_side=True))
+    def report_round(self, case: Case, build_count: int, incidents: Collection[Incident]) -> None:
+        """Report how it went when so many builds took turns at the case, even if none failed."""
+        if build_count > 1:
+            self._passed_together.setdefault(case.name, []).append(not incidents)
+        for incident in incidents:
+            self.report(replace(incident, side_by_side=build_count > 1))
 
     def settle(self, retry: Callable[[str, list[Case]], None]) -> bool:
         """Retry and judge the reported failures. Return True if there were any.
@@ -152,8 +153,7 @@ class FailurePolicy:
             doubt = "It has no verdict, for a reason that the run's error gives."
             self._results.edit(case, incident.build).doubt = doubt
             raise TorchtrendError(f"{reason}\n{failure.traceback[-OUTPUT_TAIL_CHARACTERS:]}")
+        no_verdict = Failure("error", reason, failure.traceback, kind="sandbox")
         for build in self._results.builds:
-            self._results.edit(case, build).failure = Failure(
-                "error", reason, failure.traceback, kind="sandbox"
-            )
+            self._results.edit(case, build).failure = no_verdict
         return True

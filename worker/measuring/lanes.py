@@ -17,6 +17,7 @@ from torchtrend.worker.measuring.subject import Lane
 Item = TypeVar("Item")
 
 TORCH_PROCESS_BYTES = 2**30  # with a small case
+SHARED_CORES = "Another card's worker was using the same cores: expect noise."
 
 
 def lanes_that_fit(context: Context, case_bytes: float) -> int:
@@ -40,9 +41,7 @@ def host_turn(context: Context) -> Iterator[None]:
         count = min(context.threads, len(cores)) if card else 0
         with free_cores(folder, cores, count) as context.reserved_cores:
             if count and not context.reserved_cores:
-                context.notes.append(
-                    "Another card's worker was using the same cores: expect noise."
-                )
+                context.notes.append(SHARED_CORES)
             yield
 
 

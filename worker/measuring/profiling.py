@@ -40,11 +40,8 @@ def _plans(subject: Subject[Lane], cases: Sequence[Case]) -> Iterator[ProfilePla
         working = set(results.working_builds(case))
         for comparison in results.compare(case, [p for p in results.pairs if set(p) <= working]):
             is_done = comparison.is_slower and comparison.key in subject.causes.profiles
-            if (
-                comparison.ratio
-                and not is_done
-                and (plan := subject.plan_profiles(case, comparison))
-            ):
+            is_due = comparison.ratio is not None and not is_done
+            if is_due and (plan := subject.plan_profiles(case, comparison)):
                 yield plan
 
 

@@ -41,7 +41,7 @@ class Job:
         self.settle(on_retry)
 
     def run_together(self, failures, on_retry=None):
-        self.policy.report_together(CASE, failures)
+        self.policy.report_round(CASE, 2, [Incident(CASE, *item) for item in failures.items()])
         self.settle(on_retry)
 
 

@@ -2,13 +2,13 @@
 
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
 
 from torchtrend.diagnosis.causes import FEWEST_PAIRS
-from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.diagnosis.programs import of_a_step, slower_part
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpCall
@@ -59,7 +59,7 @@ class Command(ProgramSubject):
         self._lock = threading.Lock()  # each round's trials must have one index in all builds
 
     def run_first(self, lanes: Sequence[Lane], budget: Budget) -> None:
-        """The first runs also warm the disk, and fill caches of downloads and bytecode."""
+        """Find the steps. These runs also fill the caches of files, downloads and bytecode."""
         tallies: dict[str, steps.Tally] = {}
 
         def run_in(build: str, cases: object = ()) -> None:
@@ -67,11 +67,11 @@ class Command(ProgramSubject):
             measurement = self.results.edit(self._case, build)
             measurement.program = self._program
             if (run := self._run_with_downloads(lanes[0], build)).failure:
-                return self._report_failure(build, run)
+                self.failures.report(self._incident(build, run))
+                return
             measurement.survey, tallies[build] = Survey(run.seconds), steps.tally(run)
             measurement.doubt = missing_torch_doubt(build, run)
             self._first_seconds = max(self._first_seconds, run.seconds)
-            return None
 
         for build in self.results.builds:
             run_in(build)
@@ -81,12 +81,9 @@ class Command(ProgramSubject):
             return
         for build, doubt in steps.early_end_doubts(tallies).items():
             self.results.edit(self._case, build).doubt = doubt
-        tallies_in_order = [tallies[build] for build in self.results.builds if build in tallies]
-        if chosen := steps.choose(tallies_in_order, self.context.options.device_type):
-            self._pace = chosen.pace
-            self._program = ProgramRun(
-                self._program.command, chosen.kind, chosen.count, chosen.stopped
-            )
+        if chosen := steps.choose(list(tallies.values()), self.context.options.device_type):
+            self._pace, command = chosen.pace, self._program.command
+            self._program = ProgramRun(command, chosen.kind, chosen.count, chosen.stopped)
 
     def _run_with_downloads(self, lane: Lane, build: str) -> Run:
         """Run it alone. After downloads it runs again, which shows that it can start from them."""
@@ -108,10 +105,9 @@ class Command(ProgramSubject):
             self.failures.refusals.note_pass(self._case.name, run.sandbox.take_refusals())
         return run
 
-    def _report_failure(self, build: str, run: Run) -> None:
-        if run.failure:
-            refusals = run.sandbox.take_refusals()
-            self.failures.report(Incident(self._case, build, run.failure, refusals))
+    def _incident(self, build: str, run: Run) -> Incident:
+        assert run.failure
+        return Incident(self._case, build, run.failure, run.sandbox.take_refusals())
 
     def needs(self, cases: Sequence[Case]) -> dict[str, Need]:
         results, working = self.results, set(self.results.working_builds(self._case))
@@ -121,7 +117,7 @@ class Command(ProgramSubject):
         return {self._case.name: Need(rounds, 0.0)} if done else {}
 
     def _is_undecided(self, comparison: Comparison) -> bool:
-        """Rounds are costly, so once harm is shown only a strict run goes on to decide the rest."""
+        """True if it needs rounds. They are costly, so after harm only a strict run goes on."""
         unsure = {change.metric for change in comparison.metrics if change.verdict == "unsure"}
         if comparison.doubt:  # no round can lift it, but rounds can still show a slowdown
             return comparison.rounds < ROUNDS_FOR_A_CHANGE
@@ -145,20 +141,16 @@ class Command(ProgramSubject):
         self._run_in_turns(lane, [build])
 
     def _run_in_turns(self, lane: Lane, builds: Sequence[str]) -> dict[str, Run]:
-        plan = {"steps": self._program.steps_of}
-        with self.launcher.start_each(lane, builds, self._command, **plan) as runs:
+        launch = self.launcher.start_each(lane, builds, self._command, steps=self._program.steps_of)
+        with on_cores(lane.cores), launch as runs:  # this thread keeps their core from idling
             for run in runs.values() if len(runs) > 1 else ():
                 seconds = max(MIN_SIDE_BY_SIDE_SECONDS, TIME_LIMIT_FACTOR * self._first_seconds)
                 run.set_time_limit(min(seconds, self.context.options.timeout_seconds))
-            with on_cores(lane.cores):  # as for probes, this thread keeps their core from idling
-                turns.take_turns(list(runs.values()), self._pace)
+            turns.take_turns(list(runs.values()), self._pace)
             for run in runs.values():
                 run.group.sample_usage()
-        if len(runs) == 1:
-            self._report_failure(builds[0], runs[builds[0]])
-        else:
-            failures = {build: run.failure for build, run in runs.items() if run.failure}
-            self.failures.report_together(self._case, failures)
+        incidents = [self._incident(build, run) for build, run in runs.items() if run.failure]
+        self.failures.report_round(self._case, len(runs), incidents)
         return runs
 
     def _add_round(self, round: int, runs: Mapping[str, Run], alone: bool) -> None:
@@ -187,7 +179,7 @@ class Command(ProgramSubject):
             self.results.add_sample(self._case, build, sample)
 
     def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane] | None:
-        """Steps that are not slower are profiled too, for their ops and for a hidden loss."""
+        """Plan for the slower part, or else for the steps, whose ops may hide a loss."""
         if (part := slower_part(comparison)) == "whole":
             pairs = partial(self._profile_whole_runs, comparison)
             return ProfilePlan(comparison, pairs, True, FEWEST_PAIRS, math.inf)
@@ -213,21 +205,22 @@ class Command(ProgramSubject):
             yield before, profile(comparison.candidate, comparison.candidate_seconds or 0)
 
     def _profile_steps(self, builds: Sequence[str], restarts: bool, lane: Lane) -> Pairs:
-        """A program of few steps ends too soon, so with `restarts` it is started again."""
+        """Yield profiles of steps. With `restarts`, a program that ends is started again."""
         self.require_profiler(builds)
         while True:
             if len(self.group_builds(builds)) == 1:
-                rows = self._profile_one_start(lane, builds)
-                pairs: Iterator[Pair] = ((before, after) for before, after in rows)
+                with closing(self._profile_one_start(lane, builds)) as rows:
+                    yield from without_warm_up((before, after) for before, after in rows)
             else:
-                starts = (self._profile_one_start(lane, [build]) for build in builds)
-                old, new = ([row[0] for row in islice(rows, 1 + FEWEST_PAIRS)] for rows in starts)
-                pairs = zip(old, new, strict=False)
-            yield from without_warm_up(pairs)
+                profiles = []
+                for build in builds:
+                    with closing(self._profile_one_start(lane, [build])) as rows:
+                        profiles.append([row[0] for row in islice(rows, 1 + FEWEST_PAIRS)])
+                yield from without_warm_up(zip(profiles[0], profiles[1], strict=False))
             if not restarts:
                 return
 
-    def _profile_one_start(self, lane: Lane, builds: Sequence[str]) -> Iterator[list[Profile]]:
+    def _profile_one_start(self, lane: Lane, builds: Sequence[str]) -> Generator[list[Profile]]:
         """Yield a profile of each build until one ends. An op's time must hold no other's slice."""
         plan, step_count = {"steps": self._program.steps_of}, self._pace.steps
         with self.launcher.start_each(lane, builds, self._command, **plan) as runs:
@@ -271,7 +264,7 @@ def _profile_next_steps(run: Run, count: int) -> Profile | None:
 
 
 def _no_profile(runs: Mapping[str, Run]) -> NoProfile:
-    reasons = (
-        f"profiling {b} failed. {run.failure.reason}" for b, run in runs.items() if run.failure
-    )
-    return NoProfile(f"No cause is known: {next(reasons, 'it left no profile.')}")
+    for build, run in runs.items():
+        if run.failure:
+            return NoProfile(f"No cause is known: profiling {build} failed. {run.failure.reason}")
+    return NoProfile("No cause is known: it left no profile.")

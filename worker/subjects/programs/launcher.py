@@ -80,9 +80,7 @@ class Launcher:
             (sandbox.folder / channel.PLAN).write_text(json.dumps(plan))
             sandbox.start(
                 Plan(
-                    command=[
-                        self._redirect_paths(word, build) for word in _with_port(command, port)
-                    ],
+                    command=[self._redirect(word, build) for word in _with_port(command, port)],
                     variables=self._variables(lane, build, sandbox.folder, port),
                     directory=str(self._root(build)),
                     cores=lane.cores,
@@ -103,7 +101,7 @@ class Launcher:
         checkout = self._sides[build].checkout
         return checkout.folder if checkout and self._settings.unconfined else self._project
 
-    def _redirect_paths(self, text: str, build: str) -> str:
+    def _redirect(self, text: str, build: str) -> str:
         """Return the text with each absolute path into the project leading to the build's files."""
         project = rf"(?<![\w/.-]){re.escape(str(self._project))}(?=[/:]|$)"
         return re.sub(project, lambda _: str(self._root(build)), text)
@@ -119,7 +117,7 @@ class Launcher:
             **offline.variables(self.has_network),
             "TMPDIR": str(folder / "tmp"),
             "PYTHONUNBUFFERED": "1",  # so that the end of its output is there when it is killed
-            **{name: self._redirect_paths(value, build) for name, value in side.variables.items()},
+            **{name: self._redirect(value, build) for name, value in side.variables.items()},
             **dict.fromkeys(["MASTER_PORT", "PET_MASTER_PORT"], str(port)),
             **side.import_variables(root, self._staged, shims),
             "PATH": os.pathsep.join(path),

@@ -71,9 +71,8 @@ class ProcessGroup:
 
     @property
     def busy_processes(self) -> int:
-        return sum(
-            seconds > BUSY_SHARE * self.cpu_seconds for seconds in self._cpu_seconds.values()
-        )
+        min_seconds = BUSY_SHARE * self.cpu_seconds
+        return sum(seconds > min_seconds for seconds in self._cpu_seconds.values())
 
     def _refresh(self) -> bool:
         """List the processes again. Return True if there are new ones."""

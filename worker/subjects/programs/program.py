@@ -52,17 +52,10 @@ class ProgramSubject(Subject[Lane]):
         self, builds: Sequence[str], count: int = 1, *, first: bool = False
     ) -> Iterator[list[Lane]]:
         context, is_pinned = self.context, not (first or self._needs_all_cores)
+        numbers = range(1 if first else count)
         with host_turn(context):
-            lanes = [
-                Lane(
-                    number, context.cores_of(number) if is_pinned else context.machine.cores, first
-                )
-                for number in range(1 if first else count)
-            ]
-            try:
-                yield lanes
-            finally:
-                self.restart(lanes[0])
+            cores = [context.cores_of(n) if is_pinned else context.machine.cores for n in numbers]
+            yield [Lane(number, cores[number], first) for number in numbers]
         if first:
             context.notes += [*self.failures.refusals.notes(), *self.launcher.kept_files.notes()]
 

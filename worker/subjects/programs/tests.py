@@ -70,6 +70,14 @@ class Tests(ProgramSubject):
         self._profiled: dict[str, Run] = {}  # by build: the pytest that serves all profiles
         self._profiled_stack = ExitStack()
 
+    @contextmanager
+    def open_lanes(
+        self, builds: Sequence[str], count: int = 1, *, first: bool = False
+    ) -> Iterator[list[Lane]]:
+        self._profiled = {}
+        with super().open_lanes(builds, count, first=first) as lanes, self._profiled_stack:
+            yield lanes
+
     def run_first(self, lanes: Sequence[Lane], budget: Budget) -> None:
         results, lane = self.results, lanes[0]
         collections = {build: self._run_twice_each(lane, build) for build in results.builds}
@@ -131,18 +139,17 @@ class Tests(ProgramSubject):
         return collection
 
     def _run_twice(self, run: Run, case: Case, build: str) -> None:
-        if isinstance(first := self._ask(run, case, build), Incident):
-            return self.failures.report(first)
-        started = run.seconds
-        if isinstance(second := self._ask(run, case, build), Incident):
+        first, started = self._ask(run, case, build), run.seconds
+        if isinstance(first, Incident):
+            self.failures.report(first)
+        elif isinstance(second := self._ask(run, case, build), Incident):
             reason = f"It passes once, but not when it is run again: {second.failure.reason}"
-            failure = replace(second.failure, reason=reason)
-            return self.failures.report(replace(second, failure=failure))
-        self.results.edit(case, build).survey = Survey(first["seconds"])
-        blocks, calls = self._block_seconds, self._call_seconds
-        blocks[case.name] = max(blocks.get(case.name, 0), run.seconds - started)
-        calls[case.name] = max(calls.get(case.name, 0), second["seconds"])
-        return None
+            self.failures.report(replace(second, failure=replace(second.failure, reason=reason)))
+        else:
+            self.results.edit(case, build).survey = Survey(first["seconds"])
+            blocks, calls = self._block_seconds, self._call_seconds
+            blocks[case.name] = max(blocks.get(case.name, 0), run.seconds - started)
+            calls[case.name] = max(calls.get(case.name, 0), second["seconds"])
 
     def _cases_of(self, collections: Mapping[str, _Collection]) -> list[Case]:
         """Return a case for each test, and for each file that no build can collect."""
@@ -192,20 +199,16 @@ class Tests(ProgramSubject):
         while remaining:
             with self._start_pytest(lane, [build]) as runs:
                 if runs[build].ended:
-                    return self._report_missing(
-                        build, self._read_collection(runs[build]), remaining
-                    )
+                    self._report_missing(build, self._read_collection(runs[build]), remaining)
+                    return
                 while remaining and not runs[build].ended:
                     self._take_blocks(runs, remaining.pop(0))
-        return None
 
     def _take_blocks(self, runs: Mapping[str, Run], case: Case) -> dict[str, list[Reply]]:
         """Return each build's blocks of a test, or none at all if a build fails at it."""
         call_seconds, block_seconds = self._call_seconds[case.name], self._block_seconds[case.name]
-        calls, lead_in = (
-            math.ceil(BLOCK_SECONDS / call_seconds),
-            call_seconds < LEAD_IN_BELOW_SECONDS,
-        )
+        calls = math.ceil(BLOCK_SECONDS / call_seconds)
+        lead_in = call_seconds < LEAD_IN_BELOW_SECONDS
         count = schedule.block_count(TURN_SECONDS, block_seconds, MAX_BLOCKS)
         blocks: dict[str, list[Reply]] = {build: [] for build in runs}
         for _ in range(1 + count):  # the first block warms up
@@ -213,16 +216,11 @@ class Tests(ProgramSubject):
                 if runs[build].ended:
                     return {}
                 reply = self._ask(runs[build], case, build, calls=calls, lead_in=lead_in)
-                if not isinstance(reply, Incident):
-                    blocks[build].append(reply)
-                    continue
-                if len(runs) > 1:
-                    self.failures.report_together(case, {build: reply.failure})
-                else:
-                    self.failures.report(reply)
-                return {}
-        if len(runs) > 1:
-            self.failures.report_together(case, {})
+                if isinstance(reply, Incident):
+                    self.failures.report_round(case, len(runs), [reply])
+                    return {}
+                blocks[build].append(reply)
+        self.failures.report_round(case, len(runs), [])
         return {build: replies[1:] for build, replies in blocks.items()}
 
     def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane]:

@@ -85,11 +85,9 @@ def time_group(
             break
     for case in cases:
         working = [build for build in results.working_builds(case) if build in builds]
-        failed = {b: failure for b, failure in setup.failures[case.name].items() if b in working}
-        if len(working) > 1:
-            failures.report_together(case, failed)
-        elif failed:
-            failures.report(Incident(case, working[0], failed[working[0]]))
+        failed = setup.failures[case.name]
+        incidents = [Incident(case, build, failed[build]) for build in working if build in failed]
+        failures.report_round(case, len(working), incidents)
     return turns
 
 

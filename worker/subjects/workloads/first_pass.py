@@ -20,7 +20,7 @@ from torchtrend.worker.subjects.workloads import trial
 from torchtrend.worker.subjects.workloads.loaded_setup import count_probe_lanes
 from torchtrend.worker.subjects.workloads.probe_process import ProbeFailed
 from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
-from torchtrend.worker.subjects.workloads.trial import TrialResult
+from torchtrend.worker.subjects.workloads.trial import MEMORY_METRICS, TrialResult
 from torchtrend.worker.subjects.workloads.watch import WatchSeconds
 
 # Further trials may take a share of the budget, or else a multiple of the first trials' time.
@@ -34,6 +34,7 @@ CACHE_WATCH_FACTOR, LEAK_WATCH_FACTOR = 2, 0.1
 class FirstPass:
     def __init__(self, context: Context, results: Results, failures: FailurePolicy) -> None:
         self._context, self._results, self._failures = context, results, failures
+        self._device_type = results.options.device_type
         self._digests: dict[Key, Digest] = {}
         self._watch_seconds = WatchSeconds.for_trials(1)
 
@@ -55,9 +56,8 @@ class FirstPass:
         share_among_lanes(context, lanes, self._new_cases(), visit)
         self._failures.settle(retry)
         if budget_seconds is None:
-            seconds = max(
-                MIN_UNBUDGETED_SECONDS, CONFIRMING_FIRST_PASSES * (context.now() - started)
-            )
+            spent_seconds = context.now() - started
+            seconds = max(MIN_UNBUDGETED_SECONDS, CONFIRMING_FIRST_PASSES * spent_seconds)
         else:
             seconds = max(MIN_BUDGETED_SECONDS, CONFIRMING_BUDGET_SHARE * budget_seconds)
         self._confirm_metrics(lanes, context.now() + seconds)
@@ -125,9 +125,7 @@ class FirstPass:
     def _add_trials(self, probes: Probes, build: str, cases: Sequence[Case]) -> None:
         for case in cases:
             measurement = self._results.edit(case, build)
-            growths = (
-                measurement.trials.get(name, []) for _, name in trial.MEMORY_METRICS.values()
-            )
+            growths = (measurement.trials.get(leak, []) for _, leak in MEMORY_METRICS.values())
             leaks = any(len(trials) > 1 and trials[1].value for trials in growths)
             factor = LEAK_WATCH_FACTOR if leaks else CACHE_WATCH_FACTOR
             seconds = replace(self._watch_seconds, growth=self._watch_seconds.growth * factor)
@@ -153,7 +151,7 @@ class FirstPass:
 
     def accept_agreeing_outputs(self) -> list[Case]:
         """Record the outputs in which nothing differs, and return the other cases."""
-        builds, device_type, suspects = self._results.builds, self._results.options.device_type, []
+        builds, device_type, suspects = self._results.builds, self._device_type, []
         for variants in group_cases(self._new_cases()):
             variants_differ = any(
                 outputs.between_variants(*pair, device_type) == "differ"
@@ -176,9 +174,7 @@ class FirstPass:
             def call_again(build: str, case: Case) -> None:
                 if result := self._run_trial(probes, case, build, None):
                     first, second = self._digests[case.name, build], result.digest
-                    verdict = outputs.between_variants(
-                        first, second, self._results.options.device_type
-                    )
+                    verdict = outputs.between_variants(first, second, self._device_type)
                     unstable = first.unstable or second.unstable or verdict != "agree"
                     self._digests[case.name, build] = replace(first, unstable=unstable)
 
@@ -199,7 +195,7 @@ class FirstPass:
         return [self._digests[key] for key in keys if key in self._digests]
 
     def _record_outputs(self, case: Case) -> None:
-        results, device_type = self._results, self._results.options.device_type
+        results, device_type = self._results, self._device_type
         builds = [build for build in results.builds if (case.name, build) in self._digests]
         digests = {build: self._digests[case.name, build] for build in builds}
         results.digests |= {(case.name, build): digest for build, digest in digests.items()}

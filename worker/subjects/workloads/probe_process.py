@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,9 +11,9 @@ import psutil
 
 from torchtrend import formatting
 from torchtrend.model.measurements import Failure, FailureKind
-from torchtrend.secrets import Secrets
 from torchtrend.worker import awake
 from torchtrend.worker.machine import MEMORY_RESERVE_BYTES, available_bytes
+from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import checked_failure
 from torchtrend.worker.measuring.fork_server import ForkServer
 from torchtrend.worker.probe import memory
@@ -32,15 +32,9 @@ class ProbeFailed(Exception):
 class ProbeProcess:
     """A probe, which is stopped between requests so that its idle threads cannot spin."""
 
-    def __init__(
-        self,
-        fork_server: ForkServer,
-        imports: Sequence[str],
-        check_job: Callable[[], None],
-        secrets: Secrets,
-    ) -> None:
+    def __init__(self, context: Context, fork_server: ForkServer, imports: Sequence[str]) -> None:
         """Ask for a fork. The first `receive` waits for it, and for the imports."""
-        self._fork_server, self._check_job, self._secrets = fork_server, check_job, secrets
+        self._context, self._fork_server, self._secrets = context, fork_server, context.secrets
         self._pid: int | None = None
         self._parent = self._idle_bytes = 0
         self.alive = True
@@ -93,7 +87,7 @@ class ProbeProcess:
         self._fork_server.close()
 
     def _check_limits(self, is_late: bool, limit: str) -> None:
-        self._check_job()
+        self._context.raise_if_stopped()
         if is_late:
             raise self._end(f"It did not finish within {limit}.", "timeout")
         if available_bytes() < MEMORY_RESERVE_BYTES:

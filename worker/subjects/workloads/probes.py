@@ -75,8 +75,7 @@ class Probes:
             context.fork_servers[key] = ForkServer(command, context.variables_of(*key, cold=False))
         # All cold probes come before the others, for which the fork server imports more.
         imports = [] if self._cold else context.late_imports.get(build, [])
-        server = context.fork_servers[key]
-        return ProbeProcess(server, imports, context.raise_if_stopped, context.secrets)
+        return ProbeProcess(context, context.fork_servers[key], imports)
 
     def _await_start(self, builds: Sequence[str]) -> list[str]:
         """Wait for one step of the probes' start, and return the builds that got through it."""

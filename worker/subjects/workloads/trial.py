@@ -106,9 +106,8 @@ def _watch_calls(
         tree_bytes = process_tree.peak_during(
             lambda: watch.stretch(1, 1, TREE_CALLS, TREE_SECONDS), *probes.pids(build)
         )
-        largest = max(
-            trials["peak_memory"].value, 0 if trials["memory_growth"].value else tree_bytes
-        )
+        leaks = trials["memory_growth"].value > 0
+        largest = max(trials["peak_memory"].value, 0 if leaks else tree_bytes)
         trials["peak_memory"] = growth.peak_trial(largest, sampled=True)
     survey = replace(
         result.survey,
