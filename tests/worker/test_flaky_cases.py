@@ -25,7 +25,7 @@ def step(device):
     flake()
     return lambda: torch.spend(0.004 * ({factor} if torch.__version__ == "2.9.0" else 1))
 """
-TEST = "def test_it():\n    flake()\n    torch.spend(0.1)"
+TEST = "def test_it():\n    flake()"
 
 
 @pytest.fixture(params=["workload", "command", "test"])

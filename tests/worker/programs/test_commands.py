@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.interpreters import scripted_build_with_pytest
 from tests.support.product import gone
 from tests.support.projects import TRAIN, commit, git, snapshot, write_project
 from tests.support.services import free_port, wait_for
@@ -123,6 +124,29 @@ def test_builds_that_want_one_port_take_turns_only_with_namespaces(product, proj
     done = run(product, write_project(project, {"serve.py": source}), "serve.py", flags=ONE_ROUND)
     assert not done["program"]["error"] and done["program"]["took_turns"] == (overlay == "1")
     assert ("one after the other" in done.output) == (overlay == "0")
+
+
+def test_builds_that_cannot_take_turns_still_get_the_op_of_their_slower_steps(product, project):
+    server = f"import socket\nserver = socket.create_server(('127.0.0.1', {free_port()}))"
+    product.variables["TORCHTREND_OVERLAY"] = "0"
+    done = run(product, write_project(project, {"serve.py": server + TRAIN}), "serve.py", flags=[])
+    comparison = done["program"]
+    assert (comparison["took_turns"], comparison["doubt"]) == (False, None), done.output
+    assert comparison["cause"].startswith("aten::sinh")
+
+
+def test_a_slower_test_gets_its_op(product, project):
+    source = """
+        import time, torch
+        def test_slower():
+            time.sleep(seconds := 0.01 if torch.__version__ == "2.8.0" else 0.1)
+            torch.op("aten::sinh", seconds)
+    """
+    builds = [scripted_build_with_pytest(product.folder, version) for version in BUILDS]
+    write_project(project, {"test_it.py": source})
+    done = product.compare(*builds, "--project", project, "--pytest", "test_it.py")
+    slower = done["test_it.py::test_slower"]
+    assert slower["verdict"] == "slower" and slower["cause"].startswith("aten::sinh")
 
 
 def test_a_console_script_runs_from_a_src_layout_with_the_projects_packages(product, project):
