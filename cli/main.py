@@ -46,9 +46,9 @@ app.add_typer(mail.app, name="mail")
 
 def _print_version(requested: bool) -> None:
     if requested:
-        from importlib.metadata import version
+        from torchtrend import __version__
 
-        print(version("torchtrend"))
+        print(__version__)
         raise typer.Exit
 
 

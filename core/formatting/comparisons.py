@@ -133,7 +133,7 @@ def remarks(comparison: Comparison) -> list[str]:
         why = "Memory held one build at a time"
         why = "The builds could not take turns" if comparison.program else why
         lines.append(f"{why}, so they were timed one after the other.")
-    lines += [*program_remarks(comparison), comparison.doubt]
+    lines += [*program_remarks(comparison), None if comparison.failure else comparison.doubt]
     return list(dict.fromkeys(filter(None, lines)))
 
 

@@ -46,7 +46,7 @@ def comparison_document(of: Comparison) -> ComparisonDocument:
         high=of.high,
         reason=comparisons.reason(of),
         doubt=of.doubt,
-        rounds=of.time.trials if of.time else 0,
+        rounds=of.rounds,
         screened=of.time.screened if of.time else False,
         threshold=of.threshold,
         took_turns=of.took_turns,

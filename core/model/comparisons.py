@@ -96,6 +96,10 @@ class Comparison:
         return self.time.ratio_high if self.time else None
 
     @property
+    def rounds(self) -> int:
+        return self.time.trials if self.time else 0
+
+    @property
     def seconds(self) -> tuple[float | None, float | None]:
         """The time of a call in the baseline and in the candidate."""
         if self.time:

@@ -36,12 +36,12 @@ def compare(
         candidate_timing=after.timing,
         phases=_phases(before, after) if before.timing and after.timing else [],
         program=after.program or before.program,
-        doubt=_doubt(after) or _doubt(before),
+        doubt=after.doubt or before.doubt,
     )
     if before.failure or after.failure:
         return replace(comparison, failure=_failure(before, after))
     time = _time_change(case, baseline, candidate, threshold, strict_same)
-    if time and comparison.doubt and time.verdict != "worse":
+    if time and comparison.doubt and not time.is_worse:
         time = replace(time, verdict="unsure", low=None, high=None, screened=False, unsettled=None)
     changes = {"time": time, **trial_changes(before, after, threshold, strict_same)}
     disturbed = any(sample.disturbed for sample in baseline.samples + candidate.samples)
@@ -53,10 +53,6 @@ def compare(
         took_turns=not time or took_turns(baseline.samples, candidate.samples),
         throttled=not time and disturbed and bool(baseline.samples and candidate.samples),
     )
-
-
-def _doubt(measurement: Measurement) -> str | None:
-    return measurement.program.doubt if measurement.program else None
 
 
 def trial_changes(

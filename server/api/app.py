@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -15,6 +14,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from torchtrend import __version__
 from torchtrend.errors import NotFoundError, TooManyError, TorchtrendError, UsageError
 from torchtrend.server.api.auth import AuthMiddleware
 from torchtrend.server.api.metrics import Metrics
@@ -45,7 +45,7 @@ def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
     app = FastAPIOffline(
         title="torchtrend",
         summary="What got slower between PyTorch versions, by how much, and why.",
-        version=version("torchtrend"),
+        version=__version__,
         redoc_url=None,  # it would fetch a logo from another host
         lifespan=lifespan,
     )

@@ -11,7 +11,6 @@ from torchtrend.server.tasks import background
 from torchtrend.store.database import open_database
 from torchtrend.store.tables import Base
 
-
 # The changelog tells users of these. Their figures are in `measurements`.
 REMOVED = {"memory_grew"} | {
     f"{side}_{figure}"

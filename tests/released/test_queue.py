@@ -1,6 +1,5 @@
 """A job that a release queued is measured after an upgrade."""
 
-
 import pytest
 
 from tests.released.fixtures import of_each_release, restore

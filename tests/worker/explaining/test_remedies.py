@@ -10,7 +10,7 @@ from torchtrend.diagnosis.remedies import Candidate, nearby
 from torchtrend.model.causes import Attempt, Remedy
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
-from torchtrend.worker.explaining.remedies import _Measured, _Search
+from torchtrend.worker.explaining.remedies import _Effect, _Search
 
 pytestmark = pytest.mark.slow
 
@@ -108,12 +108,8 @@ def test_quicker_imports_are_no_remedy_for_slower_steps():
         change = Change("step", "", 1.0, step, step_verdict, step - 1.01, step - 0.99, 0.05, 6)
         return Comparison("program", "program", "a", "b", verdict, ratio, metrics=[change])
 
-    search = _Search(None, None, None, None, compared(0.7, "faster", 1.2, "worse"), ())
-    imports = _Measured(
-        compared(0.8, "faster", 1.0, "same"), compared(0.56, "faster", 1.2, "worse")
-    )
-    steps = _Measured(
-        compared(0.97, "same", 0.85, "better"), compared(0.68, "faster", 1.02, "same")
-    )
+    search = _Search(None, None, None, compared(0.7, "faster", 1.2, "worse"), ())
+    imports = _Effect(compared(0.8, "faster", 1.0, "same"), compared(0.56, "faster", 1.2, "worse"))
+    steps = _Effect(compared(0.97, "same", 0.85, "better"), compared(0.68, "faster", 1.02, "same"))
     assert search._outcome(Candidate("it"), imports) == Attempt("it", "no_gain")
     assert search._outcome(Candidate("it"), steps) == Remedy("it", 1.02, "unchecked")
