@@ -24,6 +24,8 @@ def assert_holds(now, then, where):
     if isinstance(then, dict):
         if "slow_first_call" in str(then.get("findings")):
             then = with_first_calls_as_notes(then)
+        if then.get("case") == "leaky":  # the release lost its op, and with that the op's users
+            then = {name: value for name, value in then.items() if name != "used_by"}
         for name in then.keys() - REMOVED - {"sentence", "doubt"}:
             assert_holds(now[name], then[name], f"{where}.{name}")
     elif isinstance(then, list):
@@ -44,7 +46,8 @@ def with_first_calls_as_notes(report):
 
 
 def identity(item):
-    return [str(item.get(name)) for name in ("case", "build")] if isinstance(item, dict) else []
+    names = ("case", "build", "baseline")
+    return [str(item.get(name)) for name in names] if isinstance(item, dict) else []
 
 
 @of_each_release("database")
