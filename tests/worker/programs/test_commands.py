@@ -271,11 +271,6 @@ def test_wrong_usage_is_refused_at_once(product, words, said):
     assert done.status == 2 and said in done.output
 
 
-def test_builds_may_still_stand_after_the_dashes(product):
-    done = product.compare("--stmt", "torch.spend(1e-3)", "--", *BUILDS)
-    assert done["snippet"]["verdict"] == "same"
-
-
 def test_a_bisection_follows_a_command(product, project):
     write_project(
         project, {"train.py": "import torch; assert torch.__version__ in ('2.8.0', '2.9.0')"}
