@@ -19,10 +19,12 @@ from unittest.mock import patch
 
 from benchmarks.cases.buried import STEPS
 from benchmarks.harness import CASES, HOME, SCRATCH, share
+from torchtrend import formatting
 from torchtrend.catalog import list_catalog
 from torchtrend.exports.minimal import program
 from torchtrend.exports.reproducer import HELD_HEAP
 from torchtrend.model.builds import Build
+from torchtrend.model.causes import Minimal
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
 from torchtrend.settings import Settings
@@ -33,6 +35,7 @@ from torchtrend.worker.local import LocalWorker
 from torchtrend.worker.measuring import profiling
 
 WORST, ADDED = 30, [0.15, 0.2, 0.25, 0.3]  # of a step's time
+EXPLAINING = [(profiling, "profile_slowdowns"), (details, "explain_slowdowns")]
 SOURCE = (CASES / "buried.py").read_text()
 LINE = 1 + SOURCE[: SOURCE.index("  # buried")].count("\n")
 
@@ -56,7 +59,7 @@ def measure(
     settings = Settings(home=HOME)
     here = LocalWorker(settings, open_database(settings), Options(), lambda progress: None)
     with ExitStack() as patched:
-        for module, name in [(profiling, "profile_slowdowns"), (details, "explain_slowdowns")]:
+        for module, name in EXPLAINING:
             patched.enter_context(patch.object(module, name, timed(getattr(module, name))))
         report = here.compare(list_catalog([file], built_in=False), builds, [file])
     return {one.case: one for one in report.comparisons}, sum(spent)
@@ -68,18 +71,16 @@ def bury(worst: Sequence[dict[str, Any]], steps: Mapping[str, Comparison]) -> di
     for one, step, added in zip(worst, cycle(STEPS), cycle(ADDED)):
         case, lost = known[one["case"]], one["ratio"] - 1
         added = min(added, lost * 2 / 3)
-        runs = (
-            added * (steps[step].baseline_seconds or 0) / one["baseline_seconds"] / (lost - added)
-        )
+        step_seconds = steps[step].changes["time"].baseline
+        runs = added * step_seconds / one["baseline_seconds"] / (lost - added)
         named = case.source, case.workload, case.params
         cases[f"case_{len(cases)}_in_{step}"] = step, max(1, round(runs)), *named
     return cases
 
 
-def plain_ratio(pythons: Sequence[Path], found: Comparison) -> float:
-    """Of its minimal reproducer as a user runs it, in a plain process of each build."""
-    assert found.minimal is not None
-    command = "-c", program(found.minimal.call, Options())
+def plain_ratio(pythons: Sequence[Path], minimal: Minimal) -> float:
+    """Return a reproducer's ratio as a user gets it, in a plain process of each build."""
+    command = "-c", program(minimal.call, Options())
     variables = dict(word.split("=") for word in HELD_HEAP.split())
     printed = (subprocess.check_output([one, *command], env=variables) for one in pythons)
     before, after = (float(text.split()[2]) for text in printed)
@@ -97,23 +98,24 @@ def main(report: dict[str, Any]) -> None:
     with open_environments(wanted, Settings(home=HOME), progress=lambda _: None) as opened:
         pythons = [opened.ready[build].python for build in builds]
         for name, alone in zip(cases, worst, strict=True):
-            one, op = found[name], found[name].losing_op
+            one, op = formatting.comparison_document(found[name]), found[name].losing_op
             at_line = bool(op and (op.source or "").endswith(f"buried.py:{LINE}"))
             right[name] = bool(op and at_line and re.search(f"(^|; ){op.op}[ :]", alone["cause"]))
             wrong[name] = bool(op) and not right[name]
-            plain = plain_ratio(pythons, one) if one.minimal else 0
+            plain = plain_ratio(pythons, one.minimal) if one.minimal else 0
             shown[name] = right[name] and plain > 1 + Options().threshold
             print(f"{alone['case']} {alone['ratio']:.2f}, {name}: {one.verdict} {one.ratio:.2f}")
             print(f"  right: {right[name]}. {one.cause or one.hidden_loss}")
             print(f"  minimal: {one.minimal_missing or f'{plain:.2f} in plain processes'}")
             print(f"  native: {one.native_missing or [its.function for its in one.native]}")
-    called = [name for name in cases if found[name].verdict == "slower"]
+    called = [name for name in cases if found[name].is_slower]
     for title, names in [("Of all", list(cases)), ("Of those called slower", called)]:
         print(title)
         print(f"  the right op and line: {share(right[name] for name in names)}")
         print(f"  another op or line named: {share(wrong[name] for name in names)}")
         print(f"  a minimal reproducer that shows it: {share(shown[name] for name in names)}")
-        print(f"  a native difference: {share(right[n] and bool(found[n].native) for n in names)}")
+        has_native = (right[name] and bool(found[name].diagnosis.native) for name in names)
+        print(f"  a native difference: {share(has_native)}")
     print(f"Explaining took {seconds / max(1, len(called)):.1f} s of one core for each slower case")
 
 

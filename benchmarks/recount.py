@@ -30,7 +30,7 @@ def millis(python: Path, program: Path) -> float:
 def main(run_id: int, how_many: int = 5) -> None:
     settings, program = load_settings(), Path(SCRATCH.name, "reproducer.py")
     database = open_database(settings)
-    slower = [c for c in reports.report(database, run_id).comparisons if c.verdict == "slower"]
+    slower = [c for c in reports.report(database, run_id).comparisons if c.is_slower]
     of_each_op = {one.op: one for one in reversed(slower)}
     builds = [Build(version, version) for version in slower[0].pair]
     with open_environments(builds, settings, progress=lambda text: None) as opened:

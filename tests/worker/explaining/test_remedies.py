@@ -104,12 +104,18 @@ def test_nearby_versions_keep_the_variant_and_never_go_below_the_baseline():
 
 
 def test_quicker_imports_are_no_remedy_for_slower_steps():
-    def compared(ratio, verdict, step, step_verdict):
-        change = Change("step", "", 1.0, step, step_verdict, step - 1.01, step - 0.99, 0.05, 6)
-        return Comparison("program", "program", "a", "b", verdict, ratio, metrics=[change])
+    def change(metric, ratio):
+        verdict = "same" if abs(ratio - 1) < 0.05 else "worse" if ratio > 1 else "better"
+        return Change(metric, 1.0, ratio, verdict, ratio - 1.01, ratio - 0.99, 0.05, 6)
 
-    search = _Search(None, None, None, compared(0.7, "faster", 1.2, "worse"), ())
-    imports = _Effect(compared(0.8, "faster", 1.0, "same"), compared(0.56, "faster", 1.2, "worse"))
-    steps = _Effect(compared(0.97, "same", 0.85, "better"), compared(0.68, "faster", 1.02, "same"))
+    def compared(time, step):
+        names = {"case": "program", "workload": "program", "baseline": "a", "candidate": "b"}
+        changes = {"time": change("time", time), "step": change("step", step)}
+        return Comparison(**names, threshold=0.05, changes=changes)
+
+    search = _Search(None, None, None, compared(0.7, 1.2), ())
+    imports = _Effect(compared(0.8, 1.0), compared(0.56, 1.2))
+    steps = _Effect(compared(0.97, 0.85), compared(0.68, 1.02))
     assert search._outcome(Candidate("it"), imports) == Attempt("it", "no_gain")
-    assert search._outcome(Candidate("it"), steps) == Remedy("it", 1.02, "unchecked")
+    bounds = pytest.approx(1.01), pytest.approx(1.03)
+    assert search._outcome(Candidate("it"), steps) == Remedy("it", 1.02, "unchecked", *bounds)

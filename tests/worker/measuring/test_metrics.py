@@ -102,17 +102,17 @@ def report(tmp_path_factory, scripted_index, scripted_envs):
 
 @pytest.fixture
 def rows(report):
-    assert [one.error for one in report.comparisons if one.error] == []
+    assert [row.failure for row in report.comparisons if row.failure] == []
     return {one.case: one for one in report.comparisons}
 
 
 def worse(row):
-    return {one.metric: one.added for one in row.worse}
+    return {change.metric: change.added for change in row.worse_changes}
 
 
 def test_a_leak_is_told_first_with_its_rate_and_is_stopped_in_time(report, rows):
     assert worse(rows["leaks"]) == {"memory_growth": pytest.approx(MIB, rel=0.02)}
-    assert report.decision.sentence.startswith(
+    assert formatting.decision(report.decision).startswith(
         "Not safe: From 2.8.0 to 2.9.0, 1 of 9 cases leaks 1.0"
     )
     assert formatting.remarks(rows["leaks"])[0].startswith("Memory growth: 0 → 1.0")
@@ -130,28 +130,29 @@ def test_a_cache_that_fills_is_a_peak_and_no_leak(rows):
 
 @pytest.mark.parametrize("copy", "ab")
 def test_a_first_call_does_not_depend_on_the_case_before(rows, copy):
-    (change,) = rows[f"imports_late[copy={copy}]"].worse
+    row = rows[f"imports_late[copy={copy}]"]
+    (change,) = row.worse_changes
     assert (change.metric, change.added) == ("first_call", pytest.approx(0.3, rel=0.01))
-    assert change.cause.endswith("against 0; the largest is heavy.")
+    assert formatting.cause(row, "first_call").endswith("against 0; the largest is heavy.")
 
 
 def test_the_peak_counts_every_process_and_shared_pages_once(rows):
-    change = rows["forks"].metric("peak_memory")
+    change = rows["forks"].changes["peak_memory"]
     assert (change.verdict, change.added) == ("worse", pytest.approx(32 * MIB, rel=0.2))
     assert 80 * MIB < change.baseline < 110 * MIB
 
 
 def test_compiling_recompiling_and_steady_calls_are_told_apart(report, rows):
-    first = rows["compiles"].metric("first_call")
+    first = rows["compiles"].changes["first_call"]
     assert (first.baseline, first.verdict) == (pytest.approx(1, rel=0.01), "same")
-    assert (rows["compiles"].verdict, rows["compiles"].ratio) == ("same", pytest.approx(1))
+    assert (rows["compiles"].time.verdict, rows["compiles"].ratio) == ("same", pytest.approx(1))
     (finding,) = (one for one in report.findings if one.kind == "recompiles")
     assert finding.build == "2.9.0" and "1 graph, and 2 more follow by call 9" in finding.message
 
 
 def test_what_the_held_heap_hides_is_said(report, rows):
     (finding,) = (one for one in report.findings if one.kind == "held_heap")
-    assert (finding.case, finding.build, rows["allocates"].verdict) == (
+    assert (finding.case, finding.build, rows["allocates"].time.verdict) == (
         "allocates",
         "2.9.0",
         "same",

@@ -8,6 +8,7 @@ import pytest
 from tests.support.index import serve_index
 from tests.support.product import add_scripted_torch, write_workloads
 from tests.support.scripted_nvml import ScriptedNvml
+from torchtrend import formatting
 from torchtrend.catalog import list_catalog
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.options import Options
@@ -82,7 +83,8 @@ def run(tmp_path, scripted_index, scripted_envs, nvml):
     database, options = open_database(settings), Options(device="cuda:1")
 
     def run(selector, builds=("2.8.0", "2.9.0")):
-        return LocalWorker(settings, database, options, len).compare(catalog, builds, [selector])
+        worker = LocalWorker(settings, database, options, len)
+        return formatting.report_document(worker.compare(catalog, builds, [selector]))
 
     run.database = database
     return run
@@ -95,7 +97,8 @@ def test_a_run_on_cuda_gives_both_times_its_syncs_and_its_cliffs(run):
     step, asserts, *sweep = report.comparisons
     assert (step.verdict, step.ratio) == ("slower", pytest.approx(2, rel=0.01))
     assert step.baseline_host_seconds < 1e-5 < step.baseline_device_seconds
-    assert step.candidate_peak_bytes == 4000
+    surveys = {(row.case, row.build): row.survey for row in report.measurements}
+    assert surveys["step", "2.9.0"].peak_bytes == 4000
     conv, index = step.phases
     assert [conv.candidate_seconds, index.candidate_host_seconds] == pytest.approx([2e-3] * 2, 0.01)
     assert index.candidate_seconds < 1e-5
@@ -158,7 +161,7 @@ def test_a_torch_that_starts_cuda_as_it_is_imported_is_measured_all_the_same(tmp
         settings = index.settings(tmp_path)
         worker = LocalWorker(settings, open_database(settings), Options(device="cuda:1"), len)
         report = worker.compare(catalog, ["1.12.0", "1.12.0"], ["step"])
-    assert (report.error, report.comparisons[0].verdict) == (None, "same")
+    assert (report.error, report.comparisons[0].time.verdict) == (None, "same")
 
 
 @pytest.mark.parametrize(

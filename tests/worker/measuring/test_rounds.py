@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.forked import ROUNDS_PER_IMPORT
 from tests.support.product import write_workloads
+from torchtrend import formatting
 from torchtrend.catalog import list_catalog
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.options import Options
@@ -137,10 +138,8 @@ def run(tmp_path, scripted_index, scripted_envs):
     catalog = list_catalog([write_workloads(tmp_path / "w.py", WORKLOADS)], built_in=False)
 
     def run(*selectors, **options):
-        builds, database = ["2.8.0", "2.9.0"], run.database
-        return LocalWorker(settings, database, Options(**options), len).compare(
-            catalog, builds, selectors
-        )
+        worker = LocalWorker(settings, run.database, Options(**options), len)
+        return formatting.report_document(worker.compare(catalog, ["2.8.0", "2.9.0"], selectors))
 
     run.database = open_database(settings)
     run.log = lambda: [line.split() for line in (tmp_path / "calls.log").read_text().splitlines()]
