@@ -1,10 +1,15 @@
 """What any release has stored opens, whole, on SQLite and on Postgres."""
 
+import copy
+
 import pytest
 from fastapi.testclient import TestClient
+from packaging.version import Version
 from sqlalchemy import func, select
 
 from tests.released.fixtures import of_each_release, restore
+from torchtrend import __version__
+from torchtrend.runs import reports
 from torchtrend.server.api.app import create_app
 from torchtrend.server.service import Service
 from torchtrend.server.tasks import background
@@ -22,8 +27,6 @@ REMOVED = {"memory_grew"} | {
 def assert_holds(now, then, where):
     """Fields may have been added, and the decision's sentence reworded."""
     if isinstance(then, dict):
-        if "slow_first_call" in str(then.get("findings")):
-            then = with_first_calls_as_notes(then)
         if then.get("case") == "leaky":  # the release lost its op, and with that the op's users
             then = {name: value for name, value in then.items() if name != "used_by"}
         for name in then.keys() - REMOVED - {"sentence", "doubt"}:
@@ -37,17 +40,32 @@ def assert_holds(now, then, where):
         assert now == (pytest.approx(then) if isinstance(then, float) else then), where
 
 
-def with_first_calls_as_notes(report):
-    gone = [finding for finding in report["findings"] if finding["kind"] == "slow_first_call"]
-    return report | {
-        "findings": [finding for finding in report["findings"] if finding not in gone],
-        "notes": report["notes"] + ["{case} in {build}: {message}".format(**f) for f in gone],
-    }
-
-
 def identity(item):
     names = ("case", "build", "baseline")
     return [str(item.get(name)) for name in names] if isinstance(item, dict) else []
+
+
+@of_each_release("database")
+def test_todays_version_is_newer_than_any_release(released):
+    assert all(Version(run["version"]) < Version(__version__) for run in released["tables"]["runs"])
+
+
+@of_each_release("database")
+def test_a_grown_peak_and_a_slow_first_call_become_notes(released, database_settings):
+    tables = copy.deepcopy(released["tables"])
+    row, job = tables["comparisons"][0], tables["jobs"][0]
+    peaks = {"baseline_peak_bytes": 10 * 2**20, "candidate_peak_bytes": 30 * 2**20}
+    row["comparison"] |= {"memory_grew": True, "metrics": [], **peaks}
+    finding = {"kind": "slow_first_call", "case": "c", "build": "b", "message": "It takes 2 s."}
+    job["findings"].append(finding)
+    restore(database_settings, tables)
+    database = open_database(database_settings)
+    assert reports.report(database, job["run_id"]).notes[-2:] == [
+        "The peak memory of {case} grew from 10.0 MiB in {baseline} to 30.0 MiB in "
+        "{candidate}.".format(**row),
+        "c in b: It takes 2 s.",
+    ]
+    database.engine.dispose()
 
 
 @of_each_release("database")
@@ -57,8 +75,7 @@ def test_a_released_database_opens_whole(released, database_settings):
     with service.database.read() as session:
         for name in released["tables"].keys() - {"alembic_version"}:
             table, rows = Base.metadata.tables[name], released["tables"][name]
-            kept = [row for row in rows if row.get("kind") != "slow_first_call"]
-            assert len(session.execute(table.select()).all()) == len(kept), name
+            assert len(session.execute(table.select()).all()) == len(rows), name
         uncharted = select(func.count()).where(~Base.metadata.tables["runs"].c.charted)
     background.chart_due(service)
     client = TestClient(create_app(service), base_url="http://127.0.0.1/api/v1")
