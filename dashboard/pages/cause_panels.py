@@ -11,13 +11,12 @@ from torchtrend.model.comparisons import Comparison
 
 def ops(comparison: Comparison, regression_id: int) -> Component:
     cause = formatting.cause(comparison)
-    if comparison.diagnosis.ops:
-        figure = evidence.waterfall(comparison)
-        content = graph(f"blame/{regression_id}", figure, cause or "The ops to blame")
-    else:
-        advice = cause or "“Measure again” profiles it afresh."
-        content = note(f"No ranking of ops is stored. {advice}")
-    return panel("Where the time went", content, half=True)
+    if not comparison.diagnosis.ops:
+        why = f"No ranking of ops is stored. {cause or '“Measure again” profiles it afresh.'}"
+        return panel("Where the time went", note(why), half=True)
+    figure = evidence.waterfall(comparison)
+    plot = graph(f"blame/{regression_id}", figure, cause or "The ops to blame")
+    return panel("Where the time went", note(formatting.summed_steps(comparison)), plot, half=True)
 
 
 def source_lines(comparison: Comparison) -> Component | None:

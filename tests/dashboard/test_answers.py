@@ -114,6 +114,7 @@ def test_a_slow_program_is_told_once_and_marked_on_its_trend(lab, tmp_path):
     assert text.count("x slower a step") == 1 and "worse in other metrics" not in text
     labels = Shown(lab, "/trend", case="train").figures[0]["layout"]["annotations"]
     assert [(label["x"], label["text"]) for label in labels] == [(1, "regressed")]
+    assert "are sums over all 14 steps" in Shown(lab, "/regressions/1").text
 
 
 def test_a_run_that_has_not_started_is_no_good_news(lab):
