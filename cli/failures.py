@@ -9,7 +9,14 @@ from contextlib import suppress
 import typer
 
 from torchtrend.cli.statuses import Status
-from torchtrend.errors import DISK_FULL, NotFoundError, TorchtrendError, UsageError, is_disk_full
+from torchtrend.errors import (
+    DISK_FULL,
+    DiskFullError,
+    NotFoundError,
+    TorchtrendError,
+    UsageError,
+    is_disk_full,
+)
 
 
 def exit_status_of(command: Callable[[], object]) -> int | str | None:
@@ -40,7 +47,8 @@ def message_of(error: BaseException) -> str | None:
     if isinstance(error, TorchtrendError):
         message = _masked(str(error))  # it may quote what was typed
         hides_full_disk = is_disk_full(error) and not is_disk_full(message)
-        return f"{message} {DISK_FULL}" if hides_full_disk else message
+        needs_advice = hides_full_disk and not isinstance(error, DiskFullError)
+        return f"{message} {DISK_FULL}" if needs_advice else message
     if is_disk_full(error):
         file = getattr(error, "filename", None)
         return f"Cannot write to {file}. {DISK_FULL}" if file else DISK_FULL

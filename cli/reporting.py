@@ -5,7 +5,7 @@ from torchtrend.cli import outputs, terminal
 from torchtrend.cli.flags import Request
 from torchtrend.cli.remote import Remote, server_address
 from torchtrend.cli.statuses import Status, run_status
-from torchtrend.errors import TorchtrendError, is_disk_full
+from torchtrend.errors import TorchtrendError
 from torchtrend.exports import html, markdown
 from torchtrend.model.report import Bisection, Report
 from torchtrend.runs.reports import as_json
@@ -66,9 +66,7 @@ def _writes_to_stdout(request: Request) -> bool:
 
 def _check_saved(report: Report) -> None:
     """Raise if a disk or the database failed, which no gate may report as an answer on torch."""
-    # A job stores why it failed only as text, so the report has no typed fact for a full disk.
-    errors = [report.error, *report.notes, *(build.error for build in report.builds)]
-    if any(map(is_disk_full, errors)):
+    if any(gap.kind == "disk_full" for gap in report.decision.gaps):
         raise TorchtrendError(
             f"Run {report.id} gives no answer, because a disk was full. Free some space, and "
             "run it again."

@@ -9,7 +9,6 @@ DISK_FULL = (
     "torchtrend writes to TORCHTREND_HOME, TORCHTREND_ENVS, TMPDIR and where you send its output."
 )
 _SIGNS_OF_A_FULL_DISK = (
-    re.escape(DISK_FULL),
     "No space left on device",  # the C library, and so Python, Postgres and compilers
     "Disk quota exceeded",
     "database or disk is full",  # SQLite
@@ -37,12 +36,21 @@ class TooManyError(TorchtrendError):
     """A limit has been reached, for now: HTTP 429."""
 
 
+class DiskFullError(TorchtrendError):
+    """A write failed for lack of room, which says nothing of any build."""
+
+    def __init__(self, message: str = DISK_FULL) -> None:
+        super().__init__(message)
+
+
 class Stopped(Exception):
     """Raised to stop a job that was cancelled, or that was given to another worker."""
 
 
 def is_disk_full(error: BaseException | str | None) -> bool:
-    """True if the error's text says that a disk is full. Libraries pass on no more than that."""
+    """True if the error comes from a full disk. Libraries pass that on only in their text."""
+    if isinstance(error, DiskFullError):
+        return True
     if isinstance(error, BaseException):
         original = getattr(error, "orig", error)  # SQLAlchemy's own text quotes the values
         # SQLite cannot grow its shared-memory file, and calls that an I/O error.

@@ -11,7 +11,7 @@ from typing import Self
 from sqlalchemy.exc import DBAPIError, InternalError, OperationalError
 from sqlalchemy.orm import Session
 
-from torchtrend.errors import DISK_FULL, Stopped, TorchtrendError, is_disk_full
+from torchtrend.errors import DiskFullError, Stopped, is_disk_full
 from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.columns import now
@@ -77,7 +77,7 @@ class Heartbeat:
             except (OperationalError, InternalError) as error:
                 # A database server has an operator who can make room. A local file has none.
                 if is_disk_full(error) and self._database.url.get_backend_name() == "sqlite":
-                    raise TorchtrendError(DISK_FULL) from None
+                    raise DiskFullError from None
                 self._note_sparingly(f"The database does not answer: {error.orig}")
                 if self._stop.wait(BEAT_SECONDS) or awake.monotonic() > deadline:
                     raise Stopped from None

@@ -12,7 +12,7 @@ from functools import partial
 from sqlalchemy.orm import Session
 
 from torchtrend import formatting
-from torchtrend.errors import DISK_FULL, Stopped, TorchtrendError, is_disk_full
+from torchtrend.errors import DISK_FULL, DiskFullError, Stopped, TorchtrendError, is_disk_full
 from torchtrend.model.cases import Case
 from torchtrend.model.report import State
 from torchtrend.runs.finish import finish_if_done
@@ -51,7 +51,8 @@ class Worker:
 
 def run_job(worker: Worker, claim: Claim) -> None:
     state: State = "finished"
-    error, started = None, time.monotonic()
+    error, disk_full = None, False
+    started = time.monotonic()
     heartbeat = Heartbeat(worker.settings, worker.database, claim, worker.stop)
     with heartbeat, heartbeat.suspendable() if worker.suspendable else nullcontext():
         heartbeat.note(f"Attempt {claim.attempt} on {worker.name}")
@@ -63,16 +64,20 @@ def run_job(worker: Worker, claim: Claim) -> None:
             state = "queued"  # for another worker, if the job is still ours to hand back
         except TorchtrendError as problem:
             state, error = "failed", heartbeat.secrets.mask(str(problem))
+            disk_full = is_disk_full(problem)
         except Exception as bug:
             state, error = "failed", DISK_FULL
-            if not is_disk_full(bug):
+            disk_full = is_disk_full(bug)
+            if not disk_full:
                 heartbeat.note(traceback.format_exc(), logging.ERROR)
                 error = f"The worker hit a {type(bug).__name__}: see the job's log."
     heartbeat.note(error or ("Given up" if state == "queued" else "Finished"))
     seconds = None if state == "queued" else time.monotonic() - started
 
     def end(session: Session) -> None:
-        run = jobs.release(session, claim, state, error, log=heartbeat.log, seconds=seconds)
+        run = jobs.release(
+            session, claim, state, error, disk_full=disk_full, log=heartbeat.log, seconds=seconds
+        )
         finish_if_done(session, run)
 
     with suppress(Stopped):
@@ -124,7 +129,7 @@ def _save_builds(saver: Saver, claim: Claim, context: Context) -> list[str]:
     """Save every build as this job met it, and return the usable ones if any can be compared."""
     errors = context.build_errors
     if any(map(is_disk_full, errors.values())):  # which is no build's fault
-        raise TorchtrendError(DISK_FULL)
+        raise DiskFullError
     saver.save_builds(context)
     usable = [build.name for build in claim.builds if build.name not in errors]
     if not claim.options.pairs(usable):

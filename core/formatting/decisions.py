@@ -15,6 +15,7 @@ GAPS: dict[GapKind, str] = {
     "cancelled": "{run} was cancelled",
     "failed": "{run} failed",
     "partly_failed": "a part of {run} failed",
+    "disk_full": "a disk was full",
     "unusable_build": "{build} could not be used",
     "unreadable_file": "a selected file could not be read",
     "unreadable_runs": "some runs of the two could not be read",

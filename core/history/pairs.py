@@ -165,12 +165,15 @@ def summary_in_run(session: Session, run: RunRow, baseline: str, candidate: str)
 
 def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) -> list[Gap]:
     """Return why the run can give no all-clear for two builds, whatever its comparisons say."""
-    states = {job.state for job in jobs.of_run(session, run.id)}
+    run_jobs = jobs.of_run(session, run.id)
+    states = {job.state for job in run_jobs}
     if run.state in ACTIVE:
         idle: GapKind = "queued" if run.state == "queued" else "waiting"
         return [Gap("running" if "running" in states else idle)]
     unusable = unusable_builds(session, run)
     gaps = [Gap("unusable_build", name) for name in (baseline, candidate) if name in unusable]
+    if any(job.disk_full for job in run_jobs):
+        gaps.append(Gap("disk_full"))
     if run.state == "cancelled":
         gaps.append(Gap("cancelled"))
     elif not gaps and "failed" in states:

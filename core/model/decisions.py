@@ -15,6 +15,7 @@ GapKind = Literal[
     "cancelled",
     "failed",
     "partly_failed",
+    "disk_full",
     "unusable_build",
     "unreadable_file",
     "unreadable_runs",

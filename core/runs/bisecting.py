@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy.orm import Session
 
 from torchtrend import formatting
-from torchtrend.errors import DISK_FULL, UsageError, is_disk_full
+from torchtrend.errors import DISK_FULL, UsageError
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.documents import ChangeDocument
 from torchtrend.model.metrics import METRICS, Metric
@@ -162,7 +162,7 @@ def _progress(session: Session, bisection: BisectionRow) -> _Progress:
 
 
 def _met_a_full_disk(session: Session, run: RunRow) -> bool:
-    return any(is_disk_full(job.error) for job in jobs.of_run(session, run.id))
+    return any(job.disk_full for job in jobs.of_run(session, run.id))
 
 
 def _step(name: str, place: int, progress: _Progress) -> BisectionStep:

@@ -22,6 +22,7 @@ UNCHANGED = ["case", "workload", "op", "family", "baseline", "candidate", "outpu
 UNCHANGED += ["phases", "took_turns", "used_by"]
 DIAGNOSIS = ["ops", "unexplained_seconds", "native", "native_op", "native_missing", "commits"]
 DIAGNOSIS += ["minimal", "minimal_missing", "remedies", "tried"]
+DISK_FULL = "disk is full|No space left on device|Disk quota exceeded"
 
 
 def upgrade() -> None:
@@ -31,7 +32,7 @@ def upgrade() -> None:
     run_of_job: dict[int, int] = dict(op.get_bind().execute(jobs.select()).all())
     notes: dict[int, list[str]] = defaultdict(list)  # by job
 
-    def of_a_job(row: Json) -> Json:
+    def of_a_comparison(row: Json) -> Json:
         notes[row["job_id"]] += _grown_peak(row["comparison"]) if not row["for_decision"] else []
         options = options_of_run[run_of_job[row["job_id"]]]
         return {"comparison": _comparison(row["comparison"], options)}
@@ -39,18 +40,21 @@ def upgrade() -> None:
     def of_a_regression(row: Json) -> Json:
         return {"comparison": _comparison(row["comparison"], options_of_run[row["run_id"]])}
 
-    def without_first_calls(row: Json) -> Json:
+    def of_a_job(row: Json) -> Json:
         """A finding or a flag that no longer exists stays readable as a note of its job."""
         dropped = [item for item in row["findings"] if item["kind"] == "slow_first_call"]
         told = [f"{item['case']} in {item['build']}: {item['message']}" for item in dropped]
         return {
             "findings": [item for item in row["findings"] if item not in dropped],
             "notes": [*row["notes"], *notes[row["id"]], *told],
+            "disk_full": bool(re.search(DISK_FULL, row["error"] or "")),
         }
 
-    _rewrite("comparisons", of_a_job)
+    disk_full = sa.Column("disk_full", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("jobs", disk_full)
+    _rewrite("comparisons", of_a_comparison)
     _rewrite("regressions", of_a_regression)
-    _rewrite("jobs", without_first_calls)
+    _rewrite("jobs", of_a_job)
     _rewrite("measurements", lambda row: {"measurement": _measurement(row["measurement"])})
     _rewrite("readings", lambda row: {"reading": _reading(row["reading"])})
     op.execute("DELETE FROM findings WHERE kind = 'slow_first_call'")  # copies of the jobs'

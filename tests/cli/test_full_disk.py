@@ -12,7 +12,7 @@ from sqlalchemy import create_engine, text
 
 from tests.support.product import write_workloads
 from torchtrend.cli.failures import exit_status_of
-from torchtrend.errors import DISK_FULL
+from torchtrend.errors import DISK_FULL, DiskFullError, is_disk_full
 
 FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "/scratch/probe.py")
 WORKLOADS = """
@@ -43,6 +43,7 @@ def raising(error):
     [
         fill_a_database,
         raising(FULL),
+        raising(DiskFullError()),
         raising(OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))),
         raising(shutil.Error([("a", "b", str(FULL))])),
     ],
@@ -50,7 +51,11 @@ def raising(error):
 def test_a_full_disk_gives_one_plain_line(command, capsys):
     assert exit_status_of(command) == 3
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("Error: ") and line.endswith(DISK_FULL)
+    assert line.startswith("Error: ") and line.endswith(DISK_FULL) and line.count(DISK_FULL) == 1
+
+
+def test_a_full_disk_is_known_by_its_type_and_not_by_our_sentence():
+    assert is_disk_full(DiskFullError("In other words.")) and not is_disk_full(DISK_FULL)
 
 
 def test_a_fault_of_our_own_keeps_its_traceback(capsys):

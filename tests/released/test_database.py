@@ -69,6 +69,19 @@ def test_a_grown_peak_and_a_slow_first_call_become_notes(released, database_sett
 
 
 @of_each_release("database")
+def test_a_job_that_met_a_full_disk_is_marked(released, database_settings):
+    tables = copy.deepcopy(released["tables"])
+    job = tables["jobs"][0]
+    job |= {"state": "failed", "error": "Cannot write: No space left on device"}
+    restore(database_settings, tables)
+    database = open_database(database_settings)
+    assert [gap.kind for gap in reports.report(database, job["run_id"]).decision.gaps] == [
+        "disk_full"
+    ]
+    database.engine.dispose()
+
+
+@of_each_release("database")
 def test_a_released_database_opens_whole(released, database_settings):
     restore(database_settings, released["tables"])
     service = Service(database_settings, open_database(database_settings))

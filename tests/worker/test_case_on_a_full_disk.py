@@ -10,7 +10,7 @@ from tests.support.interpreters import scripted_build_with_pytest
 from tests.support.lab import Lab
 from tests.support.product import write_workloads
 from tests.support.projects import write_project
-from torchtrend.errors import DISK_FULL, TorchtrendError
+from torchtrend.errors import DISK_FULL, DiskFullError
 from torchtrend.model.measurements import Failure
 from torchtrend.secrets import Secrets
 from torchtrend.worker.measuring.failures import checked_failure
@@ -50,6 +50,7 @@ def test_the_service_opens_no_regression(tmp_path, team, scripted_index, scripte
     report = lab.client.get("/runs/1").json()
     assert (report["state"], report["error"]) == ("failed", DISK_FULL)
     assert not any(measurement["failure"] for measurement in report["measurements"])
+    assert "a disk was full" in report["decision"]["sentence"]
     assert report["decision"]["answer"] == "unknown" and lab.items("/regressions") == []
 
 
@@ -79,7 +80,7 @@ def test_a_test_that_cannot_write_does_not_newly_fail(product):
     ],
 )
 def test_a_full_disk_is_known_in_the_words_of_a_quota_torch_and_numpy(reason):
-    with pytest.raises(TorchtrendError, match="disk is full"):
+    with pytest.raises(DiskFullError, match="disk is full"):
         checked_failure(Failure("error", reason), Secrets())
 
 
@@ -87,5 +88,5 @@ def test_a_case_that_dies_without_a_word_while_tmpdir_is_full_is_not_blamed(monk
     reason = "The process was killed by SIGBUS."
     assert checked_failure(Failure("error", reason), Secrets()).reason == reason
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=2**30, free=0))
-    with pytest.raises(TorchtrendError, match="disk is full"):
+    with pytest.raises(DiskFullError, match="disk is full"):
         checked_failure(Failure("error", reason), Secrets())

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from torchtrend import formatting
-from torchtrend.errors import DISK_FULL, TorchtrendError, is_disk_full
+from torchtrend.errors import DiskFullError, TorchtrendError, is_disk_full
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure
 from torchtrend.sandbox.disk import FULL_DISK, is_full
@@ -33,7 +33,7 @@ def checked_failure(failure: Failure, secrets: Secrets) -> Failure:
     # A compiler, or a write through mmap, dies of a full disk without saying so.
     disk_full = is_disk_full("\n".join(texts)) or is_full(tempfile.gettempdir())
     if failure.verdict == "error" and disk_full:
-        raise TorchtrendError(DISK_FULL)
+        raise DiskFullError
     reason, traceback = (formatting.printable(secrets.mask_output(text)) for text in texts)
     return replace(failure, reason=reason, traceback=traceback)
 
@@ -152,7 +152,8 @@ class FailurePolicy:
         if FULL_DISK in refusals or len(self._results.cases) == 1:
             doubt = "It has no verdict, for a reason that the run's error gives."
             self._results.edit(case, incident.build).doubt = doubt
-            raise TorchtrendError(f"{reason}\n{failure.traceback[-OUTPUT_TAIL_CHARACTERS:]}")
+            error_class = DiskFullError if FULL_DISK in refusals else TorchtrendError
+            raise error_class(f"{reason}\n{failure.traceback[-OUTPUT_TAIL_CHARACTERS:]}")
         no_verdict = Failure("error", reason, failure.traceback, kind="sandbox")
         for build in self._results.builds:
             self._results.edit(case, build).failure = no_verdict

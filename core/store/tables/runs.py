@@ -67,6 +67,7 @@ class JobRow(Base):
     worker: Mapped[str | None]
     progress: Mapped[str | None]
     error: Mapped[str | None]
+    disk_full: Mapped[bool] = mapped_column(default=False, server_default=false())  # so it failed
     notes: Mapped[list[str]] = mapped_column(default=list)
     findings: Mapped[list[Finding]] = mapped_column(default=list)
     log: Mapped[str] = mapped_column(default="", deferred=True)  # of all attempts

@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any
 
 from torchtrend import formatting
-from torchtrend.errors import TorchtrendError
+from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.limits import MAX_TESTS
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpCall, UnknownCause
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Failure, Profile, Sample, Survey
 from torchtrend.model.programs import ProgramRun
+from torchtrend.sandbox.disk import FULL_DISK
 from torchtrend.sandbox.plan import Refusal
 from torchtrend.stats import schedule
 from torchtrend.worker.machine import on_cores
@@ -160,6 +161,8 @@ class Tests(ProgramSubject):
             for build, _, failure in failures[:1]:
                 refusals = collections[build].refusals
                 blamed = self.failures.refusals.to_blame(COLLECTING, failure, refusals)
+                if FULL_DISK in blamed:
+                    raise DiskFullError
                 reason = describe_refusals(build, failure, blamed) if blamed else failure.reason
                 detail = f"{reason}\n{failure.traceback}"
             raise TorchtrendError(f"pytest found no test to run. {detail}".strip())
