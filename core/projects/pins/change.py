@@ -39,8 +39,8 @@ def upgrade(project: Project, commit: str, files: Sequence[str], device_type: st
         raise UsageError(f"{error} {advice} {BY_HAND}") from None
     keys = sorted(before.installs.keys() | after.installs.keys())
     differences = [difference for key in keys for difference in diff_install(key, before, after)]
-    moves = [difference for difference in differences if isinstance(difference, Move)]
-    doubts = [difference for difference in differences if isinstance(difference, Doubt)]
+    moves = [_narrow_to_device(move, device_type) for move in differences if isinstance(move, Move)]
+    doubts = [doubt for doubt in differences if isinstance(doubt, Doubt)]
     doubts += _doubts_from_other_files(after)
     change = _merge_moves(moves, device_type) if moves else None
     for doubt in doubts:
@@ -65,7 +65,6 @@ def _doubts_from_other_files(after: Side) -> Iterator[Doubt]:
 
 
 def _merge_moves(moves: list[Move], device_type: str) -> Upgrade:
-    moves = [_narrow_to_device(move, device_type) for move in moves]
     old = {build for move in moves for build in move.old}
     new = {build for move in moves for build in move.new}
     change = Upgrade(_choose_build(old, device_type), _choose_build(new, device_type))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -69,44 +69,31 @@ class Package:
 
 @dataclass(frozen=True)
 class Include:
-    """A reference to the declaration of another file, or of another group."""
+    """A reference to the declarations of another file, or of another group."""
 
     path: str  # from the folder of the file that includes it; empty for that file itself
     group: str = DEFAULT_GROUP
     must_exist: bool = False
 
 
-@dataclass(frozen=True)
-class Declaration:
-    """What one file, or one extra or group of it, asks for."""
-
-    packages: tuple[Package, ...] = ()
-    sources: tuple[str, ...] = ()  # the indexes and options that decide where torch comes from
-    includes: tuple[Include, ...] = ()
-    opaque_lines: tuple[str, ...] = ()  # lines that may choose torch in a way that is not parsed
-
-    def __add__(self, other: "Declaration") -> "Declaration":
-        return Declaration(
-            self.packages + other.packages,
-            self.sources + other.sources,
-            self.includes + other.includes,
-            self.opaque_lines + other.opaque_lines,
-        )
+class Source(str):
+    """An index or an option that decides where torch comes from."""
 
 
-Groups = dict[str, Declaration]
+class OpaqueLine(str):
+    """A line that may choose torch in a way that is not parsed."""
 
 
-def merge(declarations: Iterable[Declaration]) -> Declaration:
-    return sum(declarations, Declaration())
+Declaration = Package | Include | Source | OpaqueLine
+Groups = Mapping[str, Sequence[Declaration]]  # what each extra or group of a file asks for
 
 
 def declare_package(
     name: str, versions: str = "", origin: str = "", marker: str = ""
-) -> Declaration:
+) -> list[Package]:
     """Declare one package, or nothing if its marker rules out this operating system."""
     if (condition := normalize_marker(marker)) is None:
-        return Declaration()
+        return []
     origin = _normalize_url(origin)
     location, _, checksum = origin.partition("#")
     with suppress(InvalidWheelFilename, InvalidVersion):
@@ -114,14 +101,13 @@ def declare_package(
         versions = f"=={parse_wheel_filename(unquote(wheel))[1]}"
         origin = f"{location.removesuffix(wheel)}#{checksum}".removesuffix("#")
     origin = "" if PYPI_URL.fullmatch(origin) else origin
-    package = Package(canonicalize_name(name), SpecifierSet(versions), origin, condition)
-    return Declaration((package,))
+    return [Package(canonicalize_name(name), SpecifierSet(versions), origin, condition)]
 
 
-def declare_indexes(*indexes: str) -> Declaration:
+def declare_indexes(*indexes: str) -> list[Source]:
     """Declare indexes that may supply torch. PyPI is searched anyway, so it is left out."""
     urls = filter(None, map(_normalize_url, indexes))
-    return Declaration(sources=tuple(url for url in urls if not PYPI_URL.fullmatch(url)))
+    return [Source(url) for url in urls if not PYPI_URL.fullmatch(url)]
 
 
 def variant_of(build: str) -> str:

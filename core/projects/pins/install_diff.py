@@ -12,7 +12,7 @@ from torchtrend.projects.pins.declarations import (
     variants_in,
     without_login,
 )
-from torchtrend.projects.pins.formats.lines import picks_only_an_extra
+from torchtrend.projects.pins.formats.scripts import picks_only_an_extra
 from torchtrend.projects.pins.installs import Install, Key, Side
 
 PIN_IT = "Pin torch there, as in torch==2.8.0, or name the file that counts with --pins."
@@ -45,10 +45,10 @@ def diff_install(key: Key, before: Side, after: Side) -> Iterator[Move | Doubt]:
         return
     if not _only_picks_extras(old, new, before, after):
         yield from _diff_opaque_lines(old, new)
-    if old.builds and new.builds and old.builds != new.builds:
-        yield _move(old.builds, new.builds)
-        return
     if old.builds and new.builds:
+        if old.builds != new.builds:
+            yield _move(old.builds, new.builds)
+            return
         yield from _diff_equal_pins(old, new)
     elif old.builds:
         yield from _diff_one_sided_pin(old, new, after, before)

@@ -14,12 +14,13 @@ from torchtrend.projects.pins.declarations import (
     DEFAULT_GROUP,
     Declaration,
     Groups,
+    Include,
+    OpaqueLine,
     Package,
-    merge,
+    Source,
     variants_in,
 )
-from torchtrend.projects.pins.formats import scripts
-from torchtrend.projects.pins.formats.manifests import MEASURED_GROUP
+from torchtrend.projects.pins.formats import manifests, scripts
 from torchtrend.projects.pins.trees import Tree
 from torchtrend.projects.project import PYPROJECT
 from torchtrend.projects.text_files import NotUtf8Error, check_size, decode_text
@@ -116,7 +117,9 @@ class Side:
         self._scripts: set[str] = set()
         self.installs: dict[Key, Install] = {}
         usual = sorted(filter(formats.lists_dependencies, tree.paths))
-        for path in _with_manifests(self._named_files) or usual:
+        # The file that a lock is made from is read too, so that a stale lock is noticed.
+        inputs = filter(None, map(_locked_from, self._named_files))
+        for path in [*self._named_files, *inputs] or usual:
             self._add(path)
         if not self._named_files:
             self._add_changed_scripts()
@@ -172,7 +175,7 @@ class Side:
         # Both sides look at the working tree, which spares a call of git for each source file.
         working_tree = replace(self.tree, commit=None)
         if path.endswith(".py") and b"# /// script" in (working_tree.content(path) or b""):
-            return scripts.read_inline_metadata
+            return manifests.read_inline_metadata
         return None
 
     def _read(self, path: str) -> Groups:
@@ -193,37 +196,37 @@ class Side:
         for submodule in map(str, PurePosixPath(path).parents):
             if submodule in self.tree.changed and (self.tree.top / submodule).is_dir():
                 state = "as it was" if self.tree.commit else "at another commit"
-                line = f"the submodule {submodule} {state}"
-                return {DEFAULT_GROUP: Declaration(opaque_lines=(line,))}
+                return {DEFAULT_GROUP: [OpaqueLine(f"the submodule {submodule} {state}")]}
         if (content := self.tree.content(path)) is None:
             return {}
         check_size(len(content), name)
         return formats.read(formats.reader_of(path), decode_text(content, name), name)
 
     def _build_install(self, path: str, group: str) -> Install:
-        declaration = merge(self._declarations((path, group), set()))
+        items = list(self._declarations(path, group, set()))
         is_usual = group == DEFAULT_GROUP and bool(_MAIN_FILE.fullmatch(path))
-        is_chosen = group == MEASURED_GROUP or path in self._named_files
+        is_chosen = group == manifests.MEASURED_GROUP or path in self._named_files
         return Install(
             path,
             group,
-            packages=frozenset(declaration.packages),
-            sources=tuple(dict.fromkeys(declaration.sources)),
-            opaque_lines=declaration.opaque_lines,
+            packages=frozenset(item for item in items if isinstance(item, Package)),
+            sources=tuple(dict.fromkeys(item for item in items if isinstance(item, Source))),
+            opaque_lines=tuple(item for item in items if isinstance(item, OpaqueLine)),
             is_main=is_usual or is_chosen or formats.is_lock(path),
         )
 
-    def _declarations(self, key: Key, seen: set[Key]) -> Iterator[Declaration]:
-        path, group = key
-        if key in seen or (declaration := self._read(path).get(group)) is None:
+    def _declarations(self, path: str, group: str, seen: set[Key]) -> Iterator[Declaration]:
+        """Yield the group's own declarations, and then those that it includes."""
+        if (path, group) in seen:
             return
-        seen.add(key)
-        yield declaration
-        for include in declaration.includes:
+        seen.add((path, group))
+        declarations = self._read(path).get(group, ())
+        yield from declarations
+        for include in (item for item in declarations if isinstance(item, Include)):
             included = self._locate(include.path, path) if include.path else path
             if include.must_exist and not self._read(included):
-                yield Declaration(opaque_lines=(f"-r {include.path}",))
-            yield from self._declarations((included, include.group), seen)
+                yield OpaqueLine(f"-r {include.path}")
+            yield from self._declarations(included, include.group, seen)
 
     def _locate(self, name: str, including: str) -> str:
         """Return the path of an included file, beside the including one or else in the project."""
@@ -239,14 +242,8 @@ def _compiled_from(path: str) -> str | None:
     return f"{stem}.in" if suffix in (".txt", ".lock") else None
 
 
-def _with_manifests(paths: list[str]) -> list[str]:
-    """Add the file that each lock is made from, so that a stale lock is noticed."""
-    manifests = []
-    for path in paths:
-        folder, name = posixpath.split(path)
-        if formats.is_lock(path):
-            manifest = "Pipfile" if name == "Pipfile.lock" else PYPROJECT
-            manifests.append(posixpath.join(folder, manifest))
-        elif source := _compiled_from(path):
-            manifests.append(source)
-    return [*paths, *manifests]
+def _locked_from(path: str) -> str | None:
+    if not formats.is_lock(path):
+        return _compiled_from(path)
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, "Pipfile" if name == "Pipfile.lock" else PYPROJECT)

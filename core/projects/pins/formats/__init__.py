@@ -11,7 +11,7 @@ import yaml
 
 from torchtrend.errors import UsageError
 from torchtrend.projects.pins.declarations import Groups
-from torchtrend.projects.pins.formats import conda, locks, manifests, requirements, scripts, setups
+from torchtrend.projects.pins.formats import locks, manifests, requirements, scripts, setups
 
 Reader = Callable[[str], Groups]  # takes a file's text
 
@@ -24,7 +24,7 @@ _READERS: dict[str, Reader] = {
     r"Pipfile": manifests.read_pipfile,
     r"setup\.py": setups.read_setup_py,
     r"setup\.cfg": setups.read_setup_cfg,
-    r"(environment|conda(?!-lock))[^/]*\.ya?ml": conda.read_environment,
+    r"(environment|conda(?!-lock))[^/]*\.ya?ml": requirements.read_conda_environment,
     r"([^/]*(requirements|constraints)[^/]*|(requirements|constraints)/[^/]+)\.(txt|in|lock)": (
         requirements.read_requirements
     ),
@@ -32,8 +32,8 @@ _READERS: dict[str, Reader] = {
 _DEPENDENCY_FILE = re.compile(rf"(.*/)?({'|'.join(_READERS)})")
 _BY_SUFFIX: dict[str, Reader] = {
     ".toml": manifests.read_pyproject,
-    ".yml": conda.read_environment,
-    ".yaml": conda.read_environment,
+    ".yml": requirements.read_conda_environment,
+    ".yaml": requirements.read_conda_environment,
     ".py": scripts.read_as_opaque,
     ".json": scripts.read_as_opaque,
     "": scripts.read_as_opaque,

@@ -9,10 +9,9 @@ from typing import Any
 from torchtrend.projects.pins.declarations import (
     DEFAULT_GROUP,
     PYPI_URL,
-    Declaration,
     Groups,
+    Package,
     declare_package,
-    merge,
 )
 
 _ADDRESS_KEYS = ("registry", "index", "url", "git", "path", "directory", "editable", "file")
@@ -26,11 +25,10 @@ def read_toml_lock(text: str) -> Groups:
     torches = [package for package in packages if package["name"] == "torch"]
     others = [package for package in packages if package["name"] != "torch"]
     # Markers matter only where they choose among several builds.
-    use_markers = len(torches) > 1
-    builds = merge(_declare(torch, _marker(torch) if use_markers else "") for torch in torches)
-    if len(builds.packages) == 1:
-        builds = Declaration((replace(builds.packages[0], condition=""),))
-    return {DEFAULT_GROUP: builds + merge(_declare(package, "") for package in others)}
+    builds = _declare(torches, use_markers=len(torches) > 1)
+    if len(builds) == 1:
+        builds = [replace(builds[0], condition="")]
+    return {DEFAULT_GROUP: builds + _declare(others, use_markers=False)}
 
 
 def read_pipfile_lock(text: str) -> Groups:
@@ -42,13 +40,17 @@ def read_pipfile_lock(text: str) -> Groups:
     for section in document.values():
         for package, entry in section.items():
             origin = _origin(entry | {"index": indexes.get(entry.get("index"))})
-            declarations.append(declare_package(package, entry.get("version", ""), origin))
-    return {DEFAULT_GROUP: merge(declarations)}
+            declarations += declare_package(package, entry.get("version", ""), origin)
+    return {DEFAULT_GROUP: declarations}
 
 
-def _declare(package: dict[str, Any], marker: str) -> Declaration:
-    versions = f"=={package['version']}" if "version" in package else ""
-    return declare_package(package["name"], versions, _origin(package), marker)
+def _declare(packages: list[dict[str, Any]], *, use_markers: bool) -> list[Package]:
+    declarations = []
+    for package in packages:
+        versions = f"=={package['version']}" if "version" in package else ""
+        marker = _marker(package) if use_markers else ""
+        declarations += declare_package(package["name"], versions, _origin(package), marker)
+    return declarations
 
 
 def _origin(package: dict[str, Any]) -> str:

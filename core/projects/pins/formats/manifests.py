@@ -2,8 +2,7 @@
 
 import re
 import tomllib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -13,13 +12,14 @@ from torchtrend.projects.pins.declarations import (
     Declaration,
     Groups,
     Include,
+    OpaqueLine,
     Package,
     declare_indexes,
     declare_package,
     normalize_marker,
 )
-from torchtrend.projects.pins.formats.lines import find_torch_lines
 from torchtrend.projects.pins.formats.requirements import parse_requirements
+from torchtrend.projects.pins.formats.scripts import find_torch_lines
 
 MEASURED_GROUP = "tool.torchtrend"  # the files and extras that this table names
 _UV_INDEX_KEYS = ("index-url", "extra-index-url", "find-links", "torch-backend")
@@ -27,26 +27,34 @@ _UV_SOURCE_OPTIONS = ("index-strategy", "no-index", "no-sources")
 _UV_RESOLVER_OPTIONS = ("exclude-newer", "exclude-newer-package", "resolution", "prerelease")
 
 Table = dict[str, Any]
-Entries = Iterator[tuple[str, Declaration]]  # each with the name of its group
+Entry = tuple[str, Sequence[Declaration]]  # a group's name, and some of what it asks for
 
 
 def read_pyproject(text: str) -> Groups:
-    return parse_pyproject(tomllib.loads(text))
+    return _parse_pyproject(tomllib.loads(text))
 
 
-def parse_pyproject(document: Table) -> Groups:
+def _parse_pyproject(document: Table) -> Groups:
     tools = dict(document.get("tool", {}))
     entries = [
-        (DEFAULT_GROUP, Declaration(includes=(Include("uv.toml"),))),
+        (DEFAULT_GROUP, [Include("uv.toml")]),
         *_project_entries(document),
         *_uv_entries(tools.pop("uv", {})),
         *_poetry_entries(tools.pop("poetry", {})),
         *_pdm_entries(tools.pop("pdm", {})),
         *_setuptools_entries(tools.pop("setuptools", {})),
         *_torchtrend_entries(tools.pop("torchtrend", {})),
+        (DEFAULT_GROUP, find_torch_lines("\n".join(_flatten("tool", tools)))),  # all other tools
     ]
-    lines = find_torch_lines("\n".join(_flatten("tool", tools)))
-    return group_entries([*entries, (DEFAULT_GROUP, Declaration(opaque_lines=lines))])
+    return group_entries(entries)
+
+
+def read_inline_metadata(text: str) -> Groups:
+    """Read the dependencies that a Python script lists in a comment at its head (PEP 723)."""
+    if not (block := re.search(r"(?m)^# /// script$\s((^#(| .*)$\s)+?)^# ///$", text)):
+        return {}
+    metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1]))
+    return _parse_pyproject({"project": metadata, "tool": metadata.get("tool", {})})
 
 
 def read_uv_settings(text: str) -> Groups:
@@ -57,7 +65,7 @@ def read_pipfile(text: str) -> Groups:
     document = tomllib.loads(text)
     indexes = {index["name"]: index["url"] for index in document.pop("source", [])}
     # Pipenv searches only its first source.
-    entries = [(DEFAULT_GROUP, declare_indexes(*list(indexes.values())[:1]))]
+    entries: list[Entry] = [(DEFAULT_GROUP, declare_indexes(*list(indexes.values())[:1]))]
     for section in sorted(document.keys() - {"requires", "scripts", "pipenv"}):
         group = DEFAULT_GROUP if section == "packages" else section
         for package, entry in document[section].items():
@@ -65,16 +73,15 @@ def read_pipfile(text: str) -> Groups:
     return group_entries(entries)
 
 
-def group_entries(entries: Iterable[tuple[str, Declaration]]) -> Groups:
+def group_entries(entries: Iterable[Entry]) -> Groups:
     """Join the entries of each group. Every group is installed on top of the default one."""
-    groups: Groups = defaultdict(lambda: Declaration(includes=(Include(""),)))
-    groups[DEFAULT_GROUP] = Declaration()
-    for group, declaration in entries:
-        groups[group] += declaration
-    return dict(groups)
+    groups: dict[str, list[Declaration]] = {DEFAULT_GROUP: []}
+    for group, declarations in entries:
+        groups.setdefault(group, [Include("")]).extend(declarations)
+    return groups
 
 
-def _project_entries(document: Table) -> Entries:
+def _project_entries(document: Table) -> Iterator[Entry]:
     project = document.get("project", {})
     own_name = canonicalize_name(project.get("name", ""))
     lists = [
@@ -85,16 +92,16 @@ def _project_entries(document: Table) -> Entries:
     for group, members in lists:
         for member in members:
             if isinstance(member, dict):
-                yield group, _include_groups([member["include-group"]])
+                yield group, [Include("", member["include-group"])]
                 continue
             match = re.match(r"([\w.-]+) *\[(.*)\]", member)
             if match and canonicalize_name(match[1]) == own_name:
-                yield group, _include_groups(re.findall(r"[\w.-]+", match[2]))
+                yield group, [Include("", extra) for extra in re.findall(r"[\w.-]+", match[2])]
             else:
                 yield group, parse_requirements([member])
 
 
-def _uv_entries(table: Table) -> Entries:
+def _uv_entries(table: Table) -> Iterator[Entry]:
     for key in ("constraint-dependencies", "override-dependencies"):
         yield DEFAULT_GROUP, parse_requirements(table.get(key, []))
     yield "dev", parse_requirements(table.get("dev-dependencies", []))
@@ -123,10 +130,10 @@ def _uv_entries(table: Table) -> Entries:
         yield DEFAULT_GROUP, declare_indexes(*options)
         # Like another package, these can move a range and cannot move a pin.
         limits = (f"{key} = {settings[key]}" for key in _UV_RESOLVER_OPTIONS if key in settings)
-        yield DEFAULT_GROUP, Declaration(packages=tuple(map(Package, limits)))
+        yield DEFAULT_GROUP, list(map(Package, limits))
 
 
-def _poetry_entries(table: Table) -> Entries:
+def _poetry_entries(table: Table) -> Iterator[Entry]:
     sources = table.get("source", [])
     indexes = {source["name"]: source.get("url", "") for source in sources}
     shared = (source.get("url", "") for source in sources if source.get("priority") != "explicit")
@@ -143,7 +150,7 @@ def _poetry_entries(table: Table) -> Entries:
                     yield group, _declare_spec(package, spec, indexes)
 
 
-def _pdm_entries(table: Table) -> Entries:
+def _pdm_entries(table: Table) -> Iterator[Entry]:
     for source in table.get("source", []):
         yield DEFAULT_GROUP, declare_indexes(source.get("url", ""))
     for group, members in table.get("dev-dependencies", {}).items():
@@ -153,20 +160,22 @@ def _pdm_entries(table: Table) -> Entries:
         yield DEFAULT_GROUP, _declare_spec(package, spec, {})
 
 
-def _setuptools_entries(table: Table) -> Entries:
+def _setuptools_entries(table: Table) -> Iterator[Entry]:
     dynamic = table.get("dynamic", {})
     yield DEFAULT_GROUP, _include_files(dynamic.get("dependencies", {}).get("file"))
     for group, entry in dynamic.get("optional-dependencies", {}).items():
         yield group, _include_files(entry.get("file"))
 
 
-def _torchtrend_entries(table: Table) -> Entries:
+def _torchtrend_entries(table: Table) -> Iterator[Entry]:
     if "requirements" in table or "extras" in table:
         yield MEASURED_GROUP, _include_files(table.get("requirements"))
-        yield MEASURED_GROUP, _include_groups(_as_list(table.get("extras")))
+        yield MEASURED_GROUP, [Include("", extra) for extra in _as_list(table.get("extras"))]
 
 
-def _declare_spec(package: str, entry: str | Table, indexes: dict[str, str]) -> Declaration:
+def _declare_spec(
+    package: str, entry: str | Table, indexes: dict[str, str]
+) -> Sequence[Declaration]:
     """Declare a dependency as Poetry and Pipenv write it: as its versions, or as a table."""
     table = {"version": entry} if isinstance(entry, str) else entry
     markers = [table.get("markers")]
@@ -176,14 +185,15 @@ def _declare_spec(package: str, entry: str | Table, indexes: dict[str, str]) -> 
         markers.append("python_full_version {} '{}'".format(*clause))
     marker = " and ".join(f"({marker})" for marker in markers if marker)
     versions = _pip_specifier(table.get("version", ""))
-    declaration = declare_package(package, versions, _location(table), marker)
-    index = table.get("source") or table.get("index")
-    if index and declaration.packages and canonicalize_name(package) == "torch":
-        url = indexes.get(index, index)
-        declaration += declare_indexes(f"{url} {declaration.packages[0].condition}")
-    if "|" in table.get("version", "") and canonicalize_name(package) == "torch":
-        declaration += Declaration(opaque_lines=(f"torch = {table['version']}",))
-    return declaration
+    packages = declare_package(package, versions, _location(table), marker)
+    if canonicalize_name(package) != "torch":
+        return packages
+    declarations: list[Declaration] = [*packages]
+    if packages and (index := table.get("source") or table.get("index")):
+        declarations += declare_indexes(f"{indexes.get(index, index)} {packages[0].condition}")
+    if "|" in table.get("version", ""):
+        declarations.append(OpaqueLine(f"torch = {table['version']}"))
+    return declarations
 
 
 def _pip_specifier(versions: str) -> str:
@@ -210,12 +220,8 @@ def _location(table: Table) -> str:
     return f"{address}{next(revisions, '')}"
 
 
-def _include_groups(groups: list[str]) -> Declaration:
-    return Declaration(includes=tuple(Include("", group) for group in groups))
-
-
-def _include_files(files: str | list[str] | None) -> Declaration:
-    return Declaration(includes=tuple(map(Include, _as_list(files))))
+def _include_files(files: str | list[str] | None) -> list[Include]:
+    return list(map(Include, _as_list(files)))
 
 
 def _as_list(value: Any) -> list[Any]:

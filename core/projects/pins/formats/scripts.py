@@ -1,13 +1,14 @@
-"""Reads files that may install torch by running commands: Dockerfiles, shell scripts and CI."""
+"""Reads files that may install torch by running commands: Dockerfiles, shell scripts and CI.
+
+The lines that may choose a torch are only compared, never parsed.
+"""
 
 import hashlib
 import re
-import tomllib
+from itertools import takewhile
 from pathlib import PurePosixPath
 
-from torchtrend.projects.pins.declarations import DEFAULT_GROUP, Declaration, Groups, Include
-from torchtrend.projects.pins.formats.lines import find_torch_lines
-from torchtrend.projects.pins.formats.manifests import parse_pyproject
+from torchtrend.projects.pins.declarations import DEFAULT_GROUP, Groups, Include, OpaqueLine
 
 # Prose, notebooks, data and a program's own source are not how a project is installed.
 SCRIPT = re.compile(
@@ -18,10 +19,28 @@ SCRIPT = re.compile(
                 |bazel|def|sbatch|slurm|dockerfile|hcl|tf|j2) )""",
     re.VERBOSE | re.IGNORECASE,
 )
-INLINE_METADATA = re.compile(r"(?m)^# /// script$\s(?P<content>(^#(| .*)$\s)+?)^# ///$")
 _INCLUDED_FILE = re.compile(
     r"(?:\s-[rc]|--requirement|--constraint)[\s=]*([\w./-]+\.(?:txt|in|lock))\b"
 )
+_TORCH = r"(?<![\w.-])(?:py|lib)?torch(?:vision|audio|-cuda|-cpu|-gpu)?"
+_EXTRA = r"--(extra|group)[\s=]+(cpu|gpu|cuda|cu\d|rocm|xpu)\S*"
+_TORCH_LINE = re.compile(
+    rf"""
+      {_TORCH} (\[\w*\])? ["']? \s* ([<>~!=]=?|[:@-]|version\ =) [\s"'\[{{^~<>=v]* (\d|\$|\w+://|git\+|version)
+    | ^ (?! [\s-]* (name|description): ) .*? \b(install|add|sync)\b .* {_TORCH} (?![\w./-])
+    | torch [\w-]{{0,6}}? [_-]? (ver(sion)?s?|backend(?!.*(nccl|gloo))|index|channel|tag)
+      (?![a-z]) .* [\w:]
+    | ^ \s* (FROM|ARG|-?\s*"?(image|container)"?:) \s .* torch (?!trend)
+    | download\.pytorch\.org | \bcpuonly\b | (?<![a-z0-9]) (cu1\d\d|rocm\d\.\d) (?![a-z0-9])
+    | index[_-]url | find[_-]links | \bUV_(DEFAULT_)?INDEX\b | \b(PIP|UV)_(CONSTRAINT|OVERRIDE)\b
+    | {_EXTRA}
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_TORCH_KEY = re.compile(rf"""{_TORCH}["']?\s*:\s*$""", re.IGNORECASE)
+_BUILD = re.compile(r"(?<![\d.])[1-9]\.\d|\$|://|version|latest|stable|nightly")
+_VARIABLE = re.compile(r"\$[{(\s]*(?:\w+\.)*([A-Za-z_][\w-]*)")
+MAX_LINE_CHARACTERS = 2000  # a longer line is data, and would be slow to search
 
 
 def may_be_binary(path: str) -> bool:
@@ -30,21 +49,59 @@ def may_be_binary(path: str) -> bool:
 
 
 def read_script(text: str) -> Groups:
-    includes = tuple(map(Include, _INCLUDED_FILE.findall(text)))
-    if not (lines := find_torch_lines(text)) and not includes:
-        return {}
-    return {DEFAULT_GROUP: Declaration(includes=includes, opaque_lines=lines)}
-
-
-def read_inline_metadata(text: str) -> Groups:
-    """Read the dependencies that a Python script lists in a comment at its head (PEP 723)."""
-    if not (block := INLINE_METADATA.search(text)):
-        return {}
-    metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", block["content"]))
-    return parse_pyproject({"project": metadata, "tool": metadata.get("tool", {})})
+    includes, lines = _INCLUDED_FILE.findall(text), find_torch_lines(text)
+    return {DEFAULT_GROUP: [*map(Include, includes), *lines]} if includes or lines else {}
 
 
 def read_as_opaque(text: str) -> Groups:
     """Reduce a file to a checksum, as any change of it may matter, such as one setup.py imports."""
     line = f"a file that it reads, with checksum {hashlib.sha256(text.encode()).hexdigest()[:8]}"
-    return {DEFAULT_GROUP: Declaration(opaque_lines=(line,))}
+    return {DEFAULT_GROUP: [OpaqueLine(line)]}
+
+
+def find_torch_lines(text: str) -> list[OpaqueLine]:
+    """Return the lines that name a torch or an index, and those that set the variables in them."""
+    uncommented = re.sub(r"(?m)(^|[ \t])#.*", "", text)
+    lines = [line[:MAX_LINE_CHARACTERS] for line in uncommented.splitlines() if line.strip()]
+    chosen: set[int] = set()
+    pending = [number for number in range(len(lines)) if _may_choose_torch(lines, number)]
+    variables: set[str] = set()
+    while pending:
+        if (number := pending.pop()) in chosen:
+            continue
+        chosen.add(number)
+        pending += _nested_under(lines, number)
+        for variable in set(_VARIABLE.findall(lines[number])) - variables:
+            variables.add(variable)
+            assignment = re.compile(rf"(?<![\w-]){re.escape(variable)}\s*[:?]?[=:]")
+            pending += [index for index, line in enumerate(lines) if assignment.search(line)]
+    return [OpaqueLine(lines[number].strip(" \t\\")) for number in sorted(chosen)]
+
+
+def picks_only_an_extra(line: str) -> bool:
+    rest, count = re.subn(_EXTRA, "", line)
+    return count > 0 and not _TORCH_LINE.search(rest)
+
+
+def _may_choose_torch(lines: list[str], number: int) -> bool:
+    line = lines[number]
+    previous = lines[number - 1].rstrip() if number else ""
+    continues_install = previous.endswith("\\") and re.match(rf"\s*{_TORCH}(\s|$)", line)
+    continues_index = re.search(r"(index-url|find-links)\s*\\$", previous)
+    lists_builds = _TORCH_KEY.search(line) and any(  # as in a CI matrix
+        _BUILD.search(lines[item]) for item in _nested_under(lines, number)
+    )
+    return bool(_TORCH_LINE.search(line) or continues_install or continues_index or lists_builds)
+
+
+def _nested_under(lines: list[str], number: int) -> list[int]:
+    """Return the numbers of the lines that are nested under a YAML key."""
+    if not lines[number].rstrip().endswith(":"):
+        return []
+    depth = _indentation(lines[number])
+    following = range(number + 1, len(lines))
+    return list(takewhile(lambda item: _indentation(lines[item]) > depth, following))
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t-"))

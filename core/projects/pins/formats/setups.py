@@ -16,10 +16,10 @@ from torchtrend.projects.pins.declarations import (
     Declaration,
     Groups,
     Include,
+    OpaqueLine,
     declare_indexes,
-    merge,
 )
-from torchtrend.projects.pins.formats.manifests import group_entries
+from torchtrend.projects.pins.formats.manifests import Entry, group_entries
 from torchtrend.projects.pins.formats.requirements import parse_requirements
 
 _KEYWORDS = ("install_requires", "extras_require", "dependency_links", None)  # None is `**more`
@@ -33,11 +33,11 @@ def read_setup_cfg(text: str) -> Groups:
     if config.has_section("options.extras_require"):
         lists += config.items("options.extras_require")
     links = config.get("options", "dependency_links", fallback="").split()
-    entries = [(DEFAULT_GROUP, declare_indexes(*links))]
+    entries: list[Entry] = [(DEFAULT_GROUP, declare_indexes(*links))]
     for group, value in lists:
         if value.startswith("file:"):
             files = re.findall(r"[^\s,]+", value.removeprefix("file:"))
-            entries.append((group, Declaration(includes=tuple(map(Include, files)))))
+            entries.append((group, list(map(Include, files))))
         else:
             entries.append((group, parse_requirements(requirement_lines(value))))
     return group_entries(entries)
@@ -46,12 +46,12 @@ def read_setup_cfg(text: str) -> Groups:
 def read_setup_py(text: str) -> Groups:
     with warnings.catch_warnings(action="ignore"):
         module = syntax.parse(text)
-    entries = []
-    for keyword in ast.walk(module):
-        if isinstance(keyword, ast.keyword) and keyword.arg in _KEYWORDS:
-            for group, value in _requirement_lists(keyword):
-                entries.append((group, _parse_argument(value, module)))
-    return group_entries(entries)
+    return group_entries(
+        (group, _parse_argument(value, module))
+        for keyword in ast.walk(module)
+        if isinstance(keyword, ast.keyword) and keyword.arg in _KEYWORDS
+        for group, value in _requirement_lists(keyword)
+    )
 
 
 def _requirement_lists(keyword: ast.keyword) -> Iterator[tuple[str, ast.expr]]:
@@ -65,27 +65,23 @@ def _requirement_lists(keyword: ast.keyword) -> Iterator[tuple[str, ast.expr]]:
         yield "extras", keyword.value
 
 
-def _parse_argument(value: ast.expr, module: ast.Module) -> Declaration:
+def _parse_argument(value: ast.expr, module: ast.Module) -> list[Declaration]:
     code = [*_defining_statements(value, module), value]
     nodes = [node for part in code for node in ast.walk(part)]
-    list_items = [
-        text
-        for node in nodes
-        if isinstance(node, ast.List | ast.Tuple | ast.Set)
-        for text in map(_string_value, node.elts)
-    ]
+    lists = [node for node in nodes if isinstance(node, ast.List | ast.Tuple | ast.Set)]
+    list_items = [_string_value(item) for node in lists for item in node.elts]
     texts = [text for node in nodes if (text := _string_value(node))]
     files = [text for text in texts if _FILE_NAME.fullmatch(text)]
     modules = [path for node in nodes for path in _imported_files(node)]
     requirements = [text for text in list_items if _is_requirement(text) and text not in files]
     requirements += [text for text in texts if text not in list_items and _is_torch_pin(text)]
     links = [text for text in list_items if text.startswith(("http://", "https://"))]
-    declaration = merge([parse_requirements(requirements), declare_indexes(*links)])
-    declaration += Declaration(includes=tuple(map(Include, [*files, *modules])))
-    if all(map(_is_literal, code)):
-        return declaration
-    lines = [line.strip() for part in code for line in _without_other_packages(part).splitlines()]
-    return declaration + Declaration(opaque_lines=tuple(lines))
+    declarations = parse_requirements(requirements)
+    declarations += [*declare_indexes(*links), *map(Include, files + modules)]
+    if not all(map(_is_literal, code)):
+        lines = [line for part in code for line in _without_other_packages(part).splitlines()]
+        declarations += [OpaqueLine(line.strip()) for line in lines]
+    return declarations
 
 
 def _defining_statements(value: ast.expr, module: ast.Module) -> list[ast.stmt]:
