@@ -1,11 +1,14 @@
-"""Find the files in a folder that declare workloads, without importing any: that would run them."""
+"""Find the files that declare workloads, without importing any: that would run them."""
 
 import ast
+import importlib.util
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from torchtrend.catalog import sources
+from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.projects import syntax
 from torchtrend.projects.fingerprints import with_imports
 
@@ -16,6 +19,22 @@ class _Usage(NamedTuple):
     imports: bool  # it takes the name from torchtrend
     decorates: bool  # it decorates a top-level function with it
     only_decorates: bool  # it uses the name for nothing else
+
+
+@cache
+def built_in_folder() -> Path:
+    spec = importlib.util.find_spec(BUILT_IN_PACKAGE)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent
+
+
+def locate(source: str) -> tuple[Path, Path]:
+    """Return the file of a case's `source`, and the folder from which it imports its neighbours."""
+    if not source.startswith(BUILT_IN_PACKAGE):
+        return Path(source), Path(source).parent
+    root = built_in_folder()
+    parts = source.removeprefix(BUILT_IN_PACKAGE).split(".")
+    return root.joinpath(*parts).with_suffix(".py"), root
 
 
 def workload_files(folder: Path) -> Iterator[Path]:
@@ -62,20 +81,23 @@ def _usage(content: bytes) -> _Usage | None:
         tree = syntax.parse(content)
     except (SyntaxError, ValueError):
         return None
-    uses, decorators = _uses(tree), _decorator_parts(tree)
+    nodes = list(ast.walk(tree))
+    uses = {node for node in nodes if sources.last_name(node) == "workload"}
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    decorators = [decorator for function in functions for decorator in function.decorator_list]
+    in_decorators = {node for decorator in decorators for node in ast.walk(decorator)}
     return _Usage(
-        imports=any(_imports_workload(node, bool(uses)) for node in ast.walk(tree)),
-        decorates=bool(uses & decorators),
-        only_decorates=bool(uses) and uses <= decorators,
+        imports=any(_imports_workload(node, bool(uses)) for node in nodes),
+        decorates=bool(uses & in_decorators),
+        only_decorates=bool(uses) and uses <= in_decorators,
     )
 
 
 def _imports_workload(node: ast.AST, is_used: bool) -> bool:
     if isinstance(node, ast.ImportFrom) and _is_torchtrend(node.module or ""):
         return any(alias.name in ("workload", "*") for alias in node.names)
-    if isinstance(node, ast.Import) and any(_is_torchtrend(alias.name) for alias in node.names):
-        return is_used
-    return False
+    modules = node.names if isinstance(node, ast.Import) else []
+    return is_used and any(_is_torchtrend(alias.name) for alias in modules)
 
 
 def _is_torchtrend(module: str) -> bool:
@@ -95,19 +117,3 @@ def _is_helper(file: Path, importer_decorates: bool) -> bool:
     if usage is None:  # listing the importer reports why its helper cannot be parsed
         return importer_decorates
     return usage.imports and (importer_decorates or not usage.only_decorates)
-
-
-def _uses(tree: ast.Module) -> set[ast.AST]:
-    """Return each `workload` and `something.workload` in the code."""
-    return {
-        node
-        for node in ast.walk(tree)
-        if "workload" in (getattr(node, "id", None), getattr(node, "attr", None))
-    }
-
-
-def _decorator_parts(tree: ast.Module) -> set[ast.AST]:
-    """Return all nodes in the decorators of the file's top-level functions."""
-    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-    decorators = [decorator for function in functions for decorator in function.decorator_list]
-    return {node for decorator in decorators for node in ast.walk(decorator)}

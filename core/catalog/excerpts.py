@@ -80,10 +80,10 @@ def _imported_through_sys_path(
 def _flatten(workload: Workload, root: Path) -> tuple[str, str]:
     """Return only the statements that the workload needs, from all its files, as one module."""
     function = workload.function
-    node, file = sources.definition(function), Path(workload.file)
-    if isinstance(node, ast.FunctionDef):
-        file = Path(function.__code__.co_filename)
-    if not isinstance(node, ast.FunctionDef) or node.decorator_list or root not in file.parents:
+    node = sources.definition(function)
+    if not isinstance(node, ast.FunctionDef) or node.decorator_list:
+        raise CannotFlatten
+    if root not in (file := Path(function.__code__.co_filename)).parents:
         raise CannotFlatten
     statements: dict[str, ast.stmt] = {}
     origins: dict[str, set[object]] = defaultdict(set)  # a name with two would clash in one module
@@ -116,19 +116,15 @@ def _flatten(workload: Workload, root: Path) -> tuple[str, str]:
 def _files_in_import_order(file: Path, root: Path, seen: set[Path]) -> Iterator[Path]:
     """Yield all that the file imports from under `root`, and then the file."""
     seen.add(file)
-    for node in ast.walk(sources.parse(file)):
-        if isinstance(node, sources.Import):
-            for neighbour, _ in sources.imported(node, file, root):
-                if neighbour not in seen:
-                    yield from _files_in_import_order(neighbour, root, seen)
+    for neighbour, _ in sources.imported(sources.parse(file), file, root):
+        if neighbour not in seen:
+            yield from _files_in_import_order(neighbour, root, seen)
     yield file
 
 
 def _without_local_imports(statement: ast.stmt, file: Path, root: Path) -> list[ast.stmt]:
     """Return what replaces the statement once neighbours and torchtrend cannot be imported."""
-    for node in ast.walk(statement):
-        if not isinstance(node, sources.Import):
-            continue
+    for node in (node for node in ast.walk(statement) if isinstance(node, sources.Import)):
         neighbours = list(sources.imported(node, file, root))
         if neighbours or "torchtrend" in sources.text(node):
             if node is not statement or isinstance(node, ast.Import) or node.names[0].asname:

@@ -1,36 +1,42 @@
 """List the cases of one workload file. Runs in isolation."""
 
+import ast
 import inspect
+import signal
 import traceback
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from torchtrend.authoring import DEVICE_TYPES, Params, Workload
-from torchtrend.catalog import isolation, patterns
+from torchtrend.catalog import isolation, patterns, sources
 from torchtrend.catalog.header import declared_packages
 from torchtrend.catalog.revisions import revision
-from torchtrend.catalog.variants import NotCallableError, variants
 from torchtrend.loading import load
 from torchtrend.model.cases import Case
 
 MAX_NAME_LENGTH = 300  # Postgres indexes case names, and limits an index entry's size
+CALL_LIMIT_SECONDS = 1.0  # a set-up that loops on a stub's truth would never end
+NO_VARIANTS = (None,)
 
 Listing = dict[str, list[dict[str, Any]]]
+Variants = tuple[str | None, ...]
 
 
-def list_file(
-    source: str, file: Path, root: Path, project: dict[str, Any] | None = None
-) -> Listing:
-    listing: Listing = {"workloads": [], "problems": []}
+class NotCallableError(Exception):
+    """The workload surely returns neither a callable nor a dict of callables."""
+
+
+def list_file(source: str, file: Path, root: Path, imports: str | None) -> Listing:
     try:
         workloads = load(source)
         packages = declared_packages(file)
     except (Exception, SystemExit) as error:
         return {"workloads": [], "problems": [_problem_from(error, file, root)]}
     # Revisions come before any set-up is called, since that may change what a closure holds.
-    revisions = [
-        revision(workload, root, project["imports"] if project else None) for workload in workloads
-    ]
+    revisions = [revision(workload, root, imports) for workload in workloads]
+    listing: Listing = {"workloads": [], "problems": []}
     for workload, workload_revision in zip(workloads, revisions, strict=True):
         location = {"file": str(file), "line": workload.line, "workload": workload.name}
         shared = {
@@ -39,12 +45,11 @@ def list_file(
             "description": (workload.function.__doc__ or "").strip().partition("\n")[0],
             "op": workload.op,
             "family": workload.family,
-            "packages": (*packages, *project["packages"]) if project else packages,
-            "project": project and project["folder"],
             "source": source,
         }
         try:
-            listing["workloads"].append({**location, "shared": shared, **_cases(workload)})
+            entry = {"shared": shared, "packages": packages, **_cases(workload)}
+            listing["workloads"].append(location | entry)
         except NotCallableError as error:
             message = f"{workload.name} must return a callable or a dict of them, but {error}"
             listing["problems"].append({**location, "message": message})
@@ -64,7 +69,7 @@ def _cases(workload: Workload) -> dict[str, Any]:
         ]
         for target, grid in [(cases, own_grid), (other_sizes, other_grid)]:
             for params in grid:
-                for variant in variants(workload, device, params):
+                for variant in _variants(workload, device, params):
                     name = Case(workload.name, variant, params).name
                     if name in names and target is cases:
                         raise ValueError(f"the case {name} is declared twice")
@@ -98,6 +103,63 @@ def _work(workload: Workload, params: Params) -> float | None:
     if not 0 <= work < float("inf"):
         raise ValueError(f"work= gives {work} for {params}; it must be finite and not negative")
     return work
+
+
+def _variants(workload: Workload, device: str, params: Params) -> Variants:
+    """Return the variants' names, read from the source or else from a call on stubs.
+
+    If neither tells, the workload is listed without variants, and the first probe finds them.
+    """
+    node = sources.definition(inspect.unwrap(workload.function))
+    names = _variants_from_source(node) if isinstance(node, ast.FunctionDef) else None
+    return names or _variants_from_call(workload, device, params)
+
+
+@cache
+def _variants_from_source(function: ast.FunctionDef) -> Variants | None:
+    """Return the variants that all return statements agree on, or None if the source is unclear."""
+    nodes = list(_own_nodes(function))
+    nested = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    returned = [node.value for node in nodes if isinstance(node, ast.Return) and node.value]
+    if not returned and not any(isinstance(node, ast.Raise) for node in nodes):
+        raise NotCallableError("it has no return statement")
+    candidates: set[Variants | None] = set()
+    for value in returned:
+        if isinstance(value, ast.Lambda) or (isinstance(value, ast.Name) and value.id in nested):
+            candidates.add(NO_VARIANTS)
+        elif isinstance(value, ast.Dict) and all(isinstance(k, ast.Constant) for k in value.keys):
+            keys = (str(key.value) for key in value.keys if isinstance(key, ast.Constant))
+            candidates.add(tuple(dict.fromkeys(keys)))
+        else:
+            candidates.add(None)
+    return candidates.pop() if len(candidates) == 1 else None
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield a function's nodes, without descending into the functions and classes inside it."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, sources.Definition | ast.Lambda):
+            yield from _own_nodes(child)
+
+
+def _variants_from_call(workload: Workload, device: str, params: Params) -> Variants:
+    def time_out(*_: object) -> NoReturn:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, time_out)
+    signal.setitimer(signal.ITIMER_REAL, CALL_LIMIT_SECONDS)
+    try:
+        result = workload.function(device, **params)
+    except (Exception, SystemExit):
+        return NO_VARIANTS
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    if isinstance(result, Mapping) and result:
+        return tuple(map(str, result))
+    if not callable(result):
+        raise NotCallableError(f"it returns {result!r:.60}")
+    return NO_VARIANTS
 
 
 def _problem_from(error: BaseException, file: Path, root: Path) -> dict[str, Any]:

@@ -46,20 +46,19 @@ def _requirements(toml: str, line: int) -> tuple[str, ...]:
     if "tool" in header:
         _refuse_other_sources(header["tool"], requirements, line)
     # Every environment has these two already.
-    return tuple(
-        sorted(str(r) for r in requirements if r.name.lower() not in ("torch", "torchtrend"))
-    )
+    extras = (str(r) for r in requirements if r.name.lower() not in ("torch", "torchtrend"))
+    return tuple(sorted(extras))
 
 
 def _refuse_other_sources(tools: Any, requirements: list[Requirement], line: int) -> None:
     """Raise if a package has a private source: a stranger may own its name on the public index."""
     # Few headers get here, and these imports would slow down the listing of every file.
     from torchtrend.projects.dependencies import IN_EVERY_ENVIRONMENT, comes_with_torch
-    from torchtrend.projects.sources import SourceReader, reading
+    from torchtrend.projects.sources import SourceReader, source_errors
 
     reader = SourceReader()
     try:
-        with reading("[tool.uv]"):
+        with source_errors("[tool.uv]"):
             reader.read_uv_indexes(tools.get("uv", {}), Path())
             reader.read_uv_sources(tools.get("uv", {}))
     except UsageError:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,14 @@ from torchtrend.settings import PREFIX, Settings
 
 
 def run_isolated(
-    module: str, requests: Sequence[Sequence[object]], roots: Sequence[Path] = ()
+    module: str, requests: Mapping[str, object], roots: Sequence[Path] = ()
 ) -> tuple[list[Any], list[Refusal]]:
     """Return a result for each request, and what the sandbox refused the files.
 
-    `module` is one of this package's that calls `isolation.serve`. A request is a `WorkloadFile`
-    and any further arguments. The files can import from the folders in `roots`.
+    `module` is one of this package's that calls `isolation.serve`. A request is a case's `source`
+    and an argument for the handler. The files can import from the folders in `roots`.
     """
-    all_built_in = all(str(request[0]).startswith(BUILT_IN_PACKAGE) for request in requests)
+    all_built_in = all(source.startswith(BUILT_IN_PACKAGE) for source in requests)
     variables = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
     with Sandbox(Settings(unconfined=True) if all_built_in else Settings()) as sandbox:
         exchange = sandbox.folder / "exchange.json"

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from torchtrend.catalog.discovery import locate
 from torchtrend.catalog.stubs import Finder
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.sandbox import kernel
@@ -29,18 +30,19 @@ def serve(handle: Callable[..., object], on_failure: Callable[[Path, str], objec
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)  # a file's daemon stays among our descendants
     exchange = Path(sys.argv.pop(1))
     results = []
-    for source, file, root, *arguments in json.loads(exchange.read_text()):
+    for source, argument in json.loads(exchange.read_text()).items():
+        file, root = locate(source)
         try:
-            results.append(json.loads(_in_fork(handle, source, Path(file), Path(root), *arguments)))
+            results.append(json.loads(_in_fork(handle, source, file, root, argument)))
         except TimeoutError:
-            results.append(on_failure(Path(file), f"took over {FILE_LIMIT_SECONDS} s"))
+            results.append(on_failure(file, f"took over {FILE_LIMIT_SECONDS} s"))
         except ValueError:
-            results.append(on_failure(Path(file), "ended the process"))
+            results.append(on_failure(file, "ended the process"))
     exchange.write_text(json.dumps(results))
 
 
 def _in_fork(
-    handle: Callable[..., object], source: str, file: Path, root: Path, *arguments: object
+    handle: Callable[..., object], source: str, file: Path, root: Path, argument: object
 ) -> bytes:
     """Call `handle` in a fork. Return its result as JSON, which is cut short if the fork died."""
     reader, writer = os.pipe()
@@ -49,7 +51,7 @@ def _in_fork(
             sys.meta_path.insert(0, Finder(root, *map(Path, sys.argv[1:])))
             sys.path += sys.argv[1:]
             pid = os.getpid()
-            result = handle(source, file, root, *arguments)
+            result = handle(source, file, root, argument)
             if os.getpid() == pid:  # a fork that the file itself made must not answer too
                 with os.fdopen(writer, "w") as stream:
                     print(json.dumps(result), file=stream)

@@ -1,47 +1,51 @@
 """The catalog: the built-in workloads, and those of the user's files and folders."""
 
-import importlib.util
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import hashlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torchtrend
 from torchtrend import secrets
 from torchtrend.authoring import DEVICE_TYPES
-from torchtrend.catalog.cache import cached_listing
-from torchtrend.catalog.discovery import python_files, workload_files
+from torchtrend.catalog.discovery import built_in_folder, locate, python_files, workload_files
 from torchtrend.catalog.isolated_calls import run_isolated
 from torchtrend.catalog.programs import named_programs
 from torchtrend.errors import TorchtrendError, UsageError
+from torchtrend.files import write_atomically
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.cases import Case
 from torchtrend.projects import build_settings
 from torchtrend.projects.fingerprints import fingerprint, imported_by, with_imports
-from torchtrend.projects.project import PYPROJECT, Project, is_configured, read_project
+from torchtrend.projects.project import (
+    PYPROJECT,
+    Project,
+    PyprojectError,
+    is_configured,
+    read_project,
+)
 
 WIDE_MODULE = f"{BUILT_IN_PACKAGE}.ops._wide"
 
 
-class WorkloadFile(NamedTuple):
+class _File(NamedTuple):
+    """A workload file, and what it gets from the project that it is measured in."""
+
     source: str  # what `loading.load` takes
-    path: str
-    root: str  # the folder from which it imports its neighbours
+    project: str | None = None
+    roots: tuple[Path, ...] = ()
+    packages: tuple[str, ...] = ()
+    imports: str | None = None  # a hash of the project's modules that the file imports
 
     @property
     def is_built_in(self) -> bool:
         return self.source.startswith(BUILT_IN_PACKAGE)
-
-
-@dataclass(frozen=True)
-class _ProjectContext:
-    """What the workloads of a file get from the project that they are measured in."""
-
-    folder: str
-    roots: tuple[Path, ...]
-    packages: tuple[str, ...]
-    imports: str  # a hash of the project's modules that the file imports
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ def list_catalog(
     A folder with `[tool.torchtrend]` is a project. The path of its pyproject.toml stands for its
     programs alone. The paths `in_project` belong to `project`.
     """
-    files: dict[WorkloadFile, _ProjectContext | None] = {}
+    user_files: dict[Path, _File] = {}
     all_programs, problems = list(programs), []
     for path in paths:
         own_project = None
@@ -110,52 +114,55 @@ def list_catalog(
             all_programs += named_programs(own_project) if own_project else []
         except UsageError as error:
             pyproject = path / PYPROJECT if path.is_dir() else path
-            problems.append(Problem(str(pyproject), 1, str(error).removeprefix(f"{pyproject}: ")))
+            reason = error.reason if isinstance(error, PyprojectError) else str(error)
+            problems.append(Problem(str(pyproject), 1, reason))
         owner = own_project or (project if path in in_project else None)
         for file in _user_files(path):
-            files[file] = _project_context(Path(file.path), owner) if owner else files.get(file)
-    watched = _with_neighbours(files).union(
-        *(with_imports([Path(file.path)], [Path(file.root)]) for file in files)
+            if owner or file not in user_files:
+                user_files[file] = _project_file(file, owner) if owner else _File(str(file))
+    files = (*user_files.values(), *(_built_in_files() if built_in else ()))
+    return _build_catalog(
+        files, tuple(dict.fromkeys(all_programs)), tuple(problems), _mtimes(files)
     )
-    if built_in:
-        files |= dict.fromkeys(_built_in_files())
-        watched |= _built_in_watched()
-    mtimes = frozenset((file, file.stat().st_mtime_ns) for file in watched if file.exists())
-    unique_programs = tuple(dict.fromkeys(all_programs))
-    return _build_catalog(tuple(files.items()), unique_programs, tuple(problems), mtimes)
 
 
 @cache
 def wide_catalog() -> Catalog:
     """List the suite `ops-wide`. It has ten times the cases of all others, so it is kept apart."""
     catalog = Catalog()
-    list_files = partial(_list_files, [file_of(WIDE_MODULE)])
-    (listing,) = cached_listing(built_in_folder(), "wide", list_files)
+    file = _File(WIDE_MODULE)
+    (listing,) = cached_listing(built_in_folder(), "wide", partial(_list_files, [file]))
     for problem in listing["problems"]:
         raise TorchtrendError(f"The suite ops-wide cannot be listed: {Problem(**problem)}")
     for workload in listing["workloads"]:
-        _add_cases(catalog, workload)
+        _add_cases(catalog, workload, file)
     return catalog
 
 
-def file_of(source: str) -> WorkloadFile:
-    """Locate a built-in module's name, or a user's file's absolute path."""
-    if not source.startswith(BUILT_IN_PACKAGE):
-        return WorkloadFile(source, source, str(Path(source).parent))
-    root = built_in_folder()
-    parts = source.removeprefix(BUILT_IN_PACKAGE).split(".")
-    return WorkloadFile(source, f"{root.joinpath(*parts)}.py", str(root))
+def cached_listing(folder: Path, name: str, list_files: Callable[[], list[Any]]) -> list[Any]:
+    """Return `list_files()`, cached until a workload or the code that lists it changes.
 
-
-def built_in_folder() -> Path:
-    spec = importlib.util.find_spec(BUILT_IN_PACKAGE)
-    assert spec is not None and spec.origin is not None
-    return Path(spec.origin).parent
+    A listing takes seconds. It is stored beside the folder's bytecode, unless that is read-only.
+    """
+    core = Path(torchtrend.__file__).parent
+    our_code = (core.glob(pattern) for pattern in ("*.py", "catalog/*.py", "projects/*.py"))
+    sources = sorted(chain(folder.rglob("*.py"), *our_code))
+    parts = [sys.version.encode(), bytes(folder), *(path.read_bytes() for path in sources)]
+    key = hashlib.sha256(b"\0".join(parts)).hexdigest()
+    file = folder / "__pycache__" / f"{name}.json"
+    with suppress(OSError, ValueError, KeyError):
+        cached: list[Any] = json.loads(file.read_bytes())[key]
+        return cached
+    listings = list_files()
+    if not any(listing["problems"] for listing in listings):  # a time-out may not come again
+        with suppress(OSError):
+            write_atomically(file, json.dumps({key: listings}).encode())
+    return listings
 
 
 @lru_cache(maxsize=4)
 def _build_catalog(
-    files: tuple[tuple[WorkloadFile, _ProjectContext | None], ...],
+    files: tuple[_File, ...],
     programs: tuple[Case, ...],
     problems: tuple[Problem, ...],
     mtimes: object,  # only part of the cache's key
@@ -175,7 +182,7 @@ def _build_catalog(
         declared_at[case.workload] = case.source
         for cases in catalog.cases.values():
             cases.append(case)
-    for (file, _), listing in zip(files, _listings(dict(files)), strict=True):
+    for file, listing in zip(files, _listings(files), strict=True):
         for problem in (Problem(**fields) for fields in listing["problems"]):
             catalog.problems.append(problem)
             if problem.workload:  # a built-in must not run in the place of a user's broken one
@@ -184,7 +191,7 @@ def _build_catalog(
             name = workload["workload"]
             if name not in declared_at:
                 declared_at[name] = f"{workload['file']}:{workload['line']}"
-                _add_cases(catalog, workload)
+                _add_cases(catalog, workload, file)
                 if file.is_built_in:
                     built_in_names.add(name)
             elif not file.is_built_in or name in built_in_names:
@@ -192,22 +199,19 @@ def _build_catalog(
     return catalog
 
 
-def _listings(contexts: Mapping[WorkloadFile, _ProjectContext | None]) -> list[Any]:
-    """Return each file's listing. The built-in files, if any, must come last."""
-    listings = []
-    users = [(file, context) for file, context in contexts.items() if not file.is_built_in]
-    for roots, group in groupby(users, lambda pair: pair[1].roots if pair[1] else ()):
-        requests: list[Sequence[object]] = [
-            (*file, context and vars(context) | {"roots": []}) for file, context in group
-        ]
-        listings += _list_files(requests, roots)
-    if built_in := [file for file in contexts if file.is_built_in]:
-        listings += cached_listing(built_in_folder(), "cases", partial(_list_files, built_in))
-    return listings
+def _listings(files: Iterable[_File]) -> Iterator[Any]:
+    for (is_built_in, _), group in groupby(files, lambda file: (file.is_built_in, file.roots)):
+        list_files = partial(_list_files, list(group))
+        if is_built_in:
+            yield from cached_listing(built_in_folder(), "cases", list_files)
+        else:
+            yield from list_files()
 
 
-def _list_files(requests: Sequence[Sequence[object]], roots: Sequence[Path] = ()) -> list[Any]:
-    listings, refusals = run_isolated("file_listing", requests, roots)
+def _list_files(files: Sequence[_File]) -> list[Any]:
+    """List files that have the same `roots` in one subprocess."""
+    requests = {file.source: file.imports for file in files}
+    listings, refusals = run_isolated("file_listing", requests, files[0].roots)
     for problem in (problem for listing in listings for problem in listing["problems"]):
         problem["message"] = secrets.of_this_process().mask_output(problem["message"])
         if refusals:
@@ -218,8 +222,9 @@ def _list_files(requests: Sequence[Sequence[object]], roots: Sequence[Path] = ()
     return listings
 
 
-def _add_cases(catalog: Catalog, workload: dict[str, Any]) -> None:
-    shared = {**workload["shared"], "packages": tuple(workload["shared"]["packages"])}
+def _add_cases(catalog: Catalog, workload: dict[str, Any], file: _File) -> None:
+    packages = (*workload["packages"], *file.packages)
+    shared = workload["shared"] | {"packages": packages, "project": file.project}
     for target, key in [(catalog.cases, "cases"), (catalog.other_sizes, "other_sizes")]:
         for device, cases in workload[key].items():
             target[device] += [Case(**shared, **{**c, "suites": tuple(c["suites"])}) for c in cases]
@@ -231,34 +236,31 @@ def _project_at(path: Path) -> Project | None:
     return read_project(path.resolve()) if is_configured(path) else None
 
 
-def _project_context(file: Path, project: Project) -> _ProjectContext:
+def _project_file(file: Path, project: Project) -> _File:
     packages = build_settings.packages(build_settings.unlabelled(project.table.packages))
     imports = fingerprint(imported_by(file, project.roots), project.roots)
-    return _ProjectContext(str(project.folder), tuple(project.roots), packages, imports)
+    return _File(str(file), str(project.folder), tuple(project.roots), packages, imports)
 
 
-def _user_files(path: Path) -> list[WorkloadFile]:
+def _user_files(path: Path) -> Iterable[Path]:
     if not path.exists():
         raise UsageError(f"There is no workload file or folder at {path}.")
     if path.name == PYPROJECT:
         return []
-    path = path.resolve()
-    return [file_of(str(file)) for file in (workload_files(path) if path.is_dir() else [path])]
+    return workload_files(path.resolve()) if path.is_dir() else [path.resolve()]
 
 
 @cache
-def _built_in_files() -> tuple[WorkloadFile, ...]:
+def _built_in_files() -> list[_File]:
     root = built_in_folder()
     modules = (file.relative_to(root).with_suffix("").parts for file in python_files(root))
-    return tuple(file_of(".".join((BUILT_IN_PACKAGE, *parts))) for parts in modules)
+    return [_File(".".join((BUILT_IN_PACKAGE, *parts))) for parts in modules]
 
 
-@cache
-def _built_in_watched() -> set[Path]:
-    return _with_neighbours(_built_in_files())
-
-
-def _with_neighbours(files: Collection[WorkloadFile]) -> set[Path]:
-    """Return the files' paths, and those of the neighbours that they may import."""
-    neighbours = (Path(root).glob("*.py") for root in {file.root for file in files})
-    return {Path(file.path) for file in files}.union(*neighbours)
+def _mtimes(files: Sequence[_File]) -> frozenset[tuple[Path, int]]:
+    """Return when the files, their neighbours and what the users' files import were changed."""
+    roots = dict(locate(file.source) for file in files)
+    paths = set(roots).union(*(root.glob("*.py") for root in set(roots.values())))
+    for path in (Path(file.source) for file in files if not file.is_built_in):
+        paths |= with_imports([path], [path.parent])
+    return frozenset((path, path.stat().st_mtime_ns) for path in paths if path.exists())

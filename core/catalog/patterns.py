@@ -61,7 +61,11 @@ def choose(text: str, cases: Collection[Case]) -> list[Case]:
     """Return a filter's cases. A term that names none is tried as a family, then as name parts."""
     chosen = [case for case in cases if names_case(text.strip(), case)]
     for term in () if chosen else at_commas(text):
-        chosen += [case for case in cases if names_case(term, case)] or _guess_cases(term, cases)
+        chosen += (
+            [case for case in cases if names_case(term, case)]
+            or [case for case in cases if case.family == term]
+            or [case for case in cases if resembles(term, f"{case.name} {case.subject}")]
+        )
     return chosen
 
 
@@ -73,12 +77,6 @@ def hint(term: str, cases: Collection[Case], known: Iterable[str]) -> str:
     if term and any(names_case(wider_glob, case) for case in cases):
         return f"{closest(term, known)} For every name that contains it, write {wider_glob}."
     return closest(term, known)
-
-
-def _guess_cases(term: str, cases: Collection[Case]) -> list[Case]:
-    return [case for case in cases if case.family == term] or [
-        case for case in cases if resembles(term, f"{case.name} {case.subject}")
-    ]
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from torchtrend import secrets
@@ -13,7 +14,7 @@ from torchtrend.model.cases import Case
 from torchtrend.model.programs import Program
 from torchtrend.projects import build_settings
 from torchtrend.projects.fingerprints import fingerprint, module_files, short_hash
-from torchtrend.projects.project import PYPROJECT, Declared, Project
+from torchtrend.projects.project import PYPROJECT, Declared, Project, PyprojectError
 
 COMMAND_NAME, TESTS_NAME = "program", "tests"  # of the cases given on the command line
 PYTHON = re.compile(r"python[\d.]*")
@@ -34,14 +35,16 @@ def named_programs(project: Project) -> list[Case]:
                 raise UsageError("Its `env` and `with` hold for every build, and take no label.")
             cases.append(replace(program_case(name, declared, project), suites=("programs",)))
         except UsageError as error:
-            raise UsageError(f"{project.folder / PYPROJECT}: the program {name}: {error}") from None
+            raise PyprojectError(project.folder, f"the program {name}: {error}") from None
     return cases
 
 
 def program_case(name: str, declared: Declared, project: Project) -> Case:
     """Return a program's case, with the variables and packages that the whole project sets."""
     table, unlabelled = project.table, build_settings.unlabelled
-    assigned, command = _split_assignments(declared.command)
+    # As in a shell, the command may start with assignments such as `SEED=1`.
+    assigned = list(takewhile(re.compile(r"\w+=").match, declared.command))
+    command = declared.command[len(assigned) :]
     program = Program(
         command=_check_command(command, project) if declared.command else (),
         tests=tuple(_relative_target(project, target) for target in declared.pytest),
@@ -79,22 +82,11 @@ def cases_for_test_id(cases: Sequence[Case], test_id: str) -> list[Case]:
     Only pytest knows which tests there are, so the rest of the id is not checked.
     """
     file, separator, _ = test_id.partition("::")
-    return [
-        replace(case, variant=test_id)
-        for case in cases
-        if separator and case.program
-        if any(
-            Path(file).is_relative_to(target.partition("::")[0]) for target in case.program.tests
-        )
-    ][:1]
-
-
-def _split_assignments(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Split `NAME=value command` as a shell does: into the assignments and the command."""
-    count = next(
-        (index for index, word in enumerate(words) if not re.match(r"\w+=", word)), len(words)
-    )
-    return list(words[:count]), list(words[count:])
+    for case in cases if separator else ():
+        targets = case.program.tests if case.program else ()
+        if any(Path(file).is_relative_to(target.partition("::")[0]) for target in targets):
+            return [replace(case, variant=test_id)]
+    return []
 
 
 def _check_command(words: list[str], project: Project) -> tuple[str, ...]:
@@ -131,14 +123,14 @@ def _relative_target(project: Project, target: str) -> str:
 
 def _command_files(command: Sequence[str], project: Project) -> Iterator[Path]:
     """Yield the project's files that the command names: as paths, with `-m` or as a script."""
-    for previous, word in zip(["", *command], command, strict=False):
+    for previous, word in pairwise(["", *command]):
         file = project.folder / word.rpartition("=")[2]
         if word.endswith(CODE_SUFFIXES) and os.path.isfile(file):  # noqa: PTH113
             yield file
         elif previous == "-m":
             yield from module_files(f"{word}.__main__", project.roots)
-        elif not previous and word in project.scripts:
-            yield from module_files(project.scripts[word].partition(":")[0], project.roots)
+        elif not previous and word in project.package.scripts:
+            yield from module_files(project.package.scripts[word].partition(":")[0], project.roots)
 
 
 def _header_packages(file: Path) -> tuple[str, ...]:

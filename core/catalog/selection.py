@@ -43,21 +43,21 @@ def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) 
 
 
 def _matches(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
-    if (cases := _matches_in(catalog, selector, device_type)) or isinstance(selector, Path):
-        return cases
-    if selector.strip().removeprefix("suite:").strip() == WIDE_SUITE:
-        return [
-            replace(case, screen=WIDE_SCREEN_RATIO) for case in wide_catalog().cases[device_type]
-        ]
-    is_wide = selector.strip().startswith(WIDE_PREFIX)
-    return _matches_in(wide_catalog(), selector, device_type) if is_wide else []
-
-
-def _matches_in(catalog: Catalog, selector: str | Path, device_type: str) -> list[Case]:
     cases = catalog.cases[device_type]
     if isinstance(selector, Path):
         return [case for case in cases if Path(case.source).is_relative_to(selector)]
     selector = selector.strip()
+    if cases := _matches_in(catalog, selector, device_type):
+        return cases
+    if selector.removeprefix("suite:").strip() == WIDE_SUITE:
+        cases = wide_catalog().cases[device_type]
+        return [replace(case, screen=WIDE_SCREEN_RATIO) for case in cases]
+    is_wide = selector.startswith(WIDE_PREFIX)
+    return _matches_in(wide_catalog(), selector, device_type) if is_wide else []
+
+
+def _matches_in(catalog: Catalog, selector: str, device_type: str) -> list[Case]:
+    cases = catalog.cases[device_type]
     if selector.startswith("suite:"):
         return _suite(cases, selector.removeprefix("suite:").strip())
     for spelling in dict.fromkeys([selector, re.sub(r"\s*([,=])\s*", r"\1", selector)]):
@@ -87,10 +87,9 @@ def _no_match_message(catalog: Catalog, selector: str | Path, device_type: str) 
             return f"{selector} has no case for {device_type}: it runs on {other} only."
     problems = "".join(f"\n{problem}" for problem in catalog.problems)
     if isinstance(selector, Path):  # only a command takes paths, and it has printed the problems
-        broken = any(problem.hides([selector]) for problem in catalog.problems)
-        return (
-            f"{selector} {'could not be loaded' if broken else 'has no function with @workload'}."
-        )
+        if any(problem.hides([selector]) for problem in catalog.problems):
+            return f"{selector} could not be loaded."
+        return f"{selector} has no function with @workload."
     cases = catalog.cases[device_type]
     known = {"all", WIDE_SUITE, *(suite for case in cases for suite in case.suites)}
     known |= {case.name if set(selector) & set(".[") else case.workload for case in cases}

@@ -1,7 +1,8 @@
 """The syntax trees of workload files, and which of their statements a function depends on."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from itertools import filterfalse
 from pathlib import Path
@@ -62,32 +63,27 @@ def dependencies(node: ast.AST, file: Path, root: Path) -> tuple[FileStatement, 
     """
     needed: dict[FileStatement, None] = {}
 
-    def follow(file: Path, names: Iterable[str] | None) -> None:
+    def follow(file: Path, names: Collection[str] | None) -> None:
         """Add the statements that bind `names`. None stands for every name."""
-        wanted = None if names is None else set(names)
-        for statement in statements(file):
+        for statement in _split_statements(file):
             defined = bound_names(statement)
-            if defined and wanted is not None and not defined & {*wanted, "*"}:
-                continue
-            if isinstance(statement, Import):
-                for part in _single_imports(statement, wanted):
-                    if (file, part) not in needed:
-                        needed[file, part] = None
-                        for neighbour, inner in imported(part, file, root):
-                            follow(neighbour, inner)
-            elif (file, statement) not in needed and statement is not node:
+            is_wanted = names is None or not defined or defined & {*names, "*"}
+            if is_wanted and statement is not node and (file, statement) not in needed:
                 needed[file, statement] = None
                 visit(statement, file)
 
-    def visit(node: ast.AST, file: Path) -> None:
-        follow(file, global_names(node))
-        for inner in ast.walk(node):
-            if isinstance(inner, Import):
-                for neighbour, names in imported(inner, file, root):
-                    follow(neighbour, names)
+    def visit(code: ast.AST, file: Path) -> None:
+        follow(file, global_names(code))
+        for neighbour, names in imported(code, file, root):
+            follow(neighbour, names)
 
     visit(node, file)
     return tuple(needed)
+
+
+def last_name(node: ast.AST) -> str:
+    """Return `b` for the node of `b` or of `a.b`, and "" for any other."""
+    return getattr(node, "id", getattr(node, "attr", ""))
 
 
 def _is_workload(decorator: ast.expr) -> bool:
@@ -117,7 +113,7 @@ def statements(file: Path) -> list[ast.stmt]:
 def bound_names(statement: ast.stmt) -> frozenset[str]:
     """Return the names that a statement defines. With none, it counts for every workload."""
     if isinstance(statement, Import):
-        return frozenset(map(_alias_name, statement.names))
+        return frozenset(alias.asname or alias.name.partition(".")[0] for alias in statement.names)
     if isinstance(statement, Definition):
         return frozenset([statement.name])
     if isinstance(statement, ast.For | ast.While | ast.With):
@@ -125,39 +121,35 @@ def bound_names(statement: ast.stmt) -> frozenset[str]:
     return frozenset(assigned_names(statement))
 
 
-def _alias_name(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
-
-
-def _single_imports(statement: Import, wanted: set[str] | None) -> list[Import]:
-    """Split an import by name, so that adding a name for one workload leaves the others alone."""
-    return [
-        _single_import(statement, alias)
-        for alias in statement.names
-        if wanted is None or _alias_name(alias) in {*wanted, "*"}
-    ]
-
-
 @cache
-def _single_import(statement: Import, alias: ast.alias) -> Import:
-    if isinstance(statement, ast.Import):
-        return ast.copy_location(ast.Import([alias]), statement)
-    return ast.copy_location(ast.ImportFrom(statement.module, [alias], statement.level), statement)
+def _split_statements(file: Path) -> list[ast.stmt]:
+    """Split each import by name, so that adding a name for one workload leaves the others alone."""
+    parts: list[ast.stmt] = []
+    for statement in statements(file):
+        if not isinstance(statement, Import):
+            parts.append(statement)
+            continue
+        for alias in statement.names:
+            parts.append(single := copy.copy(statement))
+            single.names = [alias]
+    return parts
 
 
-def imported(statement: Import, file: Path, root: Path) -> Iterator[tuple[Path, list[str] | None]]:
-    """Yield the files under `root` that a statement imports, with the names taken (None: all)."""
-    for alias in statement.names:
-        if isinstance(statement, ast.Import):
-            options: list[tuple[Path, str, list[str] | None]] = [(root, alias.name, None)]
-        else:
-            base = file.parents[statement.level - 1] if statement.level else root
-            module = statement.module or ""
-            names = None if alias.name == "*" else [alias.name]
-            options = [(base, f"{module}.{alias.name}", None), (base, module, names)]
-        for base, module, names in options:
-            path = base.joinpath(*module.removeprefix(BUILT_IN_PACKAGE).split("."))
-            files = list(filter(Path.is_file, [Path(f"{path}.py"), path / "__init__.py"]))
-            if files:
-                yield files[0], names
-                break
+def imported(code: ast.AST, file: Path, root: Path) -> Iterator[tuple[Path, list[str] | None]]:
+    """Yield the files under `root` that the code imports, with the names taken (None: all)."""
+    for node in (node for node in ast.walk(code) if isinstance(node, Import)):
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                base, module = root, ""
+            else:
+                base = file.parents[node.level - 1] if node.level else root
+                module = f"{node.module or ''}."
+            if path := _module_file(base, module + alias.name):
+                yield path, None
+            elif module and (path := _module_file(base, module)):
+                yield path, None if alias.name == "*" else [alias.name]
+
+
+def _module_file(folder: Path, module: str) -> Path | None:
+    path = folder.joinpath(*module.removeprefix(BUILT_IN_PACKAGE).split("."))
+    return next(filter(Path.is_file, [Path(f"{path}.py"), path / "__init__.py"]), None)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from torchtrend.catalog.isolated_calls import run_isolated
-from torchtrend.catalog.listing import file_of
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
 
@@ -59,18 +58,16 @@ def reproducers(cases: Sequence[Case], options: Options) -> dict[str, str]:
     names_by_source = defaultdict(list)
     for case in (case for case in cases if not case.program):
         names_by_source[case.source].append(case.workload)
-    requests = [(*file_of(source), names) for source, names in names_by_source.items()]
-    results = run_isolated("excerpts", requests)[0] if requests else []
+    results = run_isolated("excerpts", names_by_source)[0] if names_by_source else []
     excerpts = {name: excerpt for result in results for name, excerpt in result.items()}
     return {
-        case.name: _program(case, excerpts[case.workload], options)
+        case.name: _program(case, options, *excerpts[case.workload])
         for case in cases
         if case.workload in excerpts
     }
 
 
-def _program(case: Case, excerpt: Sequence[str], options: Options) -> str:
-    code, function = excerpt
+def _program(case: Case, options: Options, code: str, function: str) -> str:
     arguments = [repr(options.device_type), *(f"{k}={v!r}" for k, v in case.params.items())]
     variant = "" if case.variant is None else f"[{case.variant!r}]"
     on_cuda = options.device_type == "cuda"

@@ -3,9 +3,8 @@
 import ast
 import textwrap
 from importlib.util import decode_source
-from pathlib import Path
 
-from torchtrend.catalog.listing import file_of
+from torchtrend.catalog.discovery import locate
 from torchtrend.model.cases import Case
 from torchtrend.projects import syntax
 
@@ -16,7 +15,7 @@ def variant_code(case: Case, variant: str) -> str | None:
     If no dict spells it out, return the whole workload, or None if that cannot be found either.
     """
     try:
-        text = decode_source(Path(file_of(case.source).path).read_bytes())
+        text = decode_source(locate(case.source)[0].read_bytes())
         functions = [node for node in syntax.parse(text).body if isinstance(node, ast.FunctionDef)]
     except (OSError, SyntaxError, ValueError):
         return None

@@ -12,7 +12,6 @@ from packaging.utils import canonicalize_name
 
 from torchtrend.errors import UsageError
 from torchtrend.projects.project import PYPROJECT, Project
-from torchtrend.projects.source_files import read_source_files
 from torchtrend.projects.sources import SourceReader, Sources
 from torchtrend.projects.text_files import read_text, read_toml
 from torchtrend.secrets import mask
@@ -97,7 +96,7 @@ def _read_sources(project: Project, reader: SourceReader) -> Sources:
     def is_never_private(name: str) -> bool:
         return name in IN_EVERY_ENVIRONMENT or comes_with_torch(name)
 
-    read_source_files(project.folder, reader, is_never_private)
+    reader.read_project_files(project.folder, is_never_private)
     sources = reader.result()
     assigned = (
         (name, source)
@@ -110,7 +109,7 @@ def _read_sources(project: Project, reader: SourceReader) -> Sources:
 def _project_lines(project: Project, for_tests: bool, reader: SourceReader) -> Iterator[_Line]:
     """Yield the project's requirements, and pass each line of a requirements file to `reader`."""
     files = [project.folder / name for name in project.table.requirements]
-    lines = list(map(_Line, project.value("project", "dependencies") or []))
+    lines = list(map(_Line, project.package.dependencies))
     if not files and (file := project.folder / "requirements.txt").is_file():
         file_lines = list(_file_lines(file, project, reader))  # read anyway, for its indexes
         lines = lines or file_lines
@@ -184,7 +183,7 @@ def _parse_requirement(text: str, project: Project, sources: Sources) -> Require
 
 
 def _is_project(name: str, project: Project) -> bool:
-    return canonicalize_name(name) == canonicalize_name(project.value("project", "name") or "")
+    return canonicalize_name(name) == canonicalize_name(project.package.name)
 
 
 def _not_on_index_error(text: str) -> UsageError:
@@ -197,7 +196,6 @@ def _not_on_index_error(text: str) -> UsageError:
 
 def _locked_versions(project: Project) -> Iterator[tuple[str, str]]:
     """Yield each name and version in uv.lock. A package's newest version comes last."""
-    if (file := project.folder / "uv.lock").is_file():
-        for package in read_toml(file).get("package", []):
-            if "registry" in package.get("source", {}):
-                yield package["name"], package["version"]
+    for package in read_toml(project.folder / "uv.lock").get("package", []):
+        if "registry" in package.get("source", {}):
+            yield package["name"], package["version"]

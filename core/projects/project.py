@@ -15,6 +15,14 @@ from torchtrend.projects.text_files import NotUtf8Error, read_toml
 PYPROJECT = "pyproject.toml"
 
 
+class PyprojectError(UsageError):
+    """A mistake in pyproject.toml. `reason` describes it without naming the file."""
+
+    def __init__(self, folder: Path, reason: str) -> None:
+        super().__init__(f"{folder / PYPROJECT}: {reason}")
+        self.reason = reason
+
+
 def _as_list(value: object) -> object:
     """Turn a single string into a list, and a table of variables into NAME=value strings."""
     if isinstance(value, dict):
@@ -62,7 +70,7 @@ class _Package(BaseModel):
     name: str = ""
     dependencies: list[str] = []
     extras: dict[str, list[str]] = Field(default={}, alias="optional-dependencies")
-    scripts: dict[str, str] = {}
+    scripts: dict[str, str] = {}  # console scripts, each with its `module:function`
 
 
 class _Tools(BaseModel):
@@ -82,10 +90,12 @@ class Project:
     folder: Path
     document: dict[str, Any]  # empty where it has no pyproject.toml
     table: Table
+    package: _Package  # the table `[project]`
+    groups: dict[str, list[Any]]  # the members of each extra and of each dependency group
 
     @property
     def name(self) -> str:
-        return str(self.value("project", "name") or self.folder.name)
+        return self.package.name or self.folder.name
 
     @property
     def source_folders(self) -> list[str]:
@@ -101,17 +111,6 @@ class Project:
         """The folders from which the project's modules are imported."""
         return [*(self.folder / name for name in self.source_folders), self.folder]
 
-    @property
-    def scripts(self) -> dict[str, str]:
-        """The project's console scripts, each with its `module:function`."""
-        return dict(self.value("project", "scripts") or {})
-
-    @property
-    def groups(self) -> dict[str, list[str | dict[str, str]]]:
-        """The members of each extra and of each dependency group."""
-        extras = self.value("project", "optional-dependencies") or {}
-        return extras | (self.value("dependency-groups") or {})
-
     def value(self, *keys: str) -> Any:
         """Return the value under the nested keys of pyproject.toml, or None."""
         value: Any = self.document
@@ -122,8 +121,7 @@ class Project:
 
 def is_configured(folder: Path) -> bool:
     """True if the folder's pyproject.toml has a table for torchtrend, or may have one."""
-    if not (file := folder / PYPROJECT).is_file():
-        return False
+    file = folder / PYPROJECT
     try:
         return any(_torchtrend_tables(read_toml(file)))
     except NotUtf8Error:  # `read_project` will name the cause
@@ -136,17 +134,18 @@ def read_project(folder: Path) -> Project:
     if not folder.is_dir():
         raise UsageError(f"There is no project folder at {folder}.")
     file = folder / PYPROJECT
-    document = read_toml(file) if file.is_file() else {}
+    document = read_toml(file)
     for name in sorted(set(_torchtrend_tables(document)) - {"tool.torchtrend"}):
         raise UsageError(f"{file} has [{name}]. Write [tool.torchtrend] instead.")
     try:
-        table = _Document.model_validate(document).tool.torchtrend
+        parsed = _Document.model_validate(document)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         reason = "there is no such key" if problem["type"] == "extra_forbidden" else problem["msg"]
-        raise UsageError(f"{file}: {key}: {reason}.") from None
-    return Project(folder, document, table)
+        raise PyprojectError(folder, f"{key}: {reason}.") from None
+    groups = parsed.project.extras | parsed.groups
+    return Project(folder, document, parsed.tool.torchtrend, parsed.project, groups)
 
 
 def _torchtrend_tables(document: dict[str, Any]) -> Iterator[str]:

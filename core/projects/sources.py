@@ -4,9 +4,11 @@ import argparse
 import configparser
 import re
 import shlex
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,6 +16,8 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name
 
 from torchtrend.errors import UsageError
+from torchtrend.projects.project import PYPROJECT
+from torchtrend.projects.text_files import read_text, read_toml
 
 PYPI = "https://pypi.org/simple"
 PYPI_HOSTS = ("pypi.org", "pypi.python.org")
@@ -70,6 +74,26 @@ class SourceReader:
         searched = sorted(dict.fromkeys(self._searched), key=lambda source: source.default)
         return Sources(tuple(searched), tuple(sorted(self._assigned.items())), self._no_index)
 
+    def read_project_files(self, top: Path, is_never_private: Callable[[str], bool]) -> None:
+        """Read each tool's files in the project at `top`. Locks count only for private packages."""
+        folders = [top, *_uv_parents(top)]
+        for folder in folders:
+            _read_file(folder / "uv.toml", self.read_uv_indexes)
+            _read_tool(folder, "uv", self.read_uv_indexes)
+        for folder in folders:  # a member of a workspace may name an index of its root
+            _read_tool(folder, "uv", lambda table, _: self.read_uv_sources(table))
+        _read_tool(top, "poetry", self._read_poetry)
+        _read_tool(top, "pdm", self._read_pdm)
+        _read_tool(top, "rye", self._read_rye)
+        _read_tool(top, "pixi", self._read_pixi)
+        _read_file(top / "Pipfile", self._read_pipfile)
+        _read_file(top / "pixi.toml", self._read_pixi)
+        if (file := top / "pip.conf").is_file():
+            with source_errors(file):
+                self._read_pip_settings(read_text(file), top)
+        for lock in (folder / name for folder in folders for name in ("uv.lock", "poetry.lock")):
+            _read_file(lock, partial(self._read_lock, is_ignored=is_never_private))
+
     def read_requirement_line(self, line: str, file: Path, top: Path) -> None:
         """Read one line of a requirements file. pip is assumed to run in the folder `top`."""
         if direct := re.match(r"([\w.-]+) *(?:\[.*\])? *@|.*#egg=([\w.-]+)", line):
@@ -81,13 +105,13 @@ class SourceReader:
         parser.add_argument("--extra-index-url", action="append", default=[])
         parser.add_argument("-f", "--find-links", action="append", default=[])
         parser.add_argument("--no-index", action="store_true")
-        with reading(file):
+        with source_errors(file):
             options, _ = parser.parse_known_args(shlex.split(line))
             is_beside_file = any((file.parent / link).exists() for link in options.find_links)
             table = {name.replace("_", "-"): value for name, value in vars(options).items()}
             self._read_pip_options(table, file.parent if is_beside_file else top)
 
-    def read_pip_settings(self, text: str, folder: Path) -> None:
+    def _read_pip_settings(self, text: str, folder: Path) -> None:
         """Read a pip.conf, whose section `install` overrides `global`."""
         parser = configparser.RawConfigParser()
         parser.read_string(text)
@@ -113,7 +137,7 @@ class SourceReader:
         """Read `[tool.uv.sources]`. The indexes that it names must have been read before."""
         self._assign_by_name(table.get("sources", {}), "index")
 
-    def read_poetry(self, table: Table, folder: Path) -> None:
+    def _read_poetry(self, table: Table, folder: Path) -> None:
         for entry in table.get("source", []):
             priority = entry.get("priority", "secondary" if entry.get("secondary") else "primary")
             address = PYPI if entry["name"].lower() == "pypi" else entry["url"]
@@ -126,7 +150,7 @@ class SourceReader:
             with_source = {name: spec for name, spec in packages.items() if _names_source(spec)}
             self._assign_by_name(with_source, "source")
 
-    def read_pdm(self, table: Table, folder: Path) -> None:
+    def _read_pdm(self, table: Table, folder: Path) -> None:
         for entry in table.get("source", []):
             name, flat = str(entry.get("name", "")), entry.get("type") == "find_links"
             source = Source(_absolute(entry["url"], folder), name, flat, default=name == "pypi")
@@ -138,7 +162,7 @@ class SourceReader:
                 if re.fullmatch(r"[\w.-]+", package):  # the search covers a pattern like `acme-*`
                     self._assign(package, source)
 
-    def read_pipfile(self, pipfile: Table, folder: Path) -> None:
+    def _read_pipfile(self, pipfile: Table, folder: Path) -> None:
         # Pipenv searches only its first source. The others serve the packages that name them.
         for number, entry in enumerate(pipfile.get("source", [])):
             address, is_first = _absolute(entry["url"], folder), number == 0
@@ -147,20 +171,20 @@ class SourceReader:
             if isinstance(spec, dict) and "index" in spec:
                 self._assign_by_name({name: spec}, "index")
 
-    def read_rye(self, table: Table, folder: Path) -> None:
+    def _read_rye(self, table: Table, folder: Path) -> None:
         for entry in table.get("sources", []):
             name, flat = entry["name"], entry.get("type") == "find-links"
             address = _absolute(entry["url"], folder)
             self._add(Source(address, name, flat, default=name == "default"))
 
-    def read_pixi(self, table: Table, folder: Path) -> None:
+    def _read_pixi(self, table: Table, folder: Path) -> None:
         """Read `[tool.pixi]` or a pixi.toml."""
         options = table.get("pypi-options") or table.get("workspace", {}).get("pypi-options", {})
         links = [link.get("url") or link["path"] for link in options.get("find-links", [])]
         lists = {"find-links": links, "extra-index-url": options.get("extra-index-urls", [])}
         self._read_pip_options(options | lists, folder)
 
-    def read_lock(self, lock: Table, folder: Path, is_ignored: Callable[[str], bool]) -> None:
+    def _read_lock(self, lock: Table, folder: Path, is_ignored: Callable[[str], bool]) -> None:
         """Read a uv.lock or a poetry.lock."""
         for package in lock.get("package", []):
             origin = package.get("source", {})
@@ -210,7 +234,7 @@ class SourceReader:
 
 
 @contextmanager
-def reading(file: Path | str) -> Iterator[None]:
+def source_errors(file: Path | str) -> Iterator[None]:
     """Turn a mistake in a file's sources into an error that does not quote it or its passwords."""
     parser_errors = argparse.ArgumentError, configparser.Error
     try:
@@ -220,6 +244,32 @@ def reading(file: Path | str) -> Iterator[None]:
             f"The package sources in {file} cannot be read. "
             "Check that each index has an address, and is written as its tool wants it."
         ) from None
+
+
+def _read_file(file: Path, read: Callable[[Table, Path], None]) -> None:
+    with source_errors(file):
+        read(read_toml(file), file.parent)
+
+
+def _read_tool(folder: Path, tool: str, read: Callable[[Table, Path], None]) -> None:
+    with source_errors(file := folder / PYPROJECT):
+        read(read_toml(file).get("tool", {}).get(tool, {}), folder)
+
+
+def _uv_parents(top: Path) -> list[Path]:
+    """Return the repository's folders above `top` that have uv settings, as a workspace has."""
+    folders, child = [], top.resolve()
+    for folder in child.parents:
+        if (child / ".git").exists():
+            break
+        if folder.stat().st_mode & stat.S_IWOTH:  # anyone could have put a file there
+            break
+        with source_errors(file := folder / PYPROJECT):
+            has_table = "uv" in read_toml(file).get("tool", {})
+        if has_table or (folder / "uv.toml").is_file():
+            folders.append(folder)
+        child = folder
+    return folders
 
 
 def _names_source(poetry_spec: Any) -> bool:

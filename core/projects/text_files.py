@@ -16,8 +16,9 @@ class NotUtf8Error(UsageError):
 
 
 def read_toml(file: Path) -> dict[str, Any]:
+    """Return the file's tables, or none if there is no such file."""
     try:
-        return tomllib.loads(read_text(file))
+        return tomllib.loads(read_text(file)) if file.is_file() else {}
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from None
 

@@ -4,6 +4,7 @@ import bisect
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -41,31 +42,26 @@ class Release:
 
 def fetch_releases(index: Index, *, keep_variants: bool) -> list[Release]:
     """Return the releases, oldest first. Without `keep_variants`, 2.8.0+cpu counts as 2.8.0."""
-    wheels: dict[Version, list[tuple[pypi_simple.DistributionPackage, set[int]]]]
-    wheels = defaultdict(list)
+    wheels: dict[Version, list[pypi_simple.DistributionPackage]] = {}  # for this platform
+    minors: dict[Version, set[int]] = defaultdict(set)
     for file in _fetch_files(index):
-        try:
+        with suppress(InvalidWheelFilename, InvalidVersion):
             _, version, _, wheel_tags = parse_wheel_filename(file.filename)
-        except (InvalidWheelFilename, InvalidVersion):
-            continue
-        minors = _python_minors(wheel_tags, file.requires_python)
-        wheels[version if keep_variants else Version(version.public)].append((file, minors))
-
-    releases = []
-    for version in sorted(wheels):
-        files = [file for file, minors in wheels[version] if minors]
-        supported = {minor for _, minors in wheels[version] for minor in minors}
-        dates = (file.upload_time.date() for file in files if file.upload_time)
-        releases.append(
-            Release(
-                version=str(version),
-                wheel_bytes=max((file.size for file in files if file.size), default=None),
-                pythons=tuple(f"3.{minor}" for minor in sorted(supported)),
-                uploaded=max(dates, default=None),
-                yanked=bool(files) and all(file.is_yanked for file in files),
-            )
+            version = version if keep_variants else Version(version.public)
+            files = wheels.setdefault(version, [])
+            if supported := _python_minors(wheel_tags, file.requires_python):
+                files.append(file)
+                minors[version] |= supported
+    return [
+        Release(
+            version=str(version),
+            wheel_bytes=max((file.size for file in files if file.size), default=None),
+            pythons=tuple(f"3.{minor}" for minor in sorted(minors[version])),
+            uploaded=max((f.upload_time.date() for f in files if f.upload_time), default=None),
+            yanked=bool(files) and all(file.is_yanked for file in files),
         )
-    return releases
+        for version, files in sorted(wheels.items())
+    ]
 
 
 def installable(releases: Iterable[Release]) -> list[Release]:
@@ -116,23 +112,11 @@ def _python_minors(wheel_tags: frozenset[tags.Tag], requires_python: str | None)
     return {
         minor
         for minor in PYTHON_MINORS
-        if any(_runs_here(tag, minor) for tag in wheel_tags) and f"3.{minor}.99" in required
+        if wheel_tags & _supported_tags(minor) and f"3.{minor}.99" in required
     }
 
 
-def _runs_here(tag: tags.Tag, minor: int) -> bool:
-    platform = _platforms()[0] if tag.platform == "any" else tag.platform
-    return platform in _platforms() and tag in _supported_tags(minor, platform)
-
-
 @cache
-def _supported_tags(minor: int, platform: str) -> frozenset[tags.Tag]:
-    """Return the tags for one platform: a host supports dozens, and their tags are slow to list."""
-    platforms, abi = [platform], f"cp3{minor}"
-    compiled = tags.cpython_tags((3, minor), [abi], platforms)
-    return frozenset([*compiled, *tags.compatible_tags((3, minor), abi, platforms)])
-
-
-@cache
-def _platforms() -> list[str]:
-    return list(tags.platform_tags())
+def _supported_tags(minor: int) -> set[tags.Tag]:
+    python, abi = (3, minor), f"cp3{minor}"
+    return {*tags.cpython_tags(python, [abi]), *tags.compatible_tags(python, abi)}

@@ -32,8 +32,7 @@ class Index:
 
     @property
     def login(self) -> tuple[str, str] | None:
-        match = _LOGIN.search(self.secret_url)
-        if match is None:
+        if not (match := _LOGIN.search(self.secret_url)):
             return None
         user, _, password = match[1].partition(":")
         return unquote(user), unquote(password)
@@ -41,10 +40,11 @@ class Index:
     @property
     def quoted_url(self) -> str:
         """The address with a login that any URL parser accepts, however it was typed."""
-        return _with_login(str(self), *self.login) if self.login else self.secret_url
+        return self.with_login(*self.login).secret_url if self.login else self.secret_url
 
     def with_login(self, user: str, password: str) -> "Index":
-        return replace(self, secret_url=_with_login(str(self), user, password))
+        login = f"{quote(user, safe='')}:{quote(password, safe='')}"
+        return replace(self, secret_url=str(self).replace("://", f"://{login}@", 1))
 
     def scrub(self, text: str) -> str:
         """Return the text without this index's secrets, and without the login of any address."""
@@ -78,10 +78,6 @@ def login_from_variables(name: str) -> tuple[str, str] | None:
         if password := os.environ.get(f"{prefix}_PASSWORD"):
             return os.environ.get(f"{prefix}_USERNAME", ""), password
     return None
-
-
-def _with_login(url: str, user: str, password: str) -> str:
-    return url.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
 
 
 def _configured_urls() -> Iterator[str | None]:
@@ -124,7 +120,7 @@ def _uv_url(path: Path) -> str | None:
 
 def _with_uv_login(url: str, name: str) -> str:
     login = login_from_variables(name)
-    return _with_login(str(Index(url)), *login) if login else url
+    return Index(url).with_login(*login).secret_url if login else url
 
 
 def _pip_url(path: Path) -> str | None:

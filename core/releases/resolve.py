@@ -127,9 +127,14 @@ def _resolve(spec: Spec, settings: Settings, cache: _IndexCache) -> Build:
         return Build(spec.name, alias=spec.name)
     if isinstance(spec, PathSpec):
         return Build(spec.path, interpreter=_interpreter(spec.path))
-    if spec.nightly and not spec.variant:
-        return _resolve_any_nightly(spec, settings, cache)
-    return _resolve_on_index(spec, settings, cache)
+    build = _resolve_on_index(spec, settings, cache)
+    if build.problem and spec.nightly and not spec.variant:
+        # A mirror may lack the page of all variants' nightlies, and have that of the CPU's.
+        on_cpu = _resolve_on_index(replace(spec, variant="cpu"), settings, cache)
+        index = torch_index(settings, variant="cpu", nightly=True)
+        if on_cpu.version and isinstance(cache[index], list):
+            return replace(on_cpu, name=Version(on_cpu.version).public)
+    return build
 
 
 def _resolve_on_index(spec: IndexSpec, settings: Settings, cache: _IndexCache) -> Build:
@@ -163,17 +168,6 @@ def _resolve_on_index(spec: IndexSpec, settings: Settings, cache: _IndexCache) -
     suggestion = suggest_versions(wanted, releases)
     advice = suggestion or " Check the index's address and the variant's name."
     return Build(str(spec), problem=f"torch {spec} {problem} on {index}.{advice}")
-
-
-def _resolve_any_nightly(spec: IndexSpec, settings: Settings, cache: _IndexCache) -> Build:
-    """Resolve a nightly without a variant. Take the CPU's if a mirror lacks the page of all."""
-    build = _resolve_on_index(spec, settings, cache)
-    if build.problem:
-        on_cpu = _resolve_on_index(replace(spec, variant="cpu"), settings, cache)
-        index = torch_index(settings, variant="cpu", nightly=True)
-        if on_cpu.version and isinstance(cache[index], list):
-            return replace(on_cpu, name=Version(on_cpu.version).public)
-    return build
 
 
 def _preference(version: Version) -> tuple[Version, int, int]:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import torchtrend
-from torchtrend.catalog.listing import built_in_folder
+from torchtrend.catalog.discovery import built_in_folder
 from torchtrend.worker import probe
 
 ENTRY = """\

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.product import HEADER, running_with, write_workloads
 from torchtrend.catalog import list_catalog
-from torchtrend.catalog.cache import cached_listing
+from torchtrend.catalog.listing import cached_listing
 
 PLAIN = "@workload()\ndef plain(device):\n    return lambda: 1\n"
 

@@ -60,3 +60,10 @@ def test_a_command_copied_from_a_page_has_its_words(tmp_path):
     table = "[tool.torchtrend.programs]\ntrain.command = \"python\xa0train.py --tag 'a|b' #1\""
     train = chosen(write_project(tmp_path, {"pyproject.toml": table}), "train").program
     assert train.command == ("python", "train.py", "--tag", "a|b", "#1")
+
+
+def test_a_problem_names_its_file_once_however_the_folder_is_reached(tmp_path):
+    write_project(tmp_path / "real", {"pyproject.toml": "[tool.torchtrend]\nhole = true"})
+    (link := tmp_path / "link").symlink_to("real")
+    (problem,) = list_catalog([link], built_in=False).problems
+    assert str(problem) == f"{link}/pyproject.toml:1: tool.torchtrend.hole: there is no such key."

@@ -32,7 +32,7 @@ def write_shims(folder: Path, python: Path, project: Project, staged: Path) -> N
     places = {"python": python, "staged": staged, "own": folder}
     starter = PYTHON.format(**{name: shlex.quote(str(path)) for name, path in places.items()})
     texts = dict.fromkeys(["python", "python3"], starter)
-    for name, target in (STANDARD_SCRIPTS | project.scripts).items():
+    for name, target in (STANDARD_SCRIPTS | project.package.scripts).items():
         if match := re.match(r"([\w.]+):((\w+)[\w.]*)", target):
             texts[Path(name).name] = SCRIPT.format(
                 module=match[1], name=match[3], function=match[2]
