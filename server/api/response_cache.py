@@ -15,7 +15,7 @@ CACHED_PATHS = re.compile(
     r"/api/v1/(runs(/\d+(/facts)?)?|regressions.*|trends|testbeds|comparisons.*|findings)"
 )
 NO_STORE = {"Cache-Control": "no-store"}  # a route sets this on a response that will still change
-CACHE_BYTES = 32 * 2**20  # a report of 2,000 cases has 3 MB
+CACHE_BYTES = 32 * 2**20  # a report of 2,000 cases has 7 MB
 
 
 class ResponseCache:
