@@ -29,11 +29,6 @@ def senders(service: Service) -> list[Callable[[Service], None]]:
     return [_send_mail, *map(_webhook_sender, keys), _withdraw_for_removed_webhooks]
 
 
-def send_due(service: Service) -> None:
-    for sender in senders(service):
-        sender(service)
-
-
 def start_trial(service: Service, recipient: str | webhooks.Webhook) -> Future[NotSent | None]:
     """Send a test message through the outbox in the background, at once and with no retry."""
     if isinstance(recipient, str):

@@ -103,4 +103,8 @@ class Lab:
         while self.work():
             background.review_due(self.service)
         background.chart_due(self.service)
-        send.send_due(self.service)
+        self.send_mail()
+
+    def send_mail(self):
+        for sender in send.senders(self.service):
+            sender(self.service)

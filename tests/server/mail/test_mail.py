@@ -98,7 +98,7 @@ def test_a_regression_that_is_already_fixed_neither_leads_the_subject_nor_counts
 def test_a_name_stays_text_in_the_subject(lab, inbox, name):
     post(lab, "a@example.com", subject=name)
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert inbox.mails[0]["Bcc"] is None and "\n" not in inbox.mails[0]["Subject"]
     assert inbox.mails[0]["Subject"].startswith(f"[torchtrend] {name[0]}")
 
@@ -112,7 +112,7 @@ def test_a_mail_outlasts_an_hour_without_a_server_and_keeps_its_id(lab, inbox, m
 
     def wait(minutes):
         for _ in range(minutes):
-            send.send_due(lab.service)
+            lab.send_mail()
             clock[0] += timedelta(minutes=1)
 
     post(lab, "a@example.com")
@@ -132,7 +132,7 @@ def test_a_mail_whose_sender_died_is_sent_by_the_next(lab, inbox):
     with lab.service.database.write() as session:
         assert outbox.claim(session, 1, seconds=-1)
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert states(lab) == ["sent"]
 
 
@@ -149,7 +149,7 @@ def test_the_mail_that_a_release_left_waiting_is_sent(
         session.execute(update(MailRow).values(**waiting, webhook=None, next_attempt_at=now()))
         contents = session.scalars(select(MailRow.content).order_by(MailRow.id)).all()
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert contents[0].items and states(lab) == ["sent"] * len(contents)
     for content, mail in zip(contents, inbox.mails, strict=True):
         text = mail.get_body("plain").get_content()
@@ -170,7 +170,7 @@ def test_a_refused_address_holds_up_no_other(lab, inbox):
     inbox.answers = {"gone@example.com": "550 No such user", "full@example.com": "452 Full"}
     post(lab, "gone@example.com", "full@example.com", "fine@example.com")
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert states(lab) == ["failed", "waiting", "sent"]
 
 
@@ -188,7 +188,7 @@ def test_a_permanent_refusal_is_told_from_a_passing_one(lab, inbox, step, answer
     setattr(inbox, step, answer)
     post(lab, "a@example.com")
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert states(lab) == [state] and answer in lab.items("/mails")[0]["error"]
 
 
@@ -196,7 +196,7 @@ def test_a_failed_mail_can_be_sent_again_and_a_sent_one_cannot(lab, inbox):
     post(lab, "a@example.com")
     with inbox.open():
         inbox.after_sender = "553 Not your address"
-        send.send_due(lab.service)
+        lab.send_mail()
         inbox.after_sender = "250 OK"
         send.send_again(lab.service, 1)
     assert states(lab) == ["sent"]
@@ -215,7 +215,7 @@ def test_a_server_that_is_slow_to_confirm_is_waited_for(lab, inbox, monkeypatch)
     inbox.seconds_to_confirm = 0.3
     post(lab, "a@example.com")
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert states(lab) == ["sent"] and len(inbox.mails) == 1
 
 
@@ -231,7 +231,7 @@ def test_a_waiting_mail_ends_with_the_subscription_that_asked_for_it(lab, inbox)
     assert states(lab) == ["waiting", "kept", "waiting"]
     lab.set(alert_to="")
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert states(lab) == ["kept", "kept", "sent"] and len(inbox.mails) == 1
 
 
@@ -240,7 +240,7 @@ def test_one_click_is_offered_over_https_only_and_needs_no_login(lab, inbox):
         for address in ("http://trend.example", "https://trend.example"):
             lab.set(public_url=address, private=True)
             post(lab, "team@example.com")
-            send.send_due(lab.service)
+            lab.send_mail()
     offered = [mail["List-Unsubscribe-Post"] for mail in inbox.mails]
     assert offered == [None, "List-Unsubscribe=One-Click"]
     link, form = inbox.mails[1]["List-Unsubscribe"].strip("<>"), {"List-Unsubscribe": "One-Click"}
@@ -269,7 +269,7 @@ def test_tls_is_verified_and_the_login_used(
     lab.set(smtp_url=f"{scheme}://{login}127.0.0.1:{inbox.port}")
     post(lab, "a@example.com")
     with inbox.open(scheme, authority.issue_cert(host)):
-        send.send_due(lab.service)
+        lab.send_mail()
     said = lab.items("/mails")[0]["error"]
     assert (error in said and "hunter2" not in said) if error else len(inbox.mails) == 1
 
@@ -278,7 +278,7 @@ def test_starttls_never_falls_back_to_plain(lab, inbox):
     lab.set(smtp_url=f"smtp+starttls://127.0.0.1:{inbox.port}")
     post(lab, "a@example.com")
     with inbox.open():
-        send.send_due(lab.service)
+        lab.send_mail()
     assert inbox.mails == [] and "STARTTLS" in lab.items("/mails")[0]["error"]
 
 
@@ -286,7 +286,7 @@ def test_the_unsubscribe_link_asks_first_and_ends_even_the_mail_of_the_setting(l
     def everyone_is_mailed():
         with lab.service.database.write() as session:
             enqueue.post_to_all(session, lab.service.settings, "cpu", MailContent("Hello"))
-        send.send_due(lab.service)
+        lab.send_mail()
         return len(inbox.mails)
 
     lab.post("/subscriptions", email="TEAM@example.com")

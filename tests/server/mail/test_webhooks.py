@@ -19,7 +19,7 @@ from torchtrend.cli import mail as mail_command
 from torchtrend.model.mail import MailContent, MailItem
 from torchtrend.model.regressions import Regression
 from torchtrend.model.testbeds import Testbed
-from torchtrend.server.mail import enqueue, payloads, send, webhooks
+from torchtrend.server.mail import enqueue, payloads, webhooks
 from torchtrend.server.tasks import background
 from torchtrend.store import outbox
 from torchtrend.store.columns import now
@@ -86,7 +86,7 @@ def regression(case="rows[n=1]", cause="aten::sinh on [8, 8]"):
 def tell(lab, content=None):
     with lab.service.database.write() as session:
         enqueue.post_to_all(session, lab.service.settings, "cpu", content or MailContent("Hello"))
-    send.send_due(lab.service)
+    lab.send_mail()
     return lab.items("/mails")[0]
 
 
@@ -96,7 +96,7 @@ def test_a_runs_news_reaches_mail_and_both_kinds_of_webhook_once(lab, receiver, 
     lab.cost(step={"2.9.0": 2})
     with inbox.open():
         lab.run("2.8.0", "2.9.0", workloads="step")
-        send.send_due(lab.service)
+        lab.send_mail()
     (_, chat), (_, data) = receiver.got
     (mail,), (found,) = inbox.mails, lab.items("/regressions")
     assert mail["Subject"] == f"[torchtrend] {data['subject']}" and data["subject"] in chat["text"]
@@ -176,7 +176,7 @@ def test_a_retry_waits_as_long_as_it_was_asked_and_keeps_its_id(lab, receiver, m
     receiver.answer = 200, "", {}
     for seconds, attempts in [(60, 1), (130, 2), (9000, 2)]:
         monkeypatch.setattr(outbox, "now", lambda later=timedelta(seconds=seconds): now() + later)
-        send.send_due(lab.service)
+        lab.send_mail()
         assert len(receiver.got) == attempts
     assert receiver.got[0] == receiver.got[1] and lab.items("/mails")[0]["state"] == "sent"
 
@@ -186,7 +186,7 @@ def test_a_waiting_message_follows_its_address_and_ends_with_it(lab, receiver):
     with lab.service.database.write() as session:
         enqueue.post_to_all(session, lab.service.settings, "cpu", MailContent("Hello"))
     lab.set(slack_url=[receiver.url("second"), receiver.url("third")])
-    send.send_due(lab.service)
+    lab.send_mail()
     assert [name for name, _ in receiver.got] == ["second"]
     assert [mail["state"] for mail in lab.items("/mails")] == ["sent", "kept"]
 
