@@ -34,8 +34,9 @@ def test_every_route_gives_a_comparison_as_the_same_document(lab):
     assert (comparison["verdict"], round(comparison["ratio"])) == ("slower", 2)
     assert comparison["cause"].startswith("aten::sort") and "changes" not in comparison
     assert lab.client.get("/runs/2/comparisons.json").json() == [comparison]
-    assert lab.client.get("/regressions/1").json()["comparison"] == comparison
-    assert lab.client.patch("/regressions/1", json={"note": "x"}).json()["comparison"] == comparison
+    for response in (lab.client.get("/regressions/1"), lab.client.patch("/regressions/1", json={})):
+        regression = response.json()  # `used_by` is a field of the regression itself
+        assert regression["comparison"] | {"used_by": regression["used_by"]} == comparison
     pair = lab.client.get("/comparisons?baseline=2.8.0&candidate=2.9.0").json()
     assert (pair["comparisons"], pair["decision"]) == ([comparison], check["decision"])
     assert pair["decision"]["sentence"] == "Not safe: From 2.8.0 to 2.9.0, step is 2.00x slower."
