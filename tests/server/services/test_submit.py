@@ -11,7 +11,8 @@ from torchtrend.model.cases import Case
 from torchtrend.runs import plan
 from torchtrend.server.services import submit
 from torchtrend.server.tasks import retention
-from torchtrend.store import jobs, runs, workers
+from torchtrend.store import jobs, workers
+from torchtrend.worker import claim
 
 BUILDS = ["2.8.0", "2.9.0"]
 on_both = pytest.mark.parametrize("lab", ["sqlite", "postgres"], indirect=True)
@@ -62,7 +63,7 @@ def test_a_short_run_goes_between_two_rounds_of_a_long_one(lab):
 
 def test_a_worker_of_another_torchtrend_says_so(lab, monkeypatch):
     lab.post("/runs", builds=BUILDS, workloads="step")
-    monkeypatch.setattr(runs, "VERSION", "0.0.1")
+    monkeypatch.setattr(claim, "__version__", "0.0.1")
     lab.work()
     assert "has torchtrend 0.0.1, and the run expects" in lab.items("/runs")[0]["error"]
 
