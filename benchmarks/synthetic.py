@@ -76,8 +76,8 @@ def queue_a_run(database: Database) -> None:
 
 def _add_build(session: Session, number: int, rng: random.Random) -> None:
     pair = [_record_build(session, at) for at in (number - 1, number)]
-    testbed = series.know_testbed(session, TESTBED, Options())
-    ids = series.know_series(session, testbed, CASES)
+    testbed = series.record_testbed(session, TESTBED, Options())
+    ids = series.record_series(session, testbed, CASES)
     comparisons = [_comparison(case, pair, rng) for case in CASES]
     run = _add_run(session, testbed, pair, CASES, comparisons, None)
     old, new = (build.id for build in pair)
@@ -121,7 +121,7 @@ def _add_build(session: Session, number: int, rng: random.Random) -> None:
 
 
 def _record_build(session: Session, number: int) -> KnownBuild:
-    return series.know_build(
+    return series.record_build(
         session, Build(version(number), version(number)), _facts(version(number))
     )
 
