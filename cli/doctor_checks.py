@@ -104,7 +104,7 @@ def _mail(settings: Settings) -> str:
         with closing(smtp.connect(settings)):
             return "The server answers. `torchtrend mail test` sends a mail"
     except (OSError, UnicodeError) as error:
-        raise smtp.explained(error) from None
+        raise smtp.as_not_sent(error) from None
 
 
 CHECKS: dict[str, Callable[[Settings], str]] = {

@@ -68,7 +68,7 @@ def test(
     trials = []
     for recipient in recipients:
         try:
-            trials.append((recipient, send.start_trial(service, recipient)))
+            trials.append((recipient, send.start_test_message(service, recipient)))
         except TorchtrendError as error:  # the others are still worth trying
             failures.append(error)
     for recipient, trial in trials:

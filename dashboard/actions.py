@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from torchtrend.catalog.patterns import at_commas
-from torchtrend.dashboard.forms import ButtonPress, validation_message
-from torchtrend.dashboard.parts import next_step, patterns
+from torchtrend.dashboard.forms import ButtonPress, require_match, validation_message
+from torchtrend.dashboard.parts import next_step
 from torchtrend.dashboard.parts.layout import fingerprint
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.history import pairs, testbeds
 from torchtrend.model.builds import version_key
 from torchtrend.runs import bisecting, finish
 from torchtrend.server.api.schemas import (
+    Rule,
     RuleRequest,
     RunRequest,
+    Subscription,
     SubscriptionRequest,
     Triage,
+    Watch,
     WatchRequest,
 )
 from torchtrend.server.services import alerts, submit, triage, triage_changes
@@ -84,7 +87,7 @@ def _triage(press: ButtonPress) -> None:
     note = None if fingerprint(request.note or "") == note_fingerprint else request.note
     if request.state is None and note is None:
         raise UsageError("There is nothing to save. Choose a state, or change the note.")
-    triage_changes.decide(
+    triage_changes.update(
         press.service.database,
         int(id),
         request.state,
@@ -102,7 +105,7 @@ def _add_watch(press: ButtonPress) -> None:
 def _subscribe(press: ButtonPress) -> None:
     min_change = press.fraction() or 0
     request = SubscriptionRequest(**press.filled_in("email", "pattern"), min_change=min_change)
-    patterns.require_match(press.service, request.pattern)
+    require_match(press.service, request.pattern)
     alerts.subscribe(press.service, request)
 
 
@@ -110,7 +113,7 @@ def _add_rule(press: ButtonPress) -> None:
     threshold = press.fraction()
     muted = True if threshold is None else None
     request = RuleRequest(**press.filled_in("pattern", "metric"), threshold=threshold, muted=muted)
-    patterns.require_match(press.service, request.pattern)
+    require_match(press.service, request.pattern)
     alerts.add_rule(press.service, request)
 
 
@@ -130,7 +133,7 @@ ACTIONS: dict[str, tuple[Callable[[ButtonPress], str | None], str]] = {
     "poll": (lambda p: watching.poll(p.service, p.id), "The index was asked."),
     "pause": (lambda p: alerts.pause(p.service, p.id, True), "Paused."),
     "resume": (lambda p: alerts.pause(p.service, p.id, False), "Resumed."),
-    "delete_watch": (lambda p: alerts.delete(p.service, "watch", p.id), "Deleted."),
-    "delete_subscription": (lambda p: alerts.delete(p.service, "subscription", p.id), "Deleted."),
-    "delete_rule": (lambda p: alerts.delete(p.service, "rule", p.id), "Deleted."),
+    "delete_watch": (lambda p: alerts.delete(p.service, Watch, p.id), "Deleted."),
+    "delete_subscription": (lambda p: alerts.delete(p.service, Subscription, p.id), "Deleted."),
+    "delete_rule": (lambda p: alerts.delete(p.service, Rule, p.id), "Deleted."),
 }

@@ -14,15 +14,14 @@ from pydantic import AfterValidator, Field
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
 
-from torchtrend.dashboard import actions, drawing, frame, plotly_script
+from torchtrend.dashboard import actions, drawing, frame
 from torchtrend.dashboard.drawing import SLOTS, PageState
-from torchtrend.dashboard.forms import ButtonPress
+from torchtrend.dashboard.forms import ButtonPress, preview_pattern
 from torchtrend.dashboard.pages import search
-from torchtrend.dashboard.parts import patterns
 from torchtrend.dashboard.validation import MalformedRequest, handle_error, validate_arguments
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server.api import auth
-from torchtrend.server.api.refusals import shortened
+from torchtrend.server.api.refusals import shorten
 from torchtrend.server.service import Service
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,13 @@ def create_dashboard() -> ASGIApp:
 
     It runs on threads of its own, so that a slow page does not hold up the API.
     """
-    app = Dash(__name__, title="torchtrend", update_title="", index_string=frame.INDEX_HTML)
+    app = Dash(
+        __name__,
+        title="torchtrend",
+        update_title="",
+        index_string=frame.INDEX_HTML,
+        prevent_initial_callbacks=True,
+    )
     app.layout = frame.frame()
     app.callback(
         Output("state", "data"),
@@ -43,23 +48,21 @@ def create_dashboard() -> ASGIApp:
         Input("counts", "data"),
         Input("tick", "data"),
         State("state", "data"),
+        prevent_initial_call=False,
     )(validate_arguments(_draw))
     app.callback(
         Output("outcome", "data"),
         Input("press", "data"),
         State({"form": ALL, "field": ALL}, "value"),
-        prevent_initial_call=True,
     )(validate_arguments(_act))
     app.callback(
         Output("suggestions", "children"),
         Input("search", "value"),
         State("address", "href"),
-        prevent_initial_call=True,
     )(validate_arguments(_suggest))
     app.callback(
         Output({"form": MATCH, "preview": "pattern"}, "children"),
         Input({"form": MATCH, "field": "pattern"}, "value"),
-        prevent_initial_call=True,
     )(validate_arguments(_preview))
     versions = {"form": MATCH, "field": "builds"}
     browser_callbacks: dict[str, list[object]] = {
@@ -76,8 +79,8 @@ def create_dashboard() -> ASGIApp:
     }
     for name, dependencies in browser_callbacks.items():
         function = ClientsideFunction("torchtrend", name)
-        app.clientside_callback(function, *dependencies, prevent_initial_call=True)
-    app.server.add_url_rule(plotly_script.PATH, view_func=plotly_script.serve)
+        app.clientside_callback(function, *dependencies)
+    app.server.add_url_rule(frame.PLOTLY_PATH, view_func=frame.serve_plotly)
     app.server.register_error_handler(Exception, handle_error)
     return GZipMiddleware(cast(ASGIApp, WSGIMiddleware(app.server)), compresslevel=2)
 
@@ -130,7 +133,7 @@ def _act(button: _Button, _: object) -> dict[str, Any]:
         # Only an action knows which fields it needs. It is logged in case the fault is ours.
         log.warning("A button's request did not fit its action", exc_info=True)
         raise MalformedRequest from None
-    return asdict(outcome) | {"message": shortened(outcome.message)}
+    return asdict(outcome) | {"message": shorten(outcome.message)}
 
 
 def _suggest(text: Text | None, href: Href) -> list[Component]:
@@ -138,7 +141,7 @@ def _suggest(text: Text | None, href: Href) -> list[Component]:
 
 
 def _preview(pattern: Text | None) -> str:
-    return shortened(patterns.preview(_service(), pattern or ""))
+    return shorten(preview_pattern(_service(), pattern or ""))
 
 
 def _service() -> Service:

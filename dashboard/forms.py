@@ -1,4 +1,4 @@
-"""The input that a button sends, and the messages for input that is not valid."""
+"""The input that a button sends, and the checks of it with their messages."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,8 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from torchtrend import formatting
+from torchtrend.catalog import patterns
 from torchtrend.errors import UsageError
 from torchtrend.server.service import Service
+from torchtrend.server.services import rules
 
 FIELD_LABELS = {
     "backfill": "Also the last",
@@ -68,3 +71,29 @@ def validation_message(error: ValidationError) -> str:
         message = PYDANTIC_MESSAGES.get(fault["type"], "is not valid").format(**limits)
         sentences.append(f"“{label}” {message.removesuffix('.')}.")
     return " ".join(sentences)
+
+
+def preview_pattern(service: Service, pattern: str) -> str:
+    if not pattern.strip():
+        return ""
+    try:
+        names = require_match(service, pattern)
+    except UsageError as error:
+        return str(error)
+    rest = f", and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return f"Matches {formatting.count(len(names), 'case')}: {', '.join(names[:3])}{rest}."
+
+
+def require_match(service: Service, pattern: str) -> list[str]:
+    """Return the cases that a pattern covers. Raise UsageError if a term matches none.
+
+    In a form such a term is probably a typo. The API allows it, for cases that will come later.
+    """
+    cases = rules.known_cases(service)
+    whole, *parts = patterns.terms(pattern)
+    if not any(patterns.names_case(whole, case) for case in cases):
+        for term in parts or [whole]:
+            if not any(patterns.names_case(term, case) for case in cases):
+                hint = patterns.hint(term, cases, {case.subject for case in cases})
+                raise UsageError(f"No op, case or suite matches {term!r}.{hint}")
+    return [case.name for case in cases if patterns.covers(pattern, case)]

@@ -1,12 +1,18 @@
-"""The navigation bar, the footer and the empty slots that every page is drawn into."""
+"""What all pages share: the navigation bar, the footer, the empty slots and Plotly's script."""
 
+import gzip
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+
+import flask
 from dash import dcc, html
 from dash.development.base_component import Component
 
-from torchtrend.dashboard import plotly_script
 from torchtrend.dashboard.drawing import SLOTS
 from torchtrend.dashboard.parts.layout import attributes, link, note
 
+PLOTLY_PATH = f"/assets/plotly-{version('plotly')}/plotly.min.js"
 SECTIONS = {
     "/": "Overview",
     "/trend": "Trend",
@@ -23,7 +29,21 @@ INDEX_HTML = """<!DOCTYPE html>
 <script>document.documentElement.dataset.theme = localStorage.theme || ""</script></head>
 <body><noscript>The dashboard needs JavaScript. The API at /docs does not.</noscript>
 {%app_entry%}{%config%}{%scripts%}{%renderer%}</body>
-</html>""".replace("PLOTLY", plotly_script.PATH)
+</html>""".replace("PLOTLY", PLOTLY_PATH)
+
+
+def serve_plotly() -> flask.Response:
+    """Serve Plotly's 5 MB of script, compressed once and cached by browsers until it changes."""
+    headers = {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    if compressed := flask.request.accept_encodings["gzip"] > 0:
+        headers["Content-Encoding"] = "gzip"
+    return flask.Response(_read_plotly(compressed), mimetype="text/javascript", headers=headers)
+
+
+@cache
+def _read_plotly(compressed: bool) -> bytes:
+    script = files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
+    return gzip.compress(script, compresslevel=2) if compressed else script
 
 
 def frame() -> Component:

@@ -1,6 +1,7 @@
 """Finds the page for an address, and says what went wrong if it cannot be drawn."""
 
 import logging
+from contextlib import suppress
 
 from dash import html
 from sqlalchemy.exc import OperationalError
@@ -19,7 +20,7 @@ from torchtrend.dashboard.pages import (
     workers,
 )
 from torchtrend.dashboard.parts.layout import Page, button_link, message_page
-from torchtrend.dashboard.visit import Visit
+from torchtrend.dashboard.visit import NoHistory, Visit
 from torchtrend.errors import NotFoundError, TorchtrendError
 
 PAGES = {
@@ -44,7 +45,9 @@ def page(visit: Visit) -> Page:
             return DETAIL_PAGES[section](visit, id)
         if id or section not in PAGES:
             raise NotFoundError("There is no such page.")
-        return PAGES[section](visit)
+        with suppress(NoHistory):
+            return PAGES[section](visit)
+        return runs.no_history_page(visit)
     except TorchtrendError as error:
         top = f"/{section}" if section in PAGES else "/"
         back = button_link("Start from the top of this section", top)

@@ -16,6 +16,10 @@ from torchtrend.store.database import Database
 from torchtrend.store.rows import MAX_ID
 
 
+class NoHistory(Exception):
+    """A page needs the history, but no run has ended yet."""
+
+
 def address(path: str, /, **query: object) -> str:
     """Return a path with its query, leaving out parameters that are None or empty."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
@@ -59,16 +63,16 @@ class Visit:
 
     @cached_property
     def is_muted(self) -> Callable[[str], bool]:
-        return rules.muting(self.service)
+        return rules.mute_checker(self.service)
 
     @cached_property
-    def testbed(self) -> KnownTestbed | None:
-        """The testbed that the address names, or else the first. None until a run has ended."""
+    def testbed(self) -> KnownTestbed:
+        """The testbed that the address names, or else the first."""
         id = self.number("testbed")
-        match = next((testbed for testbed in self.testbeds if id in (0, testbed.id)), None)
-        if id and not match:
-            raise NotFoundError(f"No run has ended on a testbed {id}.")
-        return match
+        for testbed in self.testbeds:
+            if id in (0, testbed.id):
+                return testbed
+        raise NotFoundError(f"No run has ended on a testbed {id}.") if id else NoHistory
 
     def get_all(self, name: str) -> list[str]:
         """Return a parameter's values, cut short and made safe to show and to query with."""
@@ -89,4 +93,4 @@ class Visit:
 
     def on_testbed(self, path: str, **query: object) -> str:
         """Return the address of another page on the same testbed."""
-        return address(path, **query, testbed=self.testbed.id if self.testbed else None)
+        return address(path, **query, testbed=self.testbed.id)

@@ -28,7 +28,6 @@ def ranking(comparisons: Sequence[Comparison], case_href: Callable[[str], str]) 
     low, high = min([1, *decided]) / 1.5, max([1, *decided]) * 1.5
     y = style.ratio_axis([min(max(ratio, low), high) for ratio in ratios] if decided else ratios)
     points = {
-        "type": "scatter",
         "x": ranks,
         "y": ratios,
         "mode": "markers",
@@ -53,7 +52,6 @@ def case_times(builds: Sequence[str], comparisons: Sequence[Comparison]) -> Figu
     marks = [mark_of(by_candidate[build]) if build in by_candidate else None for build in builds]
     error_bars = _error_bars(map(by_candidate.get, builds), heights, GREY)
     line = {
-        "type": "scatter",
         "y": heights,
         "mode": "lines+markers",
         "line": {"color": GREY, "width": 1.5},

@@ -60,7 +60,6 @@ def samples(by_build: Mapping[str, Sequence[Sample]]) -> Figure:
     axis, unit = style.time_axis(times, log=True)
     traces = (
         {
-            "type": "scatter",
             "name": style.escape(build),
             "mode": "markers",
             "x": [

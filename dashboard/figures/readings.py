@@ -80,7 +80,6 @@ def _line_chart(
     axis, unit = style.time_axis(chain(*seconds.values()), log=True)
     traces = (
         {
-            "type": "scatter",
             "x": x,
             "mode": "lines+markers",
             "line": {"color": colour, "width": 1.5},

@@ -51,10 +51,9 @@ def _segment_traces(
     points = [all_points[x] for x in xs]
     band = [p.low or p.ratio for p in points] + [p.high or p.ratio for p in reversed(points)]
     fill = {"mode": "none", "fill": "toself", "fillcolor": PALE_GREY, "hoverinfo": "skip"}
-    yield {"type": "scatter", "x": xs + xs[::-1], "y": band, **fill}
+    yield {"x": xs + xs[::-1], "y": band, **fill}
     marker_scale = min(1, 6 / math.sqrt(len(all_points)))
     yield {
-        "type": "scatter",
         "x": xs,
         "y": [point.ratio for point in points],
         "mode": "lines+markers",

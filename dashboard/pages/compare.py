@@ -1,5 +1,6 @@
-"""The page that compares any two builds."""
+"""The page that compares any two builds, and says which version is the best."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from dash import html
@@ -7,7 +8,6 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import comparisons as figures
-from torchtrend.dashboard.pages import no_history
 from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.layout import (
     Page,
@@ -20,21 +20,20 @@ from torchtrend.dashboard.parts.layout import (
     panel,
     row,
     spread,
+    table,
     with_commas,
 )
-from torchtrend.dashboard.parts.ranking import best_version
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.history import pairs, search
+from torchtrend.history import heatmap, pairs, search
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.model.regressions import Regression
 from torchtrend.model.report import Summary
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
+from torchtrend.tracking.ranking import TIE, Ranking
 
 
 def page(visit: Visit) -> Page:
-    if (testbed := visit.testbed) is None:
-        return no_history.page(visit)
+    testbed = visit.testbed
     last_releases = [testbed.names[build.id] for build in testbed.releases[-2:]]
     defaults = pairs.newest(visit.database, testbed) or last_releases
     old = testbed.name_of(visit.get("baseline", defaults[0]))
@@ -53,17 +52,18 @@ def page(visit: Visit) -> Page:
         header = heading(f"No measured case matches “{visit.get('q')}”", clear)
         return Page("Compare", [toolbar, header])
     pair = pairs.compare_builds(visit.database, testbed, old, new, cases)
-    title, ranking = f"{old} → {new}", best_version(visit, testbed, pair, cases)
+    title, ranking = f"{old} → {new}", _best_version(visit, pair, cases)
     if not pair.comparisons:
         header = _not_compared_header(visit, testbed, pair)
-        return Page(title, [toolbar, header, _other_regressions(visit, testbed, old, new), ranking])
+        return Page(title, [toolbar, header, _other_regressions(visit, old, new), ranking])
     chart = None
     if pair.summary.cases:
         figure = figures.ranking(pair.comparisons, lambda c: visit.on_testbed("/trend", case=c))
         plot = graph(f"{title}/{testbed.id}/{visit.get('q')}", figure, _overall(pair.summary))
         chart = panel("Every case, with its 95 % interval", plot, half=ranking is not None)
-    table = _cases(visit, testbed, pair)
-    return Page(title, [toolbar, _header(visit, pair), chart, ranking, table])
+    return Page(
+        title, [toolbar, _header(visit, pair), chart, ranking, _cases(visit, old, new, pair)]
+    )
 
 
 def _header(visit: Visit, pair: pairs.Pair) -> Component:
@@ -117,11 +117,15 @@ def _not_compared_header(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) 
     return heading(title, lead(why), _missing_runs(pair), html.P(start))
 
 
-def _cases(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
-    old, new = pair.summary.baseline, pair.summary.candidate
+def _cases(visit: Visit, old: str, new: str, pair: pairs.Pair) -> Component:
+    testbed = visit.testbed
     comparisons, pager = tables.comparison_page(visit, pair.comparisons)
     regressed = [comparison.case for comparison in comparisons if comparison.regressed]
-    regressions = _worst_regressions(visit, testbed, old, new, regressed)
+    began = _began_between(testbed, old, new)
+    between = {build.name for build in testbed.builds if build.id in (began.candidate_ids or ())}
+    worst_first = triage.find(visit.database, replace(began, cases=regressed))
+    # Each case links to its worst regression that `new` still has.
+    regressions = {r.case: r for r in reversed(worst_first) if r.fixed_in not in between}
     query = {"baseline": old, "candidate": new, "testbed": testbed.id}
     tools = tables.comparison_controls(visit, "comparisons.csv", "/api/v1/comparisons.csv", **query)
     table = tables.comparisons(visit, comparisons, testbed.id, regressions=regressions)
@@ -136,19 +140,55 @@ def _began_between(testbed: KnownTestbed, old: str, new: str) -> Filter:
     return Filter(testbed_id=testbed.id, candidate_ids=ids)
 
 
-def _other_regressions(visit: Visit, testbed: KnownTestbed, old: str, new: str) -> Component | None:
-    if not (groups := triage.summaries(visit.database, _began_between(testbed, old, new), limit=8)):
+def _other_regressions(visit: Visit, old: str, new: str) -> Component | None:
+    query = _began_between(visit.testbed, old, new)
+    if not (groups := triage.summaries(visit.database, query, limit=8)):
         return None
     href = visit.on_testbed("/regressions", after=old, up_to=new, state="all")
     title = "Regressions that other runs found between them"
     return panel(title, tables.regression_groups(visit, groups), aside=link("All of them →", href))
 
 
-def _worst_regressions(
-    visit: Visit, testbed: KnownTestbed, old: str, new: str, cases: list[str]
-) -> dict[str, Regression]:
-    """Return each case's worst regression that began after `old`, and that `new` still has."""
-    query = _began_between(testbed, old, new)
-    between = {build.name for build in testbed.builds if build.id in (query.candidate_ids or ())}
-    regressions = triage.find(visit.database, replace(query, cases=cases))
-    return {r.case: r for r in reversed(regressions) if r.fixed_in not in between}
+def _best_version(
+    visit: Visit, pair: pairs.Pair, cases: Collection[str] | None
+) -> Component | None:
+    summary, testbed = pair.summary, visit.testbed
+    old, new = summary.baseline, summary.candidate
+    # The rows of the pair's two builds take their ratio from it, and so agree with the heading.
+    ratio = summary.ratio if summary.ratio is None or formatting.has_moved(summary) else 1
+    builds = [build for name in (old, new) if (build := testbed.find(name))]
+    builds = builds or testbed.releases[-1:]
+    if (ranking := heatmap.ranking(visit.database, testbed, builds, cases, ratio)) is None:
+        return None
+    if ranking.best is None:
+        why = (
+            f"{ranking.unsure:,} of {formatting.count(ranking.cases, 'case')} changed by an amount "
+            "that is unsure, which could decide it. Measure them again with a larger budget."
+        )
+        return panel("No version can be called the best yet", note(why), half=True)
+    best, answer = testbed.names[ranking.best], pair.decision.answer
+    title, best_label = f"{best} is the best for these workloads", "best"
+    if best == new and pair.comparisons and answer != "safe":
+        safety = "not safe" if answer == "not_safe" else "not known to be safe"
+        title = f"{new} is as fast as any on average, but {safety} to move to"
+        best_label = "fastest"
+    method = f"Geometric mean of {formatting.count(ranking.cases, 'case')}, from version to version"
+    method += f", and directly from {old} to {new}." if ratio else "."
+    if ranking.unsure:
+        method += f" {ranking.unsure:,} have an unsure step, which counts as no change."
+    return panel(title, _ranking_table(visit, ranking, best_label), note(method), half=True)
+
+
+def _ranking_table(visit: Visit, ranking: Ranking, best_label: str) -> Component:
+    rows, slowest = [], max(ranking.ratios.values())
+    for id, ratio in reversed(ranking.ratios.items()):
+        text = formatting.change(ratio) if ratio > TIE else "as fast"
+        failing = ranking.failing[id]
+        standing = row(
+            html.B(best_label) if id == ranking.best and ratio <= TIE else text,
+            badges.verdict("fails", f"{failing:,} not run") if failing else None,
+        )
+        name = visit.testbed.names[id]
+        bar = html.Meter(value=f"{ratio / slowest:.3f}", title="Time")
+        rows.append([link(name, visit.with_query(candidate=name)), standing, bar])
+    return table("Ranking", ["Version", "Against the fastest", "Time"], rows, "ranking")

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from torchtrend import formatting
-from torchtrend.dashboard.pages import no_history
 from torchtrend.dashboard.parts import controls, tables
 from torchtrend.dashboard.parts.layout import Page, heading, lead, link, note, panel
 from torchtrend.dashboard.parts.paging import paginate
@@ -13,8 +12,7 @@ from torchtrend.history.findings import find, recent_builds
 
 
 def page(visit: Visit) -> Page:
-    if (testbed := visit.testbed) is None:
-        return no_history.page(visit)
+    testbed = visit.testbed
     build, kind = visit.get("build"), visit.get("kind")
     builds = [testbed.build(build)] if build else recent_builds(testbed)
     cases = search.chosen(visit.database, testbed, visit.get("q"))

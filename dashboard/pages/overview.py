@@ -1,20 +1,23 @@
 """The front page: what changed in the newest release, the worst regressions, and the heat map."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.pages import no_history, run
+from torchtrend.dashboard.pages import run
 from torchtrend.dashboard.parts import badges, controls, tables
-from torchtrend.dashboard.parts.changes import largest_changes
 from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
 from torchtrend.dashboard.parts.layout import (
     Child,
     Page,
+    attributes,
     button_link,
+    collapsible,
     heading,
     lead,
     link,
@@ -22,14 +25,16 @@ from torchtrend.dashboard.parts.layout import (
     panel,
     row,
     spread,
+    stack,
+    table,
     with_commas,
 )
 from torchtrend.dashboard.parts.next_step import next_step
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.history import heatmap, pairs
-from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.history import heatmap, orders, pairs
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import UNFIXED
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
@@ -38,59 +43,49 @@ from torchtrend.store.regressions import Filter
 def page(visit: Visit) -> Page:
     if run_id := visit.get("run"):
         return run.page(visit, run_id)
-    if (testbed := visit.testbed) is None:
-        return no_history.page(visit)
+    testbed = visit.testbed
     builds = pairs.newest(visit.database, testbed)
     pair = pairs.compare_builds(visit.database, testbed, *builds) if builds else None
     if pair and pair.comparisons:
         old, new = pair.summary.baseline, pair.summary.candidate
         compare_href = partial(visit.on_testbed, "/compare", baseline=old, candidate=new)
-        top = [_header(visit, testbed, pair, compare_href), next_step(visit, testbed, pair)]
-        top.append(largest_changes(visit, pair.comparisons, compare_href))
+        top = [_header(visit, pair, compare_href), next_step(visit, pair)]
+        top.append(_largest_changes(visit, pair.comparisons, compare_href))
     else:
-        top = [_not_compared_header(visit, testbed)]
-    regressions = _open_regressions(visit, testbed)
+        start = html.P(button_link("Start a run of two versions", "/runs", main=True))
+        title = "The newest version has not been compared here"
+        above = controls.select_testbed(testbed, visit.testbeds)
+        top = [heading(title, _other_testbeds(visit), start, above=above)]
     unconfirmed = tables.unconfirmed_panel(visit, testbed_id=testbed.id)
-    return Page("Overview", [*top, regressions, unconfirmed, _heatmap(visit, testbed)])
+    return Page("Overview", [*top, _open_regressions(visit), unconfirmed, _heatmap(visit)])
 
 
-def _not_compared_header(visit: Visit, testbed: KnownTestbed) -> Component:
-    return heading(
-        "The newest version has not been compared here",
-        _other_testbeds(visit, testbed),
-        html.P(button_link("Start a run of two versions", "/runs", main=True)),
-        above=controls.select_testbed(testbed, visit.testbeds),
-    )
-
-
-def _other_testbeds(visit: Visit, testbed: KnownTestbed) -> Child:
+def _other_testbeds(visit: Visit) -> Child:
     links = []
     for other in visit.testbeds:
-        if other != testbed and (count := visit.unfixed_by_testbed[other.id]):
+        if other != visit.testbed and (count := visit.unfixed_by_testbed[other.id]):
             text = f"{formatting.count(count, 'unfixed regression')} on {other.name}"
             links.append(link(text, address("/", testbed=other.id)))
     return note("Other testbeds have ", *with_commas(links), ".") if links else None
 
 
-def _header(
-    visit: Visit, testbed: KnownTestbed, pair: pairs.Pair, compare_href: Callable[..., str]
-) -> Component:
+def _header(visit: Visit, pair: pairs.Pair, compare_href: Callable[..., str]) -> Component:
     worst = pair.comparisons[0]
-    unfixed = _unfixed(visit, testbed, worst.baseline if worst.regressed else worst.candidate)
+    unfixed = _unfixed(visit, worst.baseline if worst.regressed else worst.candidate)
     compare = button_link("Compare any two builds →", compare_href())
     return heading(
         formatting.decision(pair.decision),
-        lead(*_worst_harm(visit, testbed, worst), _gains(pair.comparisons), *unfixed),
-        _other_testbeds(visit, testbed),
+        lead(*_worst_harm(visit, worst), _gains(pair.comparisons), *unfixed),
+        _other_testbeds(visit),
         spread(badges.tiles(pair.comparisons, compare_href), compare),
-        above=controls.select_testbed(testbed, visit.testbeds),
+        above=controls.select_testbed(visit.testbed, visit.testbeds),
     )
 
 
-def _worst_harm(visit: Visit, testbed: KnownTestbed, worst: Comparison) -> list[Child]:
+def _worst_harm(visit: Visit, worst: Comparison) -> list[Child]:
     if not worst.regressed:
         return []
-    _, op = heatmap.place(visit.database, testbed, worst.case)
+    _, op = heatmap.place(visit.database, visit.testbed, worst.case)
     kind = worst.harms[0]
     harm = formatting.harm(kind, worst.ratio, worst.change_of(kind))
     op_link = link(op, visit.on_testbed("/trend", op=op), "name")
@@ -104,18 +99,19 @@ def _gains(comparisons: Sequence[Comparison]) -> str:
     return f"{formatting.count(len(ratios), 'case')} got better, {size}. "
 
 
-def _unfixed(visit: Visit, testbed: KnownTestbed, up_to: str) -> list[Child]:
+def _unfixed(visit: Visit, up_to: str) -> list[Child]:
     """Return a sentence on the unfixed regressions that began in a build or before it."""
-    ids = list(testbed.names)[: list(testbed.names.values()).index(up_to) + 1]
-    query = Filter(states=UNFIXED, testbed_id=testbed.id, candidate_ids=ids)
+    names = visit.testbed.names
+    ids = list(names)[: list(names.values()).index(up_to) + 1]
+    query = Filter(states=UNFIXED, testbed_id=visit.testbed.id, candidate_ids=ids)
     if not (count := triage.count(visit.database, query).total()):
         return []
     text = f"{formatting.count(count, 'regression')} up to {up_to} {'is' if count == 1 else 'are'}"
     return [link(f"{text} unfixed", visit.on_testbed("/regressions", up_to=up_to)), "."]
 
 
-def _open_regressions(visit: Visit, testbed: KnownTestbed) -> Component | None:
-    query = Filter(states=["open"], testbed_id=testbed.id)
+def _open_regressions(visit: Visit) -> Component | None:
+    query = Filter(states=["open"], testbed_id=visit.testbed.id)
     if not (groups := triage.summaries(visit.database, query, limit=4)):
         return None
     count = triage.count(visit.database, query).total()
@@ -123,8 +119,9 @@ def _open_regressions(visit: Visit, testbed: KnownTestbed) -> Component | None:
     return panel("Worst open regressions", tables.regression_groups(visit, groups), aside=aside)
 
 
-def _heatmap(visit: Visit, testbed: KnownTestbed) -> Component:
+def _heatmap(visit: Visit) -> Component:
     """Return the heat map of all families, or of the ops of the one that the address names."""
+    testbed = visit.testbed
     builds = testbed.builds if visit.get("builds") == "all" else testbed.releases
     names = [testbed.names[build.id] for build in builds]
     end = names.index(visit.get("until")) + 1 if visit.get("until") in names else len(names)
@@ -151,3 +148,72 @@ def _heatmap(visit: Visit, testbed: KnownTestbed) -> Component:
     content = heatmap_table(visit, testbed, tallies, row_href) if tallies.rows else if_empty
     title = "Each version against the one before"
     return panel(f"{title}: {family}" if family else title, *content, aside=row(*tools))
+
+
+def _largest_changes(
+    visit: Visit, comparisons: Sequence[Comparison], compare_href: Callable[..., str]
+) -> Component:
+    """Return a row for each cause, with a bar in plain HTML that needs no chart library."""
+    worse = _group_by_cause(c for c in orders.arranged(comparisons, None, "worst") if c.regressed)
+    faster = orders.arranged(comparisons, "faster", "best")
+    better = _group_by_cause(c for c in faster if not c.regressed)
+    groups, footer = list[list[Comparison]](), list[Child]()
+    for word, mark, candidates, limit in ("worse", None, worse, 8), ("faster", "faster", better, 3):
+        groups += candidates[:limit]
+        if hidden := sum(map(len, candidates[limit:])):
+            footer += [link(f"{hidden:,} more got {word}", compare_href(show=mark)), ". "]
+    unchanged = [[c] for c in comparisons if mark_of(c) in ("same", "unsure")]
+    groups += unchanged[: max(0, 6 - len(groups))]  # they only fill up a short table
+    # The scale reaches at least 1.25x each way, so that a few percent do not look like much.
+    logs = [math.log(ratio) for ratio in (1 / 1.25, 1.25, *(g[0].ratio or 1 for g in groups))]
+    scale = min(logs) * 1.1, max(logs) * 1.1
+    rows = ([_label(visit, g), _bar(g[0], *scale), badges.verdicts(g[0])] for g in groups)
+    columns = ["Op or case", "Faster to the left, slower to the right", "Change"]
+    key = "A bar is the largest change of its row, on a log scale, and the line its 95 % interval. "
+    bars = table("Changes", columns, rows, "figures changes")
+    return panel("The largest changes, by cause", bars, note(key, *footer))
+
+
+def _cause_name(comparison: Comparison) -> str:
+    """Return the op to blame, or if none is known, the case's own op or workload."""
+    return (comparison.blamed_op or comparison.op or comparison.workload).removeprefix("aten::")
+
+
+def _group_by_cause(comparisons: Iterable[Comparison]) -> list[list[Comparison]]:
+    groups = defaultdict(list)
+    for comparison in comparisons:
+        groups[mark_of(comparison), _cause_name(comparison)].append(comparison)
+    return list(groups.values())
+
+
+def _label(visit: Visit, group: Sequence[Comparison]) -> Component:
+    case_link = partial(badges.trend_link, visit, visit.testbed.id)
+    if len(group) == 1:
+        return stack(case_link(group[0].case), html.Small(group[0].blamed_op))
+    members, rest = group[:12], group[12:]
+    cause = next((c.blamed_op for c in group if c.blamed_op), _cause_name(group[0]))
+    return collapsible(
+        f"{cause}, in {formatting.count(len(group), 'case')}",
+        *(html.Small([case_link(c.case), f" {formatting.verdicts(c)}"]) for c in members),
+        html.Small(f"And {len(rest):,} more.") if rest else None,
+    )
+
+
+def _bar(comparison: Comparison, log_min: float, log_max: float) -> Component | None:
+    if comparison.ratio is None:
+        return None
+    if (mark := mark_of(comparison)) == "worse":
+        change = comparison.worse_changes[0]
+        return html.Small(f"{METRICS[change.metric].title}: {formatting.metric_step(change)}")
+
+    def span(css: str, *ratios: float) -> Component:
+        places = ((math.log(ratio) - log_min) / (log_max - log_min) for ratio in ratios)
+        left, right = sorted(min(max(place, 0), 1) for place in places)
+        return html.Span(className=css, style={"left": f"{left:.1%}", "right": f"{1 - right:.1%}"})
+
+    spans = [span("zero", 1, 1), span("size", 1, comparison.ratio)]
+    if comparison.low and comparison.high:
+        spans.append(span("interval", comparison.low, comparison.high))
+    title = f"Ratio {formatting.interval(comparison)}"
+    labels = attributes(aria_label=title, title=title)
+    return html.Div(spans, className=f"change {mark}", role="img", **labels)

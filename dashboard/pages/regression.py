@@ -7,7 +7,7 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import evidence
-from torchtrend.dashboard.pages import case_panels, cause_panels
+from torchtrend.dashboard.pages import case_panels
 from torchtrend.dashboard.pages.trend import MAX_BUILDS, trend_panel
 from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.layout import (
@@ -27,15 +27,17 @@ from torchtrend.dashboard.parts.layout import (
     row,
     run_link,
     spread,
+    stack,
     table,
     warning,
 )
-from torchtrend.dashboard.visit import Visit, address, parse_id
+from torchtrend.dashboard.visit import Visit, parse_id
 from torchtrend.errors import NotFoundError
 from torchtrend.exports.markdown import render
 from torchtrend.exports.reproducer import reproducer
 from torchtrend.history import trends
 from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.regressions import LOSES_TIME, RegressionDetail, RegressionState
 from torchtrend.model.report import Report
 from torchtrend.runs import bisecting, reports
@@ -52,12 +54,12 @@ def page(visit: Visit, id: str) -> Page:
     loses_time = regression.kind in LOSES_TIME
     panels: list[Panel] = [
         _header(visit, regression),
-        cause_panels.remedies(comparison) if loses_time else None,
+        _remedies(comparison) if loses_time else None,
         panel("Bisections of this case", tables.bisections(bisections)) if bisections else None,
         _trend(visit, regression),
         _cause(regression),
-        cause_panels.native_code(comparison, regression.commits) if loses_time else None,
-        cause_panels.source_lines(comparison) if loses_time else None,
+        _native_code(comparison, regression.commits) if loses_time else None,
+        _source_lines(comparison) if loses_time else None,
         _trials(visit, regression, change) if change else _samples(visit, regression),
         _triage_form(visit, regression, seen_event),
         _environment(report),
@@ -83,10 +85,9 @@ def _header(visit: Visit, regression: RegressionDetail) -> Component:
         controls.button("Find remedies", "remedies", id) if regression.kind in LOSES_TIME else None,
         controls.button("Bisect", "bisect", id),
     )
-    trend_href = address("/trend", case=case, testbed=regression.testbed_id)
     return heading(
         formatting.regression(regression).removesuffix("."),
-        lead(badges.case_link(visit, case, trend_href)),
+        lead(badges.trend_link(visit, regression.testbed_id, case)),
         lead(regression.cause),
         note(formatting.used_by(case, regression.used_by)),
         spread(status, buttons),
@@ -114,7 +115,7 @@ def _cause(regression: RegressionDetail) -> Component | None:
         return panel("The error", copy_box("the error", error))
     if regression.kind == "differs":
         return case_panels.other_results_panel([comparison])
-    return cause_panels.ops(comparison, regression.id) if regression.kind in LOSES_TIME else None
+    return _ops(comparison, regression.id) if regression.kind in LOSES_TIME else None
 
 
 def _samples(visit: Visit, regression: RegressionDetail) -> Component | None:
@@ -200,3 +201,56 @@ def _history(regression: RegressionDetail) -> Component:
     )
     columns = ["When", "Event", "What happened", "Run"]
     return panel("History", table("History", columns, rows, "wrapping"))
+
+
+def _ops(comparison: Comparison, regression_id: int) -> Component:
+    cause = formatting.cause(comparison)
+    if not comparison.diagnosis.ops:
+        why = f"No ranking of ops is stored. {cause or '“Measure again” profiles it afresh.'}"
+        return panel("Where the time went", note(why), half=True)
+    figure = evidence.waterfall(comparison)
+    plot = graph(f"blame/{regression_id}", figure, cause or "The ops to blame")
+    return panel("Where the time went", note(formatting.summed_steps(comparison)), plot, half=True)
+
+
+def _source_lines(comparison: Comparison) -> Component | None:
+    rows = [
+        [html.Span(op.op, className="name"), formatting.op_share(op), formatting.op_place(op)]
+        for op in comparison.diagnosis.ops[:5]
+        if (op.share or 0) >= 0.05 and (op.source or op.module)
+    ]
+    lines = table("Lines", ["Op", "Share of the time added", "Where"], rows, "wrapping")
+    return panel("In your code", lines, half=True) if rows and comparison.blamed_op else None
+
+
+def _native_code(comparison: Comparison, commits: str | None) -> Component:
+    diagnosis = comparison.diagnosis
+    rows = [
+        [
+            stack(html.Span(native.function, className="name"), html.Small(native.library)),
+            *map(formatting.sampled_time, (native.baseline_seconds, native.candidate_seconds)),
+        ]
+        for native in diagnosis.native
+    ]
+    why = diagnosis.native_missing or "The run that confirmed it did not sample its native code."
+    return panel(
+        f"Native code of {diagnosis.native_op or 'the case'}",
+        table("Native functions", ["Function", *comparison.pair], rows) if rows else note(why),
+        aside=link("The commits between them →", commits, rel="noreferrer") if commits else None,
+        half=True,
+    )
+
+
+def _remedies(comparison: Comparison) -> Component | None:
+    rows = [
+        [remedy.description, formatting.interval(remedy), formatting.OUTPUTS[remedy.outputs]]
+        for remedy in comparison.diagnosis.remedies
+    ]
+    attempts = [html.Li(formatting.attempt(attempt)) for attempt in comparison.diagnosis.tried]
+    if not (rows or attempts):
+        return None
+    columns = ["Change", f"Ratio to {comparison.baseline}", "Results"]
+    if_empty = note("Nothing that was tried was shown to win the time back.")
+    failures = collapsible(f"{len(attempts)} tried without success", html.Ul(attempts))
+    successes = table("Remedies", columns, rows, "wrapping") if rows else if_empty
+    return panel("Remedies", successes, failures if attempts else None)

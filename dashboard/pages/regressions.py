@@ -8,11 +8,10 @@ from typing import get_args
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.pages import no_history
 from torchtrend.dashboard.parts import controls, tables
 from torchtrend.dashboard.parts.layout import Page, button_link, heading, lead, link, note, panel
 from torchtrend.dashboard.parts.paging import fetch_page
-from torchtrend.dashboard.visit import Visit, address
+from torchtrend.dashboard.visit import NoHistory, Visit, address
 from torchtrend.model.builds import version_key
 from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import UNFIXED, GroupSummary, RegressionState
@@ -28,7 +27,7 @@ STATE_FILTERS: dict[str, Sequence[RegressionState]] = {
 
 def page(visit: Visit) -> Page:
     if not visit.testbeds:
-        return no_history.page(visit)
+        raise NoHistory
     query = _parse_filter(visit)
     header = _header(visit, replace(query, states=()))
     unconfirmed = tables.unconfirmed_panel(visit, testbed_id=query.testbed_id)
@@ -42,10 +41,10 @@ def _parse_filter(visit: Visit) -> Filter:
         op=visit.get("op") or None,
         testbed_id=visit.number("testbed") or None,
         min_ratio=float(min_ratio) if min_ratio.replace(".", "", 1).isdecimal() else None,
-        cases=triage.named(visit.database, visit.get("q")),
+        cases=triage.matching_cases(visit.database, visit.get("q")),
         metric=next((name for name in METRICS if name == visit.get("metric")), None),
     )
-    return triage.between(visit.database, query, visit.get("after"), visit.get("up_to"))
+    return triage.within_upgrade(visit.database, query, visit.get("after"), visit.get("up_to"))
 
 
 def _header(visit: Visit, query: Filter) -> Component:

@@ -131,11 +131,11 @@ def _findings(visit: Visit, report: Report, testbed_id: int | None) -> Component
 
 
 def _logs(visit: Visit, report: Report) -> Component:
-    jobs, sections = workers.jobs_of(visit.service, report.id), []
+    jobs, sections = workers.run_jobs(visit.service, report.id), []
     for number, job in enumerate(jobs, 1):
         title = f"Job {number} of {len(jobs)}: {job.state}"
         title += f" on {job.worker}" if job.worker else ""
-        lines = workers.log_of(visit.service, job.id).splitlines() if number <= MAX_LOGS else []
+        lines = workers.job_log(visit.service, job.id).splitlines() if number <= MAX_LOGS else []
         tail = html.Pre("\n".join(lines[-40:]), tabIndex=0) if lines else None
         whole_log = html.P(link("The whole log", f"/api/v1/jobs/{job.id}/log"))
         sections.append(collapsible(title, tail, whole_log))

@@ -1,19 +1,22 @@
-"""The page that starts a run, and lists runs and bisections."""
+"""The page that starts and lists runs, and the one that leads to a first run."""
 
 from functools import partial
 
+from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, pickers, run_status, tables
+from torchtrend.dashboard.parts import controls, run_status, tables
 from torchtrend.dashboard.parts.controls import field
 from torchtrend.dashboard.parts.layout import (
     FormPanel,
     Page,
     Panel,
     button_link,
+    copy_box,
     heading,
     lead,
+    message_page,
     note,
     panel,
     row,
@@ -21,8 +24,12 @@ from torchtrend.dashboard.parts.layout import (
 )
 from torchtrend.dashboard.parts.paging import PAGE_ROWS, fetch_page
 from torchtrend.dashboard.visit import Visit
+from torchtrend.model.report import ACTIVE
 from torchtrend.runs import bisecting, reports
-from torchtrend.server.services import submit
+
+EXAMPLE_COMMAND = (
+    'torchtrend compare 2.6.0 2.7.1 --setup "x = torch.empty(10**6)" --stmt "x.exponential_()"'
+)
 
 
 def page(visit: Visit) -> Page:
@@ -54,14 +61,14 @@ def _runs(visit: Visit) -> Component:
 
 
 def _start_form(visit: Visit) -> FormPanel:
-    builds = submit.builds(visit.service)
+    builds = visit.service.available_builds.builds()
     options = {b.name: f"{b.name} (measured)" if b.measured else b.name for b in builds}
     chosen, placeholder = visit.get_all("builds"), "Choose, or type 2.9.0+cpu"
     form = controls.form(
         controls.picker("Versions", "start", "builds", options, chosen, placeholder),
-        pickers.workloads(visit, "start"),
+        controls.workloads_picker(visit, "start"),
         field("Or by selector", "start", "selectors", example="op_conv*, torch.sinh"),
-        pickers.device(visit, "start"),
+        controls.device_picker(visit, "start"),
         field("Threads", "start", "threads", visit.get("threads", "1"), mode="numeric"),
         field("Budget, seconds", "start", "budget_seconds", example="none", mode="numeric"),
         controls.button("Start", "start", main=True),
@@ -70,3 +77,21 @@ def _start_form(visit: Visit) -> FormPanel:
     hint = "Each version is set against the one before it. A new one takes 5 GB on the worker."
     prefilled = repr([visit.get_all(name) for name in ("builds", "workloads", "device", "threads")])
     return FormPanel(panel("Start a run", problem, form, note(hint)), "start", prefilled)
+
+
+def no_history_page(visit: Visit) -> Page:
+    """Return the page that stands in for any page of history until a run has ended."""
+    if not (runs := reports.overviews(visit.database, 5)):
+        return message_page(
+            "No runs yet",
+            html.P("Compare two torch versions, and this page will say what got slower."),
+            html.P(button_link("Start a run", "/runs", main=True)),
+            note("Or in a terminal:"),
+            copy_box("the command", EXAMPLE_COMMAND),
+        )
+    title, advice = "Nothing has been measured yet", "Open a run to see how it went."
+    if active := [run for run in runs if run.state in ACTIVE]:
+        status = "waiting" if all(run.waiting for run in active) else "under way"
+        title, advice = f"The first run is {status}", "This page fills in as it ends."
+    listing = panel("Runs", run_status.runs_table(runs))
+    return Page(title, [heading(title, html.P(advice)), listing], live=True)

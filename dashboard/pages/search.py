@@ -19,7 +19,8 @@ def page(visit: Visit) -> Page:
     text = visit.get("q")
     box = row(controls.text_filter(visit, "An op or a case", "sinh, or conv2d bfloat16"))
     if not text:
-        return Page("Trend", [heading("Choose an op or a case", box), _measured_ops(visit)])
+        ops = _measured_ops(visit) if visit.testbeds else None
+        return Page("Trend", [heading("Choose an op or a case", box), ops])
     matches = _matches(visit, text)
     if not any(matches.values()):
         hint = note("Try fewer words. `torchtrend workloads` lists every case.")
@@ -51,9 +52,8 @@ def _matches(visit: Visit, text: str) -> dict[str, list[str]]:
     return {"op": matches.ops, "case": matches.cases}
 
 
-def _measured_ops(visit: Visit) -> Component | None:
-    if (testbed := visit.testbed) is None:
-        return None
+def _measured_ops(visit: Visit) -> Component:
+    testbed = visit.testbed
     ops = heatmap.tallies(visit.database, testbed, testbed.releases[-4:], "op").rows
     title = "Ops, those that moved most in the last releases first"
     return panel(title, _links(visit, "op", list(ops)), aside=note(testbed.name))

@@ -9,7 +9,7 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.catalog import list_catalog
 from torchtrend.dashboard.figures import trends as figures
-from torchtrend.dashboard.pages import no_history, search
+from torchtrend.dashboard.pages import search
 from torchtrend.dashboard.pages.case_panels import case_panels, other_results_panel
 from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
@@ -30,7 +30,7 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.parts.paging import PAGE_ROWS
-from torchtrend.dashboard.visit import Visit, address
+from torchtrend.dashboard.visit import NoHistory, Visit, address
 from torchtrend.history import heatmap, pairs, trends
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.comparisons import Comparison
@@ -46,7 +46,9 @@ MAX_BUILDS = 1000  # bounds the work that an address can ask for
 def page(visit: Visit) -> Page:
     case, op = visit.get("case"), visit.get("op")
     if not (case or op):
-        return search.page(visit) if visit.testbeds else no_history.page(visit)
+        if not visit.testbeds:
+            raise NoHistory
+        return search.page(visit)
     last = min(MAX_BUILDS, visit.number("last") or trends.DEFAULT_BUILDS)
     if case:
         all_trends = trends.of_cases(visit.database, case=case, last=last)
@@ -78,7 +80,7 @@ def _trend_page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: Compon
     build_names = {point.build for point in trend.points}
     builds = [build for build in testbed.builds if build.name in build_names]
     chart = trend_panel(visit, testbed, trend, regressions)
-    groups = triage.summarized(regressions)[:PAGE_ROWS]
+    groups = triage.summarize(regressions)[:PAGE_ROWS]
     listing = panel("Regressions", tables.regression_groups(visit, groups)) if groups else None
     differing = _with_other_results(visit, testbed, trend) if trend.case else []
     summary = _summary(trend)

@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import link, row
-from torchtrend.dashboard.visit import Visit
+from torchtrend.dashboard.visit import Visit, address
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.deltas import MARKS, Mark, marks_of
 
@@ -66,6 +66,10 @@ def muted(visit: Visit, case: str) -> Component | None:
 def case_link(visit: Visit, case: str, href: str) -> Component:
     """Return a case's name as a link, followed by a badge if the case is muted."""
     return html.Span([link(case, href, "name"), muted(visit, case)])
+
+
+def trend_link(visit: Visit, testbed_id: int | None, case: str) -> Component:
+    return case_link(visit, case, address("/trend", case=case, testbed=testbed_id))
 
 
 def tiles(comparisons: Iterable[Comparison], href: Callable[..., str]) -> Component:

@@ -6,10 +6,15 @@ from typing import Literal
 from dash import dcc, html
 from dash.development.base_component import Component
 
+from torchtrend.catalog import list_catalog
+from torchtrend.catalog.selection import DEFAULT_SUITE, WIDE_SUITE
 from torchtrend.dashboard.parts.layout import Child, attributes, row, testbed_label
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.metrics import METRICS
+from torchtrend.model.options import device_type
+from torchtrend.server.services import workers
 
 METRIC_OPTIONS = {"": "Any", "time": "Time"}  # time comes first, as the one most often chosen
 METRIC_OPTIONS |= {name: metric.title for name, metric in METRICS.items()}
@@ -74,6 +79,11 @@ def field(
     return html.Label([html.Span(label), box], className="small" if mode == "numeric" else "")
 
 
+def pattern_preview(action: str) -> Component:
+    """Return the line that shows what the form's field `pattern` matches as one types."""
+    return html.P(id={"form": action, "preview": "pattern"}, className="quiet whole", role="note")
+
+
 def text_area(label: str, action: str, name: str, value: str) -> Component:
     box = dcc.Textarea(id={"form": action, "field": name}, value=value, rows=3)
     return html.Label([html.Span(label), box], className="whole")
@@ -105,3 +115,25 @@ def picker(
     )
     css, aria = "picker wide" if multiple else "picker", attributes(aria_label=label)
     return html.Div([html.Span(label), dropdown], className=css, role="group", **aria)
+
+
+def workloads_picker(visit: Visit, action: str) -> Component:
+    """Return a dropdown of the suites, then the team's workloads, then the built-in ones."""
+    by_device = list_catalog(visit.service.settings.workloads).cases
+    cases = by_device["cpu"] + by_device["cuda"]
+    cases.sort(key=lambda case: case.source.startswith(BUILT_IN_PACKAGE))
+    suites = dict.fromkeys(
+        [DEFAULT_SUITE, *(suite for case in cases for suite in case.suites), WIDE_SUITE]
+    )
+    options = {f"suite:{suite}": f"{suite} (suite)" for suite in suites}
+    options |= {case.workload: case.workload for case in cases}
+    chosen, placeholder = visit.get_all("workloads"), f"The suite {DEFAULT_SUITE}, or choose…"
+    return picker("Workloads", action, "workloads", options, chosen, placeholder)
+
+
+def device_picker(visit: Visit, action: str) -> Component:
+    """Return a dropdown of devices and pools, with values such as "cpu" and "cuda/POOL"."""
+    options = {"cpu": "Any CPU", "cuda": "Any GPU"}
+    for worker in workers.alive(visit.service):
+        options[f"{device_type(worker.device)}/{worker.pool}"] = worker.pool
+    return picker("Where", action, "where", options, visit.get("device", "cpu"))

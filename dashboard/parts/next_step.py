@@ -12,8 +12,8 @@ from torchtrend.dashboard.parts import controls
 from torchtrend.dashboard.parts.layout import Child, button_link, row
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history.pairs import Pair
-from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.runs import reports
+from torchtrend.server.api.schemas import Watch
 from torchtrend.server.service import Service
 from torchtrend.server.services import alerts, rules, triage
 from torchtrend.store.regressions import Filter
@@ -23,15 +23,16 @@ MAX_CASES = 200  # bounds the run that one press starts; the worst cases come fi
 Advice = tuple[str, Child]  # a sentence, and the button that follows it
 
 
-def next_step(visit: Visit, testbed: KnownTestbed, pair: Pair) -> Component:
+def next_step(visit: Visit, pair: Pair) -> Component:
+    builds = [pair.summary.baseline, pair.summary.candidate]
     advisers = {"not_safe": _if_not_safe, "unknown": _if_unknown, "safe": _if_safe}
-    text, button = advisers[pair.decision.answer](visit, testbed, pair)
+    text, button = advisers[pair.decision.answer](visit, pair, builds)
     return row(html.P([html.B("Next: "), text]), button, css="row apart panel next")
 
 
 def cases_to_measure(service: Service, pair: Pair) -> list[str]:
     """Return the cases that regressed, or else the unsure ones, as far as a worker has them."""
-    catalog, is_muted = list_catalog(service.settings.workloads), rules.muting(service)
+    catalog, is_muted = list_catalog(service.settings.workloads), rules.mute_checker(service)
     runnable = {case.name for cases in catalog.cases.values() for case in cases}
     regressed = [c.case for c in pair.comparisons if c.regressed and not is_muted(c.case)]
     cases = regressed or _unsure_cases(pair)
@@ -44,15 +45,16 @@ def _unsure_cases(pair: Pair) -> list[str]:
     return [c.case for c in doubtful if not (c.time and c.time.screened)]
 
 
-def _if_not_safe(visit: Visit, testbed: KnownTestbed, pair: Pair) -> Advice:
-    old, new = pair.summary.baseline, pair.summary.candidate
+def _if_not_safe(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
+    old, new = builds
     cases = [c.case for c in pair.comparisons if c.regressed and not visit.is_muted(c.case)]
     if not cases:
         return "every case that regressed is muted.", button_link("See the rules", "/workers")
-    if run := reports.awaited(visit.database, [old, new]):
+    if run := reports.awaited(visit.database, builds):
         text = f"wait for run {run} and its checks, which confirm what regressed."
         return text, button_link(f"Follow run {run}", f"/runs/{run}")
-    query = triage.between(visit.database, Filter(testbed_id=testbed.id, cases=cases), old, new)
+    query = Filter(testbed_id=visit.testbed.id, cases=cases)
+    query = triage.within_upgrade(visit.database, query, old, new)
     if worst := triage.find(visit.database, replace(query, states=["open"]), limit=1):
         text = f"see why {worst[0].case} regressed, and bisect it or decide about it."
         return text, button_link("Open the regression", f"/regressions/{worst[0].id}", main=True)
@@ -64,31 +66,29 @@ def _if_not_safe(visit: Visit, testbed: KnownTestbed, pair: Pair) -> Advice:
         f"confirm the {formatting.count(len(cases), 'case')} that regressed. "
         "Until a run of the service has, no regression is tracked and no mail is sent."
     )
-    return _offer_run(visit, testbed, pair, text, "Confirm and track")
+    return _offer_run(visit, pair, text, "Confirm and track")
 
 
-def _if_unknown(visit: Visit, testbed: KnownTestbed, pair: Pair) -> Advice:
-    builds = [pair.summary.baseline, pair.summary.candidate]
+def _if_unknown(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
     if run := reports.awaited(visit.database, builds):
         return f"wait for run {run}.", button_link(f"Follow run {run}", f"/runs/{run}")
     if _unsure_cases(pair):
-        return _offer_run(visit, testbed, pair, "give the unsure cases more time.", "Measure them")
+        return _offer_run(visit, pair, "give the unsure cases more time.", "Measure them")
     start = button_link("Start a run", address("/runs", builds=builds), main=True)
     return "measure what is missing.", start
 
 
-def _if_safe(visit: Visit, testbed: KnownTestbed, pair: Pair) -> Advice:
-    if not alerts.all_watches(visit.service):
+def _if_safe(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
+    if not alerts.list_all(visit.service, Watch):
         text = "have each new release measured as it comes."
         return text, button_link("Add a watch", "/workers", main=True)
-    builds = [pair.summary.baseline, pair.summary.candidate]
     text = "this holds only for the cases that were measured. Try the two on more."
     return text, button_link("Start a run", address("/runs", builds=builds))
 
 
-def _offer_run(visit: Visit, testbed: KnownTestbed, pair: Pair, text: str, label: str) -> Advice:
+def _offer_run(visit: Visit, pair: Pair, text: str, label: str) -> Advice:
     """Return the text with a button that measures the pair again, or with why no worker can."""
-    old, new = testbed.build(pair.summary.baseline), testbed.build(pair.summary.candidate)
+    old, new = map(visit.testbed.build, (pair.summary.baseline, pair.summary.candidate))
     if old.request.settings or new.request.settings:
         obstacle = "Only `torchtrend compare` can measure a build with settings."
     elif old.request.interpreter or new.request.interpreter:
@@ -96,6 +96,6 @@ def _offer_run(visit: Visit, testbed: KnownTestbed, pair: Pair, text: str, label
     elif not cases_to_measure(visit.service, pair):
         obstacle = "Add their file to TORCHTREND_WORKLOADS, so that a worker has it."
     else:
-        target = f"{testbed.id}/{old.id}/{new.id}"
+        target = f"{visit.testbed.id}/{old.id}/{new.id}"
         return text, controls.button(label, "measure_pair", target, main=True)
     return f"{text} {obstacle}", None

@@ -82,9 +82,8 @@ def comparisons(
     columns = ["Case", "Verdict", f"Ratio ({LEVEL * 100:g} % interval)", "A call"]
     rows = []
     for comparison in comparisons:
-        href = address("/trend", case=comparison.case, testbed=testbed_id)
         remarks = [*formatting.remarks(comparison), *formatting.error_places(comparison)]
-        lines = [badges.case_link(visit, comparison.case, href), *map(html.Small, remarks)]
+        lines = [badges.trend_link(visit, testbed_id, comparison.case), *map(html.Small, remarks)]
         if regression := (regressions or {}).get(comparison.case):
             text = f"Regression in {regression.candidate}, {regression.state}"
             adds_cause = regression.cause and not formatting.cause(comparison)
@@ -147,8 +146,7 @@ def unconfirmed_panel(
 def findings(visit: Visit, findings: Sequence[Known], testbed_id: int | None) -> Component:
     rows = []
     for finding in findings:
-        href = address("/trend", case=finding.case, testbed=testbed_id)
-        lines = [badges.case_link(visit, finding.case, href), html.P(finding.message)]
+        lines = [badges.trend_link(visit, testbed_id, finding.case), html.P(finding.message)]
         if finding.code:
             title = f"The code of {finding.variant}"
             lines.append(collapsible(title, copy_box(title.lower(), finding.code)))

@@ -20,9 +20,9 @@ from torchtrend.server.api.auth import AuthMiddleware
 from torchtrend.server.api.metrics import Metrics
 from torchtrend.server.api.refusals import DATABASE_DOWN, refusal
 from torchtrend.server.api.response_cache import ResponseCache
-from torchtrend.server.api.routes import login, router, unsubscribe
+from torchtrend.server.api.routes import browser, router
 from torchtrend.server.api.routes.common import AppService
-from torchtrend.server.api.schemas import explain
+from torchtrend.server.api.schemas import describe_errors
 from torchtrend.server.service import Service
 from torchtrend.server.tasks import background
 
@@ -54,8 +54,7 @@ def create_app(service: Service, dashboard: ASGIApp | None = None) -> FastAPI:
     app.add_middleware(AuthMiddleware)  # added last, so it runs first
     # AuthMiddleware checks tokens. HTTPBearer only gives the docs page a field for one.
     app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
-    app.include_router(login.router)
-    app.include_router(unsubscribe.router)
+    app.include_router(browser.router)
     for error_type, status in ERROR_STATUSES.items():
         app.add_exception_handler(error_type, partial(_handle_error, status))
 
@@ -88,6 +87,6 @@ def _dashboard_fallback(dashboard: ASGIApp, not_found: ASGIApp) -> ASGIApp:
 
 async def _handle_error(status: int, request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        return refusal(request, status, explain(error.errors(), skip=1))
+        return refusal(request, status, describe_errors(error.errors(), skip=1))
     is_database = isinstance(error, OperationalError)
     return refusal(request, status, DATABASE_DOWN if is_database else str(error))

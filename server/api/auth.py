@@ -94,7 +94,9 @@ def _check_access(service: Service, request: Request, is_read: bool) -> Response
     if scheme.lower() == "bearer":
         is_valid = is_valid_token(service, bearer.strip())
         return None if is_valid else refusal(request, 401, "The token is not valid.")
-    if path in ("/login", "/logout") or not _needs_token(service, request, is_read):
+    if path in ("/login", "/logout") or (is_read and service.settings.private is False):
+        return None
+    if not (service.settings.private or _may_be_remote(service, request)):
         return None
     if (cookie := request.cookies.get(COOKIE)) and is_valid_token(service, cookie):
         return None
@@ -103,12 +105,6 @@ def _check_access(service: Service, request: Request, is_read: bool) -> Response
         return RedirectResponse(f"/login?next={quote(target)}", 303)
     advice = f"{tokens.HOW_TO_CREATE} Send it as `Authorization: Bearer`."
     return refusal(request, 401, f"This needs a token. {advice}")
-
-
-def _needs_token(service: Service, request: Request, is_read: bool) -> bool:
-    if service.settings.private is False and is_read:
-        return False
-    return service.settings.private or _may_be_remote(service, request)
 
 
 def _may_be_remote(service: Service, request: Request) -> bool:

@@ -16,12 +16,12 @@ def is_from_browser(request: Request) -> bool:
 def refusal(request: Request, status: int, detail: str) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     if is_from_browser(request) or request.scope["path"].startswith("/unsubscribe/"):
-        page = templates.get_template("refusal.html").render(detail=shortened(detail))
+        page = templates.get_template("refusal.html").render(detail=shorten(detail))
         return HTMLResponse(page, status, headers)
-    return JSONResponse({"detail": shortened(detail)}, status, headers)
+    return JSONResponse({"detail": shorten(detail)}, status, headers)
 
 
-def shortened(detail: str) -> str:
+def shorten(detail: str) -> str:
     """Cut the middle out of a message that quotes a long input. Its advice is at the end."""
     encoded = printable(detail).encode()
     if len(encoded) > 2000:

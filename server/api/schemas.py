@@ -16,7 +16,6 @@ from pydantic import (
 )
 
 from torchtrend.authoring import Params
-from torchtrend.model.cases import Case
 from torchtrend.model.documents import ComparisonDocument, DecisionDocument
 from torchtrend.model.metrics import Metric
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
@@ -30,7 +29,7 @@ Item = TypeVar("Item")
 MailState = Literal["waiting", "sent", "failed", "kept"]
 
 
-def explain(errors: Sequence[Mapping[str, Any]], skip: int) -> str:
+def describe_errors(errors: Sequence[Mapping[str, Any]], skip: int) -> str:
     """Describe pydantic's first errors, without the first `skip` parts of each location."""
     lines = [
         f"{'.'.join(map(str, error['loc'][skip:] or error['loc']))}: "
@@ -223,8 +222,7 @@ class Lock(BaseModel):
     requirements: str
 
 
-@dataclass(frozen=True)
-class CaseInfo:
+class CaseInfo(BaseModel):
     case: str
     workload: str
     variant: str | None
@@ -234,11 +232,6 @@ class CaseInfo:
     op: str | None
     family: str | None
     revision: str
-
-    @classmethod
-    def from_case(cls, case: Case) -> Self:
-        fields = case.name, case.workload, case.variant, case.params, case.description
-        return cls(*fields, list(case.suites), case.op, case.family, case.revision)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,53 +2,39 @@
 
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
-import requests
 from requests.adapters import HTTPAdapter
 
 
 class Deadline(HTTPAdapter):
-    """An adapter that closes each connection `seconds` after it was opened."""
+    """An adapter that cuts each connection `seconds` after it was opened."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__()
         self.has_passed = False
         self._seconds = seconds
-        self._timers: list[threading.Timer] = []
+        self._closed = threading.Event()
 
-    @contextmanager
-    def session(self) -> Iterator[requests.Session]:
-        with requests.Session() as session:
-            session.mount("http://", self)
-            session.mount("https://", self)
-            try:
-                yield session
-            finally:
-                for timer in self._timers:
-                    timer.cancel()
+    def close(self) -> None:
+        self._closed.set()
+        super().close()
 
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*arguments, **options)
-        start_timer = self._start_timer
+        cut_when_due = self._cut_when_due
 
         class TimedConnection(pool.ConnectionCls):  # type: ignore[misc]
             def connect(self) -> None:
                 super().connect()
-                start_timer(self.sock)
+                threading.Thread(target=cut_when_due, args=[self.sock], daemon=True).start()
 
         pool.ConnectionCls = TimedConnection
         return pool
 
-    def _start_timer(self, connection: socket.socket) -> None:
-        def disconnect() -> None:
+    def _cut_when_due(self, connection: socket.socket) -> None:
+        if not self._closed.wait(self._seconds):
             self.has_passed = True
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-
-        timer = threading.Timer(self._seconds, disconnect)
-        timer.daemon = True
-        timer.start()
-        self._timers.append(timer)

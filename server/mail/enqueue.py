@@ -4,6 +4,7 @@ import math
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from uuid import uuid4
 
 from sqlalchemy.orm import Session
@@ -94,24 +95,21 @@ def _audience(
     session: Session, settings: Settings, device_type: str
 ) -> dict[Recipient, list[SubscriptionRow]]:
     """Return each recipient's subscriptions. With none at all, one copy is stored for nobody."""
-    subscriptions = list(map(_subscription_to_all, standing_recipients(session, settings)))
+    # The subscription of a recipient in the settings is not stored, and so has no id.
+    to_all = partial(SubscriptionRow, pattern="all", min_change=0.0)
+    subscriptions = [to_all(email=email) for email in standing_recipients(session, settings)]
     subscriptions += rows.every(session, SubscriptionRow)
     hooks = webhooks.configured(settings)
     if not subscriptions and not hooks:
-        return {None: [_subscription_to_all()]}
+        return {None: [to_all()]}
     by_address = defaultdict(list)
     for subscription in subscriptions:
         if subscription.device in (None, device_type):
             by_address[subscription.email.lower()].append(subscription)
     audience: dict[Recipient, list[SubscriptionRow]]
     audience = {group[0].email: group for group in by_address.values()}
-    audience.update((hook, [_subscription_to_all()]) for hook in hooks)
+    audience.update((hook, [to_all()]) for hook in hooks)
     return audience
-
-
-def _subscription_to_all(email: str = "") -> SubscriptionRow:
-    """Return the subscription of a recipient in the settings. It is not stored, so has no id."""
-    return SubscriptionRow(email=email, pattern="all", min_change=0.0)
 
 
 def _matches(

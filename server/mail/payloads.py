@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic_core import to_jsonable_python
 
-from torchtrend.model.mail import MailContent, MailItem
+from torchtrend.model.mail import MailContent
 from torchtrend.server.mail import render
 from torchtrend.store.tables import MailRow
 
@@ -59,17 +59,13 @@ def _slack_lines(content: MailContent, public_url: str) -> Iterator[str]:
     yield from map(_escape, filter(None, [content.decision, *content.lines]))
     for item in content.items:
         yield ""
-        yield from _slack_item(item, public_url)
+        yield f"*{item.tag.upper()}* {_escape(item.regression.case)}"
+        yield from map(_escape, render.item_lines(item))
+        links = [f"<{public_url}/regressions/{item.regression.id}|Open the regression>"]
+        if commits := render.commits_link(item):
+            links.append(f"<{commits}|The commits between the two builds>")
+        yield " · ".join(links)
     links = [f"<{public_url}/regressions|And {content.left_out} more>"] if content.left_out else []
     links += [f"<{public_url}/runs/{content.run}|Open the run>"] if content.run else []
     if links:
         yield f"\n{' · '.join(links)}"
-
-
-def _slack_item(item: MailItem, public_url: str) -> Iterator[str]:
-    yield f"*{item.tag.upper()}* {_escape(item.regression.case)}"
-    yield from map(_escape, render.item_lines(item))
-    links = [f"<{public_url}/regressions/{item.regression.id}|Open the regression>"]
-    if commits := render.commits_link(item):
-        links.append(f"<{commits}|The commits between the two builds>")
-    yield " · ".join(links)

@@ -5,6 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from datetime import timedelta
+from functools import partial
+
+from sqlalchemy.orm import Session
 
 from torchtrend.errors import UsageError
 from torchtrend.model.mail import MailContent
@@ -25,11 +28,17 @@ log = logging.getLogger(__name__)
 
 def senders(service: Service) -> list[Callable[[Service], None]]:
     """Return a task for each receiver, so that a slow receiver delays only its own messages."""
-    keys = dict.fromkeys(hook.key for hook in webhooks.configured(service.settings))
-    return [_send_mail, *map(_webhook_sender, keys), _withdraw_for_removed_webhooks]
+    keys = list(dict.fromkeys(hook.key for hook in webhooks.configured(service.settings)))
+    tasks = [_sender(partial(outbox.due, webhook=key), WEBHOOK_CLAIM_SECONDS) for key in keys]
+    if service.settings.smtp_url is not None:
+        tasks.append(_sender(partial(outbox.due, webhook=None), MAIL_CLAIM_SECONDS))
+    for_removed_webhooks = partial(outbox.due_for_other_webhooks, known=keys)  # to be withdrawn
+    return [*tasks, _sender(for_removed_webhooks, WEBHOOK_CLAIM_SECONDS)]
 
 
-def start_trial(service: Service, recipient: str | webhooks.Webhook) -> Future[NotSent | None]:
+def start_test_message(
+    service: Service, recipient: str | webhooks.Webhook
+) -> Future[NotSent | None]:
     """Send a test message through the outbox in the background, at once and with no retry."""
     if isinstance(recipient, str):
         _require_mail_server(service)
@@ -66,29 +75,6 @@ def send_again(service: Service, mail_id: int) -> MailRow:
     return mail
 
 
-def _send_mail(service: Service) -> None:
-    if service.settings.smtp_url is not None:
-        with service.database.read() as session:
-            due = outbox.due(session, webhook=None)
-        _send(service, due, MAIL_CLAIM_SECONDS)
-
-
-def _webhook_sender(key: str) -> Callable[[Service], None]:
-    def send_to_webhook(service: Service) -> None:
-        with service.database.read() as session:
-            due = outbox.due(session, key)
-        _send(service, due, WEBHOOK_CLAIM_SECONDS)
-
-    return send_to_webhook
-
-
-def _withdraw_for_removed_webhooks(service: Service) -> None:
-    keys = [hook.key for hook in webhooks.configured(service.settings)]
-    with service.database.read() as session:
-        due = outbox.due_for_other_webhooks(session, keys)
-    _send(service, due, WEBHOOK_CLAIM_SECONDS)
-
-
 def _require_mail_server(service: Service) -> None:
     if service.settings.smtp_url is None:
         raise UsageError(
@@ -103,15 +89,23 @@ def _claim(mail: MailRow) -> None:
     mail.next_attempt_at = now() + timedelta(seconds=MAIL_CLAIM_SECONDS)
 
 
-def _send(service: Service, mail_ids: Sequence[int], claim_seconds: int) -> None:
-    """Claim each message in turn. Withdraw it if it is no longer wanted, or else send it."""
-    for mail_id in mail_ids:
-        with service.database.write() as session:
-            if (mail := outbox.claim(session, mail_id, claim_seconds)) is None:
-                continue
-            enqueue.withdraw_unwanted(session, service.settings, [mail])
-        if mail.state == "waiting" and (error := _attempt(service, mail, retry=True)):
-            log.warning("Mail %d to %s was not sent: %s", mail.id, mail.recipient, error)
+def _sender(
+    find_due: Callable[[Session], Sequence[int]], claim_seconds: int
+) -> Callable[[Service], None]:
+    """Return a task that claims each due message, and sends it unless it is no longer wanted."""
+
+    def send_due(service: Service) -> None:
+        with service.database.read() as session:
+            due = find_due(session)
+        for mail_id in due:
+            with service.database.write() as session:
+                if (mail := outbox.claim(session, mail_id, claim_seconds)) is None:
+                    continue
+                enqueue.withdraw_unwanted(session, service.settings, [mail])
+            if mail.state == "waiting" and (error := _attempt(service, mail, retry=True)):
+                log.warning("Mail %d to %s was not sent: %s", mail.id, mail.recipient, error)
+
+    return send_due
 
 
 def _attempt(service: Service, mail: MailRow, *, retry: bool) -> NotSent | None:

@@ -30,7 +30,7 @@ def deliver(settings: Settings, mail: MailRow, public_url: str) -> None:
                 smtp.sock.settimeout(TIMEOUT_SECONDS)
                 smtp.quit()
     except (OSError, UnicodeError) as error:
-        raise explained(error) from None
+        raise as_not_sent(error) from None
 
 
 def connect(settings: Settings) -> smtplib.SMTP:
@@ -55,7 +55,7 @@ def connect(settings: Settings) -> smtplib.SMTP:
     return smtp
 
 
-def explained(error: OSError | UnicodeError) -> NotSent:
+def as_not_sent(error: OSError | UnicodeError) -> NotSent:
     """Return an error that says what to check. Only a 5xx refusal of the mail is permanent."""
     match error:
         case smtplib.SMTPRecipientsRefused():

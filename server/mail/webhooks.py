@@ -60,10 +60,12 @@ def deliver(settings: Settings, mail: MailRow, public_url: str) -> None:
     assert hook is not None, "the message would have been withdrawn"
     make_body = payloads.slack_body if hook.form == "slack" else payloads.json_body
     body, advice = make_body(mail, public_url), f"Check its address in {hook.setting}."
-    deadline = Deadline(ANSWER_SECONDS)
+    session, deadline = requests.Session(), Deadline(ANSWER_SECONDS)
+    session.mount("http://", deadline)
+    session.mount("https://", deadline)
     try:
         with (
-            deadline.session() as session,
+            session,
             session.post(
                 hook.url.get_secret_value(),
                 json=body,
@@ -76,17 +78,14 @@ def deliver(settings: Settings, mail: MailRow, public_url: str) -> None:
         ):
             if not 200 <= response.status_code < 300:
                 raise _refusal(hook, response, advice)
-            return
-    except requests.exceptions.SSLError:
-        reason = "has a certificate that is not trusted"
-        advice = "If a private authority signed it, set SSL_CERT_FILE to that authority's file."
-    except requests.Timeout:
-        reason = "did not answer in time"
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
         reason = "cannot be reached"
-    if deadline.has_passed:
-        reason, advice = "did not answer in time", f"Check its address in {hook.setting}."
-    raise NotSent(f"{hook.name} {reason}. {advice}")
+        if deadline.has_passed or isinstance(error, requests.Timeout):
+            reason = "did not answer in time"
+        elif isinstance(error, requests.exceptions.SSLError):
+            reason = "has a certificate that is not trusted"
+            advice = "If a private authority signed it, set SSL_CERT_FILE to that authority's file."
+        raise NotSent(f"{hook.name} {reason}. {advice}") from None
 
 
 def _refusal(hook: Webhook, response: requests.Response, advice: str) -> NotSent:

@@ -1,6 +1,6 @@
 """Managing rules, subscriptions, watches and mail."""
 
-from typing import Literal
+from typing import TypeVar
 
 from torchtrend.server.api.schemas import (
     Mail,
@@ -13,22 +13,20 @@ from torchtrend.server.api.schemas import (
 from torchtrend.server.mail import enqueue, render
 from torchtrend.server.service import Service
 from torchtrend.store import outbox, rows, watches
-from torchtrend.store.tables import MailRow, RuleRow, SubscriptionRow, WatchRow
+from torchtrend.store.tables import Base, MailRow, RuleRow, SubscriptionRow, WatchRow
+
+Item = TypeVar("Item", Rule, Subscription, Watch)
+TABLES: dict[type, type[Base]] = {Rule: RuleRow, Subscription: SubscriptionRow, Watch: WatchRow}
 
 
-def rules(service: Service) -> list[Rule]:
+def list_all(service: Service, kind: type[Item]) -> list[Item]:
     with service.database.read() as session:
-        return [Rule.model_validate(row) for row in rows.every(session, RuleRow)]
+        return [kind.model_validate(row) for row in rows.every(session, TABLES[kind])]
 
 
 def add_rule(service: Service, request: RuleRequest) -> Rule:
     with service.database.write() as session:
         return Rule.model_validate(rows.add(session, RuleRow(**request.model_dump())))
-
-
-def subscriptions(service: Service) -> list[Subscription]:
-    with service.database.read() as session:
-        return [Subscription.model_validate(row) for row in rows.every(session, SubscriptionRow)]
 
 
 def standing_recipients(service: Service) -> list[str]:
@@ -43,11 +41,6 @@ def subscribe(service: Service, request: SubscriptionRequest) -> Subscription:
         return Subscription.model_validate(row)
 
 
-def all_watches(service: Service) -> list[Watch]:
-    with service.database.read() as session:
-        return [Watch.model_validate(row) for row in rows.every(session, WatchRow)]
-
-
 def watch(service: Service, watch_id: int) -> Watch:
     with service.database.read() as session:
         return Watch.model_validate(watches.get(session, watch_id))
@@ -58,10 +51,9 @@ def pause(service: Service, watch_id: int, paused: bool) -> None:
         watches.get(session, watch_id, lock=True).paused = paused
 
 
-def delete(service: Service, noun: Literal["rule", "subscription", "watch"], id: int) -> None:
-    table = {"rule": RuleRow, "subscription": SubscriptionRow, "watch": WatchRow}[noun]
+def delete(service: Service, kind: type[Item], id: int) -> None:
     with service.database.write() as session:
-        session.delete(row := rows.with_id(session, table, noun, id))
+        session.delete(row := rows.with_id(session, TABLES[kind], kind.__name__.lower(), id))
         if isinstance(row, SubscriptionRow):
             waiting = outbox.waiting_for(session, row.email)
             enqueue.withdraw_unwanted(session, service.settings, waiting)

@@ -50,7 +50,7 @@ def known_cases(service: Service) -> list[Case]:
     return list({case.name: case for case in chain(measured, *runnable)}.values())
 
 
-def muting(service: Service) -> Callable[[str], bool]:
+def mute_checker(service: Service) -> Callable[[str], bool]:
     """Return a function that tells whether the case of a given name is muted in all metrics."""
     with service.database.read() as session:
         rules = [rule for rule in rows.every(session, RuleRow) if rule.muted is not None]

@@ -17,7 +17,7 @@ from torchtrend.model.regressions import LOSES_TIME, Regression
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.runs import bisecting, queue, reports
 from torchtrend.runs.plan import Plan, plan_run
-from torchtrend.server.api.schemas import BisectionRequest, BuildInfo, RunRequest
+from torchtrend.server.api.schemas import BisectionRequest, RunRequest
 from torchtrend.server.service import Service
 from torchtrend.server.services import rules
 from torchtrend.store import jobs, rows, runs
@@ -53,7 +53,6 @@ def measure_again(service: Service, regression: Regression, *, remedies: bool = 
         if run_id := runs.measuring_again(session, regression.id, remedies):
             return run_id
         check = runs.get(session, regression.run)
-    _require_room(service)
     builds = [regression.baseline, regression.candidate]
     options = replace(check.options, remedies=remedies)
     plan = plan_reviewed_run(service, builds, [regression.case], options, check.pool)
@@ -65,7 +64,6 @@ def measure_on(
     service: Service, testbed: KnownTestbed, builds: Sequence[str], cases: Sequence[str]
 ) -> int:
     """Queue a run on a testbed, with no budget, so that each case gets the rounds it needs."""
-    _require_room(service)
     options = Options(testbed.device, testbed.hardware.threads, hold_heap=testbed.hold_heap)
     plan = plan_reviewed_run(service, builds, cases, options)
     plan.run.testbed = testbed.hardware
@@ -128,10 +126,6 @@ def wake_workers(service: Service, run: RunRow) -> None:
     for job_id in job_ids:
         if not queue.wake(service.celery, run, job_id):
             break
-
-
-def builds(service: Service) -> list[BuildInfo]:
-    return service.available_builds.builds()
 
 
 def queue_demo(service: Service) -> tuple[int, str] | None:

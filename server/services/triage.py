@@ -38,7 +38,9 @@ def find(
         return [regression_from_row(row, builds) for row in rows]
 
 
-def between(database: Database, filters: Filter, after: str | None, up_to: str | None) -> Filter:
+def within_upgrade(
+    database: Database, filters: Filter, after: str | None, up_to: str | None
+) -> Filter:
     """Narrow a filter to the regressions that an upgrade from `after` to `up_to` would bring."""
     if not (after or up_to):
         return filters
@@ -65,7 +67,7 @@ def summaries(
         return [GroupSummary(regression_from_row(row, builds), states) for row, states in worst]
 
 
-def summarized(members: Iterable[Regression]) -> list[GroupSummary]:
+def summarize(members: Iterable[Regression]) -> list[GroupSummary]:
     """Group regressions that are sorted worst first, and return a summary of each group."""
     return [
         GroupSummary(group.regressions[0], [regression.state for regression in group.regressions])
@@ -73,7 +75,7 @@ def summarized(members: Iterable[Regression]) -> list[GroupSummary]:
     ]
 
 
-def named(database: Database, text: str) -> set[str] | None:
+def matching_cases(database: Database, text: str) -> set[str] | None:
     """Return the cases that match patterns, by blamed op too. With no pattern, return None."""
     if not patterns.at_commas(text):
         return None

@@ -23,7 +23,7 @@ def last_event(database: Database) -> int:
         return regressions.last_event(session)
 
 
-def decide(
+def update(
     database: Database,
     regression_id: int,
     state: RegressionState | None,
@@ -42,8 +42,8 @@ def decide(
             for sibling in siblings:
                 _refuse_if_stale(session, sibling, state, None, seen_event)
         for sibling in siblings:
-            _update(session, sibling, state, _sibling_note(sibling.note, row.note, note))
-        _update(session, row, state, note)
+            _apply(session, sibling, state, _sibling_note(sibling.note, row.note, note))
+        _apply(session, row, state, note)
 
 
 def _sibling_note(own: str, shared: str, new: str | None) -> str | None:
@@ -53,7 +53,7 @@ def _sibling_note(own: str, shared: str, new: str | None) -> str | None:
     return own if new in own else f"{own}\n\n{new}"
 
 
-def _update(
+def _apply(
     session: Session, row: RegressionRow, state: RegressionState | None, note: str | None
 ) -> None:
     if state is not None and state != row.state:

@@ -16,16 +16,12 @@ log = logging.getLogger(__name__)
 
 
 def sweep(service: Service) -> None:
-    _advance_bisections(service)
-    _requeue_jobs(service)
-
-
-def _advance_bisections(service: Service) -> None:
     with service.database.read() as session:
         running = bisections.running(session)
     for bisection_id in running:
         if run := bisecting.advance(service.database, bisection_id):
             wake_workers(service, run)
+    _requeue_jobs(service)
 
 
 def _requeue_jobs(service: Service) -> None:

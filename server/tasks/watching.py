@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 from torchtrend.catalog import list_catalog, select
 from torchtrend.errors import NotFoundError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
-from torchtrend.model.mail import MailContent
 from torchtrend.model.options import Options, device_type
 from torchtrend.releases import variants
 from torchtrend.releases.resolve import offered
@@ -159,7 +158,8 @@ def _record_end(
     is_certain = newest.is_devrelease or now() - watch.failing_since >= GRACE_PERIOD
     if is_certain and not (watch.end_told or watch.paused):
         watch.end_told = True
-        _post(session, settings, watch, compose.ended_variant(watch.id, newest.local, watch.error))
+        content = compose.ended_variant(watch.id, newest.local, watch.error)
+        enqueue.post_to_all(session, settings, device_type(watch.device), content)
 
 
 def _record_failure(service: Service, watch_id: int, error: str) -> None:
@@ -168,8 +168,5 @@ def _record_failure(service: Service, watch_id: int, error: str) -> None:
         watch.error, watch.failing_since = error, watch.failing_since or now()
         if not (watch.failure_told or watch.paused) and now() - watch.failing_since >= GRACE_PERIOD:
             watch.failure_told = True
-            _post(session, service.settings, watch, compose.failing_watch(watch_id, error))
-
-
-def _post(session: Session, settings: Settings, watch: WatchRow, content: MailContent) -> None:
-    enqueue.post_to_all(session, settings, device_type(watch.device), content)
+            content = compose.failing_watch(watch_id, error)
+            enqueue.post_to_all(session, service.settings, device_type(watch.device), content)

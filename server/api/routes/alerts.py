@@ -34,7 +34,7 @@ def add_watch(body: WatchRequest, service: AppService, response: Response) -> Wa
 
 @router.get("/watches", tags=["watches"])
 def list_watches(service: AppService) -> Page[Watch]:
-    return Page(items=alerts.all_watches(service))
+    return Page(items=alerts.list_all(service, Watch))
 
 
 @router.get("/watches/{id}", tags=["watches"])
@@ -59,7 +59,7 @@ def poll_watch(id: int, service: AppService) -> Watch:
 @router.delete("/watches/{id}", status_code=204, tags=["watches"])
 def delete_watch(id: int, service: AppService) -> None:
     """Delete a watch, and keep its runs."""
-    alerts.delete(service, "watch", id)
+    alerts.delete(service, Watch, id)
 
 
 @router.post("/rules", status_code=201, tags=["rules"])
@@ -70,12 +70,12 @@ def add_rule(body: RuleRequest, service: AppService) -> Rule:
 
 @router.get("/rules", tags=["rules"])
 def list_rules(service: AppService) -> Page[Rule]:
-    return Page(items=alerts.rules(service))
+    return Page(items=alerts.list_all(service, Rule))
 
 
 @router.delete("/rules/{id}", status_code=204, tags=["rules"])
 def delete_rule(id: int, service: AppService) -> None:
-    alerts.delete(service, "rule", id)
+    alerts.delete(service, Rule, id)
 
 
 @router.post("/subscriptions", status_code=201, tags=["mail"])
@@ -86,12 +86,12 @@ def subscribe(body: SubscriptionRequest, service: AppService) -> Subscription:
 
 @router.get("/subscriptions", tags=["mail"])
 def list_subscriptions(service: AppService) -> Page[Subscription]:
-    return Page(items=alerts.subscriptions(service))
+    return Page(items=alerts.list_all(service, Subscription))
 
 
 @router.delete("/subscriptions/{id}", status_code=204, tags=["mail"])
 def delete_subscription(id: int, service: AppService) -> None:
-    alerts.delete(service, "subscription", id)
+    alerts.delete(service, Subscription, id)
 
 
 @router.get("/mails", tags=["mail"])

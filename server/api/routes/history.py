@@ -43,12 +43,11 @@ RequestedPair = Annotated[pairs.Pair, Depends(_pair)]
 @router.get("/testbeds")
 def list_testbeds(service: AppService) -> Page[TestbedInfo]:
     """List testbeds. The one used last comes first, and is the default of the other routes."""
-    return Page(items=list(map(_testbed_info, testbeds.every(service.database))))
-
-
-def _testbed_info(testbed: testbeds.KnownTestbed) -> TestbedInfo:
-    builds = list(testbed.names.values())
-    return TestbedInfo(**vars(testbed) | {"testbed": testbed.hardware, "builds": builds})
+    infos = [
+        TestbedInfo(**vars(known) | {"testbed": known.hardware, "builds": [*known.names.values()]})
+        for known in testbeds.every(service.database)
+    ]
+    return Page(items=infos)
 
 
 @router.get("/comparisons")

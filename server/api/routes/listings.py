@@ -26,7 +26,7 @@ def list_cases(
 
 @lru_cache(maxsize=8)
 def _case_infos(catalog: Catalog, selector: str, device: str) -> list[CaseInfo]:
-    return list(map(CaseInfo.from_case, select(catalog, [selector], device)))
+    return [CaseInfo(**vars(case), case=case.name) for case in select(catalog, [selector], device)]
 
 
 @router.get("/builds", tags=["builds"])

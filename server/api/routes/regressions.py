@@ -44,7 +44,7 @@ def _filter(
     metric: Metric | None = None,
 ) -> Filter:
     filters = Filter(state or (), kind, op, case, device, testbed, min_ratio, metric=metric)
-    return triage.between(service.database, filters, after, up_to)
+    return triage.within_upgrade(service.database, filters, after, up_to)
 
 
 Filters = Annotated[Filter, Depends(_filter)]
@@ -82,7 +82,7 @@ def read_regression(id: int, service: AppService) -> RegressionDocument:
 @router.patch("/regressions/{id}", responses=NOT_FOUND)
 def triage_regression(id: int, body: Triage, service: AppService) -> RegressionDocument:
     """Set the state, the note or both. Each change goes into the history."""
-    triage_changes.decide(service.database, id, body.state, body.note)
+    triage_changes.update(service.database, id, body.state, body.note)
     return read_regression(id, service)
 
 

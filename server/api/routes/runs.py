@@ -83,13 +83,13 @@ def read_overview(id: int, service: AppService) -> RunOverview:
 
 @router.get("/runs/{id}/jobs", responses=NOT_FOUND)
 def list_jobs(id: int, service: AppService) -> Page[Job]:
-    return Page(items=workers.jobs_of(service, id))
+    return Page(items=workers.run_jobs(service, id))
 
 
 @router.get("/jobs/{id}/log", responses=NOT_FOUND, response_class=PlainTextResponse)
 def read_log(id: int, service: AppService) -> str:
     """Return the log of all attempts, with times in UTC. The cases' output is in the report."""
-    return workers.log_of(service, id)
+    return workers.job_log(service, id)
 
 
 @router.post("/runs/{id}/cancel", responses=NOT_FOUND)
