@@ -1,6 +1,9 @@
 """The Dash application and its callbacks. The scripts in assets/ are the browser's half."""
 
+import functools
+import inspect
 import logging
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, cast
 from urllib.parse import urlsplit
@@ -9,16 +12,16 @@ import flask
 from a2wsgi import WSGIMiddleware
 from dash import ALL, MATCH, ClientsideFunction, Dash, Input, Output, State, ctx, no_update
 from dash.development.base_component import Component
-from dash.exceptions import PreventUpdate
-from pydantic import AfterValidator, Field
+from dash.exceptions import DependencyException, PreventUpdate
+from pydantic import AfterValidator, Field, TypeAdapter
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
+from werkzeug.exceptions import BadRequest, HTTPException, NotFound
 
 from torchtrend.dashboard import actions, drawing, frame
 from torchtrend.dashboard.drawing import SLOTS, PageState
 from torchtrend.dashboard.forms import ButtonPress, preview_pattern
 from torchtrend.dashboard.pages import search
-from torchtrend.dashboard.validation import MalformedRequest, handle_error, validate_arguments
 from torchtrend.dashboard.visit import Visit
 from torchtrend.server.api import auth
 from torchtrend.server.api.refusals import shorten
@@ -32,13 +35,7 @@ def create_dashboard() -> ASGIApp:
 
     It runs on threads of its own, so that a slow page does not hold up the API.
     """
-    app = Dash(
-        __name__,
-        title="torchtrend",
-        update_title="",
-        index_string=frame.INDEX_HTML,
-        prevent_initial_callbacks=True,
-    )
+    app = Dash(__name__, title="torchtrend", update_title="", index_string=frame.INDEX_HTML)
     app.layout = frame.frame()
     app.callback(
         Output("state", "data"),
@@ -48,22 +45,24 @@ def create_dashboard() -> ASGIApp:
         Input("counts", "data"),
         Input("tick", "data"),
         State("state", "data"),
-        prevent_initial_call=False,
-    )(validate_arguments(_draw))
+    )(_validate_arguments(_draw))
     app.callback(
         Output("outcome", "data"),
         Input("press", "data"),
         State({"form": ALL, "field": ALL}, "value"),
-    )(validate_arguments(_act))
+        prevent_initial_call=True,
+    )(_validate_arguments(_act))
     app.callback(
         Output("suggestions", "children"),
         Input("search", "value"),
         State("address", "href"),
-    )(validate_arguments(_suggest))
+        prevent_initial_call=True,
+    )(_validate_arguments(_suggest))
     app.callback(
         Output({"form": MATCH, "preview": "pattern"}, "children"),
         Input({"form": MATCH, "field": "pattern"}, "value"),
-    )(validate_arguments(_preview))
+        prevent_initial_call=True,
+    )(_validate_arguments(_preview))
     versions = {"form": MATCH, "field": "builds"}
     browser_callbacks: dict[str, list[object]] = {
         "onTick": [Output("tick", "data"), Input("clock", "n_intervals")],
@@ -79,9 +78,9 @@ def create_dashboard() -> ASGIApp:
     }
     for name, dependencies in browser_callbacks.items():
         function = ClientsideFunction("torchtrend", name)
-        app.clientside_callback(function, *dependencies)
+        app.clientside_callback(function, *dependencies, prevent_initial_call=True)
     app.server.add_url_rule(frame.PLOTLY_PATH, view_func=frame.serve_plotly)
-    app.server.register_error_handler(Exception, handle_error)
+    app.server.register_error_handler(Exception, _handle_error)
     return GZipMiddleware(cast(ASGIApp, WSGIMiddleware(app.server)), compresslevel=2)
 
 
@@ -147,3 +146,38 @@ def _preview(pattern: Text | None) -> str:
 def _service() -> Service:
     service: Service = flask.request.environ["asgi.scope"]["app"].state.service
     return service
+
+
+class MalformedRequest(BadRequest):
+    """Answers a malformed callback with a 400, where Dash by itself would answer with a 500."""
+
+    description = "This request does not fit the dashboard. Reload the page, and try again."
+
+
+def _handle_error(error: Exception) -> HTTPException:
+    """Blame the request for any error that comes before a callback's arguments are validated."""
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, DependencyException):  # a script of a package that Dash does not have
+        return NotFound()
+    if flask.request.path == auth.DASH_CALLBACKS and not flask.g.get("validated"):
+        return MalformedRequest()
+    raise error
+
+
+def _validate_arguments(callback: Callable[..., object]) -> Callable[..., object]:
+    """Wrap a callback so that it gets only the types that it declares. Every callback needs it."""
+    parameters = inspect.signature(callback).parameters.values()
+    adapters = [TypeAdapter(parameter.annotation) for parameter in parameters]
+
+    @functools.wraps(callback)
+    def call(*values: object) -> object:
+        arguments = [a.validate_python(value) for a, value in zip(adapters, values, strict=True)]
+        # Dash would fail on malformed outputs only after the call. Each of ours is one component.
+        outputs = ctx.outputs_list if isinstance(ctx.outputs_list, list) else [ctx.outputs_list]
+        if not outputs or not all(output and isinstance(output, dict) for output in outputs):
+            raise MalformedRequest
+        flask.g.validated = True
+        return callback(*arguments)
+
+    return call

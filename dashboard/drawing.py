@@ -5,16 +5,13 @@ update leaves the zoom, the focus and half-typed text of all other panels alone.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from dash.development.base_component import Component
-from sqlalchemy.exc import OperationalError
 
 from torchtrend.dashboard import routing
 from torchtrend.dashboard.parts.layout import FormPanel, fingerprint
 from torchtrend.dashboard.visit import Visit
-from torchtrend.store import charts
 
 SLOTS = 12  # as many as the longest page has panels
 
@@ -39,9 +36,7 @@ def draw(
 
     `action_counts` says how often each action has succeeded in this browser tab.
     """
-    view, stamp = (visit.href, sum(action_counts.values())), None
-    with suppress(OperationalError), visit.database.read() as session:
-        stamp = charts.stamp(session)
+    view, stamp = (visit.href, sum(action_counts.values())), visit.service.history_stamp()
     # While the database is down, the page stays as it is, and so does what has been typed.
     unchanged = stamp is None or (stamp == before.stamp and not before.live)
     if view == (before.href, before.actions_done) and unchanged:

@@ -1,13 +1,18 @@
 """The settings, database, broker and address of a running server."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from celery import Celery
+from sqlalchemy.exc import OperationalError
 
+from torchtrend.catalog import Catalog, list_catalog
+from torchtrend.model.cases import Case
 from torchtrend.runs import queue
 from torchtrend.server.services.available_builds import AvailableBuilds
 from torchtrend.settings import Settings
+from torchtrend.store import charts
 from torchtrend.store.database import Database
 
 
@@ -21,6 +26,21 @@ class Service:
     @property
     def public_url(self) -> str:
         return self.settings.public_url or self.address
+
+    @property
+    def catalog(self) -> Catalog:
+        return list_catalog(self.settings.workloads)
+
+    @property
+    def runnable_cases(self) -> list[Case]:
+        """The catalog's cases for each type of device in turn, so a name may occur twice."""
+        return [case for cases in self.catalog.cases.values() for case in cases]
+
+    def history_stamp(self) -> list[int] | None:
+        """Return counts that change whenever the history does, or None if the database is down."""
+        with suppress(OperationalError), self.database.read() as session:
+            return charts.stamp(session)
+        return None
 
     @cached_property
     def available_builds(self) -> AvailableBuilds:

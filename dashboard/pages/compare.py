@@ -61,9 +61,7 @@ def page(visit: Visit) -> Page:
         figure = figures.ranking(pair.comparisons, lambda c: visit.on_testbed("/trend", case=c))
         plot = graph(f"{title}/{testbed.id}/{visit.get('q')}", figure, _overall(pair.summary))
         chart = panel("Every case, with its 95 % interval", plot, half=ranking is not None)
-    return Page(
-        title, [toolbar, _header(visit, pair), chart, ranking, _cases(visit, old, new, pair)]
-    )
+    return Page(title, [toolbar, _header(visit, pair), chart, ranking, _cases(visit, pair)])
 
 
 def _header(visit: Visit, pair: pairs.Pair) -> Component:
@@ -117,8 +115,9 @@ def _not_compared_header(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) 
     return heading(title, lead(why), _missing_runs(pair), html.P(start))
 
 
-def _cases(visit: Visit, old: str, new: str, pair: pairs.Pair) -> Component:
+def _cases(visit: Visit, pair: pairs.Pair) -> Component:
     testbed = visit.testbed
+    old, new = pair.summary.baseline, pair.summary.candidate
     comparisons, pager = tables.comparison_page(visit, pair.comparisons)
     regressed = [comparison.case for comparison in comparisons if comparison.regressed]
     began = _began_between(testbed, old, new)

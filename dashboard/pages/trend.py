@@ -7,7 +7,6 @@ from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.catalog import list_catalog
 from torchtrend.dashboard.figures import trends as figures
 from torchtrend.dashboard.pages import search
 from torchtrend.dashboard.pages.case_panels import case_panels, other_results_panel
@@ -172,8 +171,7 @@ def _crumbs(visit: Visit, testbed: KnownTestbed, trend: Trend) -> Component:
 def _not_measured_page(
     visit: Visit, name: str, testbed: KnownTestbed | None, others: Sequence[KnownTestbed]
 ) -> Page:
-    catalog = list_catalog(visit.service.settings.workloads)
-    cases = [case for cases in catalog.cases.values() for case in cases]
+    cases = visit.service.runnable_cases
     workloads = sorted({case.workload for case in cases if case.subject == name})
     if selectors := [name] if any(case.name == name for case in cases) else workloads:
         offer = button_link("Measure it", address("/runs", workloads=selectors), main=True)

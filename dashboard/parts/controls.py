@@ -6,7 +6,6 @@ from typing import Literal
 from dash import dcc, html
 from dash.development.base_component import Component
 
-from torchtrend.catalog import list_catalog
 from torchtrend.catalog.selection import DEFAULT_SUITE, WIDE_SUITE
 from torchtrend.dashboard.parts.layout import Child, attributes, row, testbed_label
 from torchtrend.dashboard.visit import Visit
@@ -119,8 +118,7 @@ def picker(
 
 def workloads_picker(visit: Visit, action: str) -> Component:
     """Return a dropdown of the suites, then the team's workloads, then the built-in ones."""
-    by_device = list_catalog(visit.service.settings.workloads).cases
-    cases = by_device["cpu"] + by_device["cuda"]
+    cases = visit.service.runnable_cases
     cases.sort(key=lambda case: case.source.startswith(BUILT_IN_PACKAGE))
     suites = dict.fromkeys(
         [DEFAULT_SUITE, *(suite for case in cases for suite in case.suites), WIDE_SUITE]

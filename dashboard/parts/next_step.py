@@ -6,7 +6,6 @@ from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.catalog import list_catalog
 from torchtrend.catalog.selection import WIDE_PREFIX
 from torchtrend.dashboard.parts import controls
 from torchtrend.dashboard.parts.layout import Child, button_link, row
@@ -32,8 +31,8 @@ def next_step(visit: Visit, pair: Pair) -> Component:
 
 def cases_to_measure(service: Service, pair: Pair) -> list[str]:
     """Return the cases that regressed, or else the unsure ones, as far as a worker has them."""
-    catalog, is_muted = list_catalog(service.settings.workloads), rules.mute_checker(service)
-    runnable = {case.name for cases in catalog.cases.values() for case in cases}
+    is_muted = rules.mute_checker(service)
+    runnable = {case.name for case in service.runnable_cases}
     regressed = [c.case for c in pair.comparisons if c.regressed and not is_muted(c.case)]
     cases = regressed or _unsure_cases(pair)
     return [case for case in cases if case in runnable or case.startswith(WIDE_PREFIX)][:MAX_CASES]

@@ -5,11 +5,7 @@ import re
 
 from cachetools import LRUCache
 from fastapi.concurrency import run_in_threadpool
-from sqlalchemy.exc import OperationalError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-
-from torchtrend.server.service import Service
-from torchtrend.store import charts
 
 CACHED_PATHS = re.compile(
     r"/api/v1/(runs(/\d+(/facts)?)?|regressions.*|trends|testbeds|comparisons.*|findings)"
@@ -30,8 +26,8 @@ class ResponseCache:
             await self._app(scope, receive, send)
             return
         # The stamp is read first, so a cached response is never older than its stamp.
-        stamp = await run_in_threadpool(_history_stamp, scope["app"].state.service)
-        key = scope["path"], scope["query_string"], stamp
+        stamp = await run_in_threadpool(scope["app"].state.service.history_stamp)
+        key = scope["path"], scope["query_string"], tuple(stamp or ())
         for message in self._responses.get(key) or await self._compute(key, scope, receive):
             await send(dict(message))
 
@@ -52,14 +48,6 @@ class ResponseCache:
         if is_final and stamp and _size_bytes(response) < CACHE_BYTES:
             self._responses[key] = response
         return response
-
-
-def _history_stamp(service: Service) -> tuple[int, ...] | None:
-    try:
-        with service.database.read() as session:
-            return tuple(charts.stamp(session))
-    except OperationalError:  # the route will report it
-        return None
 
 
 def _size_bytes(response: list[Message]) -> int:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain
 
-from torchtrend.catalog import covers, list_catalog
+from torchtrend.catalog import covers
 from torchtrend.model.cases import Case
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.server.service import Service
@@ -46,8 +45,7 @@ def known_cases(service: Service) -> list[Case]:
     """Return the cases that have been measured or can be, one for each name."""
     with service.database.read() as session:
         measured = series.cases(session)
-    runnable = list_catalog(service.settings.workloads).cases.values()
-    return list({case.name: case for case in chain(measured, *runnable)}.values())
+    return list({case.name: case for case in (*measured, *service.runnable_cases)}.values())
 
 
 def mute_checker(service: Service) -> Callable[[str], bool]:

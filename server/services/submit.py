@@ -7,7 +7,6 @@ from dataclasses import replace
 from sqlalchemy.exc import IntegrityError
 
 from torchtrend import formatting
-from torchtrend.catalog import list_catalog
 from torchtrend.errors import TooManyError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.limits import MAX_ACTIVE_RUNS
@@ -79,11 +78,10 @@ def plan_reviewed_run(
     workers: int | None = None,
 ) -> Plan:
     """Plan a run that can open regressions, with the thresholds that rules give its cases."""
-    settings = service.settings
+    settings, catalog = service.settings, service.catalog
     with service.database.read() as session:
         all_rules = rows.every(session, RuleRow)
         workers = workers or queue.takers(session, options, pool)
-    catalog = list_catalog(settings.workloads)
     plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=workers)
     thresholds = {
         case.name: threshold
@@ -159,8 +157,7 @@ def _plan_bisection(
     service: Service, ends: Sequence[str], selectors: Sequence[str], options: Options
 ) -> Plan:
     _require_room(service)
-    catalog = list_catalog(service.settings.workloads)
-    return plan_run(service.settings, catalog, ends, selectors, options, local=False)
+    return plan_run(service.settings, service.catalog, ends, selectors, options, local=False)
 
 
 def _start_bisection(service: Service, plan: Plan, metric: Metric | None) -> int:

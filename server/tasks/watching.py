@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from packaging.version import Version
 from sqlalchemy.orm import Session
 
-from torchtrend.catalog import list_catalog, select
+from torchtrend.catalog import select
 from torchtrend.errors import NotFoundError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.options import Options, device_type
@@ -34,7 +34,7 @@ Offers = Mapping[Version, date | None]  # oldest first, with the upload date if 
 def create(service: Service, request: WatchRequest) -> int:
     """Add a watch and poll the index at once, even if paused, so that later builds count as new."""
     options = Options(device=request.device.lower(), threads=request.threads)
-    select(list_catalog(service.settings.workloads), request.workloads, options.device_type)
+    select(service.catalog, request.workloads, options.device_type)
     with service.database.write() as session:
         watch = WatchRow(**request.model_dump() | {"device": options.device})
         watch.next_poll_at = now() + timedelta(seconds=request.poll_seconds)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 
-from torchtrend.catalog import Catalog, list_catalog, select
+from torchtrend.catalog import Catalog, select
 from torchtrend.server.api.routes.common import AppService, Pager, paging
 from torchtrend.server.api.schemas import BuildInfo, CaseInfo, Page, WorkerInfo
 from torchtrend.server.services import workers
@@ -21,7 +21,7 @@ def list_cases(
     device: Literal["cpu", "cuda"] = "cpu",
 ) -> Page[CaseInfo]:
     """List the cases that a run can select. The team's own come first."""
-    return pager.slice(_case_infos(list_catalog(service.settings.workloads), selector, device))
+    return pager.slice(_case_infos(service.catalog, selector, device))
 
 
 @lru_cache(maxsize=8)

@@ -94,7 +94,7 @@ def test_requests_at_once_do_not_overshoot_the_limit(lab, monkeypatch):
     def ask(path, body):
         return lab.client.post(path, json=body | {"workloads": "step"}).status_code
 
-    submit.list_catalog(lab.service.settings.workloads)
+    assert lab.service.catalog
     monkeypatch.setattr(submit, "MAX_ACTIVE_RUNS", 3)
     monkeypatch.setattr(submit, "plan_run", plan_together)
     with ThreadPoolExecutor(len(asked)) as callers:  # more than the database has connections
