@@ -10,17 +10,15 @@ from pathlib import Path
 from typing import IO
 
 from torchtrend.scratch import Scratch
+from torchtrend.worker.environments.disk import TICK_SECONDS
 from torchtrend.worker.processes import die_with_parent
-
-TICK_SECONDS = 0.25  # `Progress` promises a call at least once a second
 
 
 def run_command(
     command: Sequence[str | Path],
-    *,
     variables: Mapping[str, str],
     tick: Callable[[str], None],
-    files: Mapping[str, str] | None = None,
+    files: Mapping[str, str],
 ) -> subprocess.CompletedProcess[str]:
     """Run the command in a new folder that holds only `files`, so that it reads no local ones.
 
@@ -31,7 +29,7 @@ def run_command(
         tempfile.TemporaryFile() as stdout,
         tempfile.TemporaryFile() as stderr,
     ):
-        for name, text in (files or {}).items():
+        for name, text in files.items():
             (scratch.folder / name).write_text(text)
         process = subprocess.Popen(
             command,
@@ -53,7 +51,9 @@ def run_command(
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        return subprocess.CompletedProcess(command, process.wait(), _read(stdout), _read(stderr))
+        return subprocess.CompletedProcess(
+            command, process.returncode, _read(stdout), _read(stderr)
+        )
 
 
 def _read(file: IO[bytes]) -> str:

@@ -1,43 +1,88 @@
-"""Sizes on disk, with a file that has several hard links counted once."""
+"""The store under TORCHTREND_ENVS: its folders, their sizes, and the JSON records in them."""
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ByteSize
+from pydantic import ByteSize, TypeAdapter
 
-from torchtrend.worker.environments.commands import TICK_SECONDS
-from torchtrend.worker.environments.layout import Layout
+from torchtrend.files import write_atomically
+from torchtrend.settings import Settings
 
+T = TypeVar("T")
 
-def file_sizes(folder: Path, tick: Callable[[], None] = lambda: None) -> dict[int, int]:
-    """Return the bytes used by each inode under the folder. Files may come and go meanwhile."""
-    sizes = {}
-    next_tick = 0.0
-    for parent, folders, files in os.walk(folder):
-        if time.monotonic() >= next_tick:
-            tick()
-            next_tick = time.monotonic() + TICK_SECONDS
-        for name in (*folders, *files):
-            with suppress(OSError):
-                status = os.lstat(f"{parent}/{name}")
-                sizes[status.st_ino] = status.st_blocks * 512  # the unit of st_blocks
-    return sizes
+# Gets a short line at least once a second during any wait. It may raise, which ends the wait.
+Progress = Callable[[str], None]
+TICK_SECONDS = 0.25  # between two calls of `Progress`
 
 
-def total_bytes(folders: Iterable[Path], tick: Callable[[], None] = lambda: None) -> int:
-    sizes: dict[int, int] = {}
-    for folder in folders:
-        sizes |= file_sizes(folder, tick)
-    return sum(sizes.values())
+@dataclass(frozen=True)
+class Store:
+    """The folder of environments, with the settings and the progress of whoever works in it."""
 
+    settings: Settings
+    progress: Progress = lambda line: None
 
-def used_bytes(layout: Layout, tick: Callable[[], None] = lambda: None) -> int:
-    """Return the size of the environments and caches, which TORCHTREND_ENVS_MAX_SIZE limits."""
-    return total_bytes([*layout.environments.glob("*"), layout.uv_cache, layout.bytecode], tick)
+    @property
+    def environments(self) -> Path:
+        return self.settings.envs / "environments"
+
+    @property
+    def uv_cache(self) -> Path:
+        """uv's cache, which is beside the environments so that hard links can reach them."""
+        return self.settings.envs / "uv-cache"
+
+    @property
+    def bytecode(self) -> Path:
+        """The bytecode of existing interpreters, whose own folders are never written to."""
+        return self.settings.envs / "bytecode"
+
+    def record_file(self, kind: str, *question: object) -> Path:
+        """Return where an answer of the index or resolver is saved, so reuse needs no network."""
+        return self.settings.envs / "records" / f"{kind}-{digest(*question)}"
+
+    def used_bytes(self) -> int:
+        """Return the size of the environments and caches, which TORCHTREND_ENVS_MAX_SIZE limits."""
+        folders = [*self.environments.glob("*"), self.uv_cache, self.bytecode]
+        return sum(self.file_sizes(folders).values())
+
+    def file_sizes(self, folders: Iterable[Path]) -> dict[int, int]:
+        """Return sizes by inode, so that hard links count once. Files may come and go meanwhile."""
+        sizes = {}
+        next_tick = 0.0
+        for folder in folders:
+            for parent, subfolders, files in os.walk(folder):
+                if time.monotonic() >= next_tick:
+                    self.progress("checking disk space")
+                    next_tick = time.monotonic() + TICK_SECONDS
+                for name in (*subfolders, *files):
+                    with suppress(OSError):
+                        status = os.lstat(f"{parent}/{name}")
+                        sizes[status.st_ino] = status.st_blocks * 512  # the unit of st_blocks
+        return sizes
 
 
 def format_bytes(count: int) -> str:
     return ByteSize(count).human_readable(decimal=True, separator=" ")
+
+
+def digest(*parts: object) -> str:
+    """Return a short hash. It names folders on disk, so a change would orphan environments."""
+    return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:12]
+
+
+def read_record(path: Path, kind: type[T]) -> T | None:
+    """Return the file's record, or None if the file is missing or damaged."""
+    try:
+        return TypeAdapter(kind).validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def write_record(path: Path, record: object) -> None:
+    write_atomically(path, TypeAdapter(type(record)).dump_json(record, indent=1))

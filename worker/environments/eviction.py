@@ -5,11 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from torchtrend.errors import TorchtrendError
-from torchtrend.settings import Settings
-from torchtrend.worker.environments.disk import format_bytes, total_bytes, used_bytes
+from torchtrend.worker.environments.disk import Store, format_bytes
 from torchtrend.worker.environments.installer import UvError, run_uv
-from torchtrend.worker.environments.layout import Layout
-from torchtrend.worker.environments.model import Progress
 from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.environments.slots import Slot, all_slots
 
@@ -19,15 +16,15 @@ DISK_ADVICE = "Free some space (`torchtrend envs prune`), or set TORCHTREND_ENVS
 _CACHE_SHARE_WORTH_CLEARING = 0.05
 
 
-def make_room(needed_bytes: int, subject: str, settings: Settings, progress: Progress) -> None:
+def make_room(store: Store, needed_bytes: int, subject: str) -> None:
     """Evict until `needed_bytes` more fit the size limit. Raise if they do not fit the disk."""
-    used = _used_bytes(settings, progress)
+    settings, used = store.settings, store.used_bytes()
     available = used + shutil.disk_usage(settings.envs).free
     if needed_bytes <= available:  # otherwise even evicting everything would not help
         limit = min(settings.envs_max_size, available) - needed_bytes
         if used > limit:
             with suppress(UvError):  # another process may hold uv's cache for too long
-                keep_under(limit, settings, progress)
+                keep_under(store, limit)
     if (free := shutil.disk_usage(settings.envs).free) < needed_bytes:
         raise TorchtrendError(
             f"{subject} does not fit the disk: it needs about {format_bytes(needed_bytes)}, "
@@ -35,59 +32,54 @@ def make_room(needed_bytes: int, subject: str, settings: Settings, progress: Pro
         )
 
 
-def keep_under(limit_bytes: int, settings: Settings, progress: Progress) -> list[Slot]:
+def keep_under(store: Store, limit_bytes: int) -> list[Slot]:
     """Evict the least recently used until the rest fits or is in use. Return those removed."""
-    layout = Layout(settings.envs)
     removed: list[Slot] = []
-    for slot in all_slots(layout):
-        if _used_bytes(settings, progress) <= limit_bytes:
+    for slot in all_slots(store):
+        if store.used_bytes() <= limit_bytes:
             return removed
-        removed += remove([slot], settings, progress)
-    if (used := _used_bytes(settings, progress)) > limit_bytes:
-        in_use = total_bytes(layout.environments.glob("*"), lambda: progress("checking disk space"))
+        removed += remove([slot])
+    if (used := store.used_bytes()) > limit_bytes:
+        in_use = sum(store.file_sizes(store.environments.glob("*")).values())
         if used - in_use > used * _CACHE_SHARE_WORTH_CLEARING:
-            clear_caches(settings, progress)
+            clear_caches(store)
     return removed
 
 
-def remove(slots: Iterable[Slot], settings: Settings, progress: Progress) -> list[Slot]:
+def remove(slots: Iterable[Slot]) -> list[Slot]:
     """Remove the environments that are not in use, and return them."""
     removed = []
     for slot in slots:
         with slot.if_unused() as unused:
             if unused:
-                discard(slot, settings, progress)
+                discard(slot)
                 removed.append(slot)
     return removed
 
 
-def discard(slot: Slot, settings: Settings, progress: Progress) -> None:
+def discard(slot: Slot) -> None:
     """Delete an environment and its share of uv's cache. Nobody else may be using it."""
     slot.marker_file.unlink(missing_ok=True)
-    others = (other for other in all_slots(slot.layout) if other != slot)
+    others = (other for other in all_slots(slot.store) if other != slot)
     still_needed = {pin for other in others for pin in pins(other.lock()).items()}
     # uv forgets every version of a package at once. Other environments keep their hard links.
     if names := sorted(name for name, _ in pins(slot.lock()).items() - still_needed):
         status = f"removing {slot.name}"
-        run_uv(["cache", "clean", "--", *names], settings, tick=lambda _: progress(status))
-        run_uv(["cache", "prune"], settings, tick=lambda _: progress(status))  # partial downloads
-    delete_folder(slot, progress)
+        run_uv(slot.store, ["cache", "clean", "--", *names], status)
+        run_uv(slot.store, ["cache", "prune"], status)  # partial downloads
+    delete_folder(slot)
 
 
-def delete_folder(slot: Slot, progress: Progress) -> None:
+def delete_folder(slot: Slot) -> None:
     slot.marker_file.unlink(missing_ok=True)
     if slot.folder.exists():
         for package in slot.folder.glob("lib/*/site-packages/*/"):
-            progress(f"removing {slot.name}")
+            slot.store.progress(f"removing {slot.name}")
             shutil.rmtree(package, ignore_errors=True)
         shutil.rmtree(slot.folder)
 
 
-def clear_caches(settings: Settings, progress: Progress) -> None:
+def clear_caches(store: Store) -> None:
     """Empty uv's cache and the bytecode of existing interpreters. No environment needs either."""
-    run_uv(["cache", "clean"], settings, tick=lambda _: progress("emptying uv's cache"))
-    shutil.rmtree(Layout(settings.envs).bytecode, ignore_errors=True)
-
-
-def _used_bytes(settings: Settings, progress: Progress) -> int:
-    return used_bytes(Layout(settings.envs), lambda: progress("checking disk space"))
+    run_uv(store, ["cache", "clean"], "emptying uv's cache")
+    shutil.rmtree(store.bytecode, ignore_errors=True)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.releases.index_config import Index
-from torchtrend.settings import Settings
 from torchtrend.worker.environments.commands import run_command
-from torchtrend.worker.environments.layout import Layout
+from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.processes import child_variables
+
+Status = str | Callable[[str], str]  # a line of progress, or a function from uv's log to one
 
 # These configure the network and downloads. uv's other variables would change what is installed.
 _PASSED_ON = (
@@ -35,43 +36,35 @@ class UvError(TorchtrendError):
 
 
 def run_uv(
+    store: Store,
     arguments: Sequence[str | Path],
-    settings: Settings,
-    *,
-    tick: Callable[[str], None],
+    status: Status,
+    files: Mapping[str, str] = {},
+    variables: Mapping[str, str] = {},
     indexes: Sequence[Index] = (),
-    files: Mapping[str, str] | None = None,
-    extra_variables: Mapping[str, str] | None = None,
-    other_indexes: Sequence[Index] = (),
 ) -> str:
-    """Run uv, and return its standard output. The last of `indexes` is the default index.
-
-    The secrets of `indexes` and `other_indexes` are removed from every message.
-    """
+    """Run uv, and return its standard output. No message holds a secret of the `indexes`."""
     from uv import find_uv_bin  # a host that measures only existing interpreters can do without
 
     variables = {
-        **child_variables(settings),
+        **child_variables(store.settings),
         **{k: v for k, v in os.environ.items() if any(fnmatchcase(k, p) for p in _PASSED_ON)},
-        **_index_variables(indexes),
-        **(extra_variables or {}),
-        "UV_CACHE_DIR": str(Layout(settings.envs).uv_cache),
+        **variables,
+        "UV_CACHE_DIR": str(store.uv_cache),
         "UV_NO_CONFIG": "1",
         "UV_NO_WRAP": "1",
         "NO_COLOR": "1",
     }
 
     def scrub(text: str) -> str:
-        for index in (*indexes, *other_indexes):
+        for index in indexes:
             text = index.scrub(text)
         return text
 
-    uv = run_command(
-        [find_uv_bin(), *arguments],
-        variables=variables,
-        tick=lambda log: tick(scrub(log)),
-        files=files,
-    )
+    def tick(log: str) -> None:
+        store.progress(status if isinstance(status, str) else status(scrub(log)))
+
+    uv = run_command([find_uv_bin(), *arguments], variables, tick, files)
     if uv.returncode != 0:
         lines = (line.strip() for line in scrub(uv.stderr).splitlines())
         message = " ".join(line for line in lines if line and not line.startswith(_LOG_PREFIXES))
@@ -81,10 +74,8 @@ def run_uv(
     return uv.stdout
 
 
-def _index_variables(indexes: Sequence[Index]) -> dict[str, str]:
-    """Return the indexes as variables, because any user of the machine can read arguments."""
-    if not indexes:
-        return {}
+def index_variables(indexes: Sequence[Index]) -> dict[str, str]:
+    """Return the indexes, the last as the default, in variables: anybody can read arguments."""
     *others, default = indexes
     variables = {"UV_DEFAULT_INDEX": default.quoted_url}
     if others:

@@ -10,9 +10,7 @@ from torchtrend.errors import UsageError, closest
 from torchtrend.model.builds import version_key
 from torchtrend.settings import Settings
 from torchtrend.worker.environments import eviction
-from torchtrend.worker.environments.disk import file_sizes, used_bytes
-from torchtrend.worker.environments.layout import Layout
-from torchtrend.worker.environments.model import Progress
+from torchtrend.worker.environments.disk import Progress, Store
 from torchtrend.worker.environments.slots import Slot, all_slots
 
 State = Literal["ready", "in use", "building", "unfinished"]
@@ -43,9 +41,9 @@ class Pruned:
 
 
 def take_inventory(settings: Settings) -> Inventory:
-    layout = Layout(settings.envs)
-    slots = sorted(all_slots(layout), key=lambda slot: (version_key(_version(slot)), slot.name))
-    sizes = {slot: file_sizes(slot.folder) for slot in slots}
+    store = Store(settings)
+    slots = sorted(all_slots(store), key=lambda slot: (version_key(_version(slot)), slot.name))
+    sizes = {slot: store.file_sizes([slot.folder]) for slot in slots}
     slots_per_inode = Counter(inode for files in sizes.values() for inode in files)
     entries = [
         Entry(
@@ -58,11 +56,11 @@ def take_inventory(settings: Settings) -> Inventory:
         )
         for slot, files in sizes.items()
     ]
-    return Inventory(entries, used_bytes(layout))
+    return Inventory(entries, store.used_bytes())
 
 
 def ready_versions(settings: Settings) -> set[str]:
-    return {_version(slot) for slot in all_slots(Layout(settings.envs)) if slot.marker()}
+    return {_version(slot) for slot in all_slots(Store(settings)) if slot.marker()}
 
 
 def prune(
@@ -75,8 +73,8 @@ def prune(
     progress: Progress,
 ) -> Pruned:
     """Remove the chosen and the unfinished environments, then evict down to the size limit."""
-    layout = Layout(settings.envs)
-    slots = all_slots(layout)
+    store = Store(settings, progress)
+    slots = all_slots(store)
     named = {slot for name in names for slot in _slots_named(name, slots)}
     now = datetime.now(UTC)
 
@@ -86,14 +84,14 @@ def prune(
             return True
         return unused_for is not None and now - last_used >= unused_for
 
-    before = used_bytes(layout)
+    before = store.used_bytes()
     chosen = list(filter(is_chosen, slots))
-    removed = eviction.remove(chosen, settings, progress)
+    removed = eviction.remove(chosen)
     if everything and before:
-        eviction.clear_caches(settings, progress)
+        eviction.clear_caches(store)
     limit = settings.envs_max_size if max_bytes is None else max_bytes
-    removed += eviction.keep_under(limit, settings, progress)
-    after = used_bytes(layout)
+    removed += eviction.keep_under(store, limit)
+    after = store.used_bytes()
     return Pruned(
         removed=[slot.name for slot in removed],
         in_use=[slot.name for slot in chosen if slot not in removed],

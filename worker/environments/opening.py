@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -14,19 +13,31 @@ from torchtrend.model.builds import Build
 from torchtrend.projects.dependencies import Dependencies
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.building import load_or_build
-from torchtrend.worker.environments.existing import interpreter_of, missing_packages, open_existing
-from torchtrend.worker.environments.layout import Layout
-from torchtrend.worker.environments.locking import Target
-from torchtrend.worker.environments.model import Environment, Opened, Progress
+from torchtrend.worker.environments.disk import Progress, Store
+from torchtrend.worker.environments.interpreters import (
+    Environment,
+    interpreter_of,
+    missing_packages,
+    open_existing,
+)
+from torchtrend.worker.environments.locking import lock_together
 from torchtrend.worker.environments.notes import departures_from_pins, differences
 from torchtrend.worker.environments.pythons import Pythons
-from torchtrend.worker.environments.releases import find_release, indexes_of
 from torchtrend.worker.environments.requirements import overriding, parse_packages
-from torchtrend.worker.environments.routes import Routes, routes_for
-from torchtrend.worker.environments.shared_locks import lock_together
+from torchtrend.worker.environments.routes import routes_for
 from torchtrend.worker.environments.slots import Slot
+from torchtrend.worker.environments.targets import Target, find_release, indexes_of
 
 _Source = str | Path  # a version or an interpreter; several builds may share one
+
+
+@dataclass
+class Opened:
+    """A run's environments by build name, and for the other builds the reason that they failed."""
+
+    ready: dict[str, Environment]
+    failed: dict[str, str]
+    notes: list[str]  # sentences for the report
 
 
 @contextmanager
@@ -42,101 +53,86 @@ def open_environments(
 
     `packages` are PEP 508 texts. `projects` holds, by build name, what the user's project needs.
     """
-    groups, opened = defaultdict(list), Opened()
+    groups = defaultdict(list)
     for build in builds:
         project = (projects or {}).get(build.name, Dependencies())
         groups[build.settings.packages, project].append(build)
-    outcomes: dict[str, Environment | str] = {}
-    package_sets: list[set[Requirement]] = []
+    store, opened = Store(settings, progress), Opened({}, {}, [])
+    package_sets = []
     with ExitStack() as held:
         for (build_packages, project), group in groups.items():
             try:
                 explicit = overriding(parse_packages(packages), parse_packages(build_packages))
-                opener = _Opener(settings, explicit, project, progress, held, opened.notes)
+                needed = overriding(parse_packages(project.required), explicit)
             except TorchtrendError as error:
-                outcomes |= {build.name: build.problem or str(error) for build in group}
+                opened.failed |= {build.name: build.problem or str(error) for build in group}
             else:
-                outcomes |= opener.open(group)
-                package_sets.append(set(opener.packages))
-        for build in builds:
-            if isinstance(outcome := outcomes[build.name], Environment):
-                opened.ready[build.name] = outcome
-            else:
-                opened.failed[build.name] = outcome
+                _Opener(store, needed, project, held, opened).open(group, explicit)
+                package_sets.append(set(needed))
+        names = [build.name for build in builds]
+        ready = {name: opened.ready[name] for name in names if name in opened.ready}
+        failed = {name: opened.failed[name] for name in names if name in opened.failed}
         requested = [package for group_set in package_sets for package in group_set]
         differing = {p.name for p in requested if any(p not in other for other in package_sets)}
-        opened.notes += differences(opened.ready, requested, differing)
-        yield opened
+        yield Opened(ready, failed, opened.notes + differences(ready, requested, differing))
 
 
 @dataclass
 class _Opener:
     """Opens the environments of a group of builds that need the same packages."""
 
-    settings: Settings
-    explicit: Sequence[Requirement]  # unlike the project's, an existing interpreter must have these
+    store: Store
+    packages: Sequence[Requirement]
     project: Dependencies
-    progress: Progress
     held: ExitStack
-    notes: list[str]
+    opened: Opened
     names: dict[_Source, list[str]] = field(default_factory=lambda: defaultdict(list))
-    outcomes: dict[str, Environment | str] = field(default_factory=dict)  # by build name
 
-    def __post_init__(self) -> None:
-        self.packages = overriding(parse_packages(self.project.required), self.explicit)
-
-    def open(self, builds: Sequence[Build]) -> dict[str, Environment | str]:
+    def open(self, builds: Sequence[Build], explicit: Sequence[Requirement]) -> None:
+        """Open the builds. An existing interpreter need have only the `explicit` packages."""
         for build in builds:
             with self._failure_of([build.name]):
                 if problem := build.problem or (build.version and self.project.problem):
                     raise TorchtrendError(problem)
-                self.names[build.version or interpreter_of(build, self.settings)].append(build.name)
+                source = build.version or interpreter_of(build, self.store.settings)
+                self.names[source].append(build.name)
 
         targets = self._targets([source for source in self.names if isinstance(source, str)])
         self._open_locked(self._locks(targets))
-        for python in (source for source in self.names if isinstance(source, Path)):
-            with self._failure_of(self.names[python]):
-                environment = open_existing(
-                    python, self.explicit, self.settings, self._progress_of(python)
-                )
-                self._set_outcome(python, environment)
-                if missing := missing_packages(environment, self.packages):
-                    name = self.names[python][0]
-                    self.notes.append(f"{name} is used as it is, without {', '.join(missing)}.")
-        return self.outcomes
-
-    @cached_property
-    def _routes(self) -> Routes | None:
-        return routes_for(self.project.sources, self.settings) if self.packages else None
+        for python, names in self.names.items():
+            if isinstance(python, Path):
+                with self._failure_of(names):
+                    environment = open_existing(self._store_of(python), python, explicit)
+                    self.opened.ready |= dict.fromkeys(names, environment)
+                    if missing := ", ".join(missing_packages(environment, self.packages)):
+                        self.opened.notes.append(f"{names[0]} is used as it is, without {missing}.")
 
     def _targets(self, versions: Sequence[str]) -> list[Target]:
         releases, targets = {}, []
         for version in versions:
-            self._progress_of(version)("looking for the environment")
+            self._store_of(version).progress("looking for the environment")
             with self._failure_of(self.names[version]):
-                releases[version] = find_release(version, self.settings)
-        pythons = Pythons(self.settings, self.progress)
+                releases[version] = find_release(self.store, version)
+        settings, pythons = self.store.settings, Pythons(self.store)
         for version, release in releases.items():
             with self._failure_of(self.names[version]):
                 python = pythons.choose(release, among=list(releases.values()))
-                targets.append(Target(release, python, indexes_of(version, self.settings)))
+                routes = routes_for(self.project.sources, settings) if self.packages else None
+                indexes, preferred = indexes_of(version, settings), self.project.preferred
+                targets.append(Target(release, python, indexes, self.packages, preferred, routes))
         return targets
 
     def _locks(self, targets: Sequence[Target]) -> dict[Target, str]:
         # With no extra packages a lock does not depend on the run, so every run can reuse it.
-        groups = [targets] if self.packages else [[target] for target in targets]
+        groups = [targets] if self.packages and targets else [[target] for target in targets]
         locks = {}
         for group in groups:
-            with self._failure_of(
-                [name for target in group for name in self.names[target.version]]
-            ):
-                preferred = self.project.preferred
-                group_locks, failures = lock_together(
-                    group, self.packages, self.settings, self.progress, preferred, self._routes
-                )
+            names = [name for target in group for name in self.names[target.version]]
+            with self._failure_of(names):
+                group_locks, failures = lock_together(self.store, group)
                 locks.update(group_locks)
                 for target, reason in failures.items():
-                    self._set_outcome(target.version, reason)
+                    self.opened.failed |= dict.fromkeys(self.names[target.version], reason)
         return locks
 
     def _open_locked(self, locks: dict[Target, str]) -> None:
@@ -144,27 +140,21 @@ class _Opener:
         slots = {}
         for target, lock in locks.items():
             with self._failure_of(self.names[target.version]):
-                slot = Slot(Layout(self.settings.envs), target.environment_name(lock))
-                self.held.enter_context(slot.using(self._progress_of(target.version)))
+                slot = Slot(self._store_of(target.version), target.environment_name(lock))
+                self.held.enter_context(slot.using())
                 slot.mark_used()
                 self.held.callback(slot.mark_used)
                 slots[target] = slot
         for target, slot in slots.items():
-            with self._failure_of(self.names[target.version]):
-                progress = self._progress_of(target.version)
-                lock = locks[target]
-                environment = load_or_build(
-                    slot, target, lock, self.packages, self._routes, self.settings, progress
-                )
-                self._set_outcome(target.version, environment)
-                name, preferred = self.names[target.version][0], self.project.preferred
-                self.notes += departures_from_pins(name, environment.lock, self.packages, preferred)
+            with self._failure_of(names := self.names[target.version]):
+                environment = load_or_build(slot, target, locks[target])
+                self.opened.ready |= dict.fromkeys(names, environment)
+                self.opened.notes += departures_from_pins(names[0], environment.lock, target)
 
-    def _set_outcome(self, source: _Source, outcome: Environment | str) -> None:
-        self.outcomes.update(dict.fromkeys(self.names[source], outcome))
-
-    def _progress_of(self, source: _Source) -> Progress:
-        return lambda line: self.progress(f"{self.names[source][0]}: {line}")
+    def _store_of(self, source: _Source) -> Store:
+        """Return the store, with the build's name before each line of progress."""
+        name = self.names[source][0]
+        return replace(self.store, progress=lambda line: self.store.progress(f"{name}: {line}"))
 
     @contextmanager
     def _failure_of(self, names: Sequence[str]) -> Iterator[None]:
@@ -172,10 +162,10 @@ class _Opener:
         try:
             yield
         except TorchtrendError as error:
-            self.outcomes.update(dict.fromkeys(names, str(error)))
+            self.opened.failed |= dict.fromkeys(names, str(error))
         except OSError as error:
             reason = (
-                f"The environment cannot be kept in {self.settings.envs}: {error}. "
+                f"The environment cannot be kept in {self.store.settings.envs}: {error}. "
                 "Check that folder's space and permissions, or set TORCHTREND_ENVS."
             )
-            self.outcomes.update(dict.fromkeys(names, reason))
+            self.opened.failed |= dict.fromkeys(names, reason)

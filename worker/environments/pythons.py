@@ -5,16 +5,15 @@ import platform
 import re
 import sys
 import sysconfig
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.releases.index import Release
-from torchtrend.settings import Settings
+from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.environments.installer import UvError, run_uv
-from torchtrend.worker.environments.model import Progress
 
 
 @dataclass(frozen=True)
@@ -24,15 +23,18 @@ class Python:
 
     @property
     def minor(self) -> str:
-        return ".".join(self.version.split(".")[:2])
+        return minor_of(self.version)
+
+
+def minor_of(version: str) -> str:
+    return ".".join(version.split(".")[:2])
 
 
 class Pythons:
     """Finds interpreters, and looks for each at most once."""
 
-    def __init__(self, settings: Settings, progress: Progress) -> None:
-        self._settings = settings
-        self._progress = progress
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._by_request: dict[str, Python | None] = {}
         self._download_tried: set[str] = set()
         if sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
@@ -42,7 +44,7 @@ class Pythons:
     def choose(self, release: Release, among: Sequence[Release]) -> Python:
         """Return the Python for `release`, in a run that has the releases `among`."""
         supported = f"torch {release.version} has wheels for Python {', '.join(release.pythons)}"
-        if request := self._settings.python:
+        if request := self._store.settings.python:
             python = self._obtain([os.path.expanduser(request)])  # noqa: PTH111
             if python is None:
                 raise TorchtrendError(
@@ -55,8 +57,11 @@ class Pythons:
                 )
             return python
 
-        for minors in _ranked_by_builds_served(release, among):
-            if python := self._obtain(_nearest_to_host_first(minors)):
+        # The order is fixed, so that different runs choose alike and share environments.
+        minors = sorted(release.pythons, key=lambda v: abs(int(v[2:]) - sys.version_info.minor))
+        served = {minor: sum(minor in other.pythons for other in among) for minor in minors}
+        for count in sorted(set(served.values()), reverse=True):
+            if python := self._obtain([minor for minor in minors if served[minor] == count]):
                 return python
         raise TorchtrendError(
             f"{supported}, and none of those is installed or could be downloaded. "
@@ -95,28 +100,8 @@ class Pythons:
         return None
 
     def _uv(self, arguments: Sequence[str], status: str) -> str:
-        return run_uv(
-            arguments,
-            self._settings,
-            tick=lambda _: self._progress(status),
-            extra_variables={"PATH": _search_path()},
-        ).strip()
-
-
-def _ranked_by_builds_served(release: Release, among: Sequence[Release]) -> list[list[str]]:
-    """Return the release's Pythons in tiers, first those that the most builds support."""
-    served = {minor: sum(minor in other.pythons for other in among) for minor in release.pythons}
-    counts = sorted(set(served.values()), reverse=True)
-    return [[minor for minor in served if served[minor] == count] for count in counts]
-
-
-def _nearest_to_host_first(minors: Collection[str]) -> list[str]:
-    """Sort in a fixed order, so that different runs choose alike and share environments."""
-    return sorted(minors, key=lambda minor: abs(int(minor[2:]) - sys.version_info.minor))
-
-
-def _search_path() -> str:
-    """Return PATH with pyenv's versions in place of its shims, which fail for inactive ones."""
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    folders = [folder for folder in os.get_exec_path() if Path(folder) != pyenv / "shims"]
-    return os.pathsep.join([*folders, *map(str, sorted(pyenv.glob("versions/3*/bin")))])
+        # pyenv's shims fail for inactive versions, so the versions themselves take their place.
+        pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+        folders = [folder for folder in os.get_exec_path() if Path(folder) != pyenv / "shims"]
+        path = os.pathsep.join([*folders, *map(str, sorted(pyenv.glob("versions/3*/bin")))])
+        return run_uv(self._store, arguments, status, variables={"PATH": path}).strip()

@@ -26,9 +26,8 @@ def parse_packages(texts: Iterable[str]) -> list[Requirement]:
         if requirement and canonicalize_name(requirement.name) == "torch":
             continue
         if requirement is None or requirement.url or not str(requirement).isprintable():
-            masked = mask(text)
             raise UsageError(
-                f"The workload's dependency {masked!r} cannot be installed. "
+                f"The workload's dependency {mask(text)!r} cannot be installed. "
                 "Write a name and versions only, such as 'transformers>=4.50'."
             )
         requirement.name = canonicalize_name(requirement.name)  # uv takes "a.whl" for a file

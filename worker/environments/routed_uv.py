@@ -5,28 +5,24 @@ uv ties a package to an index only in a pyproject.toml, and only if that lists t
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
 
 from packaging.requirements import Requirement
 
 from torchtrend.releases.index_config import Index
-from torchtrend.settings import Settings
-from torchtrend.worker.environments.installer import UvError, run_uv
+from torchtrend.worker.environments.disk import Store
+from torchtrend.worker.environments.installer import Status, UvError, run_uv
 from torchtrend.worker.environments.requirements import ORIGIN_LINE, origins, pins
 from torchtrend.worker.environments.routes import Origin, Routes
 
-# A constraint to a wheel in this folder, which cannot exist, stops uv when it needs that package.
-TRIPWIRE = "/dev/null/torchtrend"
-
 
 def compile_lock(
+    store: Store,
     command: Sequence[str],
+    status: Status,
+    files: Mapping[str, str],
     wanted: Sequence[str],
     routes: Routes,
-    settings: Settings,
-    tick: Callable[[str], None],
-    files: Mapping[str, str],
 ) -> str:
     """Return a lock that labels each package with its origin, unless that is the default."""
     wanted = list(dict.fromkeys([*wanted, *routes.implied]))
@@ -41,9 +37,7 @@ def compile_lock(
     tripwires = "\n".join(f"{name} @ file://{_tripwire(name)}" for name in guarded)
     arguments = [*command, "--constraints", "tripwires", "--emit-index-annotation"]
     try:
-        lock = _run_uv_with_routes(
-            arguments, wanted, routes, settings, tick, {**files, "tripwires": tripwires}
-        )
+        lock = _run(store, arguments, status, {**files, "tripwires": tripwires}, wanted, routes)
     except UvError as error:
         needed = next((name for name in guarded if _tripwire(name) in str(error)), None)
         if needed is None:
@@ -58,7 +52,7 @@ def compile_lock(
                 f"{needed} is needed, but the project does not take it from one index. Create the "
                 "environments yourself, and give the paths of their interpreters as the builds."
             ) from None
-        return compile_lock(command, [*wanted, needed], routes, settings, tick, files)
+        return compile_lock(store, command, status, files, [*wanted, needed], routes)
 
     def label_origin(line: re.Match[str]) -> str:
         origin = origin_at(line[1], routes.origins)
@@ -68,40 +62,41 @@ def compile_lock(
 
 
 def sync(
-    command: Sequence[str | Path],
+    store: Store,
+    command: Sequence[str],
+    status: Status,
     lock: str,
     routes: Routes,
     torch_index: Index,
-    settings: Settings,
-    tick: Callable[[str], None],
 ) -> None:
     """Install each package of `lock` from the origin that it was resolved on."""
     by_label = {origin.label: origin for origin in [*routes.origins, Origin(torch_index)]}
     assigned = dict.fromkeys(pins(lock), routes.default)
     assigned |= {name: by_label[label] for name, label in origins(lock).items()}
     locked = Routes(routes.default, routes.searched, assigned)
-    _run_uv_with_routes(command, list(assigned), locked, settings, tick, {"lock": lock})
+    _run(store, command, status, {"lock": lock}, list(assigned), locked)
 
 
 def origin_at(address: str, known: Collection[Origin]) -> Origin:
     """Return the known origin that uv means by the address."""
     for origin in known:
-        if origin.address.rstrip("/") == address.rstrip("/"):
+        if origin.is_at(address):
             return origin
     raise UvError("uv took a package from an index that it was not given. Please report this.")
 
 
 def _tripwire(name: str) -> str:
-    return f"{TRIPWIRE}/{name.replace('-', '_')}-0-py3-none-any.whl"
+    """Return a wheel that cannot exist. A constraint to it stops uv if it needs the package."""
+    return f"/dev/null/torchtrend/{name.replace('-', '_')}-0-py3-none-any.whl"
 
 
-def _run_uv_with_routes(
-    command: Sequence[str | Path],
+def _run(
+    store: Store,
+    command: Sequence[str],
+    status: Status,
+    files: Mapping[str, str],
     wanted: Sequence[str],
     routes: Routes,
-    settings: Settings,
-    tick: Callable[[str], None],
-    files: Mapping[str, str],
 ) -> str:
     names = {origin: f"index{number}" for number, origin in enumerate(routes.origins)}
     indexes = [
@@ -130,14 +125,9 @@ def _run_uv_with_routes(
         if origin.index.login
         for part, value in zip(("USERNAME", "PASSWORD"), origin.index.login, strict=True)
     }
-    return run_uv(
-        [*command, "pyproject.toml", "--config-file", "uv.toml", "--index-strategy", "first-index"],
-        settings,
-        tick=tick,
-        files={**files, **generated},
-        extra_variables=logins,
-        other_indexes=[origin.index for origin in names],
-    )
+    options = ["pyproject.toml", "--config-file", "uv.toml", "--index-strategy", "first-index"]
+    used = [origin.index for origin in names]
+    return run_uv(store, [*command, *options], status, {**files, **generated}, logins, used)
 
 
 def _toml(value: object) -> str:

@@ -13,7 +13,7 @@ from torchtrend.errors import UsageError
 from torchtrend.projects.sources import PYPI_HOSTS, PYTORCH_HOSTS, Source, Sources
 from torchtrend.releases.index_config import Index, default_index, login_from_variables
 from torchtrend.settings import PREFIX, Settings
-from torchtrend.worker.environments.layout import digest
+from torchtrend.worker.environments.disk import digest
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 # What may follow the root of PyTorch's index, or of a mirror of it.
@@ -34,6 +34,9 @@ class Origin:
         """The address without the login, spelt as uv spells it."""
         address = str(self.index)
         return str(AnyUrl(address if "://" in address else Path(address).absolute().as_uri()))
+
+    def is_at(self, address: str) -> bool:
+        return self.address.rstrip("/") == address.rstrip("/")
 
     @property
     def label(self) -> str:
@@ -69,8 +72,7 @@ def routes_for(sources: Sources, settings: Settings) -> Routes | None:
 
     def origin_of(source: Source) -> Origin:
         origin = _origin(source)
-        is_default = origin.address.rstrip("/") == default.address.rstrip("/")
-        return default if is_default or source.host in PYPI_HOSTS else origin
+        return default if default.is_at(origin.address) or source.host in PYPI_HOSTS else origin
 
     listed = [source for source in sources.searched if not _is_torch_index(source, settings)]
     origins = [origin_of(source) for source in listed]

@@ -1,14 +1,15 @@
 """A slot is the folder of one environment, finished or not, with its lock files."""
 
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from torchtrend import files
 from torchtrend.model.builds import BuildFacts
-from torchtrend.worker.environments.layout import Layout, read_record, write_record
-from torchtrend.worker.environments.model import Environment, Progress
+from torchtrend.worker.environments.disk import Store, read_record
+from torchtrend.worker.environments.interpreters import Environment
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,12 @@ class Marker:
 
 @dataclass(frozen=True)
 class Slot:
-    layout: Layout
+    store: Store = field(compare=False)
     name: str
 
     @property
     def folder(self) -> Path:
-        return self.layout.environments / self.name
+        return self.store.environments / self.name
 
     @property
     def python(self) -> Path:
@@ -54,9 +55,6 @@ class Slot:
         marker, lock = self.marker(), self.lock()
         return Environment(self.python, lock, marker.facts) if marker and lock else None
 
-    def finish(self, marker: Marker) -> None:
-        write_record(self.marker_file, Marker, marker)
-
     def last_used(self) -> datetime | None:
         try:
             return datetime.fromtimestamp(self.marker_file.stat().st_mtime, UTC)
@@ -68,26 +66,27 @@ class Slot:
             with suppress(PermissionError):
                 self.marker_file.touch()
 
-    def using(self, progress: Progress) -> AbstractContextManager[None]:
+    def using(self) -> AbstractContextManager[None]:
         """Hold the lock that prevents removal, as everyone does who builds or runs in the slot."""
-        return files.locked(
-            self.layout.flocks / f"{self.name}.use",
-            shared=True,
-            waiting=lambda: progress("waiting for another process to remove the old environment"),
-        )
+        return self._wait_for("use", "remove the old environment", shared=True)
 
-    def building(self, progress: Progress) -> AbstractContextManager[None]:
-        return files.locked(
-            self.layout.flocks / f"{self.name}.build",
-            waiting=lambda: progress("waiting for another process to build the environment"),
-        )
+    def building(self) -> AbstractContextManager[None]:
+        return self._wait_for("build", "build the environment", shared=False)
 
     def if_unused(self) -> AbstractContextManager[bool]:
         """Yield True if nobody uses the slot, and then keep others out until the context ends."""
-        return files.locked_if_free(self.layout.flocks / f"{self.name}.use")
+        return files.locked_if_free(self._flock("use"))
+
+    def _wait_for(self, kind: str, work: str, *, shared: bool) -> AbstractContextManager[None]:
+        waiting = partial(self.store.progress, f"waiting for another process to {work}")
+        return files.locked(self._flock(kind), shared=shared, waiting=waiting)
+
+    def _flock(self, kind: str) -> Path:
+        """Return a lock file. None is ever deleted, or two processes could lock two of one name."""
+        return self.store.settings.envs / "flocks" / f"{self.name}.{kind}"
 
 
-def all_slots(layout: Layout) -> list[Slot]:
+def all_slots(store: Store) -> list[Slot]:
     """Return the slots in order of eviction: the unfinished, then the least recently used."""
-    slots = [Slot(layout, folder.name) for folder in layout.environments.glob("*-py3.*-*/")]
+    slots = [Slot(store, folder.name) for folder in store.environments.glob("*-py3.*-*/")]
     return sorted(slots, key=lambda slot: slot.last_used() or datetime.fromtimestamp(0, UTC))

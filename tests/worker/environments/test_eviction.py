@@ -3,9 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchtrend.worker.environments.disk import used_bytes
+from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.environments.inventory import prune, take_inventory
-from torchtrend.worker.environments.layout import Layout
 
 MB = 10**6
 
@@ -38,7 +37,7 @@ def test_the_cap_evicts_the_least_recently_used(opened, settings):
     for version in ("2.6.0", "2.7.0", "2.6.0", "2.8.0"):
         opened(version, envs_max_size=15 * MB)
     assert versions(settings) == ["2.6.0", "2.8.0"]
-    assert used_bytes(Layout(settings.envs)) <= 15 * MB
+    assert Store(settings).used_bytes() <= 15 * MB
 
 
 @pytest.mark.slow
@@ -57,7 +56,7 @@ def test_the_cap_spares_what_this_run_or_another_is_using(opening, opened, setti
 @pytest.mark.slow
 def test_a_full_disk_evicts_only_where_that_makes_enough_room(opened, settings, monkeypatch, index):
     def disk_usage(_):
-        return SimpleNamespace(free=11 * MB - used_bytes(Layout(settings.envs)))
+        return SimpleNamespace(free=11 * MB - Store(settings).used_bytes())
 
     index.add_torch("2.9.0", claimed_bytes=2 * MB)
     opened("2.6.0")

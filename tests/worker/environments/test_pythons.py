@@ -7,6 +7,7 @@ from tests.support.index import HOST_PYTHON, tag_for
 from torchtrend.model.builds import BuildFacts
 from torchtrend.releases.index import Release
 from torchtrend.worker.environments import Environment
+from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.environments.notes import differences
 from torchtrend.worker.environments.pythons import Python, Pythons
 
@@ -19,7 +20,7 @@ def choose(settings, monkeypatch):
 
     def choose(*wheels):
         releases = [Release(f"2.{n}.0", pythons=minors) for n, minors in enumerate(wheels)]
-        return [Pythons(settings, len).choose(release, releases).minor for release in releases]
+        return [Pythons(Store(settings)).choose(release, releases).minor for release in releases]
 
     return choose
 
