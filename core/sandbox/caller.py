@@ -55,14 +55,19 @@ def restart_with_path(argument_index: int, host: str) -> Restart:
 class RefusedError(OSError):
     """Makes a call fail that would have worked outside the sandbox."""
 
-    def __init__(self, number: int, refusal: Refusal) -> None:
+    def __init__(self, number: int, attempt: str, *, network: bool = False) -> None:
         super().__init__(number, os.strerror(number))
-        self.refusal = refusal
+        self.refusal = Refusal("network" if network else "file", attempt)
 
 
 PROCEED = None  # the answer that lets the kernel run the call unchanged
 Answer = int | OpenFile | BlockingOpen | Restart | None  # a negative number is an errno
 Handler = Callable[..., Answer]  # takes the Caller, and then the call's six arguments
+
+
+def from_cwd(handler: Handler) -> Handler:
+    """Return the handler of an older call, which is its `at` form from the current folder."""
+    return lambda caller, *arguments: handler(caller, kernel.AT_FDCWD, *arguments)
 
 
 class Caller:
@@ -75,7 +80,7 @@ class Caller:
             self._memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
         except PermissionError:
             attempt = "run a process whose memory torchtrend may not read"
-            raise RefusedError(errno.EPERM, Refusal("file", attempt)) from None
+            raise RefusedError(errno.EPERM, attempt) from None
 
     def close(self) -> None:
         os.close(self._memory)

@@ -25,11 +25,8 @@ def exec_command(
             try:
                 _confine(bpf_program, supervisor)
             except OSError as error:
-                if error.errno in (
-                    errno.ENOSPC,
-                    errno.EDQUOT,
-                ):  # the disk is full, the kernel is fine
-                    raise
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise  # the disk is full, and the kernel is fine
                 report(unavailable=f"it lets no supervisor answer system calls ({error.strerror})")
                 raise SystemExit from None
         os.kill(os.getpid(), signal.SIGSTOP)

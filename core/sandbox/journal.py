@@ -70,11 +70,10 @@ class Journal:
             is_copy = place.host != path and self._view.is_private(place)
             if not is_copy or stat.S_IFMT(place.mode()) not in ordinary_types:
                 continue
+            was_online = self._connected_between(0, written_at)
             if any(part in path for part in COMPILE_CACHES):
                 yield Reusable(path, place.host_path(), "compiled", written_at, written_at)
-            elif any(part in path for part in HUB_CACHES) and self._connected_between(
-                0, written_at
-            ):
+            elif was_online and any(part in path for part in HUB_CACHES):
                 yield Reusable(path, place.host_path(), "from a hub", written_at, written_at)
             elif missed_path := self._missed_before(path, written_at):
                 miss = self._first_misses[missed_path]

@@ -12,7 +12,7 @@ import struct
 from collections import deque
 
 from torchtrend.sandbox import kernel
-from torchtrend.sandbox.caller import PROCEED, Answer, Caller, Handler, OpenFile
+from torchtrend.sandbox.caller import PROCEED, Answer, Caller, OpenFile
 from torchtrend.sandbox.view import Entry
 
 END_POSITION = 2**30  # every file system accepts this position, and the keys that follow it
@@ -25,10 +25,7 @@ class ListCalls:
         self._positions = itertools.count(END_POSITION + 1)
         self._unfinished: dict[int, deque[Entry]] = {}
 
-    def handlers(self) -> dict[str, Handler]:
-        return {"getdents64": self._getdents}
-
-    def _getdents(self, caller: Caller, descriptor: int, buffer: int, size: int, *_: int) -> Answer:
+    def getdents(self, caller: Caller, descriptor: int, buffer: int, size: int, *_: int) -> Answer:
         folder, number = caller.place_of(descriptor, is_folder=True), kernel.signed(descriptor)
         if not caller.view.has_changed(folder):
             return PROCEED

@@ -84,7 +84,7 @@ class Listener:
             return self._error_answer(call_id, error)
         except (ArithmeticError, LookupError, RecursionError, ValueError) as error:
             attempt = f"make a call that the sandbox could not answer ({call[0]}: {error!r})"
-            return self._error_answer(call_id, RefusedError(errno.EIO, Refusal("file", attempt)))
+            return self._error_answer(call_id, RefusedError(errno.EIO, attempt))
 
     def _deliver(self, call_id: int, pid: int, call: Call, answer: Answer) -> None:
         try:

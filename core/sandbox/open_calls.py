@@ -15,10 +15,10 @@ from torchtrend.sandbox.caller import (
     Handler,
     OpenFile,
     RefusedError,
+    from_cwd,
 )
 from torchtrend.sandbox.kernel import AT_FDCWD
 from torchtrend.sandbox.landlock import WRITABLE_DEVICES
-from torchtrend.sandbox.plan import Refusal
 from torchtrend.sandbox.shortcut import Shortcut
 from torchtrend.sandbox.view import Place, path_and_parents
 
@@ -32,7 +32,7 @@ def handlers(shortcut: Shortcut) -> dict[str, Handler]:
     openat, creat_flags = partial(_open, shortcut), os.O_CREAT | os.O_WRONLY | os.O_TRUNC
     return {
         "openat": openat,
-        "open": lambda caller, *arguments: openat(caller, AT_FDCWD, *arguments),
+        "open": from_cwd(openat),
         "creat": lambda caller, path, mode, *_: openat(caller, AT_FDCWD, path, creat_flags, mode),
     }
 
@@ -91,7 +91,7 @@ def _open_to_write(caller: Caller, place: Place, file_type: int, flags: int) -> 
     paths = path_and_parents(place.host_path())
     if any(fnmatchcase(path, device) for path in paths for device in WRITABLE_DEVICES):
         return PROCEED if place.direct else _open_host(place.host_path(), flags | os.O_NOCTTY)
-    raise RefusedError(errno.EACCES, Refusal("file", f"write to {place.path}"))
+    raise RefusedError(errno.EACCES, f"write to {place.path}")
 
 
 def _open_existing(place: Place, flags: int) -> Answer:

@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from torchtrend.sandbox import kernel
 from torchtrend.sandbox.caller import RefusedError, Restart
-from torchtrend.sandbox.plan import Refusal
 
 DETACH, GETREGSET, SETREGSET, SEIZE, INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
 NT_PRSTATUS, MAX_REGISTERS = 1, 34
@@ -28,7 +27,7 @@ def change_argument(pid: int, restart: Restart, interrupt: Callable[[], None]) -
         kernel.call("ptrace", SEIZE, pid, 0, 0)
     except PermissionError:
         attempt = "enter, run or connect to a file of its own from a process that cannot be traced"
-        raise RefusedError(errno.EPERM, Refusal("file", attempt)) from None
+        raise RefusedError(errno.EPERM, attempt) from None
     signal = 0
     try:
         kernel.call("ptrace", INTERRUPT, pid, 0, 0)

@@ -7,7 +7,7 @@ import stat
 import struct
 
 from torchtrend.sandbox import kernel
-from torchtrend.sandbox.caller import PROCEED, Answer, Caller, Handler, restart_with_path
+from torchtrend.sandbox.caller import PROCEED, Answer, Caller, Handler, from_cwd, restart_with_path
 from torchtrend.sandbox.kernel import AT_FDCWD, AT_SYMLINK_NOFOLLOW
 from torchtrend.sandbox.syscall_filter import syscall_number
 
@@ -32,7 +32,7 @@ def handlers() -> dict[str, Handler]:
         "faccessat": lambda caller, *arguments: _access(caller, *arguments[:3], 0),
         "access": lambda caller, path, how, *_: _access(caller, cwd, path, how, 0),
         "readlinkat": _readlink,
-        "readlink": lambda caller, *arguments: _readlink(caller, cwd, *arguments),
+        "readlink": from_cwd(_readlink),
         "getcwd": _getcwd,
         "chdir": _chdir,
         "inotify_add_watch": _add_watch,

@@ -17,7 +17,6 @@ from contextlib import suppress
 from torchtrend.sandbox import kernel
 from torchtrend.sandbox.caller import PROCEED, Answer, Caller, Handler, RefusedError, Restart
 from torchtrend.sandbox.kernel import AT_FDCWD
-from torchtrend.sandbox.plan import Refusal
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -89,7 +88,7 @@ class SocketCalls:
         answer = self._connect(caller, file, address, size)
         if isinstance(answer, Restart):
             attempt = "send to a socket of its own without connecting to it"
-            raise RefusedError(errno.ECONNREFUSED, Refusal("file", attempt))
+            raise RefusedError(errno.ECONNREFUSED, attempt)
         return answer
 
     def _send_messages(self, caller: Caller, file: int, first: int, count: int, *_: int) -> Answer:
@@ -129,7 +128,7 @@ class SocketCalls:
     def _connect_outside(self, caller: Caller, error: int, server: str) -> None:
         """Refuse a connection to a server outside the sandbox, unless the network is allowed."""
         if not self._has_network:
-            raise RefusedError(error, Refusal("network", f"reach {server}"))
+            raise RefusedError(error, f"reach {server}", network=True)
         if caller.journal:
             caller.journal.note_connection(caller.pid)
 
@@ -141,7 +140,7 @@ class SocketCalls:
             os.symlink(folder, self._folder_links[folder])
         if len(path := os.fsencode(f"{self._folder_links[folder]}/{name}")) > MAX_PATH_BYTES:
             attempt = f"use the socket {name}, whose path is too long with this TMPDIR"
-            raise RefusedError(errno.ENAMETOOLONG, Refusal("file", attempt))
+            raise RefusedError(errno.ENAMETOOLONG, attempt)
         return Restart(1, struct.pack("H", socket.AF_UNIX) + path + b"\0", has_length=True)
 
 

@@ -4,25 +4,24 @@ It reads its plan from standard input, and ends the command when that is closed,
 if its parent dies. It sends its reports as lines of JSON, to the descriptor in its first argument.
 """
 
-import ctypes
 import json
 import os
 import select
 import signal
 import socket
+import struct
 import sys
 from contextlib import suppress
 from time import monotonic
 
 from torchtrend.sandbox import (
     child,
-    exec_calls,
     kernel,
     landlock,
     namespaces,
     open_calls,
+    process_calls,
     read_calls,
-    signal_calls,
     syscall_filter,
     write_calls,
 )
@@ -73,11 +72,10 @@ class Supervisor:
         handlers = {
             **open_calls.handlers(shortcut),
             **read_calls.handlers(),
-            **ListCalls().handlers(),
+            "getdents64": ListCalls().getdents,
             **write_calls.handlers(self._report_refusal),
-            **exec_calls.handlers(),
+            **process_calls.handlers(),
             **SocketCalls(self._plan.network, self._setup.folder).handlers(),
-            **signal_calls.handlers(),
         }
         try:
             bpf_program = self._confine(handlers)
@@ -127,8 +125,8 @@ class Supervisor:
 
     def _serve(self, listener: Listener | None) -> None:
         """Answer calls and report exits, until standard input closes or a signal says to stop."""
-        mask = ctypes.c_uint64(sum(1 << number - 1 for number in SIGNALS))
-        signalfd = kernel.call("signalfd", -1, bytes(mask).ljust(128, b"\0"), 0)
+        mask = struct.pack("Q120x", sum(1 << number - 1 for number in SIGNALS))  # a sigset_t
+        signalfd = kernel.call("signalfd", -1, mask, 0)
         poll = select.poll()
         for file in (sys.stdin.fileno(), signalfd):
             poll.register(file, select.POLLIN)

@@ -70,11 +70,8 @@ def compile_filter(supervised_calls: Iterable[str]) -> bytes:
     for name in ATTRIBUTE_CALLS:
         add(FAIL_WITH | errno.ENOTSUP, syscall_number(name))
     for request in ATTRIBUTE_IOCTLS:
-        add(
-            FAIL_WITH | errno.ENOTTY,
-            syscall_number("ioctl"),
-            (1, MASKED_EQUALS, 2**32 - 1, request),
-        )
+        is_request = 1, MASKED_EQUALS, 2**32 - 1, request
+        add(FAIL_WITH | errno.ENOTTY, syscall_number("ioctl"), is_request)
     # A pipe holds the largest filter, of 32 KiB, and needs neither a disk nor os.memfd_create.
     reading_end, writing_end = os.pipe()
     with open(reading_end, "rb") as exported:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from torchtrend.sandbox import kernel
-from torchtrend.sandbox.caller import PROCEED, Answer, Caller, Handler, RefusedError
+from torchtrend.sandbox.caller import PROCEED, Answer, Caller, Handler, RefusedError, from_cwd
 from torchtrend.sandbox.disk import FULL_DISK, is_full
 from torchtrend.sandbox.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW
 from torchtrend.sandbox.plan import Refusal
@@ -18,13 +18,12 @@ AT_REMOVEDIR, RENAME_NOREPLACE = 0x200, 1
 
 
 def handlers(report_refusal: Callable[[Refusal], None]) -> dict[str, Handler]:
-    """Return the handlers by name. Each older call is its `at` form, from the current folder."""
     cwd, unlink = AT_FDCWD, partial(_unlink, report_refusal)
     return {
         "mkdirat": _mkdir,
-        "mkdir": lambda caller, *arguments: _mkdir(caller, cwd, *arguments),
+        "mkdir": from_cwd(_mkdir),
         "mknodat": _mknod,
-        "mknod": lambda caller, *arguments: _mknod(caller, cwd, *arguments),
+        "mknod": from_cwd(_mknod),
         "symlinkat": _symlink,
         "symlink": lambda caller, target, path, *_: _symlink(caller, target, cwd, path),
         "linkat": _link,
@@ -47,7 +46,7 @@ def handlers(report_refusal: Callable[[Refusal], None]) -> dict[str, Handler]:
         "fchown": lambda caller, file, user, group, *_: _chown(caller, file, None, user, group, 0),
         "utimensat": _utimens,
         "futimesat": _utimes,
-        "utimes": lambda caller, *arguments: _utimes(caller, cwd, *arguments),
+        "utimes": from_cwd(_utimes),
         "utime": _utime,
     }
 
@@ -74,7 +73,7 @@ def _mknod(caller: Caller, folder: int, path: int, mode: int, *_: int) -> Answer
     with _new_entry(caller, folder, path) as host:
         if stat.S_IFMT(mode & 0xFFFF) in (stat.S_IFCHR, stat.S_IFBLK):
             attempt = f"make the device {caller.read_string(path)}"
-            raise RefusedError(errno.EPERM, Refusal("file", attempt))
+            raise RefusedError(errno.EPERM, attempt)
         os.mknod(host, caller.apply_umask(mode))
     return 0
 

@@ -133,10 +133,8 @@ def _user_file(filename: str) -> str | None:
     if {"site-packages", "dist-packages"} & set(file.parts) or libraries & set(file.parents):
         return None
     # The folder around this package holds our start-up scripts, and maybe a copy of the project.
-    project, staging = (
-        Path(os.environ.get(PROJECT_VARIABLE) or _START_FOLDER),
-        _PACKAGE_FOLDER.parent,
-    )
+    staging = _PACKAGE_FOLDER.parent
+    project = Path(os.environ.get(PROJECT_VARIABLE) or _START_FOLDER)
     in_project_copy = staging in project.parents and project in file.parents
     if (staging in file.parents and not in_project_copy) or not os.path.isfile(file):  # noqa: PTH113
         return None

@@ -6,6 +6,7 @@ From then on the probe answers, until it ends.
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import gc
 import importlib
@@ -17,7 +18,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator, NoReturn, TextIO
 
-from torchtrend.worker.probe import children, failures, imports
+from torchtrend.worker.probe import failures, imports, memory
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36  # from <sys/prctl.h>
 
 
 def main(requests_fd: int, replies_fd: int, as_probe: int = 0) -> None:
@@ -31,7 +34,7 @@ def main(requests_fd: int, replies_fd: int, as_probe: int = 0) -> None:
         if as_probe:
             _preload([])
             _run_probe(requests, replies)
-        children.adopt_orphans()
+        _prctl(PR_SET_CHILD_SUBREAPER, 1)  # a case's daemon stays among our descendants
         for request in requests:
             if request["command"] != "fork":
                 continue  # it was meant for a probe that has died
@@ -43,15 +46,15 @@ def main(requests_fd: int, replies_fd: int, as_probe: int = 0) -> None:
             _flush_output()
             # When the worker is killed, nobody else is left to end what a case has started.
             signal.signal(signal.SIGTERM, _exit_with_children)
-            children.signal_when_parent_dies(signal.SIGTERM)
+            _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
             if (probe_pid := os.fork()) == 0:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                children.signal_when_parent_dies(signal.SIGKILL)
+                _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
                 if _fork_broke_cuda():
                     _restart_as_probe(requests_fd, replies_fd)
                 _run_probe(requests, replies)
-            status = children.wait_for(probe_pid)
-            children.kill_all()
+            status = _wait_for(probe_pid)
+            _kill_descendants()
             replies.write("\n")  # the probe may have died in the middle of a line
             _reply(replies, {"ended": status})
     os._exit(0)
@@ -65,8 +68,34 @@ def _preload(modules: list[str]) -> None:
     gc.freeze()
 
 
+def _wait_for(pid: int) -> int:
+    """Return a child's exit status, or minus the signal that ended it. Reap orphans meanwhile."""
+    while True:
+        ended_pid, status = os.wait()
+        if ended_pid == pid:
+            return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def _kill_descendants() -> None:
+    """Make sure that no process which a case has started outlives its probe."""
+    while True:
+        killed_any = False
+        for pid in memory.descendants(os.getpid()):
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+                killed_any = True
+        if not killed_any:
+            return
+        with suppress(ChildProcessError):
+            os.wait()
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
+
+
 def _exit_with_children(*_: object) -> NoReturn:
-    children.kill_all()
+    _kill_descendants()
     os._exit(0)
 
 
@@ -87,7 +116,7 @@ def _run_probe(requests: Iterator[dict[str, Any]], replies: TextIO) -> NoReturn:
 
     probe_pid = os.getpid()
     os.setpgid(0, 0)  # the worker stops the probe together with all that a case has started
-    children.adopt_orphans()
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)
     faulthandler.register(signal.SIGUSR1)  # the worker asks where a case hangs
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # out of memory, the probe goes first

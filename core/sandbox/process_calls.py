@@ -1,8 +1,9 @@
-"""Handlers of the calls that run a file. They lead the kernel to its copy and its interpreter."""
+"""Handlers of the calls that run a file, and of the call that sets a handler for SIGCHLD."""
 
 import os
 import re
 import stat
+import struct
 from contextlib import suppress
 
 from torchtrend.sandbox.caller import PROCEED, Answer, Caller, Handler, restart_with_path
@@ -11,16 +12,19 @@ from torchtrend.sandbox.view import Place
 
 SHEBANG = re.compile(rb"#![ \t]*(/\S+)")
 BINPRM_BUF_SIZE = 256  # the kernel reads this many bytes of a script's first line
+SA_NOCLDSTOP, SA_FLAGS_OFFSET = 1, 8
 
 
 def handlers() -> dict[str, Handler]:
     return {
         "execve": lambda caller, path, *_: _exec(caller, AT_FDCWD, path, argument_index=0),
         "execveat": lambda caller, folder, path, *_: _exec(caller, folder, path, argument_index=1),
+        "rt_sigaction": _sigaction,  # the filter sends only those for SIGCHLD
     }
 
 
 def _exec(caller: Caller, folder: int, address: int, argument_index: int) -> Answer:
+    """Lead the kernel to the file's copy and to its interpreter."""
     if not (path := caller.read_string(address)):  # the descriptor itself is the file
         return PROCEED
     place = caller.resolve(folder, path, follow=True)
@@ -55,3 +59,15 @@ def _rewrite_shebang(caller: Caller, script: Place) -> str | None:
             file.truncate()
         return copy
     return None
+
+
+def _sigaction(caller: Caller, _signal: int, action: int, *_: int) -> Answer:
+    """Spare a process the SIGCHLD when its children are paused between turns.
+
+    A handled signal can make a call that waits for the supervisor fail with EINTR, and the main
+    process of a DataLoader handles SIGCHLD.
+    """
+    if action:
+        (flags,) = caller.read_struct("Q", action + SA_FLAGS_OFFSET)
+        caller.write(action + SA_FLAGS_OFFSET, struct.pack("Q", flags | SA_NOCLDSTOP))
+    return PROCEED
