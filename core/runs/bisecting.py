@@ -82,7 +82,8 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
             bisection.state = "failed"
             return None
         if last.state == "cancelled" or progress.ends is None:
-            bisection.state = last.state
+            is_timed = any(summary.cases for summary in last.summaries)
+            bisection.state = last.state if is_timed or last.state == "cancelled" else "failed"
             return None
         ready = [at for at, b in enumerate(bisection.builds) if b.version in bisection.ready]
         place = search.next_place(progress.outcomes, ready)

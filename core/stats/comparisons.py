@@ -41,7 +41,7 @@ def compare(
     if before.failure or after.failure:
         return replace(comparison, failure=_failure(before, after))
     time = _time_change(case, baseline, candidate, threshold, strict_same)
-    if time and comparison.doubt and not time.is_worse:
+    if time and comparison.doubt and time.verdict != "worse":
         time = replace(time, verdict="unsure", low=None, high=None, screened=False, unsettled=None)
     changes = {"time": time, **trial_changes(before, after, threshold, strict_same)}
     disturbed = any(sample.disturbed for sample in baseline.samples + candidate.samples)

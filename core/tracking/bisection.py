@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Literal
 
 from torchtrend.model.changes import Change
-from torchtrend.model.comparisons import Comparison, Kind, kind_of, metric_of
+from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.metrics import METRICS, Metric
 
 Outcome = Literal["good", "bad", "skipped"]
@@ -17,14 +17,12 @@ WHOLE_SHARE = 0.8  # one step that holds this much is the change
 
 def followed(ends: Comparison, metric: Metric | None = None) -> Kind | None:
     """Return the harm to follow: that of the metric asked for, or else the most serious."""
-    harms = ends.harms
-    if metric:
-        harms = [kind for kind in harms if metric_of(kind) == metric]
-        if (change := ends.changes.get(metric)) and change.is_worse:
-            harms.append(kind_of(metric))
-    if len(harms) > 1 and harms[0] == "differs" and (ends.is_slower or ends.piling_up):
-        return harms[1]  # results may have changed in another build than the one that lost time
-    return next(iter(harms), None)
+    kinds: list[Kind] = ["broken"] if ends.newly_fails else []
+    kinds += [change.metric for change in ends.piling_up]
+    if ends.is_slower:  # before results, which may have changed in another build
+        kinds.append("slower")
+    kinds += ends.harms
+    return next((kind for kind in kinds if metric in (None, metric_of(kind))), None)
 
 
 def outcome(step: Comparison | None, ends: Comparison, metric: Metric | None = None) -> Outcome:
@@ -34,10 +32,11 @@ def outcome(step: Comparison | None, ends: Comparison, metric: Metric | None = N
     if whole := ends.change_of(kind):
         part = step.change_of(kind)
         return _outcome_of_change(part, whole) if part else "skipped"
-    if kind in step.harms:
+    if kind == "broken" and step.newly_fails:
         return "bad"
-    is_cleared = step.time and (kind == "broken" or step.outputs == "agree")
-    return "good" if is_cleared else "skipped"
+    if step.time is None or (kind == "differs" and step.outputs == "unchecked"):
+        return "skipped"
+    return "bad" if kind in step.harms else "good"
 
 
 def _outcome_of_change(part: Change, whole: Change) -> Outcome:

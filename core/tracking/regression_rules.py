@@ -12,7 +12,14 @@ from itertools import pairwise
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.model.regressions import UNFIXED, Check, Development, Step, TrackedRegression
+from torchtrend.model.regressions import (
+    LOSES_TIME,
+    UNFIXED,
+    Check,
+    Development,
+    Step,
+    TrackedRegression,
+)
 from torchtrend.tracking.bisection import BAD_SHARE, WHOLE_SHARE
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import (
@@ -97,14 +104,15 @@ class Review:
     def _follow(self, observation: Observation, kind: Kind) -> None:
         span, comparison = observation.span, observation.comparison
         known = self._known(span, kind)
-        if not known and kind == self._kind_of_slowdown(comparison):
+        is_the_slowdown = kind in ("slower", self._kind_of_slowdown(comparison))
+        if not known and is_the_slowdown:
             known = self._known(span, "slower")  # from a run in which the part was undecided
         if not known:
             if not (kind == "differs" and self._results_go_back(span)):
                 self._open(span, kind)
             return
         explained = math.prod(regression.evidence.comparison.high or 1 for regression in known)
-        is_larger = kind == "slower" and (comparison.low or 1) > explained * (1 + self.threshold)
+        is_larger = is_the_slowdown and (comparison.low or 1) > explained * (1 + self.threshold)
         # A known change that may lie outside this range explains nothing for certain.
         all_within = all(span.contains(span_of(regression)) for regression in known)
         uncovered = list(_uncovered(span, known))
@@ -151,7 +159,8 @@ class Review:
         earlier = [
             other
             for other in self.tracked
-            if other.kind == kind == "slower"
+            if kind in LOSES_TIME
+            and other.kind in LOSES_TIME
             and other.state in UNFIXED
             and other.candidate.order <= span.older.order
         ]
@@ -161,7 +170,7 @@ class Review:
         self._record(regression, "opened", other=earlier[-1] if earlier else None)
 
     def _worsen(self, regression: TrackedRegression, span: Span, explained: float) -> None:
-        check = self._confirmed(span, "slower", news=True)
+        check = self._confirmed(span, regression.kind, news=True)
         if check and (check.comparison.low or 0) > explained * (1 + self.threshold):
             before = replace(regression)
             _move(regression, span, check)
@@ -174,12 +183,12 @@ class Review:
         own_span, kind = span_of(regression), regression.kind
         if regression.marked_fixed and (check := self._confirmed(own_span, kind, news=True)):
             self.developments.append(reopen(regression, check))
-        if own_span.contains(span) and span != own_span and (check := self._confirmed(span, kind)):
-            whole = (regression.evidence.comparison.ratio or 1) ** WHOLE_SHARE
-            if kind != "slower" or (check.comparison.ratio or 1) >= whole:
-                _move(regression, span, check)
-                regression.gradual = False
-                self._record(regression, "narrowed")
+        is_narrower = own_span.contains(span) and span != own_span
+        check = self._confirmed(span, kind) if is_narrower else None
+        if check and _holds_the_change(check.comparison, regression):
+            _move(regression, span, check)
+            regression.gradual = False
+            self._record(regression, "narrowed")
         if span.newer.released and not regression.released:
             regression.released = True
             self._record(regression, "released", build=span.newer)
@@ -322,6 +331,15 @@ def overlaps(regression: TrackedRegression, span: Span) -> bool:
         regression.baseline.order < span.newer.order
         and span.older.order < regression.candidate.order
     )
+
+
+def _holds_the_change(part: Comparison, regression: TrackedRegression) -> bool:
+    """True unless a narrower span shows clearly less of a loss of time than the regression has."""
+    kind = regression.kind
+    change, whole = part.change_of(kind), regression.evidence.comparison.change_of(kind)
+    if kind in LOSES_TIME and change and whole:
+        return math.log(change.ratio) >= WHOLE_SHARE * math.log(whole.ratio)
+    return True
 
 
 def _is_slowdown(kind: Kind) -> bool:

@@ -110,7 +110,7 @@ def _changes(old: Json, threshold: float) -> list[Json]:
         {name: value for name, value in change.items() if name not in ("unit", "cause")}
         for change in old.get("metrics", [])
     ]
-    if old["ratio"] is None:
+    if not old["ratio"] or not old["baseline_seconds"]:
         return others
     # Some releases stored each build's own time, which need not give the paired ratio.
     baseline = old["baseline_seconds"]

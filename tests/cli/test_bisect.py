@@ -99,3 +99,8 @@ def test_a_build_from_before_the_profiler_says_so(product):
 def test_a_metric_in_which_the_ends_do_not_differ_is_not_bisected(product):
     done = product.run("bisect", "2.1.0", "2.3.0", "-w", "in_a_patch", "--metric", "drift")
     assert "2.3.0 is no worse than 2.1.0 in drift, so there is nothing" in done.stdout
+
+
+def test_ends_that_cannot_be_compared_in_the_metric_fail_the_bisection(product):
+    done = product.run("bisect", "2.1.0", "2.3.0", "-w", "breaks", "--metric", "drift")
+    assert done.returncode == 3 and "The ends could not be compared. In 2.3.0" in done.stdout

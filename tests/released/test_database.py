@@ -82,6 +82,19 @@ def test_a_job_that_met_a_full_disk_is_marked(released, database_settings):
 
 
 @of_each_release("database")
+@pytest.mark.parametrize("seconds", [None, 0.0])
+def test_a_comparison_that_lacks_its_time_opens(released, database_settings, seconds):
+    tables = copy.deepcopy(released["tables"])
+    for row in tables["comparisons"]:
+        row["comparison"]["baseline_seconds"] = seconds
+    restore(database_settings, tables)
+    database = open_database(database_settings)
+    report = reports.report(database, tables["jobs"][0]["run_id"])
+    assert report.comparisons and not any(comparison.time for comparison in report.comparisons)
+    database.engine.dispose()
+
+
+@of_each_release("database")
 def test_a_released_database_opens_whole(released, database_settings):
     restore(database_settings, released["tables"])
     service = Service(database_settings, open_database(database_settings))

@@ -126,3 +126,10 @@ def test_a_screening_decides_changes_of_its_own_size_first(ratio, moved):
     records = {"a": record(1.0, rounds=2), "b": record(ratio, build="b", rounds=2)}
     need = needs.of_case(Case("case", screen=1.5), records, [("a", "b")], Options(), False)
     assert (need.rounds, need.moved) == (4, moved)
+
+
+@pytest.mark.parametrize(("rounds", "harms"), [(4, []), (6, ["slower"])])
+def test_a_case_in_doubt_is_slower_only_by_a_full_verdict(rounds, harms):
+    old, new = record(1.0, rounds=rounds), record(8.0, build="b", rounds=rounds)
+    new.measurement.doubt = "It never imported torch."
+    assert compare(Case("case"), old, new, 0.05).harms == harms

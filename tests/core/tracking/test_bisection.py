@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.samples import failed, timed
-from torchtrend.tracking.bisection import bracket, next_place, outcome, several_steps
+from tests.support.samples import change, comparison, failed, timed
+from torchtrend.model.programs import ProgramRun
+from torchtrend.tracking.bisection import bracket, followed, next_place, outcome, several_steps
 
 
 def measured(verdict, ratio, spread=1.01):
@@ -50,3 +51,17 @@ def test_a_step_is_judged_by_its_share_of_the_slowdown(step, expected):
 def test_several_steps_are_noticed_on_either_side(before, after, several):
     last_good = measured("same" if before == 1 else "worse", before)
     assert several_steps(last_good, measured("worse", after), measured("worse", 4)) is several
+
+
+@pytest.mark.parametrize(
+    ("metric", "kind"), [(None, "slower"), ("step", "step"), ("peak_memory", "peak_memory")]
+)
+def test_the_time_of_a_slow_program_is_followed_before_its_memory_and_results(metric, kind):
+    ends = comparison(
+        change("time", "worse", 1, 2),
+        change("peak_memory", "worse", 1e8, 2e8),
+        change("step", "worse", 0.1, 0.2),
+        program=ProgramRun("", "optimizer", 10),
+        outputs="differ",
+    )
+    assert followed(ends, metric) == kind

@@ -275,3 +275,30 @@ def test_a_slow_program_has_one_regression(undecided):
     world.undecided = undecided
     assert [world.run(*pair) for pair in pairwise(world.times)] == [["new"], []]
     assert world.known == [("step", "2.6", "2.7", None)]
+
+
+def slow_program(times):
+    world = ProgramWorld(times)
+    world.undecided = False
+    return world
+
+
+def test_a_second_slowdown_of_a_program_is_found_beside_a_known_one():
+    world = slow_program({"2.6": 1, "2.7": 1.2, "2.8": 3})
+    world.run("2.6", "2.7")
+    assert world.run("2.6", "2.8") == ["worsened"]
+    assert world.known == [("step", "2.6", "2.7", None), ("step", "2.7", "2.8", None)]
+
+
+def test_a_slowdown_of_a_program_that_grows_is_news():
+    world = slow_program({"2.6": 1, "2.7": 1.2})
+    world.run("2.6", "2.7")
+    world.times["2.7"] = 3
+    assert world.run("2.6", "2.7") == ["worsened"] and len(world.known) == 1
+
+
+def test_a_slowdown_of_a_program_is_not_narrowed_to_a_small_part_of_it():
+    world = slow_program({"2.6": 1, "2.7": 1.2, "2.8": 3})
+    world.run("2.6", "2.8")
+    world.run("2.6", "2.7")
+    assert world.known == [("step", "2.6", "2.8", None)]
