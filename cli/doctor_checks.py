@@ -53,9 +53,8 @@ def _index(settings: Settings) -> str:
 
 
 def _disk(settings: Settings) -> str:
-    folder = next(
-        path for path in (settings.envs, *settings.envs.parents) if os.access(path, os.F_OK)
-    )
+    paths = settings.envs, *settings.envs.parents
+    folder = next(path for path in paths if os.access(path, os.F_OK))
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise TorchtrendError(
             f"{folder} cannot be written to. Set TORCHTREND_ENVS to a folder that can."

@@ -46,9 +46,8 @@ def message_of(error: BaseException) -> str | None:
     """Return what to tell the user of an error, or None for a bug, which needs its traceback."""
     if isinstance(error, TorchtrendError):
         message = _masked(str(error))  # it may quote what was typed
-        hides_full_disk = is_disk_full(error) and not is_disk_full(message)
-        needs_advice = hides_full_disk and not isinstance(error, DiskFullError)
-        return f"{message} {DISK_FULL}" if needs_advice else message
+        says_why = isinstance(error, DiskFullError) or is_disk_full(message)
+        return f"{message} {DISK_FULL}" if is_disk_full(error) and not says_why else message
     if is_disk_full(error):
         file = getattr(error, "filename", None)
         return f"Cannot write to {file}. {DISK_FULL}" if file else DISK_FULL

@@ -138,13 +138,8 @@ def _print_pair(console: Console, report: Report, pair: layout.BuildPair) -> Non
 def _print_table(console: Console, comparisons: Sequence[Comparison]) -> None:
     worse_metrics = {change.metric for c in comparisons for change in c.worse_changes}
     ratio_title = "time ratio" if worse_metrics - {"time"} else "ratio"
-    titles = [
-        "case",
-        "verdict",
-        f"{ratio_title} ({layout.INTERVAL_TITLE})",
-        "baseline",
-        "candidate",
-    ]
+    ratio_title += f" ({layout.INTERVAL_TITLE})"
+    titles = ["case", "verdict", ratio_title, "baseline", "candidate"]
     rows = [_cells(comparison) for comparison in comparisons]
     columns = zip(titles, *rows, strict=True)
     widths = [min(MAX_COLUMN_CHARACTERS, max(map(len, column))) for column in columns]

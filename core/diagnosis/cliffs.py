@@ -35,13 +35,13 @@ def _cliff(first: Case, second: Case, step: float, records: Mapping[str, Record]
     before, after = records[first.name].measurement, records[second.name].measurement
     if not before.timing or not after.timing or before.failure or after.failure:
         return None
+    past_a_cache = _may_outgrow_cache(before, after)
     if first.work and second.work:
-        growth = max(1.0, second.work / first.work)
-        limit = growth * (CLIFF_PAST_A_CACHE if _may_outgrow_cache(before, after) else CLIFF)
         step = second.work / first.work
+        limit = max(1.0, step) * (CLIFF_PAST_A_CACHE if past_a_cache else CLIFF)
     else:
-        cache = CLIFF if _may_outgrow_cache(before, after) else 1.0
-        limit = max(step**UNDECLARED_EXPONENT * UNDECLARED_CLIFF, CLIFF * cache)
+        least = CLIFF**2 if past_a_cache else CLIFF
+        limit = max(step**UNDECLARED_EXPONENT * UNDECLARED_CLIFF, least)
     ratio = after.timing.seconds / before.timing.seconds
     if ratio < limit or not _in_every_round(records[first.name], records[second.name], limit / 2):
         return None

@@ -33,10 +33,8 @@ def differences(before: BuildReport, after: BuildReport, device_type: str) -> li
     old, new = _compiler(before.config), _compiler(after.config)
     if "CXX_FLAGS" in old and "CXX_FLAGS" in new:
         old_flags, new_flags = old["CXX_FLAGS"].split(), new["CXX_FLAGS"].split()
-        old["CXX_FLAGS"], new["CXX_FLAGS"] = (
-            _own_flags(old_flags, new_flags),
-            _own_flags(new_flags, old_flags),
-        )
+        old["CXX_FLAGS"] = _own_flags(old_flags, new_flags)
+        new["CXX_FLAGS"] = _own_flags(new_flags, old_flags)
     # A switch or a setting that one build does not report may well be in effect there.
     kinds: list[tuple[Literal["library", "compiler", "default", "setting"], Facts, Facts, bool]] = [
         ("setting", before.settings, after.settings, True),

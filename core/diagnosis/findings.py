@@ -63,6 +63,5 @@ def recompiles(measurement: Measurement) -> Iterator[Insight]:
 
 def held_heap(held: Comparison, unheld: Comparison) -> Iterator[Insight]:
     """Find a slowdown that shows only where the allocator gives memory back, as it usually does."""
-    is_slower = unheld.time is not None and unheld.time.verdict == "worse"
-    if is_slower and held.ratio and (unheld.low or 0) > held.ratio:
+    if unheld.time_verdict == "worse" and held.ratio and (unheld.low or 0) > held.ratio:
         yield HeldHeap(held.case, held.candidate, held, unheld)

@@ -79,10 +79,7 @@ def sampled(samples: Sequence[Counter[Function]], seconds: Sequence[float]) -> l
     per_sample = [total / counts.total() for counts, total in zip(samples, seconds, strict=True)]
     times = {}
     for function in samples[0] | samples[1]:
-        before, after = (
-            counts[function] * seconds_each
-            for counts, seconds_each in zip(samples, per_sample, strict=True)
-        )
+        before, after = (samples[side][function] * per_sample[side] for side in (0, 1))
         error = math.sqrt(before * per_sample[0] + after * per_sample[1])
         if abs(after - before) >= STANDARD_ERRORS * error:
             times[function] = before, after
@@ -95,9 +92,7 @@ def of_kernels(
     """Return the kernels of one op, which takes those `seconds` in the two builds."""
     times: dict[Function, list[float]] = {}
     for side, total in enumerate(seconds):
-        launched = kernels(
-            sample for pair in pairs for sample in pair[side].ops if sample.op in names
-        )
+        launched = kernels(op for pair in pairs for op in pair[side].ops if op.op in names)
         for name, spent in launched.items():
             share = spent / (sum(launched.values()) or 1)
             times.setdefault((readable(name), ON_THE_CARD), [0.0, 0.0])[side] += share * total
@@ -107,9 +102,7 @@ def of_kernels(
 def _largest(
     times: Mapping[Function, Sequence[float]], seconds: Sequence[float]
 ) -> list[NativeChange]:
-    changes = [
-        NativeChange(*function, before, after) for function, (before, after) in times.items()
-    ]
+    changes = [NativeChange(*function, old, new) for function, (old, new) in times.items()]
     changes.sort(key=lambda change: -change.added_seconds)
     gained = [change for change in changes if change.added_seconds > SMALLEST_SHARE * seconds[1]]
     lost = [change for change in changes if -change.added_seconds > SMALLEST_SHARE * seconds[0]]

@@ -102,26 +102,17 @@ class OpChanges:
     def _placed(self, op: OpChange, less: Sequence[OpSample], more: Sequence[OpSample]) -> OpChange:
         moved = self._moved(less, more, lambda sample: sample.source)
         lines, had = _most(moved, LINES_SHARE), {sample.source for sample in more}
-        if any(
-            sample.source not in had for sample in less
-        ):  # the code was edited, or takes a branch
+        # A line that only one side has was edited, or lies in a branch.
+        if any(sample.source not in had for sample in less):
             lines = [line for line in moved if line in had and moved[line] > 0]
-        there = [[sample for sample in side if sample.source in lines] for side in (less, more)]
-        modules = _most(
-            self._moved(there[0], there[1], lambda sample: sample.module), MODULES_SHARE
-        )
+        less, more = ([s for s in side if s.source in lines] for side in (less, more))
+        module = _common_module(_most(self._moved(less, more, lambda s: s.module), MODULES_SHARE))
         if not lines or lines[0] is None:
-            return replace(op, module=_common_module(modules))
-        first = ([sample for sample in side if sample.source == lines[0]] for side in there)
-        return replace(
-            op,
-            source=lines[0],
-            other_sources=[line for line in lines[1:] if line],
-            module=_common_module(modules),
-            backward=next(
-                iter(self._moved(next(first), next(first), lambda sample: sample.backward))
-            ),
-        )
+            return replace(op, module=module)
+        less, more = ([s for s in side if s.source == lines[0]] for side in (less, more))
+        backward = next(iter(self._moved(less, more, lambda sample: sample.backward)))
+        others = [line for line in lines[1:] if line]
+        return replace(op, source=lines[0], other_sources=others, module=module, backward=backward)
 
     def _moved(
         self, less: Sequence[OpSample], more: Sequence[OpSample], key: Callable[[OpSample], Key]
@@ -204,6 +195,4 @@ def _times(profile: Profile, factor: float) -> Profile:
 
 
 def _with_names(profile: Profile, names: dict[str, str]) -> Profile:
-    if not names:
-        return profile
     return replace(profile, ops=[replace(op, op=names.get(op.op, op.op)) for op in profile.ops])

@@ -9,20 +9,20 @@ from packaging.version import Version
 
 from torchtrend.model.causes import OpCall, OpChange
 
-VARIABLES = {
-    "cpu": [
-        "ATEN_CPU_CAPABILITY=avx512",
-        "ATEN_CPU_CAPABILITY=avx2",
-        "ATEN_CPU_CAPABILITY=default",
-    ],
-    "cuda": ["PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"],
-}
-# These act on some ops only. Each comes with a pattern for the names of those ops.
+# Each variable and switch comes with a pattern for the names of the ops that it acts on.
 _LIBRARIES = r"conv|mm|mv|matmul|linear|mkl|rnn|lstm|gru|gelu|fft|linalg|attention"
 _ATTENTION = r"attention|transformer"
-OP_VARIABLES = {
-    "cpu": {"ONEDNN_MAX_CPU_ISA=AVX2": _LIBRARIES, "MKL_ENABLE_INSTRUCTIONS=AVX2": _LIBRARIES},
-    "cuda": {"TORCH_BLAS_PREFER_CUBLASLT=1": _LIBRARIES, "DISABLE_ADDMM_CUDA_LT=1": _LIBRARIES},
+VARIABLES = {
+    "cpu": {
+        **{f"ATEN_CPU_CAPABILITY={name}": "" for name in ("avx512", "avx2", "default")},
+        "ONEDNN_MAX_CPU_ISA=AVX2": _LIBRARIES,
+        "MKL_ENABLE_INSTRUCTIONS=AVX2": _LIBRARIES,
+    },
+    "cuda": {
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True": "",
+        "TORCH_BLAS_PREFER_CUBLASLT=1": _LIBRARIES,
+        "DISABLE_ADDMM_CUDA_LT=1": _LIBRARIES,
+    },
 }
 SWITCHES = {
     "cpu": {
@@ -73,15 +73,10 @@ def candidates(
     def bears(pattern: str) -> bool:
         return op is None or bool(re.search(pattern, f"{op.op} {op.inside}", re.IGNORECASE))
 
-    variables = [
-        setting for setting, pattern in OP_VARIABLES[device_type].items() if bears(pattern)
-    ]
+    variables = [name for name, pattern in VARIABLES[device_type].items() if bears(pattern)]
     return [
         *(Candidate(f"use torch {version}", version=version) for version in versions),
-        *(
-            Candidate(f"set {setting}", variable=setting)
-            for setting in VARIABLES[device_type] + variables
-        ),
+        *(Candidate(f"set {variable}", variable=variable) for variable in variables),
         *(
             Candidate(f"add {setting}", inside=json.dumps({"statement": setting}), above_ops=True)
             for setting, pattern in SWITCHES[device_type].items()
@@ -93,16 +88,15 @@ def candidates(
 
 def nearby(baseline: Version | None, slower: Version, offered: Sequence[Version]) -> list[str]:
     """Return the newest patch of the slower release, the newest release, and the last before it."""
-    later = [version for version in offered if Version(version.public) > Version(slower.public)]
+    later = [version for version in offered if _public(version) > _public(slower)]
     patches = [version for version in later if version.release[:2] == slower.release[:2]]
-    between = [
-        version
-        for version in offered
-        if baseline and Version(baseline.public) < Version(version.public) < Version(slower.public)
-    ]
-    return list(
-        dict.fromkeys(str(max(versions)) for versions in (patches, later, between) if versions)
-    )
+    between = [v for v in offered if baseline and _public(baseline) < _public(v) < _public(slower)]
+    newest = (max(versions) for versions in (patches, later, between) if versions)
+    return list(dict.fromkeys(map(str, newest)))
+
+
+def _public(version: Version) -> Version:
+    return Version(version.public)
 
 
 def _rewrites(call: OpCall) -> Iterator[Candidate]:

@@ -14,6 +14,7 @@ from torchtrend.exports.axes import RatioAxis, linear_position
 from torchtrend.exports.reproducer import best_reproducer
 from torchtrend.model.causes import commits_link
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.deltas import untold_by_time
 from torchtrend.model.options import Options
 from torchtrend.model.report import Report
 from torchtrend.runs import reports
@@ -113,7 +114,7 @@ def _pair_table(report: Report, pair: layout.BuildPair) -> PairTable:
     return PairTable(
         **vars(pair),
         counts=Counter(map(formatting.counted_verdict, comparisons)),
-        worse_otherwise=sum(bool(formatting.untold_by_time(c)) for c in comparisons),
+        worse_otherwise=sum(bool(untold_by_time(c)) for c in comparisons),
         unfolded=unfolded,
         folded=folded,
         axis=RatioAxis.around([c.ratio for c in comparisons], bounds, report.threshold),

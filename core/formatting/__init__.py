@@ -21,12 +21,10 @@ from torchtrend.formatting.comparisons import (
     error_places,
     failure,
     other_changes,
-    other_results,
     program_remarks,
     reason,
     remarks,
     time_verdict,
-    untold_by_time,
     verdict,
     verdict_counts,
     verdicts,
@@ -50,7 +48,6 @@ from torchtrend.formatting.history import (
 )
 from torchtrend.formatting.units import (
     about,
-    at_most,
     change,
     count,
     duration,
@@ -63,5 +60,5 @@ from torchtrend.formatting.units import (
     size,
     size_unit,
     time_unit,
-    times,
 )
+from torchtrend.model.deltas import untold_by_time

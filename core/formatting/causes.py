@@ -1,7 +1,6 @@
 """How causes, native code and remedies read."""
 
 from collections.abc import Sequence
-from typing import assert_never
 
 from torchtrend.formatting.changes import amount
 from torchtrend.formatting.units import change, count, duration, interval, printable
@@ -12,7 +11,6 @@ from torchtrend.model.causes import (
     Gain,
     HiddenLoss,
     ImportCause,
-    NativeChange,
     OpCause,
     OpChange,
     OverheadCause,
@@ -46,11 +44,8 @@ UNKNOWN_CAUSES = {
 def cause(comparison: Comparison, metric: Metric | None = None) -> str | None:
     """Return why a metric got worse, or by default why the case lost time."""
     metric = metric or comparison.profiled_metric
-    known = comparison.causes.get(metric)
-    if known is None or (comparison.hides_a_loss and metric == comparison.profiled_metric):
-        return None
-    match known:
-        case RecordedCause():
+    match known := comparison.causes.get(metric):
+        case RecordedCause(hidden=False):
             return known.text
         case ImportCause():
             return _imports(known, metric)
@@ -59,9 +54,7 @@ def cause(comparison: Comparison, metric: Metric | None = None) -> str | None:
             return f"It compiles {graphs}, against {known.baseline_graphs}."
         case OpCause() | OverheadCause() | UnknownCause():
             return _lost_time(comparison, known)
-        case HiddenLoss():
-            return None
-    assert_never(known)
+    return None
 
 
 def hidden_loss(comparison: Comparison) -> str | None:
@@ -149,8 +142,14 @@ def _lost_time(comparison: Comparison, known: OpCause | OverheadCause | UnknownC
         clauses += map(_blamed_op, known.ops)
         if known.gain:
             clauses.append(f"{_gain(known.gain)}, which hides part of that")
-    if rest := known.rest if isinstance(known, OpCause) else known:
-        clauses.append(_rest(comparison, rest))
+    match rest := known.rest if isinstance(known, OpCause) else known:
+        case UnknownCause():
+            builds, seconds = " and ".join(rest.builds), duration(rest.seconds)
+            clauses.append(UNKNOWN_CAUSES[rest.why].format(builds=builds, seconds=seconds))
+        case OverheadCause():
+            clauses.append(f"{duration(rest.seconds)} is outside any op")
+            if not comparison.piling_up:  # which costs time too, so that a guess could be wrong
+                clauses[-1] += " (Python overhead, or code that is not torch's)"
     if known.phase:
         clauses.append(f"mostly in the {known.phase} phase")
     text = f"{'; '.join(clauses)}."
@@ -160,15 +159,6 @@ def _lost_time(comparison: Comparison, known: OpCause | OverheadCause | UnknownC
     if not isinstance(known, UnknownCause) or known.seconds:
         return f"{text}{_of_one_step(comparison)}"
     return f"{text} {known.error}" if known.error else text
-
-
-def _rest(comparison: Comparison, rest: OverheadCause | UnknownCause) -> str:
-    if isinstance(rest, UnknownCause):
-        builds = " and ".join(rest.builds)
-        return UNKNOWN_CAUSES[rest.why].format(builds=builds, seconds=duration(rest.seconds))
-    # What piles up costs time too, so it cannot be said what that time is.
-    guess = "" if comparison.piling_up else " (Python overhead, or code that is not torch's)"
-    return f"{duration(rest.seconds)} is outside any op{guess}"
 
 
 def _of_one_step(comparison: Comparison) -> str:
@@ -202,15 +192,12 @@ def _one_line(text: str) -> str:
 def _native_code(diagnosis: Diagnosis) -> str | None:
     if not diagnosis.native:
         return diagnosis.native_missing
-    slower = [function for function in diagnosis.native if function.added_seconds > 0]
-    faster = [function for function in diagnosis.native if function.added_seconds < 0]
+    named = [(f"{n.function} ({n.library})", n.added_seconds) for n in diagnosis.native]
+    slower = [name for name, added in named if added > 0][:2]
+    faster = [name for name, added in named if added < 0][-1:]
     clauses = [
-        f"{direction} time in {' and '.join(map(_function, functions))}"
-        for direction, functions in [("more", slower[:2]), ("less", faster[-1:])]
-        if functions
+        f"{direction} time in {' and '.join(names)}"
+        for direction, names in [("more", slower), ("less", faster)]
+        if names
     ]
     return f"Native code of {diagnosis.native_op or 'the whole case'}: {'; '.join(clauses)}."
-
-
-def _function(native: NativeChange) -> str:
-    return f"{native.function} ({native.library})"

@@ -9,7 +9,7 @@ from torchtrend.formatting.changes import metric_change, metric_step, why_unsure
 from torchtrend.formatting.units import change, first_line
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.deltas import TIME_MARKS
+from torchtrend.model.deltas import TIME_MARKS, untold_by_time
 from torchtrend.model.documents import TimeVerdict
 from torchtrend.model.metrics import METRICS
 
@@ -20,7 +20,7 @@ def time_verdict(comparison: Comparison) -> TimeVerdict:
     """Return the one word that reports give as a comparison's `verdict`."""
     if comparison.failure:
         return comparison.failure.failure.verdict
-    return TIME_MARKS[comparison.time.verdict if comparison.time else "unsure"]
+    return TIME_MARKS[comparison.time_verdict]
 
 
 def verdict(comparison: Comparison) -> str:
@@ -36,7 +36,7 @@ def verdict(comparison: Comparison) -> str:
 def verdicts(comparison: Comparison) -> str:
     """Return each change for the worse in a few words, or else the verdict on time."""
     phrases = [brief_harm(worse) for worse in comparison.worse_changes]
-    if not phrases or (comparison.time and comparison.time.verdict == "better"):
+    if not phrases or comparison.time_verdict == "better":
         phrases.insert(len(comparison.piling_up), verdict(comparison))
     return ", ".join(phrases)
 
@@ -52,18 +52,11 @@ def verdict_counts(comparisons: Sequence[Comparison]) -> str:
     """Return words such as "2 slower, 8 same in time; 1 worse in peak memory"."""
     counts = Counter(map(counted_verdict, comparisons))
     on_time = ", ".join(f"{number} {verdict}" for verdict, number in counts.items())
-    return on_time + _worse_otherwise(comparisons)
-
-
-def _worse_otherwise(comparisons: Sequence[Comparison]) -> str:
-    """Return the words that follow a count of verdicts on time, if other metrics got worse."""
-    titles = [
-        [METRICS[worse.metric].title.lower() for worse in changes]
-        for comparison in comparisons
-        if (changes := untold_by_time(comparison))
-    ]
-    distinct = dict.fromkeys(title for of_case in titles for title in of_case)
-    return f" in time; {len(titles):,} worse in {' or '.join(distinct)}" if titles else ""
+    untold = list(filter(None, map(untold_by_time, comparisons)))
+    titles = dict.fromkeys(METRICS[c.metric].title.lower() for changes in untold for c in changes)
+    if not titles:
+        return on_time
+    return f"{on_time} in time; {len(untold):,} worse in {' or '.join(titles)}"
 
 
 def reason(comparison: Comparison) -> str | None:
@@ -128,7 +121,8 @@ def remarks(comparison: Comparison) -> list[str]:
         *map(with_cause, moved),
     ]
     if comparison.outputs == "differ":
-        lines.append(other_results(comparison))
+        how = f": {comparison.difference}" if comparison.difference else ""
+        lines.append(f"The two builds compute different results{how}.")
     if not comparison.took_turns:
         why = "Memory held one build at a time"
         why = "The builds could not take turns" if comparison.program else why
@@ -167,11 +161,6 @@ def program_remarks(comparison: Comparison) -> list[str]:
     return [figures, steps] if figures else [steps]
 
 
-def other_results(comparison: Comparison) -> str:
-    how = f": {comparison.difference}" if comparison.difference else ""
-    return f"The two builds compute different results{how}."
-
-
 def _speed(moved: Change) -> str:
     if moved.verdict == "unsure":
         return f"at least {change(moved.ratio_low or 1)}"
@@ -183,15 +172,6 @@ def brief_harm(worse: Change) -> str:
     if not METRICS[worse.metric].is_speed:
         return METRICS[worse.metric].harm
     return _speed(worse) if worse.metric == "time" else f"{_speed(worse)} a {worse.metric}"
-
-
-def untold_by_time(comparison: Comparison) -> list[Change]:
-    """Return the changes for the worse that a verdict of `slower` does not stand for."""
-    return [
-        worse
-        for worse in other_changes(comparison)
-        if worse.is_worse and not (comparison.is_slower and METRICS[worse.metric].part_of_time)
-    ]
 
 
 def _reason_beside_steps(comparison: Comparison) -> str | None:

@@ -63,8 +63,7 @@ def development(of: Development) -> str:
 
 
 def _tracked_harm(of: TrackedRegression) -> str:
-    comparison = of.evidence.comparison
-    return harm(of.kind, comparison.ratio, comparison.change_of(of.kind))
+    return harm(of.kind, of.evidence.comparison.ratio, of.change)
 
 
 def _in_builds(of: TrackedRegression) -> str:

@@ -47,14 +47,11 @@ def link(session: Session, run: RunRow) -> None:
         for measurement in results.measurements(session, run.id)
         if measurement.timing or measurement.failure
     }
-    rows.upsert(
-        session,
-        ReadingRow,
-        [
-            {"series_id": key[0], "build_id": key[1], "run_id": run.id, "reading": readings[key]}
-            for key in sorted(readings)  # two runs that end at once lock rows in one order
-        ],
-    )
+    reading_rows = [
+        {"series_id": key[0], "build_id": key[1], "run_id": run.id, "reading": readings[key]}
+        for key in sorted(readings)  # two runs that end at once lock rows in one order
+    ]
+    rows.upsert(session, ReadingRow, reading_rows)
     links = [
         {
             "series_id": placed.series[comparison.case],
@@ -75,8 +72,6 @@ def link(session: Session, run: RunRow) -> None:
 def _reading(measurement: Measurement) -> Reading:
     if failure := measurement.failure:
         return Reading(gap=f"{failure.verdict}: {failure.reason}", failure=failure.verdict)
-    if not measurement.timing:
-        return Reading()
     return Reading(
         **vars(measurement.timing),
         peak_bytes=measurement.survey.peak_bytes if measurement.survey else None,

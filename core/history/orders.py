@@ -13,10 +13,7 @@ KEYS: dict[str, Callable[[Comparison], tuple[object, ...]]] = {
     "worst": lambda comparison: (_harm(comparison), comparison.rank),
     # The ratio of an `unsure` case may be anything, so it comes after those that have a verdict.
     "best": lambda comparison: (_unsure(comparison), comparison.ratio or math.inf),
-    "added": lambda comparison: (
-        _unsure(comparison),
-        -comparison.time.added if comparison.time else 0,
-    ),
+    "added": lambda c: (_unsure(c), -c.time.added if c.time else 0),
     "longest": lambda comparison: (-(comparison.seconds[1] or 0),),
     "name": lambda comparison: (comparison.case,),
 }
@@ -36,6 +33,4 @@ def _harm(comparison: Comparison) -> int:
 
 
 def _unsure(comparison: Comparison) -> bool:
-    return comparison.time is None or (
-        comparison.time.verdict == "unsure" and not comparison.regressed
-    )
+    return not comparison.time or (comparison.time_verdict == "unsure" and not comparison.regressed)

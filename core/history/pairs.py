@@ -126,10 +126,8 @@ def differing(
 ) -> list[Comparison]:
     """Return, for each build that has one, the newest comparison with other results."""
     with database.read() as session:
-        newest_of_each = (
-            results.last_differing(session, testbed.id, item.id, case) for item in builds
-        )
-        return [item for item in newest_of_each if item]
+        latest = (results.last_differing(session, testbed.id, build.id, case) for build in builds)
+        return list(filter(None, latest))
 
 
 def comparisons_in_run(
@@ -140,18 +138,14 @@ def comparisons_in_run(
         return stored
     runs.require_samples(run)
     records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
-    return [
-        explain(
-            compare(
-                case, before, after, run.options.threshold_of(case.name), run.options.strict_same
-            ),
-            before.measurement.survey,
-            after.measurement.survey,
-        )
-        for _, case in results.cases(session, run.id)
-        if (before := records.get((case.name, baseline)))
-        and (after := records.get((case.name, candidate)))
-    ]
+    comparisons, options = [], run.options
+    for _, case in results.cases(session, run.id):
+        before, after = records.get((case.name, baseline)), records.get((case.name, candidate))
+        if before and after:
+            threshold = options.threshold_of(case.name)
+            plain = compare(case, before, after, threshold, options.strict_same)
+            comparisons.append(explain(plain, before.measurement.survey, after.measurement.survey))
+    return comparisons
 
 
 def summary_in_run(session: Session, run: RunRow, baseline: str, candidate: str) -> Summary:
@@ -190,10 +184,8 @@ def unusable_builds(session: Session, run: RunRow) -> set[str]:
 
 
 def _is_paired(session: Session, met: Meeting) -> bool:
-    pairs = [
-        (summary.baseline, summary.candidate) for summary in runs.get(session, met.run_id).summaries
-    ]
-    return (met.baseline, met.candidate) in pairs
+    summaries = runs.get(session, met.run_id).summaries
+    return any((s.baseline, s.candidate) == (met.baseline, met.candidate) for s in summaries)
 
 
 @cached(LRUCache(KEPT_COMPARISONS, lambda kept: len(kept.comparisons) + 10), lock=Lock())
@@ -209,12 +201,10 @@ def _choose(read: Mapping[int, _Results]) -> dict[str, tuple[int, Comparison]]:
     """Return each case's comparison with its run. `read` has the newest run first."""
     chosen: dict[str, tuple[int, Comparison]] = {}
     for run_id, of_run in read.items():
-        for comparison in (
-            comparison for comparison in of_run.comparisons if comparison.time or comparison.failure
-        ):
+        for comparison in (c for c in of_run.comparisons if c.time or c.failure):
             newer_run, newer = chosen.setdefault(comparison.case, (run_id, comparison))
             alike = read[newer_run].revisions[comparison.case] == of_run.revisions[comparison.case]
-            if alike and comparison.time and mark_of(newer) == "unsure" != comparison.time.verdict:
+            if alike and mark_of(newer) == "unsure" != comparison.time_verdict:
                 chosen[comparison.case] = run_id, comparison
     return chosen
 

@@ -1,7 +1,7 @@
 """The series that a case is drawn beside: its other variants, and its other sizes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from torchtrend.model.cases import Case
@@ -41,26 +41,19 @@ def of(
         sweeps = _sweeps(own.case, cases)
         ids = {*variants, *(id for sweep in sweeps.values() for id in sweep)}
         readings = series.readings(session, ids, build_ids)
-
-        def relatives(series_ids: Sequence[int]) -> list[Relative]:
-            return [
-                Relative(
-                    id, cases[id], {build_id: row.reading for build_id, row in readings[id].items()}
-                )
-                for id in series_ids
-            ]
-
-        by_name = {name: relatives(sweep) for name, sweep in sweeps.items()}
-        return Relatives(relatives([own.id])[0], relatives(variants), by_name)
+    by_id = {
+        id: Relative(id, cases[id], {build: row.reading for build, row in readings[id].items()})
+        for id in ids
+    }
+    by_name = {name: [by_id[id] for id in sweep] for name, sweep in sweeps.items()}
+    return Relatives(by_id[own.id], [by_id[id] for id in variants], by_name)
 
 
 def _sweeps(own: Case, cases: dict[int, Case]) -> dict[str, list[int]]:
     sweeps = defaultdict(list)
     for name in (name for name in own.params if own.size(name)):
         for id, case in sorted(cases.items(), key=lambda item: item[1].size(name)):
-            alike = case.variant == own.variant and case.params | {name: 0} == own.params | {
-                name: 0
-            }
-            if alike and case.size(name):
+            is_alike = case.params | {name: 0} == own.params | {name: 0}
+            if is_alike and case.variant == own.variant and case.size(name):
                 sweeps[name].append(id)
     return {name: ids for name, ids in sweeps.items() if len(ids) > 1}

@@ -35,10 +35,10 @@ def selectors(database: Database, testbed: KnownTestbed, text: str) -> list[str]
     """Return the selectors with which a run would measure the cases that a filter chooses."""
     cases, chosen_selectors = _measured(database, testbed), list[str]()
     for term in patterns.at_commas(text):
-        named = any(patterns.names_case(term, case) for case in cases)
-        chosen_selectors += (
-            [term] if named else sorted({c.workload for c in patterns.choose(term, cases)})
-        )
+        if any(patterns.names_case(term, case) for case in cases):
+            chosen_selectors.append(term)
+        else:
+            chosen_selectors += sorted({case.workload for case in patterns.choose(term, cases)})
     return chosen_selectors
 
 

@@ -48,9 +48,7 @@ class KnownTestbed:
         named = {self.names[build.id]: build for build in self.builds}
         typed = re.sub(r"^(torch==|v)(?=\d)", "", name)
         patches = [known for known in named if re.fullmatch(rf"{re.escape(typed)}\.\d+", known)]
-        return next(
-            (named[known] for known in (name, typed, *patches[-1:]) if known in named), None
-        )
+        return next(filter(None, map(named.get, [name, typed, *patches[-1:]])), None)
 
     def name_of(self, typed: str) -> str:
         return self.names[build.id] if (build := self.find(typed)) else typed
@@ -66,17 +64,11 @@ def every(database: Database) -> list[KnownTestbed]:
     """Return all testbeds, the one that was used last first."""
     with database.read() as session:
         known, by_id = series.builds(session), {b.id: b for b in rows.every(session, TestbedRow)}
-        return [
-            KnownTestbed(
-                id,
-                testbed.device,
-                testbed.hold_heap,
-                testbed.hardware,
-                [known[b] for b in known if b in build_ids],
-            )
-            for id, build_ids in charts.placed_builds(session).items()
-            for testbed in [by_id[id]]
-        ]
+        testbeds = []
+        for id, build_ids in charts.placed_builds(session).items():
+            row, builds = by_id[id], [build for build in known.values() if build.id in build_ids]
+            testbeds.append(KnownTestbed(id, row.device, row.hold_heap, row.hardware, builds))
+        return testbeds
 
 
 def count_cases(database: Database) -> Counter[int]:

@@ -52,32 +52,20 @@ def of_op(
             ids = [row.id for row in rows]
             window = _window(known, series.measured_builds(session, ids), last)
             links = series.links(session, ids, window).values()
-            linked = {
-                id
-                for of_series in links
-                for link in of_series
-                for id in (link.baseline, link.candidate)
-            }
+            every_link = [link for of_series in links for link in of_series]
+            linked = {id for link in every_link for id in (link.baseline, link.candidate)}
+            chain = mean_chain(window, [Chain(window, of_series) for of_series in links])
             gaps = _gaps(session, ids, set(window) - linked)
-            points = _points(
-                mean_chain(window, [Chain(window, of_series) for of_series in links]), known, gaps
-            )
             if window:
-                trends.append(_trend(rows, None, points))
+                trends.append(_trend(rows, None, _points(chain, known, gaps)))
     return trends
 
 
 def _gaps(session: Session, ids: Sequence[int], builds: set[int]) -> dict[int, series.Stored]:
     """Return one case's reason for each of the builds in which every case failed."""
     by_series = series.readings(session, ids, builds).values() if builds else ()
-    met = {
-        build: [readings[build] for readings in by_series if build in readings] for build in builds
-    }
-    return {
-        build: readings[0]
-        for build, readings in met.items()
-        if all(stored.reading.gap for stored in readings)
-    }
+    met = {id: [readings[id] for readings in by_series if id in readings] for id in builds}
+    return {id: rows[0] for id, rows in met.items() if all(row.reading.gap for row in rows)}
 
 
 def _window(known: Mapping[int, KnownBuild], measured: set[int], last: int) -> list[int]:

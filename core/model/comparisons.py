@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchtrend.model.causes import Cause, Diagnosis, HiddenLoss, OpCause, OpChange, RecordedCause
-from torchtrend.model.changes import Change
+from torchtrend.model.changes import Change, Verdict
 from torchtrend.model.measurements import Failure, Outputs, Timing
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.programs import ProgramRun
@@ -81,6 +81,10 @@ class Comparison:
     @property
     def time(self) -> Change | None:
         return self.changes.get("time")
+
+    @property
+    def time_verdict(self) -> Verdict:
+        return self.time.verdict if self.time else "unsure"
 
     @property
     def ratio(self) -> float | None:
@@ -201,9 +205,8 @@ class Comparison:
     @property
     def rank(self) -> tuple[bool, bool, int, float, str]:
         """A key that sorts regressions first, and among them those in ops that the team uses."""
-        verdict = self.time.verdict if self.time else "unsure"
-        state = self.failure.failure.verdict if self.failure else verdict
+        state = self.failure.failure.verdict if self.failure else self.time_verdict
         order = ["worse", "error", "better", "unsure", "unsupported", "same"].index(state)
         order = -1 if self.piling_up else 0 if self.is_slower else order
-        size = self.low if self.is_slower and verdict == "unsure" else self.ratio
+        size = self.low if self.is_slower and state == "unsure" else self.ratio
         return not self.regressed, not self.used_by, order, -abs(math.log(size or 1)), self.case

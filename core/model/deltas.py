@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from torchtrend.model.changes import Verdict
+from torchtrend.model.changes import Change, Verdict
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.metrics import METRICS
 
@@ -50,21 +50,26 @@ class Tally:
             self.fastest = min(self.fastest, delta.ratio or 1)
 
 
+def untold_by_time(comparison: Comparison) -> list[Change]:
+    """Return the changes for the worse that a verdict of `slower` does not stand for."""
+    return [
+        worse
+        for worse in comparison.worse_changes
+        if worse.metric != "time"
+        and not (comparison.is_slower and METRICS[worse.metric].part_of_time)
+    ]
+
+
 def marks_of(comparison: Comparison) -> tuple[Mark, ...]:
     """Return every mark that a comparison has earned, the worst first."""
     if comparison.failure:
         return ("broken" if comparison.newly_fails else "fails",)
-    time, slower = comparison.time, comparison.is_slower
-    time_mark = TIME_MARKS["worse" if slower else time.verdict if time else "unsure"]
-    worse_otherwise = any(
-        change is not time and not (slower and METRICS[change.metric].part_of_time)
-        for change in comparison.worse_changes
-    )
+    time_mark = TIME_MARKS[comparison.time_verdict]
     earned: list[tuple[Mark, bool]] = [
         ("differs", comparison.outputs == "differ"),
         ("worse", bool(comparison.piling_up)),
-        ("slower", slower),
-        ("worse", worse_otherwise and not comparison.piling_up),
+        ("slower", comparison.is_slower),
+        ("worse", bool(untold_by_time(comparison)) and not comparison.piling_up),
         ("faster", time_mark == "faster"),
     ]
     return tuple(mark for mark, has in earned if has) or (time_mark,)

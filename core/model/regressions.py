@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.documents import ChangeDocument
 from torchtrend.model.metrics import Metric
@@ -40,6 +41,11 @@ class TrackedRegression:
     fixed_in: KnownBuild | None = None
     seen: int = 1  # in how many runs
     revision: str | None = None  # of the workload; None until it has been stored
+
+    @property
+    def change(self) -> Change | None:
+        """The change behind its harm, as its evidence shows it."""
+        return self.evidence.comparison.change_of(self.kind)
 
     @property
     def marked_fixed(self) -> bool:

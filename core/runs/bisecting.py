@@ -34,12 +34,8 @@ class _Progress:
     def change(self, at: int) -> ChangeDocument | None:
         """Return the change that is followed at a place, unless that is time."""
         comparison = self.comparisons.get(at)
-        if (
-            comparison
-            and self.kind
-            and self.kind != "slower"
-            and (change := comparison.change_of(self.kind))
-        ):
+        change = comparison.change_of(self.kind) if comparison and self.kind else None
+        if comparison and change and change.metric != "time":
             return formatting.change_document(comparison, change)
         return None
 
@@ -144,14 +140,12 @@ def _progress(session: Session, bisection: BisectionRow) -> _Progress:
     places = {build.name: place for place, build in enumerate(bisection.builds)}
     steps = {places[run.builds[1].name]: run for run in bisections.steps(session, bisection.id)}
     over = {place: run for place, run in steps.items() if run.state in ("finished", "failed")}
+
+    def rank(comparison: Comparison) -> tuple[object, ...]:
+        return not search.followed(comparison, bisection.metric), comparison.rank
+
     worst = {
-        place: min(
-            comparisons,
-            key=lambda comparison: (
-                not search.followed(comparison, bisection.metric),
-                comparison.rank,
-            ),
-        )
+        place: min(comparisons, key=rank)
         for place, run in over.items()
         if (comparisons := results.comparisons(session, run.id))
     }
@@ -198,31 +192,24 @@ def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Pro
         return f"The ends could not be compared. {why}"
     if bisection.metric is None or bisection.metric == "time":
         return _ends_alike(good, bad, comparisons)
-    changes = [item.changes.get(bisection.metric) for item in comparisons]
-    decided = all(item and item.verdict != "unsure" for item in changes)
-    how = (
-        f"{bad} is no worse than {good}"
-        if decided
-        else f"It is not clear that {bad} is worse than {good}"
-    )
-    return f"{how} in {bisection.metric}, so there is nothing to bisect."
+    changes = [comparison.changes.get(bisection.metric) for comparison in comparisons]
+    is_decided = all(change and change.verdict != "unsure" for change in changes)
+    how = f"{bad} is no worse" if is_decided else f"It is not clear that {bad} is worse"
+    return f"{how} than {good} in {bisection.metric}, so there is nothing to bisect."
 
 
 def _ends_alike(good: str, bad: str, comparisons: Sequence[Comparison]) -> str:
     verdicts = {formatting.time_verdict(comparison) for comparison in comparisons}
+    others = [change for c in comparisons for change in formatting.other_changes(c)]
     if "unsure" in verdicts:
         how = f"It is not clear that {bad} is slower than {good}"
-    elif doubts := [change for comparison in comparisons for change in comparison.doubtful_changes]:
+    elif doubts := [change for change in others if change.leaves_doubt]:
         how = f"It is not clear that {bad} {METRICS[doubts[0].metric].harm}"
     elif "faster" in verdicts:
         how = f"{bad} is faster than {good}"
     else:
-        other = any(
-            change.is_notable
-            for comparison in comparisons
-            for change in formatting.other_changes(comparison)
-        )
-        how = f"{good} and {bad} do not differ{' in time' if other else ''}"
+        only_in_time = any(change.is_notable for change in others)
+        how = f"{good} and {bad} do not differ{' in time' if only_in_time else ''}"
     ratio = f" (ratio {formatting.interval(comparisons[0])})" if len(comparisons) == 1 else ""
     return f"{how}{ratio}, so there is nothing to bisect."
 
@@ -245,10 +232,8 @@ def _with_the_answer(
     if several and change:
         message += " The change came in several steps."
     elif several:
-        ratios = [
-            (names[place], progress.comparisons.get(place)) for place in sorted(progress.runs)
-        ]
-        trail = ", ".join(f"{c.ratio:.2f} in {name}" for name, c in ratios if c and c.ratio)
+        steps = sorted(progress.comparisons.items())
+        trail = ", ".join(f"{c.ratio:.2f} in {names[place]}" for place, c in steps if c.ratio)
         message += f" The slowdown came in several steps: the ratio is {trail}."
     return replace(
         document,

@@ -15,9 +15,8 @@ def finish_if_done(session: Session, run: RunRow) -> None:
     if run.state not in ACTIVE or not jobs.all_ended(session, run.id):
         return
     run.summaries = _summaries(session, run)
-    if any(summary.cases for summary in run.summaries) or any(
-        comparison.newly_fails for comparison in results.comparisons(session, run.id)
-    ):
+    is_timed = any(summary.cases for summary in run.summaries)
+    if is_timed or any(c.newly_fails for c in results.comparisons(session, run.id)):
         runs.end(session, run, "finished")
     else:
         runs.end(session, run, "failed", _why_nothing(session, run))

@@ -100,19 +100,15 @@ def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]
     """
     groups: dict[object, dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
-        groups[case.packages, case.project, case.program and case.workload][case.workload].append(
-            case
-        )
+        environment = case.packages, case.project, case.program and case.workload
+        groups[environment][case.workload].append(case)
     jobs: list[list[Case]] = []
     for workloads in groups.values():
-        total = sum(map(len, workloads.values()))
-        weight = sum(
-            SCREENED_WEIGHT if c.screen else 1 for group in workloads.values() for c in group
-        )
-        count = min(max(math.ceil(weight / CASES_PER_JOB), workers), len(workloads))
+        weights = [SCREENED_WEIGHT if c.screen else 1 for w in workloads.values() for c in w]
+        count = min(max(math.ceil(sum(weights) / CASES_PER_JOB), workers), len(workloads))
         parts: list[list[Case]] = [[]]
         for left, workload in zip(range(len(workloads), 0, -1), workloads.values(), strict=True):
-            full = len(parts[-1]) >= total / count or left <= count - len(parts)
+            full = len(parts[-1]) >= len(weights) / count or left <= count - len(parts)
             if parts[-1] and full and len(parts) < count:
                 parts.append([])
             parts[-1] += workload

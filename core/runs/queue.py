@@ -127,9 +127,8 @@ def next_job(
     session: Session, worker: WorkerRow, most_cases: int | None = None, but_run: int | None = None
 ) -> tuple[JobRow, RunRow] | None:
     with closing(jobs.waiting(session, worker.pool, most_cases)) as queued:
-        return next(
-            (pair for pair in queued if pair[1].id != but_run and serves(worker, pair[1])), None
-        )
+        able = ((job, run) for job, run in queued if run.id != but_run and serves(worker, run))
+        return next(able, None)
 
 
 def takers(session: Session, options: Options, pool: str | None) -> int:

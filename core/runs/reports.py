@@ -122,12 +122,10 @@ def activity(database: Database) -> tuple[int, int]:
 def awaited(database: Database, builds: Sequence[str]) -> int | None:
     """Return a run of the service that has these builds and has not been reviewed yet."""
     with database.read() as session:
-        having = (run for run in runs.unreviewed(session) if set(builds) <= _requested(run))
-        return next((run.id for run in having), None)
-
-
-def _requested(run: RunRow) -> set[str]:
-    return {build.version or build.alias or build.name for build in run.builds}
+        for run in runs.unreviewed(session):
+            if set(builds) <= {build.version or build.alias or build.name for build in run.builds}:
+                return run.id
+    return None
 
 
 def is_reviewed(database: Database, run_id: int) -> bool:
@@ -164,11 +162,7 @@ def _differences(
     run: RunRow, builds: Sequence[BuildReport], pairs: Sequence[tuple[str, str]]
 ) -> list[Difference]:
     named, kind = {build.name: build for build in builds}, run.options.device_type
-    return [
-        difference
-        for baseline, candidate in pairs
-        for difference in differences(named[baseline], named[candidate], kind)
-    ]
+    return [item for old, new in pairs for item in differences(named[old], named[new], kind)]
 
 
 def _worst_first(session: Session, comparisons: list[Comparison]) -> list[Comparison]:
@@ -183,9 +177,8 @@ def _overviews(session: Session, ids: Sequence[int]) -> list[RunOverview]:
     by_id = {id: ended[id] for id in ids if id in ended}
     if missing := [id for id in ids if id not in by_id]:
         met = results.builds_met(session, missing)
-        by_id |= {
-            run.id: _overview(session, run, met[run.id]) for run in runs.with_ids(session, missing)
-        }
+        for run in runs.with_ids(session, missing):
+            by_id[run.id] = _overview(session, run, met[run.id])
         ended |= {id: by_id[id] for id in missing if by_id[id].state not in ACTIVE}
     return [by_id[id] for id in ids]
 

@@ -11,7 +11,7 @@ from torchtrend.model.measurements import Measurement, Record, Timing
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.stats import rounds, trials
 from torchtrend.stats.estimates import Estimate, estimate
-from torchtrend.stats.pairing import round_values, took_turns
+from torchtrend.stats.pairing import round_values
 
 
 def paired_estimate(baseline: Record, candidate: Record) -> Estimate | None:
@@ -44,13 +44,14 @@ def compare(
     if time and comparison.doubt and time.verdict != "worse":
         time = replace(time, verdict="unsure", low=None, high=None, screened=False, unsettled=None)
     changes = {"time": time, **trial_changes(before, after, threshold, strict_same)}
-    disturbed = any(sample.disturbed for sample in baseline.samples + candidate.samples)
+    samples = baseline.samples + candidate.samples
+    disturbed = any(sample.disturbed for sample in samples)
     return replace(
         comparison,
         changes={metric: change for metric in METRICS if (change := changes.get(metric))},
         outputs=before.outputs.get(after.build, "unchecked"),
         difference=before.differences.get(after.build),
-        took_turns=not time or took_turns(baseline.samples, candidate.samples),
+        took_turns=not time or not any(sample.alone for sample in samples),
         throttled=not time and disturbed and bool(baseline.samples and candidate.samples),
     )
 

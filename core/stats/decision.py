@@ -19,13 +19,9 @@ def decide(
     """Return the decision on two builds, of which `cases` cases were to be compared."""
     harms, doubts = list(_harms(comparisons)), list(_doubts(comparisons, cases))
     answer: Answer = "not_safe" if harms else "unknown" if doubts or gaps else "safe"
+    changes = [change for comparison in comparisons for change in comparison.changes.values()]
     # A program's start-up thins out a change in its steps, which a long run feels in full.
-    speeds = [
-        change
-        for comparison in comparisons
-        for change in comparison.changes.values()
-        if METRICS[change.metric].is_speed
-    ]
+    speeds = [change for change in changes if METRICS[change.metric].is_speed]
     decision = Decision(
         answer=answer,
         baseline=baseline,

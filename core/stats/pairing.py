@@ -45,10 +45,6 @@ def _paired(before: Mapping[int, float], after: Mapping[int, float]) -> float | 
     return median(ratios) if ratios else None
 
 
-def took_turns(baseline: Sequence[Sample], candidate: Sequence[Sample]) -> bool:
-    return not any(sample.alone for sample in (*baseline, *candidate))
-
-
 def _logs(sample: Sample, start: int, end: int) -> dict[int, float]:
     blocks = enumerate(sample.seconds[start:end], start)
     return {index: math.log(seconds) for index, seconds in blocks if index not in sample.disturbed}
@@ -60,26 +56,25 @@ def round_seconds(sample: Sample) -> float | None:
 
 
 def overall(samples: Sequence[Sample]) -> Timing | None:
-    return _typical(
+    rounds = [
         Timing(seconds, sample.host_seconds, sample.device_seconds)
         for sample in samples
         if (seconds := round_seconds(sample)) is not None
-    )
+    ]
+    return _typical(rounds) if rounds else None
 
 
 def overall_phases(samples: Sequence[Sample]) -> dict[str, Timing]:
     names = dict.fromkeys(name for sample in samples for name in sample.phases)
-    typical = {n: _typical(s.phases[n] for s in samples if n in s.phases) for n in names}
-    return {name: timing for name, timing in typical.items() if timing is not None}
+    return {name: _typical([s.phases[name] for s in samples if name in s.phases]) for name in names}
 
 
-def _typical(rounds: Iterable[Timing]) -> Timing | None:
-    timings = list(rounds)
-    seconds = _centre(timing.seconds for timing in timings)
-    if seconds is None:
-        return None
-    host = _centre(timing.host_seconds for timing in timings)
-    return Timing(seconds, host, _centre(timing.device_seconds for timing in timings))
+def _typical(rounds: Sequence[Timing]) -> Timing:
+    return Timing(
+        _centre(timing.seconds for timing in rounds) or 0.0,
+        _centre(timing.host_seconds for timing in rounds),
+        _centre(timing.device_seconds for timing in rounds),
+    )
 
 
 def _centre(values: Iterable[float | None]) -> float | None:

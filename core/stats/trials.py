@@ -7,7 +7,7 @@ from statistics import median
 from torchtrend.model.changes import RULED_OUT_FLOORS, Change
 from torchtrend.model.measurements import Measurement
 from torchtrend.model.metrics import METRICS, Metric, Trial
-from torchtrend.stats.verdicts import Evidence, judge
+from torchtrend.stats.verdicts import judge
 
 MAX_TRIALS = 8
 # By the number of trials a build: how many of all differences between the two builds' trials lie
@@ -72,12 +72,9 @@ def _change(
     differences = sorted(b.value - a.value for a in before for b in after)
     aside, slack = SET_ASIDE.get(min(trials, MAX_TRIALS), 0), resolution / trials
     low, high = differences[aside] - slack, differences[-1 - aside] + slack
-    verdict = judge(
-        Evidence(new - old, at_least=max(low, -high), at_most=max(-low, high)),
-        floor,
-        to_show=floor * FLOORS_FOR_A_CHANGE[METRICS[metric].quantity][:trials][-1],
-        to_rule_out=floor * (1 if strict_same else RULED_OUT_FLOORS),
-    )
+    to_show = floor * FLOORS_FOR_A_CHANGE[METRICS[metric].quantity][:trials][-1]
+    to_rule_out = floor * (1 if strict_same else RULED_OUT_FLOORS)
+    verdict = judge(new - old, max(low, -high), max(-low, high), floor, to_show, to_rule_out)
     is_blind = resolution >= RULED_OUT_FLOORS * floor and abs(new - old) < resolution
     # With nothing to see in either build, more trials would not make their calls any more.
     screened = is_blind and (verdict == "unsure" or not (old or new))

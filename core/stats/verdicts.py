@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torchtrend.model.changes import Unsettled, Verdict
 from torchtrend.stats.estimates import Estimate, estimate, trimmed
@@ -20,24 +20,18 @@ MAX_ROUNDS = 40
 PATIENT_ROUNDS = 18  # until three outliers a side can be trimmed, a wide interval may yet collapse
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """An estimated change, with bounds on its size whichever way it goes."""
-
-    change: float
-    at_least: float
-    at_most: float
-
-
-def judge(evidence: Evidence, floor: float, to_show: float, to_rule_out: float) -> Verdict:
+def judge(
+    change: float, at_least: float, at_most: float, floor: float, to_show: float, to_rule_out: float
+) -> Verdict:
     """Return the verdict on a change that counts from `floor`.
 
-    A change needs evidence of more than `to_show`, and `same` of less than `to_rule_out`.
+    Its size, whichever way it goes, is `at_least` to `at_most`. A change needs evidence of more
+    than `to_show`, and `same` of less than `to_rule_out`.
     """
-    if abs(evidence.change) < floor:
-        return "same" if evidence.at_most < to_rule_out else "unsure"
-    if evidence.at_least > to_show:
-        return "worse" if evidence.change > 0 else "better"
+    if abs(change) < floor:
+        return "same" if at_most < to_rule_out else "unsure"
+    if at_least > to_show:
+        return "worse" if change > 0 else "better"
     return "unsure"
 
 
@@ -50,7 +44,7 @@ def judge_rounds(log_ratio: Estimate, threshold: float, strict_same: bool = Fals
     to_show = floor / 2 if log_ratio.rounds >= ROUNDS_FOR_A_CHANGE else math.inf
     strict = strict_same or log_ratio.rounds < ROUNDS_FOR_ROOM
     to_rule_out = floor if strict else math.log1p(SAME_THRESHOLDS * threshold)
-    return judge(Evidence(log_ratio.centre, at_least, at_most), floor, to_show, to_rule_out)
+    return judge(log_ratio.centre, at_least, at_most, floor, to_show, to_rule_out)
 
 
 def judge_interval(centre: float, radius: float, threshold: float) -> Verdict:

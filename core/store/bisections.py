@@ -28,8 +28,7 @@ def newest(session: Session, limit: int, offset: int, case: str | None) -> Seque
     """Return the newest bisections' ids, and with a `case` only of those that have measured it."""
     query = select(BisectionRow.id).order_by(BisectionRow.id.desc()).limit(limit).offset(offset)
     if case is not None:
-        measured = (
-            select(RunRow.bisection_id).join(JobRow).join(CaseRow).where(CaseRow.name == case)
-        )
-        query = query.where(BisectionRow.id.in_(measured.where(RunRow.bisection_id.is_not(None))))
+        steps = select(RunRow.bisection_id).where(RunRow.bisection_id.is_not(None))
+        measured = steps.join(JobRow).join(CaseRow).where(CaseRow.name == case)
+        query = query.where(BisectionRow.id.in_(measured))
     return session.scalars(query).all()

@@ -40,10 +40,8 @@ def claim(session: Session, mail_id: int, seconds: float) -> MailRow | None:
     """Take a mail for one attempt. If its sender dies, it is due again after `seconds`."""
     is_due = MailRow.id == mail_id, MailRow.state == "waiting", MailRow.next_attempt_at <= now()
     later = now() + timedelta(seconds=seconds)
-    taken = (
-        update(MailRow).where(*is_due).values(attempts=MailRow.attempts + 1, next_attempt_at=later)
-    )
-    return session.scalar(taken.returning(MailRow))
+    attempt = update(MailRow).values(attempts=MailRow.attempts + 1, next_attempt_at=later)
+    return session.scalar(attempt.where(*is_due).returning(MailRow))
 
 
 def newest(session: Session, limit: int, offset: int = 0) -> Sequence[MailRow]:
@@ -52,9 +50,8 @@ def newest(session: Session, limit: int, offset: int = 0) -> Sequence[MailRow]:
 
 
 def recipient_of(session: Session, token: str) -> str:
-    if (
-        recipient := session.scalar(select(MailRow.recipient).where(MailRow.token == token))
-    ) is None:
+    recipient = session.scalar(select(MailRow.recipient).where(MailRow.token == token))
+    if recipient is None:
         raise NotFoundError("This unsubscribe link is not known. Copy it whole from the mail.")
     return recipient
 

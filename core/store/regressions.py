@@ -20,6 +20,7 @@ _BY_KIND = case({kind: place for place, kind in enumerate(KINDS)}, value=Regress
 _SIZE = func.coalesce(RegressionRow.ratio, 1)
 _UNUSED = case((RegressionRow.users.any(), 0), else_=1)  # by the team's own code
 _WORST_FIRST = _BY_KIND, _UNUSED, _SIZE.desc(), RegressionRow.id
+_AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")  # in rows and in the model
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,8 @@ def siblings(session: Session, of: RegressionRow) -> Sequence[int]:
 
 def subjects(session: Session) -> Sequence[tuple[str, str]]:
     """Return the cases that have regressions, each with the op that it is listed under."""
-    return session.execute(
-        select(SeriesRow.name, RegressionRow.op).join(SeriesRow).distinct()
-    ).all()
+    query = select(SeriesRow.name, RegressionRow.op).join(SeriesRow).distinct()
+    return session.execute(query).all()
 
 
 def count_by_testbed(session: Session, wanted: Filter) -> dict[int, int]:
@@ -130,14 +130,9 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
 
 def _with_ids(session: Session, ids: Sequence[int]) -> Sequence[RegressionRow]:
     """Read these regressions in full, which is done only for a page that has been chosen."""
-    with_series = (
-        joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.testbed)
-    )
-    query = (
-        select(RegressionRow)
-        .where(RegressionRow.id.in_(ids))
-        .options(with_series, selectinload(RegressionRow.users))
-    )
+    series = joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.testbed)
+    query = select(RegressionRow).where(RegressionRow.id.in_(ids))
+    query = query.options(series, selectinload(RegressionRow.users))
     return session.scalars(query.order_by(*_WORST_FIRST)).all()
 
 
@@ -184,7 +179,7 @@ def save(
     if regression.revision in (None, of.revision):
         row.series_id = series_id
     comparison = regression.evidence.comparison
-    change = comparison.change_of(regression.kind) if regression.kind != "slower" else None
+    change = regression.change if regression.kind != "slower" else None
     blamed = comparison.blamed_op if not change or METRICS[change.metric].is_speed else None
     row.op = of.op or (blamed or of.workload).removeprefix("aten::")
     row.baseline_id, row.candidate_id = regression.baseline.id, regression.candidate.id
@@ -195,9 +190,6 @@ def save(
         setattr(row, name, getattr(regression, name))
     regression.id = rows.add(session, row).id
     return row
-
-
-_AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")
 
 
 def unconfirmed(

@@ -67,39 +67,23 @@ def save_environment(session: Session, row: EnvironmentRow) -> None:
 
 
 def save_samples(session: Session, job_id: int, new: Iterable[tuple[Measurement, Sample]]) -> None:
-    rows = [
-        {
-            "case": measurement.case,
-            "build": measurement.build,
-            "round": sample.round,
-            "sample": sample,
-        }
-        for measurement, sample in new
-    ]
+    rows = [{"case": m.case, "build": m.build, "round": s.round, "sample": s} for m, s in new]
     _upsert(session, SampleRow, job_id, rows)
 
 
 def save_measurements(session: Session, job_id: int, measurements: Iterable[Measurement]) -> None:
-    rows = [
-        {"case": measurement.case, "build": measurement.build, "measurement": measurement}
-        for measurement in measurements
-    ]
+    rows = [{"case": m.case, "build": m.build, "measurement": m} for m in measurements]
     _upsert(session, MeasurementRow, job_id, rows)
 
 
 def save_comparisons(
     session: Session, job_id: int, comparisons: Iterable[Comparison], *, for_decision: bool = False
 ) -> None:
-    columns = ("case", "baseline", "candidate")
     rows = [
-        {
-            "comparison": comparison,
-            "for_decision": for_decision,
-            **{c: getattr(comparison, c) for c in columns},
-        }
-        for comparison in comparisons
+        {"case": c.case, "baseline": c.baseline, "candidate": c.candidate, "comparison": c}
+        for c in comparisons
     ]
-    _upsert(session, ComparisonRow, job_id, rows)
+    _upsert(session, ComparisonRow, job_id, [row | {"for_decision": for_decision} for row in rows])
 
 
 def save_reproducers(session: Session, job_id: int, programs: Mapping[str, str]) -> None:
@@ -122,9 +106,8 @@ def builds_met(
     """Return, by run, each build's name with its facts or its error, as each job met it."""
     row, by_run = EnvironmentRow, defaultdict(list)
     query = select(JobRow.run_id, row.build, row.facts, row.error).join(JobRow)
-    for run_id, build, facts, error in session.execute(
-        query.where(JobRow.run_id.in_(run_ids)).order_by(JobRow.id)
-    ):
+    query = query.where(JobRow.run_id.in_(run_ids)).order_by(JobRow.id)
+    for run_id, build, facts, error in session.execute(query):
         by_run[run_id].append((build, facts, error))
     return by_run
 
@@ -172,9 +155,8 @@ def last_differing(
     row, placing = ComparisonRow, PlacingRow
     query = select(row.comparison).join(JobRow).join(placing, placing.run_id == JobRow.run_id)
     query = query.where(placing.testbed_id == testbed_id, placing.build_id == build_id)
-    query = query.where(
-        row.case == case, (row.candidate == placing.name) | (row.baseline == placing.name)
-    )
+    has_the_build = (row.candidate == placing.name) | (row.baseline == placing.name)
+    query = query.where(row.case == case, has_the_build)
     newest = session.scalars(query.order_by(JobRow.id.desc(), row.baseline == placing.name))
     return next((comparison for comparison in newest.all() if comparison.outputs == "differ"), None)
 
@@ -189,10 +171,9 @@ def records(session: Session, run_id: int, only: Only = ALL) -> dict[tuple[str, 
 
 def samples(session: Session, run_id: int, only: Only = ALL) -> Iterator[tuple[str, str, Sample]]:
     """Yield each sample with its case and build."""
-    query = _of_run(select(SampleRow.case, SampleRow.build, SampleRow.sample), run_id)
-    ordered = query.where(*only.of(SampleRow)).order_by(
-        SampleRow.case, SampleRow.build, SampleRow.round
-    )
+    row = SampleRow
+    query = _of_run(select(row.case, row.build, row.sample), run_id).where(*only.of(row))
+    ordered = query.order_by(row.case, row.build, row.round)
     yield from session.execute(ordered.execution_options(yield_per=1000))
 
 

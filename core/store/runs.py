@@ -71,9 +71,8 @@ def newest_ids(
 
 def with_ids(session: Session, ids: Sequence[int]) -> Sequence[RunRow]:
     """Return these runs, the newest first."""
-    return session.scalars(
-        select(RunRow).where(RunRow.id.in_(ids)).order_by(RunRow.id.desc())
-    ).all()
+    query = select(RunRow).where(RunRow.id.in_(ids))
+    return session.scalars(query.order_by(RunRow.id.desc())).all()
 
 
 def active(session: Session) -> Sequence[RunRow]:

@@ -20,7 +20,7 @@ def save(session: Session, used: Mapping[Case, Collection[str]]) -> None:
         rows.add_missing(session, UsedOpRow, [{"op": _name(op), **key} for op in sorted(ops)])
 
 
-def users(session: Session, ops: Iterable[str | None]) -> dict[str, list[str]]:
+def _users(session: Session, ops: Iterable[str | None]) -> dict[str, list[str]]:
     """Return the cases that use each op. "aten::linalg_norm" and "linalg.norm" are one op."""
     names, by_name = {op: _name(op) for op in ops if op}, defaultdict(list)
     query = select(UsedOpRow.op, UsedOpRow.case).where(UsedOpRow.op.in_(set(names.values())))
@@ -35,7 +35,7 @@ def marked(session: Session, comparisons: Iterable[Comparison]) -> list[Comparis
         (comparison, [comparison.op, comparison.blamed_op] if comparison.is_notable else [])
         for comparison in comparisons
     ]
-    known = users(session, (op for _, ops in with_ops for op in ops))
+    known = _users(session, (op for _, ops in with_ops for op in ops))
     return [
         replace(comparison, used_by=cases)
         if (cases := sorted({case for op in ops for case in known.get(op or "", ())}))

@@ -84,10 +84,8 @@ def several_steps(
     earlier = earlier if earlier and earlier.verdict == "worse" else None
     if METRICS[whole.metric].is_speed:  # the runs' baselines differ, so only ratios compare
         more_follows = (part.ratio_high or math.inf) < (whole.ratio_low or 0)
-        step, total = (
-            math.log(part.ratio / (earlier.ratio if earlier else 1)),
-            math.log(whole.ratio),
-        )
+        step = math.log(part.ratio / (earlier.ratio if earlier else 1))
+        total = math.log(whole.ratio)
     else:
         more_follows = part.high is not None and whole.is_above(part.high)
         step, total = part.added - (earlier.added if earlier else 0), whole.added

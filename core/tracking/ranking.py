@@ -86,9 +86,6 @@ def _levels(builds: Sequence[int], deltas: Mapping[int, Delta], around: int) -> 
         if (delta := deltas.get(build)) and delta.ratio:
             first[build] = first.setdefault(delta.baseline_id, delta.baseline_id)
             sure, seeming = levels.setdefault(delta.baseline_id, (0.0, 0.0))
-            size, changed = (
-                math.log(delta.ratio),
-                delta.mark in ("slower", "faster", "differs", "worse"),
-            )
-            levels[build] = sure + size * changed, seeming + size * (delta.mark != "same")
+            size = 0.0 if delta.mark == "same" else math.log(delta.ratio)
+            levels[build] = sure + (0.0 if delta.mark == "unsure" else size), seeming + size
     return {build: level for build, level in levels.items() if first[build] == first.get(around)}

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from operator import attrgetter
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
@@ -195,7 +196,7 @@ class Review:
 
     def _look_for_small_steps(self) -> None:
         spans = [observation.span for observation in self.observations]
-        newest = max((span.newer for span in spans), key=_order, default=None)
+        newest = max((span.newer for span in spans), key=attrgetter("order"), default=None)
         if newest is None or not newest.released:
             return
         explained = [known.candidate.order for known in self.tracked if _is_slowdown(known.kind)]
@@ -251,9 +252,8 @@ class Review:
                 == ("differ" if seen.span.older.order > regression.baseline.order else "agree")
                 for seen in into_build
             )
-        worse = regression.evidence.comparison.change_of(regression.kind)
         changes = [c for seen in into_build if (c := seen.comparison.change_of(regression.kind))]
-        if worse and regression.kind != "slower":
+        if (worse := regression.change) and regression.kind != "slower":
             halfway = worse.baseline + worse.added / 2
             return any(not change.screened and change.candidate < halfway for change in changes)
         if (link := self.past().chain.between(regression.baseline.id, build.id)) is None:
@@ -301,8 +301,7 @@ class Review:
         other: TrackedRegression | None = None,
         build: KnownBuild | None = None,
     ) -> None:
-        development = Development(step, regression, replace(regression), other=other, build=build)
-        self.developments.append(development)
+        self.developments.append(Development(step, regression, replace(regression), other, build))
 
 
 def reopen(regression: TrackedRegression, check: Check) -> Development:
@@ -335,9 +334,8 @@ def overlaps(regression: TrackedRegression, span: Span) -> bool:
 
 def _holds_the_change(part: Comparison, regression: TrackedRegression) -> bool:
     """True unless a narrower span shows clearly less of a loss of time than the regression has."""
-    kind = regression.kind
-    change, whole = part.change_of(kind), regression.evidence.comparison.change_of(kind)
-    if kind in LOSES_TIME and change and whole:
+    change, whole = part.change_of(regression.kind), regression.change
+    if regression.kind in LOSES_TIME and change and whole:
         return math.log(change.ratio) >= WHOLE_SHARE * math.log(whole.ratio)
     return True
 
@@ -350,16 +348,12 @@ def _move(regression: TrackedRegression, span: Span, check: Check) -> None:
     regression.baseline, regression.candidate, regression.evidence = span.older, span.newer, check
 
 
-def _order(build: KnownBuild) -> tuple[object, ...]:
-    return build.order
-
-
 def _uncovered(span: Span, known: Sequence[TrackedRegression]) -> Iterator[Span]:
     """Yield the parts of the span that no known regression covers."""
     start = span.older
     for regression in sorted(known, key=lambda regression: regression.baseline.order):
         if start.order < regression.baseline.order:
             yield Span(start, regression.baseline)
-        start = max(start, regression.candidate, key=_order)
+        start = max(start, regression.candidate, key=attrgetter("order"))
     if start.order < span.newer.order:
         yield Span(start, span.newer)
