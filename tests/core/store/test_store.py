@@ -110,7 +110,7 @@ def test_any_two_builds_of_a_run_can_be_compared(database):
     run_id = add_run(database)
     save(database, claim(database), {"a": 1.0, "b": 2.0, "c": 6.0})
     (found,) = reports.report_of(database, run_id, "c", "a").comparisons
-    assert (found.verdict, found.ratio) == ("faster", pytest.approx(1 / 6))
+    assert (found.time.verdict, found.ratio) == ("better", pytest.approx(1 / 6))
 
 
 def test_jobs_share_the_budget_by_their_cases(database):

@@ -65,3 +65,13 @@ def test_the_time_of_a_slow_program_is_followed_before_its_memory_and_results(me
         outputs="differ",
     )
     assert followed(ends, metric) == kind
+
+
+@pytest.mark.parametrize(
+    ("outputs", "expected"), [("differ", "bad"), ("agree", "good"), ("unchecked", "skipped")]
+)
+def test_other_results_are_followed_through_builds_that_were_timed(outputs, expected):
+    time = change("time", "same", 1, 1)
+    ends = comparison(time, outputs="differ")
+    assert outcome(comparison(time, outputs=outputs), ends) == expected
+    assert outcome(comparison(outputs=outputs), ends) == "skipped"
