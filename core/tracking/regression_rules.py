@@ -8,11 +8,19 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from operator import attrgetter
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.model.regressions import UNFIXED, Check, Development, Step, TrackedRegression
+from torchtrend.model.regressions import (
+    LOSES_TIME,
+    UNFIXED,
+    Check,
+    Development,
+    Step,
+    TrackedRegression,
+)
 from torchtrend.tracking.bisection import BAD_SHARE, WHOLE_SHARE
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import (
@@ -97,14 +105,15 @@ class Review:
     def _follow(self, observation: Observation, kind: Kind) -> None:
         span, comparison = observation.span, observation.comparison
         known = self._known(span, kind)
-        if not known and kind == self._kind_of_slowdown(comparison):
+        is_the_slowdown = kind in ("slower", self._kind_of_slowdown(comparison))
+        if not known and is_the_slowdown:
             known = self._known(span, "slower")  # from a run in which the part was undecided
         if not known:
             if not (kind == "differs" and self._results_go_back(span)):
                 self._open(span, kind)
             return
         explained = math.prod(regression.evidence.comparison.high or 1 for regression in known)
-        is_larger = kind == "slower" and (comparison.low or 1) > explained * (1 + self.threshold)
+        is_larger = is_the_slowdown and (comparison.low or 1) > explained * (1 + self.threshold)
         # A known change that may lie outside this range explains nothing for certain.
         all_within = all(span.contains(span_of(regression)) for regression in known)
         uncovered = list(_uncovered(span, known))
@@ -151,7 +160,8 @@ class Review:
         earlier = [
             other
             for other in self.tracked
-            if other.kind == kind == "slower"
+            if kind in LOSES_TIME
+            and other.kind in LOSES_TIME
             and other.state in UNFIXED
             and other.candidate.order <= span.older.order
         ]
@@ -161,7 +171,7 @@ class Review:
         self._record(regression, "opened", other=earlier[-1] if earlier else None)
 
     def _worsen(self, regression: TrackedRegression, span: Span, explained: float) -> None:
-        check = self._confirmed(span, "slower", news=True)
+        check = self._confirmed(span, regression.kind, news=True)
         if check and (check.comparison.low or 0) > explained * (1 + self.threshold):
             before = replace(regression)
             _move(regression, span, check)
@@ -174,19 +184,19 @@ class Review:
         own_span, kind = span_of(regression), regression.kind
         if regression.marked_fixed and (check := self._confirmed(own_span, kind, news=True)):
             self.developments.append(reopen(regression, check))
-        if own_span.contains(span) and span != own_span and (check := self._confirmed(span, kind)):
-            whole = (regression.evidence.comparison.ratio or 1) ** WHOLE_SHARE
-            if kind != "slower" or (check.comparison.ratio or 1) >= whole:
-                _move(regression, span, check)
-                regression.gradual = False
-                self._record(regression, "narrowed")
+        is_narrower = own_span.contains(span) and span != own_span
+        check = self._confirmed(span, kind) if is_narrower else None
+        if check and _holds_the_change(check.comparison, regression):
+            _move(regression, span, check)
+            regression.gradual = False
+            self._record(regression, "narrowed")
         if span.newer.released and not regression.released:
             regression.released = True
             self._record(regression, "released", build=span.newer)
 
     def _look_for_small_steps(self) -> None:
         spans = [observation.span for observation in self.observations]
-        newest = max((span.newer for span in spans), key=_order, default=None)
+        newest = max((span.newer for span in spans), key=attrgetter("order"), default=None)
         if newest is None or not newest.released:
             return
         explained = [known.candidate.order for known in self.tracked if _is_slowdown(known.kind)]
@@ -242,9 +252,8 @@ class Review:
                 == ("differ" if seen.span.older.order > regression.baseline.order else "agree")
                 for seen in into_build
             )
-        worse = regression.evidence.comparison.change_of(regression.kind)
         changes = [c for seen in into_build if (c := seen.comparison.change_of(regression.kind))]
-        if worse and regression.kind != "slower":
+        if (worse := regression.change) and regression.kind != "slower":
             halfway = worse.baseline + worse.added / 2
             return any(not change.screened and change.candidate < halfway for change in changes)
         if (link := self.past().chain.between(regression.baseline.id, build.id)) is None:
@@ -292,8 +301,7 @@ class Review:
         other: TrackedRegression | None = None,
         build: KnownBuild | None = None,
     ) -> None:
-        development = Development(step, regression, replace(regression), other=other, build=build)
-        self.developments.append(development)
+        self.developments.append(Development(step, regression, replace(regression), other, build))
 
 
 def reopen(regression: TrackedRegression, check: Check) -> Development:
@@ -324,6 +332,14 @@ def overlaps(regression: TrackedRegression, span: Span) -> bool:
     )
 
 
+def _holds_the_change(part: Comparison, regression: TrackedRegression) -> bool:
+    """True unless a narrower span shows clearly less of a loss of time than the regression has."""
+    change, whole = part.change_of(regression.kind), regression.change
+    if regression.kind in LOSES_TIME and change and whole:
+        return math.log(change.ratio) >= WHOLE_SHARE * math.log(whole.ratio)
+    return True
+
+
 def _is_slowdown(kind: Kind) -> bool:
     return kind == "slower" or METRICS[metric_of(kind)].part_of_time
 
@@ -332,16 +348,12 @@ def _move(regression: TrackedRegression, span: Span, check: Check) -> None:
     regression.baseline, regression.candidate, regression.evidence = span.older, span.newer, check
 
 
-def _order(build: KnownBuild) -> tuple[object, ...]:
-    return build.order
-
-
 def _uncovered(span: Span, known: Sequence[TrackedRegression]) -> Iterator[Span]:
     """Yield the parts of the span that no known regression covers."""
     start = span.older
     for regression in sorted(known, key=lambda regression: regression.baseline.order):
         if start.order < regression.baseline.order:
             yield Span(start, regression.baseline)
-        start = max(start, regression.candidate, key=_order)
+        start = max(start, regression.candidate, key=attrgetter("order"))
     if start.order < span.newer.order:
         yield Span(start, span.newer)
