@@ -26,12 +26,10 @@ from torchtrend.worker.explaining.remedies import search_remedies
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
 from torchtrend.worker.measuring import profiling
-from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.rounds import Rounds
 from torchtrend.worker.preparing import open_context
-from torchtrend.worker.resuming import resume_decided
-from torchtrend.worker.saving import Saver
+from torchtrend.worker.saving import Saver, resume_decided
 from torchtrend.worker.subjects import subject_class
 
 
@@ -82,23 +80,22 @@ def run_job(worker: Worker, claim: Claim) -> None:
 def _measure(worker: Worker, heartbeat: Heartbeat, claim: Claim, cases: list[Case]) -> None:
     prepare = partial(open_context, worker.settings, worker.machine, heartbeat, worker.show)
     with prepare(claim.builds, cases[0], claim.options) as context:
-        saver, started = Saver(heartbeat, claim), time.monotonic()
+        saver, started = Saver(heartbeat, claim, context), time.monotonic()
         decision_pairs = claim.options.decision_pairs([build.name for build in claim.builds])
-        builds = _save_builds(saver, claim, context)
-        results = Results(cases, builds, claim.options, decision_pairs)
+        results = Results(cases, saver.save_builds(), claim.options, decision_pairs)
         subject = subject_class(cases[0])(context, results)
         has_started = finished = False
 
         def on_start() -> None:
             nonlocal has_started
-            _save_builds(saver, claim, context)
+            saver.save_builds()
             has_started = True
             resume_decided(results, claim.earlier, context)
             if results.resumed:
                 heartbeat.note(f"Kept {formatting.count(len(results.resumed), 'decided case')}")
 
         def between_rounds() -> None:
-            saver.save_results(subject)
+            saver.save_results(results)
             while short_job := worker.cut_in(claim, time.monotonic() - started):
                 context.progress(f"Letting the shorter run {short_job.run_id} go first")
                 context.end_fork_servers()
@@ -112,23 +109,9 @@ def _measure(worker: Worker, heartbeat: Heartbeat, claim: Claim, cases: list[Cas
             profiling.profile_remaining(subject)
             details.explain_slowdowns(subject)
             if claim.options.remedies:
-                saver.save_results(subject)
+                saver.save_results(results)
                 search_remedies(subject, claim.builds, prepare)
             finished = True
         finally:
             if has_started:  # after Ctrl-C too
-                saver.save_results(subject, last=True, finished=finished)
-
-
-def _save_builds(saver: Saver, claim: Claim, context: Context) -> list[str]:
-    """Save every build as this job met it, and return the usable ones if any can be compared."""
-    errors = context.build_errors
-    if any(map(is_disk_full, errors.values())):  # which is no build's fault
-        raise TorchtrendError(DISK_FULL)
-    saver.save_builds(context)
-    usable = [build.name for build in claim.builds if build.name not in errors]
-    if not claim.options.pairs(usable):
-        lacking = "baseline" if len(usable) > 1 else "second build"
-        reasons = (f"{name}: {reason}" for name, reason in errors.items())
-        raise TorchtrendError("\n".join([f"There is no {lacking} to compare with.", *reasons]))
-    return usable
+                saver.save_results(results, last=True, finished=finished)

@@ -1,24 +1,40 @@
 """Getting builds ready to be measured: their copies of the project, and their environments."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
+import torchtrend
+from torchtrend.catalog.listing import built_in_folder
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
 from torchtrend.sandbox.process import protection
 from torchtrend.scratch import Scratch
 from torchtrend.settings import Settings
-from torchtrend.worker import gpu
+from torchtrend.worker import gpu, probe
 from torchtrend.worker.environments import open_environments
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
 from torchtrend.worker.measuring.context import Context
-from torchtrend.worker.measuring.staging import stage
 from torchtrend.worker.processes import dropped
 from torchtrend.worker.sides import prepare_sides
 from torchtrend.worker.subjects import subject_class
+
+ENTRY = """\
+import sys
+from torchtrend.worker.probe.main import main
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
+"""
+# Python runs this at its start wherever the folder is in PYTHONPATH, as it is for projects.
+SITECUSTOMIZE = """\
+from os.path import dirname
+from torchtrend.worker.probe.program.startup import start
+start(dirname(__file__))
+"""
 
 
 @contextmanager
@@ -63,7 +79,7 @@ def open_context(
             environments=environments,
             build_errors=dict(opened.failed),
             sides=sides,
-            probe_script=stage(folder),
+            probe_script=_stage_probe(folder),
             driver=gpu.link_driver(folder / "driver") if machine.card else None,
             secrets=heartbeat.secrets,
             progress=progress,
@@ -92,3 +108,21 @@ def _warnings(context: Context) -> Iterator[str]:
         yield f"To be passed on, but not set here: {', '.join(unset)}."
     if context.threads > len(context.machine.cores):
         yield f"{context.threads} threads had to share {len(context.machine.cores)} cores."
+
+
+def _stage_probe(folder: Path) -> Path:
+    """Return the script that starts a probe, from a small `torchtrend` in the folder.
+
+    So none of the host's packages leaks in.
+    """
+    package, core = folder / "torchtrend", Path(torchtrend.__file__).parent
+    no_caches = shutil.ignore_patterns("*.json")  # bytecode stays: it may fit the build's Python
+    shutil.copytree(Path(probe.__file__).parent, package / "worker" / "probe", ignore=no_caches)
+    shutil.copytree(built_in_folder(), package / "workloads", ignore=no_caches)
+    (package / "worker" / "__init__.py").touch()
+    for name in ("__init__.py", "authoring.py", "loading.py"):
+        shutil.copyfile(core / name, package / name)
+    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE)
+    script = folder / "torchtrend_probe.py"
+    script.write_text(ENTRY)
+    return script

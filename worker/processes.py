@@ -27,17 +27,8 @@ _ALLOWED = (
 _NEVER = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", f"{PREFIX}*")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _AFFECT_SPEED = (
-    *(
-        "OMP_*",
-        "GOMP_*",
-        "KMP_*",
-        "MKL_*",
-        "OPENBLAS_*",
-        "DNNL_*",
-        "ONEDNN_*",
-        "MKLDNN_*",
-        "ATEN_*",
-    ),
+    *("OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*"),
+    *("DNNL_*", "ONEDNN_*", "MKLDNN_*", "ATEN_*"),
     *("NCCL_*", "GLOO_*", "THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM"),
     *("LD_PRELOAD", "LD_LIBRARY_PATH", "MALLOC_*", "GLIBC_TUNABLES"),
     *("PYTHONMALLOC", "PYTHONOPTIMIZE"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 from torchtrend.model.cases import Case
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Record
 from torchtrend.model.options import Options
 from torchtrend.stats import verdicts
@@ -11,6 +12,7 @@ from torchtrend.stats.comparisons import paired_estimate
 from torchtrend.stats.estimates import estimate
 from torchtrend.stats.pairing import round_values
 from torchtrend.stats.schedule import Need
+from torchtrend.stats.trials import wants_trials
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS, VARIANT_THRESHOLD
 
 MIN_ROUNDS = 3  # also for a case that has no other build to be compared with
@@ -53,6 +55,25 @@ def of_case(
     if moved:  # or the others would be given the time that its verdict takes
         nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)
     return Need(nearest, 0.0, moved) if nearest else None
+
+
+def of_command(comparisons: Sequence[Comparison], strict: bool) -> Need | None:
+    """Return the need of a case whose rounds give all its metrics, and not time alone."""
+    done = [comparison.rounds for comparison in comparisons if _is_undecided(comparison, strict)]
+    return Need(max(1, ROUNDS_FOR_A_CHANGE - min(done)), 0.0) if done else None
+
+
+def _is_undecided(comparison: Comparison, strict: bool) -> bool:
+    """True if a command needs rounds. They are costly, so after harm only a strict run goes on."""
+    changes = comparison.changes.values()
+    unsure = {change.metric for change in changes if change.verdict == "unsure"}
+    if comparison.doubt:  # no round can lift it, but rounds can still show a slowdown
+        return comparison.rounds < ROUNDS_FOR_A_CHANGE
+    if comparison.rounds < ROUNDS_FOR_A_CHANGE or strict:
+        return bool(unsure) or not comparison.time
+    if "step" in unsure or comparison.regressed:
+        return "step" in unsure
+    return "time" in unsure or bool(comparison.doubtful_changes) or any(map(wants_trials, changes))
 
 
 def of_variants(records: Mapping[str, Record]) -> Iterator[tuple[str, Need]]:

@@ -26,9 +26,6 @@ SCATTER, MAX_SETUPS = 0.015, 6
 TURN_WITH_SETUPS = 3  # times the seconds of its blocks, for the set-ups and all else around them
 SLOW_CALL_SECONDS = 0.1  # such a call averages over the noise by itself, and two blocks do
 CALLS_SPREAD = 3  # builds make equally many calls a block unless one is this much slower
-# With no budget, later rounds may take this many times the first six's time, or these seconds.
-REFINING_FACTOR, REFINING_SECONDS = 1.25, 30.0
-LIKELY_REFINING_SHARE = 0.5  # the share of that which a run tends to use
 
 
 @dataclass(frozen=True)
@@ -53,26 +50,6 @@ def choose(needs: Mapping[str, Need], seconds_left: float) -> list[str]:
             break
         chosen.append(name)
     return chosen
-
-
-def refining_seconds(first_rounds_seconds: float) -> float:
-    return max(REFINING_FACTOR * first_rounds_seconds, REFINING_SECONDS)
-
-
-def seconds_left(needs: Collection[Need], startup: float, spent: float, early: bool) -> float:
-    """Estimate the time left. While it is `early`, the needs cover only the first rounds."""
-    rounds = max((need.rounds for need in needs), default=0)
-    needed = sum(need.seconds for need in needs) + rounds * startup
-    if early and needs:
-        return needed + refining_seconds(spent + needed) * LIKELY_REFINING_SHARE
-    return needed
-
-
-def turn_seconds(turns: int, startup_seconds: float, seconds_left: float, round: int) -> float:
-    """Return the time of a turn. Start-up costs the same for any number, so few turns are long."""
-    affordable = seconds_left / max(1, ROUNDS_FOR_A_CHANGE - round) - startup_seconds
-    wanted = min(max(startup_seconds / turns, MIN_TURN_SECONDS), MAX_TURN_SECONDS)
-    return max(0.0, min(wanted, affordable / 2 / turns))
 
 
 @dataclass(frozen=True)

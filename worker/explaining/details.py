@@ -1,6 +1,5 @@
 """For a job's slower cases: the one-op reproducer, the native functions, and the commits."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from torchtrend.diagnosis.native import of_kernels
@@ -21,43 +20,36 @@ Slowdown = tuple[Case, Comparison]
 
 
 def explain_slowdowns(subject: Subject[Lane]) -> None:
-    context = subject.context
+    context, results = subject.context, subject.results
     slowdowns = [
         (case, comparison)
-        for case, comparison in subject.causes.worst_first()
+        for case, comparison in results.worst_first()
         if comparison.losing_op
         or (comparison.is_slower and comparison.diagnosis.ops and subject.runs_in_probes)
     ]
     for _, comparison in slowdowns[MAX_CASES:]:
         diagnosis = Diagnosis(commits=_commits(context, comparison), minimal_missing=LEFT_OUT)
-        subject.causes.add_diagnosis(comparison, diagnosis)
+        results.add_diagnosis(comparison, diagnosis)
     if not (slowdowns := slowdowns[:MAX_CASES]):
         return
 
+    def record_op_calls(lane: Lane, slowdown: Slowdown) -> None:
+        case, comparison = slowdown
+        if op := comparison.losing_op:
+            context.progress(f"Recording calls of {op.op} in {case.name}")
+            request = {"op": op.op, "shapes": next(iter(op.shapes), "")}
+            results.op_calls[comparison.key] = subject.record_op_calls(lane, *slowdown, request)
+
     def explain(probes: Probes, slowdown: Slowdown) -> None:
         context.progress(f"Sampling the native code of {slowdown[0].name}")
-        subject.causes.add_diagnosis(slowdown[1], _diagnose(subject, probes, *slowdown))
+        results.add_diagnosis(slowdown[1], _diagnose(subject, probes, *slowdown))
 
     builds = list(dict.fromkeys(build for _, row in slowdowns for build in row.pair))
     count = subject.count_lanes([[case] for case, _ in slowdowns]) if subject.runs_in_probes else 1
-    _record_op_calls(subject, builds, count, slowdowns)
-    with open_probes(context, builds, count) as lanes:
-        share_among_lanes(context, lanes, slowdowns, explain)
-
-
-def _record_op_calls(
-    subject: Subject[Lane], builds: Sequence[str], lane_count: int, slowdowns: Sequence[Slowdown]
-) -> None:
-    def record(lane: Lane, slowdown: Slowdown) -> None:
-        case, comparison = slowdown
-        if op := comparison.losing_op:
-            subject.context.progress(f"Recording calls of {op.op} in {case.name}")
-            request = {"op": op.op, "shapes": next(iter(op.shapes), "")}
-            calls = subject.record_op_calls(lane, case, comparison, request)
-            subject.causes.op_calls[comparison.key] = calls
-
-    with subject.open_lanes(builds, lane_count) as lanes:
-        share_among_lanes(subject.context, lanes, slowdowns, record)
+    with subject.open_lanes(builds, count) as lanes:
+        share_among_lanes(context, lanes, slowdowns, record_op_calls)
+    with open_probes(context, builds, count) as probe_lanes:
+        share_among_lanes(context, probe_lanes, slowdowns, explain)
 
 
 def _diagnose(
@@ -66,20 +58,18 @@ def _diagnose(
     results, op, alone = subject.results, comparison.losing_op, None
     diagnosis = Diagnosis(commits=_commits(subject.context, comparison))
     try:
-        calls = subject.causes.op_calls.get(comparison.key, [])
-        alone = minimal.verify(probes, results, case, comparison, calls)
-        diagnosis = replace(diagnosis, minimal=alone.minimal)
+        reproducer, alone = minimal.verify(probes, results, case, comparison)
+        diagnosis = replace(diagnosis, minimal=reproducer)
     except minimal.NotReproduced as reason:
         diagnosis = replace(diagnosis, minimal_missing=str(reason))
     functions: list[NativeChange] | str
-    pairs = subject.causes.profiles[comparison.key].pairs
+    pairs = results.profiles[comparison.key].pairs
     if op and is_on_device(comparison, pairs):
         seconds = op.baseline_seconds, op.candidate_seconds
         functions = of_kernels(pairs, [op.op, op.replaces or op.op], seconds)
     elif op and alone:
         # By itself the op gets all the samples, and no neighbour's new name is taken for its own.
-        added_seconds = alone.minimal.candidate_seconds - alone.minimal.baseline_seconds
-        scale = op.added_seconds / added_seconds
+        scale = op.added_seconds / alone.comparison.changes["time"].added
         functions = native.sample(probes, alone.results, alone.case, alone.comparison, scale)
     elif comparison.hides_a_loss or not subject.runs_in_probes:
         functions = native.NOT_SAMPLED.format("the op could not be shown to be slower by itself")

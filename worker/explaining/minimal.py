@@ -3,8 +3,7 @@
 import math
 import tempfile
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from torchtrend import formatting
@@ -32,14 +31,6 @@ class NotReproduced(Exception):
     """No call of one op shows the slowdown. The message is a clause that says why."""
 
 
-@dataclass(frozen=True)
-class Reproducer:
-    minimal: Minimal
-    case: Case
-    results: Results
-    comparison: Comparison
-
-
 def as_workload(context: Context, call: OpCall, origin: Case) -> Case:
     """Return a workload that makes the call, in the environments of the case that it came from."""
     file = Path(tempfile.mkdtemp(dir=context.probe_script.parent), "minimal.py")
@@ -49,25 +40,25 @@ def as_workload(context: Context, call: OpCall, origin: Case) -> Case:
 
 
 def verify(
-    probes: Probes, results: Results, case: Case, comparison: Comparison, calls: Sequence[OpCall]
-) -> Reproducer:
-    """Return the first of the calls that is slower by itself."""
+    probes: Probes, results: Results, case: Case, comparison: Comparison
+) -> tuple[Minimal, Rerun]:
+    """Return the first of the calls that is slower by itself, and the run that showed it."""
     if comparison.losing_op is None:
         raise NotReproduced("no one op is to blame")
     reason = (
         f"no call of {comparison.losing_op.op} could be recorded. It must run uncompiled, within "
         "an op of torch's own, on dense tensors"
     )
-    for call in calls:
+    originals = [replace(side, calls=None) for side in results.measurements(case, comparison.pair)]
+    for call in results.op_calls.get(comparison.key, []):
         workload = as_workload(probes.context, call, case)
-        rerun = Rerun(probes, results, case, comparison, workload)
-        alone = rerun.compare(TURN_SECONDS)
+        rerun = Rerun(probes, workload, originals, results.options)
+        alone = rerun.measure(TURN_SECONDS)
         if (time := alone.time) is None:
             error = (formatting.failure(alone) or "").removesuffix(".")
             reason = f"{call.op} did not run by itself. {error}"
         elif time.is_worse and time.ratio >= math.sqrt(comparison.ratio or 1):
-            minimal = Minimal(call, time.ratio, time.baseline, time.candidate)
-            return Reproducer(minimal, workload, rerun.results, alone)
+            return Minimal(call, time.ratio, time.baseline, time.candidate), rerun
         else:
             ratio = formatting.interval(alone)
             reason = f"{call.op} by itself did not show the slowdown: its ratio was {ratio}"

@@ -49,7 +49,7 @@ def sample(
             return changes
         if probes.context.now() > deadline:
             break
-        probes.retire(list(samples))
+        probes.retire(samples)
     if was_slower:
         return "No one native function stands out."
     return "Nothing is known of its native code: it was not slower while it was sampled."
@@ -64,7 +64,7 @@ def _add_samples(
     max_calls = call_limit(results, case) / MAX_TURNS
     addresses = {build: Counter[int]() for build in samples}
     with setup.held_by(list(samples)):
-        pids = {build: probes.pids(build)[0] for build in samples if setup.can_run(case, build)}
+        pids = {b: probes.processes[b].pids[0] for b in samples if setup.can_run(case, b)}
         if error := next(filter(None, map(sampling.refusal, pids.values())), None):
             return f"this system does not let us read /proc/PID/syscall ({error})"
         for _ in range(MAX_TURNS):

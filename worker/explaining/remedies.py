@@ -45,9 +45,8 @@ class _Effect:
 
 
 def search_remedies(subject: Subject[Any], builds: Sequence[Build], prepare: Prepare) -> None:
-    causes, by_name = subject.causes, {build.name: build for build in builds}
-    rows = causes.worst_first()
-    slowdowns = [(case, row) for case, row in rows if has_lost_time(row)]
+    results, by_name = subject.results, {build.name: build for build in builds}
+    slowdowns = [(case, row) for case, row in results.worst_first() if has_lost_time(row)]
     if len(slowdowns) > MAX_CASES:
         subject.context.notes.append(f"Remedies were sought only for the {MAX_CASES} worst cases.")
     subject.context.end_fork_servers()
@@ -56,7 +55,7 @@ def search_remedies(subject: Subject[Any], builds: Sequence[Build], prepare: Pre
         outcomes = list(_Search(subject, prepare, case, slowdown, ends).outcomes())
         remedies = sorted((o for o in outcomes if isinstance(o, Remedy)), key=lambda o: o.ratio)
         tried = [outcome for outcome in outcomes if isinstance(outcome, Attempt)]
-        causes.add_diagnosis(slowdown, replace(slowdown.diagnosis, remedies=remedies, tried=tried))
+        results.add_diagnosis(slowdown, replace(slowdown.diagnosis, remedies=remedies, tried=tried))
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class _Search:
     def outcomes(self) -> Iterator[Remedy | Attempt]:
         """Screen all candidates in two rounds, and judge the promising ones in fresh processes."""
         slowdown, context = self.slowdown, self.subject.context
-        recorded = self.subject.causes.op_calls.get(slowdown.key, [])
+        recorded = self.subject.results.op_calls.get(slowdown.key, [])
         reproducer = slowdown.diagnosis.minimal
         call = reproducer.call if reproducer else next(iter(recorded), None)
         device_type, op = context.options.device_type, slowdown.losing_op

@@ -96,7 +96,7 @@ class _Table:
 
         glibc chooses `expf` or `memcpy` by processor, and the code that it chooses has no name.
         This process has the same library on the same processor, so it can ask where that code is.
-        The table for unwinding lists where functions function starts, and so where this one ends.
+        The table for unwinding lists where each function starts, and so where this one ends.
         """
         own_mapping = next((m for m in _mappings("self") if m.file == self._file), None)
         unwinding = elf.get_section_by_name(".eh_frame_hdr")

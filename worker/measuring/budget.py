@@ -4,8 +4,12 @@ import math
 from collections.abc import Callable, Collection
 from statistics import fmean
 
-from torchtrend.stats import schedule
+from torchtrend.stats.schedule import MAX_TURN_SECONDS, MIN_TURN_SECONDS, Need
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
+
+# With no budget, later rounds may take this many times the first six's time, or these seconds.
+REFINING_FACTOR, REFINING_SECONDS = 1.25, 30.0
+LIKELY_REFINING_SHARE = 0.5  # the share of that which a run tends to use
 
 
 class Budget:
@@ -42,19 +46,31 @@ class Budget:
         before, now = self.rounds_done, self._clock()
         self.rounds_done, self.last_round_seconds = before + lanes, seconds
         if self.seconds is None and before < ROUNDS_FOR_A_CHANGE <= self.rounds_done:
-            self._deadline = now + schedule.refining_seconds(now - self._started)
+            self._deadline = now + _refining_seconds(now - self._started)
 
     def turn_seconds(self, turns: int, lanes: int) -> float:
-        """Return how long each case may be timed in each build, in the next round."""
-        startup, left = self.startup_seconds * lanes, self.seconds_left * lanes
-        return schedule.turn_seconds(max(1, turns), startup, left, self.rounds_done)
+        """Return the time of one turn. Start-up costs the same for any number, so few are long."""
+        startup = self.startup_seconds * lanes
+        wanted = min(max(startup / turns, MIN_TURN_SECONDS), MAX_TURN_SECONDS)
+        affordable = self.seconds_for_timing() * lanes / self._rounds_due / 2 / turns
+        return max(0.0, min(wanted, affordable))
 
     def seconds_for_timing(self) -> float:
         """Return the time left, less the start-ups of the rounds that a verdict still needs."""
-        rounds = max(1, ROUNDS_FOR_A_CHANGE - self.rounds_done)
-        return self.seconds_left - rounds * self.startup_seconds
+        return self.seconds_left - self._rounds_due * self.startup_seconds
 
-    def estimate_seconds_left(self, needs: Collection[schedule.Need]) -> float:
-        spent, early = self._clock() - self._started, self.rounds_done < ROUNDS_FOR_A_CHANGE
-        estimate = schedule.seconds_left(needs, self.startup_seconds, spent, early)
-        return max(0.0, min(self.seconds_left, estimate))
+    def estimate_seconds_left(self, needs: Collection[Need]) -> float:
+        rounds = max((need.rounds for need in needs), default=0)
+        seconds = sum(need.seconds for need in needs) + rounds * self.startup_seconds
+        if needs and self.rounds_done < ROUNDS_FOR_A_CHANGE:  # these cover only the first rounds
+            first_rounds = self._clock() - self._started + seconds
+            seconds += LIKELY_REFINING_SHARE * _refining_seconds(first_rounds)
+        return max(0.0, min(self.seconds_left, seconds))
+
+    @property
+    def _rounds_due(self) -> int:
+        return max(1, ROUNDS_FOR_A_CHANGE - self.rounds_done)
+
+
+def _refining_seconds(first_rounds_seconds: float) -> float:
+    return max(REFINING_FACTOR * first_rounds_seconds, REFINING_SECONDS)

@@ -34,7 +34,7 @@ def only_worker(folder: Path, card: str) -> Iterator[None]:
 
 @contextmanager
 def free_cores(folder: Path, cores: Sequence[int], number: int) -> Iterator[list[int]]:
-    """Reserve `count` cores on which no other card's round is timed, or none if too few are."""
+    """Reserve `number` cores on which no other card's round is timed, or none if too few are."""
     with ExitStack() as stack:
         taken: list[int] = []
         for core in cores:

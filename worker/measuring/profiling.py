@@ -43,9 +43,8 @@ def profile_remaining(subject: Subject[Lane]) -> None:
 def _plans(subject: Subject[Lane], cases: Sequence[Case]) -> Iterator[ProfilePlan[Lane]]:
     results = subject.results
     for case in cases:
-        working = set(results.working_builds(case))
-        for comparison in results.compare(case, [p for p in results.pairs if set(p) <= working]):
-            is_done = comparison.is_slower and comparison.key in subject.causes.profiles
+        for comparison in results.compare(case, results.working_pairs(case, results.pairs)):
+            is_done = comparison.is_slower and comparison.key in results.profiles
             is_due = comparison.ratio is not None and not is_done
             if is_due and (plan := subject.plan_profiles(case, comparison)):
                 yield plan
@@ -66,13 +65,13 @@ def _profile(
             aim = "the cause" if plan.seeks_cause else "a hidden loss"
             context.progress(f"Looking for {aim} in {plan.comparison.case}")
             profiles = take_profiles(lane, plan)
-            subject.causes.add_profiles(plan.comparison, profiles)
+            subject.results.add_profiles(plan.comparison, profiles)
             if profiles.pairs and _needs_repeat(plan, profiles.pairs):
                 repeats.append(plan)
 
     def repeat(lane: Lane, plan: ProfilePlan[Lane]) -> None:
-        first = subject.causes.profiles[plan.comparison.key]
-        subject.causes.add_profiles(plan.comparison, first.with_repeat(take_profiles(lane, plan)))
+        first = subject.results.profiles[plan.comparison.key]
+        subject.results.add_profiles(plan.comparison, first.with_repeat(take_profiles(lane, plan)))
 
     share_among_lanes(context, lanes, plans, profile)
     for lane in lanes if repeats else ():

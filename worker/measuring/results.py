@@ -1,10 +1,14 @@
-"""The measurements and samples of a job."""
+"""What a job has measured, and the comparisons that follow from it."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
+from torchtrend.diagnosis.causes import explain
+from torchtrend.diagnosis.profiles import Profiles
 from torchtrend.model.cases import Case
+from torchtrend.model.causes import Diagnosis, OpCall
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.digests import Digest
 from torchtrend.model.findings import Finding
@@ -18,6 +22,7 @@ MAX_PRINTED_CHARACTERS = 4096  # stored for each case and build
 
 Key = tuple[str, str]  # a case's name and a build
 BuildPair = tuple[str, str]  # the baseline and the candidate
+ComparisonKey = tuple[str, str, str]  # a case's name and a pair of builds
 
 
 class Results:
@@ -33,6 +38,9 @@ class Results:
         self.records: dict[Key, Record] = {}
         self.digests: dict[Key, Digest] = {}  # of the results of calls, once they are confirmed
         self.findings: list[Finding] = []  # those that cannot be derived from the records
+        self.profiles: dict[ComparisonKey, Profiles] = {}
+        self.op_calls: dict[ComparisonKey, list[OpCall]] = {}  # recorded calls of the blamed op
+        self._diagnoses: dict[ComparisonKey, Diagnosis] = defaultdict(Diagnosis)
         self.suspended: set[Key] = set()  # what the failure policy keeps from running
         self.resumed: set[str] = set()  # cases that an earlier attempt at the job has decided
         self.unsaved_cases = {case.name for case in cases}
@@ -45,6 +53,7 @@ class Results:
         # With more than two builds, the decision compares pairs that the report does not list.
         unlisted = (pair for pair in self._decision_pairs if pair not in self.pairs)
         self.extra_pairs = [pair for pair in unlisted if set(pair) <= set(builds)]
+        self.all_pairs = self.pairs + self.extra_pairs
 
     def record(self, case: Case, build: str) -> Record:
         if (case.name, build) not in self.records:
@@ -54,19 +63,25 @@ class Results:
     def measurement(self, case: Case, build: str) -> Measurement:
         return self.record(case, build).measurement
 
+    def measurements(self, case: Case, builds: Iterable[str] | None = None) -> list[Measurement]:
+        return [self.measurement(case, b) for b in (self.builds if builds is None else builds)]
+
     def edit(self, case: Case, build: str) -> Measurement:
         """Return the measurement, and mark its case for the next save."""
         self.unsaved_cases.add(case.name)
         return self.measurement(case, build)
 
-    def working_builds(self, case: Case) -> list[str]:
-        """Return the builds in which the case has passed its first run and may run again."""
-        return [
-            build
-            for build in self.builds
-            if (measurement := self.measurement(case, build)).survey and not measurement.failure
-            if (case.name, build) not in self.suspended
-        ]
+    def works(self, case: Case, build: str) -> bool:
+        """True if the case has passed its first run in that build, and may run again."""
+        measurement = self.measurement(case, build)
+        has_passed = measurement.survey is not None and not measurement.failure
+        return has_passed and (case.name, build) not in self.suspended
+
+    def working_builds(self, *cases: Case) -> list[str]:
+        return [build for build in self.builds if any(self.works(case, build) for case in cases)]
+
+    def working_pairs(self, case: Case, pairs: Sequence[BuildPair]) -> list[BuildPair]:
+        return [pair for pair in pairs if all(self.works(case, build) for build in pair)]
 
     def add_sample(self, case: Case, build: str, sample: Sample) -> None:
         measurement, samples = self.edit(case, build), self.record(case, build).samples
@@ -79,6 +94,14 @@ class Results:
     def add_printed(self, case: Case, build: str, text: str) -> None:
         if text and text not in (measurement := self.edit(case, build)).printed:
             measurement.printed = (measurement.printed + text)[:MAX_PRINTED_CHARACTERS]
+
+    def add_profiles(self, comparison: Comparison, profiles: Profiles) -> None:
+        self.profiles[comparison.key] = profiles
+        self.unsaved_cases.add(comparison.case)
+
+    def add_diagnosis(self, comparison: Comparison, diagnosis: Diagnosis) -> None:
+        self._diagnoses[comparison.key] = diagnosis
+        self.unsaved_cases.add(comparison.case)
 
     def replace_case(self, case: Case, replacements: Sequence[Case]) -> None:
         with self._lock:
@@ -93,6 +116,35 @@ class Results:
             for baseline, candidate in pairs
         ]
 
+    def compare_with_causes(self, case: Case, pairs: Sequence[BuildPair]) -> list[Comparison]:
+        return [
+            explain(
+                replace(plain, diagnosis=self._diagnoses[plain.key]),
+                self.measurement(case, plain.baseline).survey,
+                self.measurement(case, plain.candidate).survey,
+                self.profiles.get(plain.key),
+            )
+            for plain in self.compare(case, pairs)
+        ]
+
+    def worst_first(self) -> list[tuple[Case, Comparison]]:
+        rows = [(c, row) for c in self.cases for row in self.compare_with_causes(c, self.pairs)]
+        return sorted(rows, key=lambda row: row[1].rank)
+
+    def rounds_needed(self, variants: Sequence[Case]) -> dict[str, Need]:
+        """Return, by case, the further rounds that the undecided variants of one set-up need."""
+        by_case: dict[str, Need] = {}
+        for build in self.builds:
+            working = {c.name: self.record(c, build) for c in variants if self.works(c, build)}
+            by_case.update(needs.of_variants(working))
+        for case in variants:
+            records = {build: self.record(case, build) for build in self.working_builds(case)}
+            unlisted = self.compare(case, self.extra_pairs)
+            pairs = self.pairs + [c.pair for c in unlisted if c.time in c.doubtful_changes]
+            if need := needs.of_case(case, records, pairs, self.options, len(variants) > 1):
+                by_case.setdefault(case.name, need)
+        return by_case
+
 
 def group_cases(
     cases: Iterable[Case], key: Callable[[Case], str] = lambda case: case.setup
@@ -102,18 +154,3 @@ def group_cases(
     for case in cases:
         groups[key(case)].append(case)
     return list(groups.values())
-
-
-def rounds_needed(results: Results, variants: Sequence[Case]) -> dict[str, Need]:
-    """Return, by case, the further rounds that the undecided variants of one set-up need."""
-    by_case: dict[str, Need] = {}
-    for build in results.builds if len(variants) > 1 else ():
-        working = (case for case in variants if build in results.working_builds(case))
-        by_case.update(needs.of_variants({c.name: results.record(c, build) for c in working}))
-    for case in variants:
-        records = {build: results.record(case, build) for build in results.working_builds(case)}
-        unlisted = results.compare(case, results.extra_pairs)
-        pairs = results.pairs + [c.pair for c in unlisted if c.time in c.doubtful_changes]
-        if need := needs.of_case(case, records, pairs, results.options, len(variants) > 1):
-            by_case.setdefault(case.name, need)
-    return by_case

@@ -62,7 +62,7 @@ class Rounds(Generic[Lane]):
             return False
         context.progress(f"Round {budget.rounds_done + 1}: starting processes")
         cases = [case for setup in setups for case in setup]
-        builds = sorted({build for case in cases for build in self._results.working_builds(case)})
+        builds = self._results.working_builds(*cases)
         count = 1 if subject.failures.conflicts else subject.count_lanes(setups)
         with subject.open_round(random.sample(builds, len(builds)), count) as lanes:
             budget.add_startup(context.budget_clock() - started, count)

@@ -1,4 +1,13 @@
-"""What the loops of rounds and of profiles ask of a kind of case."""
+"""What the loops of rounds and of profiles ask of a kind of case.
+
+A new kind is a subclass of `Subject` with the four abstract methods, which `subjects.subject_class`
+returns for its cases. A job calls them in this order:
+
+    with open_lanes(first=True): run_first
+    for each round, with open_lanes(): take_turns for each undecided set-up, then retry what failed
+
+Verdicts, budgets, failures and saving then come for free. Every other method has a default.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
@@ -13,10 +22,9 @@ from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.stats.schedule import Need
 from torchtrend.worker.measuring.budget import Budget
-from torchtrend.worker.measuring.causes import Causes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import FailurePolicy
-from torchtrend.worker.measuring.results import Results, rounds_needed
+from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.sides import Requirements
 
 Lane = TypeVar("Lane")  # what a subject needs to run its builds on one set of cores
@@ -42,7 +50,10 @@ class ProfilePlan(Generic[Lane]):
 
 
 class Subject(ABC, Generic[Lane]):
-    """The cases of one job, which are all of one kind. It reports failures to `failures`."""
+    """The cases of one job, which are all of one kind.
+
+    It writes what it measures to `results`, and gives every failure to `failures.report`.
+    """
 
     # If its cases run in probes, they are profiled between rounds and can be sampled whole.
     runs_in_probes = False
@@ -51,60 +62,70 @@ class Subject(ABC, Generic[Lane]):
     def __init__(self, context: Context, results: Results) -> None:
         self.context, self.results = context, results
         self.failures = FailurePolicy(results, context.notes)
-        self.causes = Causes(results)
-
-    @staticmethod
-    def requirements(case: Case) -> Requirements:
-        return Requirements()
-
-    @abstractmethod
-    def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
-        """Return how many lanes may work on these groups of cases at once."""
 
     @abstractmethod
     def open_lanes(
         self, builds: Sequence[str], count: int = 1, *, first: bool = False
     ) -> AbstractContextManager[list[Lane]]:
-        """Wait for the host's turn, and get ready to run the builds. `first` is for first runs."""
+        """Hold `lanes.host_turn`, and get ready to run the builds. `first` is for first runs."""
 
     @abstractmethod
     def run_first(self, lanes: Sequence[Lane], budget: Budget) -> None:
-        """Run each case alone in each build, and give it a `survey` where it passes."""
+        """Run each case alone in each build, and then call `failures.settle`.
 
-    def confirm_outputs(self) -> None:
-        """Compare the results of the builds. It is called after the first round."""
-
-    def needs(self, cases: Sequence[Case]) -> dict[str, Need]:
-        """Return, by case, the further rounds that the undecided cases of one set-up need."""
-        return rounds_needed(self.results, cases)
+        Only a case that gets a `results.edit(case, build).survey` here is timed in that build.
+        """
 
     @abstractmethod
-    def has_time(self, budget: Budget) -> bool:
-        """True if enough of the budget is left to start a round, or to go on with one."""
+    def take_turns(self, lane: Lane, cases: Sequence[Case], round: int, seconds: float) -> None:
+        """Time each case in its `results.working_builds`, and call `results.add_sample`.
+
+        The builds should alternate, so that noise hits them alike. `seconds` is a hint for each.
+        """
+
+    @abstractmethod
+    def retry(self, lane: Lane, build: str, cases: Sequence[Case]) -> None:
+        """Repeat the cases' turns alone, in a fresh process. Report failures and keep no sample."""
+
+    # How the rounds go.
+
+    @staticmethod
+    def requirements(case: Case) -> Requirements:
+        return Requirements()
+
+    def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
+        """Return how many lanes may work on these groups of cases at once."""
+        return 1
 
     def open_round(self, builds: Sequence[str], count: int) -> AbstractContextManager[list[Lane]]:
         return self.open_lanes(builds, count)
 
-    @abstractmethod
-    def take_turns(self, lane: Lane, cases: Sequence[Case], round: int, seconds: float) -> None:
-        """Add a sample of each case in each build. `seconds` is a suggested time for each."""
+    def needs(self, cases: Sequence[Case]) -> dict[str, Need]:
+        """Return, by case, the further rounds that the undecided cases of one set-up need."""
+        return self.results.rounds_needed(cases)
 
-    @abstractmethod
-    def retry(self, lane: Lane, build: str, cases: Sequence[Case]) -> None:
-        """Repeat the cases' turns alone, in a fresh process, and keep no sample."""
+    def has_time(self, budget: Budget) -> bool:
+        """True if a round may start or go on: until something is timed, or if it fits whole."""
+        is_timed = any(record.samples for record in list(self.results.records.values()))
+        return not is_timed or budget.seconds_left >= budget.last_round_seconds
+
+    def confirm_outputs(self) -> None:
+        """Compare the results of the builds. It is called after the first round."""
 
     def add_findings(self) -> None:
         """Measure whatever else gives findings. It is called after the last round."""
 
-    @abstractmethod
+    # How a slower case gets its cause.
+
     def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane] | None:
         """Return how to profile the two builds, or None if profiles would show nothing."""
+        return None
 
     def restart(self, lane: Lane) -> None:
         """End the processes that the lane keeps from one profile to the next."""
 
-    @abstractmethod
     def record_op_calls(
         self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
     ) -> list[OpCall]:
         """Run the case in the candidate, and record its calls of an `op` with certain `shapes`."""
+        return []

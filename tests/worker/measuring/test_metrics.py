@@ -107,7 +107,7 @@ def rows(report):
 
 
 def worse(row):
-    return {change.metric: change.added for change in row.worse_changes}
+    return {change.metric: change.added for change in row.worse_changes if change is not row.time}
 
 
 def test_a_leak_is_told_first_with_its_rate_and_is_stopped_in_time(report, rows):

@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 
 from torchtrend.diagnosis.causes import change_to_profile, has_lost_time
 from torchtrend.diagnosis.profiles import FEWEST_PAIRS
@@ -16,10 +16,8 @@ from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Profile, Sample, Survey
 from torchtrend.model.metrics import Trial
 from torchtrend.model.programs import ProgramRun
-from torchtrend.stats import programs
+from torchtrend.stats import needs, programs
 from torchtrend.stats.schedule import Need
-from torchtrend.stats.trials import wants_trials
-from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
 from torchtrend.worker.machine import on_cores
 from torchtrend.worker.measuring.budget import Budget
 from torchtrend.worker.measuring.context import Context
@@ -27,7 +25,7 @@ from torchtrend.worker.measuring.failures import OUTPUT_TAIL_CHARACTERS, Inciden
 from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan
-from torchtrend.worker.subjects.programs import figures, steps, turns
+from torchtrend.worker.subjects.programs import figures, steps
 from torchtrend.worker.subjects.programs.launcher import Lane
 from torchtrend.worker.subjects.programs.program import (
     MAX_PROFILE_PAIRS,
@@ -52,10 +50,11 @@ class Command(ProgramSubject):
     hidden_loss_seconds = math.inf  # it is one case, whose ops the report needs in any event
 
     def __init__(self, context: Context, results: Results) -> None:
-        super().__init__(context, results)
-        self._case, self._command = results.cases[0], self.launcher.program.command
-        self._program = ProgramRun(context.secrets.mask_command(self._command))
-        self._pace, self._first_seconds = turns.Pace(), 0.0
+        self._case = results.cases[0]
+        assert self._case.program
+        super().__init__(context, results, self._case.program.command)
+        self._program = ProgramRun(context.secrets.mask_command(self.launcher.command))
+        self._pace, self._first_seconds = steps.Pace(), 0.0
         self._lock = threading.Lock()  # each round's trials must have one index in all builds
 
     def run_first(self, lanes: Sequence[Lane], budget: Budget) -> None:
@@ -97,7 +96,7 @@ class Command(ProgramSubject):
         return first
 
     def _run_and_count_steps(self, lane: Lane, build: str) -> Run:
-        with self.launcher.start(lane, build, self._command, steps="all") as run:
+        with self.launcher.start(lane, build, steps="all") as run:
             run.advance(until=lambda: not self.launcher.program.whole and steps.is_long(run))
             self.results.add_printed(self._case, build, run.output()[-OUTPUT_TAIL_CHARACTERS:])
         self.note_first_run(build, run)
@@ -110,25 +109,10 @@ class Command(ProgramSubject):
         return Incident(self._case, build, run.failure, run.sandbox.take_refusals())
 
     def needs(self, cases: Sequence[Case]) -> dict[str, Need]:
-        results, working = self.results, set(self.results.working_builds(self._case))
-        pairs = [pair for pair in results.pairs + results.extra_pairs if set(pair) <= working]
-        done = [c.rounds for c in results.compare(self._case, pairs) if self._is_undecided(c)]
-        rounds = max(1, ROUNDS_FOR_A_CHANGE - min(done, default=0))
-        return {self._case.name: Need(rounds, 0.0)} if done else {}
-
-    def _is_undecided(self, comparison: Comparison) -> bool:
-        """True if it needs rounds. They are costly, so after harm only a strict run goes on."""
-        unsure = {
-            change.metric for change in comparison.changes.values() if change.verdict == "unsure"
-        }
-        if comparison.doubt:  # no round can lift it, but rounds can still show a slowdown
-            return comparison.rounds < ROUNDS_FOR_A_CHANGE
-        if comparison.rounds < ROUNDS_FOR_A_CHANGE or self.context.options.strict_same:
-            return bool(unsure) or not comparison.time
-        if "step" in unsure or comparison.regressed:
-            return "step" in unsure
-        is_early = any(map(wants_trials, comparison.changes.values()))
-        return "time" in unsure or bool(comparison.doubtful_changes) or is_early
+        results, case = self.results, self._case
+        comparisons = results.compare(case, results.working_pairs(case, results.all_pairs))
+        need = needs.of_command(comparisons, results.options.strict_same)
+        return {case.name: need} if need else {}
 
     def take_turns(self, lane: Lane, cases: Sequence[Case], round: int, seconds: float) -> None:
         runs: dict[str, Run] = {}
@@ -143,12 +127,12 @@ class Command(ProgramSubject):
         self._run_in_turns(lane, [build])
 
     def _run_in_turns(self, lane: Lane, builds: Sequence[str]) -> dict[str, Run]:
-        launch = self.launcher.start_each(lane, builds, self._command, steps=self._program.steps_of)
+        launch = self.launcher.start_each(lane, builds, steps=self._program.steps_of)
         with on_cores(lane.cores), launch as runs:  # this thread keeps their core from idling
             for run in runs.values() if len(runs) > 1 else ():
                 seconds = max(MIN_SIDE_BY_SIDE_SECONDS, TIME_LIMIT_FACTOR * self._first_seconds)
                 run.set_time_limit(min(seconds, self.context.options.timeout_seconds))
-            turns.take_turns(list(runs.values()), self._pace)
+            steps.take_turns(list(runs.values()), self._pace)
             for run in runs.values():
                 run.group.sample_usage()
         incidents = [self._incident(build, run) for build, run in runs.items() if run.failure]
@@ -156,9 +140,7 @@ class Command(ProgramSubject):
         return runs
 
     def _add_round(self, round: int, runs: Mapping[str, Run], alone: bool) -> None:
-        by_turn = {
-            b: [end - start for start, end in pairwise(r.turn_ends)] for b, r in runs.items()
-        }
+        by_turn = {build: run.turn_seconds for build, run in runs.items()}
         turn_seconds = programs.turn_seconds(by_turn) if all(by_turn.values()) else {}
         for build in runs:
             self.results.edit(self._case, build).program = self._program
@@ -195,7 +177,7 @@ class Command(ProgramSubject):
 
     def _profile_whole_runs(self, comparison: Comparison, lane: Lane) -> Pairs:
         def profile(build: str, plain_seconds: float) -> Profile:
-            with self.launcher.start(lane, build, self._command, profile=True) as run:
+            with self.launcher.start(lane, build, profile=True) as run:
                 run.set_time_limit(max(MIN_PROFILED_SECONDS, TIME_LIMIT_FACTOR * plain_seconds))
                 run.advance()
             if not (by_process := [read_ops(event["ops"]) for event in run.events["profile"]]):
@@ -226,12 +208,11 @@ class Command(ProgramSubject):
 
     def _profile_one_start(self, lane: Lane, builds: Sequence[str]) -> Generator[list[Profile]]:
         """Yield a profile of each build until one ends. An op's time must hold no other's slice."""
-        plan, step_count = {"steps": self._program.steps_of}, self._pace.steps
-        with self.launcher.start_each(lane, builds, self._command, **plan) as runs:
-            turns.advance_to_gates(runs.values())
+        with self.launcher.start_each(lane, builds, steps=self._program.steps_of) as runs:
+            steps.advance_to_gates(runs.values())
             has_profile = False
             while all(run.gate for run in runs.values()):
-                row = [_profile_next_steps(run, step_count) for run in runs.values()]
+                row = [_profile_next_steps(run, self._pace.steps) for run in runs.values()]
                 if not all(row):
                     break
                 has_profile = True
@@ -245,7 +226,7 @@ class Command(ProgramSubject):
         """Record the calls of one step, or of the whole run if that is what got slower."""
         kind = self._program.steps_of if comparison.profiled_metric == "step" else None
         plan = {"steps": kind} if kind else {"steps": None, "calls_of": op}
-        with self.launcher.start(lane, comparison.candidate, self._command, **plan) as run:
+        with self.launcher.start(lane, comparison.candidate, **plan) as run:
             run.advance()
             if run.gate and not run.ended:
                 run.order(steps=1, calls_of=op)

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shlex
 import socket
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.cases import Case
+from torchtrend.projects.project import Project
 from torchtrend.projects.refs import Checkout
 from torchtrend.sandbox import offline, shortcut
 from torchtrend.sandbox.plan import Plan
@@ -21,11 +23,28 @@ from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.subjects.programs.kept_files import KeptFiles
 from torchtrend.worker.subjects.programs.run import Run
-from torchtrend.worker.subjects.programs.shims import write_shims
 
 PORTS = range(20_000, 29_000)  # below those that the system hands out while a program is starting
 PORT_FLAG = re.compile(r"--(master|main[-_]process)[-_]port")
 UNCONFINED = "The program ran unconfined: on the real files, and with the network."
+# These run under the build's Python, whatever else is on the PATH.
+STANDARD_SCRIPTS = {"torchrun": "torch.distributed.run:main", "pytest": "pytest:console_main"}
+SCRIPT = """\
+#!/usr/bin/env python
+import sys
+from {module} import {name}
+if __name__ == "__main__":
+    sys.exit({function}())
+"""
+# A shell script may set PYTHONPATH anew, and would lose our hooks.
+PYTHON = """\
+#!/bin/sh
+case "$PYTHONPATH" in
+  {staged}*) ;;
+  *) export PYTHONPATH={staged}:{own}"${{PYTHONPATH:+:$PYTHONPATH}}" ;;
+esac
+exec {python} "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -36,51 +55,45 @@ class Lane:
 
 
 class Launcher:
-    def __init__(self, context: Context, case: Case) -> None:
+    def __init__(self, context: Context, case: Case, command: Sequence[str]) -> None:
         assert case.project and case.program
-        settings, sides = context.settings, context.sides
-        self.context, self.case, self.program = context, case, case.program
-        self._sides, self._project = sides, Path(case.project)
-        self._staged, self._shims = context.probe_script.parent, dict[str, Path]()
-        for number, (build, environment) in enumerate(context.environments.items()):
-            self._shims[build] = self._staged / f"shims-{number}"
-            project = sides[build].project
+        self.context, self.case, self.program, self.command = context, case, case.program, command
+        self._project, self._staged = Path(case.project), context.probe_script.parent
+        self._shims = {b: self._staged / f"shims-{n}" for n, b in enumerate(context.environments)}
+        for build, folder in self._shims.items():
+            project = context.sides[build].project
             assert project is not None
-            write_shims(self._shims[build], environment.python, project, self._staged)
-        self._settings, self.has_network = settings, self.program.network or settings.unconfined
+            _write_shims(folder, context.environments[build].python, project, self._staged)
+        self.has_network = self.program.network or context.settings.unconfined
         self._ref_replacements = {
             build: _files_at(side.checkout, self._project) if side.checkout else []
-            for build, side in sides.items()
+            for build, side in context.sides.items()
         }
         self.kept_files = KeptFiles(self._staged / "kept", list(context.environments))
-        if settings.unconfined:
+        if context.settings.unconfined:
             context.notes.append(UNCONFINED)
 
     @contextmanager
     def start_each(
-        self, lane: Lane, builds: Sequence[str], command: Sequence[str], **plan: object
+        self, lane: Lane, builds: Sequence[str], **plan: object
     ) -> Iterator[dict[str, Run]]:
         with ExitStack() as stack:
-            yield {
-                build: stack.enter_context(self.start(lane, build, command, **plan))
-                for build in builds
-            }
+            yield {build: stack.enter_context(self.start(lane, build, **plan)) for build in builds}
 
     @contextmanager
-    def start(
-        self, lane: Lane, build: str, command: Sequence[str], **plan: object
-    ) -> Iterator[Run]:
+    def start(self, lane: Lane, build: str, **plan: object) -> Iterator[Run]:
         """Yield a run that waits, stopped, for its first turn. `plan` is for our hooks in it."""
         caches, port = self.context.caches(lane.number, build), _free_port()
+        command = [self._redirect(word, build) for word in _with_port(self.command, port)]
         caches.empty(cold=lane.first)
         caches.folder.mkdir(parents=True, exist_ok=True)
-        with Sandbox(self._settings) as sandbox:
+        with Sandbox(self.context.settings) as sandbox:
             plan |= {"device": self.context.options.device_type, "port": not lane.first and port}
             plan["shortcut"] = shortcut.open_in(str(sandbox.folder))
             (sandbox.folder / channel.PLAN).write_text(json.dumps(plan))
             sandbox.start(
                 Plan(
-                    command=[self._redirect(word, build) for word in _with_port(command, port)],
+                    command=command,
                     variables=self._variables(lane, build, sandbox.folder, port),
                     directory=str(self._root(build)),
                     cores=lane.cores,
@@ -98,8 +111,8 @@ class Launcher:
 
     def _root(self, build: str) -> Path:
         """Return where the build finds the project. Only a sandbox can show a ref in its place."""
-        checkout = self._sides[build].checkout
-        return checkout.folder if checkout and self._settings.unconfined else self._project
+        checkout = self.context.sides[build].checkout
+        return checkout.folder if checkout and self.context.settings.unconfined else self._project
 
     def _redirect(self, text: str, build: str) -> str:
         """Return the text with each absolute path into the project leading to the build's files."""
@@ -107,7 +120,7 @@ class Launcher:
         return re.sub(project, lambda _: str(self._root(build)), text)
 
     def _variables(self, lane: Lane, build: str, folder: Path, port: int) -> dict[str, str]:
-        side, shims, root = self._sides[build], self._shims[build], self._root(build)
+        side, shims, root = self.context.sides[build], self._shims[build], self._root(build)
         (folder / "tmp").mkdir()
         variables = self.context.variables_of(lane.number, build, cold=lane.first)
         python = self.context.environments[build].python
@@ -157,3 +170,21 @@ def _with_port(command: Sequence[str], port: int) -> Iterator[str]:
             yield f"{flag}={port}"
         else:
             yield str(port) if PORT_FLAG.fullmatch(before) else word
+
+
+def _write_shims(folder: Path, python: Path, project: Project, staged: Path) -> None:
+    """Make the project look installed, by a folder for PYTHONPATH with a `bin` for PATH."""
+    (folder / "bin").mkdir(parents=True)
+    places = {"python": python, "staged": staged, "own": folder}
+    starter = PYTHON.format(**{name: shlex.quote(str(path)) for name, path in places.items()})
+    texts = dict.fromkeys(["python", "python3"], starter)
+    for name, target in (STANDARD_SCRIPTS | project.scripts).items():
+        if match := re.match(r"(?P<module>[\w.]+):(?P<function>(?P<name>\w+)[\w.]*)", target):
+            texts[Path(name).name] = SCRIPT.format(**match.groupdict())
+    for name, text in texts.items():
+        (folder / "bin" / name).write_text(text)
+        (folder / "bin" / name).chmod(0o755)
+    if name := project.value("project", "name"):  # packages ask for their own version
+        version = project.value("project", "version") or "0"
+        (info := folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)}-0.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")

@@ -12,7 +12,6 @@ from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpCall, UnknownCause
 from torchtrend.model.measurements import OpSample
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
-from torchtrend.worker.measuring.budget import Budget
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.lanes import host_turn, lanes_that_fit
 from torchtrend.worker.measuring.results import Results
@@ -29,9 +28,9 @@ read_op_calls = TypeAdapter(list[OpCall]).validate_python
 
 
 class ProgramSubject(Subject[Lane]):
-    def __init__(self, context: Context, results: Results) -> None:
+    def __init__(self, context: Context, results: Results, command: Sequence[str]) -> None:
         super().__init__(context, results)
-        self.launcher = Launcher(context, results.cases[0])
+        self.launcher = Launcher(context, results.cases[0], command)
         self.failures.refusals.offline = not self.launcher.has_network
         self._peak_bytes = 0
         self._needs_all_cores = False  # as ranks and the workers of loaders do
@@ -55,11 +54,6 @@ class ProgramSubject(Subject[Lane]):
             yield [Lane(number, cores[number], first) for number in numbers]
         if first:
             context.notes += [*self.failures.refusals.notes(), *self.launcher.kept_files.notes()]
-
-    def has_time(self, budget: Budget) -> bool:
-        """True until something is timed, and then if a round fits whole: none can be cut short."""
-        is_timed = any(record.samples for record in list(self.results.records.values()))
-        return not is_timed or budget.seconds_left >= budget.last_round_seconds
 
     def group_builds(self, builds: Sequence[str], round: int = 0) -> list[Sequence[str]]:
         """Return all builds as one group, or else each alone, in an order that alternates."""

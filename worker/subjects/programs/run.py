@@ -8,6 +8,7 @@ import select
 import signal
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -54,6 +55,10 @@ class Run:
         self._events = _make_pipe(sandbox.folder / channel.EVENTS)
         self._orders = _make_pipe(sandbox.folder / channel.ORDERS)
 
+    @property
+    def turn_seconds(self) -> list[float]:
+        return [end - start for start, end in pairwise(self.turn_ends)]
+
     def order(self, **order: object) -> None:
         """Send an order, which the program reads at its next turn."""
         self.gate = None
@@ -91,9 +96,8 @@ class Run:
     def output(self) -> str:
         """Return the end of its output, without our hooks' lines in a traceback."""
         text = self.sandbox.output.read().decode(errors="replace").replace("\r", "\n")
-        return formatting.printable(
-            _OUR_FRAMES.sub("", self._context.secrets.mask_output(text))
-        ).strip()
+        text = self._context.secrets.mask_output(text)
+        return formatting.printable(_OUR_FRAMES.sub("", text)).strip()
 
     def close(self) -> None:
         self.sandbox.end()
@@ -101,23 +105,21 @@ class Run:
             os.close(pipe)
 
     def _read(self, seconds: float) -> None:
-        if (
-            self.ended
-            or not select.select([self._events, self.sandbox.fileno()], [], [], seconds)[0]
-        ):
+        files = [self._events, self.sandbox.fileno()]
+        if self.ended or not select.select(files, [], [], seconds)[0]:
             return
         self.sandbox.read_reports()
         while select.select([self._events], [], [], 0)[0]:
             *lines, self._unread = (self._unread + os.read(self._events, 2**16)).split(b"\n")
             for event in map(json.loads, lines):
-                self._add_event(
-                    event if "what" in event else json.loads(Path(event["file"]).read_text())
-                )
+                self._add_event(event)
         if self.sandbox.exit:
             status, at = self.sandbox.exit
             self._exited(self._own_time(at), status)
 
     def _add_event(self, event: Event) -> None:
+        if "what" not in event:  # it was too long for the pipe
+            event = json.loads(Path(event["file"]).read_text())
         if event["what"] == "tally":
             self.step_times.append(event["at"])
         event |= {key: self._own_time(event[key]) for key in ("at", "start") if key in event}

@@ -1,11 +1,15 @@
-"""From what the first runs counted to the kind of step that is timed, and how many make a turn."""
+"""The steps of a command: which kind is timed, and how builds take turns at them.
+
+They take turns at the ends of steps, so that the machine's noise hits them alike. Before the first
+step, after the last and within a long one they take slices of time.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torchtrend.worker.subjects.programs.run import Run
-from torchtrend.worker.subjects.programs.turns import TURN_SECONDS, Pace
 
 MIN_STEPS, MIN_TURNS = 5, 12
 # A program whose steps have gone on for this long is stopped. A round then has that many seconds.
@@ -13,6 +17,9 @@ LONG_SECONDS, ROUND_SECONDS = 20.0, 3.0
 MIN_TIME_SHARE = 0.05  # of the run; calls that span less are part of its set-up, and not its steps
 EQUAL_STEPS_SHARE = 0.9  # the last steps of a process that is killed go uncounted
 KINDS_BEST_FIRST = ("optimizer", "loader", "module")
+# Long enough for caches to refill and for a card to fill its queue, and shorter than most noise.
+TURN_SECONDS = {"cpu": 0.025, "cuda": 0.25}
+SLICE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,13 @@ class Tally:
     def preference(self, kind: str) -> tuple[int, float]:
         """Return a key that sorts the best kind first, and among modules the one of most time."""
         return _rank(kind), -self.kinds[kind].inside_seconds
+
+
+@dataclass(frozen=True)
+class Pace:
+    steps: int = 1  # in a turn
+    turns: float = math.inf  # after which the program is stopped
+    on_cuda: bool = False  # kernels run on while their process is stopped, so it gets no slices
 
 
 @dataclass(frozen=True)
@@ -105,3 +119,25 @@ def early_end_doubts(tallies: Mapping[str, Tally]) -> dict[str, str]:
 
 def _rank(kind: str) -> int:
     return KINDS_BEST_FIRST.index(kind.partition(" ")[0])
+
+
+def take_turns(runs: Collection[Run], pace: Pace) -> None:
+    """Advance the runs in turns until they end, one fails, or the pace's turns are done."""
+    advance_to_gates(runs, SLICE_SECONDS)
+    while waiting := [run for run in runs if run.gate and not run.ended]:
+        for run in waiting:
+            run.turn_ends.append(run.seconds)
+            run.order(steps=pace.steps)
+        if any(len(run.turn_ends) > pace.turns or run.failure for run in runs):
+            return
+        advance_to_gates(waiting, math.inf if pace.on_cuda else SLICE_SECONDS)
+
+
+def advance_to_gates(runs: Collection[Run], slice_seconds: float = math.inf) -> None:
+    """Advance each run to its next gate or its end. The one that has had least time goes next."""
+    started = {run: run.seconds for run in random.sample(list(runs), len(runs))}
+    while active := [run for run in started if not run.gate and not run.ended]:
+        run = min(active, key=lambda run: run.seconds - started[run])
+        run.advance(slice_seconds if len(active) > 1 else math.inf)
+        if run.failure:
+            return

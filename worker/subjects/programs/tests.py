@@ -25,7 +25,7 @@ from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import Incident, checked_failure
 from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.refusals import describe_refusals
-from torchtrend.worker.measuring.results import Results, rounds_needed
+from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan
 from torchtrend.worker.subjects.programs.launcher import Lane
 from torchtrend.worker.subjects.programs.program import (
@@ -38,6 +38,7 @@ from torchtrend.worker.subjects.programs.program import (
 from torchtrend.worker.subjects.programs.run import Run
 
 PLUGIN = "torchtrend.worker.probe.program.pytest_plugin"
+PYTEST = "python", "-m", "pytest", "-p", PLUGIN, "--rootdir=.", "--tb=short"
 BLOCK_SECONDS, LEAD_IN_BELOW_SECONDS = 0.002, 0.01
 TURN_SECONDS, MAX_BLOCKS = 0.3, 24  # of a test in a round, with its fixtures
 COLLECTING = ""  # stands for a test's name while pytest imports the files
@@ -60,7 +61,9 @@ class _Collection:
 
 class Tests(ProgramSubject):
     def __init__(self, context: Context, results: Results) -> None:
-        super().__init__(context, results)
+        program = results.cases[0].program
+        assert program
+        super().__init__(context, results, [*PYTEST, *(f"./{target}" for target in program.tests)])
         self._chosen = [case.variant for case in results.cases if case.variant]
         self._runs_all = len(self._chosen) < len(results.cases)
         self._test_ids: dict[str, str] = {}  # by the case's name, which holds no secret
@@ -176,12 +179,12 @@ class Tests(ProgramSubject):
             self.failures.report(Incident(case, build, collection.why_missing(case.name), refusals))
 
     def _is_skipped(self, case: Case) -> bool:
-        failures = (self.results.measurement(case, build).failure for build in self.results.builds)
+        failures = (measurement.failure for measurement in self.results.measurements(case))
         return all(failure and failure.verdict == "unsupported" for failure in failures)
 
     def needs(self, cases: Sequence[Case]) -> dict[str, schedule.Need]:
         paired = (case for case in cases if len(self.results.working_builds(case)) > 1)
-        return {n: need for c in paired for n, need in rounds_needed(self.results, [c]).items()}
+        return {n: need for c in paired for n, need in self.results.rounds_needed([c]).items()}
 
     def take_turns(self, lane: Lane, cases: Sequence[Case], round: int, seconds: float) -> None:
         groups = self.group_builds(self.results.builds, round)
@@ -224,10 +227,8 @@ class Tests(ProgramSubject):
         return {build: replies[1:] for build, replies in blocks.items()}
 
     def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane]:
-        pairs, time = (
-            partial(self._profile_pairs, case, comparison.pair),
-            comparison.changes["time"],
-        )
+        time = comparison.changes["time"]
+        pairs = partial(self._profile_pairs, case, comparison.pair)
         return ProfilePlan(comparison, time, pairs, time.is_worse, MAX_PROFILE_PAIRS, math.inf)
 
     def _profile_pairs(self, case: Case, builds: Sequence[str], lane: Lane) -> Pairs:
@@ -278,9 +279,7 @@ class Tests(ProgramSubject):
     @contextmanager
     def _start_pytest(self, lane: Lane, builds: Sequence[str]) -> Iterator[dict[str, Run]]:
         """Yield a run for each build, which has collected its tests or has ended."""
-        command = ["python", "-m", "pytest", "-p", PLUGIN, "--rootdir=.", "--tb=short"]
-        command += [f"./{target}" for target in self.launcher.program.tests]
-        with self.launcher.start_each(lane, builds, command) as runs:
+        with self.launcher.start_each(lane, builds) as runs:
             for run in runs.values():
                 run.advance()
             yield runs

@@ -62,7 +62,7 @@ def time_group(
     """Time builds side by side. A case whose rounds scatter is set up several times."""
     max_setups, block_seconds = 1, turn_seconds
     if scattering := [case for case in cases if _scatters(results, case)]:
-        timings = (results.measurement(c, build).timing for c in scattering for build in builds)
+        timings = (m.timing for case in scattering for m in results.measurements(case, builds))
         slowest = max((timing.seconds for timing in timings if timing), default=0.0)
         max_setups, block_seconds = schedule.setups(slowest, turn_seconds)
     allowed_seconds = schedule.TURN_WITH_SETUPS * turn_seconds * len(builds) * len(cases)
@@ -84,7 +84,7 @@ def time_group(
         if any(setup.failures.values()) or seconds_after_next > allowed_seconds:
             break
     for case in cases:
-        working = [build for build in results.working_builds(case) if build in builds]
+        working = [build for build in builds if results.works(case, build)]
         failed = setup.failures[case.name]
         incidents = [Incident(case, build, failed[build]) for build in working if build in failed]
         failures.report_round(case, len(working), incidents)
@@ -170,12 +170,12 @@ def _group_builds(
     results: Results, cases: Sequence[Case], size: int, round: int
 ) -> list[list[str]]:
     """Return groups of at most `size` builds, to be timed one group after another."""
-    builds = sorted({build for case in cases for build in results.working_builds(case)})
+    builds = results.working_builds(*cases)
     if len(builds) <= size:
         return [_shuffled(builds)]
     if size == 1:  # in alternating order, so that going first favours no build
         return [[build] for build in builds[:: -1 if round % 2 else 1]]
-    pairs = [pair for pair in results.pairs + results.extra_pairs if set(pair) <= set(builds)]
+    pairs = [pair for pair in results.all_pairs if set(pair) <= set(builds)]
     rounds = {c.pair: c.rounds for c in results.compare(cases[0], pairs)}
     return _shuffled(schedule.groups(builds, rounds, size))
 

@@ -1,9 +1,8 @@
 """The first pass: a trial of each case in each build, and more trials where something moved."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import combinations, count, permutations
 
 from torchtrend.diagnosis import outputs
@@ -49,13 +48,8 @@ class FirstPass:
             context.progress(f"First calls, {min(next(numbers), total)} of {total}: {case.name}")
             self._run_first_trials(probes, case, results.builds, crowded=len(lanes) > 1)
 
-        def retry(build: str, cases: Sequence[Case]) -> None:
-            for case in (case for case in cases if case in results.cases):
-                lanes[0].retire([build])
-                self._run_first_trials(lanes[0], case, [build])
-
         share_among_lanes(context, lanes, self._new_cases(), visit)
-        self._failures.settle(retry)
+        self._settle(lanes[0], lambda probes, case, b: self._run_first_trials(probes, case, [b]))
         if budget_seconds is None:
             spent_seconds = context.now() - started
             seconds = max(MIN_UNBUDGETED_SECONDS, CONFIRMING_FIRST_PASSES * spent_seconds)
@@ -65,6 +59,16 @@ class FirstPass:
 
     def _new_cases(self) -> list[Case]:
         return [case for case in self._results.cases if case.name not in self._results.resumed]
+
+    def _settle(self, probes: Probes, run: Callable[[Probes, Case, str], None]) -> bool:
+        """Retry each failed trial in a fresh probe. Return True if there were any."""
+
+        def retry(build: str, cases: Sequence[Case]) -> None:
+            for case in (case for case in cases if case in self._results.cases):
+                probes.retire([build])
+                run(probes, case, build)
+
+        return self._failures.settle(retry)
 
     def _run_first_trials(
         self, probes: Probes, case: Case, builds: Sequence[str], crowded: bool = False
@@ -99,7 +103,7 @@ class FirstPass:
             self._failures.report(Incident(case, build, error.failure, crowded=crowded))
             return None
         finally:
-            self._results.add_printed(case, build, probes.take_output(build))
+            self._results.add_printed(case, build, probes.processes[build].take_output())
             probes.note_late_imports(build)
             probes.clear([build])
 
@@ -111,7 +115,7 @@ class FirstPass:
             while (builds := self._builds_short_of_trials(case)) and context.now() < deadline:
                 context.progress(f"Confirming first calls and memory: {case.name}")
                 for build in random.sample(builds, len(builds)):
-                    self._add_trials(probes, build, [case])
+                    self._add_trial(probes, case, build)
 
         def floors_added(case: Case) -> float:
             return max(change.added / change.floor for _, change in self._undecided_metrics(case))
@@ -120,28 +124,26 @@ class FirstPass:
             cases.sort(key=floors_added, reverse=True)
             lane_count = count_probe_lanes(context, results, cases, len(results.cases))
             share_among_lanes(context, lanes[:lane_count], cases, confirm)
-            if not self._failures.settle(partial(self._add_trials, lanes[0])):
+            if not self._settle(lanes[0], self._add_trial):
                 return
 
-    def _add_trials(self, probes: Probes, build: str, cases: Sequence[Case]) -> None:
-        for case in cases:
-            measurement = self._results.edit(case, build)
-            growths = (measurement.trials.get(leak, []) for _, leak in MEMORY_METRICS.values())
-            leaks = any(len(trials) > 1 and trials[1].value for trials in growths)
-            factor = LEAK_WATCH_FACTOR if leaks else CACHE_WATCH_FACTOR
-            seconds = replace(self._watch_seconds, growth=self._watch_seconds.growth * factor)
-            probes.retire([build])
-            if result := self._run_trial(probes, case, build, seconds):
-                result.add_to(measurement)
+    def _add_trial(self, probes: Probes, case: Case, build: str) -> None:
+        measurement = self._results.edit(case, build)
+        growths = (measurement.trials.get(leak, []) for _, leak in MEMORY_METRICS.values())
+        leaks = any(len(trials) > 1 and trials[1].value for trials in growths)
+        factor = LEAK_WATCH_FACTOR if leaks else CACHE_WATCH_FACTOR
+        seconds = replace(self._watch_seconds, growth=self._watch_seconds.growth * factor)
+        probes.retire([build])
+        if result := self._run_trial(probes, case, build, seconds):
+            result.add_to(measurement)
 
     def _undecided_metrics(self, case: Case) -> Iterator[tuple[list[Measurement], Change]]:
         results = self._results
-        for pair in results.pairs + results.extra_pairs:
-            if set(pair) <= set(results.working_builds(case)):
-                sides = [results.measurement(case, build) for build in pair]
-                rule = results.options.threshold_of(case.name), results.options.strict_same
-                changes = trial_changes(sides[0], sides[1], *rule).values()
-                yield from ((sides, change) for change in changes if wants_trials(change))
+        rule = results.options.threshold_of(case.name), results.options.strict_same
+        for pair in results.working_pairs(case, results.all_pairs):
+            sides = results.measurements(case, pair)
+            changes = trial_changes(sides[0], sides[1], *rule).values()
+            yield from ((sides, change) for change in changes if wants_trials(change))
 
     def _builds_short_of_trials(self, case: Case) -> list[str]:
         """Return the builds that have had the fewest trials in a pair with an undecided metric."""
@@ -172,25 +174,19 @@ class FirstPass:
     def confirm_outputs(self, cases: Sequence[Case]) -> None:
         """Call the cases again in fresh probes, since only a result that repeats can differ."""
         with open_probes(self._context, self._results.builds) as (probes,):
-
-            def call_again(build: str, case: Case) -> None:
-                if result := self._run_trial(probes, case, build, None):
-                    first, second = self._digests[case.name, build], result.digest
-                    verdict = outputs.between_variants(first, second, self._device_type)
-                    unstable = first.unstable or second.unstable or verdict != "agree"
-                    self._digests[case.name, build] = replace(first, unstable=unstable)
-
-            def retry(build: str, failed: Sequence[Case]) -> None:
-                for case in failed:
-                    probes.retire([build])
-                    call_again(build, case)
-
             for case in cases:
                 self._context.progress(f"A second look at {case.name}")
                 for build in self._results.working_builds(case):
-                    call_again(build, case)
-                self._failures.settle(retry)
+                    self._call_again(probes, case, build)
+                self._settle(probes, self._call_again)
                 self._record_outputs(case)
+
+    def _call_again(self, probes: Probes, case: Case, build: str) -> None:
+        if result := self._run_trial(probes, case, build, None):
+            first, second = self._digests[case.name, build], result.digest
+            verdict = outputs.between_variants(first, second, self._device_type)
+            unstable = first.unstable or second.unstable or verdict != "agree"
+            self._digests[case.name, build] = replace(first, unstable=unstable)
 
     def _digests_of(self, cases: Sequence[Case], builds: Sequence[str]) -> list[Digest]:
         keys = ((case.name, build) for case in cases for build in builds)

@@ -55,13 +55,13 @@ class LoadedSetup:
         with probes.pinned(builds):
             yield
         for build in builds:
-            self.results.add_printed(self.cases[0], build, probes.take_output(build))
+            self.results.add_printed(self.cases[0], build, probes.processes[build].take_output())
         if any(call_limit(self.results, case) < math.inf for case in self.cases):
             probes.retire(builds)  # what has piled up may outlive the set-up
         probes.clear(builds)
 
     def can_run(self, case: Case, build: str) -> bool:
-        works = build not in self.failures[case.name] and build in self.results.working_builds(case)
+        works = build not in self.failures[case.name] and self.results.works(case, build)
         return works and self.probes.is_alive(build)
 
     def ask(self, case: Case, build: str, command: str, **arguments: object) -> Any:
@@ -82,13 +82,12 @@ class LoadedSetup:
 
     def _leaked_bytes(self, case: Case) -> float:
         """Return what the case leaks over the calls of a round and of its warm-up."""
-        trials = (self.results.measurement(case, build).trials for build in self.results.builds)
-        per_call = max(map(growth.leaked_bytes, trials))
+        per_call = max(growth.leaked_bytes(m.trials) for m in self.results.measurements(case))
         return per_call and min(MAX_LEAK_ROOM_BYTES, 2 * per_call * call_limit(self.results, case))
 
     def _warm_up(self, case: Case, builds: Sequence[str]) -> None:
         """Warm the builds up at the same time, unless they would have to share a card."""
-        surveys = (self.results.measurement(case, build).survey for build in builds)
+        surveys = (measurement.survey for measurement in self.results.measurements(case, builds))
         limits = {
             "seconds": WARM_UP_SECONDS,
             "first": max([1, *(survey.compiled_by_call for survey in surveys if survey)]),
@@ -112,14 +111,12 @@ class LoadedSetup:
 
 def call_limit(results: Results, case: Case) -> float:
     """Return how often one set-up may be called. It is finite if any build leaks or drifts."""
-    trials = (results.measurement(case, build).trials for build in results.builds)
-    return min(map(growth.call_limit, trials), default=math.inf)
+    return min((growth.call_limit(m.trials) for m in results.measurements(case)), default=math.inf)
 
 
 def cycles_of(results: Results, case: Case) -> dict[str, int]:
     """Return, by build, the number of calls after which their times repeat."""
-    measurements = (results.measurement(case, build) for build in results.builds)
-    return {m.build: m.calls.cycle for m in measurements if m.calls}
+    return {m.build: m.calls.cycle for m in results.measurements(case) if m.calls}
 
 
 def count_probe_lanes(
@@ -132,8 +129,7 @@ def count_probe_lanes(
 
 def _held_bytes(results: Results, cases: Sequence[Case]) -> tuple[float, float]:
     """Return the most host and device memory that one probe takes to hold any of the cases."""
-    measurements = (results.measurement(case, build) for case in cases for build in results.builds)
-    surveys = [measurement.survey for measurement in measurements if measurement.survey]
+    surveys = [m.survey for case in cases for m in results.measurements(case) if m.survey]
     host = max((survey.needs_host_bytes for survey in surveys), default=0)
     device = max((survey.needs_device_bytes for survey in surveys), default=0)
     return host * HELD_HEAP_GROWTH, device * HELD_HEAP_GROWTH

@@ -1,7 +1,7 @@
 """The probes of one lane: one for each build, forked afresh, and replaced when one dies."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -25,16 +25,12 @@ class Probes:
         self.context, self._lane, self._lane_count, self._cold = context, lane, lane_count, cold
         self.wear: dict[str, tuple[str, float]] = {}  # by build: the file that it ran, and how much
         self._start_failures: dict[str, Failure] = {}
-        self._processes: dict[str, ProbeProcess] = {}
+        self.processes: dict[str, ProbeProcess] = {}
         # By build and then by case, with None for the set-up.
         self._spent_seconds = defaultdict[str, dict[str | None, float]](lambda: defaultdict(float))
         self._timing_cores = context.cores_of(lane)
         nearby = context.machine.near(self._timing_cores[0]) if lane_count == 1 else []
         self._setup_cores = sorted({*self._timing_cores, *nearby})
-
-    @property
-    def builds(self) -> list[str]:
-        return list(self._processes)
 
     @property
     def start_errors(self) -> dict[str, str]:
@@ -56,7 +52,7 @@ class Probes:
     def _start(self, builds: Sequence[str]) -> None:
         context = self.context
         for build in builds:
-            self._processes[build] = self._fork(build)
+            self.processes[build] = self._fork(build)
             self._start_failures.pop(build, None)
             self.wear.pop(build, None)
         for build in self._await_start(builds):
@@ -81,10 +77,10 @@ class Probes:
         """Wait for one step of the probes' start, and return the builds that got through it."""
         for build in filter(self.is_alive, builds):
             try:
-                self._processes[build].receive(START_SECONDS, f"{START_SECONDS} s")
-                self._processes[build].take_output()
+                self.processes[build].receive(START_SECONDS, f"{START_SECONDS} s")
+                self.processes[build].take_output()
             except ProbeFailed as error:
-                self._processes[build].close()
+                self.processes[build].close()
                 self._start_failures[build] = error.failure
         return list(filter(self.is_alive, builds))
 
@@ -96,28 +92,24 @@ class Probes:
         if build in self._start_failures:
             raise TorchtrendError(f"{build}: {self.start_errors[build]}")
 
-    def retire(self, builds: Sequence[str]) -> None:
+    def retire(self, builds: Iterable[str]) -> None:
         """End the builds' probes, so that the next case gets fresh ones."""
         for build in builds:
             self._spent_seconds.pop(build, None)
-            self._processes[build].close()
-
-    def pids(self, build: str) -> tuple[int, int]:
-        """Return the process ids of the build's probe and of its fork server."""
-        return self._processes[build].pids
+            self.processes[build].close()
 
     def is_alive(self, build: str) -> bool:
-        return self._processes[build].alive
+        return self.processes[build].alive
 
     def send(self, build: str, command: str, **arguments: object) -> None:
-        self._processes[build].send(command, **arguments)
+        self.processes[build].send(command, **arguments)
 
     def receive(self, build: str, case: Case | None = None) -> Any:
         """Return the next reply. The wait counts against the timeout of the case or its set-up."""
         limit, started = self.context.options.timeout_seconds, self.context.now()
         seconds_left = self.seconds_left(build, case)
         try:
-            return self._processes[build].receive(seconds_left, f"the timeout of {limit:g} s")
+            return self.processes[build].receive(seconds_left, f"the timeout of {limit:g} s")
         except ProbeFailed:
             self._refund_budget(started)
             if not self.is_alive(build):
@@ -155,9 +147,6 @@ class Probes:
             if name not in self.context.late_imports.setdefault(build, []):
                 self.context.late_imports[build].append(name)
 
-    def take_output(self, build: str) -> str:
-        return self._processes[build].take_output()
-
     def clear(self, builds: Sequence[str]) -> None:
         """End the set-up. A probe that cannot be made as good as new is ended too."""
         is_clean = self.broadcast(builds, "clear")
@@ -172,13 +161,13 @@ class Probes:
             self.send(build, command, **arguments)
         for build in builds:
             with suppress(ProbeFailed):
-                replies[build] = self._processes[build].receive(60, "a minute")
+                replies[build] = self.processes[build].receive(60, "a minute")
         return replies
 
     def close(self) -> None:
-        for process in self._processes.values():
+        for process in self.processes.values():
             process.kill()
-        for build, process in self._processes.items():
+        for build, process in self.processes.items():
             process.close()
             self.context.caches(self._lane, build).empty(cold=True)  # hands on its libraries
 

@@ -17,7 +17,8 @@ from torchtrend.diagnosis.profiles import FEWEST_PAIRS
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpCall, UnknownCause
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.measurements import Profile
+from torchtrend.model.measurements import Measurement, Profile
+from torchtrend.model.options import Options
 from torchtrend.stats.schedule import Need
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
 from torchtrend.worker.measuring.budget import Budget
@@ -137,18 +138,19 @@ class Workloads(Subject[Probes]):
         ]
         if not suspects:
             return
+        options = replace(results.options, hold_heap=False)
         with self.open_lanes(results.builds) as (probes,):
             deadline = context.now() + UNHELD_TOTAL_SECONDS
             for _, case, held in sorted(suspects, key=lambda suspect: -suspect[0]):
                 if context.now() < deadline:
                     context.progress(f"Measuring {case.name} without holding the heap")
-                    rerun = Rerun(probes, results, case, held, case, hold_heap=False)
-                    insights = findings.held_heap(held, rerun.compare(UNHELD_TURN_SECONDS))
+                    rerun = Rerun(probes, case, results.measurements(case, held.pair), options)
+                    insights = findings.held_heap(held, rerun.measure(UNHELD_TURN_SECONDS))
                     results.findings += map(formatting.finding, insights)
 
     def _page_fault_share(self, case: Case, held: Comparison) -> float:
         """Return the share of a call that added page faults could cost, or 0 if it is no matter."""
-        before, after = (self.results.measurement(case, build).calls for build in held.pair)
+        before, after = (side.calls for side in self.results.measurements(case, held.pair))
         if not (before and after and held.time) or held.is_slower:
             return 0.0
         added = after.page_faults - before.page_faults
@@ -160,21 +162,21 @@ class Workloads(Subject[Probes]):
 
     def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Probes] | None:
         is_one_op = bool(case.op) and case.built_in  # so it has no other op to blame or to gain in
-        call_seconds = comparison.changes["time"].candidate
+        time = comparison.changes["time"]
         survey = self.results.measurement(case, comparison.candidate).survey
         is_compiled = survey and survey.graphs
-        may_hide_loss = not (is_one_op or is_compiled or call_seconds < MIN_HIDING_CALL_SECONDS)
+        may_hide_loss = not (is_one_op or is_compiled or time.candidate < MIN_HIDING_CALL_SECONDS)
         if not (comparison.is_slower or may_hide_loss):
             return None
         cycle = max(cycles_of(self.results, case).values(), default=1)
-        calls = min(MAX_PROFILE_CALLS, math.ceil(PROFILE_SECONDS / call_seconds))
+        calls = min(MAX_PROFILE_CALLS, math.ceil(PROFILE_SECONDS / time.candidate))
         calls, max_pairs = math.ceil(calls / cycle) * cycle, MAX_PROFILE_PAIRS
         if (limit := call_limit(self.results, case)) < (2 * calls + 1) * max_pairs:
             calls, max_pairs = 1, min(max_pairs, max(FEWEST_PAIRS, int(limit / 2)))
         pairs = partial(self._profile_pairs, case, comparison.pair, calls, cycle)
         return ProfilePlan(
             comparison,
-            comparison.changes["time"],
+            time,
             pairs,
             seeks_cause=comparison.is_slower,
             max_pairs=max_pairs,
@@ -208,7 +210,7 @@ class Workloads(Subject[Probes]):
             raise NoProfile(UnknownCause("old_torch", too_old))
 
     def restart(self, lane: Probes) -> None:
-        lane.retire(lane.builds)
+        lane.retire(lane.processes)
 
     def record_op_calls(
         self, lane: Probes, case: Case, comparison: Comparison, op: dict[str, str]
@@ -222,49 +224,40 @@ class Workloads(Subject[Probes]):
 
 
 class Rerun(Workloads):
-    """A workload that stands in for a measured case, timed in new forks of probes that are open.
-
-    It runs in the two builds of the case's comparison, and gives no verdict of the run.
-    """
+    """A workload timed in new forks of probes that are open. It gives no verdict of the run."""
 
     def __init__(
-        self,
-        probes: Probes,
-        results: Results,
-        case: Case,
-        comparison: Comparison,
-        workload: Case,
-        hold_heap: bool = True,
+        self, probes: Probes, case: Case, originals: Sequence[Measurement], options: Options
     ) -> None:
-        options = replace(results.options, baseline=None, chosen_pairs=None, strict_same=False)
-        options = replace(options, hold_heap=options.hold_heap and hold_heap)
+        """`originals` are of the case that it stands in for: the baseline's and the candidate's."""
+        options = replace(options, baseline=None, chosen_pairs=None, strict_same=False)
         quiet = replace(
             probes.context, progress=lambda _: None, expect_seconds=lambda _: None, notes=[]
         )
-        super().__init__(quiet, Results([workload], comparison.pair, options))
-        for build in self.results.builds:
-            original, copy = results.measurement(case, build), self.results.edit(workload, build)
-            copy.survey, copy.calls = original.survey, original.calls if workload == case else None
-        self._probes, self._deadline, self._seconds = probes, quiet.now() + MAX_RERUN_SECONDS, 0.0
+        super().__init__(quiet, Results([case], [side.build for side in originals], options))
+        for original in originals:
+            copy = self.results.edit(case, original.build)
+            copy.survey, copy.calls = original.survey, original.calls
+        self.case, self._probes, self._seconds = case, probes, 0.0
+        self._deadline = quiet.now() + MAX_RERUN_SECONDS
 
-    def compare(self, turn_seconds: float) -> Comparison:
+    @property
+    def comparison(self) -> Comparison:
+        return self.results.compare(self.case, self.results.pairs)[0]
+
+    def measure(self, turn_seconds: float) -> Comparison:
         self._seconds, rounds = turn_seconds, Rounds(self, max_rounds=MAX_RERUN_ROUNDS)
         while rounds.run_next():
             pass
-        return self.results.compare(self.results.cases[0], self.results.pairs)[0]
+        return self.comparison
 
     def needs(self, cases: Sequence[Case]) -> dict[str, Need]:
-        (comparison,) = self.results.compare(cases[0], self.results.pairs)
-        works = len(self.results.working_builds(cases[0])) == 2
-        is_unsure = comparison.time is None or comparison.time.verdict == "unsure"
-        return {cases[0].name: Need(1, 0.0)} if works and is_unsure else {}
-
-    def has_time(self, budget: Budget) -> bool:
-        """True for the rounds that a verdict needs and two more, however long they take."""
-        return budget.rounds_done < ROUNDS_FOR_A_CHANGE + 2 or self.context.now() < self._deadline
-
-    def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
-        return 1
+        """Ask for the rounds that a verdict needs and two more, however long they take."""
+        rounds = max(len(record.samples) for record in self.results.records.values())
+        is_late = rounds >= ROUNDS_FOR_A_CHANGE + 2 and self.context.now() > self._deadline
+        is_unsure = (time := self.comparison.time) is None or time.verdict == "unsure"
+        works = self.results.working_pairs(self.case, self.results.pairs)
+        return {self.case.name: Need(1, 0.0)} if works and is_unsure and not is_late else {}
 
     @contextmanager
     def open_round(self, builds: Sequence[str], count: int) -> Iterator[list[Probes]]:

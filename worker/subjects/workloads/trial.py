@@ -10,7 +10,6 @@ from torchtrend.model.digests import Digest
 from torchtrend.model.measurements import Calls, Measurement, Survey, Sync
 from torchtrend.model.metrics import METRICS, Metric, Trial
 from torchtrend.stats import growth
-from torchtrend.worker.subjects.workloads import process_tree
 from torchtrend.worker.subjects.workloads.probes import Probes, setup_of
 from torchtrend.worker.subjects.workloads.watch import Watch, WatchSeconds
 
@@ -18,7 +17,6 @@ from torchtrend.worker.subjects.workloads.watch import Watch, WatchSeconds
 # what they leave behind can spare the next case no more than that.
 WEAR_SECONDS, WEAR_BYTES = METRICS["first_call"].floor / 2, METRICS["peak_memory"].floor / 2
 FIRST_CALL_ERROR_SHARE, LATER_CALL_ERROR_SHARE = 0.1, 0.2  # how far one process's times stray
-TREE_CALLS, TREE_SECONDS = 50, 0.5  # for sampling the memory of a case that starts processes
 MEMORY_METRICS: dict[str, tuple[Metric, Metric]] = {
     "host": ("peak_memory", "memory_growth"),
     "device": ("device_memory", "device_growth"),
@@ -103,9 +101,7 @@ def _watch_calls(
         added = early["peak"][place] - early["in_use"][0][place]
         trials[peak] = growth.peak_trial(growth.peak(added, levels))
     if early["has_children"] and "peak_memory" in trials:
-        tree_bytes = process_tree.peak_during(
-            lambda: watch.stretch(1, 1, TREE_CALLS, TREE_SECONDS), *probes.pids(build)
-        )
+        tree_bytes = watch.peak_with_children()
         leaks = trials["memory_growth"].value > 0
         largest = max(trials["peak_memory"].value, 0 if leaks else tree_bytes)
         trials["peak_memory"] = growth.peak_trial(largest, sampled=True)

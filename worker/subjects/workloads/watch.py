@@ -1,8 +1,11 @@
 """Stretches of calls in one process, with the time of the calls and the memory between them."""
 
 import math
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 from typing import Any, Self
 
@@ -10,6 +13,7 @@ from torchtrend.model.cases import Case
 from torchtrend.stats import cycles, growth
 from torchtrend.stats.growth import DRIFT_CALLS, MAX_DRIFT_CALLS, Level
 from torchtrend.worker.machine import available_bytes
+from torchtrend.worker.probe import memory
 from torchtrend.worker.subjects.workloads.probes import Probes
 
 # What still grows after so many calls or bytes is taken for a leak, and not for a cache.
@@ -20,6 +24,8 @@ MIN_GROWTH_STRETCHES = 12  # for growth that is not yet a leak, however slow the
 MIN_CYCLE_BLOCKS, MAX_BLOCKS = 12, 600  # in a stretch
 MIN_BLOCK_SECONDS = 1e-5  # a shorter call is timed ten or a hundred at a time
 MAX_RECOMPILATIONS = 10  # a case that goes on compiling is timed with that
+# The memory of a case that starts processes is sampled this often, over so many calls or seconds.
+SAMPLE_SECONDS, TREE_CALLS, TREE_SECONDS = 0.002, 50, 0.5
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,30 @@ class Watch:
             if not (is_unproven or (is_worthwhile and self._affordable_calls() > self.calls / 2)):
                 return
             self._add_calls(max(2, self.calls // 2), math.inf)
+
+    def peak_with_children(self) -> int:
+        """Sample the peak of all the case's processes, beyond what the fork server holds."""
+        probe, fork_server = self._probes.processes[self._build].pids
+        finished = threading.Event()
+
+        def sample() -> list[int]:
+            sizes = []
+            while not finished.wait(SAMPLE_SECONDS):
+                children = memory.descendants(probe)
+                size = memory.together([fork_server, probe, *children])
+                # A process that comes or goes between two readings changes each one's share.
+                if children == memory.descendants(probe):
+                    sizes.append(size)
+            return sizes
+
+        with ThreadPoolExecutor(1) as sampler:
+            sizes = sampler.submit(sample)
+            try:
+                self.stretch(1, 1, TREE_CALLS, TREE_SECONDS)
+            finally:
+                finished.set()
+        peak = max(map(min, pairwise(sizes.result())), default=0)
+        return max(0, peak - memory.own(fork_server))
 
     def _add_calls(self, calls: int, seconds: float) -> None:
         if seconds > 0:
