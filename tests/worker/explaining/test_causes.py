@@ -70,7 +70,7 @@ def test_a_case_that_is_slower_and_leaks_gets_its_op_reproducer_and_functions(co
     monkeypatch.setattr(Workloads, "record_op_calls", lambda *_: [SINH])
     comparison = compare("slower_and_leaks")
     diagnosis = comparison.diagnosis
-    assert (comparison.harms, comparison.blamed_op) == (["slower", "memory_growth"], "aten::sinh")
+    assert (comparison.harms, comparison.blamed_op) == (["memory_growth", "slower"], "aten::sinh")
     assert (diagnosis.minimal.call, diagnosis.minimal.ratio) == (SINH, pytest.approx(3))
     assert (diagnosis.native_op, diagnosis.native_missing) == ("aten::sinh", None)
     assert diagnosis.native[0].added_seconds > 0

@@ -15,7 +15,7 @@ from torchtrend.worker.measuring.failures import Incident
 from torchtrend.worker.measuring.subject import Subject
 
 SECONDS = {"level": [1, 1], "slower": [1, 2], "broken": [1, None]}
-WORKLOADS = "".join(f"@workload()\ndef {name}(device): pass\n" for name in SECONDS)
+WORKLOADS = "".join(f"@workload()\ndef {name}(device): return int\n" for name in SECONDS)
 
 
 class Table(Subject):
