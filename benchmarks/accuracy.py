@@ -23,7 +23,7 @@ CHEAP = [name for name in STATEMENTS if name not in COSTLY]
 
 
 def second_install() -> Path:
-    """With its own copy of torch's files, which lie elsewhere on disk and in memory."""
+    """Return a Python with a copy of torch's files, which lie elsewhere on disk and in memory."""
     folder, ours = Path(SCRATCH.name, "install"), Path(sysconfig.get_path("purelib"))
     venv.create(folder)
     theirs = folder / ours.relative_to(sys.prefix)
@@ -41,25 +41,27 @@ def main(neighbour: bool, one_install: bool) -> None:
         cases += planted(20, 3)
     installs = [] if one_install else [Path(sys.executable), second_install()]
     with noisy_neighbour() if neighbour else nullcontext():
-        found, seconds = compare_planted(cases, installs=installs)
+        comparisons, seconds = compare_planted(cases, installs=installs)
     print("| statement | µs | false alarms | finds +10 % | finds +20 % | same | interval holds |")
     for name in [*STATEMENTS, None]:
-        rows = {case: row for case, row in found.items() if name in (None, case.statement)}
+        rows = {case: row for case, row in comparisons.items() if name in (None, case.statement)}
         micros = statistics.median(row["baseline_seconds"] for row in rows.values()) * 1e6
         same = share(row["verdict"] == "same" for case, row in rows.items() if not case.percent)
         holds = share(r["low"] <= 1 <= r["high"] for c, r in rows.items() if not c.percent)
         verdicts = rates({case: row["verdict"] for case, row in rows.items()})
         print(f"| {name or 'all'} | {micros:.1f} | {verdicts} | {same} | {holds} |")
-    equal = [row for case, row in found.items() if not case.percent]
+    equal = [row for case, row in comparisons.items() if not case.percent]
     unsafe = share(r["low"] > 1 + r["threshold"] or r["verdict"] == "slower" for r in equal)
     print(f"Equal cases that would make the decision not_safe: {unsafe}")
     for percent in (7.5, 10):
-        missed = share(r["verdict"] == "same" for c, r in found.items() if c.percent == percent)
+        missed = share(
+            r["verdict"] == "same" for c, r in comparisons.items() if c.percent == percent
+        )
         print(f"+{percent} % called same: {missed}")
-    with_extra = {case: row for case, row in found.items() if case.percent}
+    with_extra = {case: row for case, row in comparisons.items() if case.percent}
     holds = share(r["low"] <= 1 + c.percent / 100 <= r["high"] for c, r in with_extra.items())
     print(f"Intervals that hold the planted ratio: {holds}")
-    print(f"Rounds a case: {statistics.fmean(row['rounds'] for row in found.values()):.1f}")
+    print(f"Rounds a case: {statistics.fmean(row['rounds'] for row in comparisons.values()):.1f}")
     print(f"{seconds:.0f} s in all")
 
 

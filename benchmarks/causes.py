@@ -1,4 +1,4 @@
-"""What is told of the worst regressions of `ops`, once each is buried in a training step.
+"""What is reported of the worst regressions of `ops`, once each is buried in a training step.
 
 torchtrend compare 2.6.0 2.7.1 -w ops --json ops.json
 python -m benchmarks.causes ops.json
@@ -43,7 +43,7 @@ LINE = 1 + SOURCE[: SOURCE.index("  # buried")].count("\n")
 def measure(
     builds: Sequence[str], cases: Mapping[str, tuple]
 ) -> tuple[dict[str, Comparison], float]:
-    """With the seconds that explaining took, in one lane."""
+    """Return the comparisons by case, and the seconds that explaining took in one lane."""
     file = Path(tempfile.mkdtemp(dir=SCRATCH.name), "buried.py")
     file.write_text(SOURCE + "".join(f"declare{(name, *case)}\n" for name, case in cases.items()))
     spent = []
@@ -62,17 +62,17 @@ def measure(
         for module, name in EXPLAINING:
             patched.enter_context(patch.object(module, name, timed(getattr(module, name))))
         report = here.compare(list_catalog([file], built_in=False), builds, [file])
-    return {one.case: one for one in report.comparisons}, sum(spent)
+    return {row.case: row for row in report.comparisons}, sum(spent)
 
 
 def bury(worst: Sequence[dict[str, Any]], steps: Mapping[str, Comparison]) -> dict[str, tuple]:
     """Each op is run often enough to add its share, but takes at most two thirds of the step."""
     known, cases = {case.name: case for case in list_catalog().cases["cpu"]}, {}
-    for one, step, added in zip(worst, cycle(STEPS), cycle(ADDED)):
-        case, lost = known[one["case"]], one["ratio"] - 1
+    for row, step, added in zip(worst, cycle(STEPS), cycle(ADDED)):
+        case, lost = known[row["case"]], row["ratio"] - 1
         added = min(added, lost * 2 / 3)
         step_seconds = steps[step].changes["time"].baseline
-        runs = added * step_seconds / one["baseline_seconds"] / (lost - added)
+        runs = added * step_seconds / row["baseline_seconds"] / (lost - added)
         named = case.source, case.workload, case.params
         cases[f"case_{len(cases)}_in_{step}"] = step, max(1, round(runs)), *named
     return cases
@@ -82,39 +82,39 @@ def plain_ratio(pythons: Sequence[Path], minimal: Minimal) -> float:
     """Return a reproducer's ratio as a user gets it, in a plain process of each build."""
     command = "-c", program(minimal.call, Options())
     variables = dict(word.split("=") for word in HELD_HEAP.split())
-    printed = (subprocess.check_output([one, *command], env=variables) for one in pythons)
+    printed = (subprocess.check_output([python, *command], env=variables) for python in pythons)
     before, after = (float(text.split()[2]) for text in printed)
     return after / before
 
 
 def main(report: dict[str, Any]) -> None:
     builds = [build["name"] for build in report["builds"]]
-    slower = [one for one in report["comparisons"] if one["verdict"] == "slower" and one["ops"]]
-    worst = sorted(slower, key=lambda one: -one["ratio"])[:WORST]
+    slower = [row for row in report["comparisons"] if row["verdict"] == "slower" and row["ops"]]
+    worst = sorted(slower, key=lambda row: -row["ratio"])[:WORST]
     cases = bury(worst, measure(builds, {step: (step,) for step in STEPS})[0])
-    found, seconds = measure(builds, cases)
-    wanted = [Build(one, one) for one in builds]
+    comparisons, seconds = measure(builds, cases)
+    wanted = [Build(name, name) for name in builds]
     right, wrong, shown = {}, {}, {}
     with open_environments(wanted, Settings(home=HOME), progress=lambda _: None) as opened:
         pythons = [opened.ready[build].python for build in builds]
         for name, alone in zip(cases, worst, strict=True):
-            one, op = formatting.comparison_document(found[name]), found[name].losing_op
+            row, op = formatting.comparison_document(comparisons[name]), comparisons[name].losing_op
             at_line = bool(op and (op.source or "").endswith(f"buried.py:{LINE}"))
             right[name] = bool(op and at_line and re.search(f"(^|; ){op.op}[ :]", alone["cause"]))
             wrong[name] = bool(op) and not right[name]
-            plain = plain_ratio(pythons, one.minimal) if one.minimal else 0
+            plain = plain_ratio(pythons, row.minimal) if row.minimal else 0
             shown[name] = right[name] and plain > 1 + Options().threshold
-            print(f"{alone['case']} {alone['ratio']:.2f}, {name}: {one.verdict} {one.ratio:.2f}")
-            print(f"  right: {right[name]}. {one.cause or one.hidden_loss}")
-            print(f"  minimal: {one.minimal_missing or f'{plain:.2f} in plain processes'}")
-            print(f"  native: {one.native_missing or [its.function for its in one.native]}")
-    called = [name for name in cases if found[name].is_slower]
+            print(f"{alone['case']} {alone['ratio']:.2f}, {name}: {row.verdict} {row.ratio:.2f}")
+            print(f"  right: {right[name]}. {row.cause or row.hidden_loss}")
+            print(f"  minimal: {row.minimal_missing or f'{plain:.2f} in plain processes'}")
+            print(f"  native: {row.native_missing or [change.function for change in row.native]}")
+    called = [name for name in cases if comparisons[name].is_slower]
     for title, names in [("Of all", list(cases)), ("Of those called slower", called)]:
         print(title)
         print(f"  the right op and line: {share(right[name] for name in names)}")
         print(f"  another op or line named: {share(wrong[name] for name in names)}")
         print(f"  a minimal reproducer that shows it: {share(shown[name] for name in names)}")
-        has_native = (right[name] and bool(found[name].diagnosis.native) for name in names)
+        has_native = (right[name] and bool(comparisons[name].diagnosis.native) for name in names)
         print(f"  a native difference: {share(has_native)}")
     print(f"Explaining took {seconds / max(1, len(called)):.1f} s of one core for each slower case")
 

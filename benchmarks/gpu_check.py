@@ -84,19 +84,19 @@ class Host:
             process.wait()
 
     def run(self, name: str, *arguments: object) -> int | None:
-        """Its exit status, or None if the step's time ran out."""
+        """Return the exit status, or None if the step's time ran out."""
         with self.running(name, *arguments) as process, suppress(subprocess.TimeoutExpired):
             return process.wait(max(0, self.deadline - time.monotonic()))
         return None
 
     def wait_for(self, condition: Callable[[], Any], *needed: subprocess.Popen[bytes]) -> Any:
-        while not (found := condition()):
+        while not (value := condition()):
             if any(process.poll() is not None for process in needed):
                 raise RuntimeError("The server or the worker has ended")
             if time.monotonic() > self.deadline:
                 raise TimeoutError("The time ran out")
             time.sleep(0.5)
-        return found
+        return value
 
     def log(self, name: str) -> str:
         return (self.folder / f"{name}.log").read_text(errors="replace")[-20_000:]
@@ -107,9 +107,6 @@ def _copy_product(site: Path) -> None:
     for package, source in project["tool"]["setuptools"]["package-dir"].items():
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / source, site.joinpath(*package.split(".")), ignore=ignore)
-    version = project["project"]["version"]
-    (info := site / f"torchtrend-{version}.dist-info").mkdir()
-    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: torchtrend\nVersion: {version}\n")
 
 
 def compare(host: Host) -> Figures:
@@ -119,13 +116,13 @@ def compare(host: Host) -> Figures:
         "compare", *TORCHTREND, "compare", *SIDES, "-w", CASES, *flags, "--json", file
     )
     if status != 0:
-        return {"problems": [_ended(status)]}
-    return _judged(json.loads(file.read_text()), host.device, 3)
+        return {"problems": [_describe_exit(status)]}
+    return _judge(json.loads(file.read_text()), host.device, 3)
 
 
 def service(host: Host) -> Figures:
-    asked = {"builds": SIDES, "workloads": ["more_kernels"], "device": host.device}
-    asked |= {"threshold": THRESHOLD, "budget_seconds": BUDGET_SECONDS}
+    request = {"builds": SIDES, "workloads": ["more_kernels"], "device": host.device}
+    request |= {"threshold": THRESHOLD, "budget_seconds": BUDGET_SECONDS}
     with host.running("service", *TORCHTREND, "serve", "--no-worker", "--port", 0) as server:
         address = host.wait_for(lambda: re.search(r"is at (\S+)", host.log("service")), server)[1]
 
@@ -134,18 +131,19 @@ def service(host: Host) -> Figures:
 
         with host.running("service-worker", *TORCHTREND, "worker", "--device", host.device) as own:
             host.wait_for(lambda: api("/workers")["items"], server, own)
-            run = api("/runs", asked)["id"]
+            run = api("/runs", request)["id"]
             host.wait_for(lambda: api(f"/runs/{run}/overview")["finished_at"], server, own)
             _fetch(f"{address}/")
-            return _judged(api(f"/runs/{run}"), host.device, 1)
+            return _judge(api(f"/runs/{run}"), host.device, 1)
 
 
 def tests(host: Host) -> Figures:
     flags = ["-q", "--noconftest", "-c", os.devnull, "-p", "no:cacheprovider"]
     status = host.run("tests", "-m", "pytest", *flags, ROOT / "tests/cuda")
     summary = host.log("tests").strip().rpartition("\n")[2]
-    problems = [_ended(status)] * (status != 0)
-    problems += ["No test ran on the card"] * (host.device == "cuda" and "passed" not in summary)
+    problems = [_describe_exit(status)] if status != 0 else []
+    if host.device == "cuda" and "passed" not in summary:
+        problems.append("No test ran on the card")
     return {"problems": problems, "summary": summary}
 
 
@@ -163,23 +161,23 @@ def forum(host: Host) -> Figures:
     within = sum(abs(ratio - 1) <= AGREEMENT for ratio in ratios)
     summary = f"{len(rows)} cases; {within} of {len(ratios)} within {AGREEMENT:.0%} of do_bench"
     problems = [f"{row['case']}: {row['error']}" for row in rows if "error" in row]
-    problems += [_ended(status)] * (status != 0)
+    problems += [_describe_exit(status)] if status != 0 else []
     return {"problems": problems, "summary": summary, "cases": rows}
 
 
-def _judged(report: Any, device: str, cases: int) -> Figures:
-    found = {one["case"]: one for one in report["comparisons"]}
-    problems = [report["error"] or "Cases are missing"] * (len(found) != cases)
-    for name, one in found.items():
-        if one["verdict"] != (expected := "same" if name == "unchanged" else "slower"):
-            problems.append(f"{name} is {one['verdict']}, not {expected}. {one['error'] or ''}")
-        elif name == "more_kernels" and "aten::mm" not in (one["cause"] or ""):
-            problems.append(f"The cause in {name} is not aten::mm: {one['cause']}")
+def _judge(report: Any, device: str, cases: int) -> Figures:
+    rows = {row["case"]: row for row in report["comparisons"]}
+    problems = [report["error"] or "Cases are missing"] if len(rows) != cases else []
+    for name, row in rows.items():
+        if row["verdict"] != (expected := "same" if name == "unchanged" else "slower"):
+            problems.append(f"{name} is {row['verdict']}, not {expected}. {row['error'] or ''}")
+        elif name == "more_kernels" and "aten::mm" not in (row["cause"] or ""):
+            problems.append(f"The cause in {name} is not aten::mm: {row['cause']}")
         elif device == "cuda":
-            ratio = one["candidate_device_seconds"] / one["baseline_device_seconds"]
+            ratio = row["candidate_device_seconds"] / row["baseline_device_seconds"]
             if (ratio > 1 + THRESHOLD) != (name == "more_kernels"):
                 problems.append(f"The device's time for {name} changed by a factor of {ratio:.2f}")
-    summary = ", ".join(f"{name} {one['verdict']}" for name, one in found.items())
+    summary = ", ".join(f"{name} {row['verdict']}" for name, row in rows.items())
     return {"problems": problems, "summary": summary, "report": report}
 
 
@@ -191,7 +189,7 @@ def _fetch(address: str, body: object = None) -> bytes:
         return bytes(answer.read())
 
 
-def _ended(status: int | None) -> str:
+def _describe_exit(status: int | None) -> str:
     return "The time ran out" if status is None else f"It exited with status {status}"
 
 
@@ -205,15 +203,15 @@ def main() -> int:
     parser.add_argument("--wheels", type=Path, default=ROOT / "build/wheels")
     parser.add_argument("--out", type=Path, default=Path("gpu_check.json"))
     parser.add_argument("--minutes", type=float, default=8)
-    asked, started = parser.parse_args(), time.monotonic()
-    if not (wheels := sorted(asked.wheels.glob("*.whl"))):
-        parser.error(f"There are no wheels in {asked.wheels}. Gather them with gpu_wheels.py.")
-    seconds, steps = 60 * asked.minutes - 2 * ENDING_SECONDS, dict[str, Figures]()
+    flags, started = parser.parse_args(), time.monotonic()
+    if not (wheels := sorted(flags.wheels.glob("*.whl"))):
+        parser.error(f"There are no wheels in {flags.wheels}. Gather them with gpu_wheels.py.")
+    seconds, steps = 60 * flags.minutes - 2 * ENDING_SECONDS, dict[str, Figures]()
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
-        host = Host(Path(folder), wheels, asked.device)
+        host = Host(Path(folder), wheels, flags.device)
         host.deadline = started + seconds
         finding = "import torch; print(torch.cuda.get_device_name())"
-        if asked.device == "cuda" and host.run("card", "-c", finding) != 0:
+        if flags.device == "cuda" and host.run("card", "-c", finding) != 0:
             reason = host.log("card").strip().rpartition("\n")[2]
             print(f"This Python's torch finds no CUDA device: {reason}", file=sys.stderr)
             return 3
@@ -226,12 +224,12 @@ def main() -> int:
                 figures = {"problems": [f"{type(error).__name__}: {error}"]}
             logs = {log.stem: host.log(log.stem) for log in host.folder.glob(f"{name}*.log")}
             steps[name] = figures | {"seconds": time.monotonic() - before, "logs": logs}
-            whole = {"device": asked.device, "seconds": time.monotonic() - started, "steps": steps}
-            asked.out.write_text(json.dumps(whole, indent=1))
+            whole = {"device": flags.device, "seconds": time.monotonic() - started, "steps": steps}
+            flags.out.write_text(json.dumps(whole, indent=1))
             outcome = "FAIL" if figures["problems"] else "ok"
             line = f"{outcome:5}{name:9}{figures.get('summary', '')}"
             print(line, *figures["problems"], sep="\n     ", flush=True)
-    print(f"The figures and logs are in {asked.out}.")
+    print(f"The figures and logs are in {flags.out}.")
     return int(any(figures["problems"] for figures in steps.values()))
 
 

@@ -19,9 +19,9 @@ FORUM = Path(__file__).resolve().parents[1] / "workloads/forum"
 def setups(device: str) -> Iterator[dict[str, Any]]:
     for file in sorted(FORUM.glob("[!_]*.py")):
         source = f"torchtrend.workloads.forum.{file.stem}"
-        for found in load(source):
-            for params in found.params[device]:
-                yield {"source": source, "workload": found.name, "params": params}
+        for workload in load(source):
+            for params in workload.params[device]:
+                yield {"source": source, "workload": workload.name, "params": params}
 
 
 def time_case(probe: Commands, setup: dict[str, Any], variant: str) -> dict[str, Any]:

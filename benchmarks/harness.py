@@ -38,7 +38,7 @@ def planted(percent: float, copies: int, statements: Iterable[str] = STATEMENTS)
 def compare(
     *arguments: str, workloads: Path | None = None, **settings: str
 ) -> tuple[dict[str, Any], float]:
-    """The report, and the seconds from starting the command to its end."""
+    """Return the report, and the seconds from starting the command to its end."""
     variables = os.environ | {"TORCHTREND_HOME": str(HOME)}
     variables |= {f"TORCHTREND_{name.upper()}": value for name, value in settings.items()}
     variables["TORCHTREND_WORKLOADS"] = str(workloads or "")
@@ -53,7 +53,7 @@ def compare(
 def compare_planted(
     cases: Sequence[Planted], *flags: str, installs: Sequence[Path] = (), **settings: str
 ) -> tuple[dict[Planted, dict[str, Any]], float]:
-    """One torch on both sides, or two `installs` of it. The candidate does the extra work."""
+    """Compare one torch with itself, or two `installs`. The candidate does the extra work."""
     builds = [f"a={TORCH}", f"b={TORCH}"]
     if installs or any(case.percent for case in cases):
         sides = zip(("baseline", "candidate"), installs or [Path(sys.executable)] * 2, strict=True)
@@ -70,7 +70,7 @@ def compare_planted(
 
 
 def interpreter(side: str, python: Path = Path(sys.executable)) -> Path:
-    """A Python, told which side it is."""
+    """Return a Python that knows which side it is."""
     script = Path(SCRATCH.name, f"python-{side}")
     script.write_text(f'#!/bin/sh\nPLANTED_SIDE={side} exec "{python}" "$@"\n')
     script.chmod(0o755)
@@ -85,7 +85,7 @@ def share(hits: Iterable[bool]) -> str:
 
 
 def rates(verdicts: dict[Planted, str]) -> str:
-    """Cells for: false alarms, finds +10 %, finds +20 %."""
+    """Return the cells for false alarms, and for finding +10 % and +20 %."""
     alarms = share(v in ("slower", "faster") for c, v in verdicts.items() if not c.percent)
-    found = [share(v == "slower" for c, v in verdicts.items() if c.percent == p) for p in (10, 20)]
-    return " | ".join([alarms, *found])
+    hits = [share(v == "slower" for c, v in verdicts.items() if c.percent == p) for p in (10, 20)]
+    return " | ".join([alarms, *hits])

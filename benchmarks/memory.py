@@ -38,7 +38,7 @@ def main(versions: list[str]) -> None:
     threading.Thread(target=watch, daemon=True).start()
     report, seconds = compare(*builds, "-w", "token_logprobs.gather", *LARGE, "--budget", "90")
     over.set()
-    compared = sum(one["ratio"] is not None for one in report["comparisons"])
+    compared = sum(row["ratio"] is not None for row in report["comparisons"])
     print(f"{max(peaks) / 1e9:.1f} GB at most, for {compared} comparisons in {seconds:.0f} s")
 
 

@@ -28,10 +28,8 @@ def run(copies: list[tuple[str, str, int]], *flags: str) -> list[dict[str, Any]]
     (folder / "statements.py").symlink_to(CASES / "statements.py")
     (folder / "piling.py").write_text((CASES / "piling.py").read_text() + f"declare({copies})\n")
     builds = [f"{side}={interpreter(side)}" for side in ("baseline", "candidate")]
-    rows: list[dict[str, Any]] = compare(*builds, "-w", str(folder / "piling.py"), *flags)[0][
-        "comparisons"
-    ]
-    return rows
+    report, _ = compare(*builds, "-w", str(folder / "piling.py"), *flags)
+    return list(report["comparisons"])
 
 
 def equal() -> None:
@@ -39,20 +37,18 @@ def equal() -> None:
     changes = [change for row in rows for change in row["metrics"]]
     print(f"False worse or better: {share(c['verdict'] in ('worse', 'better') for c in changes)}")
     for kind in KINDS:
-        its = (
-            "screened" if c["screened"] else c["verdict"] for c in changes if c["metric"] == kind
-        )
-        print(kind, dict(Counter(its)))
+        of_kind = (change for change in changes if change["metric"] == kind)
+        print(kind, dict(Counter("screened" if c["screened"] else c["verdict"] for c in of_kind)))
 
 
 def planted(*kinds: str) -> None:
     for kind in kinds or KINDS:
         rows = run([(name, kind, copy) for name in TIMED for copy in range(2)])
         worse = [{c["metric"] for c in row["metrics"] if c["verdict"] == "worse"} for row in rows]
-        print(f"{kind}: found {share(kind in its for its in worse)}", end="; ")
-        print(f"another metric worse {share(bool(its - {kind}) for its in worse)}", end="; ")
+        print(f"{kind}: found {share(kind in names for names in worse)}", end="; ")
+        print(f"another metric worse {share(bool(names - {kind}) for names in worse)}", end="; ")
         print(f"time {dict(Counter(row['verdict'] for row in rows))}")
-        for row in (row for row, its in zip(rows, worse, strict=True) if kind not in its):
+        for row in (row for row, names in zip(rows, worse, strict=True) if kind not in names):
             (change,) = (c for c in row["metrics"] if c["metric"] == kind)
             verdict = "screened" if change["screened"] else change["verdict"]
             print(f"  {row['case']}, {row['baseline_seconds'] * 1e3:.2f} ms: {verdict}", flush=True)
@@ -67,7 +63,7 @@ def cost(commit: str, selector: str, *builds: str) -> None:
         (package / path.name).symlink_to(path)
     seconds: Counter[str] = Counter()
     for side in ("old", "new", "new", "old"):
-        os.environ["PYTHONPATH"] = str(package.parent) * (side == "old")
+        os.environ["PYTHONPATH"] = str(package.parent) if side == "old" else ""
         home = str(Path(SCRATCH.name, f"home-{side}"))
         seconds[side] += compare(*(builds or ("2.6.0", "2.7.1")), "-w", selector, home=home)[1] / 2
     old, new = seconds["old"], seconds["new"]

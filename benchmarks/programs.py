@@ -39,13 +39,12 @@ def ours(extra: float, times: str, steps: str, torch: str = TORCH) -> None:
     for _ in range(int(times)):
         sides = [f"a={torch}", f"b={torch}", *(["--env", f"b:EXTRA={extra}"] if extra else [])]
         report, took = compare(*sides, "--project", str(FOLDER), "--", "python", "plain.py", steps)
-        (found,) = report["comparisons"]
-        rows.append({one["metric"]: one["verdict"] for one in found["metrics"]})
-        rows[-1] |= {"time": found["verdict"], "decision": report["decision"]["answer"]}
+        (comparison,) = report["comparisons"]
+        rows.append({change["metric"]: change["verdict"] for change in comparison["metrics"]})
+        rows[-1] |= {"time": comparison["verdict"], "decision": report["decision"]["answer"]}
         seconds.append(took)
-        print(
-            f"{took:.0f} s for a script of {found['baseline_seconds']:.1f} s", rows[-1], flush=True
-        )
+        script_seconds = comparison["baseline_seconds"]
+        print(f"{took:.0f} s for a script of {script_seconds:.1f} s", rows[-1], flush=True)
     if extra:
         print("Step found worse:", share(row["step"] == "worse" for row in rows))
     else:
@@ -59,15 +58,15 @@ def hyperfine(times: int, steps: str) -> None:
     """It gives no verdict. We read one where its ratio is over 5 % and two errors from 1."""
     file, script = Path(SCRATCH.name, "hyperfine.json"), f"{sys.executable} plain.py {steps}"
     commands = [script, f"env {script}", f"env EXTRA=0.1 {script}"]
-    alarms, found = [], []
+    alarms, hits = [], []
     for _ in range(times):
         flags = ["-N", "--runs", str(RUNS), "--export-json", str(file)]
         variables = os.environ | {"OMP_NUM_THREADS": "1"}
         subprocess.run(["hyperfine", *flags, *commands], cwd=FOLDER, env=variables, check=True)
         base, equal, planted = json.loads(file.read_text())["results"]
         alarms.append(_moved(base, equal) != 0)
-        found.append(_moved(base, planted) > 0)
-    print("False alarms:", share(alarms), "Found:", share(found))
+        hits.append(_moved(base, planted) > 0)
+    print("False alarms:", share(alarms), "Found:", share(hits))
 
 
 def _moved(before: dict[str, float], after: dict[str, float]) -> float:
@@ -103,9 +102,9 @@ def real(old: str, new: str, *names: str) -> None:
     for name in names or REAL:
         flags = "--project", str(FOLDER), "--network"  # one downloads its model
         report, took = compare(old, new, *flags, "--", *shlex.split(REAL[name]))
-        (found,) = report["comparisons"]
+        (comparison,) = report["comparisons"]
         print(f"{name}, {took:.0f} s: {report['decision']['sentence']}", *report["notes"])
-        print("   ", found["program"], found["cause"] or "", flush=True)
+        print("   ", comparison["program"], comparison["cause"] or "", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,16 +20,17 @@ PAIRS_KEPT = 150
 
 def main(run_id: int) -> None:
     with open_database(load_settings()).read() as session:
-        one, other = (build.name for build in runs.get(session, run_id).builds)
+        baseline, candidate = (build.name for build in runs.get(session, run_id).builds)
         records, cases = results.records(session, run_id), results.cases(session, run_id)
     pairs = defaultdict(list)
     for _, case in cases:
-        values = round_values(records[case.name, one].samples, records[case.name, other].samples)
+        before, after = records[case.name, baseline], records[case.name, candidate]
+        values = round_values(before.samples, after.samples)
         for first in (0, 2):
             if case.params["percent"] == "0" and first + 1 in values:
                 pair = [round(values[n] * 1e4) for n in (first, first + 1)]
                 pairs[case.params["statement"]].append(pair)
-    lines = (f"{json.dumps(name)}: {json.dumps(its[:PAIRS_KEPT])}" for name, its in pairs.items())
+    lines = (f"{json.dumps(name)}: {json.dumps(rows[:PAIRS_KEPT])}" for name, rows in pairs.items())
     print("{\n" + ",\n".join(lines) + "\n}")
 
 

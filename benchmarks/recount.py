@@ -31,15 +31,15 @@ def main(run_id: int, how_many: int = 5) -> None:
     settings, program = load_settings(), Path(SCRATCH.name, "reproducer.py")
     database = open_database(settings)
     slower = [c for c in reports.report(database, run_id).comparisons if c.is_slower]
-    of_each_op = {one.op: one for one in reversed(slower)}
+    of_each_op = {row.op: row for row in reversed(slower)}
     builds = [Build(version, version) for version in slower[0].pair]
     with open_environments(builds, settings, progress=lambda text: None) as opened:
         pythons = [opened.ready[build.name].python for build in builds]
-        for one in sorted(of_each_op.values(), key=lambda one: one.rank)[:how_many]:
-            program.write_text(reproducer(database, settings, run_id, one.case))
+        for row in sorted(of_each_op.values(), key=lambda row: row.rank)[:how_many]:
+            program.write_text(reproducer(database, settings, run_id, row.case))
             times = [[millis(python, program) for python in pythons] for _ in range(PROCESSES)]
             again = statistics.geometric_mean(after / before for before, after in times)
-            print(f"| `{one.case}` | {one.ratio:.1f} | {again:.1f} |", flush=True)
+            print(f"| `{row.case}` | {row.ratio:.1f} | {again:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

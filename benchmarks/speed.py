@@ -34,8 +34,8 @@ def snippet() -> None:
     compare(*arguments)
     for _ in range(3):
         report, seconds = compare(*arguments)
-        found = report["comparisons"][0]
-        print(f"Twice the work: {found['verdict']}, {found['ratio']:.2f}, in {seconds:.1f} s")
+        row = report["comparisons"][0]
+        print(f"Twice the work: {row['verdict']}, {row['ratio']:.2f}, in {seconds:.1f} s")
 
 
 def overhead() -> None:
@@ -65,8 +65,8 @@ def start() -> None:
 
 def _side_by_side(title: str, cases: Sequence[Planted], *asv_flags: str) -> None:
     print(f"\n{title}\n| tool | seconds | false alarms | finds +10 % | finds +20 % |")
-    found, seconds = compare_planted(cases)
-    verdicts = {case: comparison["verdict"] for case, comparison in found.items()}
+    comparisons, seconds = compare_planted(cases)
+    verdicts = {case: comparison["verdict"] for case, comparison in comparisons.items()}
     print(f"| torchtrend | {seconds:.0f} | {rates(verdicts)} |", flush=True)
     if WITH_PEERS:
         by_factor, seconds = peers.asv(cases, *asv_flags)

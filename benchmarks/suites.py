@@ -25,8 +25,8 @@ def suite(name: str, builds: list[str]) -> None:
     unsure = share(c["verdict"] == "unsure" and not c["screened"] for c in report["comparisons"])
     print(f"Run {report['id']}: {report['decision']['sentence']}")
     print(f"{seconds:.0f} s in all. Unsure: {unsure}. {dict(tally(report))}")
-    print(f"Results: {dict(Counter(one['outputs'] for one in report['comparisons']))}")
-    print(f"Findings: {dict(Counter(one['kind'] for one in report['findings']))}")
+    print(f"Results: {dict(Counter(row['outputs'] for row in report['comparisons']))}")
+    print(f"Findings: {dict(Counter(finding['kind'] for finding in report['findings']))}")
 
 
 def lanes(builds: list[str]) -> None:
@@ -35,8 +35,8 @@ def lanes(builds: list[str]) -> None:
     cores, verdicts = sorted(os.sched_getaffinity(0)), []
     for count in (1, 2):
         os.sched_setaffinity(0, cores[-count:])
-        found = tally(compare(*builds, *flags)[0])
-        verdicts.append(found["slower"] + found["faster"] + found["same"])
+        counts = tally(compare(*builds, *flags)[0])
+        verdicts.append(counts["slower"] + counts["faster"] + counts["same"])
     print(f"Verdicts of {len(cases)}: {verdicts[0]} on one core and {verdicts[1]} on two")
 
 

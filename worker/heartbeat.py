@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Self
 
 from sqlalchemy.exc import DBAPIError, InternalError, OperationalError
@@ -34,8 +34,7 @@ class Heartbeat:
         self._database, self._claim, self._stop = database, claim, stop
         self.secrets = settings.secrets()  # the job adds its own, once it has found its cases
         self.log = claim.log
-        self._progress: str | None = None
-        self._expected_at: datetime | None = None
+        self._status: dict[str, object] = {"progress": None, "expected_at": None}
         self._note_sparingly = Sparingly(self.note)
         self._ended = threading.Event()
         self._writing = threading.Lock()
@@ -54,12 +53,12 @@ class Heartbeat:
             raise Stopped
 
     def progress(self, text: str) -> None:
-        self._progress = text
+        self._status["progress"] = text
         self._note_sparingly(text)
         self.raise_if_cancelled()
 
     def expect_seconds(self, seconds: float) -> None:
-        self._expected_at = now() + timedelta(seconds=seconds)
+        self._status["expected_at"] = now() + timedelta(seconds=seconds)
 
     def note(self, text: str, level: int = logging.INFO) -> None:
         text = self.secrets.mask(text)
@@ -107,11 +106,7 @@ class Heartbeat:
         written = self.log
         while not self._ended.wait(BEAT_SECONDS):
             latest = self.log
-            fields: dict[str, object] = {
-                "progress": self._progress,
-                "expected_at": self._expected_at,
-            }
-            fields |= {"log": latest} if latest != written else {}
+            fields = self._status | ({"log": latest} if latest != written else {})
             try:
                 with self._writing, self._database.write(brief=True) as session:
                     jobs.hold(session, self._claim, **fields)

@@ -75,8 +75,12 @@ def dropped(given: Mapping[str, str]) -> list[str]:
     )
 
 
-def signal_name(number: int) -> str:
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+def describe_exit(status: int) -> str:
+    """Return words such as "exited with status 1" or "was killed by SIGSEGV"."""
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return f"was killed by {name}"
 
 
 def die_with_parent() -> None:

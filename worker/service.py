@@ -34,9 +34,8 @@ log = logging.getLogger(__name__)
 def work(settings: Settings, device: str, pool: str | None, alive_file: Path | None) -> None:
     """Take jobs until SIGTERM or Ctrl-C, on which the job in hand goes back to the queue."""
     machine = Machine.open(device)
-    with (
-        host_lock.only_worker(settings.turns, machine.card.uuid) if machine.card else nullcontext()
-    ):
+    card = machine.card
+    with host_lock.only_worker(settings.turns, card.uuid) if card else nullcontext():
         _work(settings, machine, pool, alive_file)
 
 

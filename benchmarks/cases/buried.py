@@ -48,7 +48,7 @@ def declare(name: str, step: str, runs: int = 0, *of_ops: Any) -> None:
         op: Callable[[], object] = int
         if of_ops:
             source, wanted, params = of_ops
-            op = next(one for one in load(source) if one.name == wanted).function(device, **params)
+            op = next(w for w in load(source) if w.name == wanted).function(device, **params)
         model, batch = model_and_batch(step, Middle(op, runs))
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
 

@@ -29,10 +29,9 @@ def profile_slowdowns(subject: Subject[Lane], lanes: Sequence[Lane], cases: Sequ
 
 def profile_remaining(subject: Subject[Lane]) -> None:
     """Profile the slower cases that have no profiles yet, and then the longest of the others."""
-    plans = list(_plans(subject, subject.results.cases))
+    plans = sorted(_plans(subject, subject.results.cases), key=lambda plan: -plan.change.candidate)
     if not plans:
         return
-    plans.sort(key=lambda plan: -plan.change.candidate)
     builds = list(dict.fromkeys(build for plan in plans for build in plan.comparison.pair))
     with subject.open_lanes(builds) as lanes:
         _profile(subject, lanes, [plan for plan in plans if plan.seeks_cause])

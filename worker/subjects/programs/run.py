@@ -20,7 +20,7 @@ from torchtrend.worker.machine import MEMORY_RESERVE_BYTES, available_bytes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import checked_failure
 from torchtrend.worker.probe.program import channel
-from torchtrend.worker.processes import signal_name
+from torchtrend.worker.processes import describe_exit
 from torchtrend.worker.subjects.programs.process_group import ProcessGroup
 
 POLL_SECONDS, ASLEEP_POLL_SECONDS = 0.1, 0.002
@@ -148,12 +148,10 @@ class Run:
 
     def _exited(self, at: float, status: int) -> None:
         if status:
-            name = signal_name(-status)
-            how = f"exited with status {status}" if status > 0 else f"was killed by {name}"
             errors = _ERROR_LINE.findall(self.output()) if status == 1 else []
             ending = f": {errors[-1][1][:300]}" if errors else "."
             kind: FailureKind = "killed" if status == -signal.SIGKILL else "code"
-            self._fail(f"The program {how}{ending}", kind)
+            self._fail(f"The program {describe_exit(status)}{ending}", kind)
         self.seconds, self.ended = at, True
 
     def _fail(self, reason: str, kind: FailureKind) -> None:

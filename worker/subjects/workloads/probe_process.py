@@ -17,7 +17,7 @@ from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import checked_failure
 from torchtrend.worker.measuring.fork_server import ForkServer
 from torchtrend.worker.probe import memory
-from torchtrend.worker.processes import signal_name
+from torchtrend.worker.processes import describe_exit
 
 POLL_SECONDS = 0.1
 DYING_SECONDS = 60  # a killed process may have many gigabytes to give back
@@ -106,9 +106,7 @@ class ProbeProcess:
     def _died(self, status: int) -> ProbeFailed:
         self.kill()  # what the case has started
         self.alive = False
-        if status >= 0:
-            return self._failure(f"The process exited with status {status}.")
-        reason = f"The process was killed by {signal_name(-status)}"
+        reason = f"The process {describe_exit(status)}"
         if status == -signal.SIGKILL:
             return self._failure(f"{reason}, most likely for want of memory.", "killed")
         return self._failure(f"{reason}.")
