@@ -49,7 +49,8 @@ class Worker:
 
 def run_job(worker: Worker, claim: Claim) -> None:
     state: State = "finished"
-    error, started = None, time.monotonic()
+    error, disk_full = None, False
+    started = time.monotonic()
     heartbeat = Heartbeat(worker.settings, worker.database, claim, worker.stop)
     with heartbeat, heartbeat.suspendable() if worker.suspendable else nullcontext():
         heartbeat.note(f"Attempt {claim.attempt} on {worker.name}")
@@ -61,16 +62,20 @@ def run_job(worker: Worker, claim: Claim) -> None:
             state = "queued"  # for another worker, if the job is still ours to hand back
         except TorchtrendError as problem:
             state, error = "failed", heartbeat.secrets.mask(str(problem))
+            disk_full = is_disk_full(problem)
         except Exception as bug:
             state, error = "failed", DISK_FULL
-            if not is_disk_full(bug):
+            disk_full = is_disk_full(bug)
+            if not disk_full:
                 heartbeat.note(traceback.format_exc(), logging.ERROR)
                 error = f"The worker hit a {type(bug).__name__}: see the job's log."
     heartbeat.note(error or ("Given up" if state == "queued" else "Finished"))
     seconds = None if state == "queued" else time.monotonic() - started
 
     def end(session: Session) -> None:
-        run = jobs.release(session, claim, state, error, log=heartbeat.log, seconds=seconds)
+        run = jobs.release(
+            session, claim, state, error, disk_full=disk_full, log=heartbeat.log, seconds=seconds
+        )
         finish_if_done(session, run)
 
     with suppress(Stopped):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torchtrend
-from torchtrend.catalog.listing import built_in_folder
+from torchtrend.catalog.discovery import built_in_folder
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options

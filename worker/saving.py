@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from torchtrend.catalog import reproducers
 from torchtrend.catalog.snippet import NAME as SNIPPET
 from torchtrend.catalog.variant_code import variant_code
-from torchtrend.errors import DISK_FULL, TorchtrendError, is_disk_full
+from torchtrend.errors import DiskFullError, TorchtrendError, is_disk_full
 from torchtrend.model.cases import Case
 from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Record
@@ -45,7 +45,7 @@ class Saver:
         """Save every build as this job met it. Return the usable ones, if any can be compared."""
         context, errors = self._context, self._context.build_errors
         if any(map(is_disk_full, errors.values())):  # which is no build's fault
-            raise TorchtrendError(DISK_FULL)
+            raise DiskFullError
         self._environments = []
         for name in (build.name for build in self._claim.builds):
             error = context.secrets.mask(errors[name]) if name in errors else None

@@ -178,7 +178,7 @@ def _write_shims(folder: Path, python: Path, project: Project, staged: Path) -> 
     places = {"python": python, "staged": staged, "own": folder}
     starter = PYTHON.format(**{name: shlex.quote(str(path)) for name, path in places.items()})
     texts = dict.fromkeys(["python", "python3"], starter)
-    for name, target in (STANDARD_SCRIPTS | project.scripts).items():
+    for name, target in (STANDARD_SCRIPTS | project.package.scripts).items():
         if match := re.match(r"(?P<module>[\w.]+):(?P<function>(?P<name>\w+)[\w.]*)", target):
             texts[Path(name).name] = SCRIPT.format(**match.groupdict())
     for name, text in texts.items():
