@@ -220,11 +220,12 @@ def test_variants_that_could_not_be_listed_are_found_by_the_probe(run):
 
 
 def test_the_first_call_is_a_figure_of_its_own(run):
-    assert run["slow_start"]["candidate_first_call_seconds"] >= 0.5
+    assert run.measurement("slow_start", "new")["survey"]["first_call_seconds"] >= 0.5
 
 
 def test_the_peak_of_a_call_is_measured(run):
-    assert run["grows"]["candidate_peak_bytes"] == pytest.approx(2**25, rel=0.1)
+    peak_bytes = run.measurement("grows", "new")["survey"]["peak_bytes"]
+    assert peak_bytes == pytest.approx(2**25, rel=0.1)
 
 
 def test_phases_are_timed_apart(run):
