@@ -43,10 +43,10 @@ def upgrade() -> None:
     def of_a_job(row: Json) -> Json:
         """A finding or a flag that no longer exists stays readable as a note of its job."""
         dropped = [item for item in row["findings"] if item["kind"] == "slow_first_call"]
-        told = [f"{item['case']} in {item['build']}: {item['message']}" for item in dropped]
+        texts = [f"{item['case']} in {item['build']}: {item['message']}" for item in dropped]
         return {
             "findings": [item for item in row["findings"] if item not in dropped],
-            "notes": [*row["notes"], *notes[row["id"]], *told],
+            "notes": [*row["notes"], *notes[row["id"]], *texts],
             "disk_full": bool(re.search(DISK_FULL, row["error"] or "")),
         }
 
@@ -58,6 +58,10 @@ def upgrade() -> None:
     _rewrite("measurements", lambda row: {"measurement": _measurement(row["measurement"])})
     _rewrite("readings", lambda row: {"reading": _reading(row["reading"])})
     op.execute("DELETE FROM findings WHERE kind = 'slow_first_call'")  # copies of the jobs'
+    op.execute(
+        "UPDATE watches SET created_at = coalesce(failing_since, CURRENT_TIMESTAMP) "
+        "WHERE created_at IS NULL"
+    )
     # These repeat what a comparison holds, and no query reads them.
     for table, column in [
         ("comparisons", "verdict"),

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from torchtrend.diagnosis.causes import has_lost_time
 from torchtrend.diagnosis.remedies import Candidate, candidates, nearby
-from torchtrend.errors import TorchtrendError
+from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
@@ -135,6 +135,8 @@ class _Search:
                 with self.prepare([*self.ends, *batch], case, options) as context:
                     results = Results([case], list(context.environments), options)
                     Rounds(subject_class(case)(context, results), max_rounds=max_rounds).measure()
+            except DiskFullError:
+                raise
             except TorchtrendError as error:  # the run's own verdicts stand
                 self.subject.context.notes.append(f"Some remedies could not be tried. {error}")
                 results = Results([case], [], options)

@@ -45,7 +45,7 @@ class WatchRow(Base):
     failing_since: Mapped[datetime | None]
     failure_told: Mapped[bool] = mapped_column(default=False)
     end_told: Mapped[bool] = mapped_column(default=False)  # that its variant has ended
-    created_at: Mapped[datetime | None] = mapped_column(default=now)  # None before schema 0008
+    created_at: Mapped[datetime] = mapped_column(default=now, nullable=True)  # never null
 
 
 class WatchedRow(Base):
