@@ -27,17 +27,8 @@ _ALLOWED = (
 _NEVER = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", f"{PREFIX}*")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _AFFECT_SPEED = (
-    *(
-        "OMP_*",
-        "GOMP_*",
-        "KMP_*",
-        "MKL_*",
-        "OPENBLAS_*",
-        "DNNL_*",
-        "ONEDNN_*",
-        "MKLDNN_*",
-        "ATEN_*",
-    ),
+    *("OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*"),
+    *("DNNL_*", "ONEDNN_*", "MKLDNN_*", "ATEN_*"),
     *("NCCL_*", "GLOO_*", "THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM"),
     *("LD_PRELOAD", "LD_LIBRARY_PATH", "MALLOC_*", "GLIBC_TUNABLES"),
     *("PYTHONMALLOC", "PYTHONOPTIMIZE"),
@@ -84,8 +75,12 @@ def dropped(given: Mapping[str, str]) -> list[str]:
     )
 
 
-def signal_name(number: int) -> str:
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+def describe_exit(status: int) -> str:
+    """Return words such as "exited with status 1" or "was killed by SIGSEGV"."""
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return f"was killed by {name}"
 
 
 def die_with_parent() -> None:

@@ -8,6 +8,7 @@ import select
 import signal
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -19,7 +20,7 @@ from torchtrend.worker.machine import MEMORY_RESERVE_BYTES, available_bytes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import checked_failure
 from torchtrend.worker.probe.program import channel
-from torchtrend.worker.processes import signal_name
+from torchtrend.worker.processes import describe_exit
 from torchtrend.worker.subjects.programs.process_group import ProcessGroup
 
 POLL_SECONDS, ASLEEP_POLL_SECONDS = 0.1, 0.002
@@ -53,6 +54,10 @@ class Run:
         self._sampled_at, self._unread = 0.0, b""
         self._events = _make_pipe(sandbox.folder / channel.EVENTS)
         self._orders = _make_pipe(sandbox.folder / channel.ORDERS)
+
+    @property
+    def turn_seconds(self) -> list[float]:
+        return [end - start for start, end in pairwise(self.turn_ends)]
 
     def order(self, **order: object) -> None:
         """Send an order, which the program reads at its next turn."""
@@ -91,9 +96,8 @@ class Run:
     def output(self) -> str:
         """Return the end of its output, without our hooks' lines in a traceback."""
         text = self.sandbox.output.read().decode(errors="replace").replace("\r", "\n")
-        return formatting.printable(
-            _OUR_FRAMES.sub("", self._context.secrets.mask_output(text))
-        ).strip()
+        text = self._context.secrets.mask_output(text)
+        return formatting.printable(_OUR_FRAMES.sub("", text)).strip()
 
     def close(self) -> None:
         self.sandbox.end()
@@ -101,23 +105,21 @@ class Run:
             os.close(pipe)
 
     def _read(self, seconds: float) -> None:
-        if (
-            self.ended
-            or not select.select([self._events, self.sandbox.fileno()], [], [], seconds)[0]
-        ):
+        files = [self._events, self.sandbox.fileno()]
+        if self.ended or not select.select(files, [], [], seconds)[0]:
             return
         self.sandbox.read_reports()
         while select.select([self._events], [], [], 0)[0]:
             *lines, self._unread = (self._unread + os.read(self._events, 2**16)).split(b"\n")
             for event in map(json.loads, lines):
-                self._add_event(
-                    event if "what" in event else json.loads(Path(event["file"]).read_text())
-                )
+                self._add_event(event)
         if self.sandbox.exit:
             status, at = self.sandbox.exit
             self._exited(self._own_time(at), status)
 
     def _add_event(self, event: Event) -> None:
+        if "what" not in event:  # it was too long for the pipe
+            event = json.loads(Path(event["file"]).read_text())
         if event["what"] == "tally":
             self.step_times.append(event["at"])
         event |= {key: self._own_time(event[key]) for key in ("at", "start") if key in event}
@@ -146,12 +148,10 @@ class Run:
 
     def _exited(self, at: float, status: int) -> None:
         if status:
-            name = signal_name(-status)
-            how = f"exited with status {status}" if status > 0 else f"was killed by {name}"
             errors = _ERROR_LINE.findall(self.output()) if status == 1 else []
             ending = f": {errors[-1][1][:300]}" if errors else "."
             kind: FailureKind = "killed" if status == -signal.SIGKILL else "code"
-            self._fail(f"The program {how}{ending}", kind)
+            self._fail(f"The program {describe_exit(status)}{ending}", kind)
         self.seconds, self.ended = at, True
 
     def _fail(self, reason: str, kind: FailureKind) -> None:
