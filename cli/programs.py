@@ -9,8 +9,8 @@ from torchtrend.cli.flags import Request
 from torchtrend.errors import UsageError
 from torchtrend.model import build_specs
 from torchtrend.model.cases import Case
-from torchtrend.projects.build_settings import TypedSettings, split_label
-from torchtrend.projects.project import Declared, Project, is_configured, read_project
+from torchtrend.projects.build_settings import BuildOptions, split_label
+from torchtrend.projects.project import ProgramTable, Project, is_configured, read_project
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ProjectChoice:
 
     project: Project | None = None
     programs: Sequence[Case] = ()
-    settings: TypedSettings = field(default_factory=TypedSettings)
+    settings: BuildOptions = field(default_factory=BuildOptions)
 
 
 def choose_programs(request: Request) -> ProjectChoice:
@@ -29,7 +29,7 @@ def choose_programs(request: Request) -> ProjectChoice:
     if request.whole and not (request.command or runs_own_command):
         raise UsageError("--whole is for a command after --. A named program takes whole = true.")
     if project is None:
-        settings = TypedSettings(request.variables or [], request.packages or [])
+        settings = BuildOptions(request.variables or [], request.packages or [])
         return ProjectChoice(settings=settings)
     programs = _programs(request, project)
     if (request.project or request.refs) and not (programs or request.selects_workloads):
@@ -52,13 +52,13 @@ def _programs(request: Request, project: Project) -> list[Case]:
     shared = {"whole": request.whole or table.whole, "revision": table.revision}
     declared = {COMMAND_NAME: {"command": list(command or [])}, TESTS_NAME: {"pytest": tests}}
     return [
-        program_case(name, Declared.model_validate(shared | fields), project)
+        program_case(name, ProgramTable.model_validate(shared | fields), project)
         for name, fields in declared.items()
         if any(fields.values())
     ]
 
 
-def _build_settings(request: Request, project: Project) -> TypedSettings:
+def _build_settings(request: Request, project: Project) -> BuildOptions:
     """Return the settings of the flags, and those that the project has for these builds."""
     builds = map(build_specs.split_label, build_specs.split_list(request.builds))
     labels, table = {label or build for label, build in builds}, project.table
@@ -67,7 +67,7 @@ def _build_settings(request: Request, project: Project) -> TypedSettings:
         # A variable or a package without a label is already a part of the project's cases.
         return [entry for entry in entries if split_label(entry)[0] in labels]
 
-    return TypedSettings(
+    return BuildOptions(
         [*labelled(table.env), *(request.variables or [])],
         [*labelled(table.packages), *(request.packages or [])],
         request.refs or [ref for ref in table.ref if split_label(ref)[0] in {None, *labels}],

@@ -36,7 +36,9 @@ def list_tokens() -> None:
     from torchtrend.store.tables import TokenRow
 
     with _database().read() as session:
-        lines = [f"{row.created_at:%Y-%m-%d}  {row.name}" for row in rows.every(session, TokenRow)]
+        lines = [
+            f"{row.created_at:%Y-%m-%d}  {row.name}" for row in rows.list_all(session, TokenRow)
+        ]
     print("\n".join(lines) or "No tokens. Make one with `torchtrend token create NAME`.")
 
 

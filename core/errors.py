@@ -60,7 +60,7 @@ def is_disk_full(error: BaseException | str | None) -> bool:
     return any(re.search(sign, error or "") for sign in _SIGNS_OF_A_FULL_DISK)
 
 
-def closest(name: str, known: Iterable[str]) -> str:
+def suggest_closest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known names most like `name`, or "" if none is close."""
     matches = difflib.get_close_matches(name, sorted(set(known)), n=3, cutoff=0.5)
     return f" Closest: {', '.join(matches)}." if matches else ""

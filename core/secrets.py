@@ -160,7 +160,7 @@ def in_variables(assignments: Iterable[str]) -> Secrets:
     return Secrets(values)
 
 
-def passed_on(names: Iterable[str]) -> Secrets:
+def in_passed_variables(names: Iterable[str]) -> Secrets:
     """Return the secrets in the variables that a user passes on from this process by name alone.
 
     Whatever its name, such a value is a secret unless it is plainly a setting.
@@ -178,7 +178,7 @@ def of_this_process() -> Secrets:
     env_values = [word for flag, word in pairwise(words) if flag == "--env"]
     variables = [re.sub(r"^[^=]*:", "", text) for text in env_values]
     secrets = Secrets(long_values(values)) | in_command(words)
-    return secrets | in_variables(variables) | passed_on(variables)
+    return secrets | in_variables(variables) | in_passed_variables(variables)
 
 
 def long_values(values: Iterable[str]) -> list[str]:

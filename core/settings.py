@@ -23,7 +23,13 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from torchtrend.errors import UsageError
-from torchtrend.secrets import Secrets, find_by_pattern, long_values, of_this_process, passed_on
+from torchtrend.secrets import (
+    Secrets,
+    find_by_pattern,
+    in_passed_variables,
+    long_values,
+    of_this_process,
+)
 
 PREFIX = "TORCHTREND_"
 SMTP_PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
@@ -166,7 +172,7 @@ class Settings(BaseSettings):
         for setting in (value for value in vars(self).values() if isinstance(value, SecretStr)):
             text = setting.get_secret_value().strip()
             values += [text] if setting is self.token else find_by_pattern(text)
-        return Secrets(long_values(values)) | passed_on(self.pass_env) | of_this_process()
+        return Secrets(long_values(values)) | in_passed_variables(self.pass_env) | of_this_process()
 
     def redacted(self, text: str) -> str:
         """Mask what a library may have put into an error or a log."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from torchtrend.catalog.patterns import at_commas
+from torchtrend.catalog.patterns import split_at_commas
 from torchtrend.dashboard.forms import ButtonPress, require_match, validation_message
 from torchtrend.dashboard.parts import next_step
 from torchtrend.dashboard.parts.layout import fingerprint
@@ -54,7 +54,10 @@ def _start_run(press: ButtonPress) -> str:
     builds = sorted(press.fields["builds"] or [], key=version_key)
     if len(builds) < 2:
         raise UsageError("Choose two versions or more.")
-    picked, typed = press.fields["workloads"] or [], at_commas(press.fields.get("selectors") or "")
+    picked, typed = (
+        press.fields["workloads"] or [],
+        split_at_commas(press.fields.get("selectors") or ""),
+    )
     options = press.filled_in("threads", "budget_seconds")
     request = RunRequest(builds=builds, workloads=[*picked, *typed], **options)
     return f"/runs/{submit.submit(press.service, request)}"
@@ -72,7 +75,7 @@ def _bisect(press: ButtonPress) -> str:
 
 def _measure_pair(press: ButtonPress) -> str:
     testbed_id, *build_ids = press.target.split("/")
-    testbed = testbeds.one(press.service.database, int(testbed_id))
+    testbed = testbeds.get(press.service.database, int(testbed_id))
     names = [testbed.names[int(id)] for id in build_ids]
     pair = pairs.compare_builds(press.service.database, testbed, names[0], names[1])
     if not (cases := next_step.cases_to_measure(press.service, pair)):

@@ -52,7 +52,7 @@ class Visit:
     @cached_property
     def testbeds(self) -> list[KnownTestbed]:
         """All testbeds, those with the most unfixed regressions and then the most cases first."""
-        if len(known := testbeds.every(self.database)) < 2:
+        if len(known := testbeds.list_all(self.database)) < 2:
             return known
         unfixed, cases = self.unfixed_by_testbed, testbeds.count_cases(self.database)
         return sorted(known, key=lambda testbed: (-unfixed[testbed.id], -cases[testbed.id]))

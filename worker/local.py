@@ -14,7 +14,7 @@ from torchtrend.model.builds import BuildSettings
 from torchtrend.model.metrics import Metric
 from torchtrend.model.options import Options
 from torchtrend.model.report import Bisection, Report
-from torchtrend.projects.build_settings import TypedSettings
+from torchtrend.projects.build_settings import BuildOptions
 from torchtrend.releases.resolve import with_unique_names
 from torchtrend.runs import bisecting, finish, reports
 from torchtrend.runs.plan import Plan, plan_run
@@ -40,7 +40,7 @@ class LocalWorker:
         database: Database,
         options: Options,
         show: Callable[[str], None],
-        typed: TypedSettings | None = None,
+        typed: BuildOptions | None = None,
     ) -> None:
         machine, name = Machine.open(options.device), f"local@{socket.gethostname()}:{os.getpid()}"
         self._settings, self._database, self._options = settings, database, options

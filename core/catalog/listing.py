@@ -60,7 +60,7 @@ class Problem:
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.message}"
 
-    def hides(self, selectors: Sequence[str | Path]) -> bool:
+    def may_hide(self, selectors: Sequence[str | Path]) -> bool:
         """True if the selectors might have chosen a case that is missing because of this."""
         return any(
             Path(self.file).is_relative_to(selector)

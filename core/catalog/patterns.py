@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 
-from torchtrend.errors import closest
+from torchtrend.errors import suggest_closest
 from torchtrend.model.cases import Case
 
 # The prefix of an op's name, in a profile or in code.
@@ -14,7 +14,7 @@ NAMESPACE = re.compile(
 )
 
 
-def at_commas(text: str) -> list[str]:
+def split_at_commas(text: str) -> list[str]:
     """Split at commas, except for those between a case's parameters."""
     return [part.strip() for part in re.split(r",(?![^\[]*\])", text) if part.strip()]
 
@@ -38,7 +38,7 @@ def covers(pattern: str, case: Case) -> bool:
 @lru_cache(maxsize=1024)
 def terms(pattern: str) -> tuple[str, ...]:
     """Return a pattern's parts, and its whole text: the comma in `sort[n=1,*` is in a glob."""
-    parts = at_commas(pattern)
+    parts = split_at_commas(pattern)
     return tuple(dict.fromkeys([pattern.strip(), *(() if "*" in parts else parts)]))
 
 
@@ -60,7 +60,7 @@ def resembles(text: str, name: str) -> bool:
 def choose(text: str, cases: Collection[Case]) -> list[Case]:
     """Return a filter's cases. A term that names none is tried as a family, then as name parts."""
     chosen = [case for case in cases if names_case(text.strip(), case)]
-    for term in () if chosen else at_commas(text):
+    for term in () if chosen else split_at_commas(text):
         chosen += (
             [case for case in cases if names_case(term, case)]
             or [case for case in cases if case.family == term]
@@ -75,8 +75,10 @@ def hint(term: str, cases: Collection[Case], known: Iterable[str]) -> str:
         return f" For the family, write family:{term}."
     wider_glob = f"*{'*'.join(term.split())}*"
     if term and any(names_case(wider_glob, case) for case in cases):
-        return f"{closest(term, known)} For every name that contains it, write {wider_glob}."
-    return closest(term, known)
+        return (
+            f"{suggest_closest(term, known)} For every name that contains it, write {wider_glob}."
+        )
+    return suggest_closest(term, known)
 
 
 @lru_cache(maxsize=4096)

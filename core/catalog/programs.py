@@ -14,7 +14,7 @@ from torchtrend.model.cases import Case
 from torchtrend.model.programs import Program
 from torchtrend.projects import build_settings
 from torchtrend.projects.fingerprints import fingerprint, module_files, short_hash
-from torchtrend.projects.project import PYPROJECT, Declared, Project, PyprojectError
+from torchtrend.projects.project import PYPROJECT, ProgramTable, Project, PyprojectError
 
 COMMAND_NAME, TESTS_NAME = "program", "tests"  # of the cases given on the command line
 PYTHON = re.compile(r"python[\d.]*")
@@ -31,7 +31,7 @@ def named_programs(project: Project) -> list[Case]:
             if bool(declared.command) == bool(declared.pytest):
                 raise UsageError("Give it either `command` or `pytest`.")
             texts = [*declared.env, *declared.packages]
-            if build_settings.TypedSettings(texts).labels:
+            if build_settings.BuildOptions(texts).labels:
                 raise UsageError("Its `env` and `with` hold for every build, and take no label.")
             cases.append(replace(program_case(name, declared, project), suites=("programs",)))
         except UsageError as error:
@@ -39,7 +39,7 @@ def named_programs(project: Project) -> list[Case]:
     return cases
 
 
-def program_case(name: str, declared: Declared, project: Project) -> Case:
+def program_case(name: str, declared: ProgramTable, project: Project) -> Case:
     """Return a program's case, with the variables and packages that the whole project sets."""
     table, unlabelled = project.table, build_settings.unlabelled
     # As in a shell, the command may start with assignments such as `SEED=1`.
@@ -64,7 +64,9 @@ def program_case(name: str, declared: Declared, project: Project) -> Case:
     own_secrets = secrets.in_command(program.command) | secrets.in_variables(program.variables)
     masked = own_secrets.mask_each(program.command), own_secrets.mask_each(program.variables)
     identity = project.name, *masked, program.whole, packages
-    known_secrets = own_secrets | secrets.passed_on(program.variables) | secrets.of_this_process()
+    known_secrets = (
+        own_secrets | secrets.in_passed_variables(program.variables) | secrets.of_this_process()
+    )
     return Case(
         workload=name,
         revision=declared.revision or short_hash(*identity, fingerprint(files, project.roots)),

@@ -34,7 +34,7 @@ def select(catalog: Catalog, selectors: Sequence[str | Path], device_type: str) 
     for selector in dict.fromkeys(selectors or [DEFAULT_SUITE]):
         cases = _matches(catalog, selector, device_type)
         if not cases and isinstance(selector, str) and "," in selector:
-            parts = patterns.at_commas(selector)
+            parts = patterns.split_at_commas(selector)
             cases = select(catalog, parts, device_type) if parts and parts != [selector] else []
         if not cases:
             raise UsageError(_no_match_message(catalog, selector, device_type))
@@ -87,7 +87,7 @@ def _no_match_message(catalog: Catalog, selector: str | Path, device_type: str) 
             return f"{selector} has no case for {device_type}: it runs on {other} only."
     problems = "".join(f"\n{problem}" for problem in catalog.problems)
     if isinstance(selector, Path):  # only a command takes paths, and it has printed the problems
-        if any(problem.hides([selector]) for problem in catalog.problems):
+        if any(problem.may_hide([selector]) for problem in catalog.problems):
             return f"{selector} could not be loaded."
         return f"{selector} has no function with @workload."
     cases = catalog.cases[device_type]

@@ -37,12 +37,12 @@ def between_variants(first: Digest, second: Digest, device_type: str) -> Outputs
     """Compare the results of two variants. Random ones may agree, and never disagree."""
     if not first.outputs or not second.outputs:
         return "unchecked"
-    if how(first, second, device_type) is None:
+    if describe_difference(first, second, device_type) is None:
         return "agree"
     return "unchecked" if first.unstable or second.unstable else "differ"
 
 
-def how(first: Digest, second: Digest, device_type: str) -> str | None:
+def describe_difference(first: Digest, second: Digest, device_type: str) -> str | None:
     """Return a clause on the first way in which the second result differs, if it does."""
     floor = max(
         (_tolerance(leaf, device_type) for leaf in first.inputs + second.inputs), default=0.0

@@ -86,7 +86,9 @@ def candidates(
     ]
 
 
-def nearby(baseline: Version | None, slower: Version, offered: Sequence[Version]) -> list[str]:
+def nearby_versions(
+    baseline: Version | None, slower: Version, offered: Sequence[Version]
+) -> list[str]:
     """Return the newest patch of the slower release, the newest release, and the last before it."""
     later = [version for version in offered if _public(version) > _public(slower)]
     patches = [version for version in later if version.release[:2] == slower.release[:2]]

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from torchtrend import formatting
 from torchtrend.catalog import list_catalog, reproducers
-from torchtrend.errors import NotFoundError, closest
+from torchtrend.errors import NotFoundError, suggest_closest
 from torchtrend.exports.minimal import program as minimal_program
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
@@ -49,7 +49,7 @@ def reproducer(
         run = runs.get(session, run_id)
         cases = {case.name: (job_id, case) for job_id, case in results.cases(session, run_id)}
         if name not in cases:
-            raise NotFoundError(f"Run {run_id} has no case {name!r}.{closest(name, cases)}")
+            raise NotFoundError(f"Run {run_id} has no case {name!r}.{suggest_closest(name, cases)}")
         job_id, case = cases[name]
         if minimal:
             only, one_op = _worst_minimal(run, name, results.of_case(session, run_id, name), only)

@@ -61,4 +61,3 @@ from torchtrend.formatting.units import (
     size_unit,
     time_unit,
 )
-from torchtrend.model.deltas import untold_by_time

@@ -16,7 +16,7 @@ RECENT_BUILDS = 6
 
 
 @dataclass(frozen=True)
-class Known(Finding):
+class FindingInBuilds(Finding):
     """A finding across builds, in the words of the newest build that has it."""
 
     builds: list[str]  # that have it, of those that were asked about
@@ -34,14 +34,14 @@ def find(
     testbed: KnownTestbed,
     builds: Sequence[KnownBuild],
     series_ids: Collection[int] | None = None,
-) -> list[Known]:
+) -> list[FindingInBuilds]:
     """Return the findings by kind, then by case. `builds` come oldest first."""
     ids = [build.id for build in builds]
-    groups: dict[tuple[FindingKind, str], dict[int, Known]] = defaultdict(dict)
+    groups: dict[tuple[FindingKind, str], dict[int, FindingInBuilds]] = defaultdict(dict)
     with database.read() as session:
         for row in charts.findings(session, testbed.id, ids, series_ids):
             case, kind, id, message, run, variant, code = row
-            known = Known(
+            known = FindingInBuilds(
                 kind, case, testbed.names[id], message, [], run, variant=variant, code=code
             )
             groups[kind, case][id] = known

@@ -19,7 +19,7 @@ KEYS: dict[str, Callable[[Comparison], tuple[object, ...]]] = {
 }
 
 
-def arranged(
+def filter_and_sort(
     comparisons: Iterable[Comparison], mark: str | None, order: str | None
 ) -> list[Comparison]:
     passed = (comparison for comparison in comparisons if not mark or mark in marks_of(comparison))

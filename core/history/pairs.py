@@ -96,7 +96,7 @@ def compare_builds(
         for _, comparison in kept
     ]
     with database.read() as session:
-        named = used_ops.marked(session, named)
+        named = used_ops.with_users(session, named)
     selected = {name for of_run in read.values() for name in of_run.revisions}
     selected = selected if cases is None else selected.intersection(cases)
     used = sorted({run_id for run_id, _ in kept})

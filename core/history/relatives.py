@@ -28,7 +28,7 @@ class Relatives:
     sweeps: dict[str, list[Relative]]  # by the parameter that varies, the smallest first
 
 
-def of(
+def find(
     database: Database, testbed_id: int, name: str, revision: str, build_ids: Collection[int]
 ) -> Relatives:
     with database.read() as session:

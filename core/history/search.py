@@ -16,15 +16,15 @@ class Found:
     cases: list[str]
 
 
-def chosen(database: Database, testbed: KnownTestbed, text: str) -> set[str] | None:
+def matching_cases(database: Database, testbed: KnownTestbed, text: str) -> set[str] | None:
     """Return the names of the cases that a filter lets through, or None for no filter."""
-    if not patterns.at_commas(text):
+    if not patterns.split_at_commas(text):
         return None
     return {case.name for case in patterns.choose(text, _measured(database, testbed))}
 
 
-def chosen_in_run(database: Database, run_id: int, text: str) -> set[str] | None:
-    if not patterns.at_commas(text):
+def matching_cases_in_run(database: Database, run_id: int, text: str) -> set[str] | None:
+    if not patterns.split_at_commas(text):
         return None
     with database.read() as session:
         cases = [case for _, case in results.cases(session, run_id)]
@@ -34,7 +34,7 @@ def chosen_in_run(database: Database, run_id: int, text: str) -> set[str] | None
 def selectors(database: Database, testbed: KnownTestbed, text: str) -> list[str]:
     """Return the selectors with which a run would measure the cases that a filter chooses."""
     cases, chosen_selectors = _measured(database, testbed), list[str]()
-    for term in patterns.at_commas(text):
+    for term in patterns.split_at_commas(text):
         if any(patterns.names_case(term, case) for case in cases):
             chosen_selectors.append(term)
         else:
@@ -45,7 +45,7 @@ def selectors(database: Database, testbed: KnownTestbed, text: str) -> list[str]
 def search(text: str, cases: Sequence[Case]) -> Found:
     """Return what the text names, and then what only resembles it, the shortest first."""
     named = {case.name for case in cases if patterns.covers(text, case)}
-    parts = patterns.at_commas(text)
+    parts = patterns.split_at_commas(text)
 
     def alike(name: str) -> bool:
         return any(patterns.resembles(part, name) for part in parts)

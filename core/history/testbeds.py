@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from torchtrend.errors import NotFoundError, closest
+from torchtrend.errors import NotFoundError, suggest_closest
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.testbeds import Testbed
 from torchtrend.store import charts, rows, series
@@ -55,15 +55,15 @@ class KnownTestbed:
 
     def build(self, name: str) -> KnownBuild:
         if (build := self.find(name.strip())) is None:
-            hint = closest(name, self.names.values())
+            hint = suggest_closest(name, self.names.values())
             raise NotFoundError(f"{name!r} has not been measured on {self.name}.{hint}")
         return build
 
 
-def every(database: Database) -> list[KnownTestbed]:
+def list_all(database: Database) -> list[KnownTestbed]:
     """Return all testbeds, the one that was used last first."""
     with database.read() as session:
-        known, by_id = series.builds(session), {b.id: b for b in rows.every(session, TestbedRow)}
+        known, by_id = series.builds(session), {b.id: b for b in rows.list_all(session, TestbedRow)}
         testbeds = []
         for id, build_ids in charts.placed_builds(session).items():
             row, builds = by_id[id], [build for build in known.values() if build.id in build_ids]
@@ -83,8 +83,8 @@ def id_of_run(database: Database, run_id: int) -> int | None:
         return charts.testbed_of_run(session, run_id)
 
 
-def one(database: Database, testbed_id: int | None) -> KnownTestbed:
-    for testbed in every(database):
+def get(database: Database, testbed_id: int | None) -> KnownTestbed:
+    for testbed in list_all(database):
         if testbed_id in (None, testbed.id):
             return testbed
     raise NotFoundError(f"No run has ended {f'on testbed {testbed_id}' if testbed_id else 'yet'}.")

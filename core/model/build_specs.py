@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from torchtrend.errors import UsageError, closest
+from torchtrend.errors import UsageError, suggest_closest
 
 MAX_LABEL_LENGTH = 64
 
@@ -100,7 +100,7 @@ def _advice(text: str, aliases: Collection[str]) -> str:
     versions = re.findall(r"\d{1,4}\.\d{1,4}(?:\.\d{1,4})?", text[:MAX_LABEL_LENGTH], re.ASCII)
     return (
         "Write a version (2.8.0, 2.8, 2.8.0+cpu), latest, nightly or a name in TORCHTREND_BUILDS."
-        + closest(text[:MAX_LABEL_LENGTH], ["latest", "nightly", *aliases, *versions])
+        + suggest_closest(text[:MAX_LABEL_LENGTH], ["latest", "nightly", *aliases, *versions])
     )
 
 

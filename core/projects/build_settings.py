@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from torchtrend import secrets
-from torchtrend.errors import UsageError, closest
+from torchtrend.errors import UsageError, suggest_closest
 from torchtrend.model.builds import Build, BuildSettings
 from torchtrend.projects import refs
 from torchtrend.settings import PREFIX
@@ -20,7 +20,7 @@ _LABELLED = re.compile(r"((?:(?!://)[^=@])*):(?!//)(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class TypedSettings:
+class BuildOptions:
     """The values of `--env`, `--with` and `--ref` as the user typed them."""
 
     variables: Sequence[str] = ()
@@ -33,13 +33,13 @@ class TypedSettings:
         texts = [*self.variables, *self.packages, *self.refs]
         return {label for label, _ in map(split_label, texts) if label is not None}
 
-    def applied(self, builds: Sequence[Build]) -> list[Build]:
+    def apply_to(self, builds: Sequence[Build]) -> list[Build]:
         """Return the builds, each with the settings that apply to it."""
         names = [build.name for build in builds]
         for label in sorted(self.labels - set(names)):
             raise UsageError(
                 f"A setting is for {label!r}, which is no build of this run ({', '.join(names)}). "
-                f"Name a build by writing {label}=2.8.0.{closest(label, names)}"
+                f"Name a build by writing {label}=2.8.0.{suggest_closest(label, names)}"
             )
         return [replace(build, settings=self._settings_for(build.name)) for build in builds]
 

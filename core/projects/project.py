@@ -43,7 +43,7 @@ def _split_command(command: object) -> object:
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 
 
-class Declared(BaseModel):
+class ProgramTable(BaseModel):
     """A program as pyproject.toml declares it."""
 
     model_config = ConfigDict(extra="forbid")
@@ -57,13 +57,13 @@ class Declared(BaseModel):
     revision: str | None = None
 
 
-class Table(Declared):
+class Table(ProgramTable):
     """The table `[tool.torchtrend]`. Its own command or tests run when nothing else is chosen."""
 
     ref: Texts = []
     requirements: Texts = []
     extras: Texts = []
-    programs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]{0,99}$")], Declared] = {}
+    programs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]{0,99}$")], ProgramTable] = {}
 
 
 class _Package(BaseModel):

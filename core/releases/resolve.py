@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchtrend.errors import TorchtrendError, UsageError, closest
+from torchtrend.errors import TorchtrendError, UsageError, suggest_closest
 from torchtrend.model.build_specs import (
     AliasSpec,
     IndexSpec,
@@ -30,7 +30,7 @@ from torchtrend.releases.index import (
     suggest_versions,
 )
 from torchtrend.releases.index_config import Index, default_index, torch_index
-from torchtrend.releases.variants import cuda_number, releases_of, why_ended
+from torchtrend.releases.variants import cuda_number, ended_message, releases_of
 from torchtrend.settings import Settings
 
 # Errors are cached too, so that an index which is down costs only one time-out.
@@ -78,9 +78,8 @@ def find_build(text: str, builds: Sequence[Build]) -> Build:
                 matches = _matches_newest_first(spec, builds)
     if not matches:
         names = [build.name for build in builds]
-        raise UsageError(
-            f"{text!r} is not a build of this run ({', '.join(names)}).{closest(text, names)}"
-        )
+        hint = suggest_closest(text, names)
+        raise UsageError(f"{text!r} is not a build of this run ({', '.join(names)}).{hint}")
     return matches[0]
 
 
@@ -99,7 +98,7 @@ def latest_releases(settings: Settings, count: int) -> list[Release]:
     return list(newest.values())[max(0, len(newest) - count) :]
 
 
-def offered(spec: IndexSpec, settings: Settings) -> list[Version]:
+def available_versions(spec: IndexSpec, settings: Settings) -> list[Version]:
     """Return the matching versions that can be installed on this platform, oldest first."""
     return [Version(release.version) for release in releases_of(spec, settings)]
 
@@ -118,7 +117,7 @@ def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
     # Releases are of the released end's variant, and nightlies of the nightly end's.
     variants = {version.is_devrelease: version.local for version in (last, first)}
     specs = [IndexSpec(nightly=nightly, variant=variant) for nightly, variant in variants.items()]
-    versions = sorted(version for spec in specs for version in offered(spec, settings))
+    versions = sorted(version for spec in specs for version in available_versions(spec, settings))
     return [Build(str(v), version=str(v)) for v in versions if low < Version(v.public) < high]
 
 
@@ -156,7 +155,7 @@ def _resolve_on_index(spec: IndexSpec, settings: Settings, cache: _IndexCache) -
     if matches := [version for version in versions if spec.matches(version)]:
         version = max(matches, key=_preference)
         asks_for_newest = spec.variant and not (spec.exact or spec.minor)
-        if asks_for_newest and (ended := why_ended(version, settings)):
+        if asks_for_newest and (ended := ended_message(version, settings)):
             if spec.nightly:  # a verdict on an old nightly would pass for one on today's
                 advice = "Choose a newer variant, or name that nightly by its full version."
                 return Build(str(spec), problem=f"{ended} {advice}")

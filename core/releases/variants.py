@@ -26,7 +26,7 @@ def releases_of(spec: IndexSpec, settings: Settings) -> list[Release]:
     return [release for release in releases if spec.matches(Version(release.version))]
 
 
-def why_ended(newest: Version, settings: Settings) -> str | None:
+def ended_message(newest: Version, settings: Settings) -> str | None:
     """Return a sentence if torch has moved on without the variant whose newest build is given."""
     if newest.local in (None, "cpu"):
         return None
@@ -64,7 +64,7 @@ def cuda_number(variant: str | None) -> int:
     return int(variant[2:]) if variant and variant[:2] == "cu" and variant[2:].isdigit() else 0
 
 
-def night_of(version: Version) -> date | None:
+def nightly_date(version: Version) -> date | None:
     """Return the date in a nightly's version, such as 2.17.0.dev20261220, or None."""
     with suppress(ValueError):
         return date.fromisoformat(str(version.dev))
@@ -72,7 +72,7 @@ def night_of(version: Version) -> date | None:
 
 
 def _is_behind(version: Version, latest: Version) -> bool:
-    night, latest_night = night_of(version), night_of(latest)
+    night, latest_night = nightly_date(version), nightly_date(latest)
     if night and latest_night:
         return latest_night - night >= ENDED_AFTER
     if version.is_devrelease:  # by the time of a release, nightlies have moved on to the next one

@@ -20,7 +20,11 @@ def secrets_of(settings: Settings, builds: Iterable[Build], cases: Sequence[Case
     variables += [text for program in programs for text in program.variables]
     for folder in {case.project for case in cases if case.project}:
         variables += build_settings.unlabelled(read_project(Path(folder)).table.env)
-    known = settings.secrets() | secrets.in_variables(variables) | secrets.passed_on(variables)
+    known = (
+        settings.secrets()
+        | secrets.in_variables(variables)
+        | secrets.in_passed_variables(variables)
+    )
     for program in programs:
         known |= secrets.in_command(program.command)
     return known

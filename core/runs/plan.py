@@ -13,7 +13,7 @@ from torchtrend.limits import MAX_BUILDS, MAX_CASES
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
-from torchtrend.projects.build_settings import TypedSettings
+from torchtrend.projects.build_settings import BuildOptions
 from torchtrend.releases.resolve import find_build, resolve_builds
 from torchtrend.runs.masking import masked_build, masked_case, secrets_of
 from torchtrend.settings import Settings
@@ -48,13 +48,13 @@ def plan_run(
     *,
     local: bool,
     workers: int = 1,
-    typed: TypedSettings | None = None,
+    typed: BuildOptions | None = None,
 ) -> Plan:
     """Plan a run. `options.baseline` may be as it was typed. Only a local run may name paths."""
     cases = select(catalog, selectors, options.device_type)
     if len(cases) > MAX_CASES:
         raise UsageError(f"A run has at most {MAX_CASES:,} cases, not {len(cases):,}. Split it.")
-    resolved = (typed or TypedSettings()).applied(_builds(settings, builds, local))
+    resolved = (typed or BuildOptions()).apply_to(_builds(settings, builds, local))
     if any(build.settings.commit for build in resolved) and not any(c.project for c in cases):
         raise UsageError(
             "--ref changes the project, and none of the chosen cases is the project's."
@@ -68,7 +68,7 @@ def plan_run(
     stored_builds = [masked_build(build, known) for build in resolved]
     stored_cases = [masked_case(case, known) for case in cases]
     run = RunRow(local=local, builds=stored_builds, selectors=named, options=options)
-    run.unreadable = any(problem.hides(selectors) for problem in catalog.problems)
+    run.unreadable = any(problem.may_hide(selectors) for problem in catalog.problems)
     return Plan(run, split_into_jobs(stored_cases, workers), resolved, list(cases))
 
 

@@ -131,7 +131,7 @@ def next_job(
         return next(able, None)
 
 
-def takers(session: Session, options: Options, pool: str | None) -> int:
+def count_able_workers(session: Session, options: Options, pool: str | None) -> int:
     """Return how many workers could share such a run, or a guess while there is none."""
     run = RunRow(local=False, options=options, pool=pool)
     able = Counter((w.pool, str(w.testbed)) for w in workers.alive(session) if serves(w, run))

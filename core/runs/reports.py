@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
 from torchtrend.diagnosis.differences import differences
-from torchtrend.errors import NotFoundError, UsageError, closest
+from torchtrend.errors import NotFoundError, UsageError, suggest_closest
 from torchtrend.history.pairs import comparisons_in_run, gaps_of_run, summary_in_run
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.comparisons import Comparison
@@ -43,7 +43,7 @@ def report_of(
         names = [build.name for build in run.builds]
         for name in (baseline, candidate):
             if name not in names:
-                hint = closest(name, names) or f" It has {', '.join(names)}."
+                hint = suggest_closest(name, names) or f" It has {', '.join(names)}."
                 raise UsageError(f"Run {run_id} has no build named {name!r}.{hint}")
         whole = _report(session, run, True)
         comparisons = comparisons_in_run(session, run, baseline, candidate)
@@ -119,7 +119,7 @@ def activity(database: Database) -> tuple[int, int]:
         return measuring, runs.count_active(session) - measuring
 
 
-def awaited(database: Database, builds: Sequence[str]) -> int | None:
+def pending_run(database: Database, builds: Sequence[str]) -> int | None:
     """Return a run of the service that has these builds and has not been reviewed yet."""
     with database.read() as session:
         for run in runs.unreviewed(session):
@@ -166,7 +166,7 @@ def _differences(
 
 
 def _worst_first(session: Session, comparisons: list[Comparison]) -> list[Comparison]:
-    return sorted(used_ops.marked(session, comparisons), key=lambda comparison: comparison.rank)
+    return sorted(used_ops.with_users(session, comparisons), key=lambda comparison: comparison.rank)
 
 
 def _overviews(session: Session, ids: Sequence[int]) -> list[RunOverview]:

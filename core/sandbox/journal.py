@@ -14,7 +14,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from torchtrend.sandbox import kernel
-from torchtrend.sandbox.plan import Reusable
+from torchtrend.sandbox.plan import ReusableFile
 from torchtrend.sandbox.view import View, path_and_parents
 
 # Parts of paths: where Python, CUDA and torch keep compiled code, and where hubs keep downloads.
@@ -61,7 +61,7 @@ class Journal:
         self._connection_times.append(moment.at)
         self._last_connections[moment.process] = moment
 
-    def reusable_files(self) -> Iterator[Reusable]:
+    def reusable_files(self) -> Iterator[ReusableFile]:
         """Yield the compiled code and the downloads that the run has left in its scratch folder."""
         first_write_below: dict[str, Write] = {}  # all files below a missed path are judged by it
         for path, write in sorted(self._first_writes.items(), key=lambda item: item[1].moment):
@@ -72,14 +72,14 @@ class Journal:
                 continue
             was_online = self._connected_between(0, written_at)
             if any(part in path for part in COMPILE_CACHES):
-                yield Reusable(path, place.host_path(), "compiled", written_at, written_at)
+                yield ReusableFile(path, place.host_path(), "compiled", written_at, written_at)
             elif was_online and any(part in path for part in HUB_CACHES):
-                yield Reusable(path, place.host_path(), "from a hub", written_at, written_at)
+                yield ReusableFile(path, place.host_path(), "from a hub", written_at, written_at)
             elif missed_path := self._missed_before(path, written_at):
                 miss = self._first_misses[missed_path]
                 first_write = first_write_below.setdefault(missed_path, write)
                 if _cpu_seconds_before(first_write, miss) < MAX_HANDSHAKE_CPU_SECONDS:
-                    yield Reusable(path, place.host_path(), "downloaded", miss.at, written_at)
+                    yield ReusableFile(path, place.host_path(), "downloaded", miss.at, written_at)
 
     def _missed_before(self, file: str, written_at: float) -> str | None:
         """Return the file or the nearest folder that was missed before a server was reached."""

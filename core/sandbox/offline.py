@@ -16,7 +16,7 @@ OFFLINE_TRACKERS = {
 }
 OFFLINE_HUBS = dict.fromkeys(["HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"], "1")
 # An offline hub client makes no call that could be refused, so only its error text shows the cause.
-SIGNS_OF_AN_OFFLINE_HUB = (
+OFFLINE_HUB_ERRORS = (
     *("OfflineModeIsEnabled", "LocalEntryNotFoundError", "HF_HUB_OFFLINE"),
     *("outgoing traffic has been disabled", "couldn't connect to 'http"),
 )

@@ -44,7 +44,7 @@ class Refusal(NamedTuple):
     attempt: str  # for display only, after the words "It tried to"
 
 
-class Reusable(NamedTuple):
+class ReusableFile(NamedTuple):
     """A download or a file of compiled code, which later runs should not have to make again."""
 
     path: str  # where the command sees it

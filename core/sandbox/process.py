@@ -13,7 +13,7 @@ from typing import Any
 from torchtrend.errors import TorchtrendError
 from torchtrend.sandbox import offline
 from torchtrend.sandbox.output import OutputTail
-from torchtrend.sandbox.plan import SHARED_MEMORY, Plan, Protection, Refusal, Reusable, Setup
+from torchtrend.sandbox.plan import SHARED_MEMORY, Plan, Protection, Refusal, ReusableFile, Setup
 from torchtrend.scratch import Scratch
 from torchtrend.settings import Settings
 
@@ -47,7 +47,7 @@ class Sandbox:
         self.pid = self.supervisor_pid = 0
         self.protection: Protection | None = None
         self.exit: tuple[int, float] | None = None  # its status, and the monotonic time
-        self.reusable: list[Reusable] = []  # filled by `end`
+        self.reusable: list[ReusableFile] = []  # filled by `end`
         self._refusals: dict[Refusal, None] = {}  # an ordered set
         self._settings, self._resources = settings, ExitStack()
         self._scratch = self._resources.enter_context(Scratch())
@@ -166,7 +166,7 @@ class Sandbox:
             case "exited":
                 self.exit = report[0], report[1]
             case "reusable":
-                self.reusable = [Reusable(*fields) for fields in report]
+                self.reusable = [ReusableFile(*fields) for fields in report]
 
     def _last_output_line(self) -> str:
         return self.output.read().decode(errors="replace").strip().rpartition("\n")[2]

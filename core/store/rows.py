@@ -24,7 +24,7 @@ def with_id(session: Session, table: type[Row], noun: str, id: int, *, lock: boo
     return row
 
 
-def every(session: Session, table: type[Row]) -> Sequence[Row]:
+def list_all(session: Session, table: type[Row]) -> Sequence[Row]:
     """Return all rows of a small table, oldest first."""
     return session.scalars(select(table).order_by(*table.__mapper__.primary_key)).all()
 

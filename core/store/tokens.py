@@ -7,7 +7,7 @@ import secrets
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from torchtrend.errors import NotFoundError, UsageError, closest
+from torchtrend.errors import NotFoundError, UsageError, suggest_closest
 from torchtrend.store import rows
 from torchtrend.store.tables import TokenRow
 
@@ -28,9 +28,9 @@ def create(session: Session, name: str) -> str:
 
 
 def revoke(session: Session, name: str) -> None:
-    known = {row.name: row for row in rows.every(session, TokenRow)}
+    known = {row.name: row for row in rows.list_all(session, TokenRow)}
     if name not in known:
-        raise NotFoundError(f"There is no token of that name.{closest(name, known)}")
+        raise NotFoundError(f"There is no token of that name.{suggest_closest(name, known)}")
     session.delete(known[name])
 
 

@@ -29,7 +29,7 @@ def _users(session: Session, ops: Iterable[str | None]) -> dict[str, list[str]]:
     return {op: by_name[name] for op, name in names.items() if name in by_name}
 
 
-def marked(session: Session, comparisons: Iterable[Comparison]) -> list[Comparison]:
+def with_users(session: Session, comparisons: Iterable[Comparison]) -> list[Comparison]:
     """Give each comparison that moved the users of its op, and of the op to blame."""
     with_ops = [
         (comparison, [comparison.op, comparison.blamed_op] if comparison.is_notable else [])

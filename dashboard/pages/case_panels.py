@@ -24,7 +24,7 @@ def case_panels(
 ) -> list[Panel]:
     builds, case = builds[-20:], trend.case or ""  # more do not fit into half a page's width
     ids, names = [build.id for build in builds], [testbed.names[build.id] for build in builds]
-    family = relatives.of(visit.database, testbed.id, case, trend.revision or "", ids)
+    family = relatives.find(visit.database, testbed.id, case, trend.revision or "", ids)
     sweeps = dict(list(family.sweeps.items())[:2])
     series_ids = {r.series_id for group in [[family.own], *sweeps.values()] for r in group}
     nearby_findings = findings.find(visit.database, testbed, builds, series_ids)

@@ -46,7 +46,7 @@ def page(visit: Visit) -> Page:
     )
     if old == new:
         return Page("Compare", [toolbar, heading("Choose two different builds")])
-    cases = search.chosen(visit.database, testbed, visit.get("q"))
+    cases = search.matching_cases(visit.database, testbed, visit.get("q"))
     if cases == set():
         clear = html.P(button_link("Clear the filter", visit.with_query(q=None)))
         header = heading(f"No measured case matches “{visit.get('q')}”", clear)

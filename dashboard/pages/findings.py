@@ -15,7 +15,7 @@ def page(visit: Visit) -> Page:
     testbed = visit.testbed
     build, kind = visit.get("build"), visit.get("kind")
     builds = [testbed.build(build)] if build else recent_builds(testbed)
-    cases = search.chosen(visit.database, testbed, visit.get("q"))
+    cases = search.matching_cases(visit.database, testbed, visit.get("q"))
     findings = find(visit.database, testbed, builds)
     findings = [finding for finding in findings if cases is None or finding.case in cases]
     counts = Counter(finding.kind for finding in findings)

@@ -154,8 +154,10 @@ def _largest_changes(
     visit: Visit, comparisons: Sequence[Comparison], compare_href: Callable[..., str]
 ) -> Component:
     """Return a row for each cause, with a bar in plain HTML that needs no chart library."""
-    worse = _group_by_cause(c for c in orders.arranged(comparisons, None, "worst") if c.regressed)
-    faster = orders.arranged(comparisons, "faster", "best")
+    worse = _group_by_cause(
+        c for c in orders.filter_and_sort(comparisons, None, "worst") if c.regressed
+    )
+    faster = orders.filter_and_sort(comparisons, "faster", "best")
     better = _group_by_cause(c for c in faster if not c.regressed)
     groups, footer = list[list[Comparison]](), list[Child]()
     for word, mark, candidates, limit in ("worse", None, worse, 8), ("faster", "faster", better, 3):

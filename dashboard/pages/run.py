@@ -102,7 +102,7 @@ def _results(visit: Visit, report: Report, testbed_id: int | None) -> list[Panel
         *tables.comparison_controls(visit, f"{name}.csv", f"{api_path}/comparisons.csv"),
         button_link("Markdown", f"{api_path}/report.md", download=f"{name}.md"),
     )
-    cases = search.chosen_in_run(visit.database, report.id, visit.get("q"))
+    cases = search.matching_cases_in_run(visit.database, report.id, visit.get("q"))
     comparisons = [c for c in report.comparisons if cases is None or c.case in cases]
     shown, pager = tables.comparison_page(visit, comparisons)
     timed = {comparison.case for comparison in comparisons if any(comparison.seconds)}

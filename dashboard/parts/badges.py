@@ -10,7 +10,7 @@ from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import link, row
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.model.comparisons import Comparison, Kind
-from torchtrend.model.deltas import MARKS, Mark, marks_of
+from torchtrend.model.deltas import MARKS, Mark, marks_of, untold_by_time
 
 SIGNS: dict[Mark, str] = {
     "broken": "✕",
@@ -47,7 +47,7 @@ def verdicts(comparison: Comparison) -> Component:
         change = comparison.change_of(kind)
         text = formatting.brief_harm(change) if change else formatting.harm(kind, None)
         # A slower program is counted as `slower`, so the part that holds its loss has that sign.
-        is_lost_time = change and change not in formatting.untold_by_time(comparison)
+        is_lost_time = change and change not in untold_by_time(comparison)
         badges.append(harm("slower" if is_lost_time else kind, text))
     if not badges or "faster" in marks:
         badges.append(verdict(marks[-1], formatting.verdict(comparison)))

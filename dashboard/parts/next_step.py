@@ -49,7 +49,7 @@ def _if_not_safe(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
     cases = [c.case for c in pair.comparisons if c.regressed and not visit.is_muted(c.case)]
     if not cases:
         return "every case that regressed is muted.", button_link("See the rules", "/workers")
-    if run := reports.awaited(visit.database, builds):
+    if run := reports.pending_run(visit.database, builds):
         text = f"wait for run {run} and its checks, which confirm what regressed."
         return text, button_link(f"Follow run {run}", f"/runs/{run}")
     query = Filter(testbed_id=visit.testbed.id, cases=cases)
@@ -69,7 +69,7 @@ def _if_not_safe(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
 
 
 def _if_unknown(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
-    if run := reports.awaited(visit.database, builds):
+    if run := reports.pending_run(visit.database, builds):
         return f"wait for run {run}.", button_link(f"Follow run {run}", f"/runs/{run}")
     if _unsure_cases(pair):
         return _offer_run(visit, pair, "give the unsure cases more time.", "Measure them")

@@ -65,7 +65,9 @@ def comparison_page(
     visit: Visit, comparisons: Sequence[Comparison]
 ) -> tuple[Sequence[Comparison], Child]:
     """Return the comparisons that the address selects, in its order, and their pager."""
-    return paginate(visit, orders.arranged(comparisons, visit.get("show"), visit.get("sort")))
+    return paginate(
+        visit, orders.filter_and_sort(comparisons, visit.get("show"), visit.get("sort"))
+    )
 
 
 def comparisons(

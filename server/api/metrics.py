@@ -39,7 +39,7 @@ class Metrics(Collector):
             for pool, jobs, since in counts.queued_jobs(session) or [(None, 0, now())]:
                 depth.add_metric([pool or ""], jobs)
                 wait.add_metric([pool or ""], (now() - since).total_seconds())
-            for worker in rows.every(session, WorkerRow):
+            for worker in rows.list_all(session, WorkerRow):
                 age.add_metric([worker.name, worker.pool], (now() - worker.seen_at).total_seconds())
             total, bucket_counts = counts.job_seconds(session, BUCKET_SECONDS)
         buckets = list(zip([*map(str, BUCKET_SECONDS), "+Inf"], bucket_counts, strict=True))

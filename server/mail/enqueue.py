@@ -76,7 +76,7 @@ def post(
 def withdraw_unwanted(session: Session, settings: Settings, mails: Sequence[MailRow]) -> None:
     """Withdraw the messages whose webhook or subscriptions are gone. They can still be read."""
     standing = {address.lower() for address in standing_recipients(session, settings)}
-    live_ids = {row.id for row in rows.every(session, SubscriptionRow)}
+    live_ids = {row.id for row in rows.list_all(session, SubscriptionRow)}
     for mail in mails:
         is_standing = (mail.recipient or "").lower() in standing
         if mail.webhook and not webhooks.with_key(settings, mail.webhook):
@@ -87,7 +87,7 @@ def withdraw_unwanted(session: Session, settings: Settings, mails: Sequence[Mail
 
 def standing_recipients(session: Session, settings: Settings) -> list[str]:
     """Return the addresses in TORCHTREND_ALERT_TO that have not unsubscribed."""
-    opted_out = {row.email for row in rows.every(session, OptOutRow)}
+    opted_out = {row.email for row in rows.list_all(session, OptOutRow)}
     return [address for address in settings.alert_to if address.lower() not in opted_out]
 
 
@@ -98,7 +98,7 @@ def _audience(
     # The subscription of a recipient in the settings is not stored, and so has no id.
     to_all = partial(SubscriptionRow, pattern="all", min_change=0.0)
     subscriptions = [to_all(email=email) for email in standing_recipients(session, settings)]
-    subscriptions += rows.every(session, SubscriptionRow)
+    subscriptions += rows.list_all(session, SubscriptionRow)
     hooks = webhooks.configured(settings)
     if not subscriptions and not hooks:
         return {None: [to_all()]}

@@ -21,7 +21,7 @@ TABLES: dict[type, type[Base]] = {Rule: RuleRow, Subscription: SubscriptionRow, 
 
 def list_all(service: Service, kind: type[Item]) -> list[Item]:
     with service.database.read() as session:
-        return [kind.model_validate(row) for row in rows.every(session, TABLES[kind])]
+        return [kind.model_validate(row) for row in rows.list_all(session, TABLES[kind])]
 
 
 def add_rule(service: Service, request: RuleRequest) -> Rule:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import KnownBuild, version_key
-from torchtrend.releases.resolve import offered
+from torchtrend.releases.resolve import available_versions
 from torchtrend.server.api.schemas import BuildInfo
 from torchtrend.settings import Settings
 from torchtrend.store import series
@@ -39,7 +39,9 @@ class AvailableBuilds:
             try:
                 if time.monotonic() - self._fetched_at > 60:
                     with suppress(TorchtrendError):
-                        self._releases = list(map(str, offered(IndexSpec(), self._settings)))
+                        self._releases = list(
+                            map(str, available_versions(IndexSpec(), self._settings))
+                        )
                     self._fetched_at = time.monotonic()
             finally:
                 self._fetch_lock.release()

@@ -51,6 +51,6 @@ def known_cases(service: Service) -> list[Case]:
 def mute_checker(service: Service) -> Callable[[str], bool]:
     """Return a function that tells whether the case of a given name is muted in all metrics."""
     with service.database.read() as session:
-        rules = [rule for rule in rows.every(session, RuleRow) if rule.muted is not None]
+        rules = [rule for rule in rows.list_all(session, RuleRow) if rule.muted is not None]
     cases = {case.name: case for case in known_cases(service)} if rules else {}
     return lambda name: name in cases and muted_metrics(rules, cases[name]) == set(METRICS)

@@ -80,8 +80,8 @@ def plan_reviewed_run(
     """Plan a run that can open regressions, with the thresholds that rules give its cases."""
     settings, catalog = service.settings, service.catalog
     with service.database.read() as session:
-        all_rules = rows.every(session, RuleRow)
-        workers = workers or queue.takers(session, options, pool)
+        all_rules = rows.list_all(session, RuleRow)
+        workers = workers or queue.count_able_workers(session, options, pool)
     plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=workers)
     thresholds = {
         case.name: threshold

@@ -77,7 +77,7 @@ def summarize(members: Iterable[Regression]) -> list[GroupSummary]:
 
 def matching_cases(database: Database, text: str) -> set[str] | None:
     """Return the cases that match patterns, by blamed op too. With no pattern, return None."""
-    if not patterns.at_commas(text):
+    if not patterns.split_at_commas(text):
         return None
     with database.read() as session:
         cases = {case.name: case for case in series.cases(session)}

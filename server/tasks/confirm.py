@@ -102,7 +102,7 @@ def _decide(
     session: Session, run: RunRow, placed: ingest.Placed, checks: ChecksByCase, max_checks: int
 ) -> _Outcome:
     """Apply the rules for regressions to each case of a run, and write nothing."""
-    outcome, all_rules, builds = _Outcome(), rows.every(session, RuleRow), series.builds(session)
+    outcome, all_rules, builds = _Outcome(), rows.list_all(session, RuleRow), series.builds(session)
     tracked_by_case = regressions.tracked(session, placed.testbed_id, builds)
     comparisons_by_case = defaultdict(list)
     for comparison in results.comparisons(session, run.id):

@@ -13,7 +13,7 @@ from torchtrend.errors import NotFoundError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.options import Options, device_type
 from torchtrend.releases import variants
-from torchtrend.releases.resolve import offered
+from torchtrend.releases.resolve import available_versions
 from torchtrend.runs.plan import Plan
 from torchtrend.server.api.schemas import WatchRequest
 from torchtrend.server.mail import compose, enqueue
@@ -62,7 +62,7 @@ def poll(service: Service, watch_id: int, *, just_created: bool = False) -> None
     except TorchtrendError as error:
         _record_failure(service, watch_id, str(error))
         return
-    end_reason = variants.why_ended(max(offers), service.settings)
+    end_reason = variants.ended_message(max(offers), service.settings)
     with service.database.write() as session:
         watch = watches.get(session, watch_id, lock=True)
         queued = [] if watch.paused else _queue(session, watch, plans)
@@ -86,7 +86,7 @@ def _read_index(settings: Settings, watch: WatchRow) -> Offers:
             "Check the watch's variant, and the index's address."
         )
     uploads = {Version(release.version): release.uploaded for release in releases}
-    return {version: variants.night_of(version) or day for version, day in uploads.items()}
+    return {version: variants.nightly_date(version) or day for version, day in uploads.items()}
 
 
 def _new_versions(
@@ -105,7 +105,7 @@ def _new_versions(
 
 def _older_than(watch: WatchRow, offers: Offers) -> list[Version]:
     """Return the versions that predate a watch. Without dates, the newest one counts as new."""
-    start, newest = (watch.created_at or watch.failing_since or now()).date(), max(offers)
+    start, newest = watch.created_at.date(), max(offers)
     return [build for build, day in offers.items() if (day < start if day else build != newest)]
 
 
@@ -131,7 +131,7 @@ def _baselines(settings: Settings, version: Version, listed: Sequence[Version]) 
         return [other for other in versions if other < Version(version.public)][-1:]
 
     def release_before(variant: str | None) -> list[Version]:
-        return last_before(offered(IndexSpec(variant=variant), settings))
+        return last_before(available_versions(IndexSpec(variant=variant), settings))
 
     if not version.is_devrelease:  # a variant's first release is compared with a plain one
         return last_before(listed) or release_before(None)

@@ -19,10 +19,12 @@ def made_up(name):
     return "x" + hashlib.sha256(name.encode()).hexdigest()[:23]
 
 
-VARIABLES = {name: made_up(name) for name in ("HF_TOKEN", "passed_on", "GH_PAT", "db_pass")}
+VARIABLES = {
+    name: made_up(name) for name in ("HF_TOKEN", "in_passed_variables", "GH_PAT", "db_pass")
+}
 TOKEN, KEY, PASSWORD = map(made_up, ("token", "key", "password"))
 VALUES = [*VARIABLES.values(), TOKEN, KEY, PASSWORD]
-SETTINGS = "--env", "passed_on", "--env", f"GH_PAT={VARIABLES['GH_PAT']}"
+SETTINGS = "--env", "in_passed_variables", "--env", f"GH_PAT={VARIABLES['GH_PAT']}"
 TABLE = f'[tool.torchtrend]\nenv = {{ db_pass = "{VARIABLES["db_pass"]}" }}\n'
 COMMAND = f"python train.py --max-tokens 512 --token {TOKEN} wandb.key={KEY} pg://me:{PASSWORD}@db"
 # It proves by a hash that it got the real values. The error is cut in the middle of one.
@@ -62,7 +64,7 @@ def tells(device, ending):
 
 @pytest.fixture
 def project(product, tmp_path_factory):
-    product.variables |= {name: VARIABLES[name] for name in ("HF_TOKEN", "passed_on")}
+    product.variables |= {name: VARIABLES[name] for name in ("HF_TOKEN", "in_passed_variables")}
     files = {"pyproject.toml": TABLE, "tell.py": TELL, "train.py": TRAIN, "test_it.py": TEST}
     return write_project(tmp_path_factory.mktemp("acme"), files)
 
@@ -126,11 +128,11 @@ def test_each_step_of_a_bisection_gets_the_secrets_that_were_never_stored(produc
 def test_a_workers_secrets_reach_no_mail_log_or_listing(
     tmp_path, project, scripted_index, scripted_envs, monkeypatch
 ):
-    for name in ("HF_TOKEN", "passed_on"):
+    for name in ("HF_TOKEN", "in_passed_variables"):
         monkeypatch.setenv(name, VARIABLES[name])
     program = f'programs.train.command = "GH_PAT={VARIABLES["GH_PAT"]} {COMMAND}"'
     write_project(project, {"pyproject.toml": TABLE + program})
-    own = {"workloads": [project], "pass_env": ["passed_on"]}
+    own = {"workloads": [project], "pass_env": ["in_passed_variables"]}
     lab, inbox = Lab(scripted_index.settings(tmp_path, envs=scripted_envs, **own)), Inbox()
     lab.set(smtp_url=inbox.url, alert_to="team@example.com")
     with inbox.open():

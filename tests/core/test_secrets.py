@@ -9,7 +9,7 @@ import pytest
 from tests.support.projects import write_project
 from torchtrend import secrets
 from torchtrend.catalog.programs import program_case
-from torchtrend.projects.project import Declared, read_project
+from torchtrend.projects.project import ProgramTable, read_project
 from torchtrend.secrets import Secrets
 
 TOKEN = "made-up-Zq7Rk2Vx9Lm4Tb8Nc3"
@@ -114,7 +114,7 @@ def test_a_value_that_is_passed_on_is_a_secret_unless_it_is_plainly_a_setting(
     monkeypatch, name, value, is_secret
 ):
     monkeypatch.setenv(name, value)
-    assert secrets.passed_on([name]).mask(value) == ("***" if is_secret else value)
+    assert secrets.in_passed_variables([name]).mask(value) == ("***" if is_secret else value)
 
 
 def test_a_process_knows_the_secrets_of_its_variables_and_its_command_line(monkeypatch):
@@ -162,7 +162,7 @@ def test_tests_that_differ_only_in_a_secret_stay_apart():
 
 def revision(tmp_path, command):
     project = read_project(write_project(tmp_path / "acme", {"train.py": ""}))
-    return program_case("train", Declared(command=command), project).revision
+    return program_case("train", ProgramTable(command=command), project).revision
 
 
 def test_a_new_token_starts_no_new_series(tmp_path):

@@ -145,7 +145,7 @@ def test_a_bisection_moves_the_heat_maps_step_to_the_first_bad_build(lab, monkey
     while lab.items("/bisections")[0]["state"] == "running":
         lab.settle()
         sweeper.sweep(lab.service)
-    testbed = testbeds.one(lab.service.database, None)
+    testbed = testbeds.get(lab.service.database, None)
     columns = heatmap.tallies(lab.service.database, testbed, testbed.builds, "op").columns
     assert [testbed.names[id] for id in columns if columns[id].mark == "slower"] == [first_bad]
 

@@ -54,7 +54,7 @@ def rude(device, how):
     if how == "moves":
         os.chdir("/")
     if how == "hoards":
-        sys.modules["torchtrend.worker.probe.stage"].HOARDED_BYTES = {"cpu": 2**24}
+        sys.modules["torchtrend.worker.probe.stage"].MAX_LEFTOVER_BYTES = {"cpu": 2**24}
         KEPT.append(b"x" * 2**25)
     if how == "spawns":
         start_children()

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from pydantic import TypeAdapter
 
-from torchtrend.errors import TorchtrendError, closest
+from torchtrend.errors import TorchtrendError, suggest_closest
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.settings import Settings
 from torchtrend.worker import awake
@@ -73,7 +73,7 @@ def interpreter_of(build: Build, settings: Settings) -> Path:
     else:
         raise TorchtrendError(
             f"This worker has no build named {build.alias!r}. Add it to its TORCHTREND_BUILDS."
-            + closest(build.alias or "", settings.builds)
+            + suggest_closest(build.alias or "", settings.builds)
         )
     return path / "bin" / "python" if path.is_dir() else path
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from torchtrend.errors import UsageError, closest
+from torchtrend.errors import UsageError, suggest_closest
 from torchtrend.model.builds import version_key
 from torchtrend.settings import Settings
 from torchtrend.worker.environments import eviction
@@ -115,6 +115,5 @@ def _slots_named(name: str, slots: Sequence[Slot]) -> list[Slot]:
     if matches := [slot for slot in slots if name in (slot.name, _version(slot))]:
         return matches
     known = [text for slot in slots for text in (slot.name, _version(slot))]
-    raise UsageError(
-        f"There is no environment {name!r}; `torchtrend envs` lists them.{closest(name, known)}"
-    )
+    hint = suggest_closest(name, known)
+    raise UsageError(f"There is no environment {name!r}; `torchtrend envs` lists them.{hint}")

@@ -32,7 +32,7 @@ _Source = str | Path  # a version or an interpreter; several builds may share on
 
 
 @dataclass
-class Opened:
+class OpenEnvironments:
     """A run's environments by build name, and for the other builds the reason that they failed."""
 
     ready: dict[str, Environment]
@@ -48,7 +48,7 @@ def open_environments(
     packages: Sequence[str] = (),
     projects: Mapping[str, Dependencies] | None = None,
     progress: Progress,
-) -> Iterator[Opened]:
+) -> Iterator[OpenEnvironments]:
     """Yield the builds' environments, which are safe from eviction until the context ends.
 
     `packages` are PEP 508 texts. `projects` holds, by build name, what the user's project needs.
@@ -57,7 +57,7 @@ def open_environments(
     for build in builds:
         project = (projects or {}).get(build.name, Dependencies())
         groups[build.settings.packages, project].append(build)
-    store, opened = Store(settings, progress), Opened({}, {}, [])
+    store, opened = Store(settings, progress), OpenEnvironments({}, {}, [])
     package_sets = []
     with ExitStack() as held:
         for (build_packages, project), group in groups.items():
@@ -74,7 +74,9 @@ def open_environments(
         failed = {name: opened.failed[name] for name in names if name in opened.failed}
         requested = [package for group_set in package_sets for package in group_set]
         differing = {p.name for p in requested if any(p not in other for other in package_sets)}
-        yield Opened(ready, failed, opened.notes + differences(ready, requested, differing))
+        yield OpenEnvironments(
+            ready, failed, opened.notes + differences(ready, requested, differing)
+        )
 
 
 @dataclass
@@ -85,7 +87,7 @@ class _Opener:
     packages: Sequence[Requirement]
     project: Dependencies
     held: ExitStack
-    opened: Opened
+    opened: OpenEnvironments
     names: dict[_Source, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def open(self, builds: Sequence[Build], explicit: Sequence[Requirement]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.version import Version
 
 from torchtrend.diagnosis.causes import has_lost_time
-from torchtrend.diagnosis.remedies import Candidate, candidates, nearby
+from torchtrend.diagnosis.remedies import Candidate, candidates, nearby_versions
 from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
@@ -19,7 +19,7 @@ from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
 from torchtrend.releases.index import IndexUnavailableError
-from torchtrend.releases.resolve import offered
+from torchtrend.releases.resolve import available_versions
 from torchtrend.stats.verdicts import MAX_ROUNDS, SCREENING_ROUNDS
 from torchtrend.worker.explaining import minimal
 from torchtrend.worker.measuring.context import Context
@@ -115,8 +115,8 @@ class _Search:
         if slower is None:
             return []
         with suppress(IndexUnavailableError):
-            versions = offered(IndexSpec(variant=slower.local), context.settings)
-            return nearby(baseline, slower, versions)
+            versions = available_versions(IndexSpec(variant=slower.local), context.settings)
+            return nearby_versions(baseline, slower, versions)
         context.notes.append("The index did not answer, so no other version was tried.")
         return []
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from torchtrend.errors import DISK_FULL
 from torchtrend.model.measurements import Failure
 from torchtrend.sandbox.disk import FULL_DISK
-from torchtrend.sandbox.offline import SIGNS_OF_AN_OFFLINE_HUB
+from torchtrend.sandbox.offline import OFFLINE_HUB_ERRORS
 from torchtrend.sandbox.plan import Refusal
 
 OFFLINE_HUB = Refusal("network", "download from a model hub")
@@ -35,7 +35,7 @@ class Refusals:
     def to_blame(self, case: str, failure: Failure, refusals: Collection[Refusal]) -> list[Refusal]:
         """Return the refusals that may have caused the failure."""
         blamed = [refusal for refusal in refusals if refusal not in self.harmless[case]]
-        if self.offline and any(sign in failure.traceback for sign in SIGNS_OF_AN_OFFLINE_HUB):
+        if self.offline and any(sign in failure.traceback for sign in OFFLINE_HUB_ERRORS):
             blamed.append(OFFLINE_HUB)
         if blamed:
             self._by_reason[failure.reason] = blamed

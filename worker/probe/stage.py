@@ -19,8 +19,8 @@ from torchtrend.worker.probe.clocks import Call
 from torchtrend.worker.probe.switches import State, Switches
 
 # A probe is replaced once cases have left more behind. CUDA's libraries take much as they load.
-HOARDED_BYTES = {"cpu": 2**29, "cuda": 2**31}
-HOARDED_DEVICE_BYTES = 2**26
+MAX_LEFTOVER_BYTES = {"cpu": 2**29, "cuda": 2**31}
+MAX_LEFTOVER_DEVICE_BYTES = 2**26
 
 
 class Stage:
@@ -99,8 +99,8 @@ class Stage:
         """True if cases have left processes, threads or memory that would affect the next one."""
         return (
             not _running_tasks() <= self._tasks_at_start
-            or heap.anonymous_bytes() - self._bytes_at_start > HOARDED_BYTES[self.device]
-            or (self.device == "cuda" and torch.cuda.memory_allocated() > HOARDED_DEVICE_BYTES)
+            or heap.anonymous_bytes() - self._bytes_at_start > MAX_LEFTOVER_BYTES[self.device]
+            or (self.device == "cuda" and torch.cuda.memory_allocated() > MAX_LEFTOVER_DEVICE_BYTES)
         )
 
 

@@ -44,10 +44,10 @@ def export_comparisons(
 ) -> Response:
     """Return the run's comparisons. By default all are included, the worst first."""
     comparisons = reports.report(service.database, id, measurements=False).comparisons
-    if (cases := search.chosen_in_run(service.database, id, workloads or "")) is not None:
+    if (cases := search.matching_cases_in_run(service.database, id, workloads or "")) is not None:
         comparisons = [comparison for comparison in comparisons if comparison.case in cases]
     if show or sort:
-        comparisons = orders.arranged(comparisons, show, sort)
+        comparisons = orders.filter_and_sort(comparisons, show, sort)
     return Response(tables.comparisons(comparisons, format), media_type=MEDIA_TYPES[format])
 
 

@@ -29,8 +29,8 @@ def _pair(
     testbed_id: TestbedId = None,
     workloads: Annotated[str, Query(max_length=1000, description="Comma-separated.")] = "",
 ) -> pairs.Pair:
-    testbed = testbeds.one(service.database, testbed_id)
-    cases = search.chosen(service.database, testbed, workloads)
+    testbed = testbeds.get(service.database, testbed_id)
+    cases = search.matching_cases(service.database, testbed, workloads)
     if cases == set():
         raise UsageError(f"No case that was measured on {testbed.name} matches {workloads!r}.")
     old, new = (testbed.names[testbed.build(name).id] for name in (baseline, candidate))
@@ -45,7 +45,7 @@ def list_testbeds(service: AppService) -> Page[TestbedInfo]:
     """List testbeds. The one used last comes first, and is the default of the other routes."""
     infos = [
         TestbedInfo(**vars(known) | {"testbed": known.hardware, "builds": [*known.names.values()]})
-        for known in testbeds.every(service.database)
+        for known in testbeds.list_all(service.database)
     ]
     return Page(items=infos)
 
@@ -64,7 +64,7 @@ def compare_builds(pair: RequestedPair) -> PairDocument:
 def export_pair(
     pair: RequestedPair, show: Mark | None = None, sort: Order | None = None
 ) -> Response:
-    comparisons = orders.arranged(pair.comparisons, show, sort)
+    comparisons = orders.filter_and_sort(pair.comparisons, show, sort)
     return Response(comparisons_csv(comparisons), media_type="text/csv")
 
 
@@ -75,9 +75,9 @@ def list_findings(
     testbed_id: TestbedId = None,
     build: Name = None,
     kind: FindingKind | None = None,
-) -> Page[findings.Known]:
+) -> Page[findings.FindingInBuilds]:
     """List the findings in one build, or by default in the last releases and the newest build."""
-    testbed = testbeds.one(service.database, testbed_id)
+    testbed = testbeds.get(service.database, testbed_id)
     builds = [testbed.build(build)] if build else findings.recent_builds(testbed)
     all_kinds = findings.find(service.database, testbed, builds)
     return pager.slice([finding for finding in all_kinds if kind in (None, finding.kind)])

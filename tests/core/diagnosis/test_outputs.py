@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from torchtrend.diagnosis.outputs import how
+from torchtrend.diagnosis.outputs import describe_difference
 from torchtrend.model.digests import Digest, Leaf
 
 LEAF = Leaf("[loss]", [2], "float32", [1.0, 2.0], [3.0], [2.2], [0, 0, 0], 1.6)
@@ -27,4 +27,4 @@ LEAF = Leaf("[loss]", [2], "float32", [1.0, 2.0], [3.0], [2.2], [0, 0, 0], 1.6)
 )
 def test_a_difference_is_told_from_the_first_result_to_the_second(changed, words):
     one, other = (Digest([leaf], [], False, False) for leaf in (LEAF, replace(LEAF, **changed)))
-    assert how(one, other, "cpu") == words
+    assert describe_difference(one, other, "cpu") == words

@@ -2,14 +2,14 @@ import pytest
 
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import Build, BuildSettings, KnownBuild
-from torchtrend.projects.build_settings import TypedSettings
+from torchtrend.projects.build_settings import BuildOptions
 
 BUILDS = [Build("a", "2.8.0"), Build("b", "2.8.0")]
 
 
 def test_a_label_wins_over_what_holds_for_all_and_a_colon_in_a_value_is_no_label():
-    typed = TypedSettings(["b:N=4", "N=1", "DIRS=/x:/y"], ["NumPy<2", "b:numpy==2.3.0"])
-    assert [build.settings for build in typed.applied(BUILDS)] == [
+    typed = BuildOptions(["b:N=4", "N=1", "DIRS=/x:/y"], ["NumPy<2", "b:numpy==2.3.0"])
+    assert [build.settings for build in typed.apply_to(BUILDS)] == [
         BuildSettings(("DIRS=/x:/y", "N=1"), ("numpy<2",)),
         BuildSettings(("DIRS=/x:/y", "N=4"), ("numpy==2.3.0",)),
     ]
@@ -18,17 +18,17 @@ def test_a_label_wins_over_what_holds_for_all_and_a_colon_in_a_value_is_no_label
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        (TypedSettings(["c:N=1"]), "'c', which is no build of this run"),
-        (TypedSettings(["N 1"]), "not a valid name"),
-        (TypedSettings(["TORCHTREND_TOKEN"]), "torchtrend's own"),
-        (TypedSettings(packages=["torch==2.9.0"]), "as a build instead"),
-        (TypedSettings(packages=["--index-url=x"]), "is no package"),
-        (TypedSettings(refs=["--all"]), "names no commit"),
+        (BuildOptions(["c:N=1"]), "'c', which is no build of this run"),
+        (BuildOptions(["N 1"]), "not a valid name"),
+        (BuildOptions(["TORCHTREND_TOKEN"]), "torchtrend's own"),
+        (BuildOptions(packages=["torch==2.9.0"]), "as a build instead"),
+        (BuildOptions(packages=["--index-url=x"]), "is no package"),
+        (BuildOptions(refs=["--all"]), "names no commit"),
     ],
 )
 def test_a_wrong_setting_is_refused(typed, message):
     with pytest.raises(UsageError, match=message):
-        typed.applied(BUILDS)
+        typed.apply_to(BUILDS)
 
 
 def test_secrets_are_not_shown():

@@ -6,7 +6,7 @@ from packaging.version import Version
 from tests.support.lab import Lab
 from tests.support.pages import Shown
 from tests.support.product import write_workloads
-from torchtrend.diagnosis.remedies import Candidate, nearby
+from torchtrend.diagnosis.remedies import Candidate, nearby_versions
 from torchtrend.model.causes import Attempt, Remedy
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
@@ -95,12 +95,12 @@ def test_nearby_versions_keep_the_variant_and_never_go_below_the_baseline():
     offered = [
         Version(f"{one}+cpu") for one in ("2.5.0", "2.6.0", "2.7.0", "2.8.0", "2.8.1", "2.10.0")
     ]
-    assert nearby(Version("2.6.0+cpu"), Version("2.8.0+cpu"), offered) == [
+    assert nearby_versions(Version("2.6.0+cpu"), Version("2.8.0+cpu"), offered) == [
         "2.8.1+cpu",
         "2.10.0+cpu",
         "2.7.0+cpu",
     ]
-    assert nearby(Version("2.8.1+cpu"), Version("2.10.0+cpu"), offered) == []
+    assert nearby_versions(Version("2.8.1+cpu"), Version("2.10.0+cpu"), offered) == []
 
 
 def test_quicker_imports_are_no_remedy_for_slower_steps():

@@ -18,7 +18,7 @@ from torchtrend.worker.probe.program import channel, shortcut
 from torchtrend.worker.probe.variables import PROJECT_VARIABLE
 
 # It makes a program print its stack. Programs have their own uses for SIGUSR1 and SIGUSR2.
-WHERE_SIGNAL = signal.SIGVTALRM
+DUMP_STACK_SIGNAL = signal.SIGVTALRM
 
 
 def start(own_folder: str) -> None:
@@ -40,7 +40,7 @@ def _install_hooks() -> None:
     imports.install_hook()
     channel.send("python")
     atexit.register(_report_peak)
-    faulthandler.register(WHERE_SIGNAL, file=2, all_threads=False)
+    faulthandler.register(DUMP_STACK_SIGNAL, file=2, all_threads=False)
 
 
 def _report_import(name: str, start: float, added_bytes: int) -> None:

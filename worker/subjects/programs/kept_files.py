@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from torchtrend import formatting
-from torchtrend.sandbox.plan import Reusable
+from torchtrend.sandbox.plan import ReusableFile
 
 
 class KeptFiles:
@@ -20,7 +20,7 @@ class KeptFiles:
         self._keeps_downloads = True
         self.downloads: list[str] = []  # paths taken for downloads, beside those of hubs
 
-    def add(self, build: str, files: Iterable[Reusable], step_times: Sequence[float]) -> None:
+    def add(self, build: str, files: Iterable[ReusableFile], step_times: Sequence[float]) -> None:
         """Keep the files of a run. What it wrote after some steps is a result and no download."""
         for file in sorted(files):  # a folder before what it holds
             steps = {bisect.bisect(step_times, at) for at in (file.missed_at, file.written_at)}
@@ -49,7 +49,7 @@ class KeptFiles:
             self._replacements[build] = [*shared, *own]
         return self._replacements[build]
 
-    def _keep(self, build: str, file: Reusable) -> None:
+    def _keep(self, build: str, file: ReusableFile) -> None:
         is_new = file.kind != "compiled" and not os.path.lexists(f"{self._shared}{file.path}")
         target = Path(f"{self._shared if is_new else self._trees[build]}{file.path}")
         if os.path.lexists(file.copy) and not target.is_dir():

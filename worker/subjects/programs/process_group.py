@@ -10,7 +10,7 @@ from time import monotonic
 import psutil
 
 from torchtrend.worker.probe import memory
-from torchtrend.worker.probe.program.startup import WHERE_SIGNAL
+from torchtrend.worker.probe.program.startup import DUMP_STACK_SIGNAL
 
 BUSY_SHARE = 0.05  # of the processor time; a process with less only waits for the others
 
@@ -33,7 +33,7 @@ class ProcessGroup:
 
     def dump_stacks(self) -> None:
         """Make each Python process print its stack."""
-        self._signal(WHERE_SIGNAL)
+        self._signal(DUMP_STACK_SIGNAL)
         self.resume()
 
     def resume(self) -> float:

@@ -202,5 +202,7 @@ class FirstPass:
             for build, other in permutations(pair):
                 results.edit(case, build).outputs[other] = verdict
                 if verdict == "differ":
-                    difference = outputs.how(digests[build], digests[other], device_type)
+                    difference = outputs.describe_difference(
+                        digests[build], digests[other], device_type
+                    )
                     results.edit(case, build).differences[other] = difference or ""
