@@ -16,9 +16,10 @@ Key = TypeVar("Key", bound=Hashable)
 
 KEPT_DETAILS = 3
 FIRM_SHARE = 0.8  # of the pairs, in which a change must go the same way
-# Of an op's change, what the lines that are named hold together, and the modules that are.
+# Lines and modules are named, the largest first, until they hold these shares of an op's change.
 LINES_SHARE, MODULES_SHARE = 0.7, 0.85
-FEWEST_TO_LEVEL, SIZEABLE_SHARE = 7, 0.002  # ops, and of a profile's time
+# The machine's speed is estimated from at least 7 ops that each take 0.2 % of a profile's time.
+FEWEST_TO_LEVEL, SIZEABLE_SHARE = 7, 0.002
 COMMON_WORDS = {"aten", "backward", "forward", "foreach", "linalg", "special", "native", "cpu"}
 
 

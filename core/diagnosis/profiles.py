@@ -129,7 +129,7 @@ def agree_on_an_op(pairs: Sequence[Pair], on_device: bool) -> bool:
 
 
 def needs_more_pairs(comparison: Comparison, change: Change, pairs: Sequence[Pair]) -> bool:
-    """True if the profiles show what spoilt ones do: time outside any op, or a second op."""
+    """True if the profiles blame no op, or two, or leave time over. Noise can cause all three."""
     breakdown = blame(comparison, change, Profiles(list(pairs)))
     if not isinstance(breakdown.cause, OpCause) or breakdown.cause.rest:
         return True

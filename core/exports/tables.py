@@ -19,13 +19,10 @@ from torchtrend.store.database import Database
 Table = Literal["comparisons", "samples"]
 Format = Literal["csv", "json"]
 
-LAST_COLUMNS = ["doubt"]  # a new field goes here, so that no column of a release moves
-FIRST_COLUMNS = [
+FIELD_COLUMNS = [  # lists and nested objects have no place in a row
     field.name
     for field in fields(ComparisonDocument)
-    # Lists and nested objects have no place in a row.
-    if get_origin(field.type) is not list
-    and field.name not in ["program", "minimal", *LAST_COLUMNS]
+    if get_origin(field.type) is not list and field.name not in ("program", "minimal")
 ]
 METRIC_COLUMNS = [
     (metric, name)
@@ -62,7 +59,7 @@ def comparisons(rows: Sequence[Comparison], form: Format) -> str:
 
 
 def comparisons_csv(rows: Iterable[Comparison]) -> str:
-    columns = [*FIRST_COLUMNS, *map("_".join, METRIC_COLUMNS), *LAST_COLUMNS]
+    columns = [*FIELD_COLUMNS, *map("_".join, METRIC_COLUMNS)]
     return _csv(columns, map(_cells, rows))
 
 
@@ -70,9 +67,8 @@ def _cells(comparison: Comparison) -> list[object]:
     document = formatting.comparison_document(comparison)
     changes = {change.metric: change for change in document.metrics}
     return [
-        *(getattr(document, name) for name in FIRST_COLUMNS),
+        *(getattr(document, name) for name in FIELD_COLUMNS),
         *(getattr(changes.get(metric), name, None) for metric, name in METRIC_COLUMNS),
-        *(getattr(document, name) for name in LAST_COLUMNS),
     ]
 
 

@@ -28,7 +28,7 @@ def metric_harm(worse: Change, *, several: bool = False) -> str:
     """Return what a case does that got worse, such as "needs 12.0 MiB more memory"."""
     metric, definition = worse.metric, METRICS[worse.metric]
     ratio = worse.ratio if definition.is_speed else 1.0
-    return (definition.harms if several else definition.sized_harm).format(
+    return (definition.plural_harm if several else definition.sized_harm).format(
         baseline=amount(metric, worse.baseline),
         candidate=amount(metric, worse.candidate),
         added=amount(metric, worse.added),

@@ -79,7 +79,7 @@ def _doubt(doubt: Doubt) -> str:
         ruled_out = f"which rules out {at_most(doubt.bound or 1)} slower"
         return f"{'were' if several else 'was'} only screened, {ruled_out}"
     if doubt.metric != "time":
-        return f"perhaps {definition.harms if several else definition.harm}"
+        return f"perhaps {definition.plural_harm if several else definition.harm}"
     unsure = f"{'are' if several else 'is'} unsure"
     if doubt.bound:
         return f"{unsure} and may be up to {at_most(doubt.bound)} slower"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Metric = Literal[
+Metric = Literal[  # the database takes names of up to 16 characters
     "memory_growth",
     "device_growth",
     "drift",
@@ -28,9 +28,9 @@ class Definition:
     quantity: Literal["seconds", "bytes"]
     per: str = ""
     floor: float = 0.0
-    share: float | None  # None stands for the run's threshold
+    share: float | None  # None for a speed, which counts from the run's threshold
     harm: str  # what one case does that has got worse
-    harms: str  # what several do
+    plural_harm: str  # what several do
     sized_harm: str
     paired: bool = False  # builds take turns at it, so each round gives one ratio
     piles_up: bool = False  # it grows without bound as the case runs
@@ -56,7 +56,7 @@ METRICS: dict[Metric, Definition] = {
         floor=4 * 2**10,
         share=0.25,
         harm="leaks",
-        harms="leak",
+        plural_harm="leak",
         sized_harm="leaks {added}{more} a call",
         piles_up=True,
     ),
@@ -67,7 +67,7 @@ METRICS: dict[Metric, Definition] = {
         floor=4 * 2**10,
         share=0.25,
         harm="leaks on the device",
-        harms="leak on the device",
+        plural_harm="leak on the device",
         sized_harm="leaks {added}{more} a call on the device",
         piles_up=True,
     ),
@@ -77,7 +77,7 @@ METRICS: dict[Metric, Definition] = {
         per="every 1,000 calls",
         share=0.25,  # of the time of a call
         harm="slows down as it runs",
-        harms="slow down as they run",
+        plural_harm="slow down as they run",
         sized_harm="slows down by {added}{more} every 1,000 calls",
         piles_up=True,
     ),
@@ -86,7 +86,7 @@ METRICS: dict[Metric, Definition] = {
         quantity="seconds",
         share=None,
         harm="is slower",
-        harms="are up to {times} slower",
+        plural_harm="are up to {times} slower",
         sized_harm="is {times} slower",
         paired=True,
     ),
@@ -96,7 +96,7 @@ METRICS: dict[Metric, Definition] = {
         floor=0.1,
         share=0.15,
         harm="has a slower first call",
-        harms="have a slower first call",
+        plural_harm="have a slower first call",
         sized_harm="takes {added} longer for its first call",
     ),
     "peak_memory": Definition(
@@ -105,7 +105,7 @@ METRICS: dict[Metric, Definition] = {
         floor=8 * 2**20,
         share=0.1,
         harm="needs more memory",
-        harms="need more memory",
+        plural_harm="need more memory",
         sized_harm="needs {added} more memory",
     ),
     "device_memory": Definition(
@@ -114,7 +114,7 @@ METRICS: dict[Metric, Definition] = {
         floor=8 * 2**20,
         share=0.1,
         harm="needs more memory on the device",
-        harms="need more memory on the device",
+        plural_harm="need more memory on the device",
         sized_harm="needs {added} more memory on the device",
     ),
     "step": Definition(
@@ -122,7 +122,7 @@ METRICS: dict[Metric, Definition] = {
         quantity="seconds",
         share=None,
         harm="has slower steps",
-        harms="have slower steps",
+        plural_harm="have slower steps",
         sized_harm="takes {percent} longer a step ({baseline} to {candidate})",
         paired=True,
         part_of_time=True,
@@ -133,7 +133,7 @@ METRICS: dict[Metric, Definition] = {
         floor=0.2,
         share=0.15,
         harm="has slower imports",
-        harms="have slower imports",
+        plural_harm="have slower imports",
         sized_harm="takes {added} longer to import",
         paired=True,
         part_of_time=True,
@@ -144,7 +144,7 @@ METRICS: dict[Metric, Definition] = {
         floor=0.2,
         share=0.15,
         harm="has a slower first step",
-        harms="have a slower first step",
+        plural_harm="have a slower first step",
         sized_harm="takes {added} longer to get through its first step",
         paired=True,
         part_of_time=True,

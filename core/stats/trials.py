@@ -32,7 +32,7 @@ def change_in_trials(
     floor = floor or min(_floor(metric, before), _floor(metric, after))
     change = _change(metric, before, after, strict_same, floor)
     if change.verdict == "unsure" and change.trials > 1:
-        # The first trial is why there are more: it may have met a cold disk or a busy moment.
+        # The first trial may have met a cold disk or a busy moment, so try the rest without it.
         without_first = _change(metric, before[1:], after[1:], strict_same, floor)
         if without_first.verdict == "same" or without_first.screened:
             return without_first
@@ -76,7 +76,7 @@ def _change(
     to_rule_out = floor * (1 if strict_same else RULED_OUT_FLOORS)
     verdict = judge(new - old, max(low, -high), max(-low, high), floor, to_show, to_rule_out)
     is_blind = resolution >= RULED_OUT_FLOORS * floor and abs(new - old) < resolution
-    # With nothing to see in either build, more trials would not make their calls any more.
+    # A trial that has too few calls to show the metric stays as short when it is repeated.
     screened = is_blind and (verdict == "unsure" or not (old or new))
     if screened:
         verdict, low, high = "unsure", new - old - resolution, new - old + resolution

@@ -146,7 +146,7 @@ class Review:
         )
 
     def _open(self, span: Span, kind: Kind, gradual: bool = False) -> None:
-        if (check := self._confirmed(span, kind, news=True)) is None:
+        if (check := self._confirmed(span, kind, is_news=True)) is None:
             return
         part = self._kind_of_slowdown(check.comparison) if kind == "slower" else None
         if part and part != kind and confirms(check.comparison, part, self.threshold):
@@ -171,7 +171,7 @@ class Review:
         self._record(regression, "opened", other=earlier[-1] if earlier else None)
 
     def _worsen(self, regression: TrackedRegression, span: Span, explained: float) -> None:
-        check = self._confirmed(span, regression.kind, news=True)
+        check = self._confirmed(span, regression.kind, is_news=True)
         if check and (check.comparison.low or 0) > explained * (1 + self.threshold):
             before = replace(regression)
             _move(regression, span, check)
@@ -182,7 +182,7 @@ class Review:
         if regression.id is not None:
             regression.seen += 1
         own_span, kind = span_of(regression), regression.kind
-        if regression.marked_fixed and (check := self._confirmed(own_span, kind, news=True)):
+        if regression.marked_fixed and (check := self._confirmed(own_span, kind, is_news=True)):
             self.developments.append(reopen(regression, check))
         is_narrower = own_span.contains(span) and span != own_span
         check = self._confirmed(span, kind) if is_narrower else None
@@ -273,16 +273,16 @@ class Review:
         negligible = (regression.evidence.comparison.ratio or 1) ** BAD_SHARE
         return time.verdict == "unsure" and (time.ratio_high or math.inf) < negligible
 
-    def _confirmed(self, span: Span, kind: Kind, *, news: bool = False) -> Check | None:
-        """Return a check that confirms the harm. `news` is checked again while that is unsure."""
+    def _confirmed(self, span: Span, kind: Kind, *, is_news: bool = False) -> Check | None:
+        """Return a check that confirms the harm. For news, ask for more while checks are unsure."""
         tried = self.checks.get((span.older.id, span.newer.id), ())
         ended = [check for check in tried if check]
         proof = next((c for c in ended if confirms(c.comparison, kind, self.threshold)), None)
         settled = bool(proof) or any(refutes(c.comparison, kind, self.threshold) for c in ended)
-        if news:
+        if is_news:
             ratio = self._ratio(span) if kind == "slower" else None
             self.suspicions.append(Suspicion(span.older, span.newer, kind, ratio, tried, settled))
-        if not settled and len(tried) < (self.max_checks if news else 1):
+        if not settled and len(tried) < (self.max_checks if is_news else 1):
             raise Unmeasured(span)
         return proof
 

@@ -27,7 +27,7 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.parts.paging import PAGE_ROWS
 from torchtrend.dashboard.visit import Visit, address, parse_id
 from torchtrend.history import search, testbeds
-from torchtrend.history.findings import Known
+from torchtrend.history.findings import FindingInBuilds
 from torchtrend.model.report import ACTIVE, Report, RunOverview
 from torchtrend.runs import reports
 from torchtrend.server.services import triage, workers
@@ -123,7 +123,9 @@ def _card(report: Report, case: str, testbed_id: int | None) -> Component:
 
 def _findings(visit: Visit, report: Report, testbed_id: int | None) -> Component:
     findings = [
-        Known(**vars(group[-1]), builds=[finding.build for finding in group], run=report.id)
+        FindingInBuilds(
+            **vars(group[-1]), builds=[finding.build for finding in group], run=report.id
+        )
         for group in formatting.grouped_findings(report.findings)
     ]
     aside = link(f"All {len(findings):,} →", "/findings") if findings[PAGE_ROWS:] else None

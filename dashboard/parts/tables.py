@@ -21,7 +21,7 @@ from torchtrend.dashboard.parts.layout import (
 from torchtrend.dashboard.parts.paging import paginate
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import orders
-from torchtrend.history.findings import Known
+from torchtrend.history.findings import FindingInBuilds
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import MARKS
 from torchtrend.model.findings import FindingKind
@@ -145,7 +145,9 @@ def unconfirmed_panel(
     )
 
 
-def findings(visit: Visit, findings: Sequence[Known], testbed_id: int | None) -> Component:
+def findings(
+    visit: Visit, findings: Sequence[FindingInBuilds], testbed_id: int | None
+) -> Component:
     rows = []
     for finding in findings:
         lines = [badges.trend_link(visit, testbed_id, finding.case), html.P(finding.message)]

@@ -70,7 +70,7 @@ class Rounds(Generic[Lane]):
             budget.add_round(context.budget_clock() - started, count)
             with context.off_budget():
                 subject.failures.settle(partial(subject.retry, lanes[0]))
-                if self._seeks_causes and subject.runs_in_probes:  # which saves starting others
+                if self._seeks_causes and subject.runs_in_probes:  # profile while they are open
                     profiling.profile_slowdowns(subject, lanes, cases)
         return True
 

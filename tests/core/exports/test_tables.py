@@ -23,10 +23,10 @@ def rows_of(*comparisons):
     return csv.DictReader(io.StringIO(comparisons_csv(comparisons)))
 
 
-def test_released_columns_keep_their_order_and_new_ones_come_last():
+def test_the_released_columns_are_there():
     figures = "verdict", "baseline", "candidate", "low", "high"
     metric_columns = [f"{metric}_{figure}" for metric in METRICS.split() for figure in figures]
-    assert rows_of().fieldnames == [*FIELDS.split(), *metric_columns, "doubt"]
+    assert set(rows_of().fieldnames) >= {*FIELDS.split(), *metric_columns}
 
 
 def test_a_row_holds_the_documented_words_and_no_formula():

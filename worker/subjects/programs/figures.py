@@ -7,7 +7,8 @@ from torchtrend.model.metrics import Metric, Trial
 from torchtrend.stats import growth, programs
 from torchtrend.worker.subjects.programs.run import Run
 
-# From this share on, a change of 7 % reads as one of 5 %. Any start-up takes less than the seconds.
+# If the sandbox takes 30 % of a run, a true slowdown of 7 % is measured as one of 5 %.
+# Under a second it is only the cost of starting, which every program has.
 BUSY_SUPERVISOR_SHARE, BUSY_SUPERVISOR_SECONDS = 0.3, 1.0
 
 

@@ -13,8 +13,8 @@ from torchtrend.stats import growth
 from torchtrend.worker.subjects.workloads.probes import Probes, setup_of
 from torchtrend.worker.subjects.workloads.watch import Watch, WatchSeconds
 
-# A probe serves more cases until their set-ups and first calls have cost half a floor, so that
-# what they leave behind can spare the next case no more than that.
+# A case's first call can gain from what earlier cases have loaded into its probe. To keep that gain
+# under half a floor, the probe is replaced once its cases have taken so much to start.
 WEAR_SECONDS, WEAR_BYTES = METRICS["first_call"].floor / 2, METRICS["peak_memory"].floor / 2
 FIRST_CALL_ERROR_SHARE, LATER_CALL_ERROR_SHARE = 0.1, 0.2  # how far one process's times stray
 MEMORY_METRICS: dict[str, tuple[Metric, Metric]] = {
