@@ -50,7 +50,7 @@ def test_todays_version_is_newer_than_any_release(released):
     assert all(Version(run["version"]) < Version(__version__) for run in released["tables"]["runs"])
 
 
-@of_each_release("database")
+@of_each_release("database-0008")
 def test_a_grown_peak_and_a_slow_first_call_become_notes(released, database_settings):
     tables = copy.deepcopy(released["tables"])
     row, job = tables["comparisons"][0], tables["jobs"][0]
