@@ -121,10 +121,10 @@ class Comparison:
 
     @property
     def worse_changes(self) -> list[Change]:
-        """The changes for the worse. Time is left out where its worse parts hold most of it."""
+        """The changes for the worse. Time is left out where its worse parts may hold half of it."""
         worse = [change for change in self.changes.values() if change.is_worse]
         in_parts = sum(self.time_added_by(change) for change in worse)
-        if self.time and in_parts >= self.time.added / 2 > 0:
+        if self.time and in_parts > 0 and not self.time.is_above(2 * in_parts):
             return [change for change in worse if change.metric != "time"]
         return worse
 

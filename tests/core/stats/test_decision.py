@@ -73,11 +73,17 @@ def test_what_was_only_screened_has_its_bound_and_is_never_same(ratio, rounds, v
     )
 
 
+def bounds(ratio):
+    return ratio / 1.05, ratio * 1.05
+
+
 def program(whole, step=0.0148, imports=2.0):
     """From 4 s, with 2 s of imports and a hundred steps of 14.8 ms."""
     figures = [("time", 4.0, whole), ("step", 0.0148, step), ("import", 2.0, imports)]
     changes = [
-        change(metric, "worse" if after > before else "same", before, after, 1, after / before)
+        change(
+            metric, "worse" if after > before else "same", before, after, *bounds(after / before)
+        )
         for metric, before, after in figures
     ]
     return comparison(*changes, case="program", program=ProgramRun("", "optimizer", 100))
@@ -88,6 +94,11 @@ def program(whole, step=0.0148, imports=2.0):
     [
         (
             program(4.35, step=0.0183),
+            "takes 24 % longer a step (14.8 ms to 18.3 ms)",
+            "1.24x slower a step",
+        ),
+        (  # within the noise of the whole, the steps may hold half of it
+            program(4.8, step=0.0183),
             "takes 24 % longer a step (14.8 ms to 18.3 ms)",
             "1.24x slower a step",
         ),
