@@ -15,6 +15,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from pydantic import TypeAdapter
+
 from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import OpCall, UnknownCause
@@ -29,6 +31,8 @@ from torchtrend.worker.sides import Requirements
 
 Lane = TypeVar("Lane")  # what a subject needs to run its builds on one set of cores
 Pairs = Generator[Pair, None, None]
+
+read_op_calls = TypeAdapter(list[OpCall]).validate_python  # from a probe's reply
 
 
 class NoProfile(Exception):

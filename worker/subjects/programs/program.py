@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.builds import version_key
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import OpCall, UnknownCause
+from torchtrend.model.causes import UnknownCause
 from torchtrend.model.measurements import OpSample
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
 from torchtrend.worker.measuring.context import Context
@@ -24,7 +24,6 @@ SPARE_CORES = 0.15  # a program that keeps more than this busy beside its thread
 MAX_PROFILE_PAIRS = 7  # reading an event costs far more than a small op does
 
 read_ops = TypeAdapter(list[OpSample]).validate_python
-read_op_calls = TypeAdapter(list[OpCall]).validate_python
 
 
 class ProgramSubject(Subject[Lane]):

@@ -27,13 +27,12 @@ from torchtrend.worker.measuring.failures import Incident, checked_failure
 from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.refusals import describe_refusals
 from torchtrend.worker.measuring.results import Results
-from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan
+from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan, read_op_calls
 from torchtrend.worker.subjects.programs.launcher import Lane
 from torchtrend.worker.subjects.programs.program import (
     MAX_PROFILE_PAIRS,
     ProgramSubject,
     missing_torch_doubt,
-    read_op_calls,
     read_ops,
 )
 from torchtrend.worker.subjects.programs.run import Run

@@ -26,7 +26,13 @@ from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.rounds import Rounds
-from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan, Subject
+from torchtrend.worker.measuring.subject import (
+    NoProfile,
+    Pairs,
+    ProfilePlan,
+    Subject,
+    read_op_calls,
+)
 from torchtrend.worker.subjects.workloads import blocks
 from torchtrend.worker.subjects.workloads.first_pass import FirstPass
 from torchtrend.worker.subjects.workloads.loaded_setup import (
@@ -50,7 +56,6 @@ UNHELD_TURN_SECONDS, UNHELD_TOTAL_SECONDS = 0.03, 20.0
 MAX_RERUN_ROUNDS, MAX_RERUN_SECONDS = 24, 3.0
 
 _read_profile = TypeAdapter(Profile).validate_python
-_read_op_calls = TypeAdapter(list[OpCall]).validate_python
 
 
 class Workloads(Subject[Probes]):
@@ -220,7 +225,7 @@ class Workloads(Subject[Probes]):
         with setup.held_by([build]):
             reply = setup.ask(case, build, "op_calls", calls=calls, calls_of=op)
         lane.retire([build])  # a failure leaves the dispatch mode on
-        return _read_op_calls(reply or [])
+        return read_op_calls(reply or [])
 
 
 class Rerun(Workloads):
