@@ -133,11 +133,13 @@ def copy_box(name: str, text: str) -> Component:
 
 def graph(key: str, figure: Figure, description: str) -> Component:
     """Return a chart that keeps the user's zoom for as long as `key` stays the same."""
-    key = fingerprint(key)
+    key, height = fingerprint(key), f"{figure['layout']['height']}px"
     chart = dcc.Graph(
         id={"graph": key},
         figure=figure | {"layout": figure["layout"] | {"uirevision": key}},
         config={"displayModeBar": False, "showTips": False, "doubleClick": "reset"},
-        style={"height": f"{figure['layout']['height']}px"},
+        style={"height": height},
     )
-    return html.Div(chart, className="graph", role="img", **attributes(aria_label=description))
+    # Dash fetches a chart's script late. Its room is kept, or buttons would move under the pointer.
+    aria = attributes(aria_label=description)
+    return html.Div(chart, className="graph", role="img", style={"minHeight": height}, **aria)

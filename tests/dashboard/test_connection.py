@@ -1,8 +1,26 @@
-"""In Chromium: a page that stays open while the server goes away, or a token does."""
+"""In Chromium: a page whose scripts come late, or whose server or token goes away."""
 
 from playwright.sync_api import expect
 
-from tests.support.browser import title
+from tests.support.browser import DRAWN, title
+
+BOXES = """[...document.querySelectorAll("main .panel, main [data-action]")]
+    .map(part => part.getBoundingClientRect().toJSON())"""
+
+
+def test_nothing_moves_when_the_scripts_of_pickers_and_charts_arrive(product_with_history, watched):
+    page, late_scripts = watched, "**/async-*.js"
+    page.set_viewport_size({"width": 390, "height": 720})  # so that no neighbour sets a height
+    page.route(late_scripts, lambda route: None)  # holds them until `unroute`
+    with product_with_history.serving("--no-worker") as server:
+        page.goto(f"{server.address}/regressions/3", wait_until="domcontentloaded")
+        page.get_by_role("button", name="Save").wait_for()
+        expect(page.locator(".dash-dropdown, .js-plotly-plot")).to_have_count(0)
+        before = page.evaluate(BOXES)
+        page.unroute(late_scripts)
+        page.wait_for_function(DRAWN)
+        expect(page.locator(".dash-dropdown")).to_have_count(2)
+        assert page.evaluate(BOXES) == before
 
 
 def test_a_page_says_that_it_is_offline_and_catches_up_with_its_buttons_working(
