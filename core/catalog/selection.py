@@ -90,7 +90,8 @@ def _no_match_message(catalog: Catalog, selector: str | Path, device_type: str) 
         if any(problem.may_hide([selector]) for problem in catalog.problems):
             return f"{selector} could not be loaded."
         return f"{selector} has no function with @workload."
-    cases = catalog.cases[device_type]
+    if not (cases := catalog.cases[device_type]):
+        return f"No case could be listed for {device_type}.{problems}"
     known = {"all", WIDE_SUITE, *(suite for case in cases for suite in case.suites)}
     known |= {case.name if set(selector) & set(".[") else case.workload for case in cases}
     hint = patterns.hint(selector.removeprefix("suite:"), cases, known)

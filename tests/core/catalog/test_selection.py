@@ -1,6 +1,7 @@
 import pytest
 
 from torchtrend.catalog import Catalog, list_catalog, select
+from torchtrend.catalog.listing import Problem
 from torchtrend.catalog.snippet import snippet_source
 from torchtrend.errors import UsageError
 from torchtrend.model.cases import Case
@@ -93,3 +94,9 @@ def test_a_snippet_shares_its_scope_and_gives_its_last_value(setup, stmt, second
 def test_a_snippet_that_is_not_python_is_refused(stmt):
     with pytest.raises(UsageError, match="--stmt"):
         snippet_source("", stmt)
+
+
+def test_a_catalog_that_could_not_be_listed_is_not_blamed_on_the_selector():
+    catalog = Catalog(problems=[Problem("w.py", 2, "TypeError")])
+    with pytest.raises(UsageError, match=r"^No case could be listed for cpu.\nw.py:2: TypeError$"):
+        select(catalog, ["all"], "cpu")
