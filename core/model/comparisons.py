@@ -26,6 +26,12 @@ def metric_of(kind: Kind) -> Metric:
 KINDS: tuple[Kind, ...] = ("broken", "differs", *map(kind_of, METRICS))  # the most serious first
 
 
+def kinds_under(metric: Metric) -> list[Kind]:
+    """Return the kinds that a filter by a metric finds. Time includes the parts of a program's."""
+    parts = [name for name in METRICS if metric == "time" and METRICS[name].part_of_time]
+    return [kind for kind in KINDS if metric_of(kind) in (metric, *parts)]
+
+
 @dataclass(frozen=True)
 class PhaseChange:
     """A phase's time in both builds. On CUDA it is the device's, which leaves out waiting."""

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, joinedload, selectinload
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
-from torchtrend.model.comparisons import KINDS, Kind, metric_of
+from torchtrend.model.comparisons import KINDS, Kind, kinds_under
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.regressions import Check, RegressionState, TrackedRegression
 from torchtrend.store import rows
@@ -114,7 +114,7 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
     if wanted.states:
         query = query.where(row.state.in_(wanted.states))
     if wanted.metric is not None:
-        query = query.where(row.kind.in_([k for k in KINDS if metric_of(k) == wanted.metric]))
+        query = query.where(row.kind.in_(kinds_under(wanted.metric)))
     if wanted.case is not None:
         query = query.where(or_(SeriesRow.name == wanted.case, SeriesRow.workload == wanted.case))
     if wanted.cases is not None:

@@ -24,6 +24,8 @@ def test_its_slowdown_is_one_regression_that_is_mailed_and_shown(lab):
     (step,) = lab.items("/regressions")
     assert (step["kind"], step["case"], step["op"]) == ("step", "train", "sinh")
     assert "aten::sinh" in step["cause"]
+    for metric, listed in [("time", [step]), ("step", [step]), ("import", []), ("drift", [])]:
+        assert lab.items("/regressions", metric=metric) == listed
     (mail,) = lab.items("/mails")
     assert mail["text"].count("NEW: ") == 1 and "NEW: train" in mail["text"]
     assert re.search(r"longer a step \(.+ to .+\) in 2.9.0, against 2.8.0.", mail["text"])
