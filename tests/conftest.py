@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 
@@ -98,6 +99,11 @@ def page(browser):
     expect.set_options(timeout=120_000)
     yield opened
     opened.close()
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from searching all that the test files have imported."""
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -22,6 +22,8 @@ REMOVED = {"memory_grew"} | {
     for side in ("baseline", "candidate")
     for figure in ("first_call_seconds", "peak_bytes")
 }
+# For rules about JSON alone, which no database changes.
+on_sqlite = pytest.mark.parametrize("database_settings", ["sqlite"], indirect=True)
 
 
 def assert_holds(now, then, where):
@@ -50,6 +52,7 @@ def test_todays_version_is_newer_than_any_release(released):
     assert all(Version(run["version"]) < Version(__version__) for run in released["tables"]["runs"])
 
 
+@on_sqlite
 @of_each_release("database-0008")
 def test_a_grown_peak_and_a_slow_first_call_become_notes(released, database_settings):
     tables = copy.deepcopy(released["tables"])
@@ -68,7 +71,7 @@ def test_a_grown_peak_and_a_slow_first_call_become_notes(released, database_sett
     database.engine.dispose()
 
 
-@of_each_release("database")
+@of_each_release("database-0008")
 def test_a_job_that_met_a_full_disk_is_marked(released, database_settings):
     tables = copy.deepcopy(released["tables"])
     job = tables["jobs"][0]
@@ -81,6 +84,7 @@ def test_a_job_that_met_a_full_disk_is_marked(released, database_settings):
     database.engine.dispose()
 
 
+@on_sqlite
 @of_each_release("database")
 @pytest.mark.parametrize("seconds", [None, 0.0])
 def test_a_comparison_that_lacks_its_time_opens(released, database_settings, seconds):

@@ -1,5 +1,6 @@
 """The command in a process of its own, forked from one that has spent the seconds on imports."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -98,6 +99,7 @@ def _sandboxed(host, folder, command, variables, plan):
 
 
 def _command(arguments, env, cwd, output, host):
+    gc.freeze()  # or the first full collection would copy every page that the fork shares
     import_only_once()
     os.chdir(cwd)
     os.environ.clear()

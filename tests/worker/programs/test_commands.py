@@ -135,6 +135,7 @@ def test_builds_that_cannot_take_turns_still_get_the_op_of_their_slower_steps(pr
     assert comparison["cause"].startswith("aten::sinh")
 
 
+@pytest.mark.thorough  # end_to_end/test_real_releases.py has the same on real torch
 def test_a_slower_test_gets_its_op(product, project):
     source = """
         import time, torch
