@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     unlisted: Sequence[str] = ()  # hidden from listings, so that `rm -r /tmp/*` spares them
     # The file or folder that the command finds at a path, or None for nothing. Applied in order.
     replaced: Sequence[tuple[str, str | None]] = ()
+    packages: Sequence[str] = ()  # folders that count as installed, wherever they lie
     reports_reusable: bool = False
 
 

@@ -6,6 +6,8 @@ for an absolute path. Such a call sees the real files, so the shortcut closes wh
 changes a package. The kernel still refuses any write that takes the shortcut.
 """
 
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 DESCRIPTOR = 0x7707_0707
@@ -14,14 +16,14 @@ INSTALLED_PATH_PART = "/lib/python"  # in the path of the standard library and o
 SWITCH_FILE = "shortcut"  # in the scratch folder. Its one byte is 1 while the shortcut is open
 
 
-def open_in(folder: str) -> dict[str, object]:
+def open_in(folder: str, packages: Sequence[str]) -> dict[str, object]:
     """Open the shortcut for a sandbox, and return what a Python in it needs to take it."""
     with open(switch := f"{folder}/{SWITCH_FILE}", "wb") as file:
         file.write(b"\1")
     return {
         "descriptor": DESCRIPTOR,
         "listing_bytes": LISTING_BYTES,
-        "installed": INSTALLED_PATH_PART,
+        "installed": _path_parts(packages),
         "switch": switch,
     }
 
@@ -29,19 +31,28 @@ def open_in(folder: str) -> dict[str, object]:
 class Shortcut:
     """The supervisor's side of the shortcut, which closes it when a package changes."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, packages: Sequence[str]) -> None:
         self._switch, self._is_open = f"{folder}/{SWITCH_FILE}", True
+        self._parts = _path_parts(packages)
 
     def covers(self, path: str) -> bool:
         """True if the path names an unchanged installed file, and so need not be resolved."""
-        return self._is_open and _is_installed(path) and path[0] == "/" and "/../" not in path
+        return self._is_open and self._is_installed(path) and path[0] == "/" and "/../" not in path
 
     def note_change(self, path: str) -> None:
-        if self._is_open and _is_installed(path):
+        if self._is_open and self._is_installed(path):
             self._is_open = False
             with suppress(FileNotFoundError), open(self._switch, "r+b") as file:
                 file.write(b"\0")
 
+    def _is_installed(self, path: str) -> bool:
+        return any(part in path for part in self._parts) and "/__pycache__" not in path
 
-def _is_installed(path: str) -> bool:
-    return INSTALLED_PATH_PART in path and "/__pycache__" not in path
+
+def _path_parts(packages: Sequence[str]) -> list[str]:
+    """Return the texts of which an installed file's path has one, with links and without."""
+    folders = {path for package in packages for path in (package, os.path.realpath(package))}
+    return [
+        INSTALLED_PATH_PART,
+        *(f"{path}/" for path in folders if INSTALLED_PATH_PART not in path),
+    ]

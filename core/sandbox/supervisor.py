@@ -66,7 +66,7 @@ class Supervisor:
         if not self._setup.confined:
             self._fork(None)
             return None
-        shortcut = Shortcut(self._setup.folder)
+        shortcut = Shortcut(self._setup.folder, self._plan.packages)
         view = self._build_view(shortcut)
         self._journal = Journal(view, self._plan.network) if self._plan.reports_reusable else None
         handlers = {

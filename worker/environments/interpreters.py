@@ -27,6 +27,7 @@ class Environment:
     lock: str  # in requirements format
     facts: BuildFacts
     variables: dict[str, str] = field(default_factory=dict)  # for every process run in it
+    package_folders: tuple[str, ...] = ()  # torch's, which lies elsewhere if it is built in place
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ def open_existing(store: Store, python: Path, packages: Sequence[Requirement]) -
     variables = {"PYTHONPYCACHEPREFIX": str(store.bytecode)}
     inspection = inspect(store, python, variables)
     lock = "".join(f"{name}=={version}\n" for name, version in sorted(inspection.packages.items()))
-    environment = Environment(python, lock, inspection.facts, variables)
+    torch_folder = inspection.torch_file.parent
+    folders = (str(torch_folder),) if torch_folder.name == "torch" else ()
+    environment = Environment(python, lock, inspection.facts, variables, folders)
     if missing := missing_packages(environment, packages):
         raise TorchtrendError(
             f"{python} lacks {', '.join(missing)}, which the workload needs. "

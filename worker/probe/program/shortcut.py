@@ -16,8 +16,12 @@ from typing import Any, Callable
 _libc = ctypes.CDLL(None)
 
 
-def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> None:
-    """Patch `os.stat` and importlib to use the shortcut, while the file `switch` holds a 1."""
+def take(descriptor: int, listing_bytes: int, installed: list[str], switch: str, kept: str) -> None:
+    """Patch `os.stat` and importlib to use the shortcut, while the file `switch` holds a 1.
+
+    The folder `kept` has the bytecode that the first run compiled. It takes the shortcut too, or a
+    build that came without bytecode would seem to import more slowly.
+    """
     with Path(switch).open("rb") as file:
         is_open = mmap.mmap(file.fileno(), 1, prot=mmap.PROT_READ)
     libraries = (Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
@@ -28,7 +32,8 @@ def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> No
             return isinstance(path, PurePath) and applies(str(path))
         if not is_open[0]:
             return False
-        return path in parents or (installed in path and path[0] == "/" and "/../" not in path)
+        is_installed = any(part in path for part in installed)
+        return path in parents or (is_installed and path[0] == "/" and "/../" not in path)
 
     for name in ("stat", "lstat"):
         original = getattr(os, name)
@@ -44,11 +49,12 @@ def take(descriptor: int, listing_bytes: int, installed: str, switch: str) -> No
 
     def get_data(loader: object, path: str) -> Any:
         if applies(path):
-            try:
-                with os.fdopen(os.open(path, os.O_RDONLY, dir_fd=descriptor), "rb") as stream:
-                    return stream.read()
-            except OSError:
-                pass
+            for file in (kept + path, path) if path.endswith(".pyc") else (path,):
+                try:
+                    with os.fdopen(os.open(file, os.O_RDONLY, dir_fd=descriptor), "rb") as stream:
+                        return stream.read()
+                except OSError:
+                    pass
         return original_get_data(loader, path)
 
     def fill_cache(finder: Any) -> None:

@@ -15,7 +15,7 @@ class KeptFiles:
 
     def __init__(self, folder: Path, builds: Sequence[str]) -> None:
         self._folder, self._shared = folder, folder / "downloads"
-        self._trees = {build: folder / str(number) for number, build in enumerate(builds)}
+        self.trees = {build: folder / str(number) for number, build in enumerate(builds)}
         self._replacements: dict[str, list[tuple[str, str | None]]] = {}
         self._keeps_downloads = True
         self.downloads: list[str] = []  # paths taken for downloads, beside those of hubs
@@ -45,13 +45,13 @@ class KeptFiles:
         """Return the paths at which a run sees something kept, each with where that lies."""
         if build not in self._replacements:
             shared = _topmost_entries(str(self._shared), "", [""])
-            own = _topmost_entries(str(self._trees[build]), "", ["", str(self._shared)])
+            own = _topmost_entries(str(self.trees[build]), "", ["", str(self._shared)])
             self._replacements[build] = [*shared, *own]
         return self._replacements[build]
 
     def _keep(self, build: str, file: ReusableFile) -> None:
         is_new = file.kind != "compiled" and not os.path.lexists(f"{self._shared}{file.path}")
-        target = Path(f"{self._shared if is_new else self._trees[build]}{file.path}")
+        target = Path(f"{self._shared if is_new else self.trees[build]}{file.path}")
         if os.path.lexists(file.copy) and not target.is_dir():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(file.copy, target)

@@ -85,11 +85,13 @@ class Launcher:
         """Yield a run that waits, stopped, for its first turn. `plan` is for our hooks in it."""
         caches, port = self.context.caches(lane.number, build), _free_port()
         command = [self._redirect(word, build) for word in _with_port(self.command, port)]
+        packages = self.context.environments[build].package_folders
         caches.empty(cold=lane.first)
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
             plan |= {"device": self.context.options.device_type, "port": not lane.first and port}
-            plan["shortcut"] = shortcut.open_in(str(sandbox.folder))
+            kept = {"kept": str(self.kept_files.trees[build])}
+            plan["shortcut"] = shortcut.open_in(str(sandbox.folder), packages) | kept
             (sandbox.folder / channel.PLAN).write_text(json.dumps(plan))
             sandbox.start(
                 Plan(
@@ -101,6 +103,7 @@ class Launcher:
                     writable=[str(caches.folder)],
                     unlisted=[str(self._staged)],
                     replaced=[*self.kept_files.replacements(build), *self._ref_replacements[build]],
+                    packages=packages,
                     reports_reusable=lane.first,
                 )
             )
@@ -123,6 +126,9 @@ class Launcher:
         side, shims, root = self.context.sides[build], self._shims[build], self._root(build)
         (folder / "tmp").mkdir()
         variables = self.context.variables_of(lane.number, build, cold=lane.first)
+        if not self.context.settings.unconfined:
+            # The sandbox keeps bytecode only beside its source. Elsewhere each run would compile.
+            variables.pop("PYTHONPYCACHEPREFIX", None)
         python = self.context.environments[build].python
         path = [str(shims / "bin"), str(python.parent), variables.get("PATH", os.defpath)]
         return {
