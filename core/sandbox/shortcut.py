@@ -16,8 +16,11 @@ INSTALLED_PATH_PART = "/lib/python"  # in the path of the standard library and o
 SWITCH_FILE = "shortcut"  # in the scratch folder. Its one byte is 1 while the shortcut is open
 
 
-def open_in(folder: str, packages: Sequence[str]) -> dict[str, object]:
-    """Open the shortcut for a sandbox, and return what a Python in it needs to take it."""
+def open_in(folder: str, packages: Sequence[str] = (), kept: str = "") -> dict[str, object]:
+    """Open the shortcut for a sandbox, and return what a Python in it needs to take it.
+
+    `packages` are those of its plan. `kept` is a folder with the bytecode of an earlier run.
+    """
     with open(switch := f"{folder}/{SWITCH_FILE}", "wb") as file:
         file.write(b"\1")
     return {
@@ -25,6 +28,7 @@ def open_in(folder: str, packages: Sequence[str]) -> dict[str, object]:
         "listing_bytes": LISTING_BYTES,
         "installed": _path_parts(packages),
         "switch": switch,
+        "kept": kept,
     }
 
 

@@ -90,8 +90,8 @@ class Launcher:
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
             plan |= {"device": self.context.options.device_type, "port": not lane.first and port}
-            kept = {"kept": str(self.kept_files.trees[build])}
-            plan["shortcut"] = shortcut.open_in(str(sandbox.folder), packages) | kept
+            kept = str(self.kept_files.trees[build])
+            plan["shortcut"] = shortcut.open_in(str(sandbox.folder), packages, kept)
             (sandbox.folder / channel.PLAN).write_text(json.dumps(plan))
             sandbox.start(
                 Plan(
