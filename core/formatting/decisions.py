@@ -41,8 +41,6 @@ def grounds(of: Decision) -> str:
     caveats = []
     if screened := of.screened_cases:
         caveats.append(f"in {screened:,} only a large change in other metrics would have shown")
-    if of.stopped_cases:
-        caveats.append(f"of {of.stopped_cases:,} only the first steps were run")
     though = f", though {_listed(caveats)}" if caveats else ""
     return (
         f"Nothing is more than {at_most(of.bound)} slower in {of.candidate} than in "
@@ -75,6 +73,8 @@ def _doubt(doubt: Doubt) -> str:
     several, definition = doubt.cases > 1, METRICS[doubt.metric]
     if doubt.kind == "uncompared":
         return f"{'have' if several else 'has'} no comparison"
+    if doubt.kind == "unreached":
+        return f"{'have parts that were' if several else 'has a part that was'} not reached"
     if doubt.kind == "screened":
         ruled_out = f"which rules out {at_most(doubt.bound or 1)} slower"
         return f"{'were' if several else 'was'} only screened, {ruled_out}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchtrend.model.measurements import Outputs
+from torchtrend.model.programs import Part, Wait
 
 
 @dataclass(frozen=True)
@@ -186,6 +187,25 @@ class CompileCause:
 
 
 @dataclass(frozen=True)
+class WaitCause:
+    """A wait that holds most of the time added to a program's step."""
+
+    wait: Wait
+    baseline_seconds: float  # of waiting in a step
+    candidate_seconds: float
+    kind: Literal["wait"] = "wait"
+
+
+@dataclass(frozen=True)
+class PartCause:
+    """A loop or a branch of a program that holds most of the time added."""
+
+    baseline: Part
+    candidate: Part
+    kind: Literal["part"] = "part"
+
+
+@dataclass(frozen=True)
 class RecordedCause:
     """A cause that is on record in words alone, without the figures behind them."""
 
@@ -196,7 +216,15 @@ class RecordedCause:
 
 
 Cause = (
-    OpCause | OverheadCause | HiddenLoss | ImportCause | CompileCause | UnknownCause | RecordedCause
+    OpCause
+    | OverheadCause
+    | HiddenLoss
+    | ImportCause
+    | CompileCause
+    | WaitCause
+    | PartCause
+    | UnknownCause
+    | RecordedCause
 )
 
 

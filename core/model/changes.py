@@ -34,6 +34,9 @@ class Change:
     trials: int  # of each build; for a paired metric, rounds
     screened: bool = False  # it was measured too briefly for a small change to show
     unsettled: Unsettled | None = None
+    limit: float = 0.0  # a smaller change of a program is told, and decides nothing
+    per_step: bool = False  # it is a program's leak or drift, which count by step and not by call
+    over_run: float | None = None  # the bytes or seconds that this comes to in a plain run
 
     @property
     def added(self) -> float:
@@ -61,20 +64,31 @@ class Change:
         return self.high is not None and self.high < amount
 
     @property
-    def is_worse(self) -> bool:
+    def has_worsened(self) -> bool:
         """True if the verdict is `worse`, or if a speed's whole interval lies above the floor."""
         beyond_doubt = METRICS[self.metric].is_speed and self.is_above(self.floor)
         return self.verdict == "worse" or (self.verdict == "unsure" and beyond_doubt)
 
     @property
+    def is_worse(self) -> bool:
+        """True if it has worsened by enough to count as harm."""
+        return self.has_worsened and self.added >= self.limit
+
+    @property
+    def is_tolerated(self) -> bool:
+        """True if it has worsened, but by less than its limit."""
+        return self.has_worsened and not self.is_worse
+
+    @property
     def leaves_doubt(self) -> bool:
         """True if no harm is shown, and yet the interval has room for some."""
-        if self.verdict != "unsure" or self.is_worse:
+        if self.verdict in ("same", "better") or self.is_worse:
             return False
         # More trials cannot help where calls are too slow to watch. The decision names those.
         out_of_reach = self.screened and not METRICS[self.metric].paired
-        return not out_of_reach and not self.is_below(RULED_OUT_FLOORS * self.floor)
+        harmless = RULED_OUT_FLOORS * max(self.floor, self.limit)
+        return not out_of_reach and not self.is_below(harmless)
 
     @property
     def is_notable(self) -> bool:
-        return self.is_worse or self.verdict == "better" or self.leaves_doubt
+        return self.has_worsened or self.verdict == "better" or self.leaves_doubt

@@ -138,9 +138,9 @@ class Comparison:
         """Return the seconds that a change in a part of a program adds to the case's time."""
         if not self.program or not METRICS[change.metric].part_of_time:
             return 0.0
-        if self.program.stopped:  # its time is that of one step
-            return change.added if change.metric == "step" else 0.0
-        return change.added * (self.program.steps if change.metric == "step" else 1)
+        if change.metric == "step":
+            return change.added * self.program.steps_in_time
+        return 0.0 if self.program.stopped else change.added
 
     @property
     def piling_up(self) -> list[Change]:
@@ -173,8 +173,10 @@ class Comparison:
 
     @property
     def profiled_metric(self) -> Metric:
-        """The metric whose cause the profiles tell: a program's step, or else time."""
-        return "step" if "step" in self.causes else "time"
+        """The metric whose cause the profiles tell: a part of a program, or else time."""
+        parts: tuple[Metric, ...] = "step", "outside_steps"
+        explained = [self.changes[metric] for metric in parts if metric in self.causes]
+        return max(explained, key=lambda change: change.is_worse).metric if explained else "time"
 
     @property
     def cause(self) -> Cause | None:

@@ -35,7 +35,7 @@ class Harm:
 class Doubt:
     """The cases that show no harm, and are not cleared, for one reason."""
 
-    kind: Literal["unsure", "screened", "uncompared"]
+    kind: Literal["unsure", "screened", "uncompared", "unreached"]
     cases: int
     metric: Metric = "time"
     bound: float | None = None  # the highest ratio that their intervals allow
@@ -63,7 +63,6 @@ class Decision:
     gaps: list[Gap] = field(default_factory=list)
     bound: float = 1.0  # the highest ratio of a speed that any interval allows
     screened_cases: int = 0  # in which only a large change of another metric would have shown
-    stopped_cases: int = 0  # programs of which only the first steps ran
     last_good: str | None = None  # the last build that is safe against the baseline
     # The next three cover every pair of builds that a run reports, and not only these two.
     timed_cases: int = 0

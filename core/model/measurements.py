@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchtrend.model.metrics import Metric, Trial
-from torchtrend.model.programs import ProgramRun
+from torchtrend.model.programs import Part, ProgramRun, Wait
 
 Outputs = Literal["agree", "differ", "unchecked"]
 # `code` is an exception, an exit status or a crash, and `killed` a SIGKILL that we did not send.
@@ -60,6 +60,11 @@ class Survey:
     recompilations: int = 0  # graphs that it made in later calls
     compiled_by_call: int = 0  # the last call that made one, where that is not the first
     kernel_seconds: float | None = None  # of one call's kernels together, by the profiler
+    parts: dict[str, Part] = field(
+        default_factory=dict
+    )  # of a program, by a key that all builds share
+    waits: list[Wait] = field(default_factory=list)  # of a program, the longest first
+    wait_seconds: float = 0.0  # in each of a program's steps
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,20 @@
 """A program: a case that is a command, or a project's tests, run as it is in a fresh process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import computed_field
+
+from torchtrend.model.metrics import Metric
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A project's own choice of the change from which a metric counts."""
+
+    metric: Metric
+    amount: float = 0.0  # in the metric's unit
+    share: float = 0.0  # of the baseline's figure, in place of an amount
 
 
 @dataclass(frozen=True)
@@ -8,8 +22,9 @@ class Program:
     command: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()  # in place of a command: the files, folders or ids for pytest
     variables: tuple[str, ...] = ()  # as in `BuildSettings`, and for every build
-    whole: bool = False  # it is never stopped early
+    whole: bool = False  # it is never shortened
     network: bool = False  # it may reach servers that it did not start
+    limits: tuple[Limit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -17,6 +32,46 @@ class ProgramRun:
     """How a program was run."""
 
     command: str
-    steps_of: str | None = None  # "optimizer", "loader", or "module" and the name of its class
+    # What a step does: "optimizer", "loader", "module" and the name of a class, or only "loop".
+    steps_of: str | None = None
     steps: int = 0  # in each run
-    stopped: bool = False  # after those steps. Its time is then that of one step
+    stopped: bool = False  # after those steps, before its exit. Its time is then that of one step
+    shortened: bool = False  # some loops ended early. Its times are then estimates for a plain run
+    loop: str | None = None  # whose passes are the steps, such as "train.py:12"
+    plain_steps: int | None = None  # in a plain run, where that is known
+    unreached: list[str] = field(default_factory=list)  # lines that a plain run comes to
+    threads: int | None = None  # torch's
+    device: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ran(self) -> Literal["whole", "shortened", "stopped"]:
+        return "stopped" if self.stopped else "shortened" if self.shortened else "whole"
+
+    @property
+    def steps_in_time(self) -> int:
+        """The number of steps that the program's time holds."""
+        return 1 if self.stopped else self.plain_steps or self.steps
+
+    @property
+    def is_partly_unseen(self) -> bool:
+        return self.stopped or bool(self.unreached)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a loop, or a branch that only some passes of a loop take, costs in a plain run."""
+
+    source: str  # "train.py:31"
+    kind: Literal["loop", "epochs", "branch"]  # `epochs` holds the steps, and counts without them
+    seconds: float
+    count: float  # of the loop's passes, or of the times that the branch is taken
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A place at which a program waits, and the share of its time that it does so."""
+
+    on: Literal["loader", "rank", "disk", "other"]
+    source: str | None
+    share: float

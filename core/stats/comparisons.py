@@ -9,7 +9,7 @@ from torchtrend.model.changes import Change, Verdict
 from torchtrend.model.comparisons import CaseFailure, Comparison, PhaseChange
 from torchtrend.model.measurements import Measurement, Record, Timing
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.stats import rounds, trials
+from torchtrend.stats import limits, rounds, trials
 from torchtrend.stats.estimates import Estimate, estimate
 from torchtrend.stats.pairing import round_values
 
@@ -40,15 +40,26 @@ def compare(
     )
     if before.failure or after.failure:
         return replace(comparison, failure=_failure(before, after))
-    time = _time_change(case, baseline, candidate, threshold, strict_same)
-    if time and comparison.doubt and time.verdict != "worse":
-        time = replace(time, verdict="unsure", low=None, high=None, screened=False, unsettled=None)
-    changes = {"time": time, **trial_changes(before, after, threshold, strict_same)}
+
+    def judge(metric: Metric, floor: float | None = None) -> Change | None:
+        if metric != "time":
+            return _trial_change(metric, before, after, threshold, strict_same, floor)
+        time = _time_change(case, baseline, candidate, threshold, strict_same, floor)
+        if time and comparison.doubt and time.verdict != "worse":
+            return replace(
+                time, verdict="unsure", low=None, high=None, screened=False, unsettled=None
+            )
+        return time
+
+    changes = {metric: change for metric in METRICS if (change := judge(metric))}
+    if case.program:
+        changes = limits.apply(changes, judge, case.program.limits, before, after, threshold)
+    time = changes.get("time")
     samples = baseline.samples + candidate.samples
     disturbed = any(sample.disturbed for sample in samples)
     return replace(
         comparison,
-        changes={metric: change for metric in METRICS if (change := changes.get(metric))},
+        changes=changes,
         outputs=before.outputs.get(after.build, "unchecked"),
         difference=before.differences.get(after.build),
         took_turns=not time or not any(sample.alone for sample in samples),
@@ -60,16 +71,26 @@ def trial_changes(
     before: Measurement, after: Measurement, threshold: float, strict_same: bool
 ) -> dict[Metric, Change]:
     """Return the change in each metric of which both builds have trials."""
+    changes = (_trial_change(metric, before, after, threshold, strict_same) for metric in METRICS)
+    return {change.metric: change for change in changes if change}
 
-    def change_in(metric: Metric) -> Change | None:
-        old, new = before.trials[metric], after.trials[metric]
-        if METRICS[metric].paired:
-            return rounds.change_in_paired_trials(metric, old, new, threshold, strict_same)
-        floor = trials.peak_floor(before, after) if metric == "peak_memory" else None
-        return trials.change_in_trials(metric, old, new, strict_same, floor)
 
-    common = (metric for metric in before.trials if metric in after.trials)
-    return {metric: change for metric in common if (change := change_in(metric))}
+def _trial_change(
+    metric: Metric,
+    before: Measurement,
+    after: Measurement,
+    threshold: float,
+    strict_same: bool,
+    floor: float | None = None,
+) -> Change | None:
+    old, new = before.trials.get(metric), after.trials.get(metric)
+    if not old or not new:
+        return None
+    if METRICS[metric].paired:
+        return rounds.change_in_paired_trials(metric, old, new, threshold, strict_same, floor)
+    if metric == "peak_memory":
+        floor = floor or trials.peak_floor(before, after)
+    return trials.change_in_trials(metric, old, new, strict_same, floor)
 
 
 def mirrored(comparison: Comparison) -> Comparison:
@@ -92,6 +113,7 @@ def _mirrored(change: Change) -> Change:
     opposites: dict[Verdict, Verdict] = {"worse": "better", "better": "worse"}
     verdict = opposites.get(change.verdict, change.verdict)
     swapped = replace(change, baseline=change.candidate, candidate=change.baseline, verdict=verdict)
+    swapped = replace(swapped, over_run=change.over_run and -change.over_run)
     if not METRICS[change.metric].is_speed:
         low, high = (None if bound is None else -bound for bound in (change.high, change.low))
         return replace(swapped, low=low, high=high)
@@ -101,14 +123,19 @@ def _mirrored(change: Change) -> Change:
 
 
 def _time_change(
-    case: Case, baseline: Record, candidate: Record, threshold: float, strict_same: bool
+    case: Case,
+    baseline: Record,
+    candidate: Record,
+    threshold: float,
+    strict_same: bool,
+    floor: float | None,
 ) -> Change | None:
     before, after = baseline.measurement.timing, candidate.measurement.timing
     log_ratios = list(round_values(baseline.samples, candidate.samples).values())
     if not log_ratios or not before or not after:
         return None
     middle = math.sqrt(before.seconds * after.seconds)
-    change = rounds.change_in_rounds("time", log_ratios, middle, threshold, strict_same)
+    change = rounds.change_in_rounds("time", log_ratios, middle, threshold, strict_same, floor)
     return rounds.screened(change, log_ratios, case.screen) if case.screen else change
 
 

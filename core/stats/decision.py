@@ -33,7 +33,6 @@ def decide(
         gaps=list(gaps),
         bound=max((change.ratio_high or 1 for change in speeds), default=1),
         screened_cases=sum(map(_has_a_screened_metric, comparisons)),
-        stopped_cases=sum(bool(c.program and c.program.stopped) for c in comparisons),
         last_good=candidate if answer == "safe" else None,
     )
     return over_all_pairs(decision, comparisons, lacks_a_build=False)
@@ -72,6 +71,8 @@ def _doubts(comparisons: Sequence[Comparison], cases: int) -> Iterator[Doubt]:
             yield _with_size(doubt, unsure) if METRICS[metric].is_speed else doubt
         if screened := [change for change in changes if change.screened]:
             yield _with_size(Doubt("screened", len(screened), metric), screened)
+    if unseen := sum(bool(c.program and c.program.is_partly_unseen) for c in timed):
+        yield Doubt("unreached", unseen)
     if len(timed) < cases or not timed:
         yield Doubt("uncompared", cases - len(timed))
 

@@ -12,18 +12,26 @@ from torchtrend.stats.verdicts import judge_rounds, passes_screen, why_unsure
 
 
 def change_in_rounds(
-    metric: Metric, log_ratios: Sequence[float], middle: float, threshold: float, strict_same: bool
+    metric: Metric,
+    log_ratios: Sequence[float],
+    middle: float,
+    threshold: float,
+    strict_same: bool,
+    floor: float | None = None,
 ) -> Change:
     """Return the change around `middle`, which is the geometric mean of the two builds' figures.
 
     The paired ratio is more exact than either figure, so the two figures are made to give it.
+    A `floor` takes the place of the metric's own, and of the threshold.
     """
     definition, log_ratio = METRICS[metric], estimate(log_ratios)
     old, new = middle * math.exp(-log_ratio.centre / 2), middle * math.exp(log_ratio.centre / 2)
     if definition.share is None:
-        floor = threshold * old
+        floor, threshold = (floor, floor / old) if floor else (threshold * old, threshold)
     else:
-        floor = max(definition.floor, definition.share * (min(old, new) - definition.floor))
+        floor = floor or max(
+            definition.floor, definition.share * (min(old, new) - definition.floor)
+        )
         threshold = floor / min(old, new)
     verdict = judge_rounds(log_ratio, threshold, strict_same)
     low, high = ratio_bounds(log_ratio.centre, log_ratio.radius)
@@ -47,16 +55,17 @@ def change_in_paired_trials(
     after: Sequence[Trial],
     threshold: float,
     strict_same: bool,
+    floor: float | None = None,
 ) -> Change | None:
     """Return the change in trials that stand at one index for each round, or None if too few."""
-    # With the floor added, two figures near zero do not make a wild ratio.
-    floor = METRICS[metric].floor
-    pairs = [(a.value + floor, b.value + floor) for a, b in zip(before, after, strict=False)]
+    # With the metric's floor added, two figures near zero do not make a wild ratio.
+    offset = METRICS[metric].floor
+    pairs = [(a.value + offset, b.value + offset) for a, b in zip(before, after, strict=False)]
     if len(pairs) < 3:  # fewer give no interval
         return None
     log_ratios = [math.log(new / old) for old, new in pairs]
     middle = median(math.sqrt(old * new) for old, new in pairs)
-    return change_in_rounds(metric, log_ratios, middle, threshold, strict_same)
+    return change_in_rounds(metric, log_ratios, middle, threshold, strict_same, floor)
 
 
 def screened(change: Change, log_ratios: Sequence[float], bound: float) -> Change:

@@ -53,6 +53,11 @@ def peak_floor(before: Measurement, after: Measurement) -> float:
     return max(floor, IMPORTS_SHARE * min(peaks)) if only_imports else floor
 
 
+def resolution_of(before: Sequence[Trial], after: Sequence[Trial]) -> float:
+    """Return the smallest difference that one trial of each build can show."""
+    return math.hypot(_error(before), _error(after))
+
+
 def wants_trials(change: Change) -> bool:
     return change.verdict == "unsure" and not change.screened and change.trials < MAX_TRIALS
 
@@ -68,7 +73,7 @@ def _change(
     metric: Metric, before: Sequence[Trial], after: Sequence[Trial], strict_same: bool, floor: float
 ) -> Change:
     trials, old, new = min(len(before), len(after)), _value(before), _value(after)
-    resolution = math.hypot(_error(before), _error(after))
+    resolution = resolution_of(before, after)
     differences = sorted(b.value - a.value for a in before for b in after)
     aside, slack = SET_ASIDE.get(min(trials, MAX_TRIALS), 0), resolution / trials
     low, high = differences[aside] - slack, differences[-1 - aside] + slack

@@ -61,7 +61,7 @@ def suspected_harms(
     kinds |= {
         kind_of(metric)
         for metric, change in changes.items()
-        if not METRICS[metric].is_speed and change.is_above(change.floor)
+        if not METRICS[metric].is_speed and change.is_above(max(change.floor, change.limit))
     }
     return tuple(sorted(kinds, key=KINDS.index))
 
@@ -70,7 +70,8 @@ def confirms(check: Comparison, kind: Kind, threshold: float) -> bool:
     """True if a check has reached a verdict on that harm."""
     if (change := check.change_of(kind)) is None:
         return kind in check.harms
-    return change.verdict == "worse" and (kind != "slower" or change.ratio >= 1 + threshold)
+    counts = change.verdict == "worse" and change.is_worse
+    return counts and (kind != "slower" or change.ratio >= 1 + threshold)
 
 
 def refutes(check: Comparison, kind: Kind, threshold: float) -> bool:
