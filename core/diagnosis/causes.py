@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from torchtrend.diagnosis import parts
 from torchtrend.diagnosis.profiles import (
     Breakdown,
     Profiles,
@@ -16,7 +17,9 @@ from torchtrend.model.causes import (
     ImportCause,
     OpCause,
     OpChange,
+    PartCause,
     UnknownCause,
+    WaitCause,
 )
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
@@ -36,20 +39,20 @@ def explain(
     causes = {
         change.metric: cause
         for change in comparison.changes.values()
-        if change.is_worse and before and after
-        if (cause := _start_up_cause(change, before, after))
+        if change.has_worsened and before and after
+        if (cause := _surveyed_cause(comparison, change, before, after))
     }
     if cause := _cause_outside_profiles(comparison):
         return replace(comparison, causes=causes | {"time": cause})
-    change = change_to_profile(comparison)
+    change = change_to_profile(comparison, before, after)
     if change is None or profiles is None:
         return replace(comparison, causes=causes)
     breakdown = _break_down(comparison, change, profiles)
-    if breakdown.cause:
+    if breakdown.cause and (isinstance(breakdown.cause, OpCause) or change.metric not in causes):
         causes[change.metric] = breakdown.cause
     # The ops add up to the case's time, which for a program holds all of its steps.
     run, unexplained = comparison.program, breakdown.unexplained_seconds
-    steps = run.steps if run and change.metric == "step" and not run.stopped else 1
+    steps = run.steps_in_time if run and change.metric == "step" else 1
     diagnosis = replace(
         comparison.diagnosis,
         ops=[_repeated(op, steps) for op in breakdown.ops],
@@ -58,20 +61,31 @@ def explain(
     return replace(comparison, causes=causes, diagnosis=diagnosis)
 
 
-def change_to_profile(comparison: Comparison) -> Change | None:
-    """Return the change whose ops profiles can show: of a program's step, or else of time."""
+def change_to_profile(
+    comparison: Comparison, before: Survey | None = None, after: Survey | None = None
+) -> Change | None:
+    """Return the change whose ops profiles can show: of a part of a program, or else of time."""
     if _cause_outside_profiles(comparison):
         return None
-    step = comparison.changes.get("step")
-    if step and (not comparison.is_slower or _steps_lost_the_time(comparison)):
-        return step
-    return comparison.time
+    step, outside = comparison.changes.get("step"), comparison.changes.get("outside_steps")
+    change = comparison.time
+    if outside and outside.is_worse and not (step and step.is_worse):
+        change = outside
+    elif step and (not comparison.is_slower or _steps_lost_the_time(comparison)):
+        change = step
+    if not (change and change.is_worse and before and after):
+        return change
+    cause = _surveyed_cause(comparison, change, before, after)
+    is_told = isinstance(cause, WaitCause) or (
+        isinstance(cause, PartCause) and parts.is_beyond_profiles(cause)
+    )
+    return None if is_told else change
 
 
 def has_lost_time(comparison: Comparison) -> bool:
-    """True if the case or its steps are slower, so that it gets a cause and remedies."""
-    step = comparison.changes.get("step")
-    return comparison.is_slower or (step is not None and step.is_worse)
+    """True if the case or a part after its start-up is slower, so that it gets a cause."""
+    changes = comparison.changes.values()
+    return any(c.is_worse for c in changes if c.metric in ("time", "step", "outside_steps"))
 
 
 def _break_down(comparison: Comparison, change: Change, profiles: Profiles) -> Breakdown:
@@ -79,7 +93,7 @@ def _break_down(comparison: Comparison, change: Change, profiles: Profiles) -> B
         # One pair of processes is not enough to tell of a loss that the timing does not show.
         return find_hidden_loss(comparison, change, profiles.pairs if profiles.repeated else [])
     breakdown = blame(comparison, change, profiles)
-    of_whole_runs = comparison.program and change.metric == "time"
+    of_whole_runs = comparison.program and change.metric != "step"
     names_an_op = isinstance(breakdown.cause, OpCause)
     if of_whole_runs and names_an_op and not agree_on_an_op(profiles.pairs, on_device=False):
         return Breakdown(UnknownCause("profiles_disagree"))
@@ -99,13 +113,22 @@ def _cause_outside_profiles(comparison: Comparison) -> Cause | None:
     time, imports = comparison.time, comparison.changes.get("import")
     if not (time and imports and time.is_worse) or _steps_lost_the_time(comparison):
         return None
+    if (outside := comparison.changes.get("outside_steps")) and outside.is_worse:
+        return None
     if imports.is_above(0) and imports.added >= time.added / 2:
         return ImportCause(imports.baseline, imports.candidate)
     is_large = time.added - imports.added >= SHOWN_SHARE * (time.baseline - imports.baseline)
     return None if is_large else UnknownCause("too_small")
 
 
-def _start_up_cause(change: Change, before: Survey, after: Survey) -> Cause | None:
+def _surveyed_cause(
+    comparison: Comparison, change: Change, before: Survey, after: Survey
+) -> Cause | None:
+    """Return the cause that the two builds' own figures show, without a profile."""
+    if change.metric == "step" and (wait := parts.wait_cause(change, before, after)):
+        return wait
+    if change.metric in ("step", "outside_steps"):
+        return parts.part_cause(comparison, change, before, after)
     if change.metric == "peak_memory":
         return _all_imports(change, before.import_bytes, after.import_bytes)
     if change.metric == "import":

@@ -14,8 +14,10 @@ from torchtrend.model.causes import (
     OpCause,
     OpChange,
     OverheadCause,
+    PartCause,
     RecordedCause,
     UnknownCause,
+    WaitCause,
 )
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.metrics import METRICS, Metric
@@ -26,6 +28,12 @@ OUTPUTS = {
     "unchecked": "the results were not compared",
 }
 OUTCOMES = {"no_gain": "no gain seen", "unsure": "unsure", "failed": "did not run"}
+WAITS = {
+    "loader": " for its loader",
+    "rank": " for another rank",
+    "disk": " for a disk",
+    "other": "",
+}
 UNKNOWN_CAUSES = {
     "old_torch": "The cause is not available: {builds} is older than torch 1.13",
     "no_memory": "No cause is known: there was no memory to profile two builds",
@@ -52,6 +60,10 @@ def cause(comparison: Comparison, metric: Metric | None = None) -> str | None:
         case CompileCause():
             graphs = count(known.candidate_graphs, "graph")
             return f"It compiles {graphs}, against {known.baseline_graphs}."
+        case WaitCause():
+            return _wait(known)
+        case PartCause():
+            return _part(known)
         case OpCause() | OverheadCause() | UnknownCause():
             return _lost_time(comparison, known)
     return None
@@ -124,7 +136,7 @@ def summed_steps(comparison: Comparison) -> str | None:
     """Return a note for a table of ops whose times are not those of the cause's one step."""
     run = comparison.program
     if run and not run.stopped and comparison.profiled_metric == "step":
-        return f"The ops' times below are sums over all {run.steps:,} steps."
+        return f"The ops' times below are sums over all {run.steps_in_time:,} steps."
     return None
 
 
@@ -162,7 +174,27 @@ def _lost_time(comparison: Comparison, known: OpCause | OverheadCause | UnknownC
 
 
 def _of_one_step(comparison: Comparison) -> str:
+    if comparison.profiled_metric == "outside_steps":
+        return " Those are its times outside the steps of a plain run."
     return " Those are the times of one step." if comparison.profiled_metric == "step" else ""
+
+
+def _wait(known: WaitCause) -> str:
+    place = f" at {_one_line(known.wait.source)}" if known.wait.source else ""
+    before, after = (amount("step", s) for s in (known.baseline_seconds, known.candidate_seconds))
+    return f"It waits{WAITS[known.wait.on]}{place}: {before} → {after} of each step."
+
+
+def _part(known: PartCause) -> str:
+    before, after = known.baseline, known.candidate
+    times = f"{amount('time', max(0.0, before.seconds))} → {amount('time', after.seconds)}"
+    place, counts = _one_line(after.source), (f"{before.count:,.0f}", f"{after.count:,.0f}")
+    how_often = counts[1] if counts[0] == counts[1] else " → ".join(counts)
+    if after.kind == "branch":
+        return f"The branch at {place} takes {times} in a plain run (times taken: {how_often})."
+    if after.kind == "epochs":
+        return f"Beside its steps, the loop at {place} takes {times} in a plain run."
+    return f"The loop at {place} takes {times} in a plain run (passes: {how_often})."
 
 
 def _blamed_op(op: OpChange) -> str:

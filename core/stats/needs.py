@@ -12,7 +12,6 @@ from torchtrend.stats.comparisons import paired_estimate
 from torchtrend.stats.estimates import estimate
 from torchtrend.stats.pairing import round_values
 from torchtrend.stats.schedule import Need
-from torchtrend.stats.trials import wants_trials
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS, VARIANT_THRESHOLD
 
 MIN_ROUNDS = 3  # also for a case that has no other build to be compared with
@@ -64,16 +63,17 @@ def of_command(comparisons: Sequence[Comparison], strict: bool) -> Need | None:
 
 
 def _is_undecided(comparison: Comparison, strict: bool) -> bool:
-    """True if a command needs rounds. They are costly, so after harm only a strict run goes on."""
-    changes = comparison.changes.values()
-    unsure = {change.metric for change in changes if change.verdict == "unsure"}
-    if comparison.doubt:  # no round can lift it, but rounds can still show a slowdown
+    """True if a command needs rounds. They are costly, so they serve only what is still open."""
+    unsure = [c for c in comparison.changes.values() if c.verdict == "unsure" and not c.screened]
+    if comparison.doubt or not comparison.time:  # no round lifts a doubt, but one can show harm
         return comparison.rounds < ROUNDS_FOR_A_CHANGE
-    if comparison.rounds < ROUNDS_FOR_A_CHANGE or strict:
-        return bool(unsure) or not comparison.time
-    if "step" in unsure or comparison.regressed:
-        return "step" in unsure
-    return "time" in unsure or bool(comparison.doubtful_changes) or any(map(wants_trials, changes))
+    if strict or comparison.rounds < MIN_ROUNDS:
+        return bool(unsure) or comparison.rounds < MIN_ROUNDS
+    speed = comparison.changes.get("step", comparison.time)
+    moved = [change for change in unsure if abs(change.added) >= change.floor]
+    if comparison.rounds < ROUNDS_FOR_A_CHANGE:
+        return bool(speed in unsure or moved or comparison.doubtful_changes)
+    return speed in moved or bool(comparison.doubtful_changes)
 
 
 def of_variants(records: Mapping[str, Record]) -> Iterator[tuple[str, Need]]:

@@ -1,23 +1,75 @@
-"""From the turns that builds took at a program to its figures."""
+"""From a program's blocks of steps to its leak and its drift."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-# The steps of a run are cut into so many parts. Within a part every step counts, as users pay
-# for each. The median over parts then sets aside what the machine did to a few of them.
-PARTS = 12
+from torchtrend.model.metrics import Trial
+from torchtrend.stats import growth
+from torchtrend.stats.growth import CREEP_BYTES, DRIFT_CALLS, GROWING_STRETCHES, Level
+
+# In its first few steps a model's heap grows by itself, so there only a large leak shows.
+MIN_BLOCKS, WARMING_BYTES = 12, 32 * 2**20
+SHARED_RISE = 1.0  # the machine alone does not double the times of all builds within a round
+EVEN_SHARE = 0.4  # of the mean rate. Each stretch grows by that at least, or else it was a jump
 
 
-def turn_seconds(turns: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    """Return each build's mean turn. Turns at one index held the same steps."""
-    common = min(map(len, turns.values()))
-    times = np.array([seconds[:common] for seconds in turns.values()])
-    parts = np.array([part.sum(axis=1) for part in np.array_split(times, min(PARTS, common), 1)])
-    logs = np.log(parts)
-    usual = logs.mean(axis=1, keepdims=True)
-    seconds = np.exp(np.median(logs - usual, axis=0)) * np.exp(usual).sum() / common
-    return dict(zip(turns, map(float, seconds), strict=True))
+def leak(memory: Sequence[Level]) -> Trial:
+    """Return the bytes that each step adds, if resident memory grows in every stretch of steps."""
+    steps = max(1, memory[-1].calls - memory[0].calls) if memory else 1
+    creep_bytes = CREEP_BYTES if len(memory) >= MIN_BLOCKS else WARMING_BYTES
+    if len(memory) <= GROWING_STRETCHES:
+        return Trial(0.0, creep_bytes / steps)
+    stretches = np.array_split(np.array(memory, dtype=float), GROWING_STRETCHES + 1)
+    counts, sizes = np.array([np.median(stretch, axis=0) for stretch in stretches]).T
+    rates, grown = np.diff(sizes) / np.diff(counts), sizes[-1] - sizes[0]
+    rate, resolution = float(grown / (counts[-1] - counts[0])), creep_bytes / steps
+    if grown > creep_bytes and rates.min() >= EVEN_SHARE * rate:
+        return Trial(rate, resolution + float(rates.std()))
+    return Trial(0.0, resolution + max(0.0, float(rates[-1])))
+
+
+def without_caches(short: Trial, longer: Trial) -> Trial:
+    """Return a round's leak, unless a longer run has shown that it levels off."""
+    return longer if longer.value + longer.error < short.value / 2 else short
+
+
+def drifts(
+    times: Mapping[str, Sequence[Level]], step_seconds: Mapping[str, float]
+) -> dict[str, Trial]:
+    """Return each build's drift, given the time of a step in the blocks at which they took turns.
+
+    The machine's own drift hits all alike. So a build's is that of the steadiest build, plus the
+    rise of its times against that one's, where its own times rise too.
+    """
+    common = min(map(len, times.values()))
+    if common < growth.MIN_TIMES:
+        return {
+            build: Trial(0.0, step_seconds[build] * DRIFT_CALLS, step_seconds[build])
+            for build in times
+        }
+    counts = np.array([level.calls for level in next(iter(times.values()))[:common]])
+    seconds = {build: np.array([level.value for level in times[build][:common]]) for build in times}
+    thirds = np.array_split(np.arange(common), 3)
+    steps = float(np.median(counts[thirds[2]]) - np.median(counts[thirds[0]]))
+
+    def rises(series: NDArray[np.float64]) -> tuple[float, float]:
+        first, middle, last = (float(np.median(series[third])) for third in thirds)
+        return middle / first - 1, last / first - 1
+
+    steadiest = min(seconds, key=lambda build: rises(seconds[build])[1])
+    half, whole = rises(seconds[steadiest])
+    shared = whole if whole > SHARED_RISE and whole / 4 < half < whole else 0.0
+    trials = {}
+    for build, series in seconds.items():
+        half, whole = rises(series / seconds[steadiest])
+        is_own = rises(series)[1] > whole / 2 and whole / 4 < half < whole
+        rise = (1 + shared) * (1 + whole * (is_own and whole > growth.LONG_NOISE_SHARE)) - 1
+        early = float(np.median(series[thirds[0]]))
+        per_rise = early * DRIFT_CALLS / steps
+        trials[build] = Trial(rise * per_rise, growth.LONG_NOISE_SHARE * per_rise, early)
+    return trials
 
 
 def covered(spans: Iterable[tuple[float, float]], until: float) -> float:

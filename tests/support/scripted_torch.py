@@ -157,7 +157,7 @@ def set_num_threads(threads):
         heap.HEADROOM_BYTES = 0  # it is for tensors, and would take a fifth of a scripted run
 
 
-manual_seed = set_flush_denormal = _nothing
+manual_seed = save = set_flush_denormal = _nothing
 profiler = SimpleNamespace(
     profile=_profile, record_function=_record, ProfilerActivity=SimpleNamespace(CPU=0, CUDA=1)
 )
@@ -189,6 +189,9 @@ class _Module:
     def __setstate__(self, state):
         vars(self).update(state)
 
+    def eval(self):
+        return self
+
     def __call__(self, *arguments):
         return self.forward(*arguments)
 
@@ -207,7 +210,7 @@ class _BaseDataLoaderIter:
 
 def optimizer_step():
     for hook in _step_hooks:
-        hook(None, (), {})
+        hook(_Module, (), {})
 
 
 # What a program's steps are found by. A program is timed by the real clock.

@@ -22,7 +22,7 @@ _thread = threading.local()
 
 
 @lru_cache(maxsize=None)
-def install_hook() -> None:
+def install_hook(clock: Callable[[], float] = monotonic) -> None:
     """Wrap importlib's private loader, once. Python has no public hook that sees an import end."""
     machinery = importlib.import_module("importlib._bootstrap")
     load = machinery._find_and_load
@@ -30,7 +30,7 @@ def install_hook() -> None:
     def timed_load(name: str, *arguments: Any) -> Any:
         if name in sys.modules:
             return load(name, *arguments)
-        is_outermost, start = not getattr(_thread, "is_importing", False), monotonic()
+        is_outermost, start = not getattr(_thread, "is_importing", False), clock()
         _thread.is_importing = True
         bytes_before = heap.anonymous_bytes() if is_outermost else 0
         try:
@@ -38,7 +38,7 @@ def install_hook() -> None:
         finally:
             if is_outermost:
                 _thread.is_importing, added_bytes = False, heap.anonymous_bytes() - bytes_before
-                seconds_by_module[name] = seconds_by_module.get(name, 0.0) + monotonic() - start
+                seconds_by_module[name] = seconds_by_module.get(name, 0.0) + clock() - start
                 bytes_by_module[name] = bytes_by_module.get(name, 0) + added_bytes
                 for report in outermost_callbacks:
                     report(name, start, added_bytes)

@@ -1,22 +1,30 @@
 """Sending events to the worker and reading its orders, through named pipes in the run's folder.
 
-Times are on the host's monotonic clock. The worker subtracts those when it had the program stopped.
+Times are on the program's own clock, which stands still while the worker has it stopped.
 """
 
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import select
 import sys
 import tempfile
+from contextlib import suppress
 from functools import lru_cache
+from hashlib import blake2s
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 FOLDER_VARIABLE = "TORCHTREND_RUN"
 PLAN, EVENTS, ORDERS = "plan.json", "events", "orders"
+# The worker and all the program's processes map this file, which holds three floats: what the
+# host's clock is ahead of the program's, when a model first worked, and how often one has.
+SHARED, SHARED_BYTES = "shared", 24
+CLOCK_LEAD, FIRST_WORK_AT, WORK_COUNT = range(3)
+LEADER_PATIENCE_SECONDS = 60.0
 
 _FOLDER = Path(os.environ.get(FOLDER_VARIABLE, ""))  # read before the program can change it
 
@@ -27,8 +35,28 @@ def read_plan() -> dict[str, Any]:
     return plan
 
 
+def map_shared(folder: Path) -> Any:
+    with (folder / SHARED).open("r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), SHARED_BYTES)).cast("d")
+
+
+@lru_cache(maxsize=None)
+def shared() -> Any:
+    return map_shared(_FOLDER)
+
+
+def clock() -> float:
+    """Return the seconds for which the program has run."""
+    values = shared()
+    while True:
+        lead: float = values[CLOCK_LEAD]
+        now = monotonic()
+        if lead == values[CLOCK_LEAD]:  # or else it was stopped between the two readings
+            return now - lead
+
+
 def send(what: str, **fields: object) -> None:
-    line = json.dumps({"what": what, "at": monotonic(), **fields}).encode()
+    line = json.dumps({"what": what, "at": clock(), **fields}).encode()
     if len(line) >= select.PIPE_BUF:  # processes share the pipe, and a long write is not atomic
         file, name = tempfile.mkstemp(dir=_FOLDER)
         with os.fdopen(file, "wb") as stream:
@@ -52,8 +80,33 @@ def gate(**fields: object) -> dict[str, Any]:
 
 def claim() -> bool:
     """True only in the first process that asks, which is then the one that takes turns."""
+    return _create("claimed")
+
+
+def agree(question: str, opinion: Any, waits: bool) -> Any:
+    """Return the opinion of the rank that gave one first. With `waits`, let another go first."""
+    link, deadline = (
+        _FOLDER / f"answer-{blake2s(question.encode()).hexdigest()}",
+        clock() + LEADER_PATIENCE_SECONDS,
+    )
+    while waits and not link.is_symlink() and clock() < deadline:
+        sleep(0.001)
+    with suppress(FileExistsError):
+        link.symlink_to(json.dumps(opinion))  # a link appears whole or not at all
+    return json.loads(os.readlink(link))
+
+
+def count_process() -> int:
+    """Return how many of the program's processes have called this before."""
+    number = 0
+    while not _create(f"process-{number}"):
+        number += 1
+    return number
+
+
+def _create(name: str) -> bool:
     try:
-        (_FOLDER / "claimed").touch(exist_ok=False)
+        (_FOLDER / name).touch(exist_ok=False)
     except FileExistsError:
         return False
     return True
@@ -66,3 +119,17 @@ def sync_device() -> int:
         return 0
     cuda.synchronize()
     return int(cuda.max_memory_allocated())
+
+
+def device_bytes_in_use() -> int:
+    cuda = sys.modules.get("torch.cuda")
+    return int(cuda.memory_allocated()) if cuda and cuda.is_initialized() else 0
+
+
+def torch_facts() -> dict[str, Any]:
+    """Return the threads and the device that torch has in this process, if it is imported."""
+    torch, cuda = sys.modules.get("torch"), sys.modules.get("torch.cuda")
+    if not hasattr(torch, "get_num_threads") or torch is None:
+        return {}
+    device = f"cuda:{cuda.current_device()}" if cuda and cuda.is_initialized() else "cpu"
+    return {"threads": torch.get_num_threads(), "device": device}

@@ -10,11 +10,13 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from time import monotonic
+from functools import lru_cache
 from typing import Any
 
 from torchtrend.worker.probe import heap, imports
-from torchtrend.worker.probe.program import channel, shortcut
+from torchtrend.worker.probe.program import channel, loops, seeds, shortcut, sources
+from torchtrend.worker.probe.program.scouting import Scout
+from torchtrend.worker.probe.program.turns import Follower, TurnTaker
 from torchtrend.worker.probe.variables import PROJECT_VARIABLE
 
 # It makes a program print its stack. Programs have their own uses for SIGUSR1 and SIGUSR2.
@@ -34,23 +36,38 @@ def start(own_folder: str) -> None:
 
 
 def _install_hooks() -> None:
-    shortcut.take(**channel.read_plan()["shortcut"])
+    plan = channel.read_plan()
+    shortcut.take(**plan["shortcut"])
+    if "seed" in plan:
+        seeds.share(plan["seed"])
+    if "first" in plan:
+        loops.install(Scout(**plan["first"]))
+    elif "main" in plan:
+        loops.install(Follower(plan, _turn_taker()))
+    if plan.get("sites", []) != []:  # None stands for all
+        sources.rewrite_as_loaded(plan["sites"])
     imports.outermost_callbacks.append(_report_import)
     imports.module_callbacks.append(_patch_module)
-    imports.install_hook()
+    imports.install_hook(channel.clock)
     channel.send("python")
     atexit.register(_report_peak)
     faulthandler.register(DUMP_STACK_SIGNAL, file=2, all_threads=False)
 
 
+@lru_cache(maxsize=None)
+def _turn_taker() -> TurnTaker:
+    return TurnTaker(channel.read_plan())
+
+
 def _report_import(name: str, start: float, added_bytes: int) -> None:
-    if monotonic() - start >= 0.001:  # a shorter import is not worth a message
+    if channel.clock() - start >= 0.001:  # a shorter import is not worth a message
         channel.send("import", name=name, start=start, bytes=added_bytes)
 
 
 def _report_peak() -> None:
     with suppress(Exception):
-        channel.send("peak", bytes=heap.peak_without_files(), device_bytes=channel.sync_device())
+        peaks = {"bytes": heap.peak_without_files(), "device_bytes": channel.sync_device()}
+        channel.send("peak", **peaks, **channel.torch_facts())
 
 
 def _patch_module(name: str, module: Any) -> None:
@@ -58,14 +75,23 @@ def _patch_module(name: str, module: Any) -> None:
     if name == "torch.distributed.rendezvous" and plan.get("port"):
         _redirect_port(module, plan["port"])
     if name == "torch":
-        from torchtrend.worker.probe import remedy
-        from torchtrend.worker.probe.program import steps
-
         channel.send(
             "torch", version=str(module.__version__), file=module.__file__, prefix=sys.prefix
         )
-        remedy.apply()
-        steps.watch(plan)
+        _hook_torch(plan)
+
+
+def _hook_torch(plan: dict[str, Any]) -> None:
+    from torchtrend.worker.probe import profiles, recording, remedy
+    from torchtrend.worker.probe.program import marks
+
+    remedy.apply()
+    if profiles.is_available() and (stop_recording := recording.start(plan["device"], plan)):
+        atexit.register(lambda: channel.send("profile", ops=stop_recording(1)))
+    if "first" in plan:
+        marks.watch("all", marks.MarkCounter().on_step)
+    elif "main" in plan:
+        marks.watch(plan["marks"], _turn_taker().on_step)
 
 
 def _redirect_port(rendezvous: Any, run_port: int) -> None:

@@ -1,10 +1,16 @@
-"""The figures of one run of a command, beside its time."""
+"""The figures of one run of a command: its time by part, its memory, and how both grow."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from torchtrend.model.metrics import Metric, Trial
+from torchtrend.model.programs import Part
 from torchtrend.stats import growth, programs
+from torchtrend.stats.growth import Level
+from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.run import Run
 
 # If the sandbox takes 30 % of a run, a true slowdown of 7 % is measured as one of 5 %.
@@ -12,31 +18,99 @@ from torchtrend.worker.subjects.programs.run import Run
 BUSY_SUPERVISOR_SHARE, BUSY_SUPERVISOR_SECONDS = 0.3, 1.0
 
 
-def trials_of(run: Run) -> dict[Metric, Trial]:
-    """Return its peaks, and its time to the end of the first step as imports and the rest."""
-    startup_seconds = run.turn_ends[0] if run.turn_ends else run.seconds
-    spans = ((event["start"], event["at"]) for event in run.events["import"])
-    import_seconds = programs.covered(spans, startup_seconds)
-    trials: dict[Metric, Trial] = {
-        "import": Trial(import_seconds, 0.0),
-        "first_step": Trial(startup_seconds - import_seconds, 0.0),
-    }
+@dataclass(frozen=True)
+class Steps:
+    """The steps of a plain run, as one run shows them."""
+
+    count: float
+    seconds: float  # of one, after the warm-up
+    start_up_seconds: float  # until the warm-up is over
+    outside_seconds: float
+
+
+def steps_of(run: Run, plan: Plan) -> Steps | None:
+    """Return None if the run made no step after its warm-up."""
+    if not (blocks := run.events["block"]):
+        return None
+    first, last = blocks[0], blocks[-1]
+    start_up = first["at"] + sum(
+        cut["seconds"] for cut in run.events["cut"] if cut["at"] <= first["at"]
+    )
+    count, timed = last["count"], last["count"] - first["count"]
+    seconds = last["plain_at"] - first["plain_at"]
+    accounts = [account for account in run.events["account"] if account["steps"]]
+    if accounts and not plan.is_stopped:
+        count, seconds = accounts[-1]["steps"], accounts[-1]["seconds"]
+        timed = count - accounts[-1]["warm_up_steps"]
+    elif timed:  # the steps after the last block count as the others do
+        count = run.steps_made
+        seconds, timed = seconds / timed * (count - first["count"]), count - first["count"]
+    if timed <= 0 or seconds <= 0:
+        return None
+    return Steps(count, seconds / timed, start_up, max(0.0, run.plain_seconds - start_up - seconds))
+
+
+def trials_of(run: Run, steps: Steps | None, plan: Plan) -> dict[Metric, Trial]:
+    """Return the run's time by part, its peaks and its leaks."""
+    blocks = run.events["block"]
+    import_seconds = run.import_seconds(blocks[0]["at"] if steps else run.seconds)
+    trials: dict[Metric, Trial] = {"import": Trial(import_seconds, 0.0)}
     events = run.events["peak"] + run.events["gate"]
     if peak := max([run.group.peak_bytes, *(event.get("bytes", 0) for event in events)]):
         trials["peak_memory"] = growth.peak_trial(peak, sampled=run.group.peak_is_sampled)
     if device_peak := max((event["device_bytes"] for event in events), default=0):
         trials["device_memory"] = growth.peak_trial(device_peak)
+    if steps is None:
+        return trials
+    trials["step"] = Trial(steps.seconds, 0.0)
+    trials["first_step"] = Trial(steps.start_up_seconds - import_seconds, 0.0)
+    if not plan.is_stopped:
+        trials["outside_steps"] = Trial(steps.outside_seconds, 0.0)
+    trials["memory_growth"] = programs.leak([Level(b["count"], b["bytes"]) for b in blocks])
+    if device_peak:
+        on_device = [Level(block["count"], block["device_bytes"]) for block in blocks]
+        trials["device_growth"] = programs.leak(on_device)
     return trials
 
 
-def imports_of(run: Run) -> dict[str, Any]:
+def drifts(runs: Mapping[str, Run], steps: Mapping[str, Steps]) -> dict[str, Trial]:
+    """Return each build's drift, from the blocks of steps that all have made."""
+    times = {
+        build: [
+            Level(
+                end["count"],
+                (end["plain_at"] - start["plain_at"]) / (end["count"] - start["count"]),
+            )
+            for start, end in pairwise(run.events["block"])
+        ]
+        for build, run in runs.items()
+    }
+    return programs.drifts(times, {build: each.seconds for build, each in steps.items()})
+
+
+def parts_of(run: Run) -> dict[str, Part]:
+    by_process = {account["pid"]: account["parts"] for account in run.events["account"]}
+    return {key: Part(*figures) for parts in by_process.values() for key, *figures in parts}
+
+
+def imports_of(run: Run, steps: Steps | None) -> dict[str, Any]:
     """Return a survey's fields. Processes import at once, so memory adds up and time does not."""
     seconds, sizes = defaultdict[str, float](float), defaultdict[str, int](int)
+    blocks = run.events["block"]
     for event in run.events["import"]:
-        if not run.turn_ends or event["at"] <= run.turn_ends[0]:
+        if not steps or event["at"] <= blocks[0]["at"]:
             seconds[event["name"]] = max(seconds[event["name"]], event["at"] - event["start"])
             sizes[event["name"]] += event["bytes"]
     return {"imports": dict(seconds), "import_bytes": dict(sizes)}
+
+
+def wait_seconds(run: Run) -> float:
+    """Return the time of a step for which its thread was off the processor."""
+    first, last = run.events["block"][0], run.events["block"][-1]
+    if first["cpu_seconds"] is None or last["cpu_seconds"] is None or first is last:
+        return 0.0
+    waited = last["at"] - first["at"] - (last["cpu_seconds"] - first["cpu_seconds"])
+    return float(max(0.0, waited) / (last["count"] - first["count"]))
 
 
 def sandbox_doubt(run_seconds: float, supervisor_seconds: float) -> str | None:

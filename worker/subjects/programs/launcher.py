@@ -89,7 +89,8 @@ class Launcher:
         caches.empty(cold=lane.first)
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
-            plan |= {"device": self.context.options.device_type, "port": not lane.first and port}
+            plan = {"device": self.context.options.device_type, **plan}
+            plan["port"] = not lane.first and port
             kept = str(self.kept_files.trees[build])
             plan["shortcut"] = shortcut.open_in(str(sandbox.folder), packages, kept)
             (sandbox.folder / channel.PLAN).write_text(json.dumps(plan))

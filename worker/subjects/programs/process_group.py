@@ -1,11 +1,11 @@
 """All the processes of one program, which are stopped, resumed and sampled together."""
 
+import mmap
 import os
 import re
 import signal
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic
 
 import psutil
 
@@ -27,7 +27,7 @@ class ProcessGroup:
     def stop(self) -> None:
         self._signal(signal.SIGSTOP)
         known = set(self._groups)
-        self._refresh()
+        self.refresh()
         if self._groups != known:
             self._signal(signal.SIGSTOP)
 
@@ -36,25 +36,29 @@ class ProcessGroup:
         self._signal(DUMP_STACK_SIGNAL)
         self.resume()
 
-    def resume(self) -> float:
-        """Resume the processes, and return the moment at which that happened."""
-        self._refresh()  # one may have left its group just as it was stopped
-        now = monotonic()
+    def resume(self) -> None:
         self._signal(signal.SIGCONT)
-        return now
 
     def is_running(self) -> bool:
-        """False while every thread sleeps, or waits for a disk."""
+        """False while each process's main thread waits. OpenMP's threads spin, and say nothing."""
         for pid in self._pids:
             with suppress(OSError):
-                for thread in Path(f"/proc/{pid}/task").iterdir():
-                    if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
-                        return True
-        return self._refresh() and self.is_running()
+                if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+        return self.refresh() and self.is_running()
+
+    def bytes_beside(self, pid: int) -> int:
+        """Return the resident memory of the other processes, without the files that they map."""
+        pages = 0
+        for other in set(self._pids) - {pid}:
+            with suppress(OSError):
+                resident, shared = Path(f"/proc/{other}/statm").read_text().split()[1:3]
+                pages += int(resident) - int(shared)
+        return pages * mmap.PAGESIZE
 
     def sample_usage(self) -> None:
         """Update memory and processor time. The system keeps no peak for several processes."""
-        self._refresh()
+        self.refresh()
         sizes = list(map(_own_peak, self._pids))
         if len(self._pids) > 1 and (together := memory.together(self._pids)) > max(sizes):
             sizes, self.peak_is_sampled = [together], True
@@ -74,7 +78,7 @@ class ProcessGroup:
         min_seconds = BUSY_SHARE * self.cpu_seconds
         return sum(seconds > min_seconds for seconds in self._cpu_seconds.values())
 
-    def _refresh(self) -> bool:
+    def refresh(self) -> bool:
         """List the processes again. Return True if there are new ones."""
         before, self._pids = self._pids, memory.descendants(self._supervisor)
         new = set(self._pids) - set(before)

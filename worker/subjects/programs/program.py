@@ -39,6 +39,10 @@ class ProgramSubject(Subject[Lane]):
         assert case.program
         return Requirements(True, case.program.variables, test_packages=bool(case.program.tests))
 
+    @property
+    def has_all_cores(self) -> bool:
+        return self._needs_all_cores
+
     def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
         return 1 if self._needs_all_cores else lanes_that_fit(self.context, self._peak_bytes)
 

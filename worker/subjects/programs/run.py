@@ -7,8 +7,6 @@ import re
 import select
 import signal
 from collections import defaultdict
-from collections.abc import Callable
-from itertools import pairwise
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -16,6 +14,7 @@ from typing import Any
 from torchtrend import formatting
 from torchtrend.model.measurements import Failure, FailureKind
 from torchtrend.sandbox.process import Sandbox
+from torchtrend.stats import programs
 from torchtrend.worker.machine import MEMORY_RESERVE_BYTES, available_bytes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import checked_failure
@@ -25,9 +24,8 @@ from torchtrend.worker.subjects.programs.process_group import ProcessGroup
 
 POLL_SECONDS, ASLEEP_POLL_SECONDS = 0.1, 0.002
 USAGE_SAMPLE_SECONDS = 0.25  # sampling memory takes milliseconds
-_OUR_FRAMES = re.compile(
-    r'^(.*)  File "(.*/torchtrend/worker/probe/|<frozen importlib).*\n(\1    .*\n)*', re.MULTILINE
-)
+_OUR_FILES = r".*/torchtrend/worker/probe/|<frozen (?:importlib|runpy)|.*/runpy\.py"
+_OUR_FRAMES = re.compile(rf'^(.*)  File "({_OUR_FILES}).*\n(\1    .*\n)*', re.MULTILINE)
 # The last line of a traceback. torchrun's own only says that a rank has failed.
 _ERROR_LINE = re.compile(
     r"^(.*)  File .*\n(?:\1    .*\n)*\1(?!\S*ChildFailedError)(\w.*)", re.MULTILINE
@@ -42,46 +40,81 @@ class Run:
     def __init__(self, sandbox: Sandbox, context: Context) -> None:
         self.seconds = 0.0  # on its own clock
         self.gate: Event | None = None  # where it waits for an order
-        self.events: dict[str, list[Event]] = defaultdict(list)  # by kind, with its own times
-        self.step_times: list[float] = []  # of its steps of any kind, by our clock
-        self.turn_ends: list[float] = []  # by its own clock
+        self.events: dict[str, list[Event]] = defaultdict(list)  # by kind
+        self.step_times: list[float] = []  # of its marks of any kind, by our clock
+        self.torch_facts: Event = {}  # the threads and the device with which it worked
+        self.event_count = 0
         self.ended = False
         self.failure: Failure | None = None
         self.sandbox, self.group = sandbox, ProcessGroup(sandbox.supervisor_pid)
         self._deadline = self._limit_seconds = context.options.timeout_seconds
         self._context = context
-        self._turns: list[tuple[float, float]] = []  # each one's start, by our clock and by its own
-        self._sampled_at, self._unread = 0.0, b""
+        self._sampled_at = self._checked_at = 0.0
+        self._unread = b""
+        (sandbox.folder / channel.SHARED).write_bytes(bytes(channel.SHARED_BYTES))
+        self._shared = channel.map_shared(sandbox.folder)
         self._events = _make_pipe(sandbox.folder / channel.EVENTS)
         self._orders = _make_pipe(sandbox.folder / channel.ORDERS)
 
     @property
-    def turn_seconds(self) -> list[float]:
-        return [end - start for start, end in pairwise(self.turn_ends)]
+    def steps(self) -> int:
+        """The steps that it had made at the end of its last block."""
+        return int(self.events["block"][-1]["count"]) if self.events["block"] else 0
+
+    @property
+    def steps_made(self) -> int:
+        """The steps that it has made, with those after its last block if it has told of them."""
+        return max([self.steps, *(event["count"] for event in self.events["steps"])])
+
+    @property
+    def is_shortened(self) -> bool:
+        return bool(self.events["cut"])
+
+    @property
+    def plain_seconds(self) -> float:
+        """Its time with that of the passes that were cut."""
+        return float(self.seconds + sum(cut["seconds"] for cut in self.events["cut"]))
+
+    def import_seconds(self, until: float) -> float:
+        spans = ((event["start"], event["at"]) for event in self.events["import"])
+        return programs.covered(spans, until)
 
     def order(self, **order: object) -> None:
         """Send an order, which the program reads at its next turn."""
         self.gate = None
         os.write(self._orders, json.dumps(order).encode() + b"\n")
 
-    def advance(self, seconds: float = math.inf, until: Callable[[], bool] = bool) -> None:
+    def advance(self, seconds: float = math.inf) -> None:
         """Run to the next gate or the end, but for `seconds` at most unless it is asleep by then.
 
         A sleep would go on while it is stopped, and so would not be charged to it.
         """
-        start = checked = self.group.resume()
-        self._turns.append((start, self.seconds))
-        while not (self.gate or self.ended or until()):
+        end = self.resume() + seconds
+        while not (self.gate or self.ended):
             now = monotonic()
-            if now - start >= seconds and self.group.is_running():
+            if now >= end and self.group.is_running():
                 break
-            if now - checked >= POLL_SECONDS:
-                checked = now
-                self._read(0)  # it may have come to its gate long ago, while we were suspended
-                if self.gate or self.ended:
-                    break
+            self.watch(min(POLL_SECONDS, max(end - now, ASLEEP_POLL_SECONDS)))
+        self.pause()
+
+    def resume(self) -> float:
+        """Let it run, with its clock going on from where it stood. Return our own time."""
+        self.group.refresh()  # a process may have left its group just as it was stopped
+        now = self._checked_at = monotonic()
+        self._shared[channel.CLOCK_LEAD] = now - self.seconds
+        self.group.resume()
+        return now
+
+    def watch(self, seconds: float) -> None:
+        """Wait so long at most for the events of the running program, and check its limits."""
+        self._read(seconds)
+        if (now := monotonic()) - self._checked_at >= POLL_SECONDS:
+            self._checked_at = now
+            self._read(0)  # it may have come to its gate long ago, while we were suspended
+            if not (self.gate or self.ended):
                 self._check_limits(self._own_time(now), sample_seconds=2 * USAGE_SAMPLE_SECONDS)
-            self._read(min(POLL_SECONDS, max(start + seconds - now, ASLEEP_POLL_SECONDS)))
+
+    def pause(self) -> None:
         stopped = monotonic()
         self.group.stop()
         self._read(0)
@@ -96,8 +129,8 @@ class Run:
     def output(self) -> str:
         """Return the end of its output, without our hooks' lines in a traceback."""
         text = self.sandbox.output.read().decode(errors="replace").replace("\r", "\n")
-        text = self._context.secrets.mask_output(text)
-        return formatting.printable(_OUR_FRAMES.sub("", text)).strip()
+        mask = self._context.secrets.mask_output  # a secret may hold colour codes, or be split by one
+        return _OUR_FRAMES.sub("", mask(formatting.printable(mask(text)))).strip()
 
     def close(self) -> None:
         self.sandbox.end()
@@ -120,16 +153,20 @@ class Run:
     def _add_event(self, event: Event) -> None:
         if "what" not in event:  # it was too long for the pipe
             event = json.loads(Path(event["file"]).read_text())
-        if event["what"] == "tally":
-            self.step_times.append(event["at"])
-        event |= {key: self._own_time(event[key]) for key in ("at", "start") if key in event}
-        if event["what"] == "gate":
+        if event["what"] == "marks":
+            self.step_times.append(event["at"] + self._shared[channel.CLOCK_LEAD])
+        elif event["what"] in ("block", "loops"):
+            event["bytes"] += self.group.bytes_beside(event["pid"])
+        elif event["what"] == "gate":
             self.gate = event
+        # A launcher's own torch does no work, so it counts only where no other has been seen.
+        if "threads" in event and (event["what"] != "peak" or not self.torch_facts):
+            self.torch_facts = {name: event[name] for name in ("threads", "device")}
         self.events[event["what"]].append(event)
+        self.event_count += 1
 
     def _own_time(self, moment: float) -> float:
-        start, own = next((t for t in reversed(self._turns) if t[0] <= moment), (moment, 0.0))
-        return own + moment - start
+        return float(moment - self._shared[channel.CLOCK_LEAD])
 
     def _check_limits(self, own_seconds: float, sample_seconds: float) -> None:
         """End the run if it is out of time or memory. Within a turn, memory is sampled less."""

@@ -1,143 +1,118 @@
-"""The steps of a command: which kind is timed, and how builds take turns at them.
+"""Which of a command's loops, or which of its marks, are its steps."""
 
-They take turns at the ends of steps, so that the machine's noise hits them alike. Before the first
-step, after the last and within a long one they take slices of time.
-"""
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-import math
-import random
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from torchtrend.worker.subjects.programs.outlines import MIN_STEPS, Loop, Outline, rank_of
 
-from torchtrend.worker.subjects.programs.run import Run
-
-MIN_STEPS, MIN_TURNS = 5, 12
-# A program whose steps have gone on for this long is stopped. A round then has that many seconds.
-LONG_SECONDS, ROUND_SECONDS = 20.0, 3.0
-MIN_TIME_SHARE = 0.05  # of the run; calls that span less are part of its set-up, and not its steps
+ALL_SHARE = 0.9  # of an outer loop's optimizer steps. An inner loop with fewer is part of a step
 EQUAL_STEPS_SHARE = 0.9  # the last steps of a process that is killed go uncounted
-KINDS_BEST_FIRST = ("optimizer", "loader", "module")
-# Long enough for caches to refill and for a card to fill its queue, and shorter than most noise.
-TURN_SECONDS = {"cpu": 0.025, "cuda": 0.25}
-SLICE_SECONDS = 0.05
-
-
-@dataclass(frozen=True)
-class StepCount:
-    count: int
-    first_at: float
-    last_at: float
-    inside_seconds: float
-
-    @property
-    def seconds(self) -> float:
-        return self.last_at - self.first_at
-
-
-@dataclass(frozen=True)
-class Tally:
-    kinds: dict[str, StepCount]  # those that could be the program's steps
-    stopped: bool
-    counts: dict[str, int]  # of every kind, however few
-
-    def preference(self, kind: str) -> tuple[int, float]:
-        """Return a key that sorts the best kind first, and among modules the one of most time."""
-        return _rank(kind), -self.kinds[kind].inside_seconds
-
-
-@dataclass(frozen=True)
-class Pace:
-    steps: int = 1  # in a turn
-    turns: float = math.inf  # after which the program is stopped
-    on_cuda: bool = False  # kernels run on while their process is stopped, so it gets no slices
+MIN_PLAIN_PASS_SECONDS = 2e-5  # a quicker pass without a model is Python's work, and no step
 
 
 @dataclass(frozen=True)
 class Steps:
-    kind: str
-    count: int
-    stopped: bool
-    pace: Pace
+    kind: str  # as in `ProgramRun.steps_of`
+    loops: Mapping[str, Loop]  # each build's main loop, or none where the marks are the steps
 
 
-def tally(run: Run) -> Tally:
-    kinds: dict[str, StepCount] = {}
-    for event in run.events["tally"]:
-        first_at = kinds[event["kind"]].first_at if event["kind"] in kinds else event["at"]
-        kinds[event["kind"]] = StepCount(event["count"], first_at, event["at"], event["seconds"])
-    frequent = {kind: steps for kind, steps in kinds.items() if steps.count >= MIN_STEPS}
-    min_seconds = MIN_TIME_SHARE * max((steps.seconds for steps in frequent.values()), default=0.0)
-    main = {kind: steps for kind, steps in frequent.items() if steps.seconds >= min_seconds}
-    return Tally(main, not run.ended, {kind: steps.count for kind, steps in kinds.items()})
+def choose(outlines: Mapping[str, Outline]) -> Steps | None:
+    """Return the steps that every build has, or None if they have none in common."""
+    first, *others = outlines.values()
+    common = [kind for kind in first.marks if all(kind in other.marks for other in others)]
+    kind = min(common, key=first.preference, default=None)
+    if loop := main_loop(first):
+        loops = {b: o.loops.get(loop.key) or main_loop(o) for b, o in outlines.items()}
+        if all(loops.values()):
+            is_of_kind = kind and (loop.is_remote or kind.startswith(loop.mark or "loop"))
+            steps_of = kind if is_of_kind else loop.mark if loop.mark != "module" else None
+            return Steps(steps_of or "loop", {b: main for b, main in loops.items() if main})
+    return Steps(kind, {}) if kind else None
 
 
-def is_long(run: Run) -> bool:
-    """True once a first run's steps have gone on for so long that it may be stopped."""
-    events = run.events["tally"]
-    if not events or events[-1]["at"] - events[0]["at"] < LONG_SECONDS:
-        return False
-    kinds = tally(run).kinds
-    # A slow step calls its modules often, so they must not end the run before it has been counted.
-    best_rank = min((_rank(event["kind"]) for event in events if event["count"] > 1), default=0)
-    return any(steps.seconds >= LONG_SECONDS for steps in kinds.values()) and (
-        any(_rank(kind) == best_rank for kind in kinds) or events[-1]["at"] > 5 * LONG_SECONDS
-    )
-
-
-def choose(tallies: Sequence[Tally], device_type: str) -> Steps | None:
-    """Return the best kind of step that every build has, or None if they have none in common."""
-    common = [kind for kind in tallies[0].kinds if all(kind in other.kinds for other in tallies)]
-    if not common:
+def main_loop(outline: Outline) -> Loop | None:
+    """Return the loop whose passes are steps, and not epochs of them or parts of one."""
+    best = min(outline.marks, key=outline.preference, default=None)
+    loops = [loop for loop in outline.inside(None) if loop["with_work"]]
+    if clients := [loop for loop in outline.loops.values() if _is_client(outline, loop)]:
+        return max(clients, key=lambda loop: loop["seconds"])
+    if best:
+        mark = best.partition(" ")[0]
+        # A library's loop may make most of the marks, or the best ones.
+        loops = [
+            loop for loop in loops if loop[mark] and rank_of(loop.mark or mark) <= rank_of(mark)
+        ]
+        if 2 * sum(loop[mark] for loop in loops) < outline.marks[best].count:
+            return None
+    elif not loops:
+        least = (outline.seconds - outline.import_seconds) / 2
+        loops = [loop for loop in outline.inside(None) if loop["seconds"] >= least]
+    loop = max(loops, key=_plain_seconds, default=None)
+    while loop and (inner := _inner_steps(outline, loop)):
+        loop = inner
+    if loop is None or not _has_steps(loop):
         return None
-    kind = min(common, key=tallies[0].preference)
-    by_build = [build_tally.kinds[kind] for build_tally in tallies]
-    count = min(steps.count for steps in by_build)
-    step_seconds = min(steps.seconds / (steps.count - 1) for steps in by_build)
-    if stopped := any(build_tally.stopped for build_tally in tallies):
-        count = min(count, 1 + max(MIN_TURNS, math.ceil(ROUND_SECONDS / step_seconds)))
-    per_turn = max(1, min(math.ceil(TURN_SECONDS[device_type] / step_seconds), count // MIN_TURNS))
-    pace = Pace(per_turn, on_cuda=device_type == "cuda")
-    if not stopped:
-        return Steps(kind, count, False, pace)
-    turns = (count - 1) // per_turn
-    return Steps(kind, 1 + turns * per_turn, True, replace(pace, turns=turns))
+    return loop if loop["with_work"] or loop.pass_seconds >= MIN_PLAIN_PASS_SECONDS else None
 
 
-def early_end_doubts(tallies: Mapping[str, Tally]) -> dict[str, str]:
-    """Return a doubt for each build that ended after fewer steps than another."""
-    longest = max(tallies, key=lambda build: sum(tallies[build].counts.values()))
-    counts = tallies[longest].counts
-    kind = min(tallies[longest].kinds, key=tallies[longest].preference, default="")
-    ended = {build: t.counts.get(kind, 0) for build, t in tallies.items() if kind and not t.stopped}
+def early_end_doubts(outlines: Mapping[str, Outline]) -> dict[str, str]:
+    """Return a doubt for each build that ends after fewer steps than another."""
+    longest = max(outlines.values(), key=lambda outline: sum(outline.counts.values()))
+    kind = min(longest.marks, key=longest.preference, default="")
+    if loop := main_loop(longest):
+        counts = {
+            build: plain_steps(o, o.loops.get(loop.key) or main_loop(o))
+            for build, o in outlines.items()
+        }
+    else:
+        counts = {build: outline.counts.get(kind, 0) for build, outline in outlines.items()}
+    known = {build: count for build, count in counts.items() if count is not None}
+    most = max(known, key=known.__getitem__, default="")
     return {
-        build: f"It ended after {count:,} steps under {build}, against {counts[kind]:,} under "
-        f"{longest}, so the builds did not do the same work."
-        for build, count in ended.items()
-        if count < EQUAL_STEPS_SHARE * counts[kind]
+        build: f"It ended after {count:,} steps under {build}, against {known[most]:,} under "
+        f"{most}, so the builds did not do the same work."
+        for build, count in known.items()
+        if count < EQUAL_STEPS_SHARE * known[most] and not outlines[build].stopped
     }
 
 
-def _rank(kind: str) -> int:
-    return KINDS_BEST_FIRST.index(kind.partition(" ")[0])
+def plain_steps(outline: Outline, loop: Loop | None) -> int | None:
+    """Return roughly how many passes of the loop a plain run makes, or None if that is unknown."""
+    if loop is None:
+        return outline.counts.get("optimizer", 0)
+    loops = [loop, *outline.around(loop)]
+    if any(each["endless"] for each in loops):
+        return None
+    steps = loop["plain_passes"]
+    for outer in loops[1:]:
+        steps *= outer["plain_passes"] / outer["passes"]
+    return round(steps)
 
 
-def take_turns(runs: Collection[Run], pace: Pace) -> None:
-    """Advance the runs in turns until they end, one fails, or the pace's turns are done."""
-    advance_to_gates(runs, SLICE_SECONDS)
-    while waiting := [run for run in runs if run.gate and not run.ended]:
-        for run in waiting:
-            run.turn_ends.append(run.seconds)
-            run.order(steps=pace.steps)
-        if any(len(run.turn_ends) > pace.turns or run.failure for run in runs):
-            return
-        advance_to_gates(waiting, math.inf if pace.on_cuda else SLICE_SECONDS)
+def _inner_steps(outline: Outline, loop: Loop) -> Loop | None:
+    """Return the loop within this one that is nearer to the steps, if this one's are not they."""
+    inner = [each for each in outline.inside(loop) if each.mark == loop.mark]
+    if loop.mark == "optimizer":
+        # `for optimizer in optimizers` holds them all too, but none of the model's work.
+        inner = [each for each in inner if each["module"] or 2 * each["seconds"] > loop["seconds"]]
+    best = max(inner, key=lambda each: each[loop.mark or "seconds"], default=None)
+    if best is None or not _has_steps(loop):
+        return best
+    if loop.mark == "optimizer":
+        holds_all = best["optimizer"] >= ALL_SHARE * loop["optimizer"]
+        return best if holds_all and (_has_steps(best) or _inner_steps(outline, best)) else None
+    return best if loop.mark == "loader" and _has_steps(best) else None
 
 
-def advance_to_gates(runs: Collection[Run], slice_seconds: float = math.inf) -> None:
-    """Advance each run to its next gate or its end. The one that has had least time goes next."""
-    started = {run: run.seconds for run in random.sample(list(runs), len(runs))}
-    while active := [run for run in started if not run.gate and not run.ended]:
-        run = min(active, key=lambda run: run.seconds - started[run])
-        run.advance(slice_seconds if len(active) > 1 else math.inf)
-        if run.failure:
-            return
+def _has_steps(loop: Loop) -> bool:
+    return loop.length >= MIN_STEPS or bool(loop["endless"] and loop["cut"])
+
+
+def _is_client(outline: Outline, loop: Loop) -> bool:
+    """True if its passes are the requests that a server of the program's own answers."""
+    span = max((marks.seconds for marks in outline.marks.values()), default=0.0)
+    return loop.is_remote and "optimizer" not in outline.marks and 2 * loop["seconds"] > span
+
+
+def _plain_seconds(loop: Loop) -> float:
+    return loop.pass_seconds * loop["plain_passes"]

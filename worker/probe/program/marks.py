@@ -1,46 +1,42 @@
-"""Finding a program's steps, and pausing between them so that the builds can take turns.
+"""Hooks on torch that mark a model's work: an optimizer's step, a batch, or a call of a module.
 
-The first run watches every kind of step and only counts. Later runs watch the kind that the
-worker has chosen: "optimizer", "loader", or "module" and the name of a class.
+Marks tell which loop is the main one. Where that loop is a library's and so not rewritten, the
+marks of one kind are themselves the steps: "optimizer", "loader", or "module" and a class's name.
 """
 
 from __future__ import annotations
 
 import atexit
 import functools
-import math
-import os
 import sys
 import threading
-from time import monotonic
+import weakref
 from typing import Any, Callable
 
 import torch
 
-from torchtrend.worker.probe import profiles, recording
-from torchtrend.worker.probe.program import channel
+from torchtrend.worker.probe.program import channel, costs, waits
+from torchtrend.worker.probe.program.progress import is_main_process, progress
 
 OnStep = Callable[[str, float], None]  # takes the kind of a step, and its seconds inside a module
 
 
-def watch(plan: dict[str, Any]) -> None:
-    """Install the hooks, and start the recording, that the worker's plan asks for."""
-    if profiles.is_available() and (stop_recording := recording.start(plan["device"], plan)):
-        atexit.register(lambda: channel.send("profile", ops=stop_recording(1)))
-    kind, _, class_name = (plan.get("steps") or "").partition(" ")
-    if not kind or not hasattr(torch, "nn"):
+def watch(kind: str | None, on_step: OnStep) -> None:
+    """Call `on_step` at each mark of that kind, or of "all". Optimizers are always counted."""
+    if not hasattr(torch, "nn"):
         return
-    on_step = _StepCounter().on_step if kind == "all" else _TurnTaker(plan["device"]).on_step
-    if kind in ("all", "optimizer"):
-        _hook_optimizers(on_step)
+    progress.is_compiling = _find_is_compiling()
+    kind, _, class_name = (kind or "").partition(" ")
+    _hook_optimizers(on_step if kind in ("all", "optimizer") else None)
+    _hook_evaluations()
     if kind in ("all", "loader"):
         _hook_loaders(on_step)
     if kind in ("all", "module"):
         _hook_modules(on_step, class_name)
 
 
-class _StepCounter:
-    """Counts the steps of each kind, and sends a count once it is 2 % higher or 0.1 s old."""
+class MarkCounter:
+    """Counts the marks of each kind, and sends a count once it is 10 % higher or 0.1 s old."""
 
     def __init__(self) -> None:
         self._tallies: dict[str, dict[str, Any]] = {}
@@ -48,53 +44,26 @@ class _StepCounter:
         atexit.register(self._send_final_counts)
 
     def on_step(self, kind: str, seconds: float) -> None:
-        tally, now = self._tallies.setdefault(kind, {"count": 0, "seconds": 0.0}), monotonic()
+        tally = self._tallies.setdefault(kind, {"count": 0, "seconds": 0.0})
+        now, shared = channel.clock(), channel.shared()
         tally.update(count=tally["count"] + 1, seconds=tally["seconds"] + seconds, at=now)
+        shared[channel.FIRST_WORK_AT] = shared[channel.FIRST_WORK_AT] or now
+        shared[channel.WORK_COUNT] += 1
         sent_count, sent_at = self._last_sent.get(kind, (0, 0.0))
-        if (tally["count"] > 1.02 * sent_count or now - sent_at > 0.1) and _is_main_process():
+        if (tally["count"] > 1.1 * sent_count or now - sent_at > 0.1) and is_main_process():
             self._last_sent[kind] = tally["count"], now
-            channel.send("tally", kind=kind, **tally)
+            channel.send(
+                "marks", kind=kind, **tally, in_loop=bool(progress.visits), **channel.torch_facts()
+            )
+            waits.start_sampling()
 
     def _send_final_counts(self) -> None:
         for kind in self._last_sent:
-            channel.send("tally", kind=kind, **self._tallies[kind])
+            channel.send("marks", kind=kind, **self._tallies[kind], in_loop=False)
 
 
-class _TurnTaker:
-    """Runs as many steps as the worker has ordered, and then waits for its next order."""
-
-    def __init__(self, device: str) -> None:
-        self._device = device
-        self._steps_left: float = 1
-        self._turn_steps = 0
-        self._owner: tuple[int, int] | None = None  # the process and thread that take the turns
-        self._stop_recording: recording.Stop | None = None
-
-    def on_step(self, kind: str, seconds: float) -> None:
-        self._steps_left -= 1
-        if self._steps_left <= 0:
-            self._end_turn()
-
-    def _end_turn(self) -> None:
-        caller = os.getpid(), threading.get_ident()
-        if self._owner is None and _is_main_process() and channel.claim():
-            self._owner = caller
-        if self._owner != caller:
-            # The owner's next step ends the turn instead. In another process, none ever does.
-            self._steps_left = 1 if self._owner and self._owner[0] == caller[0] else math.inf
-            return
-        device_bytes, ended_at = channel.sync_device(), monotonic()
-        ops = self._stop_recording and self._stop_recording(self._turn_steps)
-        order = channel.gate(at=ended_at, device_bytes=device_bytes, ops=ops)
-        self._steps_left = self._turn_steps = order["steps"]
-        self._stop_recording = recording.start(self._device, order)
-
-
-def _is_main_process() -> bool:
-    """True unless this is a later rank, or a loader's worker, which may call modules too."""
-    distributed = torch.distributed
-    has_ranks = distributed.is_available() and distributed.is_initialized()
-    return not (has_ranks and distributed.get_rank()) and torch.utils.data.get_worker_info() is None
+def _count(mark: str) -> None:
+    progress.marks[mark] += threading.get_ident() == progress.thread
 
 
 def _find_is_compiling() -> Any:
@@ -105,11 +74,35 @@ def _find_is_compiling() -> Any:
     return bool  # the cheapest function that returns False
 
 
-def _hook_optimizers(on_step: OnStep) -> None:
-    is_compiling, optimizers = _find_is_compiling(), sys.modules["torch.optim.optimizer"]
+def _hook_evaluations() -> None:
+    """Count the calls that show a rare pass of a loop to be an evaluation or a checkpoint."""
 
-    def after_step(*_: object) -> None:
-        if not is_compiling():
+    def counted(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            if not progress.is_compiling():
+                progress.totals = costs.add(progress.totals, {costs.EVALUATIONS: 1})
+            return function(*arguments, **options)
+
+        return call
+
+    for owner, name in [(torch.nn.Module, "eval"), (torch, "save")]:
+        setattr(owner, name, counted(getattr(owner, name)))
+
+
+def _hook_optimizers(on_step: OnStep | None) -> None:
+    """Count every optimizer's steps. Only those of the first that is still alive end a step."""
+    is_compiling, optimizers = progress.is_compiling, sys.modules["torch.optim.optimizer"]
+    first: Callable[[], object] = type(None)
+
+    def after_step(optimizer: object, *_: object) -> None:
+        nonlocal first
+        if is_compiling():
+            return
+        _count("optimizer")
+        if first() is None:
+            first = weakref.ref(optimizer)
+        if on_step and first() is optimizer:
             on_step("optimizer", 0.0)
 
     if hasattr(optimizers, "register_optimizer_step_post_hook"):
@@ -126,7 +119,7 @@ def _hook_optimizers(on_step: OnStep) -> None:
             @functools.wraps(step)
             def hooked_step(*arguments: Any, **options: Any) -> Any:
                 result = step(*arguments, **options)
-                after_step()
+                after_step(arguments[0])
                 return result
 
             vars(hooked_step)["torchtrend_hook"] = True
@@ -140,6 +133,7 @@ def _hook_loaders(on_step: OnStep) -> None:
     next_batch = iterator_class.__next__
 
     def __next__(self: Any) -> Any:
+        _count("loader")
         if self._num_yielded:  # asking for a batch ends the step of the one before
             on_step("loader", 0.0)
         return next_batch(self)
@@ -149,7 +143,7 @@ def _hook_loaders(on_step: OnStep) -> None:
 
 def _hook_modules(on_step: OnStep, class_name: str) -> None:
     """Take each outermost call of a module as a step. With a `class_name`, slow no other class."""
-    is_compiling, thread = _find_is_compiling(), threading.local()
+    is_compiling, thread = progress.is_compiling, threading.local()
     base_class: Any = torch.nn.Module
 
     def hook_class(module_class: Any) -> None:
@@ -158,12 +152,13 @@ def _hook_modules(on_step: OnStep, class_name: str) -> None:
         def __call__(self: Any, *arguments: Any, **options: Any) -> Any:
             if is_compiling() or getattr(thread, "in_module", False):
                 return call(self, *arguments, **options)
-            thread.in_module, start = True, monotonic()
+            thread.in_module, start = True, channel.clock()
             try:
                 result = call(self, *arguments, **options)
             finally:
                 thread.in_module = False
-            on_step(f"module {type(self).__name__}", monotonic() - start)
+            _count("module")
+            on_step(f"module {type(self).__name__}", channel.clock() - start)
             return result
 
         module_class.__call__ = __call__

@@ -1,0 +1,136 @@
+"""A program in a round: it follows the worker's plan, and pauses between steps for its turns."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import threading
+from time import thread_time
+from typing import Any, Callable
+
+from torchtrend.worker.probe import heap
+from torchtrend.worker.probe.program import channel
+from torchtrend.worker.probe.program.costs import IN_STEPS, PASSES, SECONDS, STEPS
+from torchtrend.worker.probe.program.progress import is_main_process, progress
+from torchtrend.worker.probe.program.visits import Guide, Visit
+
+
+class TurnTaker:
+    """Runs as many steps as the worker has ordered, and then waits for its next order.
+
+    It reports at the end of each block of steps. A turn is one block or several.
+    """
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._device, self._block_steps = plan["device"], plan["block"]
+        self._steps = self._turn_start = 0
+        self._block_end = self._turn_end = plan["warm_up"]
+        self._is_owner: dict[int, bool] = {}  # by process
+        self._lock = threading.Lock()
+        self._thread: int | None = None  # of the last gate
+        self._stop_recording: Callable[[int], Any] | None = None
+
+    def is_owner(self) -> bool:
+        """True in the one process that takes the turns."""
+        if (pid := os.getpid()) not in self._is_owner:
+            self._is_owner[pid] = is_main_process() and channel.claim()
+            if self._is_owner[pid]:
+                atexit.register(lambda: channel.send("steps", count=self._steps))
+        return self._is_owner[pid]
+
+    def wait_for_start(self) -> None:
+        channel.gate(is_start=True, device_bytes=0, ops=None)
+
+    def on_step(self, *_: object) -> None:
+        self._steps += 1
+        if self._steps < self._block_end:
+            return
+        if not self.is_owner():
+            self._block_end = math.inf
+        elif self._lock.acquire(blocking=False):  # a server's threads may end steps at once
+            try:
+                self._end_block()
+            finally:
+                self._lock.release()
+
+    def _end_block(self) -> None:
+        thread = threading.get_ident()
+        if self._stop_recording and thread != self._thread:
+            return  # only the thread that has started a profiler can stop it
+        ends_turn = self._steps >= self._turn_end
+        device_bytes, at = channel.sync_device() if ends_turn else 0, channel.clock()
+        if not progress.is_warm:
+            progress.warm_at = progress.plain_clock()
+        block = {
+            "count": self._steps,
+            "at": at,
+            "plain_at": at + progress.skipped_seconds,
+            "cpu_seconds": thread_time() if thread == progress.thread else None,
+            "bytes": heap.anonymous_bytes(),
+            "device_bytes": channel.device_bytes_in_use(),
+            "pid": os.getpid(),
+            **channel.torch_facts(),
+        }
+        channel.send("block", **block)
+        if ends_turn:
+            ops = self._stop_recording and self._stop_recording(self._steps - self._turn_start)
+            order = channel.gate(at=at, device_bytes=device_bytes, ops=ops)
+            self._turn_start, self._turn_end = self._steps, self._steps + order["steps"]
+            self._stop_recording = None
+            if (order.get("profile") or order.get("calls_of")) and self._thread in (None, thread):
+                from torchtrend.worker.probe import recording  # only now, since it imports torch
+
+                self._stop_recording = recording.start(self._device, order)
+            self._thread = thread
+        self._block_end = min(self._steps + self._block_steps, self._turn_end)
+
+
+class Follower(Guide):
+    """Cuts each loop after the passes that the plan gives it, and counts the main loop's steps."""
+
+    keeps_parts = True
+
+    def __init__(self, plan: dict[str, Any], turns: TurnTaker) -> None:
+        self._caps, self._main, self._turns = plan["caps"], plan["main"], turns
+        # One loop often serves both training and evaluation.
+        self._needs_optimizer = plan["main_trains"]
+        self._waits_at = plan["start_gate"]
+        self._warm_up_steps = 0
+
+    def enter(self, visit: Visit) -> None:
+        if visit.loop.key in self._waits_at:
+            self._waits_at = ()
+            if self._turns.is_owner():
+                self._turns.wait_for_start()
+        visit.next_check = self._caps.get(visit.loop.key, math.inf)
+        if visit.loop.key in self._main:
+            visit.on_pass = self._on_main_pass
+
+    def wants_cut(self, visit: Visit) -> bool:
+        return bool(visit.passes >= self._caps.get(visit.loop.key, math.inf))
+
+    def leave(self, visit: Visit) -> None:
+        self._warm_up_steps += visit.warm_up_passes
+        if not progress.visits and is_main_process():
+            totals = progress.totals
+            parts = [
+                [*key[0], seconds, totals[key[0], PASSES]]
+                for key, seconds in totals.items()
+                if isinstance(key, tuple) and key[1] == SECONDS
+            ]
+            steps = {"steps": totals.get(STEPS, 0), "warm_up_steps": self._warm_up_steps}
+            seconds = totals.get(IN_STEPS, 0.0)
+            channel.send("account", pid=os.getpid(), **steps, seconds=seconds, parts=parts)
+
+    def _on_main_pass(self, visit: Visit) -> None:
+        if not visit.is_steps:
+            if self._needs_optimizer and not visit.count_of("optimizer"):
+                return
+            if not self._turns.is_owner():
+                visit.on_pass = None
+                return
+            visit.is_steps = True
+        if not progress.is_warm:
+            visit.restart_after_warm_up()
+        self._turns.on_step()

@@ -1,0 +1,60 @@
+"""How the builds take turns at a command.
+
+They take turns at the ends of steps, so that the machine's noise hits them alike. Before the first
+step, after the last and within a long one they take slices of time.
+"""
+
+import math
+import random
+from collections.abc import Collection
+
+from torchtrend.worker.subjects.programs.plans import Plan
+from torchtrend.worker.subjects.programs.run import Run
+
+SLICE_SECONDS = 0.05
+WATCH_SECONDS = 0.01  # between two looks at each of the runs that go on at once
+
+
+def take_turns(runs: Collection[Run], plan: Plan) -> None:
+    """Advance the runs in turns until they end, or have made the steps after which they stop."""
+    start(runs, plan, SLICE_SECONDS)
+    slice_seconds = SLICE_SECONDS if plan.takes_slices else math.inf
+    while waiting := [run for run in runs if run.gate and not run.ended]:
+        if _is_spoilt(runs) or any(run.steps >= plan.stop_after for run in waiting):
+            return
+        for run in waiting:
+            run.order(steps=min(plan.turn_steps, plan.stop_after - run.steps))
+        advance_to_gates(waiting, slice_seconds)
+
+
+def start(runs: Collection[Run], plan: Plan, slice_seconds: float = math.inf) -> None:
+    """Advance the runs to the end of their first steps. Until their loop, they may run at once."""
+    if plan.start_gate:
+        _advance_together(runs)
+        for run in runs:
+            if run.gate and run.gate.get("is_start"):
+                run.order()
+    advance_to_gates(runs, slice_seconds)
+
+
+def advance_to_gates(runs: Collection[Run], slice_seconds: float = math.inf) -> None:
+    """Advance each run to its next gate or its end. The one that has had least time goes next."""
+    started = {run: run.seconds for run in random.sample(list(runs), len(runs))}
+    while not _is_spoilt(runs) and (active := [r for r in started if not r.gate and not r.ended]):
+        run = min(active, key=lambda run: run.seconds - started[run])
+        run.advance(slice_seconds if len(active) > 1 else math.inf)
+
+
+def _advance_together(runs: Collection[Run]) -> None:
+    for run in runs:
+        run.resume()
+    while active := [run for run in runs if not run.gate and not run.ended]:
+        for run in active:
+            run.watch(WATCH_SECONDS)
+    for run in runs:
+        run.pause()
+
+
+def _is_spoilt(runs: Collection[Run]) -> bool:
+    """True if a run has failed. One that was shortened is judged by how the others end."""
+    return any(run.failure and not run.is_shortened for run in runs)
