@@ -1,7 +1,7 @@
 """How true the verdicts on other metrics than time are, and what they cost.
 
     python -m benchmarks.metrics equal
-    python -m benchmarks.metrics planted [METRIC...]
+    python -m benchmarks.metrics planted [KIND...]
     python -m benchmarks.metrics cost COMMIT SELECTOR [OLD NEW]
 
 `cost` runs the cases with this code and with that of a commit from before the metrics, in turns.
@@ -18,7 +18,8 @@ from typing import Any
 from benchmarks.cases.statements import STATEMENTS
 from benchmarks.harness import CASES, SCRATCH, compare, interpreter, share
 
-KINDS = ["memory_growth", "peak_memory", "first_call", "drift"]
+METRICS = ["memory_growth", "peak_memory", "first_call", "drift"]
+METRIC_BY_KIND = {metric: metric for metric in METRICS} | {"garbage": "peak_memory"}
 TIMED = [name for name in STATEMENTS if name != "log_softmax"]  # which takes 30 ms a call
 PARTS = ["cli", "dashboard", "migrations", "server", "worker", "workloads"]
 
@@ -36,20 +37,21 @@ def equal() -> None:
     rows = run([(name, "none", copy) for name in TIMED for copy in range(23)], "--threshold", "50%")
     changes = [change for row in rows for change in row["metrics"]]
     print(f"False worse or better: {share(c['verdict'] in ('worse', 'better') for c in changes)}")
-    for kind in KINDS:
-        of_kind = (change for change in changes if change["metric"] == kind)
-        print(kind, dict(Counter("screened" if c["screened"] else c["verdict"] for c in of_kind)))
+    for metric in METRICS:
+        own = (change for change in changes if change["metric"] == metric)
+        print(metric, dict(Counter("screened" if c["screened"] else c["verdict"] for c in own)))
 
 
 def planted(*kinds: str) -> None:
-    for kind in kinds or KINDS:
+    for kind in kinds or METRIC_BY_KIND:
+        metric = METRIC_BY_KIND[kind]
         rows = run([(name, kind, copy) for name in TIMED for copy in range(2)])
         worse = [{c["metric"] for c in row["metrics"] if c["verdict"] == "worse"} for row in rows]
-        print(f"{kind}: found {share(kind in names for names in worse)}", end="; ")
-        print(f"another metric worse {share(bool(names - {kind}) for names in worse)}", end="; ")
+        print(f"{kind}: found {share(metric in names for names in worse)}", end="; ")
+        print(f"another metric worse {share(bool(names - {metric}) for names in worse)}", end="; ")
         print(f"time {dict(Counter(row['verdict'] for row in rows))}")
-        for row in (row for row, names in zip(rows, worse, strict=True) if kind not in names):
-            (change,) = (c for c in row["metrics"] if c["metric"] == kind)
+        for row in (row for row, names in zip(rows, worse, strict=True) if metric not in names):
+            (change,) = (c for c in row["metrics"] if c["metric"] == metric)
             verdict = "screened" if change["screened"] else change["verdict"]
             print(f"  {row['case']}, {row['baseline_seconds'] * 1e3:.2f} ms: {verdict}", flush=True)
 

@@ -37,6 +37,9 @@ def declare(copies: list[tuple[str, str, int]]) -> None:
             result = timed()
             if kind == "memory_growth":  # both sides do the work, and one keeps the result
                 (kept if planted else []).append(bytes(LEAKED))
+            elif kind == "garbage":  # both sides do the work, and one leaves it in a cycle
+                node: list[object] = [bytes(LEAKED)]
+                node.append(node if planted else None)
             elif planted == "first_call" and number == 0:
                 spin(0.2)
             elif kind == "drift":

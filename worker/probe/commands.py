@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import os
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 
 import torch
 
-from torchtrend.worker.probe import compiler, heap, profiles, recording, remedy, syncs
+from torchtrend.worker.probe import compiler, garbage, heap, profiles, recording, remedy, syncs
 from torchtrend.worker.probe.clocks import Clock, CudaClock
 from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.first_pass import run_first_pass
@@ -90,12 +89,14 @@ class Commands:
                 if total_seconds >= seconds or 2 * calls > most:
                     return call_seconds
                 calls *= 2
+                self.stage.collector.collect()
 
     def stretch(
         self, variant: str | None, calls: int, fewest: int, most: int, seconds: float
     ) -> dict[str, Any]:
         """Time from `fewest` to `most` blocks for about `seconds`, or until a block compiles."""
         times: list[float] = []
+        collector, freed_bytes = self.stage.collector, self.stage.collector.freed_bytes
         faults, graphs, deadline = heap.page_faults(), compiler.graph_count(), monotonic() + seconds
         with self.stage.turn(variant) as call:
             while compiler.graph_count() == graphs and (
@@ -104,13 +105,22 @@ class Commands:
             ):
                 times.append(self._clock.unpreempted_seconds(call, calls))
                 seconds -= times[-1] * calls
-                gc.collect(0)
+                collector.collect()
+        faults = heap.page_faults() - faults
+        collector.collect(full=True)
         return {
             "times": times,
             "graphs": max(0, compiler.graph_count() - graphs),
-            "faults": heap.page_faults() - faults,
+            "faults": faults,
+            "garbage_bytes": collector.freed_bytes - freed_bytes,
             "in_use": bytes_in_use(self.stage.device),
         }
+
+    def plain_loop(
+        self, variant: str | None, calls: int, seconds: float, room_bytes: float
+    ) -> dict[str, Any]:
+        with self.stage.turn(variant) as call:
+            return garbage.run_plain_loop(call, self.stage.device, calls, seconds, room_bytes)
 
     def block(self, variant: str | None, calls: int, lead_in: int) -> dict[str, Any]:
         """Time one block, after `lead_in` calls that refill the caches after another probe."""
@@ -123,6 +133,7 @@ class Commands:
                 if heap.page_faults() - faults < RETRY_PAGE_FAULTS or not self._retries_left:
                     return block
                 self._retries_left -= 1
+                self.stage.collector.collect()
 
     def on_device(self, variant: str | None) -> dict[str, Any]:
         """Return where a call waits for the device and how long its kernels take, if known."""

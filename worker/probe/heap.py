@@ -12,9 +12,19 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_PERTURB = -1, -3, -4, -6  # fr
 HEADROOM_BYTES = 128 * 2**20  # the free pages that a profile needs to run without page faults
 MAX_HELD_BYTES = 256 * 2**20  # new pages are slow to get, so this many stay for the next case
 
+
+class _MallocInfo(ctypes.Structure):
+    """The `struct mallinfo2` of <malloc.h>."""
+
+    _NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in _NAMES.split()]
+
+
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
 _IS_GLIBC = hasattr(_libc, "gnu_get_libc_version")
+if _HAS_MALLOC_INFO := hasattr(_libc, "mallinfo2"):  # from glibc 2.33
+    _libc.mallinfo2.restype = _MallocInfo
 _has_headroom = False
 _bytes_before_hold: int | None = None  # None while the heap is not held
 _padding: list[int] = []  # addresses from malloc
@@ -111,6 +121,14 @@ def peak_without_files() -> int:
 
 def anonymous_bytes() -> int:
     return _status_bytes("RssAnon")
+
+
+def allocated_bytes() -> int:
+    """Return what malloc has handed out, without a held heap's holes. Else the resident bytes."""
+    if not _HAS_MALLOC_INFO:
+        return anonymous_bytes()
+    info = _libc.mallinfo2()
+    return int(info.uordblks + info.hblkhd)
 
 
 def _status_bytes(field: str) -> int:

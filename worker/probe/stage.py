@@ -16,6 +16,7 @@ from torchtrend.authoring import Workload
 from torchtrend.loading import load
 from torchtrend.worker.probe import compiler, heap, memory
 from torchtrend.worker.probe.clocks import Call
+from torchtrend.worker.probe.garbage import Collector
 from torchtrend.worker.probe.switches import State, Switches
 
 # A probe is replaced once cases have left more behind. CUDA's libraries take much as they load.
@@ -30,6 +31,7 @@ class Stage:
         self.device = device
         self.calls: dict[str | None, Call] = {}  # by variant
         self.switches = Switches()
+        self.collector = Collector(device)
         self._state_by_source: dict[str, State] = {}
         self._state_by_variant: dict[str | None, State] = {}
         self._tasks_at_start, self._bytes_at_start = _running_tasks(), heap.anonymous_bytes()
@@ -78,11 +80,12 @@ class Stage:
         yield self.calls[variant]
         if has_variants:
             self._state_by_variant[variant] = self.switches.read()
-        gc.collect(0)  # the collector is off, and a cycle may hold tensors
+        self.collector.collect()
 
     def clear(self) -> bool:
         """Drop the set-up. Return True if this process is fit for another case."""
         self.calls, self._state_by_variant = {}, {}
+        self.collector = Collector(self.device)
         compiler.reset()
         gc.collect()
         gc.freeze()  # what is left has been imported, and need never be searched again

@@ -105,6 +105,12 @@ def _watch_calls(
         leaks = trials["memory_growth"].value > 0
         largest = max(trials["peak_memory"].value, 0 if leaks else tree_bytes)
         trials["peak_memory"] = growth.peak_trial(largest, sampled=True)
+    for place, loop in watch.peaks_with_garbage().items():
+        peak, leak = MEMORY_METRICS[place]
+        leaked_bytes = trials[leak].value * watch.calls
+        held_bytes = watch.memory[place][-1].value - early["in_use"][0][place] - leaked_bytes
+        largest = max(trials[peak].value, max(0.0, held_bytes) + loop.value)
+        trials[peak] = Trial(largest, trials[peak].error + loop.error)
     survey = replace(
         result.survey,
         recompilations=result.survey.recompilations + watch.recompilations,

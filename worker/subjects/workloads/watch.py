@@ -5,11 +5,13 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from statistics import median
 from typing import Any, Self
 
 from torchtrend.model.cases import Case
+from torchtrend.model.metrics import METRICS, Trial
 from torchtrend.stats import cycles, growth
 from torchtrend.stats.growth import DRIFT_CALLS, MAX_DRIFT_CALLS, Level
 from torchtrend.worker.machine import available_bytes
@@ -26,6 +28,9 @@ MIN_BLOCK_SECONDS = 1e-5  # a shorter call is timed ten or a hundred at a time
 MAX_RECOMPILATIONS = 10  # a case that goes on compiling is timed with that
 # The memory of a case that starts processes is sampled this often, over so many calls or seconds.
 SAMPLE_SECONDS, TREE_CALLS, TREE_SECONDS = 0.002, 50, 0.5
+# Old garbage can pile up for as long as a loop runs, so every build gets the same number of calls.
+PLAIN_LOOP_CALLS, PLAIN_LOOP_SECONDS = 1000, 4.0
+MIN_GARBAGE_BYTES = METRICS["peak_memory"].floor / 4  # less, in a whole loop, changes no verdict
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Watch:
         self.times: list[Level] = []
         self.faults_per_call = math.inf  # page faults tell how much a call allocates
         self.recompilations = self.compiled_by_call = 0
-        self._room_bytes: float | None = None
+        self._garbage_bytes = 0
 
     @property
     def call_seconds(self) -> float:
@@ -134,6 +139,33 @@ class Watch:
         peak = max(map(min, pairwise(sizes.result())), default=0)
         return max(0, peak - memory.own(fork_server))
 
+    def peaks_with_garbage(self) -> dict[str, Trial]:
+        """Return by place what a plain loop adds at its peak, unless calls leave little garbage.
+
+        If the loop is cut short, what the peak rose by in its second half is the error.
+        """
+        seconds = min(PLAIN_LOOP_SECONDS, self._probes.seconds_left(self._build, self._case) / 4)
+        calls = min(PLAIN_LOOP_CALLS, seconds / self.call_seconds)
+        if calls < 2 or calls * self._garbage_bytes / self.calls < MIN_GARBAGE_BYTES:
+            return {}
+        room_bytes = min(map(self._bytes_left, self.memory.values()))
+        limits = {"calls": PLAIN_LOOP_CALLS, "seconds": seconds, "room_bytes": room_bytes}
+        reply = self._probes.ask(self._build, self._case, "plain_loop", **limits)
+        added = {}
+        for place in self.memory:
+            sizes, kept_bytes = reply["peaks"][place], max(0, reply["kept"][place])
+            rise = sizes[-1] - sizes[(len(sizes) - 1) // 2] - kept_bytes / 2
+            error = max(0.0, rise) if len(sizes) < PLAIN_LOOP_CALLS else 0.0
+            added[place] = Trial(sizes[-1] - kept_bytes, error)
+        return added
+
+    @cached_property
+    def _room_bytes(self) -> float:
+        return min(MAX_GROWTH_BYTES, MAX_FREE_MEMORY_SHARE * available_bytes())
+
+    def _bytes_left(self, levels: Sequence[Level]) -> float:
+        return self._room_bytes - levels[-1].value + levels[0].value
+
     def _add_calls(self, calls: int, seconds: float) -> None:
         if seconds > 0:
             block_calls = math.ceil(calls / MAX_BLOCKS)
@@ -144,10 +176,7 @@ class Watch:
         seconds_left = self._probes.seconds_left(self._build, self._case)
         calls = seconds_left / 4 / self.times[-1].value if self.times else math.inf
         for levels in filter(growth.is_growing, self.memory.values()):
-            if not self._room_bytes:
-                self._room_bytes = min(MAX_GROWTH_BYTES, MAX_FREE_MEMORY_SHARE * available_bytes())
-            bytes_left = self._room_bytes - levels[-1].value + levels[0].value
-            calls = min(calls, max(1, bytes_left / growth.rate(levels)))
+            calls = min(calls, max(1, self._bytes_left(levels) / growth.rate(levels)))
         return calls
 
     def _record(self, calls: int, reply: Any) -> None:
@@ -155,6 +184,7 @@ class Watch:
             self.calls += calls
             self.seconds += call_seconds * calls
             self.times.append(Level(self.calls, call_seconds))
+        self._garbage_bytes += 0 if reply["graphs"] else reply["garbage_bytes"]
         faults = reply["faults"] / calls / len(reply["times"])
         self.faults_per_call = min(self.faults_per_call, faults)
         for place, levels in self.memory.items():
