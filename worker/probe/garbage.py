@@ -25,6 +25,8 @@ class Collector:
         self._lowest_bytes: int | None = None  # since the last full collection
 
     def collect(self, full: bool = False) -> None:
+        if not full and not gc.get_objects(generation=0):
+            return  # most calls leave no object behind, and the device's figure is slow to get
         before = self._allocated_bytes()
         after = self._allocated_bytes() if gc.collect(0) else before
         lowest = after if self._lowest_bytes is None else min(after, self._lowest_bytes)
