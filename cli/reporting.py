@@ -1,7 +1,7 @@
 """What a command does with a result: it writes the files, prints it, and chooses a status."""
 
 from torchtrend import formatting
-from torchtrend.cli import outputs, terminal
+from torchtrend.cli import outputs, printed_report, terminal
 from torchtrend.cli.flags import Request
 from torchtrend.cli.remote import Remote, server_address
 from torchtrend.cli.statuses import Status, run_status
@@ -26,12 +26,12 @@ def present_report(
             outputs.write(request.html, _html_of(request, report))
     finally:  # a file that cannot be written must not cost the result
         server = request.server and server_address(request.server)
-        terminal.print_report(report, server, to_stderr=_writes_to_stdout(request))
+        printed_report.print_report(report, server, to_stderr=_writes_to_stdout(request))
     _check_saved(report)
     status = run_status(
         report.decision, report.state, strict=strict, fail_on_regression=fail_on_regression
     )
-    terminal.print_status(report, status, is_gate=strict or fail_on_regression)
+    printed_report.print_status(report, status, is_gate=strict or fail_on_regression)
     return status
 
 

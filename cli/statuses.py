@@ -28,6 +28,7 @@ def run_status(
         return Status.REGRESSED
     if strict and decision.answer != "safe":
         return Status.REGRESSED if decision.answer == "not_safe" else Status.UNKNOWN
-    if not strict and (state == "failed" or not decision.timed_cases):
+    has_answer = decision.timed_cases or decision.regressed_cases  # a new failure has no time
+    if not strict and (state == "failed" or not has_answer):
         return Status.FAILED
     return Status.UNKNOWN if fail_on_regression and not decision.is_complete else Status.OK

@@ -72,9 +72,14 @@ def render(
     rounds_of: Callable[[Comparison], RoundSeconds] = lambda _: {},
 ) -> str:
     """Return the page. With the report alone, it has no rounds and only minimal reproducers."""
-    detailed = list(filter(layout.needs_details, report.comparisons))
+    detailed = layout.detailed(report)
     sections = [
-        _case_section(report, comparison, reproducer_of(comparison), rounds_of(comparison))
+        _case_section(
+            report,
+            comparison,
+            reproducer_of(comparison) if layout.needs_details(comparison) else None,
+            rounds_of(comparison),
+        )
         for comparison in detailed[:MAX_DETAILED_CASES]
     ]
     page = _templates.get_template("report.html").render(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from torchtrend.formatting import has_figures
 from torchtrend.model.causes import OpChange
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.report import Report, Summary
@@ -28,9 +29,21 @@ def build_pairs(report: Report) -> list[BuildPair]:
     return [BuildPair(*pair, cases, summaries.get(pair)) for pair, cases in by_pair.items()]
 
 
+def is_of_one_program(report: Report) -> bool:
+    """True if the run has no case but one program, whose figures then stand for a list of cases."""
+    return report.cases == 1 and any(comparison.program for comparison in report.comparisons)
+
+
 def needs_details(comparison: Comparison) -> bool:
-    """True if the case gets a section of its own, with its causes."""
+    """True if the case has causes to tell."""
     return comparison.regressed or comparison.hides_a_loss
+
+
+def detailed(report: Report) -> list[Comparison]:
+    """Return the comparisons that get a section. A program's holds the table of its figures."""
+    if is_of_one_program(report):
+        return report.comparisons
+    return [c for c in report.comparisons if needs_details(c) or has_figures(c)]
 
 
 def leading_ops(comparison: Comparison, limit: int) -> list[OpChange]:

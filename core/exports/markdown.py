@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from torchtrend import formatting
@@ -30,9 +29,9 @@ def render(report: Report, reproducer_of: Callable[[Comparison], str | None]) ->
     start = [*_decision(report.decision), *_overview(report)]
     end = [*_findings(report), *_environment(report)]
     room, details = MAX_CHARACTERS - sum(len(block) + 2 for block in start + end), []
-    for comparison in list(filter(layout.needs_details, report.comparisons))[:MAX_DETAILED_CASES]:
+    for comparison in layout.detailed(report)[:MAX_DETAILED_CASES]:
         blocks = ["\n\n".join(_case_section(comparison))]
-        if reproducer := reproducer_of(comparison):
+        if layout.needs_details(comparison) and (reproducer := reproducer_of(comparison)):
             title = "Minimal reproducer" if comparison.diagnosis.minimal else "Reproducer"
             blocks.append(_folded(title, _fenced(reproducer, "python")))
         for block in blocks:
@@ -43,20 +42,22 @@ def render(report: Report, reproducer_of: Callable[[Comparison], str | None]) ->
 
 
 def _decision(decision: Decision) -> list[str]:
-    escaped = replace(
-        decision,
-        baseline=_name(decision.baseline),
-        candidate=_name(decision.candidate),
-        only_case=decision.only_case and _name(decision.only_case),
-        last_good=decision.last_good and _name(decision.last_good),
-        gaps=[replace(gap, build=gap.build and _name(gap.build)) for gap in decision.gaps],
-    )
-    return [f"## {formatting.decision(escaped)}", *formatting.beside_decision(escaped)]
+    heading = f"## {formatting.decision(decision, _name)}"
+    return [heading, *formatting.beside_decision(decision, _name)]
 
 
 def _overview(report: Report) -> Iterator[str]:
     if report.state != "finished":
         yield f"The run is {report.state}. {_code(report.error)}".strip()
+    if not layout.is_of_one_program(report):
+        yield from _cases(report)
+    for build in report.builds:
+        if build.error:
+            yield f"{_code(build.name)} was left out: {_code(build.error)}"
+    yield from (f"Note: {_code(note)}" for note in report.notes)
+
+
+def _cases(report: Report) -> Iterator[str]:
     for summary in report.summaries:
         pair = summary.baseline, summary.candidate
         counts = formatting.verdict_counts([c for c in report.comparisons if c.pair == pair])
@@ -69,13 +70,10 @@ def _overview(report: Report) -> Iterator[str]:
         yield _table(columns, map(_case_row, listed[:MAX_ROWS]))
     if len(listed) > MAX_ROWS:
         yield f"And {len(listed) - MAX_ROWS} more that moved or failed."
-    undetailed = [c for c in listed[:MAX_ROWS] if not layout.needs_details(c)]
+    detailed = {comparison.key for comparison in layout.detailed(report)}
+    undetailed = [c for c in listed[:MAX_ROWS] if c.key not in detailed]
     if items := [item for comparison in undetailed for item in _remark_items(comparison)]:
         yield "\n".join(items)
-    for build in report.builds:
-        if build.error:
-            yield f"{_code(build.name)} was left out: {_code(build.error)}"
-    yield from (f"Note: {_code(note)}" for note in report.notes)
 
 
 def _case_row(comparison: Comparison) -> list[str]:
@@ -99,7 +97,6 @@ def _remark_items(comparison: Comparison) -> Iterator[str]:
     remarks = [
         formatting.reason(comparison),
         *map(formatting.metric_change, notable),
-        *formatting.program_remarks(comparison),
     ]
     may_quote_user = comparison.program or comparison.doubt
     for remark in filter(None, remarks):
@@ -108,12 +105,18 @@ def _remark_items(comparison: Comparison) -> Iterator[str]:
 
 def _case_section(comparison: Comparison) -> Iterator[str]:
     verdicts, diagnosis = formatting.verdicts(comparison), comparison.diagnosis
-    yield f"### {_code(comparison.case)}: {verdicts} in {_code(comparison.candidate)}"
+    if comparison.program:
+        harm = f": {verdicts}" if comparison.regressed else ""
+        yield f"### {_code(formatting.case_name(comparison))}{harm}, {_builds(comparison.pair)}"
+    else:
+        yield f"### {_code(comparison.case)}: {verdicts} in {_code(comparison.candidate)}"
     if comparison.program:
         yield _fenced(comparison.program.command, "sh")
     if error := formatting.error(comparison):
         yield _fenced(error, "text")
         return
+    if comparison.program and comparison.changes:
+        yield _figures(comparison)
     yield from map(_code, formatting.remarks(comparison))
     if comparison.outputs != "differ":
         yield f"{formatting.OUTPUTS[comparison.outputs].capitalize()}."
@@ -133,6 +136,15 @@ def _case_section(comparison: Comparison) -> Iterator[str]:
         yield _folded("Tried without success", "\n".join(items))
     if diagnosis.commits:
         yield f"[The commits between the two builds]({diagnosis.commits})"
+
+
+def _figures(comparison: Comparison) -> str:
+    metric, old, new, *rest = formatting.figure_columns(comparison, layout.INTERVAL_TITLE)
+    rows = (
+        [f"**{cell}**" if figure.tone == "slower" else cell for cell in figure.cells]
+        for figure in formatting.figures(comparison)
+    )
+    return _table([metric, _name(old), _name(new), *rest], rows)
 
 
 def _native_row(native: NativeChange) -> list[str]:

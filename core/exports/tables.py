@@ -30,6 +30,16 @@ METRIC_COLUMNS = [
     if metric != "time"
     for name in ("verdict", "baseline", "candidate", "low", "high")
 ]
+LIMIT_COLUMNS = [
+    *((metric, "tolerated") for metric in METRICS if metric != "time"),
+    *(
+        (metric, name)
+        for metric in METRICS
+        if METRICS[metric].piles_up
+        for name in ("unit", "over_run")
+    ),
+]
+PROGRAM_COLUMNS = ["command", "ran", "steps", "plain_steps", "loop", "threads", "device"]
 
 
 def table(database: Database, run_id: int, which: Table, form: Format) -> str:
@@ -59,7 +69,8 @@ def comparisons(rows: Sequence[Comparison], form: Format) -> str:
 
 
 def comparisons_csv(rows: Iterable[Comparison]) -> str:
-    columns = [*FIELD_COLUMNS, *map("_".join, METRIC_COLUMNS)]
+    columns = [*FIELD_COLUMNS, *map("_".join, METRIC_COLUMNS + LIMIT_COLUMNS)]
+    columns += [f"program_{name}" for name in PROGRAM_COLUMNS]
     return _csv(columns, map(_cells, rows))
 
 
@@ -68,7 +79,11 @@ def _cells(comparison: Comparison) -> list[object]:
     changes = {change.metric: change for change in document.metrics}
     return [
         *(getattr(document, name) for name in FIELD_COLUMNS),
-        *(getattr(changes.get(metric), name, None) for metric, name in METRIC_COLUMNS),
+        *(
+            getattr(changes.get(metric), name, None)
+            for metric, name in METRIC_COLUMNS + LIMIT_COLUMNS
+        ),
+        *(getattr(document.program, name, None) for name in PROGRAM_COLUMNS),
     ]
 
 

@@ -21,15 +21,15 @@ from torchtrend.formatting.comparisons import (
     error_places,
     failure,
     other_changes,
-    program_remarks,
     reason,
     remarks,
     time_verdict,
+    tone,
     verdict,
     verdict_counts,
     verdicts,
 )
-from torchtrend.formatting.decisions import ANSWERS, beside_decision, decision, grounds
+from torchtrend.formatting.decisions import ANSWERS, beside_decision, decision, grounds, regressed
 from torchtrend.formatting.documents import (
     change_document,
     comparison_document,
@@ -45,6 +45,16 @@ from torchtrend.formatting.history import (
     regression,
     step_result,
     summary,
+)
+from torchtrend.formatting.programs import (
+    case_name,
+    figure_columns,
+    figure_title,
+    figures,
+    has_figures,
+    how_it_ran,
+    leading_change,
+    short_command,
 )
 from torchtrend.formatting.units import (
     about,

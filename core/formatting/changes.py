@@ -28,20 +28,35 @@ def metric_harm(worse: Change, *, several: bool = False) -> str:
     """Return what a case does that got worse, such as "needs 12.0 MiB more memory"."""
     metric, definition = worse.metric, METRICS[worse.metric]
     ratio = worse.ratio if definition.is_speed else 1.0
-    return (definition.plural_harm if several else definition.sized_harm).format(
+    harm = (definition.plural_harm if several else definition.sized_harm).format(
         baseline=amount(metric, worse.baseline),
         candidate=amount(metric, worse.candidate),
         added=amount(metric, worse.added),
         more=" more" if worse.baseline else "",
         times=f"{three_digits(ratio)}x",
         percent=percent_or_times(ratio),
+        per=per(worse),
     )
+    total = None if several else over_run(worse)
+    return f"{harm} ({total})" if total else harm
+
+
+def per(of: Change) -> str:
+    """Return what a leak or a drift is counted by, such as "a call" or "a step"."""
+    return METRICS[of.metric].per_step if of.per_step else METRICS[of.metric].per
+
+
+def over_run(of: Change) -> str | None:
+    """Return what a program's new leak or drift comes to, if the length of its run is known."""
+    if not (of.over_run and of.has_worsened):
+        return None
+    return f"about {amount(of.metric, of.over_run)} over a plain run"
 
 
 def metric_step(of: Change) -> str:
     """Return the two figures, such as "0 → 1.50 MiB a call"."""
     before, after = amount(of.metric, of.baseline), amount(of.metric, of.candidate)
-    return f"{before} → {after} {METRICS[of.metric].per}".strip()
+    return f"{before} → {after} {per(of)}".strip()
 
 
 def metric_evidence(of: Change) -> str:
@@ -57,6 +72,8 @@ def metric_evidence(of: Change) -> str:
 def metric_change(of: Change, cause: str | None = None) -> str:
     """Return the evidence of a change, followed by its cause or by why it has no verdict."""
     endings = {"unsure": why_unsure(of), "better": "That is better."}
+    if of.is_tolerated:
+        endings[of.verdict] = "That is too small to decide."
     return " ".join(filter(None, [metric_evidence(of), endings.get(of.verdict), cause]))
 
 
@@ -68,7 +85,9 @@ def why_unsure(of: Change) -> str:
             "Select it by its name to have it decided."
         )
     if of.screened:
-        return "Only a large change would have shown in so few calls."
+        return (
+            f"Only a large change would have shown in so few {'steps' if of.per_step else 'calls'}."
+        )
     if of.unsettled is None:
         return "That is unsure: run the case alone, with no budget, on a quiet machine."
     return f"{_obstacle(of, of.unsettled)} {_ruled_out(of)} {_advice(of.unsettled)}"

@@ -5,8 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from torchtrend.formatting.causes import cause, cause_details, hidden_loss, used_by
-from torchtrend.formatting.changes import metric_change, metric_step, why_unsure
-from torchtrend.formatting.units import change, first_line
+from torchtrend.formatting.changes import metric_change, why_unsure
+from torchtrend.formatting.programs import (
+    TOLERATED,
+    figure_title,
+    has_figures,
+    how_it_ran,
+    shown_changes,
+)
+from torchtrend.formatting.units import change, first_line, printable
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import TIME_MARKS, untold_by_time
@@ -28,6 +35,8 @@ def verdict(comparison: Comparison) -> str:
     if time := comparison.time:
         if time.is_worse or time.verdict == "better":
             return _speed(time)
+        if time.is_tolerated:
+            return TOLERATED
         if time.screened:
             return "screened"
     return "newly fails" if comparison.newly_fails else time_verdict(comparison)
@@ -45,7 +54,19 @@ def counted_verdict(comparison: Comparison) -> str:
     """Return the word under which a case's time is counted in a summary."""
     if comparison.is_slower:
         return "slower"
+    if comparison.time and comparison.time.is_tolerated:
+        return "tolerated"
     return "screened" if comparison.time and comparison.time.screened else time_verdict(comparison)
+
+
+def tone(comparison: Comparison) -> str:
+    """Return the verdict whose colour a case has. Only harm has that of `slower`."""
+    if comparison.worse_changes:
+        return "slower"
+    if comparison.regressed:
+        return "error"
+    time = comparison.time
+    return "same" if time and time.is_tolerated else time_verdict(comparison)
 
 
 def verdict_counts(comparisons: Sequence[Comparison]) -> str:
@@ -85,7 +106,7 @@ def error(comparison: Comparison) -> str | None:
     if (failed := comparison.failure) is None:
         return None
     builds = " and ".join(failed.builds)
-    return f"In {builds}: {failed.failure.reason}\n{failed.failure.traceback}".strip()
+    return printable(f"In {builds}: {failed.failure.reason}\n{failed.failure.traceback}").strip()
 
 
 def error_places(comparison: Comparison) -> list[str]:
@@ -108,15 +129,17 @@ def remarks(comparison: Comparison) -> list[str]:
         is_told = notable.metric == comparison.profiled_metric
         return metric_change(notable, None if is_told else cause(comparison, notable.metric))
 
-    piling_up = comparison.piling_up
-    moved = [c for c in other_changes(comparison) if c.is_notable and c not in piling_up]
+    in_table = has_figures(comparison)
+    piling_up = [] if in_table else comparison.piling_up
+    others = [] if in_table else other_changes(comparison)
+    moved = [other for other in others if other.is_notable and other not in piling_up]
     lines = [
         *map(with_cause, piling_up),
         cause(comparison),
         hidden_loss(comparison),
         *cause_details(comparison),
         used_by(comparison.case, comparison.used_by),
-        _reason_beside_steps(comparison),
+        *(program_remarks(comparison) if in_table else [reason(comparison)]),
         failure(comparison),
         *map(with_cause, moved),
     ]
@@ -127,7 +150,7 @@ def remarks(comparison: Comparison) -> list[str]:
         why = "Memory held one build at a time"
         why = "The builds could not take turns" if comparison.program else why
         lines.append(f"{why}, so they were timed one after the other.")
-    lines += [*program_remarks(comparison), None if comparison.failure else comparison.doubt]
+    lines += [*how_it_ran(comparison), None if comparison.failure else comparison.doubt]
     return list(dict.fromkeys(filter(None, lines)))
 
 
@@ -137,28 +160,20 @@ def other_changes(comparison: Comparison) -> list[Change]:
 
 
 def program_remarks(comparison: Comparison) -> list[str]:
-    """Return a program's figures that have no remark of their own, and what its steps are."""
-    run, changes = comparison.program, other_changes(comparison)
-    if run is None or not changes:
-        return []
-    figures = " ".join(
-        f"{METRICS[quiet.metric].title}: {metric_step(quiet)}"
-        f"{' (unsure)' if quiet.verdict == 'unsure' else ''}."
-        for quiet in changes
-        if not quiet.is_notable
-    )
-    kind, _, module = (run.steps_of or "").partition(" ")
-    names = {"optimizer": "optimizer steps", "loader": "batches", "module": f"calls of {module}"}
-    if not kind:
-        steps = "No steps were found in both builds, so it was timed whole."
-    elif run.stopped:
-        steps = (
-            f"It was stopped after {run.steps:,} {names[kind]}: the times are those of one step, "
-            "and what comes later was not run."
-        )
-    else:
-        steps = f"Its steps are {run.steps:,} {names[kind]}."
-    return [figures, steps] if figures else [steps]
+    """Return the causes and the doubts that belong below the table of a program's figures."""
+    lines = []
+    for shown in shown_changes(comparison):
+        is_told = shown.metric == comparison.profiled_metric
+        is_unsure = shown.verdict == "unsure" and (shown.leaves_doubt or shown.is_worse)
+        has_own_reason = shown.metric == "time" and comparison.doubt
+        notes = [
+            why_unsure(shown) if is_unsure and not has_own_reason else None,
+            cause(comparison, shown.metric) if shown.is_notable and not is_told else None,
+        ]
+        if any(notes):
+            title = figure_title(comparison, shown.metric)
+            lines.append(f"{title}: {' '.join(filter(None, notes))}")
+    return lines
 
 
 def _speed(moved: Change) -> str:
@@ -172,11 +187,3 @@ def brief_harm(worse: Change) -> str:
     if not METRICS[worse.metric].is_speed:
         return METRICS[worse.metric].harm
     return _speed(worse) if worse.metric == "time" else f"{_speed(worse)} a {worse.metric}"
-
-
-def _reason_beside_steps(comparison: Comparison) -> str | None:
-    """Return the reason, which beside a verdict on steps says that it is of the whole command."""
-    run, text = comparison.program, reason(comparison)
-    if text and run and "step" in comparison.changes and not (run.stopped or comparison.doubt):
-        return f"Of the whole command, with its imports: {text}"
-    return text

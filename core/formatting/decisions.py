@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from torchtrend.formatting.changes import metric_harm
-from torchtrend.formatting.units import at_most, change, count
+from torchtrend.formatting.program_decisions import Quote, program_grounds
+from torchtrend.formatting.programs import case_name
+from torchtrend.formatting.units import at_most, change, count, listed
 from torchtrend.model.decisions import Answer, Decision, Doubt, Gap, GapKind, Harm
 from torchtrend.model.metrics import METRICS
 
@@ -22,42 +24,54 @@ GAPS: dict[GapKind, str] = {
 }
 
 
-def decision(of: Decision) -> str:
+def decision(of: Decision, quote: Quote = str) -> str:
     """Return the sentence that gives the answer and its reasons."""
-    return f"{ANSWERS[of.answer]}: {grounds(of)}"
+    return f"{ANSWERS[of.answer]}: {grounds(of, quote)}"
 
 
-def grounds(of: Decision) -> str:
+def grounds(of: Decision, quote: Quote = str) -> str:
     """Return the part of the decision's sentence that follows the answer."""
-    move, gaps = f"From {of.baseline} to {of.candidate}", [_gap(gap) for gap in of.gaps]
+    gaps = [_gap(gap, quote) for gap in of.gaps]
+    if of.program:
+        return program_grounds(of, of.program, gaps, quote)
+    baseline, candidate = quote(of.baseline), quote(of.candidate)
+    move = f"From {baseline} to {candidate}"
     if of.answer == "not_safe":
-        harms = _with_subjects(of, [(harm.cases, _harm(harm)) for harm in of.harms])
-        return f"{move}, {'; '.join([_listed(harms), *gaps])}."
+        harms = _with_subjects(of, [(harm.cases, _harm(harm)) for harm in of.harms], quote)
+        return f"{move}, {'; '.join([listed(harms), *gaps])}."
     if of.answer == "unknown":
-        doubts = _with_subjects(of, [(doubt.cases, _doubt(doubt)) for doubt in of.doubts])
+        doubts = _with_subjects(of, [(doubt.cases, _doubt(doubt)) for doubt in of.doubts], quote)
         if Doubt("uncompared", of.cases) in of.doubts:
             doubts = ["no case was compared"]
-        return f"{move}, {_listed([*gaps, *doubts])}."
+        return f"{move}, {listed([*gaps, *doubts])}."
     caveats = []
     if screened := of.screened_cases:
         caveats.append(f"in {screened:,} only a large change in other metrics would have shown")
-    though = f", though {_listed(caveats)}" if caveats else ""
+    though = f", though {listed(caveats)}" if caveats else ""
     return (
-        f"Nothing is more than {at_most(of.bound)} slower in {of.candidate} than in "
-        f"{of.baseline}, in {count(of.cases, 'case')}{though}."
+        f"Nothing is more than {at_most(of.bound)} slower in {candidate} than in "
+        f"{baseline}, in {count(of.cases, 'case')}{though}."
     )
 
 
-def beside_decision(of: Decision) -> list[str]:
+def beside_decision(of: Decision, quote: Quote = str) -> list[str]:
     """Return what a run of several builds adds to its decision, which is on the last one alone."""
     lines = []
     if of.answer == "safe" and of.regressed_cases:
-        lines.append(f"A build in between regressed in {count(of.regressed_cases, 'case')}.")
+        where = "" if of.program else f" in {count(of.regressed_cases, 'case')}"
+        lines.append(f"A build in between regressed{where}.")
     if of.answer == "not_safe" and not of.regressed_cases:
-        lines.append(f"No neighbouring builds show it. Make {of.baseline} the baseline to see it.")
+        baseline = quote(of.baseline)
+        lines.append(f"No neighbouring builds show it. Make {baseline} the baseline to see it.")
     if of.answer != "safe" and of.last_good:
-        lines.append(f"The last build that is safe is {of.last_good}.")
+        lines.append(f"The last build that is safe is {quote(of.last_good)}.")
     return lines
+
+
+def regressed(of: Decision) -> str:
+    """Return a clause such as "3 cases regressed" or "train.py regressed"."""
+    subject = case_name(of.program) if of.program else count(of.regressed_cases, "case")
+    return f"{subject} regressed"
 
 
 def _harm(harm: Harm) -> str:
@@ -88,21 +102,18 @@ def _doubt(doubt: Doubt) -> str:
     return unsure
 
 
-def _gap(gap: Gap) -> str:
-    return GAPS[gap.kind].format(run="a run" if gap.among_runs else "the run", build=gap.build)
+def _gap(gap: Gap, quote: Quote) -> str:
+    run = "a run" if gap.among_runs else "the run"
+    return GAPS[gap.kind].format(run=run, build=gap.build and quote(gap.build))
 
 
-def _with_subjects(of: Decision, predicates: Sequence[tuple[int, str]]) -> list[str]:
+def _with_subjects(of: Decision, predicates: Sequence[tuple[int, str]], quote: Quote) -> list[str]:
     """Return clauses such as ["3 of 10 cases are slower", "1 newly fails"]."""
     if not predicates:
         return []
     (cases, first), *rest = predicates
     if of.only_case:
-        name = "the program" if of.only_case == "program" else of.only_case
+        name = "the program" if of.only_case == "program" else quote(of.only_case)
         return [f"{name} {first}", *(predicate for _, predicate in rest)]
     later = (f"{cases:,} {predicate}" for cases, predicate in rest)
     return [f"{cases:,} of {count(of.cases, 'case')} {first}", *later]
-
-
-def _listed(clauses: Sequence[str]) -> str:
-    return ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))

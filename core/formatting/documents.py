@@ -4,6 +4,7 @@ from typing import Any
 
 from torchtrend.formatting import comparisons
 from torchtrend.formatting.causes import cause, hidden_loss
+from torchtrend.formatting.changes import per
 from torchtrend.formatting.decisions import decision
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
@@ -27,8 +28,12 @@ def decision_document(of: Decision) -> DecisionDocument:
 
 
 def change_document(of: Comparison, change: Change) -> ChangeDocument:
-    unit = METRICS[change.metric].unit
-    return ChangeDocument(**vars(change), unit=unit, cause=cause(of, change.metric))
+    return ChangeDocument(
+        **vars(change),
+        unit=f"{METRICS[change.metric].quantity} {per(change)}".strip(),
+        tolerated=change.is_tolerated,
+        cause=cause(of, change.metric),
+    )
 
 
 def comparison_document(of: Comparison) -> ComparisonDocument:
@@ -41,6 +46,7 @@ def comparison_document(of: Comparison) -> ComparisonDocument:
         baseline=of.baseline,
         candidate=of.candidate,
         verdict=comparisons.time_verdict(of),
+        tolerated=bool(of.time and of.time.is_tolerated),
         ratio=of.ratio,
         low=of.low,
         high=of.high,

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 from torchtrend.model.causes import Remedy
@@ -10,6 +11,10 @@ from torchtrend.model.regressions import Regression
 from torchtrend.model.report import BisectionStep, Summary
 from torchtrend.model.trends import Point
 
+# Colours, cursor moves and links. Text stored by older releases has U+FFFD in place of the escape.
+_TERMINAL_CODE = re.compile(
+    r"\x1b\[[0-9;:?]*[A-Za-z]|\x1b\(B|\x1b\]8;[^\x07\x1b\s<>\"]*(?:\x07|\x1b\\)|\ufffd\[[0-9;]*m"
+)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -93,13 +98,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(clauses: Sequence[str]) -> str:
+    return ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
+
+
 def first_line(text: str) -> str:
     return text.partition("\n")[0]
 
 
 def printable(text: str) -> str:
     """Return the text without what would drive a terminal, or be refused by UTF-8 or Postgres."""
-    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+    return _CONTROL.sub("\ufffd", _TERMINAL_CODE.sub("", text).replace("\r\n", "\n"))
 
 
 def three_digits(value: float) -> str:

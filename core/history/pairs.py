@@ -13,10 +13,12 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 from sqlalchemy.orm import Session
 
+from torchtrend.catalog.programs import COMMAND_NAME
 from torchtrend.diagnosis.causes import explain
 from torchtrend.errors import NotFoundError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.decisions import Decision, Gap, GapKind
 from torchtrend.model.deltas import mark_of
@@ -47,11 +49,19 @@ class Pair:
     unread: int  # how many more had both, beyond the newest and the largest
 
 
+# A case among many runs. Every typed command has one name, so its project and words count too.
+_Key = tuple[str, tuple[str | None, str] | None]
+
+
 class _Results(NamedTuple):
     comparisons: list[Comparison]
     summary: Summary
     revisions: dict[str, str]  # by case
     gaps: list[Gap]
+    command: tuple[str | None, str] | None  # the project and the words of one typed after `--`
+
+    def key(self, case: str) -> _Key:
+        return case, self.command if case == COMMAND_NAME else None
 
 
 def newest(database: Database, testbed: KnownTestbed) -> tuple[str, str] | None:
@@ -88,7 +98,9 @@ def compare_builds(
         with suppress(NotFoundError):  # its samples are gone, and it had paired other builds
             read[meeting.run_id] = _of_run(database, meeting)
     chosen = _choose(read)
-    kept = [comparison for name, comparison in chosen.items() if cases is None or name in cases]
+    kept = [
+        comparison for (name, _), comparison in chosen.items() if cases is None or name in cases
+    ]
     named = [
         comparison
         if comparison.pair == (baseline, candidate)
@@ -97,8 +109,12 @@ def compare_builds(
     ]
     with database.read() as session:
         named = used_ops.with_users(session, named)
-    selected = {name for of_run in read.values() for name in of_run.revisions}
-    selected = selected if cases is None else selected.intersection(cases)
+    selected = {
+        of_run.key(name)
+        for of_run in read.values()
+        for name in of_run.revisions
+        if cases is None or name in cases
+    }
     used = sorted({run_id for run_id, _ in kept})
     gaps = [gap for run_id in used for gap in read[run_id].gaps]
     gaps = [replace(gap, among_runs=len(used) > 1) for gap in gaps]
@@ -177,6 +193,12 @@ def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) ->
     return gaps
 
 
+def typed_command(session: Session, run_id: int) -> Case | None:
+    """Return the case of the run's command after `--`, if it has one."""
+    cases = (case for _, case in results.cases(session, run_id))
+    return next((case for case in cases if case.program and case.name == COMMAND_NAME), None)
+
+
 def unusable_builds(session: Session, run: RunRow) -> set[str]:
     """Return the names of the builds that could not be resolved, or that a job could not open."""
     met = results.builds_met(session, [run.id])[run.id]
@@ -194,18 +216,22 @@ def _of_run(database: Database, met: Meeting) -> _Results:
     with database.read() as session:
         where = session, runs.get(session, met.run_id), met.baseline, met.candidate
         compared = comparisons_in_run(*where), summary_in_run(*where)
-        return _Results(*compared, results.revisions(session, met.run_id), gaps_of_run(*where))
+        revisions = results.revisions(session, met.run_id)
+        typed = typed_command(session, met.run_id) if COMMAND_NAME in revisions else None
+        command = (typed.project, typed.description) if typed else None
+        return _Results(*compared, revisions, gaps_of_run(*where), command)
 
 
-def _choose(read: Mapping[int, _Results]) -> dict[str, tuple[int, Comparison]]:
+def _choose(read: Mapping[int, _Results]) -> dict[_Key, tuple[int, Comparison]]:
     """Return each case's comparison with its run. `read` has the newest run first."""
-    chosen: dict[str, tuple[int, Comparison]] = {}
+    chosen: dict[_Key, tuple[int, Comparison]] = {}
     for run_id, of_run in read.items():
         for comparison in (c for c in of_run.comparisons if c.time or c.failure):
-            newer_run, newer = chosen.setdefault(comparison.case, (run_id, comparison))
+            key = of_run.key(comparison.case)
+            newer_run, newer = chosen.setdefault(key, (run_id, comparison))
             alike = read[newer_run].revisions[comparison.case] == of_run.revisions[comparison.case]
             if alike and mark_of(newer) == "unsure" != comparison.time_verdict:
-                chosen[comparison.case] = run_id, comparison
+                chosen[key] = run_id, comparison
     return chosen
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchtrend.model.changes import Change
-from torchtrend.model.comparisons import Kind
+from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.metrics import Metric
 
 Answer = Literal["safe", "not_safe", "unknown"]
@@ -58,6 +58,7 @@ class Decision:
     candidate: str
     cases: int  # that were selected
     only_case: str | None = None  # its name, where there is just one
+    program: Comparison | None = None  # of that one case, where it is a program
     harms: list[Harm] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)

@@ -65,6 +65,8 @@ def marks_of(comparison: Comparison) -> tuple[Mark, ...]:
     if comparison.failure:
         return ("broken" if comparison.newly_fails else "fails",)
     time_mark = TIME_MARKS[comparison.time_verdict]
+    if (time := comparison.time) and time.is_tolerated:
+        time_mark = "unsure" if time.leaves_doubt else "same"
     earned: list[tuple[Mark, bool]] = [
         ("differs", comparison.outputs == "differ"),
         ("worse", bool(comparison.piling_up)),

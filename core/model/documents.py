@@ -16,6 +16,7 @@ TimeVerdict = Literal["slower", "faster", "same", "unsure", "unsupported", "erro
 @dataclass(frozen=True, kw_only=True)
 class ChangeDocument(Change):
     unit: str
+    tolerated: bool = False  # it has worsened, but by less than its limit
     cause: str | None = None
 
 
@@ -26,6 +27,7 @@ class ComparisonDocument:
     baseline: str
     candidate: str
     verdict: TimeVerdict
+    tolerated: bool  # it is slower, but by less than its limit
     ratio: float | None
     low: float | None
     high: float | None

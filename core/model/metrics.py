@@ -28,6 +28,7 @@ class Definition:
     title: str
     quantity: Literal["seconds", "bytes"]
     per: str = ""
+    per_step: str = ""  # in place of `per`, for a program
     floor: float = 0.0
     share: float | None  # None for a speed, which counts from the run's threshold
     harm: str  # what one case does that has got worse
@@ -36,10 +37,6 @@ class Definition:
     paired: bool = False  # builds take turns at it, so each round gives one ratio
     piles_up: bool = False  # it grows without bound as the case runs
     part_of_time: bool = False  # it is a part of a program's whole time
-
-    @property
-    def unit(self) -> str:
-        return f"{self.quantity} {self.per}".strip()
 
     @property
     def is_speed(self) -> bool:
@@ -54,32 +51,35 @@ METRICS: dict[Metric, Definition] = {
         title="Memory growth",
         quantity="bytes",
         per="a call",
+        per_step="a step",
         floor=4 * 2**10,
         share=0.25,
         harm="leaks",
         plural_harm="leak",
-        sized_harm="leaks {added}{more} a call",
+        sized_harm="leaks {added}{more} {per}",
         piles_up=True,
     ),
     "device_growth": Definition(
         title="Memory growth on the device",
         quantity="bytes",
         per="a call",
+        per_step="a step",
         floor=4 * 2**10,
         share=0.25,
         harm="leaks on the device",
         plural_harm="leak on the device",
-        sized_harm="leaks {added}{more} a call on the device",
+        sized_harm="leaks {added}{more} {per} on the device",
         piles_up=True,
     ),
     "drift": Definition(
         title="Drift",
         quantity="seconds",
         per="every 1,000 calls",
+        per_step="every 1,000 steps",
         share=0.25,  # of the time of a call
         harm="slows down as it runs",
         plural_harm="slow down as they run",
-        sized_harm="slows down by {added}{more} every 1,000 calls",
+        sized_harm="slows down by {added}{more} {per}",
         piles_up=True,
     ),
     "time": Definition(

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
+from torchtrend.catalog.programs import COMMAND_NAME
 from torchtrend.diagnosis.differences import differences
 from torchtrend.errors import NotFoundError, UsageError, suggest_closest
-from torchtrend.history.pairs import comparisons_in_run, gaps_of_run, summary_in_run
+from torchtrend.history.pairs import comparisons_in_run, gaps_of_run, summary_in_run, typed_command
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Sample
@@ -185,6 +187,7 @@ def _overviews(session: Session, ids: Sequence[int]) -> list[RunOverview]:
 
 def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:
     active = jobs.of_run(session, run.id) if run.state in ACTIVE else []
+    typed = typed_command(session, run.id) if COMMAND_NAME in run.selectors else None
     return RunOverview(
         id=run.id,
         state=run.state,
@@ -201,6 +204,8 @@ def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:
         waiting=bool(active) and all(job.state != "running" for job in active),
         bisection=run.bisection_id,
         regression=run.regression_id,
+        command=typed.description if typed else None,
+        project=Path(typed.project).name if typed and typed.project else None,
         error=run.error,
         created_at=run.created_at,
         finished_at=run.finished_at,

@@ -22,12 +22,14 @@ def decide(
     changes = [change for comparison in comparisons for change in comparison.changes.values()]
     # A program's start-up thins out a change in its steps, which a long run feels in full.
     speeds = [change for change in changes if METRICS[change.metric].is_speed]
+    only = comparisons[0] if cases == len(comparisons) == 1 else None
     decision = Decision(
         answer=answer,
         baseline=baseline,
         candidate=candidate,
         cases=cases,
-        only_case=comparisons[0].case if cases == len(comparisons) == 1 else None,
+        only_case=only.case if only else None,
+        program=only if only and only.program else None,
         harms=harms,
         doubts=doubts,
         gaps=list(gaps),

@@ -44,8 +44,17 @@ def delta_into(build: KnownBuild, evidence: Evidence, before: Delta | None) -> D
             return direct
         if link := evidence.chain().between(other.id, build.id):
             mark = TIME_MARKS[judge_interval(link.centre, link.radius, evidence.threshold)]
-            return Delta(other.id, mark, math.exp(link.centre), True)
+            ratio = math.exp(link.centre)
+            if mark == "slower" and _is_tolerated(ratio, evidence):
+                mark = "same"
+            return Delta(other.id, mark, ratio, True)
     return before
+
+
+def _is_tolerated(ratio: float, evidence: Evidence) -> bool:
+    """True if the ratio adds less to a program's whole time than the limit that this run has."""
+    times = (comparison.time for comparison in evidence.compared.values())
+    return any(time and (ratio - 1) * time.baseline < time.limit for time in times)
 
 
 def _nearness(other: KnownBuild, build: KnownBuild) -> tuple[object, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import GREY, Figure
+from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of
 
@@ -32,7 +33,7 @@ def ranking(comparisons: Sequence[Comparison], case_href: Callable[[str], str]) 
         "y": ratios,
         "mode": "markers",
         "marker": style.markers(map(mark_of, shown), 1 if len(shown) < 60 else 0.7),
-        "error_y": _error_bars(shown, ratios, "rgba(131, 140, 153, 0.45)"),
+        "error_y": _error_bars((c.time for c in shown), ratios, "rgba(131, 140, 153, 0.45)"),
         "customdata": [case_href(c.case) for c in shown],
         **style.hover([c.case, formatting.verdicts(c), formatting.interval(c)] for c in shown),
     }
@@ -43,14 +44,15 @@ def ranking(comparisons: Sequence[Comparison], case_href: Callable[[str], str]) 
 
 
 def case_times(builds: Sequence[str], comparisons: Sequence[Comparison]) -> Figure:
-    """Return a case's time in each build, with its interval against that build's baseline."""
+    """Return the time of a case or its step in each build, with the interval of its change."""
     by_candidate = {c.candidate: c for c in comparisons}
-    seconds = {c.baseline: c.seconds[0] for c in comparisons}
-    seconds |= {c.candidate: c.seconds[1] for c in comparisons}
+    changes = {c.candidate: formatting.leading_change(c) for c in comparisons}
+    seconds = {c.baseline: _seconds(c)[0] for c in comparisons}
+    seconds |= {c.candidate: _seconds(c)[1] for c in comparisons}
     axis, unit = style.time_axis(seconds.values())
     heights = [(time := seconds.get(build)) and time / unit for build in builds]
     marks = [mark_of(by_candidate[build]) if build in by_candidate else None for build in builds]
-    error_bars = _error_bars(map(by_candidate.get, builds), heights, GREY)
+    error_bars = _error_bars(map(changes.get, builds), heights, GREY)
     line = {
         "y": heights,
         "mode": "lines+markers",
@@ -72,6 +74,11 @@ def case_times(builds: Sequence[str], comparisons: Sequence[Comparison]) -> Figu
     return style.figure([line], style.builds_axis(builds), axis, height=190, annotations=labels)
 
 
+def _seconds(comparison: Comparison) -> tuple[float | None, float | None]:
+    change = formatting.leading_change(comparison)
+    return (change.baseline, change.candidate) if change else comparison.seconds
+
+
 def _ranking_key(comparison: Comparison) -> tuple[bool, bool, float]:
     """Sort regressions and gains to the two ends, where no point is left out."""
     is_gain = not comparison.regressed and mark_of(comparison) == "faster"
@@ -79,18 +86,22 @@ def _ranking_key(comparison: Comparison) -> tuple[bool, bool, float]:
 
 
 def _error_bars(
-    comparisons: Iterable[Comparison | None], heights: Iterable[float | None], colour: str
+    changes: Iterable[Change | None], heights: Iterable[float | None], colour: str
 ) -> Figure:
-    """Return each comparison's interval, scaled to the height at which its point is drawn."""
+    """Return each change's interval, scaled to the height at which its point is drawn."""
     below, above = [], []
-    for c, height in zip(comparisons, heights, strict=True):
-        below.append(height * (1 - c.low / c.ratio) if height and c and c.ratio and c.low else 0)
-        above.append(height * (c.high / c.ratio - 1) if height and c and c.ratio and c.high else 0)
+    for c, height in zip(changes, heights, strict=True):
+        below.append(height * (1 - c.ratio_low / c.ratio) if height and c and c.ratio_low else 0)
+        above.append(height * (c.ratio_high / c.ratio - 1) if height and c and c.ratio_high else 0)
     return {"arrayminus": below, "array": above, "color": colour, "thickness": 1, "width": 0}
 
 
 def _hover_lines(build: str, seconds: float | None, comparison: Comparison | None) -> Iterator[str]:
     yield f"{build}: {formatting.duration(seconds)}"
-    if comparison and comparison.time:
+    if comparison and formatting.has_figures(comparison):
+        leading = formatting.figures(comparison)[0]
+        yield f"{leading.verdict}, against {comparison.baseline}"
+        yield leading.change
+    elif comparison and comparison.time:
         yield f"{formatting.time_verdict(comparison)}, against {comparison.baseline}"
         yield formatting.interval(comparison)

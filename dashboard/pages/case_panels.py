@@ -72,17 +72,23 @@ def case_panels(
     return [*panels, *_metric_panels(case, names, readings)]
 
 
-def metric_title(metric: Metric) -> str:
-    return f"{METRICS[metric].title} {METRICS[metric].per}".strip()
+def metric_title(metric: Metric, *, per_step: bool) -> str:
+    definition = METRICS[metric]
+    return f"{definition.title} {definition.per_step if per_step else definition.per}".strip()
+
+
+def _has_steps(readings: Sequence[Reading]) -> bool:
+    return any("step" in reading.metrics for reading in readings)
 
 
 def metric_panel(
     case: str, metric: Metric, builds: Sequence[str], readings: Sequence[Reading]
 ) -> Component:
     figure = figures.metric(builds, metric, [reading.metrics.get(metric) for reading in readings])
-    plot = graph(f"{case}/{metric}", figure, f"{metric_title(metric)}, of {case}")
+    title = metric_title(metric, per_step=_has_steps(readings))
+    plot = graph(f"{case}/{metric}", figure, f"{title}, of {case}")
     aside = note("As last measured. Changes below the floor are drawn level")
-    return panel(metric_title(metric), plot, aside=aside, half=True)
+    return panel(title, plot, aside=aside, half=True)
 
 
 def _metric_panels(
@@ -95,7 +101,8 @@ def _metric_panels(
         if any(value and value >= metric.floor for value in values):
             panels.append(metric_panel(case, name, builds, readings))
         elif values:
-            bound = f"Below {formatting.amount(name, metric.floor)} {metric.per}"
+            per = metric.per_step if _has_steps(readings) else metric.per
+            bound = f"Below {formatting.amount(name, metric.floor)} {per}"
             in_builds = f"{len(values)} of {len(builds)}"
             rows.append([metric.title, bound if metric.floor else "None", in_builds])
     if rows:

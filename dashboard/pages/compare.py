@@ -69,7 +69,7 @@ def _header(visit: Visit, pair: pairs.Pair) -> Component:
     sources = note("Measured together in ", *runs, " and others" if pair.runs[6:] else None)
     return heading(
         formatting.decision(pair.decision),
-        lead(_overall(pair.summary)),
+        None if pair.decision.program else lead(_overall(pair.summary)),
         spread(badges.tiles(pair.comparisons, visit.with_query), sources),
         _missing_runs(pair),
     )

@@ -72,18 +72,20 @@ def _other_testbeds(visit: Visit) -> Child:
 def _header(visit: Visit, pair: pairs.Pair, compare_href: Callable[..., str]) -> Component:
     worst = pair.comparisons[0]
     unfixed = _unfixed(visit, worst.baseline if worst.regressed else worst.candidate)
+    gains = None if pair.decision.program else _gains(pair.comparisons)
     compare = button_link("Compare any two builds →", compare_href())
     return heading(
         formatting.decision(pair.decision),
-        lead(*_worst_harm(visit, worst), _gains(pair.comparisons), *unfixed),
+        lead(*_worst_harm(visit, pair), gains, *unfixed),
         _other_testbeds(visit),
         spread(badges.tiles(pair.comparisons, compare_href), compare),
         above=controls.select_testbed(visit.testbed, visit.testbeds),
     )
 
 
-def _worst_harm(visit: Visit, worst: Comparison) -> list[Child]:
-    if not worst.regressed:
+def _worst_harm(visit: Visit, pair: pairs.Pair) -> list[Child]:
+    worst = pair.comparisons[0]
+    if not worst.regressed or pair.decision.program:  # whose sentence has said it
         return []
     _, op = heatmap.place(visit.database, visit.testbed, worst.case)
     kind = worst.harms[0]

@@ -53,7 +53,8 @@ def page(visit: Visit, id: str) -> Page:
     report = reports.of_case(visit.database, regression.run, regression.case)
     loses_time = regression.kind in LOSES_TIME
     panels: list[Panel] = [
-        _header(visit, regression),
+        _header(visit, regression, report),
+        _figures(comparison) if formatting.has_figures(comparison) else None,
         _remedies(comparison) if loses_time else None,
         panel("Bisections of this case", tables.bisections(bisections)) if bisections else None,
         _trend(visit, regression),
@@ -70,7 +71,12 @@ def page(visit: Visit, id: str) -> Page:
     return Page(f"{regression.case}: {harm}", panels)
 
 
-def _header(visit: Visit, regression: RegressionDetail) -> Component:
+def _figures(comparison: Comparison) -> Component:
+    how = " ".join(formatting.how_it_ran(comparison))
+    return panel("As the check measured it", tables.figures(comparison), note(how))
+
+
+def _header(visit: Visit, regression: RegressionDetail, report: Report) -> Component:
     id, case = regression.id, regression.case
     size = f"Ratio {formatting.interval(regression)}. " if regression.kind == "slower" else ""
     status = note(
@@ -85,8 +91,19 @@ def _header(visit: Visit, regression: RegressionDetail) -> Component:
         controls.button("Find remedies", "remedies", id) if regression.kind in LOSES_TIME else None,
         controls.button("Bisect", "bisect", id),
     )
+    title, history = formatting.regression(regression), None
+    if (
+        (program := report.decision.program)
+        and program.key == regression.comparison.key
+        and not program.failure
+    ):
+        history = (
+            lead(title) if regression.fixed_in or regression.gradual or program.harms[1:] else None
+        )
+        title = formatting.grounds(report.decision)
     return heading(
-        formatting.regression(regression).removesuffix("."),
+        title.removesuffix("."),
+        history,
         lead(badges.trend_link(visit, regression.testbed_id, case)),
         lead(regression.cause),
         note(formatting.used_by(case, regression.used_by)),
@@ -138,9 +155,14 @@ def _trials(visit: Visit, regression: RegressionDetail, change: Change) -> Compo
         [build, ", ".join(formatting.amount(metric, trial.value) for trial in trials)]
         for build, trials in by_build.items()
     )
-    values = table("Trials", ["Build", case_panels.metric_title(metric)], rows, "wrapping")
+    values = table(
+        "Trials",
+        ["Build", case_panels.metric_title(metric, per_step=change.per_step)],
+        rows,
+        "wrapping",
+    )
     footer = note(
-        f"A change counts from {formatting.amount(metric, change.floor)}. "
+        f"A change counts from {formatting.amount(metric, max(change.floor, change.limit))}. "
         f"Its verdict on time is “{formatting.verdict(regression.comparison)}”."
     )
     return panel("Each trial, in a process of its own", values, footer, half=True)

@@ -26,6 +26,7 @@ from torchtrend.dashboard.parts.layout import (
 )
 from torchtrend.dashboard.parts.paging import PAGE_ROWS
 from torchtrend.dashboard.visit import Visit, address, parse_id
+from torchtrend.exports.layout import is_of_one_program
 from torchtrend.history import search, testbeds
 from torchtrend.history.findings import FindingInBuilds
 from torchtrend.model.report import ACTIVE, Report, RunOverview
@@ -59,6 +60,7 @@ def _header(visit: Visit, report: Report) -> Component:
     status = [note(run_status.state(report), request), html.P(run_status.origin(report))]
     if report.state in ACTIVE:
         status.append(controls.button("Cancel the run", "cancel", report.id))
+    tiles = badges.tiles(report.comparisons, visit.with_query) if report.comparisons else None
     total = note(f"In {formatting.count(len(report.comparisons), 'comparison')}:")
     means = [formatting.summary(summary) for summary in report.summaries if summary.cases != 1]
     return heading(
@@ -66,8 +68,8 @@ def _header(visit: Visit, report: Report) -> Component:
         lead(". ".join([run_status.builds(report), *formatting.beside_decision(report.decision)])),
         spread(*status),
         run_status.progress(report),
-        total if report.comparisons and len(report.builds) > 2 else None,
-        badges.tiles(report.comparisons, visit.with_query) if report.comparisons else None,
+        total if tiles and len(report.builds) > 2 else None,
+        tiles,
         row(*map(note, means), css="summaries") if means else None,
         *map(warning, problems + report.notes),
         above=breadcrumbs("Runs", f"Run {report.id}", report.testbed or report.device),
@@ -97,10 +99,14 @@ def _checks(visit: Visit, report: Report, checks: Sequence[RunOverview]) -> Comp
 def _results(visit: Visit, report: Report, testbed_id: int | None) -> list[Panel]:
     """Return the toolbar, charts of the first three cases, and the table of comparisons."""
     name, api_path = f"run-{report.id}", f"/api/v1/runs/{report.id}"
+    markdown = button_link("Markdown", f"{api_path}/report.md", download=f"{name}.md")
+    if is_of_one_program(report):
+        csv = button_link("Download CSV", f"{api_path}/comparisons.csv", download=f"{name}.csv")
+        return _program_results(report, testbed_id, row(csv, markdown))
     toolbar = controls.toolbar(
         controls.text_filter(visit, "Case", "Filter cases"),
         *tables.comparison_controls(visit, f"{name}.csv", f"{api_path}/comparisons.csv"),
-        button_link("Markdown", f"{api_path}/report.md", download=f"{name}.md"),
+        markdown,
     )
     cases = search.matching_cases_in_run(visit.database, report.id, visit.get("q"))
     comparisons = [c for c in report.comparisons if cases is None or c.case in cases]
@@ -112,13 +118,30 @@ def _results(visit: Visit, report: Report, testbed_id: int | None) -> list[Panel
     return [toolbar, cards, panel("Cases", table, pager)]
 
 
+def _program_results(report: Report, testbed_id: int | None, downloads: Component) -> list[Panel]:
+    """Return the figures of the run's one program for each pair of builds, and its chart."""
+    first, *others = report.comparisons
+    rest = [tables.program_panel(" → ".join(other.pair), other) for other in others]
+    is_timed = any(comparison.time for comparison in report.comparisons)
+    return [
+        tables.program_panel(" → ".join(first.pair), first, downloads),
+        row(*rest, css="stacked") if rest else None,
+        row(_card(report, first.case, testbed_id), css="cards") if is_timed else None,
+    ]
+
+
 def _card(report: Report, case: str, testbed_id: int | None) -> Component:
     comparisons = [comparison for comparison in report.comparisons if comparison.case == case]
     worst, builds = comparisons[0], [build.name for build in report.builds if not build.error]
-    description = f"{case}: {formatting.verdicts(worst)} in {worst.candidate}"
+    name, leading = formatting.case_name(worst), formatting.leading_change(worst)
+    description = f"{name}: {formatting.verdicts(worst)} in {worst.candidate}"
     plot = graph(f"{report.id}/{case}", figures.case_times(builds, comparisons), description)
-    title = html.H2(link(case, address("/trend", case=case, testbed=testbed_id), "name"))
-    return html.Section([title, plot], className="card regressed" if worst.regressed else "card")
+    title = html.H2(link(name, address("/trend", case=case, testbed=testbed_id), "name"))
+    drawn = (
+        note(formatting.figure_title(worst, leading.metric)) if worst.program and leading else None
+    )
+    css = "card regressed" if worst.regressed else "card"
+    return html.Section([title, drawn, plot], className=css)
 
 
 def _findings(visit: Visit, report: Report, testbed_id: int | None) -> Component:

@@ -19,6 +19,8 @@ def builds(run: RunOverview) -> str:
 def workloads(run: RunOverview) -> str:
     if run.confirms:
         return f"Checks {formatting.count(len(run.workloads), 'case')} of run {run.confirms}"
+    if run.command and len(run.workloads) == 1:
+        return f"{formatting.short_command(run.command)} in {run.project}"
     first, rest = ", ".join(run.workloads[:3]), run.workloads[3:]
     return f"{first} and {len(rest)} more" if rest else first
 

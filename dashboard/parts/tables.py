@@ -20,6 +20,7 @@ from torchtrend.dashboard.parts.layout import (
 )
 from torchtrend.dashboard.parts.paging import paginate
 from torchtrend.dashboard.visit import Visit, address
+from torchtrend.exports.layout import INTERVAL_TITLE
 from torchtrend.history import orders
 from torchtrend.history.findings import FindingInBuilds
 from torchtrend.model.comparisons import Comparison
@@ -86,6 +87,9 @@ def comparisons(
     for comparison in comparisons:
         remarks = [*formatting.remarks(comparison), *formatting.error_places(comparison)]
         lines = [badges.trend_link(visit, testbed_id, comparison.case), *map(html.Small, remarks)]
+        if formatting.has_figures(comparison):
+            command = html.Small(formatting.case_name(comparison))
+            lines[1:1] = [command, figures(comparison)]
         if regression := (regressions or {}).get(comparison.case):
             text = f"Regression in {regression.candidate}, {regression.state}"
             adds_cause = regression.cause and not formatting.cause(comparison)
@@ -95,6 +99,30 @@ def comparisons(
         cells = [stack(*lines), badges.verdicts(comparison), formatting.interval(comparison), times]
         rows.append([*cells, " → ".join(comparison.pair)] if show_builds else cells)
     return table("Comparisons", [*columns, "Builds"] if show_builds else columns, rows)
+
+
+def figures(comparison: Comparison) -> Component:
+    """Return the table of a program's metrics."""
+    columns = formatting.figure_columns(comparison, INTERVAL_TITLE)
+    rows = (
+        [*figure.cells[:-1], badges.verdict(figure.tone, figure.verdict)]
+        for figure in formatting.figures(comparison)
+    )
+    return table("Metrics", columns, rows, "metrics")
+
+
+def program_panel(title: str, comparison: Comparison, aside: Child = None) -> Component:
+    """Return a program's command, its figures or its error, and the remarks on them."""
+    assert comparison.program
+    error, failure = formatting.error(comparison), formatting.failure(comparison)
+    return panel(
+        title,
+        copy_box("the command", comparison.program.command),
+        figures(comparison) if comparison.changes else None,
+        copy_box("the error", error) if error else None,
+        *(note(line) for line in formatting.remarks(comparison) if line != failure),
+        aside=aside,
+    )
 
 
 def regression_groups(

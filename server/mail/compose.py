@@ -31,8 +31,9 @@ class Digest:
         if news or unconfirmed:
             builds = " → ".join(build.name for build in run.builds)
             lines.append(f"Run {run.id} measured {builds} on {run.testbed or run.options.device}.")
+            lines += _program_lines(self.decision)
         if news:
-            subjects.append(_subject(news, items[0]))
+            subjects.append(_program_subject(self.decision, items[0]) or _subject(news, items[0]))
         if unconfirmed:
             suspects = sorted(unconfirmed, key=lambda suspect: -(suspect.ratio or math.inf))
             subjects.append(f"Unconfirmed: {_harm(suspects[0].case, suspects[0])}")
@@ -87,6 +88,28 @@ def _rank(item: MailItem) -> tuple[bool, bool, int, bool, float]:
     size = regression.change.added if regression.change else regression.ratio or 1
     kind = KINDS.index(regression.kind)
     return item.news == "fixed", bool(regression.fixed_in), kind, not regression.used_by, -size
+
+
+def _program_subject(decision: Decision, first: MailItem) -> str | None:
+    """Return the decision's own words, if it is on one program and tells the most urgent news."""
+    program, worst = decision.program, first.regression
+    if not program or first.news == "fixed" or worst.fixed_in or worst.kind not in program.harms:
+        return None
+    if program.key != (worst.case, worst.baseline, worst.candidate):
+        return None
+    grounds = formatting.grounds(decision).removesuffix(".")
+    return grounds if first.news == "new" else f"{first.news.capitalize()}: {grounds}"
+
+
+def _program_lines(decision: Decision) -> list[str]:
+    """Return the figures behind the decision on one program, and how it ran."""
+    if (program := decision.program) is None:
+        return []
+    rows = (
+        f"{row.title}: {row.baseline} → {row.candidate}, {row.change}: {row.verdict}."
+        for row in formatting.figures(program)
+    )
+    return list(filter(None, ["\n".join(rows), " ".join(formatting.how_it_ran(program))]))
 
 
 def _subject(news: Sequence[MailItem], first: MailItem) -> str:

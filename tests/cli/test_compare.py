@@ -137,14 +137,14 @@ def test_the_exit_status_says_what_happened(product, arguments, status, message)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("flag", "status"), [("", 3), ("--strict", 1), ("--fail-on-regression", 1)]
+    ("flag", "status"), [("", 0), ("--strict", 1), ("--fail-on-regression", 1)]
 )
-def test_a_run_whose_only_case_newly_fails_finishes_and_never_passes(product, flag, status):
+def test_a_run_whose_only_case_newly_fails_exits_as_a_regression_does(product, flag, status):
     breaks = "assert torch.__version__ == '2.8.0'; torch.spend(1e-3)"
     run = product.compare("2.8.0", "2.9.0", "--stmt", breaks, *flag.split())
     assert (run.status, run.report["state"], run.report["error"]) == (status, "finished", None)
     assert "Not safe: From 2.8.0 to 2.9.0, snippet newly fails." in run.output
-    assert ("No case could be timed" in run.output) == (status == 3)
+    assert "No case could be timed" not in run.output
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ RUNS = {
     "a case is slower": ("finished", "not_safe", 1, 2, True, [0, 1, 1, 1]),
     "a case is unsure": ("finished", "unknown", 0, 2, True, [0, 0, 4, 4]),
     "a case has no comparison": ("finished", "unknown", 0, 1, False, [0, 4, 4, 4]),
-    "the only case newly fails": ("finished", "not_safe", 1, 0, False, [3, 1, 1, 1]),
+    "the only case newly fails": ("finished", "not_safe", 1, 0, False, [0, 1, 1, 1]),
     "a build in between is slower": ("finished", "safe", 1, 2, True, [0, 1, 0, 1]),
     "a build in between is missing": ("finished", "safe", 0, 2, False, [0, 4, 0, 4]),
     "small changes add up": ("finished", "not_safe", 0, 2, True, [0, 0, 1, 1]),

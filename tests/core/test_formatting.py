@@ -16,4 +16,4 @@ def test_a_change_reads_as_a_factor_either_way():
 
 
 def test_printable_text_cannot_drive_a_terminal():
-    assert formatting.printable("a\x1b[2J\0\ud800\r\n\tb") == "a\ufffd[2J\ufffd\ufffd\n\tb"
+    assert formatting.printable("a\x1b[2J\0\ud800\r\n\tb") == "a\ufffd\ufffd\n\tb"

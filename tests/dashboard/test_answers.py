@@ -111,7 +111,8 @@ def test_a_slow_program_is_told_once_and_marked_on_its_trend(lab, tmp_path):
     lab.run("2.8.0", "2.9.0", workloads="train")
     text = Shown(lab, "/runs/1").text
     assert "Its checks confirmed 1 new regression" in text
-    assert text.count("x slower a step") == 1 and "worse in other metrics" not in text
+    assert text.count("Not safe: train.py takes") == 1 and "worse in other metrics" not in text
+    assert "Time of a step" in text and "1 slower" not in text
     labels = Shown(lab, "/trend", case="train").figures[0]["layout"]["annotations"]
     assert [(label["x"], label["text"]) for label in labels] == [(1, "regressed")]
     assert "are sums over all 14 steps" in Shown(lab, "/regressions/1").text

@@ -8,6 +8,7 @@
 - A failure that the sandbox may have caused is no verdict on any build. A full disk ends the job.
 """
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -25,6 +26,10 @@ from torchtrend.worker.measuring.results import Key, Results
 
 MAX_FLAKY_FAILURES = 4  # then it is no longer run, since each may take a whole timeout
 OUTPUT_TAIL_CHARACTERS = 2000
+# A traceback down to its exception. Each line may start with a rank's name, or be indented.
+_TRACEBACK = re.compile(
+    r"^(.*)Traceback \(most recent call last\):\n(?:\1  .*\n)+\1\S.*\n?", re.MULTILINE
+)
 
 
 def checked_failure(failure: Failure, secrets: Secrets) -> Failure:
@@ -34,8 +39,23 @@ def checked_failure(failure: Failure, secrets: Secrets) -> Failure:
     disk_full = is_disk_full("\n".join(texts)) or is_full(tempfile.gettempdir())
     if failure.verdict == "error" and disk_full:
         raise DiskFullError
-    reason, traceback = (formatting.printable(secrets.mask_output(text)) for text in texts)
-    return replace(failure, reason=reason, traceback=traceback)
+    # A secret that colour codes had split is whole only once they are gone.
+    plain = (formatting.printable(secrets.mask_output(text)) for text in texts)
+    reason, traceback = map(secrets.mask_output, plain)
+    headline, _, details = reason.partition("\n")
+    if details.strip() and details.strip() in traceback:
+        reason = headline
+    return replace(failure, reason=reason, traceback=_without_repeats(traceback))
+
+
+def _without_repeats(output: str) -> str:
+    """Return the output with only the last of equal tracebacks, such as those of several ranks."""
+
+    def lines_of(match: re.Match[str]) -> tuple[str, ...]:
+        return tuple(line.removeprefix(match[1]) for line in match[0].splitlines())
+
+    last = {lines_of(match): match.start() for match in _TRACEBACK.finditer(output)}
+    return _TRACEBACK.sub(lambda m: m[0] if last[lines_of(m)] == m.start() else "", output)
 
 
 @dataclass(frozen=True)

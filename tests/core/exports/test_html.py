@@ -26,7 +26,7 @@ def test_the_only_cases_name_stays_text_in_the_heading():
 
 def test_a_slow_program_is_told_once():
     text = render(report_of(SLOW_PROGRAM))
-    assert ">1 slower<" in text and ">4.00x slower a step<" in text
+    assert "1 slower" not in text and ">4.00x slower a step<" in text
     assert "worse in another metric" not in text
 
 

@@ -73,6 +73,11 @@ def test_what_was_only_screened_has_its_bound_and_is_never_same(ratio, rounds, v
     )
 
 
+SLOWER_STEP = "takes 24 % longer a step in b than in a (14.8 ms to 18.3 ms)"
+SAME_STEP = "takes about as long a step in b as in a (14.8 ms to 14.8 ms, 0 %, at worst +5 %)"
+SLOWER_WHOLE = "takes 2.00x longer as a whole (4.00 s to 8.00 s)"
+
+
 def bounds(ratio):
     return ratio / 1.05, ratio * 1.05
 
@@ -86,7 +91,7 @@ def program(whole, step=0.0148, imports=2.0):
         )
         for metric, before, after in figures
     ]
-    return comparison(*changes, case="program", program=ProgramRun("", "optimizer", 100))
+    return comparison(*changes, case="program", program=ProgramRun("train.py", "optimizer", 100))
 
 
 @pytest.mark.parametrize(
@@ -94,26 +99,30 @@ def program(whole, step=0.0148, imports=2.0):
     [
         (
             program(4.35, step=0.0183),
-            "takes 24 % longer a step (14.8 ms to 18.3 ms)",
+            SLOWER_STEP,
             "1.24x slower a step",
         ),
         (  # within the noise of the whole, the steps may hold half of it
             program(4.8, step=0.0183),
-            "takes 24 % longer a step (14.8 ms to 18.3 ms)",
+            SLOWER_STEP,
             "1.24x slower a step",
         ),
-        (program(5.0, imports=3.0), "takes 1.00 s longer to import", "has slower imports"),
-        (program(8.0), "is 2.00x slower", "2.00x slower"),
+        (
+            program(5.0, imports=3.0),
+            f"{SAME_STEP}, but it takes 1.00 s longer to import",
+            "has slower imports",
+        ),
+        (program(8.0), f"{SAME_STEP}, but it {SLOWER_WHOLE}", "2.00x slower"),
         (  # the steps hold too little of it to stand for the whole
             program(8.0, step=0.0183),
-            "is 2.00x slower, and takes 24 % longer a step (14.8 ms to 18.3 ms)",
+            f"{SLOWER_STEP}, and it {SLOWER_WHOLE}",
             "2.00x slower, 1.24x slower a step",
         ),
     ],
 )
 def test_a_programs_lost_time_is_told_once(slow, words, verdicts):
     sentence = formatting.decision(decide("a", "b", [slow], 1))
-    assert sentence == f"Not safe: From a to b, the program {words}."
+    assert sentence == f"Not safe: train.py {words}."
     assert formatting.verdicts(slow) == verdicts
 
 

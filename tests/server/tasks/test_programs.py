@@ -29,6 +29,11 @@ def test_its_slowdown_is_one_regression_that_is_mailed_and_shown(lab):
     (mail,) = lab.items("/mails")
     assert mail["text"].count("NEW: ") == 1 and "NEW: train" in mail["text"]
     assert re.search(r"longer a step \(.+ to .+\) in 2.9.0, against 2.8.0.", mail["text"])
+    assert re.match(
+        r"train.py takes .+ longer a step in 2.9.0 than in 2.8.0 \(",
+        mail["subject"].removeprefix("[torchtrend] "),
+    )
+    assert "Time of a step: " in mail["text"]
     assert "<img" in lab.client.get(f"/mails/{mail['id']}/html").text
     (trend,) = lab.items("/trends", case="train")
     assert [point["metrics"]["step"] > 0.02 for point in trend["points"]] == [False, True]

@@ -1,0 +1,148 @@
+"""How the decision on one program reads. Its figures are those of `programs.figures`."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from torchtrend.formatting.changes import metric_harm
+from torchtrend.formatting.programs import (
+    TOLERATED,
+    is_of_shortened_run,
+    leading_change,
+    share,
+    short_command,
+    shown_changes,
+)
+from torchtrend.formatting.units import count, duration, first_line, listed, printable
+from torchtrend.model.changes import Change
+from torchtrend.model.comparisons import CaseFailure, Comparison
+from torchtrend.model.decisions import Decision
+from torchtrend.model.measurements import Failure
+from torchtrend.model.metrics import METRICS
+from torchtrend.model.programs import ProgramRun
+
+Quote = Callable[[str], str]  # makes the user's text safe for a view
+
+MAX_ERROR_CHARACTERS = 240
+# An exception's own line. That of torchrun only says that a rank has failed.
+_EXCEPTION_LINE = re.compile(
+    r"^(?:\[rank\d+\]: |E +)?((?![\w.]*ChildFailedError)[\w.]*(?:Error|Exception)(?::.*)?)$",
+    re.MULTILINE,
+)
+
+
+def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quote: Quote) -> str:
+    """Return what follows the answer: the command, the time of its step, and what decides."""
+    run, leading = program.program, leading_change(program)
+    assert run
+    name, old, new = quote(short_command(run.command)), quote(of.baseline), quote(of.candidate)
+    if failed := program.failure:
+        clause = "; ".join([f"{name} {_fails(program, failed, quote)}", *gaps])
+        return f"{clause}. {quote(_last_words(failed.failure))}"
+    harms = list(_harms(program, run))
+    if leading is None:
+        start = f"{name} was not timed in both {old} and {new}"
+    else:
+        start = f"{name} {_speed(leading, run, old, new)}"
+    if of.answer == "not_safe":
+        joint = "and" if leading and leading.is_worse else "but"
+        return f"{'; '.join([f'{start}, {joint} it {listed(harms)}' if harms else start, *gaps])}."
+    if of.answer == "unknown":
+        doubts = [*gaps, *_doubts(program, run, quote)]
+        joint = "and" if leading is None or leading.leaves_doubt else "but"
+        return f"{start}, {joint} {listed(doubts)}." if doubts else f"{start}."
+    costs = [
+        _harm(change, run)
+        for change in _beside_the_lead(program)
+        if change.is_tolerated and change.metric != "time"  # which is only the sum of the others
+    ]
+    sentences = [f"{start}.", f"It {listed(costs)}: {TOLERATED}." if costs else None]
+    return " ".join(filter(None, [*sentences, "It ran shortened." if run.shortened else None]))
+
+
+def _speed(change: Change, run: ProgramRun, old: str, new: str) -> str:
+    """Return words such as "takes 24 % longer a step in 2.7 than in 2.6 (14.8 ms to 18.3 ms)"."""
+    unit = " a step" if change.metric == "step" or run.stopped else ""
+    times, size = _times(change, run), share(change.ratio)
+    than = f"{unit} in {new} than in {old}"
+    if change.has_worsened:
+        tolerated = f", {TOLERATED}" if change.is_tolerated and not change.leaves_doubt else ""
+        return f"takes {size.lstrip('+')} longer{than} ({times}{tolerated})"
+    if change.ratio_high is None:
+        return f"may or may not take longer{than} ({times}, {size})"
+    bound = share(change.ratio_high, math.ceil)
+    if change.leaves_doubt:
+        return f"may take up to {bound.lstrip('+')} longer{than} ({times}, {size})"
+    if change.verdict == "better":
+        return f"takes {size.lstrip('-')} less time{than} ({times}, at worst {bound})"
+    if change.verdict == "unsure" and change.ratio_high <= 1:
+        return f"takes no longer{than} ({times}, {size}, at worst {bound})"
+    return f"takes about as long{unit} in {new} as in {old} ({times}, {size}, at worst {bound})"
+
+
+def _times(change: Change, run: ProgramRun) -> str:
+    times = f"{duration(change.baseline)} to {duration(change.candidate)}"
+    if not is_of_shortened_run(run, change.metric):
+        return times
+    return f"an estimated {times}" if run.plain_steps else f"{times} in what ran"
+
+
+def _beside_the_lead(program: Comparison) -> list[Change]:
+    return [change for change in shown_changes(program) if change is not leading_change(program)]
+
+
+def _harms(program: Comparison, run: ProgramRun) -> Iterator[str]:
+    if program.outputs == "differ":
+        yield "gives other results"
+    others = _beside_the_lead(program)
+    yield from (_harm(change, run) for change in program.worse_changes if change in others)
+
+
+def _harm(change: Change, run: ProgramRun) -> str:
+    if change.metric == "time":
+        return f"takes {share(change.ratio).lstrip('+')} longer as a whole ({_times(change, run)})"
+    if change.metric == "outside_steps":
+        return f"takes {duration(change.added)} longer outside its steps ({_times(change, run)})"
+    return metric_harm(change)
+
+
+def _doubts(program: Comparison, run: ProgramRun, quote: Quote) -> Iterator[str]:
+    doubtful = [change for change in _beside_the_lead(program) if change.leaves_doubt]
+    if titles := [_subject(change) for change in doubtful]:
+        yield f"{listed(titles)} {'are' if titles[1:] else 'is'} not settled"
+    if not run.is_partly_unseen:
+        return
+    unreached = "what comes later was not run"
+    if run.unreached:
+        first, *rest = run.unreached
+        others = f" and {count(len(rest), 'other line')} were" if rest else " was"
+        unreached = f"{quote(first)}{others} not reached"
+    steps = count(run.steps, "step")
+    yield f"it was stopped after {steps}, so {unreached}" if run.stopped else unreached
+
+
+def _subject(change: Change) -> str:
+    return (
+        "its whole time"
+        if change.metric == "time"
+        else f"its {METRICS[change.metric].title.lower()}"
+    )
+
+
+def _fails(program: Comparison, failed: CaseFailure, quote: Quote) -> str:
+    verb = "fails" if failed.failure.verdict == "error" else "does not run"
+    builds = " and ".join(map(quote, failed.builds))
+    if program.newly_fails:
+        return f"newly fails in {builds}, and ran in {quote(program.baseline)}"
+    return f"{verb} in {builds}" + (
+        f", and runs in {quote(failed.works_in)}" if failed.works_in else ""
+    )
+
+
+def _last_words(failure: Failure) -> str:
+    """Return the reason for a failure, with the error's last line where the reason lacks that."""
+    reason = first_line(printable(failure.reason))
+    lines = _EXCEPTION_LINE.findall(printable(failure.traceback))
+    if lines and not any(line[:80].strip() in reason for line in lines):
+        reason = f"{reason} {lines[-1]}"
+    return reason if len(reason) <= MAX_ERROR_CHARACTERS else f"{reason[:MAX_ERROR_CHARACTERS]}…"
