@@ -1,6 +1,5 @@
 """How the decision on one program reads. Its figures are those of `programs.figures`."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,6 +9,7 @@ from torchtrend.formatting.programs import (
     is_of_shortened_run,
     leading_change,
     share,
+    share_bounds,
     short_command,
     shown_changes,
 )
@@ -63,19 +63,19 @@ def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quot
 def _speed(change: Change, run: ProgramRun, old: str, new: str) -> str:
     """Return words such as "takes 24 % longer a step in 2.7 than in 2.6 (14.8 ms to 18.3 ms)"."""
     unit = " a step" if change.metric == "step" or run.stopped else ""
-    times, size = _times(change, run), share(change.ratio)
+    times, size = _times(change, run), share(change)
     than = f"{unit} in {new} than in {old}"
     if change.has_worsened:
         tolerated = f", {TOLERATED}" if change.is_tolerated and not change.leaves_doubt else ""
         return f"takes {size.lstrip('+')} longer{than} ({times}{tolerated})"
-    if change.ratio_high is None:
+    if (bounds := share_bounds(change)) is None:
         return f"may or may not take longer{than} ({times}, {size})"
-    bound = share(change.ratio_high, math.ceil)
+    bound = bounds[1]
     if change.leaves_doubt:
         return f"may take up to {bound.lstrip('+')} longer{than} ({times}, {size})"
     if change.verdict == "better":
         return f"takes {size.lstrip('-')} less time{than} ({times}, at worst {bound})"
-    if change.verdict == "unsure" and change.ratio_high <= 1:
+    if change.verdict == "unsure" and change.is_below(0):
         return f"takes no longer{than} ({times}, {size}, at worst {bound})"
     return f"takes about as long{unit} in {new} as in {old} ({times}, {size}, at worst {bound})"
 
@@ -100,7 +100,7 @@ def _harms(program: Comparison, run: ProgramRun) -> Iterator[str]:
 
 def _harm(change: Change, run: ProgramRun) -> str:
     if change.metric == "time":
-        return f"takes {share(change.ratio).lstrip('+')} longer as a whole ({_times(change, run)})"
+        return f"takes {share(change).lstrip('+')} longer as a whole ({_times(change, run)})"
     if change.metric == "outside_steps":
         return f"takes {duration(change.added)} longer outside its steps ({_times(change, run)})"
     return metric_harm(change)

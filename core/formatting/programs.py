@@ -116,14 +116,27 @@ def is_of_shortened_run(run: ProgramRun, metric: Metric) -> bool:
     return run.ran == "shortened" and metric in ("time", "outside_steps")
 
 
-def share(ratio: float, rounded: Callable[[float], float] = round) -> str:
-    """Return a ratio as "+24 %" or "-3 %", and from twice on as "2.30x"."""
-    if ratio < 2:
-        percent = rounded(round((ratio - 1) * 100, 6))
-        return f"{percent:+.0f} %" if percent else "0 %"
-    scale = 100 if ratio < 10 else 10 if ratio < 100 else 1
-    is_plain = rounded is round
-    return f"{three_digits(ratio if is_plain else rounded(round(ratio * scale, 6)) / scale)}x"
+def share(change: Change) -> str:
+    """Return the change in a speed as "+24 %" or "-3 %", and from twice on as "2.30x"."""
+    return _percent(change.ratio, round) if change.ratio < 2 else f"{three_digits(change.ratio)}x"
+
+
+def share_bounds(change: Change) -> tuple[str, str] | None:
+    """Return the ends of a speed's interval in the form of its share, rounded outwards."""
+
+    def bound(ratio: float, outwards: Callable[[float], float]) -> str:
+        if change.ratio < 2 and ratio < 10:
+            return _percent(ratio, outwards)
+        scale = 100 if ratio < 10 else 10 if ratio < 100 else 1
+        return f"{three_digits(outwards(round(ratio * scale, 6)) / scale)}x"
+
+    low, high = change.ratio_low, change.ratio_high
+    return (bound(low, math.floor), bound(high, math.ceil)) if low and high else None
+
+
+def _percent(ratio: float, rounded: Callable[[float], float]) -> str:
+    percent = rounded(round((ratio - 1) * 100, 6))
+    return f"{percent:+.0f} %" if percent else "0 %"
 
 
 def how_it_ran(comparison: Comparison) -> list[str]:
@@ -168,13 +181,12 @@ def _steps(run: ProgramRun) -> str:
 
 def _change_with_interval(change: Change) -> str:
     if METRICS[change.metric].is_speed:
-        size, low, high = share(change.ratio), change.ratio_low, change.ratio_high
-        bounds = low and high and f"{share(low, math.floor)} to {share(high, math.ceil)}"
+        size, bounds = share(change), share_bounds(change)
     else:
         size, bounds = _signed(change.metric, change.added), None
         if change.low is not None and change.high is not None:
-            bounds = " to ".join(_signed(change.metric, end) for end in (change.low, change.high))
-    text = f"{size} ({bounds})" if bounds else size
+            bounds = _signed(change.metric, change.low), _signed(change.metric, change.high)
+    text = f"{size} ({' to '.join(bounds)})" if bounds else size
     return f"{text}, {total}" if (total := over_run(change)) else text
 
 
@@ -186,7 +198,10 @@ def _verdict_and_tone(change: Change) -> tuple[str, Tone]:
     if change.is_worse:
         return "worse", "slower"
     if change.is_tolerated:
-        return ("worse, near its limit", "unsure") if change.leaves_doubt else (TOLERATED, "same")
+        limit = amount(change.metric, change.limit)
+        if change.leaves_doubt:
+            return f"worse, perhaps by over {limit}", "unsure"
+        return f"{TOLERATED} (under {limit})", "same"
     if change.verdict == "unsure":
         if change.screened:
             return "only a large change would show", "same"

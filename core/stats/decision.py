@@ -89,5 +89,5 @@ def _with_size(doubt: Doubt, changes: Sequence[Change]) -> Doubt:
 
 
 def _has_a_screened_metric(comparison: Comparison) -> bool:
-    changes = comparison.changes.values()
+    changes = () if comparison.program else comparison.changes.values()  # a program's row tells
     return any(change.screened for change in changes if not METRICS[change.metric].paired)

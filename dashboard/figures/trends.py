@@ -70,4 +70,6 @@ def _hover_lines(point: Point, first: Point, mark: Mark | None) -> Iterator[str]
     if mark:
         yield f"From the build before: {mark}"
     if point.seconds:
-        yield f"{formatting.duration(point.seconds)} a call, as last measured"
+        step = point.metrics.get("step")
+        seconds, unit = (step, "step") if step else (point.seconds, "call")
+        yield f"{formatting.duration(seconds)} a {unit}, as last measured"

@@ -57,7 +57,7 @@ def page(visit: Visit) -> Page:
         header = _not_compared_header(visit, testbed, pair)
         return Page(title, [toolbar, header, _other_regressions(visit, old, new), ranking])
     chart = None
-    if pair.summary.cases:
+    if pair.summary.cases and not pair.decision.program:
         figure = figures.ranking(pair.comparisons, lambda c: visit.on_testbed("/trend", case=c))
         plot = graph(f"{title}/{testbed.id}/{visit.get('q')}", figure, _overall(pair.summary))
         chart = panel("Every case, with its 95 % interval", plot, half=ranking is not None)
@@ -66,11 +66,12 @@ def page(visit: Visit) -> Page:
 
 def _header(visit: Visit, pair: pairs.Pair) -> Component:
     runs = with_commas(link(f"run {id}", f"/runs/{id}") for id in pair.runs[:6])
+    tiles = None if pair.decision.program else badges.tiles(pair.comparisons, visit.with_query)
     sources = note("Measured together in ", *runs, " and others" if pair.runs[6:] else None)
     return heading(
         formatting.decision(pair.decision),
         None if pair.decision.program else lead(_overall(pair.summary)),
-        spread(badges.tiles(pair.comparisons, visit.with_query), sources),
+        spread(tiles, sources),
         _missing_runs(pair),
     )
 

@@ -72,13 +72,14 @@ def _other_testbeds(visit: Visit) -> Child:
 def _header(visit: Visit, pair: pairs.Pair, compare_href: Callable[..., str]) -> Component:
     worst = pair.comparisons[0]
     unfixed = _unfixed(visit, worst.baseline if worst.regressed else worst.candidate)
+    tiles = None if pair.decision.program else badges.tiles(pair.comparisons, compare_href)
     gains = None if pair.decision.program else _gains(pair.comparisons)
     compare = button_link("Compare any two builds →", compare_href())
     return heading(
         formatting.decision(pair.decision),
         lead(*_worst_harm(visit, pair), gains, *unfixed),
         _other_testbeds(visit),
-        spread(badges.tiles(pair.comparisons, compare_href), compare),
+        spread(tiles, compare),
         above=controls.select_testbed(visit.testbed, visit.testbeds),
     )
 

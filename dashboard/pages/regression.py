@@ -51,7 +51,7 @@ def page(visit: Visit, id: str) -> Page:
     comparison, change = regression.comparison, regression.change
     bisections = bisecting.newest(visit.database, 5, case=regression.case)
     report = reports.of_case(visit.database, regression.run, regression.case)
-    loses_time = regression.kind in LOSES_TIME
+    loses_time = _is_profiled(regression)
     panels: list[Panel] = [
         _header(visit, regression, report),
         _figures(comparison) if formatting.has_figures(comparison) else None,
@@ -69,6 +69,10 @@ def page(visit: Visit, id: str) -> Page:
     ]
     harm = formatting.harm(regression.kind, regression.ratio, change)
     return Page(f"{regression.case}: {harm}", panels)
+
+
+def _is_profiled(regression: RegressionDetail) -> bool:
+    return regression.kind in (*LOSES_TIME, regression.comparison.profiled_metric)
 
 
 def _figures(comparison: Comparison) -> Component:
@@ -132,7 +136,7 @@ def _cause(regression: RegressionDetail) -> Component | None:
         return panel("The error", copy_box("the error", error))
     if regression.kind == "differs":
         return case_panels.other_results_panel([comparison])
-    return _ops(comparison, regression.id) if regression.kind in LOSES_TIME else None
+    return _ops(comparison, regression.id) if _is_profiled(regression) else None
 
 
 def _samples(visit: Visit, regression: RegressionDetail) -> Component | None:

@@ -60,7 +60,8 @@ def _header(visit: Visit, report: Report) -> Component:
     status = [note(run_status.state(report), request), html.P(run_status.origin(report))]
     if report.state in ACTIVE:
         status.append(controls.button("Cancel the run", "cancel", report.id))
-    tiles = badges.tiles(report.comparisons, visit.with_query) if report.comparisons else None
+    has_counts = report.comparisons and not is_of_one_program(report)
+    tiles = badges.tiles(report.comparisons, visit.with_query) if has_counts else None
     total = note(f"In {formatting.count(len(report.comparisons), 'comparison')}:")
     means = [formatting.summary(summary) for summary in report.summaries if summary.cases != 1]
     return heading(
@@ -68,7 +69,7 @@ def _header(visit: Visit, report: Report) -> Component:
         lead(". ".join([run_status.builds(report), *formatting.beside_decision(report.decision)])),
         spread(*status),
         run_status.progress(report),
-        total if tiles and len(report.builds) > 2 else None,
+        total if has_counts and len(report.builds) > 2 else None,
         tiles,
         row(*map(note, means), css="summaries") if means else None,
         *map(warning, problems + report.notes),

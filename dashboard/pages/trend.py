@@ -136,6 +136,8 @@ def _summary(trend: Trend) -> str:
         return f"No clear change in time from {start.build} to {last.build}: ratio {ratio}."
     mean = "On average " if trend.case is None and len(trend.cases) > 1 else ""
     time = f", at {formatting.duration(last.seconds)} a call" if last.seconds else ""
+    if step := last.metrics.get("step"):  # its whole time may be an estimate
+        time = f" as a whole, at {formatting.duration(step)} a step"
     return f"{mean}{formatting.change(last.ratio)} in {last.build} than in {start.build}{time}."
 
 

@@ -1,7 +1,7 @@
 """Badges for verdicts and states. A verdict has a sign and words, so it never rests on colour."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from dash import html
 from dash.development.base_component import Component
@@ -72,10 +72,8 @@ def trend_link(visit: Visit, testbed_id: int | None, case: str) -> Component:
     return case_link(visit, case, address("/trend", case=case, testbed=testbed_id))
 
 
-def tiles(comparisons: Sequence[Comparison], href: Callable[..., str]) -> Component | None:
+def tiles(comparisons: Iterable[Comparison], href: Callable[..., str]) -> Component:
     """Return how many comparisons have each mark. Each tile links to `href(show=mark)`."""
-    if len({comparison.case for comparison in comparisons}) == 1 and comparisons[0].program:
-        return None  # there is nothing to count
     counts = Counter(mark for comparison in comparisons for mark in marks_of(comparison))
     links = (
         link(

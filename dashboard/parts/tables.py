@@ -87,16 +87,18 @@ def comparisons(
     for comparison in comparisons:
         remarks = [*formatting.remarks(comparison), *formatting.error_places(comparison)]
         lines = [badges.trend_link(visit, testbed_id, comparison.case), *map(html.Small, remarks)]
-        if formatting.has_figures(comparison):
-            command = html.Small(formatting.case_name(comparison))
-            lines[1:1] = [command, figures(comparison)]
+        if has_figures := formatting.has_figures(comparison):
+            lines.insert(1, figures(comparison))
+        if comparison.program and comparison.case not in comparison.program.command:
+            lines.insert(1, html.Small(formatting.case_name(comparison)))
         if regression := (regressions or {}).get(comparison.case):
             text = f"Regression in {regression.candidate}, {regression.state}"
             adds_cause = regression.cause and not formatting.cause(comparison)
             cause = f": {regression.cause}" if adds_cause else ""
             lines.append(html.Small([link(text, f"/regressions/{regression.id}"), cause]))
         times = " → ".join(map(formatting.duration, comparison.seconds)) if comparison.time else ""
-        cells = [stack(*lines), badges.verdicts(comparison), formatting.interval(comparison), times]
+        on_time = ["", ""] if has_figures else [formatting.interval(comparison), times]
+        cells = [stack(*lines), badges.verdicts(comparison), *on_time]
         rows.append([*cells, " → ".join(comparison.pair)] if show_builds else cells)
     return table("Comparisons", [*columns, "Builds"] if show_builds else columns, rows)
 

@@ -31,7 +31,7 @@ class Digest:
         if news or unconfirmed:
             builds = " → ".join(build.name for build in run.builds)
             lines.append(f"Run {run.id} measured {builds} on {run.testbed or run.options.device}.")
-            lines += _program_lines(self.decision)
+        lines += _program_lines(self.decision)
         if news:
             subjects.append(_program_subject(self.decision, items[0]) or _subject(news, items[0]))
         if unconfirmed:

@@ -107,7 +107,7 @@ def test_a_tolerated_time_is_no_regression_in_any_view():
     assert (marks_of(tolerated), formatting.tone(tolerated)) == (("same",), "same")
     assert formatting.verdict_counts([tolerated]) == "1 tolerated"
     verdicts = [row.verdict for row in formatting.figures(tolerated)]
-    assert verdicts == ["same", "too small to decide", "too small to decide"]
+    assert verdicts == ["same", *["too small to decide (under 2.00 s)"] * 2]
     assert formatting.comparison_document(tolerated).tolerated
 
 
