@@ -22,12 +22,14 @@ def decide(
     changes = [change for comparison in comparisons for change in comparison.changes.values()]
     # A program's start-up thins out a change in its steps, which a long run feels in full.
     speeds = [change for change in changes if METRICS[change.metric].is_speed]
+    only = comparisons[0] if cases == len(comparisons) == 1 else None
     decision = Decision(
         answer=answer,
         baseline=baseline,
         candidate=candidate,
         cases=cases,
-        only_case=comparisons[0].case if cases == len(comparisons) == 1 else None,
+        only_case=only.case if only else None,
+        program=only if only and only.program else None,
         harms=harms,
         doubts=doubts,
         gaps=list(gaps),
@@ -87,5 +89,5 @@ def _with_size(doubt: Doubt, changes: Sequence[Change]) -> Doubt:
 
 
 def _has_a_screened_metric(comparison: Comparison) -> bool:
-    changes = comparison.changes.values()
+    changes = () if comparison.program else comparison.changes.values()  # a program's row tells
     return any(change.screened for change in changes if not METRICS[change.metric].paired)
