@@ -105,7 +105,8 @@ def compare(site: Any, left: Any, right: Any) -> Any:
     if not (is_whole or (site[5] and type(right) in (int, float))):
         return outcome
     if not (condition := _conditions.get(site[0])):
-        condition = _conditions[site[0]] = Countdown(site[0], site[1], *site[2:5], not is_whole)
+        key, source, name, if_true, if_false, _ = site
+        condition = _conditions[key] = Countdown(key, source, name, if_true, if_false, not is_whole)
     _evaluate(condition, left - right, left)
     return condition.outcome() if condition.skipped else outcome
 

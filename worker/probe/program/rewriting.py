@@ -138,11 +138,11 @@ class _Rewriter(ast.NodeTransformer):
         operator, left, right = node.ops[0], node.left, node.comparators[0]
         if _is_remainder(left) and isinstance(operator, (ast.Eq, ast.NotEq)):
             is_negated = isinstance(operator, ast.NotEq)
-            matters = not is_tested or (if_false if is_negated else if_true)
+            matters = not is_tested or bool(if_false if is_negated else if_true)
             return self._every(node, left, right, is_negated) if matters else node
         words = effects.names(node)
         is_number = not isinstance(right, ast.Constant) or isinstance(right.value, (int, float))
-        matters = (if_true or if_false) and is_number and not NOT_PROGRESS.search(words)
+        matters = bool(if_true or if_false) and is_number and not NOT_PROGRESS.search(words)
         if not matters or not isinstance(operator, COMPARISONS):
             return node
         facts = type(operator).__name__, if_true, if_false, bool(CLOCKS.search(words))

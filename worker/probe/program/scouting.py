@@ -5,12 +5,12 @@ from __future__ import annotations
 import atexit
 import math
 import os
-from collections import Counter
 from time import process_time
 from typing import Any
 
 from torchtrend.worker.probe import heap
-from torchtrend.worker.probe.program import channel, waits
+from torchtrend.worker.probe.program import channel, costs, waits
+from torchtrend.worker.probe.program.costs import Cost
 from torchtrend.worker.probe.program.progress import is_main_process, progress
 from torchtrend.worker.probe.program.visits import Guide, Visit
 
@@ -50,7 +50,7 @@ class Scout(Guide):
                 "outer": progress.visits[-1].loop.key if progress.visits else None,
                 "entered_at": channel.clock(),
                 "start_up_cpu_seconds": process_time(),
-                "sums": Counter(),
+                "sums": {},
                 "conditions": [],
             }
 
@@ -104,9 +104,8 @@ class Scout(Guide):
             length = visit.plain_length()
         elif visit not in progress.visits:
             length = visit.passes
-        sums = Counter(loop["sums"])
-        sums.update(
-            {mark: visit.count_of(mark) for mark in progress.marks},
+        figures: Cost = {mark: visit.count_of(mark) for mark in progress.marks}
+        figures.update(
             visits=1,
             passes=visit.passes,
             plain_passes=max(visit.passes, length or 0),
@@ -117,6 +116,7 @@ class Scout(Guide):
             cut=visit.schedule is not None,
             endless=length is None,
         )
+        sums = costs.add(loop["sums"], figures)
         counters = (track.condition.key for track in visit.tracks.values() if track.speed)
         return {**loop, "sums": sums, "conditions": list({*loop["conditions"], *counters})}
 

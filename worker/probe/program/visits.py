@@ -122,7 +122,8 @@ class Visit:
         assert self.schedule
         self.schedule.add(self.tracks.values(), self.passes)
         keys = [c.key for c in self.schedule.next_to_force(self._rare_passes(self.schedule))]
-        self._force(set(keys := self._agree("force", keys) or ()))
+        keys = self._agree("force", keys) or []
+        self._force(set(keys))
         return not keys
 
     def _can_be_cut(self) -> bool:

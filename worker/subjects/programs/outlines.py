@@ -99,7 +99,7 @@ def outline(run: Run, idle_share: float = 0.0) -> Outline:
     marks = _marks(run.events["marks"])
     frequent = {kind: tally for kind, tally in marks.items() if tally.count >= MIN_STEPS}
     min_seconds = MIN_TIME_SHARE * max((tally.seconds for tally in frequent.values()), default=0.0)
-    waits = next(reversed(run.events["waits"]), {"places": [], "line": None})
+    waits: Event = next(reversed(run.events["waits"]), {"places": [], "line": None})
     return Outline(
         loops=_loops(run.events["loops"]),
         marks={kind: tally for kind, tally in frequent.items() if tally.seconds >= min_seconds},

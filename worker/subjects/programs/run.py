@@ -129,7 +129,9 @@ class Run:
     def output(self) -> str:
         """Return the end of its output, without our hooks' lines in a traceback."""
         text = self.sandbox.output.read().decode(errors="replace").replace("\r", "\n")
-        mask = self._context.secrets.mask_output  # a secret may hold colour codes, or be split by one
+        mask = (
+            self._context.secrets.mask_output
+        )  # a secret may hold colour codes, or be split by one
         return _OUR_FRAMES.sub("", mask(formatting.printable(mask(text)))).strip()
 
     def close(self) -> None:

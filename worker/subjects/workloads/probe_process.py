@@ -69,7 +69,8 @@ class ProbeProcess:
         return self._pid, self._parent
 
     def take_output(self) -> str:
-        return formatting.printable(self._secrets.mask_output(self._fork_server.take_output()))
+        mask = self._secrets.mask_output  # a secret may hold colour codes, or be split by one
+        return mask(formatting.printable(mask(self._fork_server.take_output())))
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
