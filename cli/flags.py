@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
+from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Plain
 
 
 def _set_unconfined(unconfined: bool) -> bool:
@@ -78,8 +78,23 @@ class Request:
     ] = None
 
     # How to measure
-    device: Device = "cpu"
-    threads: Annotated[int, Option(metavar="N", help="torch's CPU threads.")] = 1
+    plain: Plain = field(default_factory=Plain)  # which of the next two flags were left out
+    device: Annotated[
+        str,
+        Option(
+            metavar="cpu|cuda|cuda:N",
+            help="Where to measure. By default cpu, and a program sees your cards.",
+            show_default=False,
+        ),
+    ] = "cpu"
+    threads: Annotated[
+        int,
+        Option(
+            metavar="N",
+            help="torch's CPU threads. By default 1, and a program has its own.",
+            show_default=False,
+        ),
+    ] = 1
     budget: Annotated[
         float | None, Option(metavar="SECONDS", help="Limit the time spent on measuring.")
     ] = None

@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from torchtrend.cli.flags import Request
 from torchtrend.errors import UsageError
+from torchtrend.model.options import Plain
 
 TOO_FEW_BUILDS = (
     "Put at least two builds before `--`. What follows it is the command to measure, as in: "
@@ -33,13 +34,20 @@ def add_measuring_command(
     @wraps(function)
     def command(context: typer.Context, **values: Any) -> None:
         flag_values = {name: values.pop(name) for name in flags}
-        function(request=Request(command=context.meta.get("command"), **flag_values), **values)
+        plain = Plain(_is_left_out(context, "threads"), _is_left_out(context, "device"))
+        request = Request(command=context.meta.get("command"), plain=plain, **flag_values)
+        function(request=request, **values)
 
     context = Parameter("context", Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
     own = [p for name, p in signature(function).parameters.items() if name != "request"]
     parameters = [context, *own, *flags.values()]
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     app.command(cls=_WithTrailingCommand)(command)
+
+
+def _is_left_out(context: typer.Context, flag: str) -> bool:
+    source = context.get_parameter_source(flag)
+    return source is None or source.name == "DEFAULT"
 
 
 class _WithTrailingCommand(TyperCommand):

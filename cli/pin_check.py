@@ -13,7 +13,8 @@ from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.model.options import device_type
 from torchtrend.projects import refs
 from torchtrend.projects.pins import upgrade
-from torchtrend.projects.project import read_project
+from torchtrend.projects.project import Project, read_project
+from torchtrend.worker.machine import visible_cards
 
 
 def check_pin(
@@ -31,8 +32,8 @@ def check_pin(
     versions: dict[str, str] = {}
     try:
         commit = _base_commit(request.folder, job, base)
-        device = device_type(request.device.strip().lower())
-        change = upgrade(read_project(request.folder), commit, pin_files, device)
+        project = read_project(request.folder)
+        change = upgrade(project, commit, pin_files, wheel_device(request, project))
         old, new = versions["old"], versions["new"] = change.old, change.new
         if old == new:
             answer, status = "unchanged", Status.OK
@@ -50,6 +51,23 @@ def check_pin(
         raise
     _publish(request, job, text, {"answer": answer, **versions})
     return status
+
+
+def wheel_device(request: Request, project: Project) -> str:
+    """Return the type of device whose variant of torch is measured, where a lock has several.
+
+    A program that will see a card gets the CUDA variant, which its owner would install there.
+    """
+    table, names = project.table, ",".join(request.workloads or []).split(",")
+    runs_a_program = (
+        request.command
+        or request.tests
+        or ((table.command or table.pytest) and not request.selects_workloads)
+        or {"programs", *table.programs} & {name.strip().removeprefix("suite:") for name in names}
+    )
+    if request.plain.cards and runs_a_program and request.server is None and visible_cards():
+        return "cuda"
+    return device_type(request.device.strip().lower())
 
 
 def _base_commit(folder: Path, job: github.Job | None, base: str | None) -> str:

@@ -12,6 +12,7 @@ from torchtrend.errors import UsageError
 from torchtrend.server.service import Service
 from torchtrend.server.services import rules
 
+DEFAULT_PLACE = "default"  # in the field `where`: as with no --device
 FIELD_LABELS = {
     "backfill": "Also the last",
     "budget_seconds": "Budget",
@@ -48,6 +49,7 @@ class ButtonPress:
     def filled_in(self, *names: str) -> dict[str, Any]:
         """Return the named fields that are not empty, and any device and pool that was chosen."""
         device, _, pool = self.fields.get("where", "").partition("/")
+        device = "" if device == DEFAULT_PLACE else device
         values = {name: self.fields.get(name) for name in names} | {"device": device, "pool": pool}
         return {name: value for name, value in values.items() if value not in (None, "", [])}
 

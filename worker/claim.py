@@ -76,5 +76,5 @@ def _claim_next(
             job, run = jobs.with_run(session, rows[0].id) or rows
             if job.state == "queued" and queue.serves(row, run):  # else another was quicker
                 run.pool = row.pool
-                testbed = replace(row.testbed, threads=run.options.threads)
+                testbed = row.testbed.for_run(run.options)
                 return jobs.claim(session, job, run, row.name, testbed)

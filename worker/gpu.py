@@ -28,7 +28,7 @@ class NoDeviceError(TorchtrendError):
 
 
 class Card:
-    def __init__(self, device: str, nvml: Any = pynvml) -> None:
+    def __init__(self, device: str, nvml: Any = pynvml, *, any_mode: bool = False) -> None:
         """Open a card. `cuda:N` counts within CUDA_VISIBLE_DEVICES, or else as nvidia-smi does."""
         self._nvml = nvml
         try:
@@ -46,7 +46,8 @@ class Card:
         self.index: int = self._ask("GetIndex") or 0
         # Unlike the index, this tells the host's cards apart within a container too.
         self.number_on_host: int = self._ask("GetMinorNumber") or 0
-        self._check_mode()
+        if not any_mode:
+            self._check_mode()
 
     def disturbed(self) -> bool:
         """True if the card is throttled now."""

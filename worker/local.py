@@ -45,7 +45,7 @@ class LocalWorker:
         machine, name = Machine.open(options.device), f"local@{socket.gethostname()}:{os.getpid()}"
         self._settings, self._database, self._options = settings, database, options
         self._typed = typed
-        self._testbed = machine.testbed(options.threads)
+        self._offer = machine.offer(options.threads)
         self._worker = Worker(
             name, settings, database, machine, lambda claim: claim.cases, show, suspendable=True
         )
@@ -92,7 +92,8 @@ class LocalWorker:
                 rows = jobs.with_run(session, job_id)
                 if rows is None or rows[0].state != "queued":  # cancelled through the API
                     return
-                claim = jobs.claim(session, *rows, self._worker.name, self._testbed)
+                testbed = self._offer.for_run(run.options)
+                claim = jobs.claim(session, *rows, self._worker.name, testbed)
             claim = _with_secrets(claim, plan)
             part = f"Job {number} of {len(job_ids)}: " if len(job_ids) > 1 else ""
             run_job(replace(self._worker, show=_prefixed(self._worker.show, prefix + part)), claim)

@@ -3,18 +3,19 @@
 import os
 import platform
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
 from torchtrend.errors import UsageError
-from torchtrend.model.options import check_device, device_type
+from torchtrend.model.options import Options, check_device, device_type
 from torchtrend.model.testbeds import Testbed
-from torchtrend.worker.gpu import Card
+from torchtrend.worker.gpu import Card, NoDeviceError
 
 CPUS = Path("/sys/devices/system/cpu")
 MEMORY_RESERVE_BYTES = 2**30  # a case is ended before the kernel has to choose a victim
@@ -26,6 +27,7 @@ class Machine:
     device: str
     card: Card | None
     cores: list[int]  # ours to use, the best for timing first
+    plain_cards: tuple[Card, ...] = ()  # in place of `card`: all that a plain run sees
 
     @classmethod
     def open(cls, device: str) -> "Machine":
@@ -40,15 +42,33 @@ class Machine:
         first = card.number_on_host % len(cores) if card.count == 1 else 0
         return cls(device, card, sorted(cores[first:] + cores[:first], key=_is_sibling))
 
+    def for_options(self, options: Options) -> "Machine":
+        """Return what a job may use. A plain run has all cores and cards, and not our share."""
+        machine = self
+        if options.plain.threads or options.threads > len(self.cores):
+            machine = replace(machine, cores=_cores())
+        if self.card is None and options.device_type == "cuda":  # for a program's op by itself
+            return replace(machine, device=options.device, card=Card(options.device, any_mode=True))
+        return replace(machine, plain_cards=visible_cards() if options.plain.cards else ())
+
     def testbed(self, threads: int) -> Testbed:
         if threads > len(self.cores):
             raise UsageError(
                 f"{threads} threads need as many cores, and {self.device} has {len(self.cores)}. "
                 "Choose a smaller --threads."
             )
-        if self.card is None:
-            return Testbed(cpu_model(), threads)
-        return Testbed(cpu_model(), threads, self.card.name, self.card.driver)
+        return Testbed(cpu_model(), threads, *_gpu_and_driver([self.card] if self.card else []))
+
+    def offer(self, threads: int) -> Testbed:
+        """Return our testbed with that of a plain run. `Testbed.for_run` chooses from them."""
+        gpu, driver = _gpu_and_driver([self.card] if self.card else visible_cards())
+        plain = Testbed(cpu_model(), plain_threads(), gpu, driver, own_threads=True)
+        return replace(self.testbed(threads), programs=plain)
+
+    @property
+    def plain_devices(self) -> dict[str, Card]:
+        """The cards of a plain run, by torch's names for them."""
+        return {f"cuda:{number}": card for number, card in enumerate(self.plain_cards)}
 
     @cached_property
     def physical_cores(self) -> int:
@@ -63,6 +83,28 @@ class Machine:
         """Return our cores on that core's NUMA node, whose memory is local to it."""
         node = _node(core)
         return [other for other in self.cores if _node(other) == node]
+
+
+def visible_cards() -> tuple[Card, ...]:
+    """Return the cards that a process sees if it is started as this one was."""
+    cards: list[Card] = []
+    with suppress(NoDeviceError):
+        while True:
+            cards.append(Card(f"cuda:{len(cards)}", any_mode=True))
+    return tuple(cards)
+
+
+def plain_threads() -> int:
+    """Return the threads that torch takes in a process that is started as this one was."""
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    physical = sum(not _is_sibling(core) for core in _cores())
+    return int(setting) if setting.isdecimal() and int(setting) else max(1, physical)
+
+
+def _gpu_and_driver(cards: Sequence[Card]) -> tuple[str | None, str | None]:
+    counts = Counter(card.name for card in cards)
+    names = [name if count == 1 else f"{count} x {name}" for name, count in counts.items()]
+    return (" and ".join(names), cards[0].driver) if cards else (None, None)
 
 
 def cpu_model() -> str:

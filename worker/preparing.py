@@ -8,9 +8,10 @@ from pathlib import Path
 
 import torchtrend
 from torchtrend.catalog.discovery import built_in_folder
+from torchtrend.catalog.programs import COMMAND_NAME
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.options import Options
+from torchtrend.model.options import Options, Plain
 from torchtrend.sandbox.process import protection
 from torchtrend.scratch import Scratch
 from torchtrend.settings import Settings
@@ -46,6 +47,7 @@ def open_context(
     builds: Sequence[Build],
     case: Case,
     options: Options,
+    run_id: int | None = None,
 ) -> Iterator[Context]:
     """Prepare the builds for any one case of a job. The others share its packages and project."""
 
@@ -54,6 +56,10 @@ def open_context(
         show(text)
         heartbeat.progress(text)
 
+    options = options if case.program else replace(options, plain=Plain())
+    machine = machine.for_options(options)
+    # NVML may be missing where CUDA works, so a plain run gets the driver even with no known card.
+    needs_driver = machine.card or options.plain.cards
     requirements = subject_class(case).requirements(case)
     if requirements.sandbox:
         protection(settings)  # if there is none, say so before minutes go into installing
@@ -80,16 +86,25 @@ def open_context(
             build_errors=dict(opened.failed),
             sides=sides,
             probe_script=_stage_probe(folder),
-            driver=gpu.link_driver(folder / "driver") if machine.card else None,
+            driver=gpu.link_driver(folder / "driver") if needs_driver else None,
             secrets=heartbeat.secrets,
             progress=progress,
             raise_if_cancelled=heartbeat.raise_if_cancelled,
             expect_seconds=heartbeat.expect_seconds,
             notes=list(opened.notes),
+            run_id=run_id,
+            subject=heartbeat.secrets.mask(_subject(case, builds)),
         )
         with closing(context):
             context.notes += _warnings(context)
             yield context
+
+
+def _subject(case: Case, builds: Sequence[Build]) -> str:
+    """Name what a job measures, with no command, path or setting."""
+    name = "a program" if case.program and case.workload == COMMAND_NAME else case.workload
+    versions = dict.fromkeys(build.version for build in builds if build.version)
+    return f"{name} in torch {', '.join(versions)}" if versions else name
 
 
 def _warnings(context: Context) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -48,6 +48,11 @@ def child_variables(settings: Settings) -> dict[str, str]:
         if any(fnmatchcase(name, pattern) for pattern in allowed)
         and not any(fnmatchcase(name.upper(), pattern) for pattern in _NEVER)
     }
+
+
+def own_variables(names: Iterable[str]) -> dict[str, str]:
+    """Return those of the variables that this process has."""
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _python_library_path() -> dict[str, str]:

@@ -47,7 +47,7 @@ def _work(settings: Settings, machine: Machine, pool: str | None, alive_file: Pa
     for problem in list_catalog(settings.workloads).problems:
         log.warning("%s", problem)
     name = f"{device}@{socket.gethostname()}:{os.getpid()}"
-    testbed = machine.testbed(len(machine.cores))
+    testbed = machine.offer(len(machine.cores))
     device = "cuda:0" if device == "cuda" else device
     row = WorkerRow(name=name, pool=pool, device=device, testbed=testbed)
     database, find_cases = open_database(settings), partial(claim.own_cases, settings)

@@ -51,6 +51,7 @@ def program_case(name: str, declared: ProgramTable, project: Project) -> Case:
         variables=build_settings.variables([*unlabelled(table.env), *declared.env, *assigned]),
         whole=declared.whole,
         network=declared.network or table.network,
+        limits=tuple((table.limits | declared.limits).values()),
     )
     files = list(_command_files(program.command, project))
     own_packages = [package for file in files[:1] for package in _header_packages(file)]

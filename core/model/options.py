@@ -2,14 +2,27 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from torchtrend.errors import UsageError
+
+if TYPE_CHECKING:  # it imports pydantic, which would slow `--help`
+    from torchtrend.model.programs import ProgramRun
 
 DEFAULT_THRESHOLD = 0.05  # a smaller change is seldom worth a person's time
 DEFAULT_TIMEOUT_SECONDS = 300.0  # room for torch.compile of a small model on a slow machine
 MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Plain:
+    """What a run's programs have as in a plain run, in place of its `threads` and `device`."""
+
+    threads: bool = False
+    cards: bool = False
+    only_programs: bool = False  # the run has no workload, for which those two would still hold
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,7 @@ class Options:
     thresholds: dict[str, float] = field(default_factory=dict)  # of cases that have their own
     strict_same: bool = False  # `same` needs its whole interval within the threshold
     remedies: bool = False  # search for them, for the cases that are slower
+    plain: Plain = Plain()
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -41,6 +55,19 @@ class Options:
     @property
     def device_type(self) -> str:
         return device_type(self.device)
+
+    def as_run_by(self, program: "ProgramRun | None") -> "Options":
+        """Return the options that give a workload the threads and device that a program used."""
+        if program is None:
+            return self
+        # With --device, the program saw only that card, and called it cuda:0.
+        device = program.device if self.plain.cards else None
+        return replace(
+            self,
+            threads=min(program.threads or self.threads, MAX_THREADS),
+            device=device if device and device_type(device) == "cuda" else self.device,
+            plain=Plain(),
+        )
 
     def threshold_of(self, case: str) -> float:
         return self.thresholds.get(case, self.threshold)

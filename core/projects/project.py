@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
 
 from torchtrend.errors import UsageError
+from torchtrend.model.metrics import Metric
+from torchtrend.model.programs import Limit
+from torchtrend.projects.limits import parse_limits
 from torchtrend.projects.text_files import NotUtf8Error, read_toml
 
 PYPROJECT = "pyproject.toml"
@@ -55,6 +58,7 @@ class ProgramTable(BaseModel):
     whole: bool = False
     network: bool = False
     revision: str | None = None
+    limits: Annotated[dict[Metric, Limit], PlainValidator(parse_limits)] = {}
 
 
 class Table(ProgramTable):
@@ -143,7 +147,7 @@ def read_project(folder: Path) -> Project:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         reason = "there is no such key" if problem["type"] == "extra_forbidden" else problem["msg"]
-        raise PyprojectError(folder, f"{key}: {reason}.") from None
+        raise PyprojectError(folder, f"{key}: {reason.removeprefix('Value error, ')}.") from None
     groups = parsed.project.extras | parsed.groups
     return Project(folder, document, parsed.tool.torchtrend, parsed.project, groups)
 

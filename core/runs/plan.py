@@ -12,7 +12,7 @@ from torchtrend.errors import UsageError
 from torchtrend.limits import MAX_BUILDS, MAX_CASES
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.options import Options
+from torchtrend.model.options import Options, Plain
 from torchtrend.projects.build_settings import BuildOptions
 from torchtrend.releases.resolve import find_build, resolve_builds
 from torchtrend.runs.masking import masked_build, masked_case, secrets_of
@@ -61,6 +61,7 @@ def plan_run(
         )
     if options.baseline is not None:
         options = replace(options, baseline=find_build(options.baseline, resolved).name)
+    options = replace(options, plain=_plain(options.plain, cases))
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
     if options.budget_seconds is None and (seconds := _default_budget(named, cases, options)):
         options = replace(options, budget_seconds=seconds * len(resolved))
@@ -70,6 +71,12 @@ def plan_run(
     run = RunRow(local=local, builds=stored_builds, selectors=named, options=options)
     run.unreadable = any(problem.may_hide(selectors) for problem in catalog.problems)
     return Plan(run, split_into_jobs(stored_cases, workers), resolved, list(cases))
+
+
+def _plain(asked: Plain, cases: Sequence[Case]) -> Plain:
+    if not any(case.program for case in cases):
+        return Plain()
+    return replace(asked, only_programs=all(case.program for case in cases))
 
 
 def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Options) -> float | None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from sqlalchemy.orm import Session
 
 from torchtrend.runs import queue
-from torchtrend.store import workers
+from torchtrend.store import runs, workers
 from torchtrend.store.columns import now
+from torchtrend.store.jobs import runs_of_workers
 from torchtrend.store.tables import JobRow, RunRow
 
 
@@ -15,9 +16,15 @@ def sentence(session: Session, run: RunRow, jobs: Sequence[JobRow]) -> str:
         if job.state == "running":
             part = f"Job {number} of {len(jobs)}: " if len(jobs) > 1 else ""
             return part + (job.progress or "Starting")
-    if run.local or any(queue.serves(worker, run) for worker in workers.alive(session)):
-        return "Waiting for its turn"
-    return lacking_worker(run)
+    able = [worker.name for worker in workers.alive(session) if queue.serves(worker, run)]
+    if not (run.local or able):
+        return lacking_worker(run)
+    for name, run_id in runs_of_workers(session).items():
+        if name in able:
+            first, *rest = runs.get(session, run_id).selectors or ["cases"]
+            subject = f"{first} and {len(rest):,} more" if rest else first
+            return f"Waiting for its turn: {name} is measuring {subject} in run {run_id}"
+    return "Waiting for its turn"
 
 
 def seconds_left(jobs: Sequence[JobRow]) -> float | None:

@@ -4,7 +4,6 @@ import logging
 import os
 from collections import Counter
 from contextlib import closing
-from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery
@@ -119,7 +118,7 @@ def serves(worker: WorkerRow, run: RunRow) -> bool:
         and run.options.device in (worker.device, device_type(worker.device))
         and run.pool in (None, worker.pool)
         and run.options.threads <= worker.testbed.threads
-        and run.testbed in (None, replace(worker.testbed, threads=run.options.threads))
+        and run.testbed in (None, worker.testbed.for_run(run.options))
     )
 
 

@@ -63,7 +63,8 @@ def placed_builds(session: Session) -> dict[int, set[int]]:
 
 
 def testbed_of_run(session: Session, run_id: int) -> int | None:
-    return session.scalar(select(PlacingRow.testbed_id).where(PlacingRow.run_id == run_id).limit(1))
+    query = select(func.min(PlacingRow.testbed_id)).where(PlacingRow.run_id == run_id)
+    return session.scalar(query)
 
 
 def meetings(

@@ -109,7 +109,9 @@ def _not_compared_header(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) 
         "One run of both builds will give it."
     )
     workloads = search.selectors(visit.database, testbed, visit.get("q"))
-    device, threads = testbed.device, testbed.hardware.threads
+    hardware = testbed.hardware
+    device = "" if testbed.device == "cpu" and hardware.gpu else testbed.device
+    threads = "" if hardware.own_threads else hardware.threads
     href = address("/runs", builds=[old, new], device=device, threads=threads, workloads=workloads)
     start = button_link(f"Measure {old} against {new}", href, main=True)
     return heading(title, lead(why), _missing_runs(pair), html.P(start))

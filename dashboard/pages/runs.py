@@ -69,12 +69,17 @@ def _start_form(visit: Visit) -> FormPanel:
         controls.workloads_picker(visit, "start"),
         field("Or by selector", "start", "selectors", example="op_conv*, torch.sinh"),
         controls.device_picker(visit, "start"),
-        field("Threads", "start", "threads", visit.get("threads", "1"), mode="numeric"),
+        field(
+            "Threads", "start", "threads", visit.get("threads"), example="default", mode="numeric"
+        ),
         field("Budget, seconds", "start", "budget_seconds", example="none", mode="numeric"),
         controls.button("Start", "start", main=True),
     )
     problem = None if builds else warning("The index lists no torch. `torchtrend doctor` says why.")
-    hint = "Each version is set against the one before it. A new one takes 5 GB on the worker."
+    hint = (
+        "Each version is set against the one before it. A new one takes 5 GB on the worker. "
+        "By default a workload has one CPU thread, and a program its own threads and cards."
+    )
     prefilled = repr([visit.get_all(name) for name in ("builds", "workloads", "device", "threads")])
     return FormPanel(panel("Start a run", problem, form, note(hint)), "start", prefilled)
 

@@ -7,6 +7,7 @@ from dash import dcc, html
 from dash.development.base_component import Component
 
 from torchtrend.catalog.selection import DEFAULT_SUITE, WIDE_SUITE
+from torchtrend.dashboard.forms import DEFAULT_PLACE
 from torchtrend.dashboard.parts.layout import Child, attributes, row, testbed_label
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history.testbeds import KnownTestbed
@@ -131,7 +132,7 @@ def workloads_picker(visit: Visit, action: str) -> Component:
 
 def device_picker(visit: Visit, action: str) -> Component:
     """Return a dropdown of devices and pools, with values such as "cpu" and "cuda/POOL"."""
-    options = {"cpu": "Any CPU", "cuda": "Any GPU"}
+    options = {DEFAULT_PLACE: "Default", "cpu": "Any CPU", "cuda": "Any GPU"}
     for worker in workers.alive(visit.service):
         options[f"{device_type(worker.device)}/{worker.pool}"] = worker.pool
-    return picker("Where", action, "where", options, visit.get("device", "cpu"))
+    return picker("Where", action, "where", options, visit.get("device", DEFAULT_PLACE))

@@ -62,6 +62,10 @@ def upgrade() -> None:
         "UPDATE watches SET created_at = coalesce(failing_since, CURRENT_TIMESTAMP) "
         "WHERE created_at IS NULL"
     )
+    # The programs of an older watch keep its threads and its device.
+    for name in ("plain_threads", "plain_cards"):
+        flag = sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        op.add_column("watches", flag)
     # These repeat what a comparison holds, and no query reads them.
     for table, column in [
         ("comparisons", "verdict"),

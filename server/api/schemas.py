@@ -18,7 +18,7 @@ from pydantic import (
 from torchtrend.authoring import Params
 from torchtrend.model.documents import ComparisonDocument, DecisionDocument
 from torchtrend.model.metrics import Metric
-from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options
+from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options, Plain
 from torchtrend.model.regressions import Event, Regression, RegressionState
 from torchtrend.model.report import State, Summary
 from torchtrend.model.testbeds import Testbed
@@ -67,12 +67,23 @@ class RequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, from_attributes=True)
 
 
-class MeasuringRequest(RequestBody):
+class TestbedRequest(RequestBody):
+    """The fields that say where to measure."""
+
+    __test__ = False  # the name is not pytest's
+
+    device: Text = Field(default="cpu", description="Left out, a program sees its worker's cards.")
+    pool: Pool = None
+    threads: int = Field(default=1, description="Left out, a program has its own threads.")
+
+    def plain(self) -> Plain:
+        given = self.model_fields_set
+        return Plain(threads="threads" not in given, cards="device" not in given)
+
+
+class MeasuringRequest(TestbedRequest):
     """The fields that say where and how to measure."""
 
-    device: Text = "cpu"
-    pool: Pool = None
-    threads: int = 1
     budget_seconds: float | None = Field(default=None, description="Bounds a run's measuring time.")
     timeout_seconds: float = Field(
         default=DEFAULT_TIMEOUT_SECONDS, description="Bounds one case in one round."
@@ -84,7 +95,7 @@ class MeasuringRequest(RequestBody):
 
     def options(self, baseline: str | None = None) -> Options:
         fields = self.model_dump(include=MeasuringRequest.model_fields.keys() - {"device", "pool"})
-        return Options(device=self.device.lower(), baseline=baseline, **fields)
+        return Options(device=self.device.lower(), baseline=baseline, plain=self.plain(), **fields)
 
 
 class RunRequest(MeasuringRequest):
@@ -155,13 +166,10 @@ class Subscription(SubscriptionRequest):
     id: int
 
 
-class WatchRequest(RequestBody):
+class WatchRequest(TestbedRequest):
     channel: Literal["releases", "nightlies"] = "releases"
     variant: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9.]{0,15}$", examples=["cpu"])
     workloads: Selectors = Field(default=["quick"], min_length=1, max_length=5000)
-    device: Text = "cpu"
-    pool: Pool = None
-    threads: int = 1
     backfill: int = Field(default=0, ge=0, le=50, description="Also measure this many past builds.")
     poll_seconds: int = Field(default=600, ge=1, le=7 * 86_400)
     paused: bool = False
@@ -169,6 +177,8 @@ class WatchRequest(RequestBody):
 
 class Watch(WatchRequest):
     id: int
+    plain_threads: bool = Field(description="Its programs have their own threads.")
+    plain_cards: bool = Field(description="Its programs see their worker's cards.")
     polled_at: datetime | None = Field(description="When the index last answered.")
     error: str | None
 

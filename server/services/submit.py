@@ -11,7 +11,7 @@ from torchtrend.errors import TooManyError, UsageError
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.limits import MAX_ACTIVE_RUNS
 from torchtrend.model.metrics import Metric
-from torchtrend.model.options import Options
+from torchtrend.model.options import Options, Plain
 from torchtrend.model.regressions import LOSES_TIME, Regression
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.runs import bisecting, queue, reports
@@ -55,7 +55,8 @@ def measure_again(service: Service, regression: Regression, *, remedies: bool = 
     builds = [regression.baseline, regression.candidate]
     options = replace(check.options, remedies=remedies)
     plan = plan_reviewed_run(service, builds, [regression.case], options, check.pool)
-    plan.run.testbed, plan.run.regression_id = check.testbed, regression.id
+    _repeat_testbed(plan.run, check)
+    plan.run.regression_id = regression.id
     return _queue(service, plan)
 
 
@@ -63,9 +64,12 @@ def measure_on(
     service: Service, testbed: KnownTestbed, builds: Sequence[str], cases: Sequence[str]
 ) -> int:
     """Queue a run on a testbed, with no budget, so that each case gets the rounds it needs."""
-    options = Options(testbed.device, testbed.hardware.threads, hold_heap=testbed.hold_heap)
+    hardware = testbed.hardware
+    plain = Plain(hardware.own_threads, cards=testbed.device == "cpu" and hardware.gpu is not None)
+    threads = 1 if hardware.own_threads else hardware.threads
+    options = Options(testbed.device, threads, hold_heap=testbed.hold_heap, plain=plain)
     plan = plan_reviewed_run(service, builds, cases, options)
-    plan.run.testbed = testbed.hardware
+    plan.run.testbed = hardware
     return _queue(service, plan)
 
 
@@ -113,7 +117,7 @@ def bisect_regression(service: Service, regression: Regression) -> int:
         if last.state == "running" and is_same and testbed == check.testbed:
             return last.id
     plan = _plan_bisection(service, ends, [regression.case], replace(check.options, remedies=False))
-    plan.run.pool, plan.run.testbed = check.pool, check.testbed
+    _repeat_testbed(plan.run, check)
     return _start_bisection(service, plan, metric)
 
 
@@ -151,6 +155,12 @@ def _queue(service: Service, plan: Plan) -> int:
             runs.add(session, plan.run, plan.jobs)
     wake_workers(service, plan.run)
     return plan.run.id
+
+
+def _repeat_testbed(run: RunRow, earlier: RunRow) -> None:
+    """Bind a run to the pool and the testbed of an earlier one, which may have had other cases."""
+    run.pool, run.testbed = earlier.pool, earlier.testbed
+    run.options = replace(run.options, plain=earlier.options.plain)
 
 
 def _plan_bisection(

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from torchtrend.catalog import select
 from torchtrend.errors import NotFoundError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
-from torchtrend.model.options import Options, device_type
+from torchtrend.model.options import Options, Plain, device_type
 from torchtrend.releases import variants
 from torchtrend.releases.resolve import available_versions
 from torchtrend.runs.plan import Plan
@@ -37,6 +37,7 @@ def create(service: Service, request: WatchRequest) -> int:
     select(service.catalog, request.workloads, options.device_type)
     with service.database.write() as session:
         watch = WatchRow(**request.model_dump() | {"device": options.device})
+        watch.plain_threads, watch.plain_cards = request.plain().threads, request.plain().cards
         watch.next_poll_at = now() + timedelta(seconds=request.poll_seconds)
         rows.add(session, watch)
     poll(service, watch.id, just_created=True)
@@ -115,7 +116,8 @@ def _plan(
     """Plan the run of a new version. Return None if there is no older one to compare it with."""
     if not (older := _baselines(service.settings, version, listed)):
         return None
-    options = Options(device=watch.device, threads=watch.threads)
+    plain = Plain(watch.plain_threads, watch.plain_cards)
+    options = Options(device=watch.device, threads=watch.threads, plain=plain)
     builds = list(map(str, [*older, version]))
     plan = plan_reviewed_run(service, builds, watch.workloads, options, watch.pool)
     *baselines, new = (build.name for build in plan.run.builds)

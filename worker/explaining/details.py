@@ -48,6 +48,9 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
     count = subject.count_lanes([[case] for case, _ in slowdowns]) if subject.runs_in_probes else 1
     with subject.open_lanes(builds, count) as lanes:
         share_among_lanes(context, lanes, slowdowns, record_op_calls)
+    if not subject.runs_in_probes:  # an op by itself may be slow only as its program ran it
+        worst = slowdowns[0][0]
+        context = context.as_run_by({b: results.measurement(worst, b).program for b in builds})
     with open_probes(context, builds, count) as probe_lanes:
         share_among_lanes(context, probe_lanes, slowdowns, explain)
 

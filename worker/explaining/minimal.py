@@ -52,7 +52,7 @@ def verify(
     originals = [replace(side, calls=None) for side in results.measurements(case, comparison.pair)]
     for call in results.op_calls.get(comparison.key, []):
         workload = as_workload(probes.context, call, case)
-        rerun = Rerun(probes, workload, originals, results.options)
+        rerun = Rerun(probes, workload, originals, probes.context.options)
         alone = rerun.measure(TURN_SECONDS)
         if (time := alone.time) is None:
             error = (formatting.failure(alone) or "").removesuffix(".")

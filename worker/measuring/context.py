@@ -2,22 +2,23 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchtrend.errors import Stopped
-from torchtrend.model.options import Options
+from torchtrend.model.options import Options, Plain
+from torchtrend.model.programs import ProgramRun
 from torchtrend.secrets import Secrets
 from torchtrend.settings import Settings
 from torchtrend.worker import awake
 from torchtrend.worker.environments import Environment
-from torchtrend.worker.machine import Machine
+from torchtrend.worker.machine import Machine, plain_threads
 from torchtrend.worker.measuring.compile_caches import CompileCaches
 from torchtrend.worker.measuring.fork_server import ForkServer
-from torchtrend.worker.processes import THREAD_VARIABLES, child_variables
+from torchtrend.worker.processes import THREAD_VARIABLES, child_variables, own_variables
 from torchtrend.worker.sides import Side
 
 
@@ -25,7 +26,7 @@ from torchtrend.worker.sides import Side
 class Context:
     settings: Settings
     machine: Machine
-    options: Options
+    options: Options  # its `plain` is set only in a program's job
     environments: dict[str, Environment]  # by build
     build_errors: dict[str, str]  # why a build cannot be used
     sides: dict[str, Side]  # by build
@@ -36,6 +37,8 @@ class Context:
     raise_if_cancelled: Callable[[], None]
     expect_seconds: Callable[[float], None]  # receives estimates of the time left
     notes: list[str]
+    run_id: int | None = None
+    subject: str = ""  # for those who wait for the host, who may be other users
     reserved_cores: list[int] = field(default_factory=list)  # during a turn on a card
     off_budget_seconds: float = 0.0  # spent on waiting, first runs, profiles and failures
     fork_servers: dict[tuple[int, str], ForkServer] = field(default_factory=dict)  # by lane, build
@@ -64,10 +67,12 @@ class Context:
 
     def variables_of(self, lane: int, build: str, cold: bool) -> dict[str, str]:
         """Return the environment of a measured process. The build's own settings win."""
+        plain, card = self.options.plain, self.machine.card
+        threads = dict.fromkeys(THREAD_VARIABLES, str(self.threads_of(build)))
         variables = {
             **child_variables(self.settings),
-            **dict.fromkeys(THREAD_VARIABLES, str(self.threads_of(build))),
-            "CUDA_VISIBLE_DEVICES": self.machine.card.uuid if self.machine.card else "",
+            **(own_variables(THREAD_VARIABLES) if plain.threads else threads),
+            **({} if plain.cards else {"CUDA_VISIBLE_DEVICES": card.uuid if card else ""}),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would disturb the timing
             "PYTHONIOENCODING": "utf-8:replace",
             **self.caches(lane, build).variables(cold),
@@ -80,14 +85,33 @@ class Context:
 
     def threads_of(self, build: str) -> int:
         setting = self.environments[build].variables.get("OMP_NUM_THREADS", "")
-        return int(setting) if setting.isdecimal() and int(setting) else self.options.threads
+        if setting.isdecimal() and int(setting):
+            return int(setting)
+        return plain_threads() if self.options.plain.threads else self.options.threads
 
     @property
     def threads(self) -> int:
         """The largest thread count of any build. Every build is timed on that many cores."""
         return max(map(self.threads_of, self.environments), default=self.options.threads)
 
+    def as_run_by(self, programs: Mapping[str, ProgramRun | None]) -> "Context":
+        """Return a context whose probes have the threads and device of each build's program."""
+        environments, options = dict(self.environments), self.options
+        for build, program in programs.items():
+            threads = (program and program.threads) or self.threads_of(build)
+            variables = environments[build].variables | {"OMP_NUM_THREADS": str(threads)}
+            environments[build] = replace(environments[build], variables=variables)
+            if options.device_type == "cpu":
+                options = self.options.as_run_by(program)
+        if self.options.plain.cards and options.device not in self.machine.plain_devices:
+            options = replace(options, device=self.options.device)  # NVML does not know its card
+        options = replace(options, plain=Plain())
+        machine = self.machine.for_options(options)
+        return replace(self, environments=environments, options=options, machine=machine)
+
     def cores_of(self, lane: int) -> list[int]:
+        if self.options.plain.threads:
+            return sorted(self.machine.cores)
         cores = self.reserved_cores or self.machine.cores
         return sorted(cores[lane * self.threads :][: self.threads])
 

@@ -3,13 +3,18 @@
 The builds of a lane take turns, so whatever another lane does to the machine hits them alike.
 """
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import TypeVar
 
+from cachetools import TTLCache, cached
+
+from torchtrend.worker.gpu import Card
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
+from torchtrend.worker.measuring import holders
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.host_lock import free_cores, host_lock
 from torchtrend.worker.measuring.subject import Lane
@@ -17,6 +22,7 @@ from torchtrend.worker.measuring.subject import Lane
 Item = TypeVar("Item")
 
 TORCH_PROCESS_BYTES = 2**30  # with a small case
+HOLDER_SECONDS = 1.0  # between two looks at who is waited for, since each lists all of /tmp
 SHARED_CORES = "Another card's worker was using the same cores: expect noise."
 
 
@@ -25,7 +31,7 @@ def lanes_that_fit(context: Context, case_bytes: float) -> int:
     needed_bytes = 2 * len(context.environments) * (TORCH_PROCESS_BYTES + case_bytes)
     has_memory = needed_bytes < USABLE_MEMORY_SHARE * available_bytes()
     has_cores = context.machine.physical_cores >= 2 * context.threads
-    is_allowed = context.settings.lanes > 1 and context.machine.card is None
+    is_allowed = context.settings.lanes > 1 and not (context.machine.card or _is_plain(context))
     return 2 if is_allowed and has_cores and has_memory else 1
 
 
@@ -33,16 +39,37 @@ def lanes_that_fit(context: Context, case_bytes: float) -> int:
 def host_turn(context: Context) -> Iterator[None]:
     """Wait until no other measurement has the host or the card. Waiting is outside the budget."""
     card, cores, folder = context.machine.card, context.machine.cores, context.settings.turns
-    waiting, started = "Waiting for another measurement on this host", context.now()
-    with host_lock(folder, card.uuid if card else None, lambda: context.progress(waiting)):
+    # Whoever holds the whole host keeps all others off its cores and off its cards.
+    only_card = card.uuid if card and not _is_plain(context) else None
+    holder = holders.Holder(os.getpid(), context.run_id, context.subject, only_card)
+    started = context.now()
+
+    @cached(TTLCache(1, HOLDER_SECONDS))
+    def waiting() -> str:
+        return f"Waiting for {holders.describe(folder, only_card)} on this host"
+
+    with (
+        host_lock(folder, only_card, lambda: context.progress(waiting())),
+        holders.announced(folder, holder),
+    ):
         context.off_budget_seconds += context.now() - started
-        if card and card.users():
-            context.notes.append(f"Another process was using the {card.name}: expect noise.")
-        count = min(context.threads, len(cores)) if card else 0
+        note_other_users(context, card)
+        count = min(context.threads, len(cores)) if only_card else 0
         with free_cores(folder, cores, count) as context.reserved_cores:
             if count and not context.reserved_cores:
                 context.notes.append(SHARED_CORES)
             yield
+
+
+def note_other_users(context: Context, card: Card | None) -> None:
+    """Warn if the card is in use. No process of ours may be running."""
+    if card and card.users():
+        context.notes.append(f"Another process was using the {card.name}: expect noise.")
+
+
+def _is_plain(context: Context) -> bool:
+    """True if a program may take any core, or any card."""
+    return context.options.plain.threads or bool(context.machine.plain_cards)
 
 
 def run_in_lanes(context: Context, lanes: Sequence[Lane], work: Callable[[Lane], None]) -> None:

@@ -36,6 +36,8 @@ class WatchRow(Base):
     device: Mapped[str]
     pool: Mapped[str | None]
     threads: Mapped[int]
+    plain_threads: Mapped[bool] = mapped_column(default=False)  # see `Plain`
+    plain_cards: Mapped[bool] = mapped_column(default=False)
     backfill: Mapped[int]
     poll_seconds: Mapped[int]
     paused: Mapped[bool]

@@ -13,7 +13,7 @@ from torchtrend.model.causes import UnknownCause
 from torchtrend.model.measurements import OpSample
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
 from torchtrend.worker.measuring.context import Context
-from torchtrend.worker.measuring.lanes import host_turn, lanes_that_fit
+from torchtrend.worker.measuring.lanes import host_turn, lanes_that_fit, note_other_users
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.subject import NoProfile, Subject
 from torchtrend.worker.sides import Requirements
@@ -49,10 +49,17 @@ class ProgramSubject(Subject[Lane]):
         context, is_pinned = self.context, not (first or self._needs_all_cores)
         numbers = range(1 if first else count)
         with host_turn(context):
+            for device in self._devices():
+                note_other_users(context, context.machine.plain_devices.get(device))
             cores = [context.cores_of(n) if is_pinned else context.machine.cores for n in numbers]
             yield [Lane(number, cores[number], first) for number in numbers]
         if first:
             context.notes += [*self.failures.refusals.notes(), *self.launcher.kept_files.notes()]
+
+    def _devices(self) -> set[str]:
+        """Return the devices that the program has been seen to use."""
+        runs = (record.measurement.program for record in self.results.records.values())
+        return {run.device for run in runs if run and run.device}
 
     def group_builds(self, builds: Sequence[str], round: int = 0) -> list[Sequence[str]]:
         """Return all builds as one group, or else each alone, in an order that alternates."""
