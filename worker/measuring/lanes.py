@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from cachetools import TTLCache, cached
 
+from torchtrend.worker import holders
 from torchtrend.worker.gpu import Card
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
-from torchtrend.worker.measuring import holders
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.host_lock import free_cores, host_lock
 from torchtrend.worker.measuring.subject import Lane

@@ -7,11 +7,13 @@ from contextlib import suppress
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.projects import write_project
 from torchtrend.model.cases import Case
+from torchtrend.model.options import Plain
 from torchtrend.runs import plan
 from torchtrend.server.services import submit
 from torchtrend.server.tasks import retention
-from torchtrend.store import jobs, workers
+from torchtrend.store import jobs, runs, workers
 from torchtrend.worker import claim
 
 BUILDS = ["2.8.0", "2.9.0"]
@@ -149,3 +151,26 @@ def test_retention_drops_samples_and_profiles_and_keeps_the_answers(lab):
         assert "KEEP_SAMPLES_DAYS" in lab.client.get(path).json()["detail"]
     assert lab.client.get("/regressions/1").json()["comparison"]["ops"]
     assert len(lab.items("/trends", case="step")[0]["points"]) == 3
+
+
+def test_a_program_is_plain_in_what_a_run_or_a_watch_leaves_out(lab, tmp_path):
+    table = '[tool.torchtrend.programs]\ntrain.command = "python -V"'
+    project = write_project(tmp_path / "acme", {"pyproject.toml": table})
+    lab.set(workloads=[*lab.service.settings.workloads, project / "pyproject.toml"])
+    lab.post("/runs", builds=BUILDS, workloads="step")
+    lab.post("/runs", builds=BUILDS, workloads=["step", "train"])
+    lab.post("/runs", builds=BUILDS, workloads="train", threads=1)
+    lab.post("/watches", workloads="train", device="cpu", backfill=1)
+    with lab.service.database.read() as session:
+        plain = [runs.get(session, id).options.plain for id in (1, 2, 3, 4)]
+    assert plain == [Plain(), Plain(True, True), Plain(False, True, True), Plain(True, False, True)]
+
+
+def test_a_queued_run_says_which_run_it_waits_for(lab):
+    announce(lab, "lab")
+    for _ in range(2):
+        lab.post("/runs", builds=BUILDS, workloads="step")
+    with lab.service.database.write() as session:
+        jobs.claim(session, *jobs.with_run(session, 1), "lab", lab.testbed)
+    progress = lab.client.get("/runs/2").json()["progress"]
+    assert progress == "Waiting for its turn: lab is measuring step in run 1"

@@ -1,9 +1,9 @@
 import os
 import pwd
 
-from torchtrend.worker.measuring.holders import PREFIX, Holder, announced, describe
+from torchtrend.worker.holders import PREFIX, Holder, announced, describe
 
-USER, NOBODY = pwd.getpwuid(os.getuid()).pw_name, "another measurement"
+USER, NOBODY = pwd.getpwuid(os.getuid()).pw_name, "another run"
 
 
 def test_a_wait_names_whoever_is_in_the_way(tmp_path):

@@ -1,4 +1,4 @@
-"""Who has the host or a card: a note beside the locks, which all users of the host can read."""
+"""Who holds a lock: a note beside it, which all users of the host can read."""
 
 import fcntl
 import os
@@ -22,8 +22,8 @@ Number = Annotated[int, Field(ge=1, lt=2**63)]
 @dataclass(frozen=True)
 class Holder:
     pid: Number
-    run: Number | None
-    subject: str  # names of what it measures, and never a command
+    run: Number | None = None
+    subject: str = ""  # names of what it measures, and never a command
     card: str | None = None  # None if it has the whole host
 
 
@@ -42,17 +42,18 @@ def announced(folder: Path, holder: Holder) -> Iterator[None]:
         yield
 
 
-def describe(folder: Path, card: str | None) -> str:
-    """Return words for whoever is in the way of a round on the card, or on the whole host."""
+def describe(folder: Path, card: str | None = None) -> str:
+    """Return words for the holder who is waited for. With a card, those of other cards are not."""
     notes = filter(None, map(_read, folder.glob(f"{PREFIX}*")))
     in_the_way = [note for note in notes if card is None or note[2].card in (None, card)]
     if not in_the_way:
-        return "another measurement"
+        return "another run"
     # An older note may be that of a paused process, which holds up nobody.
     _, user, holder = max(in_the_way, key=lambda note: note[0])
     run = f"run {holder.run}" if holder.run else "a run"
     subject = "".join(filter(str.isprintable, holder.subject))[:MAX_SUBJECT_CHARACTERS]
-    return f"{run} of {user} (pid {holder.pid}, measuring {subject})"
+    measuring = f", measuring {subject}" if subject else ""
+    return f"{run} of {user} (pid {holder.pid}{measuring})"
 
 
 def _read(file: Path) -> tuple[float, str, Holder] | None:
