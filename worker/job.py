@@ -83,7 +83,9 @@ def run_job(worker: Worker, claim: Claim) -> None:
 
 
 def _measure(worker: Worker, heartbeat: Heartbeat, claim: Claim, cases: list[Case]) -> None:
-    prepare = partial(open_context, worker.settings, worker.machine, heartbeat, worker.show)
+    prepare = partial(
+        open_context, worker.settings, worker.machine, heartbeat, worker.show, run_id=claim.run_id
+    )
     with prepare(claim.builds, cases[0], claim.options) as context:
         saver, started = Saver(heartbeat, claim, context), time.monotonic()
         decision_pairs = claim.options.decision_pairs([build.name for build in claim.builds])

@@ -15,7 +15,7 @@ from torchtrend.exports.reproducer import best_reproducer
 from torchtrend.model.causes import commits_link
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import untold_by_time
-from torchtrend.model.options import Options
+from torchtrend.model.options import Options, Plain
 from torchtrend.model.report import Report
 from torchtrend.runs import reports
 from torchtrend.settings import Settings
@@ -132,8 +132,9 @@ def _case_section(
 ) -> CaseSection:
     diagnosis = comparison.diagnosis
     if diagnosis.minimal and not reproducer:
-        options = Options(report.device, report.testbed.threads if report.testbed else 1)
-        reproducer = minimal.program(diagnosis.minimal.call, options)
+        threads = report.testbed.threads if report.testbed else 1
+        options = Options(report.device, threads, plain=Plain(cards=report.device == "cpu"))
+        reproducer = minimal.program(diagnosis.minimal.call, options.as_run_by(comparison.program))
     # The page shows these as a chart or in full, so their short remarks would repeat them.
     charted = {*formatting.cause_details(comparison), formatting.failure(comparison)}
     remarks = [line for line in formatting.remarks(comparison) if line not in charted]

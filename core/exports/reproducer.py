@@ -52,8 +52,10 @@ def reproducer(
             raise NotFoundError(f"Run {run_id} has no case {name!r}.{suggest_closest(name, cases)}")
         job_id, case = cases[name]
         if minimal:
-            only, one_op = _worst_minimal(run, name, results.of_case(session, run_id, name), only)
-            program = minimal_program(one_op.call, run.options)
+            comparisons = results.of_case(session, run_id, name)
+            only, one_op = _worst_minimal(run, name, comparisons, only)
+            as_run = next(c.program for c in comparisons if c.diagnosis.minimal == one_op)
+            program = minimal_program(one_op.call, run.options.as_run_by(as_run))
             case, ratio = replace(case, packages=(), project=None), formatting.change(one_op.ratio)
             lines = [
                 f"{one_op.call.op}, from the case {name}, was {ratio} by itself.",

@@ -29,18 +29,21 @@ def chart(database: Database, run_id: int) -> None:
             if (run := runs.get(session, run_id)).charted:
                 return
             placed = ingest.place(session, run)
+        parts = placed.by_testbed() if placed else {}
         with database.read() as session:
-            changes = list(_changes(session, run, placed)) if placed else []
+            changes = {id: list(_changes(session, run, id, part)) for id, part in parts.items()}
         with database.write() as session:
-            if placed:
-                _save_deltas(session, placed, changes)
-                _save_placings_and_findings(session, run, placed)
+            for id, part in parts.items():
+                _save_deltas(session, id, part, changes[id])
+                _save_placings_and_findings(session, run, id, part)
             runs.get(session, run_id, lock=True).charted = True
 
 
-def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[NewDelta]:
+def _changes(
+    session: Session, run: RunRow, testbed_id: int, placed: ingest.Placed
+) -> Iterator[NewDelta]:
     known, ids = series.builds(session), {name: build.id for name, build in placed.builds.items()}
-    on_testbed = charts.placed_builds(session)[placed.testbed_id] | set(ids.values())
+    on_testbed = charts.placed_builds(session)[testbed_id] | set(ids.values())
     builds = [build for build in known.values() if build.id in on_testbed]
     wanted = _near(builds, ids.values()) | _spanning(session, builds, placed)
     near = [build.id for build in builds if build.id in wanted]
@@ -53,7 +56,7 @@ def _changes(session: Session, run: RunRow, placed: ingest.Placed) -> Iterator[N
         batch = {name: placed.series[name] for name in names[start : start + CASES_AT_ONCE]}
         readings = series.readings(session, batch.values(), near)
         links = series.links(session, batch.values(), near)
-        so_far = charts.deltas(session, placed.testbed_id, affected, batch)
+        so_far = charts.deltas(session, testbed_id, affected, batch)
         for name, series_id in batch.items():
             works = {id: not row.reading.gap for id, row in readings[series_id].items()}
             chain = cache(partial(Chain, [id for id in near if id in works], links[series_id]))
@@ -85,21 +88,25 @@ def _spanning(session: Session, builds: Sequence[KnownBuild], placed: ingest.Pla
     return ends
 
 
-def _save_deltas(session: Session, placed: ingest.Placed, changes: Sequence[NewDelta]) -> None:
+def _save_deltas(
+    session: Session, testbed_id: int, placed: ingest.Placed, changes: Sequence[NewDelta]
+) -> None:
     new: list[Mapping[str, object]] = []
     for case, build_id, delta in changes:
         if delta is None:
-            charts.forget_delta(session, placed.testbed_id, build_id, case.name)
+            charts.forget_delta(session, testbed_id, build_id, case.name)
             continue
-        key = {"testbed_id": placed.testbed_id, "build_id": build_id, "case": case.name}
+        key = {"testbed_id": testbed_id, "build_id": build_id, "case": case.name}
         groups = {"family": case.family or "", "op": case.subject}
         new.append({**key, **groups, "series_id": placed.series[case.name], **vars(delta)})
     rows.upsert(session, DeltaRow, new)
 
 
-def _save_placings_and_findings(session: Session, run: RunRow, placed: ingest.Placed) -> None:
+def _save_placings_and_findings(
+    session: Session, run: RunRow, testbed_id: int, placed: ingest.Placed
+) -> None:
     placings = [
-        {"testbed_id": placed.testbed_id, "build_id": build.id, "run_id": run.id, "name": name}
+        {"testbed_id": testbed_id, "build_id": build.id, "run_id": run.id, "name": name}
         for name, build in placed.builds.items()
     ]
     rows.add_missing(session, PlacingRow, placings)
@@ -107,6 +114,7 @@ def _save_placings_and_findings(session: Session, run: RunRow, placed: ingest.Pl
         (placed.series[finding.case], finding.kind, placed.builds[finding.build].id): finding
         for job in jobs.of_run(session, run.id)
         for finding in job.findings
+        if finding.case in placed.series
     }
     findings = [
         {"series_id": id, "kind": kind, "build_id": build_id, "run_id": run.id}
@@ -114,5 +122,5 @@ def _save_placings_and_findings(session: Session, run: RunRow, placed: ingest.Pl
         for (id, kind, build_id), finding in by_key.items()
     ]
     builds = [build.id for build in placed.builds.values()]
-    charts.forget_findings(session, placed.testbed_id, builds, placed.series)
+    charts.forget_findings(session, testbed_id, builds, placed.series)
     rows.upsert(session, FindingRow, findings)

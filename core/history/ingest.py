@@ -1,6 +1,7 @@
 """A run that has ended, as part of its cases' series."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
@@ -18,10 +19,19 @@ from torchtrend.store.tables import LinkRow, ReadingRow, RunRow
 class Placed:
     """Where a run stands among all runs. Keys are its own names of builds and cases."""
 
-    testbed_id: int
+    testbed_ids: dict[str, int]  # programs may have another testbed than workloads
     builds: dict[str, KnownBuild]
     cases: dict[str, Case]
     series: dict[str, int]
+
+    def by_testbed(self) -> dict[int, "Placed"]:
+        """Return, for each testbed, the part of the run that stands on it."""
+        parts: dict[int, Placed] = {}
+        for name, id in self.testbed_ids.items():
+            part = parts.setdefault(id, Placed({}, self.builds, {}, {}))
+            part.testbed_ids[name], part.cases[name] = id, self.cases[name]
+            part.series[name] = self.series[name]
+        return parts
 
 
 def place(session: Session, run: RunRow) -> Placed | None:
@@ -32,9 +42,15 @@ def place(session: Session, run: RunRow) -> Placed | None:
     met = [build for build in run.builds if build.name in facts]
     builds = {build.name: series.record_build(session, build, facts[build.name]) for build in met}
     cases = {case.name: case for _, case in results.cases(session, run.id)}
-    testbed_id = series.record_testbed(session, run.testbed, run.options)
-    ids = series.record_series(session, testbed_id, list(cases.values()))
-    return Placed(testbed_id, builds, cases, ids)
+    on_testbed = defaultdict(list)
+    for case in cases.values():
+        on_testbed[run.testbed.of_case(case)].append(case)
+    placed = Placed({}, builds, cases, {})
+    for testbed, its_cases in on_testbed.items():
+        testbed_id = series.record_testbed(session, testbed, run.options)
+        placed.testbed_ids.update((case.name, testbed_id) for case in its_cases)
+        placed.series.update(series.record_series(session, testbed_id, its_cases))
+    return placed
 
 
 def link(session: Session, run: RunRow) -> None:

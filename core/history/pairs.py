@@ -23,6 +23,7 @@ from torchtrend.model.comparisons import Comparison
 from torchtrend.model.decisions import Decision, Gap, GapKind
 from torchtrend.model.deltas import mark_of
 from torchtrend.model.report import ACTIVE, Summary
+from torchtrend.model.testbeds import Testbed
 from torchtrend.stats.comparisons import compare
 from torchtrend.stats.decision import decide
 from torchtrend.stats.estimates import ratio_bounds
@@ -96,7 +97,7 @@ def compare_builds(
     wanted, read = sorted({*met[:NEWEST_RUNS], *largest}, reverse=True), {}
     for meeting in wanted:
         with suppress(NotFoundError):  # its samples are gone, and it had paired other builds
-            read[meeting.run_id] = _of_run(database, meeting)
+            read[meeting.run_id] = _of_run(database, meeting, testbed.hardware)
     chosen = _choose(read)
     kept = [
         comparison for (name, _), comparison in chosen.items() if cases is None or name in cases
@@ -211,15 +212,20 @@ def _is_paired(session: Session, met: Meeting) -> bool:
 
 
 @cached(LRUCache(KEPT_COMPARISONS, lambda kept: len(kept.comparisons) + 10), lock=Lock())
-def _of_run(database: Database, met: Meeting) -> _Results:
+def _of_run(database: Database, met: Meeting, testbed: Testbed) -> _Results:
     """Read two builds of a run, which can be cached since the run has ended."""
     with database.read() as session:
-        where = session, runs.get(session, met.run_id), met.baseline, met.candidate
-        compared = comparisons_in_run(*where), summary_in_run(*where)
-        revisions = results.revisions(session, met.run_id)
-        typed = typed_command(session, met.run_id) if COMMAND_NAME in revisions else None
+        run = runs.get(session, met.run_id)
+        where = session, run, met.baseline, met.candidate
+        comparisons, revisions = comparisons_in_run(*where), results.revisions(session, run.id)
+        if run.testbed and run.testbed.programs:  # only some of its cases stand on this testbed
+            cases = (case for _, case in results.cases(session, run.id))
+            revisions = {c.name: c.revision for c in cases if run.testbed.of_case(c) == testbed}
+            comparisons = [comparison for comparison in comparisons if comparison.case in revisions]
+        typed = typed_command(session, run.id) if COMMAND_NAME in revisions else None
         command = (typed.project, typed.description) if typed else None
-        return _Results(*compared, revisions, gaps_of_run(*where), command)
+        summary, gaps = summary_in_run(*where), gaps_of_run(*where)
+        return _Results(comparisons, summary, revisions, gaps, command)
 
 
 def _choose(read: Mapping[int, _Results]) -> dict[_Key, tuple[int, Comparison]]:

@@ -11,7 +11,7 @@ from torchtrend.model.documents import ChangeDocument
 from torchtrend.model.metrics import Metric
 from torchtrend.model.testbeds import Testbed
 
-LOSES_TIME: tuple[Kind, ...] = ("slower", "step")  # an op may be to blame
+LOSES_TIME: tuple[Kind, ...] = ("slower", "step", "outside_steps")  # an op may be to blame
 RegressionState = Literal["open", "acknowledged", "ignored", "fixed"]
 UNFIXED: tuple[RegressionState, ...] = ("open", "acknowledged")  # and still cared about
 News = Literal["new", "worsened", "reopened", "fixed"]

@@ -66,12 +66,6 @@ def record_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> d
     return {case.name: ids[case.name, case.revision] for case in cases}
 
 
-def testbed_ids(session: Session, series_ids: Collection[int]) -> dict[int, int]:
-    """Return the testbed of each of the series."""
-    query = select(SeriesRow.id, SeriesRow.testbed_id).where(SeriesRow.id.in_(series_ids))
-    return dict(session.execute(query).all())
-
-
 def builds(session: Session) -> dict[int, KnownBuild]:
     """Return all builds by id, oldest first. None is ever removed, so readers share the list."""
     memo = session.info.get("memo", {})

@@ -103,13 +103,12 @@ def _decide(
 ) -> _Outcome:
     """Apply the rules for regressions to each case of a run, and write nothing."""
     outcome, all_rules, builds = _Outcome(), rows.list_all(session, RuleRow), series.builds(session)
-    testbed_ids = series.testbed_ids(session, placed.series.values())
-    tracked_on = {id: regressions.tracked(session, id, builds) for id in set(testbed_ids.values())}
+    tracked_on = {id: regressions.tracked(session, id, builds) for id in placed.by_testbed()}
     comparisons_by_case = defaultdict(list)
     for comparison in results.comparisons(session, run.id):
         comparisons_by_case[comparison.case].append(comparison)
     for name, comparisons in comparisons_by_case.items():
-        case, tracked = placed.cases[name], tracked_on[testbed_ids[placed.series[name]]][name]
+        case, tracked = placed.cases[name], tracked_on[placed.testbed_ids[name]][name]
         muted = rules.muted_metrics(all_rules, case)
         threshold = rules.threshold(all_rules, case) or run.options.threshold_of(name)
         outcome.thresholds[name] = threshold

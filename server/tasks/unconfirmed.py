@@ -30,7 +30,6 @@ def update(
     session.execute(delete(UnconfirmedRow).where(UnconfirmedRow.run_id == run.id))
     _drop_refuted(session, run, placed)
     unsettled, builds = [], series.builds(session)
-    testbed_ids = series.testbed_ids(session, [placed.series[case.name] for case, _ in suspicions])
     for case, suspicion in suspicions:
         row = UnconfirmedRow(
             series_id=placed.series[case.name],
@@ -45,7 +44,7 @@ def update(
         if not suspicion.settled:
             session.merge(row)
             suspect = triage.unconfirmed_from_row(
-                row, case.name, testbed_ids[row.series_id], builds
+                row, case.name, placed.testbed_ids[case.name], builds
             )
             unsettled.append((case, suspect))
         elif earlier := session.get(UnconfirmedRow, key):

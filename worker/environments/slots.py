@@ -1,6 +1,8 @@
 """A slot is the folder of one environment, finished or not, with its lock files."""
 
-from contextlib import AbstractContextManager, suppress
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -8,6 +10,7 @@ from pathlib import Path
 
 from torchtrend import files
 from torchtrend.model.builds import BuildFacts
+from torchtrend.worker import holders
 from torchtrend.worker.environments.disk import Store, read_record
 from torchtrend.worker.environments.interpreters import Environment
 
@@ -68,18 +71,25 @@ class Slot:
 
     def using(self) -> AbstractContextManager[None]:
         """Hold the lock that prevents removal, as everyone does who builds or runs in the slot."""
-        return self._wait_for("use", "remove the old environment", shared=True)
+        text = "waiting for another process to remove the old environment"
+        waiting = partial(self.store.progress, text)
+        return files.locked(self._flock("use"), shared=True, waiting=waiting)
 
-    def building(self) -> AbstractContextManager[None]:
-        return self._wait_for("build", "build the environment", shared=False)
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        notes = self._flock("builder")
+
+        def waiting() -> None:
+            self.store.progress(f"waiting for {holders.describe(notes)} to build the environment")
+
+        with files.locked(self._flock("build"), waiting=waiting):
+            notes.mkdir(exist_ok=True)
+            with holders.announced(notes, holders.Holder(os.getpid())):
+                yield
 
     def if_unused(self) -> AbstractContextManager[bool]:
         """Yield True if nobody uses the slot, and then keep others out until the context ends."""
         return files.locked_if_free(self._flock("use"))
-
-    def _wait_for(self, kind: str, work: str, *, shared: bool) -> AbstractContextManager[None]:
-        waiting = partial(self.store.progress, f"waiting for another process to {work}")
-        return files.locked(self._flock(kind), shared=shared, waiting=waiting)
 
     def _flock(self, kind: str) -> Path:
         """Return a lock file. None is ever deleted, or two processes could lock two of one name."""

@@ -72,7 +72,7 @@ class _Search:
         recorded = self.subject.results.op_calls.get(slowdown.key, [])
         reproducer = slowdown.diagnosis.minimal
         call = reproducer.call if reproducer else next(iter(recorded), None)
-        device_type, op = context.options.device_type, slowdown.losing_op
+        device_type, op = self._options_of_ops().device_type, slowdown.losing_op
         cases = dict.fromkeys(candidates(device_type, op, call, self._nearby_versions()), self.case)
         if reproducer and not self.subject.runs_in_probes:  # its op's rounds are far shorter
             workload = minimal.as_workload(context, reproducer.call, self.case)
@@ -87,6 +87,11 @@ class _Search:
                     yield Attempt(candidate.description, "no_gain" if effect else "failed")
         for candidate, effect in self._measure(self.case, promising, MAX_ROUNDS):
             yield self._outcome(candidate, effect)
+
+    def _options_of_ops(self) -> Options:
+        """Return the options, with the threads and the device that the case's ops ran with."""
+        program = self.subject.results.measurement(self.case, self.slowdown.candidate).program
+        return self.subject.context.as_run_by({self.slowdown.candidate: program}).options
 
     def _outcome(self, candidate: Candidate, effect: _Effect | None) -> Remedy | Attempt:
         if effect is None:
@@ -125,6 +130,7 @@ class _Search:
     ) -> Iterator[tuple[Candidate, _Effect | None]]:
         """Yield each candidate with its effect, or with None if it did not install or failed."""
         (baseline, slower), options = (end.name for end in self.ends), self.subject.context.options
+        options = options if case == self.case else self._options_of_ops()
         # The threshold must lie below what a remedy can win back.
         threshold = min(options.threshold, (self._change(self.slowdown).ratio - 1) / 2)
         options = replace(options, threshold=threshold, thresholds={}, strict_same=False)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.pages import Shown
 from tests.support.projects import TRAIN, write_project
+from torchtrend.history import pairs, testbeds
 
 pytestmark = pytest.mark.slow
 
@@ -39,6 +40,19 @@ def test_its_slowdown_is_one_regression_that_is_mailed_and_shown(lab):
     assert [point["metrics"]["step"] > 0.02 for point in trend["points"]] == [False, True]
     assert "aten::sinh" in Shown(lab, f"/regressions/{step['id']}").text
     assert "Its steps are 14 optimizer steps." in Shown(lab, "/runs/1").text
+
+
+def test_beside_workloads_it_has_a_testbed_of_its_own_on_which_it_is_checked(lab, team_folder):
+    lab.set(workloads=[team_folder, *lab.service.settings.workloads])
+    lab.run("2.8.0", "2.9.0", workloads=["step", "train"])
+    (regression,) = lab.items("/regressions")
+    (workload,) = lab.items("/trends", case="step")
+    assert (regression["case"], regression["testbed"]["own_threads"]) == ("train", True)
+    assert workload["testbed"] == vars(lab.testbed)
+    for id, case in [(regression["testbed_id"], "train"), (workload["testbed_id"], "step")]:
+        testbed = testbeds.get(lab.service.database, id)
+        pair = pairs.compare_builds(lab.service.database, testbed, "2.8.0", "2.9.0")
+        assert [comparison.case for comparison in pair.comparisons] == [case]
 
 
 def test_with_its_steps_muted_it_is_one_slower_case(lab):

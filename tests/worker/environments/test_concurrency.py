@@ -56,7 +56,7 @@ def test_of_two_that_want_one_environment_one_builds_and_the_other_waits(gate, o
 
     def release_once_waiting(line):
         lines.append(line)
-        if sum("waiting for another process" in line for line in lines) == 2:
+        if sum(f"(pid {os.getpid()}) to build" in line for line in lines) == 2:
             gate.released.set()
 
     with ThreadPoolExecutor() as pool:

@@ -41,7 +41,7 @@ class ProgramSubject(Subject[Lane]):
 
     @property
     def has_all_cores(self) -> bool:
-        return self._needs_all_cores
+        return self._needs_all_cores or self.context.options.plain.threads
 
     def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
         return 1 if self._needs_all_cores else lanes_that_fit(self.context, self._peak_bytes)
