@@ -1,4 +1,4 @@
-"""Progress and bisections on a terminal. All is printed as Text, so that no name is read as markup."""
+"""Progress and bisections on a terminal. All is printed as Text, so no name is read as markup."""
 
 import os
 import signal

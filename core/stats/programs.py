@@ -1,6 +1,7 @@
 """From a program's blocks of steps to its leak and its drift."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +11,35 @@ from torchtrend.stats import growth
 from torchtrend.stats.growth import CREEP_BYTES, DRIFT_CALLS, GROWING_STRETCHES, Level
 
 # In its first few steps a model's heap grows by itself, so there only a large leak shows.
-MIN_BLOCKS, WARMING_BYTES = 12, 32 * 2**20
+MIN_READINGS, WARMING_BYTES = 8, 32 * 2**20
+# Resident memory comes and goes by whole tensors, so it must grow by this much within a round.
+RESIDENT_BYTES, OTHERS_BYTES = 64 * 2**20, 16 * 2**20
 SHARED_RISE = 1.0  # the machine alone does not double the times of all builds within a round
 EVEN_SHARE = 0.4  # of the mean rate. Each stretch grows by that at least, or else it was a jump
 
 
-def leak(memory: Sequence[Level]) -> Trial:
-    """Return the bytes that each step adds, if resident memory grows in every stretch of steps."""
+class Memory(NamedTuple):
+    """A program's bytes after so many steps."""
+
+    steps: int
+    used: float  # as its allocators count them, which is exact
+    resident: float  # with the holes in its heap, and what it has mapped itself
+    in_others: float  # resident in its other processes
+
+
+def leak(memory: Sequence[Memory]) -> Trial:
+    """Return the bytes that each step adds, by the most exact of the readings that shows any."""
+    used = steady_growth([Level(at.steps, at.used) for at in memory])
+    resident = steady_growth([Level(at.steps, at.resident) for at in memory], RESIDENT_BYTES)
+    others = steady_growth([Level(at.steps, at.in_others) for at in memory], OTHERS_BYTES)
+    own = resident if resident.value > 2 * used.value else used
+    return Trial(own.value + others.value, own.error + (others.error if others.value else 0))
+
+
+def steady_growth(memory: Sequence[Level], creep_bytes: float = CREEP_BYTES) -> Trial:
+    """Return the bytes that each step adds, if every stretch of steps adds its share of them."""
     steps = max(1, memory[-1].calls - memory[0].calls) if memory else 1
-    creep_bytes = CREEP_BYTES if len(memory) >= MIN_BLOCKS else WARMING_BYTES
+    creep_bytes = max(creep_bytes, 0 if len(memory) >= MIN_READINGS else WARMING_BYTES)
     if len(memory) <= GROWING_STRETCHES:
         return Trial(0.0, creep_bytes / steps)
     stretches = np.array_split(np.array(memory, dtype=float), GROWING_STRETCHES + 1)

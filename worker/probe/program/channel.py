@@ -18,6 +18,8 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
+from torchtrend.worker.probe import heap
+
 FOLDER_VARIABLE = "TORCHTREND_RUN"
 PLAN, EVENTS, ORDERS = "plan.json", "events", "orders"
 # The worker and all the program's processes map this file, which holds three floats: what the
@@ -25,6 +27,7 @@ PLAN, EVENTS, ORDERS = "plan.json", "events", "orders"
 SHARED, SHARED_BYTES = "shared", 24
 CLOCK_LEAD, FIRST_WORK_AT, WORK_COUNT = range(3)
 LEADER_PATIENCE_SECONDS = 60.0
+SMALL_OBJECT_BYTES = 64  # a usual size; Python's own allocator only counts them
 
 _FOLDER = Path(os.environ.get(FOLDER_VARIABLE, ""))  # read before the program can change it
 
@@ -121,9 +124,14 @@ def sync_device() -> int:
     return int(cuda.max_memory_allocated())
 
 
-def device_bytes_in_use() -> int:
+def memory_facts() -> dict[str, int]:
+    """Return the bytes that this process has in use, has resident, and has in use on its device."""
     cuda = sys.modules.get("torch.cuda")
-    return int(cuda.memory_allocated()) if cuda and cuda.is_initialized() else 0
+    return {
+        "used_bytes": heap.allocated_bytes() + SMALL_OBJECT_BYTES * sys.getallocatedblocks(),
+        "resident_bytes": heap.anonymous_bytes(),
+        "device_bytes": int(cuda.memory_allocated()) if cuda and cuda.is_initialized() else 0,
+    }
 
 
 def torch_facts() -> dict[str, Any]:

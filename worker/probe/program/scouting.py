@@ -8,7 +8,6 @@ import os
 from time import process_time
 from typing import Any
 
-from torchtrend.worker.probe import heap
 from torchtrend.worker.probe.program import channel, costs, waits
 from torchtrend.worker.probe.program.costs import Cost
 from torchtrend.worker.probe.program.progress import is_main_process, progress
@@ -135,7 +134,7 @@ class Scout(Guide):
             if loop["sums"]["with_work"] or loop["sums"]["seconds"] >= NOTABLE_SECONDS
         ]
         if loops:
-            channel.send("loops", loops=loops, pid=os.getpid(), bytes=heap.anonymous_bytes())
+            channel.send("loops", loops=loops, pid=os.getpid(), **channel.memory_facts())
         self._reported_at = channel.clock()
         if any(loop["sums"]["with_work"] for loop in loops):
             waits.start_sampling()

@@ -9,11 +9,13 @@ import threading
 from time import thread_time
 from typing import Any, Callable
 
-from torchtrend.worker.probe import heap
-from torchtrend.worker.probe.program import channel
+from torchtrend.worker.probe import imports
+from torchtrend.worker.probe.program import channel, cores
 from torchtrend.worker.probe.program.costs import IN_STEPS, PASSES, SECONDS, STEPS
-from torchtrend.worker.probe.program.progress import is_main_process, progress
+from torchtrend.worker.probe.program.progress import is_main_process, progress, rank
 from torchtrend.worker.probe.program.visits import Guide, Visit
+
+MEMORY_SECONDS = 0.2  # between readings within a turn, since they take a millisecond
 
 
 class TurnTaker:
@@ -27,6 +29,7 @@ class TurnTaker:
         self._steps = self._turn_start = 0
         self._block_end = self._turn_end = plan["warm_up"]
         self._is_owner: dict[int, bool] = {}  # by process
+        self._memory_at = 0.0
         self._lock = threading.Lock()
         self._thread: int | None = None  # of the last gate
         self._stop_recording: Callable[[int], Any] | None = None
@@ -39,8 +42,9 @@ class TurnTaker:
                 atexit.register(lambda: channel.send("steps", count=self._steps))
         return self._is_owner[pid]
 
-    def wait_for_start(self) -> None:
-        channel.gate(is_start=True, device_bytes=0, ops=None)
+    def wait_for_others(self, place: str) -> None:
+        """Wait where the builds stop running at the same time, or begin to again."""
+        channel.gate(place=place, device_bytes=0, ops=None)
 
     def on_step(self, *_: object) -> None:
         self._steps += 1
@@ -67,8 +71,7 @@ class TurnTaker:
             "at": at,
             "plain_at": at + progress.skipped_seconds,
             "cpu_seconds": thread_time() if thread == progress.thread else None,
-            "bytes": heap.anonymous_bytes(),
-            "device_bytes": channel.device_bytes_in_use(),
+            **(self._memory() if ends_turn or at - self._memory_at > MEMORY_SECONDS else {}),
             "pid": os.getpid(),
             **channel.torch_facts(),
         }
@@ -76,6 +79,7 @@ class TurnTaker:
         if ends_turn:
             ops = self._stop_recording and self._stop_recording(self._steps - self._turn_start)
             order = channel.gate(at=at, device_bytes=device_bytes, ops=ops)
+            _move_to_first_core()
             self._turn_start, self._turn_end = self._steps, self._steps + order["steps"]
             self._stop_recording = None
             if (order.get("profile") or order.get("calls_of")) and self._thread in (None, thread):
@@ -84,6 +88,10 @@ class TurnTaker:
                 self._stop_recording = recording.start(self._device, order)
             self._thread = thread
         self._block_end = min(self._steps + self._block_steps, self._turn_end)
+
+    def _memory(self) -> dict[str, int]:
+        self._memory_at = channel.clock()
+        return channel.memory_facts()
 
 
 class Follower(Guide):
@@ -97,12 +105,18 @@ class Follower(Guide):
         self._needs_optimizer = plan["main_trains"]
         self._waits_at = plan["start_gate"]
         self._warm_up_steps = 0
+        self._rotation = cores.Rotation(*plan["place"])
+        if self._waits_at:
+            imports.module_callbacks.append(self._rotation.on_import)
 
     def enter(self, visit: Visit) -> None:
         if visit.loop.key in self._waits_at:
             self._waits_at = ()
             if self._turns.is_owner():
-                self._turns.wait_for_start()
+                imports.module_callbacks.remove(self._rotation.on_import)
+                self._turns.wait_for_others("start")
+                atexit.register(self._wait_to_exit, os.getpid())
+        _move_to_first_core()
         visit.next_check = self._caps.get(visit.loop.key, math.inf)
         if visit.loop.key in self._main:
             visit.on_pass = self._on_main_pass
@@ -123,6 +137,10 @@ class Follower(Guide):
             seconds = totals.get(IN_STEPS, 0.0)
             channel.send("account", pid=os.getpid(), **steps, seconds=seconds, parts=parts)
 
+    def _wait_to_exit(self, pid: int) -> None:
+        if pid == os.getpid():
+            self._turns.wait_for_others("exit")
+
     def _on_main_pass(self, visit: Visit) -> None:
         if not visit.is_steps:
             if self._needs_optimizer and not visit.count_of("optimizer"):
@@ -134,3 +152,8 @@ class Follower(Guide):
         if not progress.is_warm:
             visit.restart_after_warm_up()
         self._turns.on_step()
+
+
+def _move_to_first_core() -> None:
+    if rank() is None:  # or it would push another rank aside
+        cores.move_to(0)

@@ -10,6 +10,7 @@ from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.programs import Part
 from torchtrend.stats import growth, programs
 from torchtrend.stats.growth import Level
+from torchtrend.worker.subjects.programs.outlines import memory_of
 from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.run import Run
 
@@ -66,10 +67,13 @@ def trials_of(run: Run, steps: Steps | None, plan: Plan) -> dict[Metric, Trial]:
     trials["first_step"] = Trial(steps.start_up_seconds - import_seconds, 0.0)
     if not plan.is_stopped:
         trials["outside_steps"] = Trial(steps.outside_seconds, 0.0)
-    trials["memory_growth"] = programs.leak([Level(b["count"], b["bytes"]) for b in blocks])
+    readings = [block for block in blocks if "used_bytes" in block]
+    trials["memory_growth"] = programs.leak(
+        [memory_of(block, block["count"]) for block in readings]
+    )
     if device_peak:
-        on_device = [Level(block["count"], block["device_bytes"]) for block in blocks]
-        trials["device_growth"] = programs.leak(on_device)
+        on_device = [Level(block["count"], block["device_bytes"]) for block in readings]
+        trials["device_growth"] = programs.steady_growth(on_device)
     return trials
 
 

@@ -78,7 +78,10 @@ class Launcher:
         self, lane: Lane, builds: Sequence[str], **plan: object
     ) -> Iterator[dict[str, Run]]:
         with ExitStack() as stack:
-            yield {build: stack.enter_context(self.start(lane, build, **plan)) for build in builds}
+            yield {
+                build: stack.enter_context(self.start(lane, build, **plan, place=(n, len(builds))))
+                for n, build in enumerate(builds)
+            }
 
     @contextmanager
     def start(self, lane: Lane, build: str, **plan: object) -> Iterator[Run]:
@@ -86,10 +89,11 @@ class Launcher:
         caches, port = self.context.caches(lane.number, build), _free_port()
         command = [self._redirect(word, build) for word in _with_port(self.command, port)]
         packages = self.context.environments[build].package_folders
+        hash_seed = {"PYTHONHASHSEED": str(plan["seed"])} if "seed" in plan else {}
         caches.empty(cold=lane.first)
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
-            plan = {"device": self.context.options.device_type, **plan}
+            plan = {"device": self.context.options.device_type, "place": (0, 1), **plan}
             plan["port"] = not lane.first and port
             kept = str(self.kept_files.trees[build])
             plan["shortcut"] = shortcut.open_in(str(sandbox.folder), packages, kept)
@@ -97,7 +101,7 @@ class Launcher:
             sandbox.start(
                 Plan(
                     command=command,
-                    variables=self._variables(lane, build, sandbox.folder, port),
+                    variables=hash_seed | self._variables(lane, build, sandbox.folder, port),
                     directory=str(self._root(build)),
                     cores=lane.cores,
                     network=self.program.network,

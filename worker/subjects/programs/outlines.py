@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median
 
 from torchtrend.model.programs import Wait
-from torchtrend.stats.growth import Level
+from torchtrend.stats.programs import Memory
 from torchtrend.worker.subjects.programs.run import Event, Run
 
 MIN_STEPS = 5
@@ -44,7 +44,7 @@ class Loop:
     sums: Mapping[str, float]  # over its visits, under the names that `scouting` gives them
     pass_seconds: float  # of a usual pass in a plain run
     last_stall: int = 0  # by this pass its heavy passes were over
-    memory: Sequence[Level] = ()
+    memory: Sequence[Memory] = ()
 
     def __getitem__(self, name: str) -> float:
         return self.sums.get(name, 0)
@@ -131,6 +131,10 @@ def is_too_long(run: Run, may_cut_all: bool, patience: float = 1.0) -> bool:
     return max(counts, default=0) >= MIN_STEPS
 
 
+def memory_of(event: Event, steps: int) -> Memory:
+    return Memory(steps, event["used_bytes"], event["resident_bytes"], event["others_bytes"])
+
+
 def rank_of(kind: str) -> int:
     return MARKS_BEST_FIRST.index(kind.partition(" ")[0])
 
@@ -150,7 +154,7 @@ def _loops(events: Sequence[Event]) -> dict[str, Loop]:
         for loop in event["loops"]:
             earlier = reports.setdefault(loop["key"], [])
             if not earlier or earlier[0]["pid"] == event["pid"]:
-                earlier.append(loop | {"pid": event["pid"], "bytes": event["bytes"]})
+                earlier.append(loop | {"pid": event["pid"], "event": event})
     loops = (_loop(history) for history in reports.values())
     return {loop.key: loop for loop in loops if loop["passes"]}
 
@@ -166,6 +170,6 @@ def _loop(history: Sequence[Event]) -> Loop:
     stretches = stretches[1:] or stretches or [(0, 0.0, 1)]  # the first holds the warm-up
     usual = max(1e-7, median(seconds / count for _, seconds, count in stretches))
     stalls = [end for end, seconds, count in stretches if seconds > STALL_FACTOR * usual * count]
-    memory = [Level(passes, by_passes[passes]["bytes"]) for passes in sorted(by_passes)]
-    fields = {name: value for name, value in history[-1].items() if name != "bytes"}
+    memory = [memory_of(by_passes[passes]["event"], passes) for passes in sorted(by_passes)]
+    fields = {name: value for name, value in history[-1].items() if name != "event"}
     return Loop(**fields, pass_seconds=usual, last_stall=max(stalls, default=0), memory=memory)

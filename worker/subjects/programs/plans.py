@@ -19,7 +19,7 @@ TURN_SECONDS = {"cpu": 0.025, "cuda": 0.25}
 # A wait goes on while its process is stopped, so each turn gets a part of one for nothing.
 # A program that is all idle for this share of its time gets turns so long that it does not show.
 IDLE_SHARE, WAITING_TURN_STEPS, WAITING_TURN_SECONDS = 0.04, 100, 0.25
-SHORTENED_SHARE = 0.5  # of the seconds in which a program runs whole, for one that does not fit
+SHORTENED_SHARE = 0.36  # of the seconds in which a program runs whole, for one that does not fit
 STEPS_SHARE = 0.7  # of those, where it has other long loops too
 MIN_VISIT_SECONDS = 0.1  # a shorter visit to a loop is not worth cutting
 NOTABLE_VISIT_SECONDS = 0.05  # and an even shorter one is not worth following
@@ -203,6 +203,11 @@ def _length(loop: Loop) -> float:
     return math.inf if loop["endless"] and loop["cut"] else loop.length
 
 
+def _waits(outline: Outline) -> bool:
+    """True if both we and the program's own thread have seen it wait."""
+    return min(outline.idle_share, 2 * sum(wait.share for wait in outline.waits)) > IDLE_SHARE
+
+
 def _with_pace(
     plan: Plan, outlines: Mapping[str, Outline], steps: Steps, stop_seconds: float | None
 ) -> Plan:
@@ -225,7 +230,7 @@ def _with_pace(
     block = int(
         max(1, min(math.ceil(TURN_SECONDS[plan.device] / min(step_seconds)), count // MIN_TURNS))
     )
-    turn, waits = block, any(outline.idle_share > IDLE_SHARE for outline in outlines.values())
+    turn, waits = block, any(map(_waits, outlines.values()))
     if waits:
         least = max(WAITING_TURN_STEPS, WAITING_TURN_SECONDS / min(step_seconds))
         turn = block * math.ceil(least / block)

@@ -59,7 +59,7 @@ class Profiler:
         hooks = plan.for_hooks() if plan else self._whole_run() | {"calls_of": op}
         with self._launcher.start(lane, comparison.candidate, **hooks) as run:
             turns.start([run], plan or Plan())
-            if run.gate and not run.ended:
+            if run.is_between_steps:
                 run.order(steps=1, calls_of=op)
                 run.advance()
         events = [*run.events["gate"], *run.events["profile"]]
@@ -122,7 +122,7 @@ class Profiler:
         with self._launcher.start_each(lane, builds, **plan.for_hooks(), seed=0) as runs:
             turns.start(runs.values(), plan)
             has_profile = False
-            while all(run.gate for run in runs.values()):
+            while all(run.is_between_steps for run in runs.values()):
                 row = [_profile_next_steps(run, plan.turn_steps) for run in runs.values()]
                 if not all(row):
                     break
@@ -139,7 +139,7 @@ def _profile_next_steps(run: Run, count: int) -> Profile | None:
         run.order(steps=count, profile=profile)
         run.advance()
         plain_seconds = plain_seconds or (run.seconds - started) / count
-        if run.ended:
+        if not run.is_between_steps:
             return None
     assert run.gate is not None
     return None if run.gate["ops"] is None else Profile(read_ops(run.gate["ops"]), plain_seconds)

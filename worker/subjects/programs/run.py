@@ -67,6 +67,10 @@ class Run:
         return max([self.steps, *(event["count"] for event in self.events["steps"])])
 
     @property
+    def is_between_steps(self) -> bool:
+        return self.gate is not None and "place" not in self.gate and not self.ended
+
+    @property
     def is_shortened(self) -> bool:
         return bool(self.events["cut"])
 
@@ -157,8 +161,8 @@ class Run:
             event = json.loads(Path(event["file"]).read_text())
         if event["what"] == "marks":
             self.step_times.append(event["at"] + self._shared[channel.CLOCK_LEAD])
-        elif event["what"] in ("block", "loops"):
-            event["bytes"] += self.group.bytes_beside(event["pid"])
+        elif "used_bytes" in event:
+            event["others_bytes"] = self.group.bytes_beside(event["pid"])
         elif event["what"] == "gate":
             self.gate = event
         # A launcher's own torch does no work, so it counts only where no other has been seen.

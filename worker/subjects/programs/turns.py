@@ -1,7 +1,8 @@
 """How the builds take turns at a command.
 
 They take turns at the ends of steps, so that the machine's noise hits them alike. Before the first
-step, after the last and within a long one they take slices of time.
+step, after the last and within a long one they take slices of time. Where a start-up needs only one
+core, the builds go through that at once, and through Python's exit too.
 """
 
 import math
@@ -12,28 +13,28 @@ from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.run import Run
 
 SLICE_SECONDS = 0.05
-WATCH_SECONDS = 0.01  # between two looks at each of the runs that go on at once
+WATCH_SECONDS = 0.05  # between two looks at each of the runs that go on at once
 
 
 def take_turns(runs: Collection[Run], plan: Plan) -> None:
     """Advance the runs in turns until they end, or have made the steps after which they stop."""
     start(runs, plan, SLICE_SECONDS)
     slice_seconds = SLICE_SECONDS if plan.takes_slices else math.inf
-    while waiting := [run for run in runs if run.gate and not run.ended]:
+    while waiting := [run for run in runs if run.is_between_steps]:
         if _is_spoilt(runs) or any(run.steps >= plan.stop_after for run in waiting):
             return
         for run in waiting:
             run.order(steps=min(plan.turn_steps, plan.stop_after - run.steps))
         advance_to_gates(waiting, slice_seconds)
+    if not _is_spoilt(runs):
+        _advance_together(_released(runs, "exit"))
 
 
 def start(runs: Collection[Run], plan: Plan, slice_seconds: float = math.inf) -> None:
     """Advance the runs to the end of their first steps. Until their loop, they may run at once."""
     if plan.start_gate:
         _advance_together(runs)
-        for run in runs:
-            if run.gate and run.gate.get("is_start"):
-                run.order()
+        _released(runs, "start")
     advance_to_gates(runs, slice_seconds)
 
 
@@ -43,6 +44,14 @@ def advance_to_gates(runs: Collection[Run], slice_seconds: float = math.inf) -> 
     while not _is_spoilt(runs) and (active := [r for r in started if not r.gate and not r.ended]):
         run = min(active, key=lambda run: run.seconds - started[run])
         run.advance(slice_seconds if len(active) > 1 else math.inf)
+
+
+def _released(runs: Collection[Run], place: str) -> list[Run]:
+    """Return the runs that waited at that place, and now have the order to go on."""
+    waiting = [run for run in runs if run.gate and run.gate.get("place") == place]
+    for run in waiting:
+        run.order()
+    return waiting
 
 
 def _advance_together(runs: Collection[Run]) -> None:
