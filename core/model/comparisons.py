@@ -136,11 +136,7 @@ class Comparison:
 
     def time_added_by(self, change: Change) -> float:
         """Return the seconds that a change in a part of a program adds to the case's time."""
-        if not self.program or not METRICS[change.metric].part_of_time:
-            return 0.0
-        if change.metric == "step":
-            return change.added * self.program.steps_in_time
-        return 0.0 if self.program.stopped else change.added
+        return self.program.time_added_by(change) if self.program else 0.0
 
     @property
     def piling_up(self) -> list[Change]:

@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from torchtrend.model.metrics import Metric
+from torchtrend.model.changes import Change
+from torchtrend.model.metrics import METRICS, Metric
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class ProgramRun:
     @property
     def is_partly_unseen(self) -> bool:
         return self.stopped or bool(self.unreached)
+
+    def time_added_by(self, change: Change) -> float:
+        """Return the seconds that a change in one of the program's parts adds to its time."""
+        if change.metric == "step":
+            return change.added * self.steps_in_time
+        return change.added if METRICS[change.metric].part_of_time and not self.stopped else 0.0
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,7 @@ def apply(
         if limit.metric in changes
     }
     if run and "time" in limits:  # what a project allows a part must not come back as the whole
-        limits["time"] += sum(
-            max(0.0, changes[metric].added) * (run.steps_in_time if metric == "step" else 1)
-            for metric in own
-            if METRICS[metric].part_of_time and (metric == "step" or not run.stopped)
-        )
+        limits["time"] += sum(max(0.0, run.time_added_by(changes[metric])) for metric in own)
     limited = dict(changes)
     for metric, limit in (limits | own).items():
         change, floor = changes[metric], min(limit, changes[metric].floor)
@@ -57,6 +53,10 @@ def apply(
         if floor and floor != change.floor:
             change = judge(metric, floor) or change
         limited[metric] = replace(change, limit=limit)
+    if run and "time" in limited:  # it is not too small where it is the sum of slower parts
+        worse = [c for c in limited.values() if c.is_worse and METRICS[c.metric].part_of_time]
+        if worse and 2 * sum(run.time_added_by(c) for c in worse) >= limited["time"].added:
+            limited["time"] = replace(limited["time"], limit=0.0)
     steps = run.plain_steps if run else None
     return {metric: _by_step(change, steps) for metric, change in limited.items()}
 

@@ -11,12 +11,12 @@ def train(rank):
     layers = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 1))
     model = nn.parallel.DistributedDataParallel(layers)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for _ in range(200):
+    for step in range(1, 50_001):
         optimizer.zero_grad()
         model(torch.randn(128, 256)).square().mean().backward()
         optimizer.step()
-    if rank == 0:
-        torch.save(layers.state_dict(), "checkpoint.pt")
+        if rank == 0 and step % 10_000 == 0:
+            torch.save(layers.state_dict(), "checkpoint.pt")
     distributed.destroy_process_group()
 
 

@@ -15,9 +15,13 @@ class Classifier(lightning.LightningModule):
     def training_step(self, batch):
         return nn.functional.cross_entropy(self.layers(batch[0]), batch[1])
 
+    def validation_step(self, batch):
+        self.log("loss", self.training_step(batch))
+
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters())
 
 
 data = TensorDataset(torch.randn(16_384, 64), torch.randint(10, (16_384,)))
-lightning.Trainer(max_epochs=1).fit(Classifier(), DataLoader(data, batch_size=64))
+batches = DataLoader(data, batch_size=16), DataLoader(data, batch_size=32)
+lightning.Trainer(max_epochs=20).fit(Classifier(), *batches)

@@ -114,6 +114,9 @@ class Countdown(Condition):
 
     def move(self, position: float, in_same_visit: bool) -> None:
         super().move(position, in_same_visit)
+        # A timer's work may outlast the time that it had run for, and so hide its reset.
+        if self.is_clock and self.fired and self.skipped and not self.ends:
+            self.turn_back(in_same_visit)
         if self._usual is None:
             self._usual, self._start = self.outcome(), abs(position) or math.inf
         self.ends = self._effects[not self._usual] == effects.END
