@@ -33,7 +33,10 @@ LOCAL_FAMILIES = (socket.AF_UNSPEC, socket.AF_NETLINK)
 class SocketCalls:
     def __init__(self, has_network: bool, scratch_folder: str) -> None:
         self._has_network, self._scratch_folder = has_network, scratch_folder
-        self._own_inodes: set[int] = set()  # of the sockets that the sandbox has given an address
+        # The sockets that the sandbox has given an address, each with its link in /proc.
+        self._own_inodes: dict[int, str] = {}
+        # The kernel takes milliseconds to list its sockets, which would be most of a request.
+        self._own_servers: dict[tuple[str, bool], set[int]] = {}  # by address and protocol
         self._folder_links: dict[str, str] = {}  # a short symlink to each folder with sockets
 
     def handlers(self) -> dict[str, Handler]:
@@ -51,7 +54,8 @@ class SocketCalls:
 
     def _note_own_socket(self, caller: Caller, file: int, *_: int) -> Answer:
         with suppress(FileNotFoundError):  # the kernel will report the bad descriptor
-            self._own_inodes.add(os.stat(caller.proc_link(file)).st_ino)
+            link = caller.proc_link(file)
+            self._own_inodes[os.stat(link).st_ino] = link
         return PROCEED
 
     def _bind(self, caller: Caller, file: int, address: int, size: int, *_: int) -> Answer:
@@ -106,8 +110,11 @@ class SocketCalls:
         is_tcp = b"TCP" in os.getxattr(caller.proc_link(file), "system.sockprotoname")
         if not _is_local(host):
             return self._connect_outside(caller, errno.ENETUNREACH, name)
+        if any(map(self._is_open, self._own_servers.get((name, is_tcp), ()))):
+            return None
         servers = set(_server_inodes(os.getpid(), is_tcp, port))
-        if servers and servers <= self._own_inodes:
+        if servers and servers <= self._own_inodes.keys():
+            self._own_servers[name, is_tcp] = servers
             return None
         # Our parent is outside the sandbox's network namespace, and so sees the host's servers.
         if servers or any(_server_inodes(os.getppid(), is_tcp, port)):
@@ -116,12 +123,18 @@ class SocketCalls:
             kernel.fail(errno.ECONNREFUSED)
         return None
 
+    def _is_open(self, inode: int) -> bool:
+        """True if the process that gave the socket its address still has it."""
+        with suppress(OSError):
+            return os.stat(self._own_inodes[inode]).st_ino == inode
+        return False
+
     def _check_abstract_name(self, caller: Caller, name: bytes) -> None:
         label = "@" + os.fsdecode(name.replace(b"\0", b"@"))
         for pid in (os.getpid(), os.getppid()):
             rows = (row for row in _proc_net_rows(pid, "unix", 7) if row[7:] == [label])
             if servers := {int(row[6]) for row in rows}:
-                if not servers & self._own_inodes:
+                if not servers & self._own_inodes.keys():
                     self._connect_outside(caller, errno.ECONNREFUSED, label)
                 return
 

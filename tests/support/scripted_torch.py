@@ -157,6 +157,10 @@ def set_num_threads(threads):
         heap.HEADROOM_BYTES = 0  # it is for tensors, and would take a fifth of a scripted run
 
 
+def get_num_threads():
+    return int(os.environ.get("OMP_NUM_THREADS", 1))
+
+
 manual_seed = save = set_flush_denormal = _nothing
 profiler = SimpleNamespace(
     profile=_profile, record_function=_record, ProfilerActivity=SimpleNamespace(CPU=0, CUDA=1)
@@ -189,7 +193,7 @@ class _Module:
     def __setstate__(self, state):
         vars(self).update(state)
 
-    def eval(self):
+    def train(self, mode=True):
         return self
 
     def __call__(self, *arguments):

@@ -134,6 +134,12 @@ def memory_facts() -> dict[str, int]:
     }
 
 
+def device_type() -> str:
+    """Return the kind of device that this process has begun to use, or else that of the plan."""
+    cuda = sys.modules.get("torch.cuda")
+    return "cuda" if cuda and cuda.is_initialized() else str(read_plan()["device"])
+
+
 def torch_facts() -> dict[str, Any]:
     """Return the threads and the device that torch has in this process, if it is imported."""
     torch, cuda = sys.modules.get("torch"), sys.modules.get("torch.cuda")

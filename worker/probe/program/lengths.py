@@ -15,9 +15,10 @@ def length_of(iterable: Any) -> int | None:
     with suppress(Exception):  # `__len__` is the program's code
         if (length := operator.length_hint(iterable, -1)) >= 0:
             return length
-    if isinstance(iterable, GeneratorType):  # such as tqdm's iterator
-        bar = iterable.gi_frame.f_locals.get("self") if iterable.gi_frame else None
-        return length_of(bar) if _is_progress_bar(bar) else None
+    if isinstance(iterable, GeneratorType):  # such as the iterator of tqdm or of accelerate
+        frame = iterable.gi_frame
+        is_of_object = frame and frame.f_code.co_name == "__iter__"
+        return length_of(frame.f_locals.get("self")) if frame and is_of_object else None
     if _is_progress_bar(iterable):
         return length_of(iterable.iterable)
     if type(iterable) in (enumerate, zip, map):

@@ -76,18 +76,25 @@ def _find_is_compiling() -> Any:
 
 def _hook_evaluations() -> None:
     """Count the calls that show a rare pass of a loop to be an evaluation or a checkpoint."""
+    module_class: Any = torch.nn.Module
+    train, save = module_class.train, torch.save
 
-    def counted(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def call(*arguments: Any, **options: Any) -> Any:
-            if not progress.is_compiling():
-                progress.totals = costs.add(progress.totals, {costs.EVALUATIONS: 1})
-            return function(*arguments, **options)
+    def count() -> None:
+        if not progress.is_compiling():
+            progress.totals = costs.add(progress.totals, {costs.EVALUATIONS: 1})
 
-        return call
+    @functools.wraps(train)
+    def counted_train(self: Any, mode: bool = True) -> Any:
+        if not mode:  # every `eval` comes here
+            count()
+        return train(self, mode)
 
-    for owner, name in [(torch.nn.Module, "eval"), (torch, "save")]:
-        setattr(owner, name, counted(getattr(owner, name)))
+    @functools.wraps(save)
+    def counted_save(*arguments: Any, **options: Any) -> Any:
+        count()
+        return save(*arguments, **options)
+
+    module_class.train, vars(torch)["save"] = counted_train, counted_save
 
 
 def _hook_optimizers(on_step: OnStep | None) -> None:

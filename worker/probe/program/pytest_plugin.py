@@ -25,7 +25,7 @@ class _Turn:
         if self.order.get("profile") or self.order.get("calls_of"):
             from torchtrend.worker.probe import recording  # only now, since it imports torch
 
-            stop_recording = recording.start(channel.read_plan()["device"], self.order)
+            stop_recording = recording.start(channel.device_type(), self.order)
         channel.sync_device()
         start = perf_counter()
         try:
@@ -80,7 +80,7 @@ def pytest_runtestloop(session: Any) -> bool:
     items = {item.nodeid: item for item in session.items}
     _turn.reply = {"tests": list(items), "uncollected": _collection_failures}
     while True:
-        _turn = _Turn(channel.gate(**_turn.reply))
+        _turn = _Turn(channel.gate(**_turn.reply, **channel.torch_facts()))
         item = items.get(_turn.order["test"])
         session._setupstate.teardown_exact(item)
         if item is None:

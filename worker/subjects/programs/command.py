@@ -126,8 +126,8 @@ class Command(ProgramSubject):
             self._add_survey(build, run, steps.get(build))
             assert measurement.program
             program = self._with_facts(measurement.program, build, run, steps.get(build))
-            measurement.program = replace(program, shortened=program.shortened or is_shortened)
-            doubt = figures.sandbox_doubt(run.seconds, run.group.supervisor_seconds)
+            measurement.program = replace(program, shortened=is_shortened)
+            doubt = figures.sandbox_doubt(run)
             measurement.doubt = measurement.doubt or doubt
             seconds = steps[build].seconds if plan.is_stopped else run.plain_seconds
             sample = Sample(round, 1, [seconds], group=group if alone else 0, alone=alone)
@@ -176,5 +176,4 @@ class Command(ProgramSubject):
             steps=run.steps_made if steps else 0,
             plain_steps=plain_steps,
             unreached=list(dict.fromkeys([*program.unreached, *unreached])),
-            **run.torch_facts,
         )

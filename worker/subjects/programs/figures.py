@@ -15,8 +15,8 @@ from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.run import Run
 
 # If the sandbox takes 30 % of a run, a true slowdown of 7 % is measured as one of 5 %.
-# Under a second it is only the cost of starting, which every program has.
-BUSY_SUPERVISOR_SHARE, BUSY_SUPERVISOR_SECONDS = 0.3, 1.0
+# Under a second it is only the cost of starting, and in the steps some of it is that of our reports.
+BUSY_SUPERVISOR_SHARE, BUSY_IN_RUN_SECONDS, BUSY_IN_STEPS_SECONDS = 0.3, 1.0, 0.4
 
 
 @dataclass(frozen=True)
@@ -117,12 +117,22 @@ def wait_seconds(run: Run) -> float:
     return float(max(0.0, waited) / (last["count"] - first["count"]))
 
 
-def sandbox_doubt(run_seconds: float, supervisor_seconds: float) -> str | None:
+def sandbox_doubt(run: Run) -> str | None:
     """Return why a run's time cannot clear a build, if much of it went into waiting for us."""
-    if supervisor_seconds < max(BUSY_SUPERVISOR_SECONDS, BUSY_SUPERVISOR_SHARE * run_seconds):
+    in_run = _busy_doubt(run.seconds, run.group.supervisor_seconds, BUSY_IN_RUN_SECONDS)
+    if in_run or not (readings := [b for b in run.events["block"] if "supervisor_seconds" in b]):
+        return in_run
+    seconds, busy = (
+        readings[-1][name] - readings[0][name] for name in ("at", "supervisor_seconds")
+    )
+    return _busy_doubt(seconds, busy, BUSY_IN_STEPS_SECONDS)
+
+
+def _busy_doubt(run_seconds: float, supervisor_seconds: float, min_seconds: float) -> str | None:
+    if supervisor_seconds < max(min_seconds, BUSY_SUPERVISOR_SHARE * run_seconds):
         return None
     return (
         f"It makes so many calls on files that the sandbox worked for {supervisor_seconds:.1f} s "
-        f"of its {run_seconds:.1f} s, which can hide a slowdown. Measure it on fewer files, or in "
+        f"of {run_seconds:.1f} s, which can hide a slowdown. Measure it on fewer files, or in "
         "a copy that may be changed, with --unconfined."
     )

@@ -158,15 +158,23 @@ class FirstRuns:
         self.plan = plans.make(self.outlines, self.steps, whole_seconds, stops)
         if self._starts_at_once():
             self.plan = replace(self.plan, start_gate=plans.start_gate(self.outlines, self.steps))
-        for build in self.outlines:
+        for build, outline in self.outlines.items():
             main = self.main_loop(build)
             self._results.edit(self._case, build).program = ProgramRun(
                 self.program.command,
                 steps_of=self.steps.kind if self.steps else None,
+                steps=self._steps_made(build),
                 stopped=stops,
+                shortened=outline.is_shortened and not stops,
                 loop=main.source if main else None,
                 unreached=[line for line in lines if line],
+                **outline.torch_facts,
             )
+
+    def _steps_made(self, build: str) -> int:
+        if main := self.main_loop(build):
+            return int(main["passes"])
+        return self.outlines[build].counts[self.steps.kind] if self.steps else 0
 
     def _starts_at_once(self) -> bool:
         """True if each build has a core for its start-up, and no limit needs that timed exactly."""

@@ -77,7 +77,16 @@ class Outline:
     line: str | None = None  # of the user's, at which it was last seen
     idle_share: float = 0.0  # of its working time, in which all its processes waited
     waits: Sequence[Wait] = ()
-    device: str = "cpu"
+    python_starts: Sequence[float] = ()  # when each of its Python processes began
+    torch_facts: Event = field(default_factory=dict)
+
+    @property
+    def is_shortened(self) -> bool:
+        return any(loop["cut"] for loop in self.loops.values())
+
+    @property
+    def device(self) -> str:
+        return str(self.torch_facts.get("device", "cpu"))
 
     def preference(self, kind: str) -> tuple[int, float]:
         """Return a key that sorts the best kind first, and among modules the one of most time."""
@@ -111,7 +120,8 @@ def outline(run: Run, idle_share: float = 0.0) -> Outline:
         line=waits["line"],
         idle_share=idle_share,
         waits=[Wait(*place) for place in waits["places"]],
-        device=run.torch_facts.get("device", "cpu"),
+        python_starts=[event["at"] for event in run.events["python"]],
+        torch_facts=run.torch_facts,
     )
 
 

@@ -88,17 +88,17 @@ def make(
 
 
 def start_gate(outlines: Mapping[str, Outline], steps: Steps | None) -> list[str]:
-    """Return each build's first loop of work, if all that comes before needs only one core."""
+    """Return each build's outermost loop of steps, if all that comes before needs only one core."""
     firsts = []
     for build, outline in outlines.items():
         if not steps or not (main := steps.loops.get(build)) or main.is_remote:
             return []
         first = [main, *outline.around(main)][-1]
-        has_worked = any(marks.first_at < first.entered_at for marks in outline.marks.values())
-        if has_worked or first.start_up_cpu_seconds > SINGLE_CORE * first.entered_at:
+        is_alone = sum(at < first.entered_at for at in outline.python_starts) == 1
+        if not is_alone or first.start_up_cpu_seconds > SINGLE_CORE * first.entered_at:
             return []
         firsts.append(first.key)
-    return firsts
+    return sorted(set(firsts))
 
 
 def for_profiles(

@@ -40,10 +40,15 @@ class ProcessGroup:
         self._signal(signal.SIGCONT)
 
     def is_running(self) -> bool:
-        """False while each process's main thread waits. OpenMP's threads spin, and say nothing."""
-        for pid in self._pids:
+        """False while all its main threads wait, and those with names of their own, such as gloo's.
+
+        OpenMP's threads have their process's name. They spin while it waits, and so say nothing.
+        """
+        for pid in [*self._pids, self._supervisor]:
             with suppress(OSError):
-                if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                name, is_running = _state(Path(f"/proc/{pid}"))
+                threads = map(_state, Path(f"/proc/{pid}/task").iterdir())
+                if is_running or any(runs and other != name for other, runs in threads):
                     return True
         return self.refresh() and self.is_running()
 
@@ -66,8 +71,12 @@ class ProcessGroup:
         for pid in self._pids:
             with suppress(psutil.Error):
                 self._cpu_seconds[pid] = sum(psutil.Process(pid).cpu_times()[:2])
+        self.sample_supervisor()
+
+    def sample_supervisor(self) -> float:
         with suppress(psutil.Error):
             self.supervisor_seconds = sum(psutil.Process(self._supervisor).cpu_times()[:2])
+        return self.supervisor_seconds
 
     @property
     def cpu_seconds(self) -> float:
@@ -93,6 +102,12 @@ class ProcessGroup:
                 os.killpg(group, number)
             except (ProcessLookupError, PermissionError):
                 self._groups.remove(group)
+
+
+def _state(folder: Path) -> tuple[bytes, bool]:
+    """Return a thread's name, and whether it is running or ready to."""
+    head, _, fields = (folder / "stat").read_bytes().rpartition(b") ")
+    return head.partition(b"(")[2], fields.startswith(b"R")
 
 
 def _own_peak(pid: int) -> int:

@@ -163,6 +163,7 @@ class Run:
             self.step_times.append(event["at"] + self._shared[channel.CLOCK_LEAD])
         elif "used_bytes" in event:
             event["others_bytes"] = self.group.bytes_beside(event["pid"])
+            event["supervisor_seconds"] = self.group.sample_supervisor()
         elif event["what"] == "gate":
             self.gate = event
         # A launcher's own torch does no work, so it counts only where no other has been seen.

@@ -35,7 +35,7 @@ from torchtrend.worker.subjects.programs.program import (
     missing_torch_doubt,
     read_ops,
 )
-from torchtrend.worker.subjects.programs.run import Run
+from torchtrend.worker.subjects.programs.run import Event, Run
 
 PLUGIN = "torchtrend.worker.probe.program.pytest_plugin"
 PYTEST = "python", "-m", "pytest", "-p", PLUGIN, "--rootdir=.", "--tb=short"
@@ -70,6 +70,7 @@ class Tests(ProgramSubject):
         self._call_seconds: dict[str, float] = {}  # by test, in its slowest build
         self._block_seconds: dict[str, float] = {}  # the same, with its fixtures
         self._doubts: dict[str, str | None] = {}  # by build
+        self._torch_facts: dict[str, Event] = {}  # by build
         self._profiled: dict[str, Run] = {}  # by build: the pytest that serves all profiles
         self._profiled_stack = ExitStack()
 
@@ -96,7 +97,8 @@ class Tests(ProgramSubject):
         for case in cases:
             for build in results.builds:
                 measurement = results.edit(case, build)
-                measurement.program = ProgramRun(shlex.join(["pytest", case.name]))
+                command = shlex.join(["pytest", case.name])
+                measurement.program = ProgramRun(command, **self._torch_facts.get(build, {}))
                 measurement.doubt = self._doubts.get(build) or measurement.doubt
         skipped = [case for case in cases if self._runs_all and self._is_skipped(case)]
         if 0 < len(skipped) < len(cases):
@@ -120,6 +122,7 @@ class Tests(ProgramSubject):
                     done.add(test)
                 run.group.sample_usage()
                 self.note_first_run(build, run)
+                self._torch_facts[build] = run.torch_facts or self._torch_facts.get(build, {})
                 if run.events["torch"] or build not in self._doubts:
                     self._doubts[build] = missing_torch_doubt(build, run)
                 if done.issuperset(tests):
