@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import computed_field
-
 from torchtrend.model.changes import Change
 from torchtrend.model.metrics import METRICS, Metric
 
@@ -43,11 +41,11 @@ class ProgramRun:
     unreached: list[str] = field(default_factory=list)  # lines that a plain run comes to
     threads: int | None = None  # torch's
     device: str | None = None
+    ran: Literal["whole", "shortened", "stopped"] = "whole"  # follows from the two flags
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def ran(self) -> Literal["whole", "shortened", "stopped"]:
-        return "stopped" if self.stopped else "shortened" if self.shortened else "whole"
+    def __post_init__(self) -> None:
+        ran = "stopped" if self.stopped else "shortened" if self.shortened else "whole"
+        object.__setattr__(self, "ran", ran)
 
     @property
     def steps_in_time(self) -> int:

@@ -8,7 +8,8 @@ TRAIN = """
 import time, torch
 seconds = 0.002 if torch.__version__ == "2.8.0" else 0.02
 for _ in range(14):
-    time.sleep(seconds)
+    until = time.monotonic() + seconds
+    while time.monotonic() < until: pass
     torch.op("aten::sinh", seconds)
     torch.optimizer_step()
 """

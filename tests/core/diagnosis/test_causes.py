@@ -214,7 +214,7 @@ def test_a_programs_slower_kernel_is_blamed_and_not_the_op_that_waits_for_it():
 
     found = replace(slower(0.001, 0.003), program=ProgramRun("python train.py"))
     cause = formatting.cause(explain(found, Profiles([(step(0.001), step(0.003))] * 3)))
-    assert cause == "topk: 1.00 ms → 3.00 ms, at a\ufffd[2J .py:1."
+    assert cause == "topk: 1.00 ms → 3.00 ms, at a .py:1."
 
 
 SLOWER_SORT = Profiles([(profile(sort=0.001), profile(sort=0.003))] * 3)

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from torchtrend.model.metrics import Trial
-from torchtrend.stats.programs import covered, turn_seconds
+from torchtrend.stats.growth import Level
+from torchtrend.stats.programs import Memory, covered, drifts, leak, without_caches
 from torchtrend.stats.rounds import change_in_paired_trials
 
 
@@ -37,12 +38,41 @@ def test_a_few_rounds_never_show_a_change():
     )
 
 
-def test_a_cost_in_every_tenth_turn_counts_and_one_stall_does_not():
-    turns = {"plain": [1.0] * 120, "tenth": ([1.0] * 9 + [11.0]) * 12}
-    turns["stalled"] = [50.0] + [1.0] * 130
-    seconds = turn_seconds(turns)
-    assert seconds["tenth"] / seconds["plain"] == pytest.approx(2)
-    assert seconds["stalled"] / seconds["plain"] == pytest.approx(1)
+def memory(used=lambda n: 0, resident=lambda n: 0, others=lambda n: 0, steps=1200):
+    """Resident memory comes and goes by a few tensors, as it does in any training."""
+    dice = random.Random(3)
+    wobble = {n: dice.randrange(6) * 2**19 for n in range(0, steps, 20)}
+    return [Memory(n, used(n), used(n) + resident(n) + wobble[n], others(n)) for n in wobble]
+
+
+@pytest.mark.parametrize(
+    ("readings", "leaked"),
+    [
+        (memory(), 0),
+        (memory(used=lambda n: 2048 * n), 2048),
+        (memory(used=lambda n: 2**20 * min(n, 200)), 0),
+        (memory(used=lambda n: 2**26 * (n > 700)), 0),
+        (memory(resident=lambda n: 2**19 * n), 2**19),
+        (memory(others=lambda n: 2**16 * n), 2**16),
+    ],
+    ids=["none", "small", "a cache", "a jump", "fragmentation", "in a worker"],
+)
+def test_a_leak_is_memory_that_grows_in_every_stretch_of_steps(readings, leaked):
+    assert leak(readings).value == pytest.approx(leaked, rel=0.01)
+
+
+def test_what_levels_off_in_a_longer_run_is_no_leak():
+    short, longer = (leak(memory(lambda n: 2048 * min(n, 1500), steps=s)) for s in (1200, 4000))
+    assert short.value and not without_caches(short, longer).value
+
+
+@pytest.mark.parametrize("slope", [0, 0.3])
+def test_drift_is_told_from_a_machine_that_slows_all_builds(slope):
+    def times(rise):
+        return [Level(n, 1e-3 * (1 + n / 4000) * (1 + rise * n / 1000)) for n in range(0, 1200, 20)]
+
+    found = drifts({"a": times(0), "b": times(slope)}, {"a": 1e-3, "b": 1e-3})
+    assert (found["a"].value, found["b"].value) == (0, pytest.approx(slope * 1e-3, rel=0.1))
 
 
 def test_imports_that_overlap_count_once():

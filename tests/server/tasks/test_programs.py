@@ -39,7 +39,7 @@ def test_its_slowdown_is_one_regression_that_is_mailed_and_shown(lab):
     (trend,) = lab.items("/trends", case="train")
     assert [point["metrics"]["step"] > 0.02 for point in trend["points"]] == [False, True]
     assert "aten::sinh" in Shown(lab, f"/regressions/{step['id']}").text
-    assert "Its steps are 14 optimizer steps." in Shown(lab, "/runs/1").text
+    assert "Its steps are 14 passes of the loop at train.py:4." in Shown(lab, "/runs/1").text
 
 
 def test_beside_workloads_it_has_a_testbed_of_its_own_on_which_it_is_checked(lab, team_folder):

@@ -35,13 +35,15 @@ def test_slower_steps_are_found_with_their_op(product, project):
     done = run(product, project, "python", "train.py", flags=["--strict", "--markdown", "-"])
     found = done["program"]
     metrics = {one["metric"]: one for one in found["metrics"]}
-    assert done.status == 1 and set(metrics) == {"import", "first_step", "step", "peak_memory"}
+    assert done.status == 1 and set(metrics) == {
+        *("import", "first_step", "step", "outside_steps", "peak_memory", "memory_growth", "drift")
+    }
     assert metrics["step"]["verdict"] == "worse" and metrics["step"]["candidate"] >= 0.02
     assert found["ops"][0]["op"] == "aten::sinh" and found["cause"].endswith(
         "Those are the times of one step."
     )
     assert (
-        "Its steps are 14 optimizer steps." in done.output
+        "Its steps are 14 passes of the loop at train.py:4." in done.output
         and "```sh\npython train.py" in done.output
     )
 

@@ -20,7 +20,7 @@ def watch(event, arguments):
     if compiles or (event == "open" and "layers" in str(arguments[0]) and arguments[1]):
         sys.exit(f"A later run did {event}")
 
-if channel.read_plan().get("steps") != "all":
+if "first" not in channel.read_plan():
     sys.addaudithook(watch)
 import torch.layers
 """

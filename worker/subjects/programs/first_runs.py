@@ -23,7 +23,8 @@ from torchtrend.worker.subjects.programs.run import Run
 # With no budget, a program runs whole if it ends so soon after its start-up. Six rounds of two
 # builds then leave time for the cause within two minutes.
 WHOLE_SECONDS = 5.5
-HURRY_SHARE = 0.7  # of those seconds, after which a first run begins to cut its loops
+WHOLE_SHARE, MIN_WHOLE_SECONDS = 0.5, 1.0  # of a budget; start-ups take the rest
+HURRY_SHARE = 0.7  # of the seconds of a whole run, after which a first run begins to cut its loops
 IDLE_SAMPLE_SECONDS = 0.01
 START_UP_METRICS = ("import", "first_step", "time")
 # These read a function's bytecode, and may refuse one that we have rewritten.
@@ -52,7 +53,7 @@ class FirstRuns:
         """Run it in each build, and make the plan for the rounds."""
         if budget_seconds:
             runs = ROUNDS_FOR_A_CHANGE * len(self._results.builds)
-            self._whole_seconds = max(WHOLE_SECONDS, budget_seconds / runs / 2)
+            self._whole_seconds = max(MIN_WHOLE_SECONDS, WHOLE_SHARE * budget_seconds / runs)
         self.outlines, self._late_failures, rewrote = {}, {}, self._rewrites
         for build in self._results.builds:
             self._run_in(lane, build)
@@ -139,7 +140,7 @@ class FirstRuns:
     def _watch(self, run: Run) -> float:
         """Let it run to its end, or until it is too long. Return the share that it was idle."""
         samples = idle_samples = 0
-        patience = max(1.0, self._whole_seconds / WHOLE_SECONDS)
+        patience = self._whole_seconds / WHOLE_SECONDS
         run.resume()
         while not run.ended:
             events = run.event_count
