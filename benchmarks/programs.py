@@ -1,12 +1,12 @@
-"""Whole programs, beside hyperfine.
+"""Whole programs at their own threads, against plain runs and beside hyperfine.
 
-python -m benchmarks.programs equal TIMES STEPS      false alarms of a script against itself
-python -m benchmarks.programs planted TIMES STEPS    how often a step of 10 % more work is found
-python -m benchmarks.programs hyperfine TIMES STEPS  both, by hyperfine with six runs a side
+python -m benchmarks.programs equal TIMES [NAME...]  programs of many kinds against themselves
+python -m benchmarks.programs step TIMES             how often 10 % more work in a step is found
+python -m benchmarks.programs evaluation TIMES       the same for twice the work in an evaluation
+python -m benchmarks.programs waiting TIMES          our interval for a slower loader, and the truth
+python -m benchmarks.programs hyperfine TIMES        `step` by hyperfine, with six runs a side
 python -m benchmarks.programs hooks                  what our hooks add to a step
-python -m benchmarks.programs real OLD NEW [NAME]    programs of the usual kinds, on two releases
-
-`equal` and `planted` take a release last, in place of this environment's.
+python -m benchmarks.programs real OLD NEW [NAME...] the programs of `equal`, on two releases
 """
 
 import json
@@ -15,54 +15,110 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 import timeit
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median, stdev
+from typing import Any
 
 from benchmarks.harness import CASES, SCRATCH, TORCH, compare, share
 
 FOLDER = CASES / "programs"
 RUNS = 6  # as many as a verdict of ours has at least
-REAL = {
-    "generate": "python generate.py",
-    "lightning": "python fit.py",
+PROGRAMS = {
+    "plain": "python plain.py 500",
+    "epochs": "python epochs.py",
+    "language": "python language.py",
+    "adversarial": "python adversarial.py",
+    "lengths": "python lengths.py",
+    "solver": "python solver.py",
+    "serving": "python serving.py",
+    "waiting": "python waiting.py 1000",
     "vision": "python vision.py fork",
-    "vision-spawn": "python vision.py spawn",
+    "lightning": "python fit.py",
+    "transformers": "python finetune.py",
     "torchrun": "torchrun --nproc-per-node 2 ddp.py",
+}
+ONLY_BY_NAME = {
+    "generate": "python generate.py",  # it downloads its model
+    "vision-spawn": "python vision.py spawn",
     "spawn": "python ddp.py",
 }
 
 
-def ours(extra: float, times: str, steps: str, torch: str = TORCH) -> None:
-    rows, seconds = [], []
-    for _ in range(int(times)):
-        sides = [f"a={torch}", f"b={torch}", *(["--env", f"b:EXTRA={extra}"] if extra else [])]
-        report, took = compare(*sides, "--project", str(FOLDER), "--", "python", "plain.py", steps)
-        (comparison,) = report["comparisons"]
-        rows.append({change["metric"]: change["verdict"] for change in comparison["metrics"]})
-        rows[-1] |= {"time": comparison["verdict"], "decision": report["decision"]["answer"]}
-        seconds.append(took)
-        script_seconds = comparison["baseline_seconds"]
-        print(f"{took:.0f} s for a script of {script_seconds:.1f} s", rows[-1], flush=True)
-    if extra:
-        print("Step found worse:", share(row["step"] == "worse" for row in rows))
-    else:
-        alarms = {"slower", "faster", "worse", "better"}
-        print("False alarms:", share(bool(alarms & set(row.values())) for row in rows))
-    print("Decisions:", dict(Counter(row["decision"] for row in rows)))
+@dataclass(frozen=True)
+class Answer:
+    decision: str
+    changes: dict[str, dict[str, Any]]  # by metric
+    seconds: float
+
+    def is_worse_in(self, metric: str) -> bool:
+        """True if the metric got worse and made the decision `not_safe`."""
+        change = self.changes[metric]
+        is_above = change["low"] is not None and change["low"] > change["floor"]
+        return self.decision == "not_safe" and (change["verdict"] == "worse" or is_above)
+
+    def holds(self, step_ratio: float) -> bool:
+        step = self.changes.get("step")
+        if not step or step["low"] is None:
+            return False
+        return bool(step["low"] <= (step_ratio - 1) * step["baseline"] <= step["high"])
+
+
+def ask(name: str, *flags: str, builds: Sequence[str] = (f"a={TORCH}", f"b={TORCH}")) -> Answer:
+    command = shlex.split((PROGRAMS | ONLY_BY_NAME)[name])
+    network = ["--network"] if name == "generate" else []
+    report, seconds = compare(*builds, *flags, *network, "--project", str(FOLDER), "--", *command)
+    print(f"{name}, {seconds:.0f} s: {report['decision']['sentence']}", flush=True)
+    changes = {change["metric"]: change for change in report["comparisons"][0]["metrics"]}
+    return Answer(report["decision"]["answer"], changes, seconds)
+
+
+def summarise(answers: Sequence[Answer]) -> None:
+    seconds = [answer.seconds for answer in answers]
+    print("Decisions:", dict(Counter(answer.decision for answer in answers)))
     print(f"Seconds from start to end: median {median(seconds):.0f}, at most {max(seconds):.0f}")
+    print("Within two minutes:", share(each <= 120 for each in seconds))
 
 
-def hyperfine(times: int, steps: str) -> None:
+def equal(times: int, names: Sequence[str]) -> None:
+    answers = [ask(name) for _ in range(times) for name in names or PROGRAMS]
+    print("Intervals of a step that hold 1:", share(answer.holds(1) for answer in answers))
+    summarise(answers)
+
+
+def planted(name: str, variable: str, metric: str, times: int) -> None:
+    answers = [ask(name, "--env", f"b:{variable}") for _ in range(times)]
+    print(f"`{metric}` found worse:", share(answer.is_worse_in(metric) for answer in answers))
+    summarise(answers)
+
+
+def waiting(times: int) -> None:
+    def plain_step(extra: str) -> float:
+        command = [sys.executable, *PROGRAMS["waiting"].split()[1:]]
+        return float(
+            subprocess.check_output(command, cwd=FOLDER, env=os.environ | {"EXTRA": extra})
+        )
+
+    ratios = [plain_step("0.1") / plain_step("0") for _ in range(3)]
+    truth = fmean(ratios)
+    print(f"Plain runs: {truth:.3f}, with a deviation of {stdev(ratios):.3f}")
+    answers = [ask("waiting", "--env", "b:EXTRA=0.1") for _ in range(times)]
+    print("Intervals that hold it:", share(answer.holds(truth) for answer in answers))
+    summarise(answers)
+
+
+def hyperfine(times: int) -> None:
     """It gives no verdict. We read one where its ratio is over 5 % and two errors from 1."""
-    file, script = Path(SCRATCH.name, "hyperfine.json"), f"{sys.executable} plain.py {steps}"
+    file, script = Path(SCRATCH.name, "hyperfine.json"), f"{sys.executable} plain.py 500"
     commands = [script, f"env {script}", f"env EXTRA=0.1 {script}"]
     alarms, hits = [], []
     for _ in range(times):
         flags = ["-N", "--runs", str(RUNS), "--export-json", str(file)]
-        variables = os.environ | {"OMP_NUM_THREADS": "1"}
-        subprocess.run(["hyperfine", *flags, *commands], cwd=FOLDER, env=variables, check=True)
+        subprocess.run(["hyperfine", *flags, *commands], cwd=FOLDER, check=True)
         base, equal, planted = json.loads(file.read_text())["results"]
         alarms.append(_moved(base, equal) != 0)
         hits.append(_moved(base, planted) > 0)
@@ -76,46 +132,38 @@ def _moved(before: dict[str, float], after: dict[str, float]) -> float:
 
 
 def hooks() -> None:
-    """On the emptiest step of each kind, since what a hook adds does not depend on the step."""
-    import torch
-
-    from torchtrend.worker.probe.program import channel, steps
+    """On an empty loop, since what the hooks add does not depend on the step."""
+    from torchtrend.worker.probe.program import channel, loops, turns
 
     channel.claim, channel.gate = lambda: True, lambda **_: {"steps": math.inf}
-    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
-    batches = iter(torch.utils.data.DataLoader(range(10**9), batch_size=None))
-    modules = [torch.nn.Identity()]
-    calls = {
-        "optimizer": optimizer.step,
-        "loader": lambda: next(batches),
-        "module Identity": lambda: modules[-1](None),
-    }
-    for kind, call in calls.items():
-        plain = min(timeit.repeat(call, number=1000, repeat=100))
-        steps.watch({"steps": kind, "device": "cpu"})
-        modules.append(torch.nn.Identity())
-        added = min(timeit.repeat(call, number=1000, repeat=100)) - plain
-        print(f"{kind}: {added * 1000:.2f} µs a step, or 2 % of {added * 1000 * 50:.0f} µs")
+    channel.send, channel.clock = lambda *_, **__: None, time.perf_counter
+    plan = {"main": ["loop"], "main_trains": False, "caps": {}, "start_gate": [], "place": (0, 1)}
+    plan |= {"device": "cpu", "warm_up": 1, "block": math.inf}
+    loops.install(turns.Follower(plan, turns.TurnTaker(plan)))
 
+    def run() -> None:
+        for step in loops.follow(("loop", ""), range(10_000)):
+            loops.every(("condition", "", False), step, 500, 0)
 
-def real(old: str, new: str, *names: str) -> None:
-    for name in names or REAL:
-        flags = "--project", str(FOLDER), "--network"  # one downloads its model
-        report, took = compare(old, new, *flags, "--", *shlex.split(REAL[name]))
-        (comparison,) = report["comparisons"]
-        print(f"{name}, {took:.0f} s: {report['decision']['sentence']}", *report["notes"])
-        print("   ", comparison["program"], comparison["cause"] or "", flush=True)
+    added = min(timeit.repeat(run, number=1, repeat=20)) * 100
+    print(f"{added:.1f} µs for a step with one condition, or 2 % of {added * 50:.0f} µs")
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["equal" | "planted" as which, *sizes]:
-            ours(0.1 * (which == "planted"), *sizes)
-        case ["hyperfine", times, steps]:
-            hyperfine(int(times), steps)
+        case ["equal", times, *names]:
+            equal(int(times), names)
+        case ["step", times]:
+            planted("plain", "EXTRA=0.1", "step", int(times))
+        case ["evaluation", times]:
+            planted("epochs", "EVALUATION=2", "outside_steps", int(times))
+        case ["waiting", times]:
+            waiting(int(times))
+        case ["hyperfine", times]:
+            hyperfine(int(times))
         case ["hooks"]:
             hooks()
         case ["real", old, new, *names]:
-            real(old, new, *names)
+            summarise([ask(name, builds=(old, new)) for name in names or PROGRAMS])
         case _:
             sys.exit(__doc__)

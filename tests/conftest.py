@@ -13,6 +13,7 @@ from tests.support.product import Product, add_scripted_torch
 from tests.support.services import launch_chromium, postgres_server, redis_server
 from torchtrend.settings import Settings
 from torchtrend.store.database import open_database
+from torchtrend.worker.processes import dropped
 
 hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis_settings.load_profile("seeded")
@@ -20,6 +21,9 @@ hypothesis_settings.load_profile("seeded")
 # Real releases are large, so the folder of environments and the index are the developer's own.
 for name in [name for name in os.environ if name.startswith("TORCHTREND_")]:
     if name not in ("TORCHTREND_ENVS", "TORCHTREND_INDEX_URL"):
+        del os.environ[name]
+for name in dropped({}):  # each would add a note to every report
+    if name != "LD_LIBRARY_PATH":
         del os.environ[name]
 
 forked.import_only_once()

@@ -44,8 +44,11 @@ def losing_part(
     if change.metric == "step":
         holders = [key for key in holders if after.parts[key].kind != "epochs"]
 
-    def order(key: str) -> tuple[int, float]:
-        return PART_KINDS_BEST_FIRST.index(after.parts[key].kind), -added[key]
+    def order(key: str) -> tuple[bool, int, float]:
+        part = after.parts[key]
+        has_no_profile = is_beyond_profiles(PartCause(_before(before, key, part), part))
+        rank = PART_KINDS_BEST_FIRST.index(part.kind)
+        return change.metric == "step" or has_no_profile, rank, -added[key]
 
     return min(holders, key=order, default=None)
 

@@ -88,6 +88,8 @@ def why_unsure(of: Change) -> str:
         return (
             f"Only a large change would have shown in so few {'steps' if of.per_step else 'calls'}."
         )
+    if of.unsettled is None and of.per_step:
+        return "The rounds disagree on it. A larger budget gives each of them more steps."
     if of.unsettled is None:
         return "That is unsure: run the case alone, with no budget, on a quiet machine."
     return f"{_obstacle(of, of.unsettled)} {_ruled_out(of)} {_advice(of.unsettled)}"

@@ -1,5 +1,6 @@
 """From a program's blocks of steps to its leak and its drift."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ MIN_READINGS, WARMING_BYTES = 8, 32 * 2**20
 # Resident memory comes and goes by whole tensors, so it must grow by this much within a round.
 RESIDENT_BYTES, OTHERS_BYTES = 64 * 2**20, 16 * 2**20
 SHARED_RISE = 1.0  # the machine alone does not double the times of all builds within a round
+# For normal noise a factor of 3.2 gives the standard error. A machine's noise also has slow waves.
+JITTER_FACTOR, MIN_RISE_NOISE = 4.0, 0.015
 EVEN_SHARE = 0.4  # of the mean rate. Each stretch grows by that at least, or else it was a jump
 
 
@@ -82,15 +85,24 @@ def drifts(
     steadiest = min(seconds, key=lambda build: rises(seconds[build])[1])
     half, whole = rises(seconds[steadiest])
     shared = whole if whole > SHARED_RISE and whole / 4 < half < whole else 0.0
+    ratios = {build: series / seconds[steadiest] for build, series in seconds.items()}
+    noise = max(map(_noise_of_rise, ratios.values()))
     trials = {}
     for build, series in seconds.items():
-        half, whole = rises(series / seconds[steadiest])
-        is_own = rises(series)[1] > whole / 2 and whole / 4 < half < whole
-        rise = (1 + shared) * (1 + whole * (is_own and whole > growth.LONG_NOISE_SHARE)) - 1
+        half, whole = rises(ratios[build])
+        is_own = rises(series)[1] > whole / 4 - growth.LONG_NOISE_SHARE
+        is_even = abs(half - whole / 2) < whole / 4 + noise
+        rise = (1 + shared) * (1 + (whole if whole > noise and is_own and is_even else 0.0)) - 1
         early = float(np.median(series[thirds[0]]))
         per_rise = early * DRIFT_CALLS / steps
-        trials[build] = Trial(rise * per_rise, growth.LONG_NOISE_SHARE * per_rise, early)
+        trials[build] = Trial(rise * per_rise, noise * per_rise, early)
     return trials
+
+
+def _noise_of_rise(ratios: NDArray[np.float64]) -> float:
+    """Return how far noise moves the ratios' last third against their first, from their jitter."""
+    jitter = float(np.median(np.abs(np.diff(np.log(ratios)))))
+    return max(MIN_RISE_NOISE, JITTER_FACTOR * jitter / math.sqrt(len(ratios)))
 
 
 def covered(spans: Iterable[tuple[float, float]], until: float) -> float:

@@ -56,13 +56,11 @@ def change_in_paired_trials(
     threshold: float,
     strict_same: bool,
     floor: float | None = None,
-) -> Change | None:
-    """Return the change in trials that stand at one index for each round, or None if too few."""
+) -> Change:
+    """Return the change in trials that stand at one index for each round."""
     # With the metric's floor added, two figures near zero do not make a wild ratio.
     offset = METRICS[metric].floor
     pairs = [(a.value + offset, b.value + offset) for a, b in zip(before, after, strict=False)]
-    if len(pairs) < 3:  # fewer give no interval
-        return None
     log_ratios = [math.log(new / old) for old, new in pairs]
     middle = median(math.sqrt(old * new) for old, new in pairs)
     return change_in_rounds(metric, log_ratios, middle, threshold, strict_same, floor)

@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 
-from torchtrend.worker.probe.program import channel, costs, cores, loops, rewriting, turns
+from torchtrend.worker.probe.program import channel, cores, costs, loops, rewriting, turns
 from torchtrend.worker.probe.program.progress import progress
 
 FILE = "train.py"
@@ -34,8 +34,12 @@ def run(monkeypatch, source, caps=None, main=2):
     plan = {
         "caps": {keys[line]: cap for line, cap in (caps or {}).items()},
         "main": [keys[main]],
-        **{"main_trains": True, "start_gate": [], "place": (0, 1)},
-        **{"device": "cpu", "warm_up": 1, "block": 10**9},
+        "main_trains": True,
+        "start_gate": [],
+        "place": (0, 1),
+        "device": "cpu",
+        "warm_up": 1,
+        "block": 10**9,
     }
     fakes = {
         "clock": lambda: done.seconds,

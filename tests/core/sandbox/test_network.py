@@ -1,6 +1,9 @@
 """A sandbox reaches its own servers, and with the network also those of the test."""
 
+import errno
 import socket
+import threading
+import time
 import uuid
 from contextlib import ExitStack
 
@@ -91,3 +94,30 @@ def test_a_port_that_nobody_serves_is_not_blamed_on_the_sandbox(shell):
         reserved.bind(("127.0.0.1", 0))
         result = shell.python(client_of([reserved]))
     assert (result.output, result.refusals) == ("refused\n", [])
+
+
+def test_a_port_is_shut_again_once_a_server_of_the_host_has_taken_it(docker_shell, tmp_path):
+    def take_over():
+        with socket.socket() as client:
+            while client.connect_ex(address):
+                time.sleep(0.01)
+            client.recv(1)  # it ends once the sandbox has closed its server
+        listener.listen()
+        (tmp_path / "taken").touch()
+
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("127.0.0.1", 0))
+        listener.setblocking(False)
+        address = listener.getsockname()
+        threading.Thread(target=take_over, daemon=True).start()
+        result = docker_shell.python(f"""
+            import os, socket, time
+            with socket.create_server({address}) as server:
+                visitor, _ = server.accept()
+                print(socket.socket().connect_ex({address}))
+            visitor.close()
+            while not os.path.exists({str(tmp_path / "taken")!r}): time.sleep(0.01)
+            print(socket.socket().connect_ex({address}))
+        """)
+        assert result.output == f"0\n{errno.ECONNREFUSED}\n" and not was_reached(listener)

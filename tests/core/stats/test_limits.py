@@ -87,3 +87,13 @@ def test_an_evaluation_is_no_one_time_cost_and_is_named(passes, is_profiled):
 def test_a_wait_is_the_cause_only_where_it_was_seen(share, cause):
     after = {"wait_seconds": 0.009, "waits": [Wait("loader", "t.py:4", share)]}
     assert formatting.cause(compared({"step": 0.02}, after=after)[0]) == cause
+
+
+@pytest.mark.parametrize(("passes", "source"), [(100, "t.py:9"), (200, "t.py:20")])
+def test_an_evaluations_loop_is_named_before_its_branch_if_it_can_be_profiled(passes, source):
+    before, after = (
+        {"parts": {"k": Part("t.py:9", "loop", *each), "j": Part("t.py:20", "branch", each[0], 4)}}
+        for each in [(0.9, 100), (1.8, passes)]
+    )
+    comparison, _ = compared({"outside_steps": 1.9}, before=before, after=after)
+    assert comparison.causes["outside_steps"].candidate.source == source

@@ -29,13 +29,10 @@ def test_a_change_counts_from_its_floor_however_the_machine_drifts(metric, befor
     assert found.verdict == verdict and found.low <= found.added <= found.high
 
 
-def test_a_few_rounds_never_show_a_change():
-    dice = random.Random(2)
-    assert change_in_paired_trials("step", *rounds(dice, 1, 2, count=2), 0.05, False) is None
-    assert (
-        change_in_paired_trials("step", *rounds(dice, 1, 2, count=5), 0.05, False).verdict
-        == "unsure"
-    )
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_few_rounds_give_a_figure_but_never_show_a_change(count):
+    found = change_in_paired_trials("step", *rounds(random.Random(2), 1, 2, count), 0.05, False)
+    assert found.verdict == "unsure" and found.ratio == pytest.approx(2, rel=0.05)
 
 
 def memory(used=lambda n: 0, resident=lambda n: 0, others=lambda n: 0, steps=1200):
@@ -66,7 +63,7 @@ def test_what_levels_off_in_a_longer_run_is_no_leak():
     assert short.value and not without_caches(short, longer).value
 
 
-@pytest.mark.parametrize("slope", [0, 0.3])
+@pytest.mark.parametrize("slope", [0, 0.05, 0.3])
 def test_drift_is_told_from_a_machine_that_slows_all_builds(slope):
     def times(rise):
         return [Level(n, 1e-3 * (1 + n / 4000) * (1 + rise * n / 1000)) for n in range(0, 1200, 20)]

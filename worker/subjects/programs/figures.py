@@ -15,7 +15,7 @@ from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.run import Run
 
 # If the sandbox takes 30 % of a run, a true slowdown of 7 % is measured as one of 5 %.
-# Under a second it is only the cost of starting, and in the steps some of it is that of our reports.
+# Under a second it is only the cost of starting. In the steps, some of it is that of our reports.
 BUSY_SUPERVISOR_SHARE, BUSY_IN_RUN_SECONDS, BUSY_IN_STEPS_SECONDS = 0.3, 1.0, 0.4
 
 
