@@ -24,6 +24,7 @@ from torchtrend.worker.measuring.subject import ProfilePlan
 from torchtrend.worker.subjects.programs import figures, turns
 from torchtrend.worker.subjects.programs.first_runs import FirstRuns
 from torchtrend.worker.subjects.programs.launcher import Lane
+from torchtrend.worker.subjects.programs.neighbours import Neighbours
 from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.profiles import Profiler
 from torchtrend.worker.subjects.programs.program import ProgramSubject
@@ -43,6 +44,7 @@ class Command(ProgramSubject):
         super().__init__(context, results, self._case.program.command)
         self._first_runs = FirstRuns(self, self._case)
         self._profiler = Profiler(self, self._first_runs)
+        self._neighbours = Neighbours(context.options.budget_seconds)
         self._lock = threading.Lock()  # each round's trials must have one index in all builds
         self._surveys: dict[str, list[tuple[dict[str, Part], float]]] = {}  # parts and waits
 
@@ -89,13 +91,16 @@ class Command(ProgramSubject):
     def _run_in_turns(
         self, lane: Lane, builds: Sequence[str], plan: Plan, seed: int
     ) -> dict[str, Run]:
-        first_seconds = max(outline.seconds for outline in self._first_runs.outlines.values())
+        outlines = self._first_runs.outlines.values()
+        first_seconds = max(outline.seconds for outline in outlines)
         seconds = max(MIN_SIDE_BY_SIDE_SECONDS, TIME_LIMIT_FACTOR * first_seconds)
+        if self.has_all_cores:  # or the other lane would count as a neighbour
+            self._neighbours.begin_round(max(outline.cpu_threads for outline in outlines))
         launch = self.launcher.start_each(lane, builds, **plan.for_hooks(), seed=seed)
         with on_cores(lane.cores), launch as runs:  # this thread keeps their core from idling
             for run in runs.values() if len(runs) > 1 else ():
                 run.set_time_limit(min(seconds, self.context.options.timeout_seconds))
-            turns.take_turns(list(runs.values()), plan)
+            turns.take_turns(list(runs.values()), plan, self._neighbours.wait)
             for run in runs.values():
                 run.group.sample_usage()
         return runs

@@ -88,6 +88,11 @@ class Outline:
     def device(self) -> str:
         return str(self.torch_facts.get("device", "cpu"))
 
+    @property
+    def cpu_threads(self) -> int:
+        """The threads that work on its steps. A card's work needs only one."""
+        return int(self.torch_facts.get("threads") or 1) if self.device == "cpu" else 1
+
     def preference(self, kind: str) -> tuple[int, float]:
         """Return a key that sorts the best kind first, and among modules the one of most time."""
         return rank_of(kind), -self.marks[kind].inside_seconds

@@ -7,7 +7,7 @@ core, the builds go through that at once, and through Python's exit too.
 
 import math
 import random
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.run import Run
@@ -16,7 +16,7 @@ SLICE_SECONDS = 0.05
 WATCH_SECONDS = 0.05  # between two looks at each of the runs that go on at once
 
 
-def take_turns(runs: Collection[Run], plan: Plan) -> None:
+def take_turns(runs: Collection[Run], plan: Plan, before_turn: Callable[[], None]) -> None:
     """Advance the runs in turns until they end, or have made the steps after which they stop."""
     start(runs, plan, SLICE_SECONDS)
     slice_seconds = SLICE_SECONDS if plan.takes_slices else math.inf
@@ -25,7 +25,7 @@ def take_turns(runs: Collection[Run], plan: Plan) -> None:
             return
         for run in waiting:
             run.order(steps=min(plan.turn_steps, plan.stop_after - run.steps))
-        advance_to_gates(waiting, slice_seconds)
+        advance_to_gates(waiting, slice_seconds, before_turn)
     if not _is_spoilt(runs):
         _advance_together(_released(runs, "exit"))
 
@@ -38,11 +38,14 @@ def start(runs: Collection[Run], plan: Plan, slice_seconds: float = math.inf) ->
     advance_to_gates(runs, slice_seconds)
 
 
-def advance_to_gates(runs: Collection[Run], slice_seconds: float = math.inf) -> None:
+def advance_to_gates(
+    runs: Collection[Run], slice_seconds: float, before_turn: Callable[[], None] = lambda: None
+) -> None:
     """Advance each run to its next gate or its end. The one that has had least time goes next."""
     started = {run: run.seconds for run in random.sample(list(runs), len(runs))}
     while not _is_spoilt(runs) and (active := [r for r in started if not r.gate and not r.ended]):
         run = min(active, key=lambda run: run.seconds - started[run])
+        before_turn()
         run.advance(slice_seconds if len(active) > 1 else math.inf)
 
 
