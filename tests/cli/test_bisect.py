@@ -70,6 +70,7 @@ def test_the_first_bad_patch_release_is_found_with_its_cause(product):
         ("steady", None, None, "2.1.0 and 2.3.0 do not differ"),
     ],
 )
+@pytest.mark.thorough
 def test_what_is_not_one_clean_step_is_said(product, selector, last_good, first_bad, message):
     bisection = bisect(product, "2.1.0", "2.3.0", selector)
     assert (bisection["last_good"], bisection["first_bad"]) == (last_good, first_bad)
@@ -77,6 +78,7 @@ def test_what_is_not_one_clean_step_is_said(product, selector, last_good, first_
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_service_finds_the_first_bad_nightly_after_a_release(product):
     with product.serving() as server:
         started = server.post("/bisections", good="2.3.0", bad="nightly+cpu", workloads="overnight")

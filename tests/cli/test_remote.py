@@ -95,6 +95,7 @@ def test_tokens_are_stored_hashed_listed_and_revoked(served, client):
     assert done.returncode == 2 and "TORCHTREND_TOKEN" in done.stdout
 
 
+@pytest.mark.thorough
 def test_schemathesis_finds_no_server_error(served, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{served[1]}/openapi.json"]
     command += ["-H", f"Authorization: Bearer {served[2]}", "--checks", "not_a_server_error"]

@@ -52,6 +52,7 @@ def test_small_runs_of_builds_between_or_of_other_cases_give_no_all_clear(lab, m
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_what_an_earlier_revision_showed_goes_with_it(lab, monkeypatch):
     def run(fails_in, power):
         file = lab.service.settings.workloads[0] / "edited.py"
@@ -137,6 +138,7 @@ def test_what_no_check_settles_is_shown_as_unconfirmed(lab, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first_bad", ["2.9.0", "2.10.0"])
+@pytest.mark.thorough
 def test_a_bisection_moves_the_heat_maps_step_to_the_first_bad_build(lab, monkeypatch, first_bad):
     monkeypatch.setattr(charting, "NEIGHBOURS", 0)  # as where many builds lie between
     versions = ["2.9.0", "2.9.1", "2.10.0"]
@@ -152,6 +154,7 @@ def test_a_bisection_moves_the_heat_maps_step_to_the_first_bad_build(lab, monkey
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab, monkeypatch):
     def digest(case, build):
         """The scripted torch has no tensors, so this stands for the case's result."""

@@ -23,6 +23,7 @@ def test_nothing_moves_when_the_scripts_of_pickers_and_charts_arrive(product_wit
         assert page.evaluate(BOXES) == before
 
 
+@pytest.mark.thorough
 def test_a_page_says_that_it_is_offline_and_catches_up_with_its_buttons_working(
     product_with_history, history, watched
 ):

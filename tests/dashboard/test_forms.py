@@ -107,6 +107,7 @@ def test_versions_can_be_typed_or_all_selected_and_a_waiting_run_is_called_so(
         expect(page.locator(".lead")).to_have_text("Nothing is being measured. 1 run waiting.")
 
 
+@pytest.mark.thorough
 def test_the_csv_is_the_table_a_page_starts_at_its_top_and_a_bad_link_gets_a_page(
     product_with_history, watched
 ):

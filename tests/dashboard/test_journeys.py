@@ -73,6 +73,7 @@ def test_from_an_empty_database_through_a_run_and_the_heat_map_to_triage(product
         page.get_by_role("group", name="Bisections").get_by_role("link").wait_for()
 
 
+@pytest.mark.thorough
 def test_views_have_addresses_and_live_updates_keep_zoom_and_typing(
     product_with_history, history, watched
 ):
@@ -166,6 +167,7 @@ def test_only_a_press_asks_for_an_action_and_one_at_a_time(product_with_history,
         assert len(held) == 1
 
 
+@pytest.mark.thorough
 def test_charts_wait_for_a_slow_link_and_a_broken_one_is_tried_again(product_with_history, watched):
     page, asked = watched, []
     page.clock.install()

@@ -79,6 +79,7 @@ def test_the_wheel_holds_every_source_file(source, wheel):
     assert {name for name in packed if ".dist-info" not in name} == source_files(source)
 
 
+@pytest.mark.thorough
 def test_an_install_from_a_git_url_holds_the_same_and_does_the_main_job(source, product):
     """It borrows the tests' libraries, but not their links to the checkout."""
     uv("venv", "--python", sys.executable, venv := product.folder / "venv")

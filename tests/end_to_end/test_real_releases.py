@@ -82,7 +82,9 @@ def compare_releases(folder, files, *arguments):
     project = write_project(folder / "project", {"ranking.py": RANKING, **files})
     product = Product(folder, {"TORCHTREND_HOME": str(folder / "home")})
     # The run ends with its verdicts. The large budget only keeps a busy machine from cutting it.
-    return product.compare(*RELEASES, "--project", project, "--strict", "--budget", 900, *arguments)
+    # Beside the other tests, threads would spend most of their time spinning for each other.
+    flags = "--strict", "--budget", 900, "--threads", 1
+    return product.compare(*RELEASES, "--project", project, *flags, *arguments)
 
 
 def assert_not_safe_because_of_sorting(done, case):
@@ -101,6 +103,7 @@ def test_a_slower_command_is_not_safe_and_its_op_and_line_are_named(tmp_path):
     assert (program["steps_of"], program["steps"]) == ("optimizer", 60)
 
 
+@pytest.mark.thorough
 def test_pytest_tells_a_slower_test_from_an_unchanged_one_and_one_that_newly_fails(tmp_path):
     flags = "--pytest", "test_it.py", "--threshold", "50%"
     done = compare_releases(tmp_path, {"test_it.py": TESTS}, *flags)

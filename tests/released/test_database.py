@@ -87,6 +87,7 @@ def test_a_job_that_met_a_full_disk_is_marked(released, database_settings):
 @on_sqlite
 @of_each_release("database")
 @pytest.mark.parametrize("seconds", [None, 0.0])
+@pytest.mark.thorough
 def test_a_comparison_that_lacks_its_time_opens(released, database_settings, seconds):
     tables = copy.deepcopy(released["tables"])
     for row in tables["comparisons"]:

@@ -84,6 +84,7 @@ def catalog(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_each_kind_of_workload_runs_alone_and_computes_its_result(catalog, tmp_path):
     cases = [select(catalog, [selector], "cpu")[0] for selector in RESULTS]
     programs = reproducers(cases, Options())

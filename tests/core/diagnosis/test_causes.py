@@ -220,6 +220,7 @@ def test_a_programs_slower_kernel_is_blamed_and_not_the_op_that_waits_for_it():
 SLOWER_SORT = Profiles([(profile(sort=0.001), profile(sort=0.003))] * 3)
 
 
+@pytest.mark.thorough
 def test_a_case_that_is_slower_and_also_leaks_keeps_its_op():
     leak = Change("memory_growth", 0, 2**20, "worse", 2**19, 2**21, 4096, 3)
     found = explain(comparison(leak, slower(0.001, 0.003).time), SLOWER_SORT)

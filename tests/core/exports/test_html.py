@@ -24,6 +24,7 @@ def test_the_only_cases_name_stays_text_in_the_heading():
     assert "sinh[&lt;img src=x&gt;] is 4.00x slower.</h1>" in text and "<img" not in text
 
 
+@pytest.mark.thorough
 def test_a_slow_program_is_told_once():
     text = render(report_of(SLOW_PROGRAM))
     assert "1 slower" not in text and ">4.00x slower a step<" in text

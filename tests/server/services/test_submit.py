@@ -122,6 +122,7 @@ def test_a_refusal_stays_short_whatever_was_sent(lab, body):
 
 @pytest.mark.slow
 @on_both
+@pytest.mark.thorough
 def test_metrics_tell_of_the_queue_the_jobs_the_workers_and_the_outbox(lab):
     lab.cost(step={"2.9.0": 2})
     lab.run(*BUILDS, workloads="step")

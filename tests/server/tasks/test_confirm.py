@@ -149,6 +149,7 @@ def test_a_bad_request_is_refused_with_a_reason(lab, method, path, body, status)
 
 @pytest.mark.slow
 @on_both
+@pytest.mark.thorough
 def test_checks_that_settle_nothing_leave_it_unconfirmed_until_one_does(lab):
     lab.cost(step={"2.9.0": 2})
     lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")

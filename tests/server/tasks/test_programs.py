@@ -42,6 +42,7 @@ def test_its_slowdown_is_one_regression_that_is_mailed_and_shown(lab):
     assert "Its steps are 14 passes of the loop at train.py:4." in Shown(lab, "/runs/1").text
 
 
+@pytest.mark.thorough
 def test_beside_workloads_it_has_a_testbed_of_its_own_on_which_it_is_checked(lab, team_folder):
     lab.set(workloads=[team_folder, *lab.service.settings.workloads])
     lab.run("2.8.0", "2.9.0", workloads=["step", "train"])
@@ -55,7 +56,10 @@ def test_beside_workloads_it_has_a_testbed_of_its_own_on_which_it_is_checked(lab
         assert [comparison.case for comparison in pair.comparisons] == [case]
 
 
-def test_with_its_steps_muted_it_is_one_slower_case(lab):
+@pytest.mark.thorough
+def test_with_its_steps_muted_it_is_one_slower_case(lab, tmp_path):
+    # The steps must add so much that the whole command is slower, however busy the machine is.
+    write_project(tmp_path / "acme", {"train.py": TRAIN.replace("else 0.02", "else 0.2")})
     lab.post("/rules", pattern="train", metric="step", muted=True)
     lab.run("2.8.0", "2.9.0", workloads="train")
     (slower,) = lab.items("/regressions")

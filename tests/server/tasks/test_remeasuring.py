@@ -50,6 +50,7 @@ def test_measuring_again_updates_closes_and_reopens_it(lab):
     assert "gave no answer" in only(lab)["history"][-1]["text"] and only(lab)["state"] == "open"
 
 
+@pytest.mark.thorough
 def test_one_that_a_person_called_fixed_opens_again_when_a_run_still_shows_it(lab):
     lab.client.patch("/regressions/1", json={"state": "fixed"})
     lab.run("2.8.0", "2.9.1", workloads="step")
@@ -67,6 +68,7 @@ def test_a_change_of_state_keeps_the_build_that_fixed_it(lab):
 
 
 @pytest.mark.parametrize("builds", [("2.8.0", "2.9.0"), ("2.9.1", "2.10.0")])
+@pytest.mark.thorough
 def test_after_an_edit_it_keeps_its_decision_and_note_and_sends_no_mail(lab, builds):
     before = lab.client.patch("/regressions/1", json={"state": "ignored", "note": "Known"}).json()
     edit(lab)
@@ -76,6 +78,7 @@ def test_after_an_edit_it_keeps_its_decision_and_note_and_sends_no_mail(lab, bui
     assert found["revision"] != before["revision"] and len(lab.items("/mails")) == 1
 
 
+@pytest.mark.thorough
 def test_an_edit_that_gets_rid_of_it_closes_it(lab):
     edit(lab)
     lab.cost()

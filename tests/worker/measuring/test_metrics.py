@@ -49,8 +49,10 @@ def imports_late(device, copy):
 @workload()
 def forks(device):
     shared = b"x" * 2**26
+    both = multiprocessing.get_context("fork").Barrier(2)
     def work():
         own = b"y" * 2**23 * (1 + 2 * NEW)
+        both.wait()
         time.sleep(0.1)
     def call():
         workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(2)]

@@ -128,6 +128,7 @@ def test_builds_that_want_one_port_take_turns_only_with_namespaces(product, proj
     assert ("one after the other" in done.output) == (overlay == "0")
 
 
+@pytest.mark.thorough
 def test_builds_that_cannot_take_turns_still_get_the_op_of_their_slower_steps(product, project):
     server = f"import socket\nserver = socket.create_server(('127.0.0.1', {free_port()}))"
     product.variables["TORCHTREND_OVERLAY"] = "0"
@@ -274,6 +275,7 @@ def test_wrong_usage_is_refused_at_once(product, words, said):
     assert done.status == 2 and said in done.output
 
 
+@pytest.mark.thorough
 def test_a_bisection_follows_a_command(product, project):
     write_project(
         project, {"train.py": "import torch; assert torch.__version__ in ('2.8.0', '2.9.0')"}

@@ -174,6 +174,7 @@ open("last.pt", "w"), fetch("data/raw/test")
 
 
 @pytest.mark.parametrize("result", ["embeddings.pt", "~/.cache/features.pt"])
+@pytest.mark.thorough
 def test_a_result_that_the_program_saves_is_worked_out_in_every_run(
     product, project, server, result
 ):
