@@ -1,5 +1,6 @@
 """In Chromium: a page whose scripts come late, or whose server or token goes away."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import DRAWN, title

@@ -1,5 +1,6 @@
 """In Chromium: forms lose nothing, act once, and speak plainly."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import pick, title

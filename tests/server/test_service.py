@@ -30,7 +30,7 @@ def team(product):
     return write_workloads(product.folder / "team" / "w.py", WORKLOADS)
 
 
-@pytest.fixture(params=["embedded", "postgres and redis"])
+@pytest.fixture(params=[pytest.param("embedded", marks=pytest.mark.thorough), "postgres and redis"])
 def either(request, product):
     if request.param != "embedded":
         product.variables["TORCHTREND_DATABASE_URL"] = request.getfixturevalue("postgres_url")
