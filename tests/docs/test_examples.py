@@ -129,7 +129,7 @@ def test_the_gate_and_the_workload_file_are_measured_on_real_releases(real):
 def test_the_program_is_measured_on_real_releases(real):
     command = block("--project examples").replace(" -- ", " --budget 1 -- ")
     status, output = shell(real, command, ROOT)
-    assert status == 0 and " optimizer steps." in output, output
+    assert status == 0 and " passes of the loop at train.py:17." in output, output
 
 
 @pytest.mark.thorough
@@ -138,7 +138,7 @@ def test_the_first_guide_runs_on_real_releases(real):
     inbox = Inbox()
     with inbox.open():
         status, output = shell(real, first_mail_script(real.folder, inbox), ROOT)
-    assert status == 0 and output.count("Its steps are 128 optimizer steps.") == 2, output
+    assert status == 0 and output.count("128 passes of the loop at train.py:17.") == 2, output
     assert block("has taken a mail") in output and '"channel":"releases"' in output
     assert (real.folder / "report.html").exists()
     if output.count("\nNot safe: ") == 2:  # the processor decides
@@ -156,7 +156,7 @@ def test_a_changed_pin_leads_to_a_decision_and_a_reproducer_on_real_releases(rea
     """
     gate = f"{block('gate --base main').strip()} --epochs 1 || true\n"  # the processor decides
     _, output = shell(real, project + gate + block("--reproducer program"), real.folder)
-    assert "The gate " in output and "Its steps are 128 optimizer steps." in output, output
+    assert "The gate " in output and "128 passes of the loop at train.py:17." in output, output
     has_reproducer = "slower in a minimal reproducer" in output
     assert (real.folder / "project" / "reproducer.py").exists() == has_reproducer, output
 
