@@ -61,7 +61,7 @@ class Request:
         list[str] | None,
         Option("--pytest", metavar="TESTS", help="Time these tests. May be repeated."),
     ] = None
-    whole: Annotated[bool, Option("--whole", help="Never stop the command early.")] = False
+    whole: Annotated[bool, Option("--whole", help="Never shorten the command.")] = False
     network: Annotated[bool, Option("--network", help="Let the program reach the network.")] = False
     unconfined: Unconfined = False
     variables: Annotated[

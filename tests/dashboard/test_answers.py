@@ -38,6 +38,7 @@ def lab(tmp_path, scripted_index, scripted_envs):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_small_runs_of_builds_between_or_of_other_cases_give_no_all_clear(lab, monkeypatch):
     lab.cost(step={"2.9.0": 3, "2.10.0": 3})
     lab.run("2.8.0", "2.10.0")

@@ -1,5 +1,6 @@
 """In Chromium: the overview after a first `torchtrend compare`."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import title
@@ -22,6 +23,7 @@ def gained(device):
 """
 
 
+@pytest.mark.thorough
 def test_it_shows_the_decision_the_changes_by_cause_and_what_to_do_next(product, watched):
     page = watched
     file = write_workloads(product.folder / "team" / "w.py", WORKLOADS)

@@ -79,6 +79,7 @@ def test_triage_saves_only_what_was_changed_and_never_over_a_newer_decision(
         assert saved(3) == ("acknowledged", "Mine.")
 
 
+@pytest.mark.thorough
 def test_versions_can_be_typed_or_all_selected_and_a_waiting_run_is_called_so(
     product_with_history, history, watched
 ):

@@ -232,6 +232,7 @@ def test_any_two_builds_and_findings_can_be_read_through_the_api(history):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_kept_answers_give_way_to_triage_progress_and_pruning(history):
     def read(path):
         answers = [history.client.get(path) for _ in "ab"]

@@ -52,6 +52,7 @@ def test_no_two_services_build_one_tag(services):
     assert len(set(tags)) == len(tags) == 3
 
 
+@pytest.mark.thorough
 def test_each_services_command_and_health_check_work(services, product, postgres):
     ports = {"5432": postgres.rpartition(":")[2], "6379": free_port(), "8000": free_port()}
 

@@ -52,6 +52,7 @@ def compare(request, product, tmp_path):
 
 
 @pytest.mark.parametrize("fails", ["call == 1", "call == in_round"])
+@pytest.mark.thorough
 def test_a_case_that_fails_once_is_unsure_and_says_why(compare, fails):
     done = compare(fails)
     (comparison,) = done.report["comparisons"]

@@ -46,6 +46,7 @@ def stored_millis(lab):
 
 
 @pytest.mark.parametrize("progress", ["Starting probes", "Round 2"])
+@pytest.mark.thorough
 def test_saved_results_outlast_an_attempt_that_fails_before_it_has_measured_more(lab, progress):
     before = lab.client.get("/runs/1").json()
     attempt(lab, progress, TorchtrendError("It broke."))

@@ -137,6 +137,7 @@ def test_metrics_tell_of_the_queue_the_jobs_the_workers_and_the_outbox(lab):
 
 @pytest.mark.slow
 @on_both
+@pytest.mark.thorough
 def test_retention_drops_samples_and_profiles_and_keeps_the_answers(lab):
     lab.cost(step={"2.9.0": 2})
     lab.run(*BUILDS, "2.10.0", workloads="step")

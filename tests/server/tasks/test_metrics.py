@@ -97,6 +97,7 @@ def test_a_case_that_is_slower_and_leaks_is_listed_under_its_blamed_op(lab):
         ({"muted": True}, []),
     ],
 )
+@pytest.mark.thorough
 def test_a_rule_can_be_about_one_metric(lab, rule, left):
     lab.post("/rules", pattern="serve", **rule)
     lab.run("2.8.0", "2.9.1", workloads="serve")

@@ -132,6 +132,7 @@ def test_a_cuda_watch_waits_for_its_variant_when_others_are_uploaded_first(lab, 
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_nightly_meets_the_one_before_it_and_the_latest_release(lab, index):
     add_scripted_torch(index, *NIGHTS)
     lab.cost(step={NIGHTS[1]: 2})

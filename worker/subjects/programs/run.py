@@ -133,9 +133,8 @@ class Run:
     def output(self) -> str:
         """Return the end of its output, without our hooks' lines in a traceback."""
         text = self.sandbox.output.read().decode(errors="replace").replace("\r", "\n")
-        mask = (
-            self._context.secrets.mask_output
-        )  # a secret may hold colour codes, or be split by one
+        mask = self._context.secrets.mask_output
+        # A secret may hold colour codes, or be split by one.
         return _OUR_FRAMES.sub("", mask(formatting.printable(mask(text)))).strip()
 
     def close(self) -> None:
@@ -196,7 +195,8 @@ class Run:
             ending = f": {errors[-1][1][:300]}" if errors else "."
             kind: FailureKind = "killed" if status == -signal.SIGKILL else "code"
             self._fail(f"The program {describe_exit(status)}{ending}", kind)
-        self.seconds, self.ended = at, True
+        # An exit at the very end of a turn is heard only in the next, when our clock has moved on.
+        self.seconds, self.ended = max(self.seconds, at), True
 
     def _fail(self, reason: str, kind: FailureKind) -> None:
         self.sandbox.end()
