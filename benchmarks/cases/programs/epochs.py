@@ -1,4 +1,4 @@
-"""Epochs whose evaluation is about a quarter of the run. EVALUATION=2 doubles its work."""
+"""Epochs whose evaluation is a quarter of the run or less. EVALUATION=2 doubles its work."""
 
 import os
 
