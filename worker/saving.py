@@ -175,5 +175,5 @@ def resume_decided(results: Results, earlier: Earlier, context: Context) -> None
 def _is_whole(record: Record) -> bool:
     """True if the record was timed, and holds all that its first runs have to give."""
     measurement = record.measurement
-    is_surveyed = measurement.calls and measurement.outputs
+    is_surveyed = measurement.calls and measurement.results
     return bool(record.samples and is_surveyed and not measurement.failure)

@@ -13,7 +13,8 @@ from torchtrend.model.findings import (
     Recompiles,
     VariantsDisagree,
 )
-from torchtrend.model.measurements import Measurement, Outputs, Record
+from torchtrend.model.measurements import Measurement, Record
+from torchtrend.model.results import Outputs
 from torchtrend.stats.comparisons import paired_estimate
 from torchtrend.stats.verdicts import VARIANT_THRESHOLD, judge_rounds
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from torchtrend.model.causes import OpCall, OpChange
+from torchtrend.model.causes import OpChange
+from torchtrend.model.op_calls import OpCall
 
 # Each variable and switch comes with a pattern for the names of the ops that it acts on.
 _LIBRARIES = r"conv|mm|mv|matmul|linear|mkl|rnn|lstm|gru|gelu|fft|linalg|attention"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from torchtrend import formatting
-from torchtrend.exports import layout
+from torchtrend.exports import layout, minimal
 from torchtrend.exports.reproducer import best_reproducer
 from torchtrend.model.causes import NativeChange
 from torchtrend.model.comparisons import Comparison
@@ -78,8 +78,6 @@ def _cases(report: Report) -> Iterator[str]:
 
 def _case_row(comparison: Comparison) -> list[str]:
     verdict = formatting.verdicts(comparison)
-    if comparison.outputs == "differ":
-        verdict += ", other results"
     if formatting.used_by(comparison.case, comparison.used_by):
         verdict += ", in an op that you use"
     return [
@@ -118,8 +116,12 @@ def _case_section(comparison: Comparison) -> Iterator[str]:
     if comparison.program and comparison.changes:
         yield _figures(comparison)
     yield from map(_code, formatting.remarks(comparison))
-    if comparison.outputs != "differ":
-        yield f"{formatting.OUTPUTS[comparison.outputs].capitalize()}."
+    if summary := formatting.result_summary(comparison):
+        yield (
+            _code(summary) if comparison.program and comparison.outputs == "unchecked" else summary
+        )
+    if comparison.results and (call := comparison.results.reproducer):
+        yield _folded("Other results from one op", _fenced(minimal.results_program(call), "python"))
     if comparison.phases:
         rows = (
             [_code(phase.phase), _durations(phase.baseline_seconds, phase.candidate_seconds)]

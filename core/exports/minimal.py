@@ -1,6 +1,6 @@
 """The one-op reproducer, as a few lines of plain torch."""
 
-from torchtrend.model.causes import OpCall
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
 
 PROGRAM = """\
@@ -14,6 +14,13 @@ torch.manual_seed(0)
 calls, _ = timer.autorange()
 print(f"torch {{torch.__version__}}: {{min(timer.repeat(5, calls)) / calls * 1e3:.4g}} ms a call")
 """
+RESULTS_PROGRAM = """\
+import torch
+
+torch.manual_seed(0)
+{setup}result = {statement}
+print(f"torch {{torch.__version__}}: {{result}}")
+"""
 
 
 def program(call: OpCall, options: Options) -> str:
@@ -23,3 +30,9 @@ def program(call: OpCall, options: Options) -> str:
         setup="".join(f"{line}\n" for line in call.setup),
         timed=f"({call.statement}, torch.cuda.synchronize())" if on_cuda else call.statement,
     )
+
+
+def results_program(call: OpCall) -> str:
+    """Return a program that prints what the call gives."""
+    setup = "".join(f"{line}\n" for line in call.setup)
+    return RESULTS_PROGRAM.format(setup=setup, statement=call.statement)

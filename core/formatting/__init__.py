@@ -56,6 +56,9 @@ from torchtrend.formatting.programs import (
     leading_change,
     short_command,
 )
+from torchtrend.formatting.results import first_difference
+from torchtrend.formatting.results import remarks as result_remarks
+from torchtrend.formatting.results import summary as result_summary
 from torchtrend.formatting.units import (
     about,
     change,

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from torchtrend.formatting import results
 from torchtrend.formatting.causes import cause, cause_details, hidden_loss, used_by
 from torchtrend.formatting.changes import metric_change, why_unsure
 from torchtrend.formatting.programs import (
@@ -45,6 +46,8 @@ def verdict(comparison: Comparison) -> str:
 def verdicts(comparison: Comparison) -> str:
     """Return each change for the worse in a few words, or else the verdict on time."""
     phrases = [brief_harm(worse) for worse in comparison.worse_changes]
+    if comparison.outputs == "differ" and not comparison.failure:  # so less time is no gain
+        return ", ".join([results.OTHER_RESULTS, *phrases])
     if not phrases or comparison.time_verdict == "better":
         phrases.insert(len(comparison.piling_up), verdict(comparison))
     return ", ".join(phrases)
@@ -54,6 +57,8 @@ def counted_verdict(comparison: Comparison) -> str:
     """Return the word under which a case's time is counted in a summary."""
     if comparison.is_slower:
         return "slower"
+    if comparison.outputs == "differ":
+        return f"with {results.OTHER_RESULTS}"
     if comparison.time and comparison.time.is_tolerated:
         return "tolerated"
     return "screened" if comparison.time and comparison.time.screened else time_verdict(comparison)
@@ -66,7 +71,8 @@ def tone(comparison: Comparison) -> str:
     if comparison.regressed:
         return "error"
     time = comparison.time
-    return "same" if time and time.is_tolerated else time_verdict(comparison)
+    is_plain = time and (time.is_tolerated or comparison.outputs == "differ")
+    return "same" if is_plain else time_verdict(comparison)
 
 
 def verdict_counts(comparisons: Sequence[Comparison]) -> str:
@@ -134,6 +140,7 @@ def remarks(comparison: Comparison) -> list[str]:
     others = [] if in_table else other_changes(comparison)
     moved = [other for other in others if other.is_notable and other not in piling_up]
     lines = [
+        *results.remarks(comparison),
         *map(with_cause, piling_up),
         cause(comparison),
         hidden_loss(comparison),
@@ -143,9 +150,6 @@ def remarks(comparison: Comparison) -> list[str]:
         failure(comparison),
         *map(with_cause, moved),
     ]
-    if comparison.outputs == "differ":
-        how = f": {comparison.difference}" if comparison.difference else ""
-        lines.append(f"The two builds compute different results{how}.")
     if not comparison.took_turns:
         why = "Memory held one build at a time"
         why = "The builds could not take turns" if comparison.program else why

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from torchtrend.formatting.changes import metric_harm
-from torchtrend.formatting.program_decisions import Quote, program_grounds
+from torchtrend.formatting.program_decisions import program_grounds
 from torchtrend.formatting.programs import case_name
+from torchtrend.formatting.results import Quote
 from torchtrend.formatting.units import at_most, change, count, listed
 from torchtrend.model.decisions import Answer, Decision, Doubt, Gap, GapKind, Harm
 from torchtrend.model.metrics import METRICS
@@ -89,6 +90,8 @@ def _doubt(doubt: Doubt) -> str:
         return f"{'have' if several else 'has'} no comparison"
     if doubt.kind == "unreached":
         return f"{'have parts that were' if several else 'has a part that was'} not reached"
+    if doubt.kind == "results":
+        return f"{'have' if several else 'has'} results that are not cleared"
     if doubt.kind == "screened":
         ruled_out = f"which rules out {at_most(doubt.bound or 1)} slower"
         return f"{'were' if several else 'was'} only screened, {ruled_out}"

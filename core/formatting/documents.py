@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torchtrend.formatting import comparisons
+from torchtrend.formatting import comparisons, results
 from torchtrend.formatting.causes import cause, hidden_loss
 from torchtrend.formatting.changes import per
 from torchtrend.formatting.decisions import decision
@@ -13,6 +13,7 @@ from torchtrend.model.documents import ChangeDocument, ComparisonDocument, Decis
 from torchtrend.model.measurements import Timing
 from torchtrend.model.metrics import METRICS
 from torchtrend.model.report import Report, ReportDocument
+from torchtrend.model.results import ResultCheck
 
 
 def report_document(report: Report) -> ReportDocument:
@@ -38,6 +39,7 @@ def change_document(of: Comparison, change: Change) -> ChangeDocument:
 
 def comparison_document(of: Comparison) -> ComparisonDocument:
     before, after = of.baseline_timing or Timing(0), of.candidate_timing or Timing(0)
+    check = of.results or ResultCheck("unchecked", "only cost was compared", decides=False)
     return ComparisonDocument(
         case=of.case,
         workload=of.workload,
@@ -64,7 +66,9 @@ def comparison_document(of: Comparison) -> ComparisonDocument:
         candidate_device_seconds=after.device_seconds,
         metrics=[change_document(of, change) for change in comparisons.other_changes(of)],
         outputs=of.outputs,
-        difference=of.difference,
+        difference=results.first_difference(check) if check.verdict == "changed" else None,
+        results=check,
+        warnings=of.warnings,
         error=comparisons.error(of),
         newly_fails=of.newly_fails,
         program=of.program,

@@ -1,8 +1,9 @@
 """How the decision on one program reads. Its figures are those of `programs.figures`."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from torchtrend.formatting import results
 from torchtrend.formatting.changes import metric_harm
 from torchtrend.formatting.programs import (
     TOLERATED,
@@ -13,6 +14,7 @@ from torchtrend.formatting.programs import (
     short_command,
     shown_changes,
 )
+from torchtrend.formatting.results import Quote
 from torchtrend.formatting.units import count, duration, first_line, listed, printable
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import CaseFailure, Comparison
@@ -20,8 +22,6 @@ from torchtrend.model.decisions import Decision
 from torchtrend.model.measurements import Failure
 from torchtrend.model.metrics import METRICS
 from torchtrend.model.programs import ProgramRun
-
-Quote = Callable[[str], str]  # makes the user's text safe for a view
 
 MAX_ERROR_CHARACTERS = 240
 # An exception's own line. That of torchrun only says that a rank has failed.
@@ -44,11 +44,17 @@ def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quot
         start = f"{name} was not timed in both {old} and {new}"
     else:
         start = f"{name} {_speed(leading, run, old, new)}"
+    if program.results and "differs" in program.harms:
+        costs = [_speed(leading, run, old, new)] if leading and leading.is_worse else []
+        also = f" It also {listed([*costs, *harms])}." if costs or harms else ""
+        clause = f"{name} gives other results in {new} than in {old}"
+        return f"{'; '.join([f'{clause}: {results.change(program.results, quote)}', *gaps])}.{also}"
     if of.answer == "not_safe":
         joint = "and" if leading and leading.is_worse else "but"
-        return f"{'; '.join([f'{start}, {joint} it {listed(harms)}' if harms else start, *gaps])}."
+        clause = "; ".join([f"{start}, {joint} it {listed(harms)}" if harms else start, *gaps])
+        return f"{clause}."
     if of.answer == "unknown":
-        doubts = [*gaps, *_doubts(program, run, quote)]
+        doubts = [*gaps, *_doubts(program, run, quote), *results.doubts(program, quote)]
         joint = "and" if leading is None or leading.leaves_doubt else "but"
         return f"{start}, {joint} {listed(doubts)}." if doubts else f"{start}."
     costs = [
@@ -57,7 +63,16 @@ def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quot
         if change.is_tolerated and change.metric != "time"  # which is only the sum of the others
     ]
     sentences = [f"{start}.", f"It {listed(costs)}: {TOLERATED}." if costs else None]
-    return " ".join(filter(None, [*sentences, "It ran shortened." if run.shortened else None]))
+    return " ".join(
+        filter(
+            None,
+            [
+                *sentences,
+                results.in_a_decision(program, quote),
+                "It ran shortened." if run.shortened else None,
+            ],
+        )
+    )
 
 
 def _speed(change: Change, run: ProgramRun, old: str, new: str) -> str:
@@ -92,8 +107,6 @@ def _beside_the_lead(program: Comparison) -> list[Change]:
 
 
 def _harms(program: Comparison, run: ProgramRun) -> Iterator[str]:
-    if program.outputs == "differ":
-        yield "gives other results"
     others = _beside_the_lead(program)
     yield from (_harm(change, run) for change in program.worse_changes if change in others)
 

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from torchtrend.model.measurements import Outputs
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.programs import Part, Wait
+from torchtrend.model.results import Outputs
 
 
 @dataclass(frozen=True)
@@ -46,19 +47,6 @@ class NativeChange:
     @property
     def added_seconds(self) -> float:
         return self.candidate_seconds - self.baseline_seconds
-
-
-@dataclass(frozen=True)
-class OpCall:
-    """One call of an op, as Python source that makes inputs like its real ones."""
-
-    op: str
-    overload: str
-    setup: list[str]
-    statement: str
-    dtype: str | None = None  # these three describe its first tensor
-    dimensions: int = 0
-    contiguous: bool = True
 
 
 @dataclass(frozen=True)

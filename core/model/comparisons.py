@@ -6,9 +6,11 @@ from typing import Literal
 
 from torchtrend.model.causes import Cause, Diagnosis, HiddenLoss, OpCause, OpChange, RecordedCause
 from torchtrend.model.changes import Change, Verdict
-from torchtrend.model.measurements import Failure, Outputs, Timing
+from torchtrend.model.measurements import Failure, Timing
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.programs import ProgramRun
+from torchtrend.model.results import Outputs, ResultCheck
+from torchtrend.model.warnings import ProgramWarning
 
 # A way in which a case can have got worse. Users know a worse `time` as `slower`.
 Kind = Literal["broken", "differs", "slower", Metric]
@@ -64,8 +66,8 @@ class Comparison:
     changes: dict[Metric, Change] = field(default_factory=dict)  # in the order of METRICS
     causes: dict[Metric, Cause] = field(default_factory=dict)
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
-    outputs: Outputs = "unchecked"
-    difference: str | None = None  # how the results differ, from the baseline to the candidate
+    results: ResultCheck | None = None  # None where they were not to be compared
+    warnings: list[ProgramWarning] = field(default_factory=list)  # that only the candidate gives
     failure: CaseFailure | None = None
     doubt: str | None = None  # why its times cannot clear a build
     baseline_timing: Timing | None = None  # each build's own, with no pairing
@@ -83,6 +85,10 @@ class Comparison:
     @property
     def key(self) -> tuple[str, str, str]:
         return self.case, self.baseline, self.candidate
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.results.outputs if self.results else "unchecked"
 
     @property
     def time(self) -> Change | None:
@@ -149,7 +155,7 @@ class Comparison:
         harms = {kind_of(change.metric) for change in self.worse_changes}
         if self.newly_fails:
             harms.add("broken")
-        if self.outputs == "differ":
+        if self.results and self.results.decides and self.outputs == "differ":
             harms.add("differs")
         return sorted(harms, key=KINDS.index)
 
@@ -166,6 +172,13 @@ class Comparison:
         """The changes that might hide harm, in a case that shows none."""
         doubtful = [change for change in self.changes.values() if change.leaves_doubt]
         return [] if self.regressed else doubtful
+
+    @property
+    def leaves_results_in_doubt(self) -> bool:
+        """True of a program whose results could not be compared, or whose checkpoint may not open."""
+        if not (self.program and self.results and self.results.decides) or self.regressed:
+            return False
+        return self.outputs == "unchecked" or bool(self.results.checkpoints)
 
     @property
     def profiled_metric(self) -> Metric:
@@ -199,7 +212,7 @@ class Comparison:
     @property
     def is_notable(self) -> bool:
         """True if the case deserves a row even in a long report."""
-        if self.failure or self.regressed or self.hides_a_loss:
+        if self.failure or self.regressed or self.hides_a_loss or self.outputs == "differ":
             return True
         time = self.time
         if time and time.verdict != "same" and (time.is_above(0) or time.is_below(0)):

@@ -35,7 +35,7 @@ class Harm:
 class Doubt:
     """The cases that show no harm, and are not cleared, for one reason."""
 
-    kind: Literal["unsure", "screened", "uncompared", "unreached"]
+    kind: Literal["unsure", "screened", "uncompared", "unreached", "results"]
     cases: int
     metric: Metric = "time"
     bound: float | None = None  # the highest ratio that their intervals allow

@@ -72,7 +72,7 @@ def marks_of(comparison: Comparison) -> tuple[Mark, ...]:
         ("worse", bool(comparison.piling_up)),
         ("slower", comparison.is_slower),
         ("worse", bool(untold_by_time(comparison)) and not comparison.piling_up),
-        ("faster", time_mark == "faster"),
+        ("faster", time_mark == "faster" and comparison.outputs != "differ"),
     ]
     return tuple(mark for mark, has in earned if has) or (time_mark,)
 

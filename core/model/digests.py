@@ -1,6 +1,6 @@
 """A bounded description of what a case computed, by which results are compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,5 @@ class Digest:
     inputs: list[Leaf]  # the tensors that the callable could reach before its first call
     random_inputs: bool  # set-up drew random numbers
     unstable: bool  # the call draws random numbers, or its result was seen to vary
+    controls: list[list[Leaf]] = field(default_factory=list)  # outputs of a repeat, and of a nudge
+    nudged_dtypes: list[str] = field(default_factory=list)

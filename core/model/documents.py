@@ -7,8 +7,9 @@ from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpChange, Re
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import PhaseChange
 from torchtrend.model.decisions import Answer
-from torchtrend.model.measurements import Outputs
 from torchtrend.model.programs import ProgramRun
+from torchtrend.model.results import Outputs, ResultCheck
+from torchtrend.model.warnings import ProgramWarning
 
 TimeVerdict = Literal["slower", "faster", "same", "unsure", "unsupported", "error"]
 
@@ -53,6 +54,8 @@ class ComparisonDocument:
     took_turns: bool
     screened: bool
     difference: str | None
+    results: ResultCheck
+    warnings: list[ProgramWarning]
     metrics: list[ChangeDocument]  # all but time
     program: ProgramRun | None
     hidden_loss: str | None

@@ -5,8 +5,9 @@ from typing import Literal
 
 from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.programs import Part, ProgramRun, Wait
+from torchtrend.model.results import ResultCheck
+from torchtrend.model.warnings import ProgramWarning
 
-Outputs = Literal["agree", "differ", "unchecked"]
 # `code` is an exception, an exit status or a crash, and `killed` a SIGKILL that we did not send.
 FailureKind = Literal["code", "timeout", "out_of_memory", "killed", "sandbox"]
 
@@ -114,8 +115,8 @@ class Measurement:
     survey: Survey | None = None
     failure: Failure | None = None
     printed: str = ""
-    outputs: dict[str, Outputs] = field(default_factory=dict)  # against each other build
-    differences: dict[str, str] = field(default_factory=dict)  # how, where that is `differ`
+    results: dict[str, ResultCheck] = field(default_factory=dict)  # of other builds, against this
+    warnings: list[ProgramWarning] = field(default_factory=list)
     trials: dict[Metric, list[Trial]] = field(default_factory=dict)
     program: ProgramRun | None = None
     calls: Calls | None = None

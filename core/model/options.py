@@ -38,6 +38,7 @@ class Options:
     thresholds: dict[str, float] = field(default_factory=dict)  # of cases that have their own
     strict_same: bool = False  # `same` needs its whole interval within the threshold
     remedies: bool = False  # search for them, for the cases that are slower
+    results: bool = True  # compare what programs compute
     plain: Plain = Plain()
 
     def __post_init__(self) -> None:

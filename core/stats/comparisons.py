@@ -7,8 +7,10 @@ from torchtrend.model.cases import Case
 from torchtrend.model.causes import Diagnosis
 from torchtrend.model.changes import Change, Verdict
 from torchtrend.model.comparisons import CaseFailure, Comparison, PhaseChange
-from torchtrend.model.measurements import Measurement, Record, Timing
+from torchtrend.model.measurements import Failure, Measurement, Record, Timing
 from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.results import ResultCheck
+from torchtrend.model.warnings import new_warnings
 from torchtrend.stats import limits, rounds, trials
 from torchtrend.stats.estimates import Estimate, estimate
 from torchtrend.stats.pairing import round_values
@@ -56,12 +58,14 @@ def compare(
         changes = limits.apply(changes, judge, case.program.limits, before, after, threshold)
     time = changes.get("time")
     samples = baseline.samples + candidate.samples
+    results = before.results.get(after.build)
     disturbed = any(sample.disturbed for sample in samples)
     return replace(
         comparison,
         changes=changes,
-        outputs=before.outputs.get(after.build, "unchecked"),
-        difference=before.differences.get(after.build),
+        results=results,
+        warnings=new_warnings(before.warnings, after.warnings),
+        failure=_failure_to_resume(results, before.build, after.build) if results else None,
         took_turns=not time or not any(sample.alone for sample in samples),
         throttled=not time and disturbed and bool(baseline.samples and candidate.samples),
     )
@@ -95,6 +99,7 @@ def _trial_change(
 
 def mirrored(comparison: Comparison) -> Comparison:
     """Return the comparison as if the builds had been given the other way round, without causes."""
+    results = comparison.results
     return replace(
         comparison,
         baseline=comparison.candidate,
@@ -104,7 +109,8 @@ def mirrored(comparison: Comparison) -> Comparison:
         changes={metric: _mirrored(change) for metric, change in comparison.changes.items()},
         causes={},
         diagnosis=Diagnosis(),
-        difference=None,
+        results=results and ResultCheck(results.verdict, decides=results.decides),
+        warnings=[],
         phases=[],
     )
 
@@ -147,6 +153,15 @@ def _phases(before: Measurement, after: Measurement) -> list[PhaseChange]:
             PhaseChange(name, old.seconds, new.seconds, old.host_seconds, new.host_seconds)
         )
     return changes
+
+
+def _failure_to_resume(results: ResultCheck, baseline: str, candidate: str) -> CaseFailure | None:
+    """Return a failure if the program's own `torch.load` no longer opens its checkpoint."""
+    broken = next((each for each in results.checkpoints if each.is_loaded), None)
+    if not broken or not results.decides:
+        return None
+    reason = f"It cannot resume from {broken.name}, which it saved in {baseline}. {broken.error}"
+    return CaseFailure(Failure("error", reason), [candidate], works_in=baseline)
 
 
 def _failure(before: Measurement, after: Measurement) -> CaseFailure:

@@ -75,6 +75,8 @@ def _doubts(comparisons: Sequence[Comparison], cases: int) -> Iterator[Doubt]:
             yield _with_size(Doubt("screened", len(screened), metric), screened)
     if unseen := sum(bool(c.program and c.program.is_partly_unseen) for c in timed):
         yield Doubt("unreached", unseen)
+    if unchecked := sum(comparison.leaves_results_in_doubt for comparison in timed):
+        yield Doubt("results", unchecked)
     if len(timed) < cases or not timed:
         yield Doubt("uncompared", cases - len(timed))
 

@@ -18,7 +18,7 @@ Json = dict[str, Any]
 
 VERDICTS = {"slower": "worse", "faster": "better", "same": "same", "unsure": "unsure"}
 BEFORE_TIME = ("memory_growth", "device_growth", "drift")
-UNCHANGED = ["case", "workload", "op", "family", "baseline", "candidate", "outputs", "difference"]
+UNCHANGED = ["case", "workload", "op", "family", "baseline", "candidate"]
 UNCHANGED += ["phases", "took_turns", "used_by"]
 DIAGNOSIS = ["ops", "unexplained_seconds", "native", "native_op", "native_missing", "commits"]
 DIAGNOSIS += ["minimal", "minimal_missing", "remedies", "tried"]
@@ -101,6 +101,7 @@ def _comparison(old: Json, options: Json) -> Json:
     return {
         **{name: old[name] for name in UNCHANGED if name in old},
         "threshold": threshold,
+        "results": _results(old.get("outputs"), old.get("difference")),
         "changes": {change["metric"]: change for change in _changes(old, threshold)},
         "causes": dict(_causes(old)),
         "diagnosis": {name: old[name] for name in DIAGNOSIS if name in old},
@@ -208,7 +209,16 @@ def _grown_peak(old: Json) -> list[str]:
     ]
 
 
+def _results(outputs: str | None, difference: str | None) -> Json | None:
+    verdict = {"agree": "round_off", "differ": "changed"}.get(outputs or "")
+    return {"verdict": verdict, "reason": difference or None} if verdict else None
+
+
 def _measurement(old: Json) -> Json:
+    old = dict(old)
+    outputs, differences = old.pop("outputs", {}), old.pop("differences", {})
+    checks = {build: _results(outputs[build], differences.get(build)) for build in outputs}
+    old["results"] = {build: check for build, check in checks.items() if check}
     if not old.get("program"):
         return old
     program = dict(old["program"])

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from torchtrend import formatting
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Minimal, OpCall
+from torchtrend.model.causes import Minimal
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.op_calls import OpCall
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.subjects.workloads.probes import Probes

@@ -140,6 +140,8 @@ class _Search:
             try:
                 with self.prepare([*self.ends, *batch], case, options) as context:
                     results = Results([case], list(context.environments), options)
+                    is_final = max_rounds > SCREENING_ROUNDS
+                    results.checked_pairs = [(baseline, b.name) for b in batch if is_final]
                     Rounds(subject_class(case)(context, results), max_rounds=max_rounds).measure()
             except DiskFullError:
                 raise

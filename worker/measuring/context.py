@@ -109,6 +109,11 @@ class Context:
         machine = self.machine.for_options(options)
         return replace(self, environments=environments, options=options, machine=machine)
 
+    def run_the_same_code(self, *builds: str) -> bool:
+        """True unless the builds have the project's files of different commits."""
+        checkouts = [self.sides[build].checkout for build in builds]
+        return len({each.folder if each and each.changed else None for each in checkouts}) == 1
+
     def cores_of(self, lane: int) -> list[int]:
         if self.options.plain.threads:
             return sorted(self.machine.cores)

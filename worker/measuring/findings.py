@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchtrend import formatting
-from torchtrend.diagnosis import findings, outputs
+from torchtrend.diagnosis import findings, variant_results
 from torchtrend.diagnosis.cliffs import cliffs
 from torchtrend.model.findings import Finding, Insight
-from torchtrend.model.measurements import Outputs
+from torchtrend.model.results import Outputs
 from torchtrend.worker.measuring.results import Results, group_cases
 
 
@@ -34,4 +34,4 @@ def _compare_outputs(results: Results, build: str, *variants: str) -> Outputs:
     first, second = (results.digests.get((name, build)) for name in variants)
     if not first or not second:
         return "unchecked"
-    return outputs.between_variants(first, second, results.options.device_type)
+    return variant_results.compare(first, second, results.options.device_type)

@@ -8,11 +8,12 @@ from dataclasses import replace
 from torchtrend.diagnosis.causes import explain
 from torchtrend.diagnosis.profiles import Profiles
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Diagnosis, OpCall
+from torchtrend.model.causes import Diagnosis
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.digests import Digest
 from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Measurement, Record, Sample
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
 from torchtrend.stats import needs, pairing
 from torchtrend.stats.comparisons import compare
@@ -54,6 +55,7 @@ class Results:
         unlisted = (pair for pair in self._decision_pairs if pair not in self.pairs)
         self.extra_pairs = [pair for pair in unlisted if set(pair) <= set(builds)]
         self.all_pairs = self.pairs + self.extra_pairs
+        self.checked_pairs = self.all_pairs  # whose results a program's job compares
 
     def record(self, case: Case, build: str) -> Record:
         if (case.name, build) not in self.records:

@@ -47,9 +47,9 @@ class Rounds(Generic[Lane]):
             with context.off_budget():
                 on_start()
                 subject.run_first(lanes, self._budget)
-        self.run_next()  # before confirming outputs, which may end the import of the first runs
+        self.run_next()  # before checking results, which may end the import of the first runs
         with context.off_budget():
-            subject.confirm_outputs()
+            subject.check_results(self._seeks_causes)
         between_rounds()
         while self.run_next():
             between_rounds()

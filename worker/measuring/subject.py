@@ -19,9 +19,10 @@ from pydantic import TypeAdapter
 
 from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import OpCall, UnknownCause
+from torchtrend.model.causes import UnknownCause
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.op_calls import OpCall
 from torchtrend.stats.schedule import Need
 from torchtrend.worker.measuring.budget import Budget
 from torchtrend.worker.measuring.context import Context
@@ -113,7 +114,7 @@ class Subject(ABC, Generic[Lane]):
         is_timed = any(record.samples for record in list(self.results.records.values()))
         return not is_timed or budget.seconds_left >= budget.last_round_seconds
 
-    def confirm_outputs(self) -> None:
+    def check_results(self, seeks_causes: bool) -> None:
         """Compare the results of the builds. It is called after the first round."""
 
     def add_findings(self) -> None:

@@ -64,8 +64,7 @@ def marking() -> Iterator[None]:
 class _Tracer:
     def __init__(self) -> None:
         self._site, self._marks_left = UNKNOWN, MAX_MARKS
-        self._paths: dict[int, dict[int, str]] = {}  # by the ids of a module and of its submodule
-        self._modules: list[Any] = []  # stay alive, so that no other module gets one of those ids
+        self._sites = Sites()
 
     def enter_frame(self, frame: FrameType, event: str = "", _: object = None) -> Any:
         """Return the trace function for a frame of the user's or of a module's call, else None."""
@@ -87,13 +86,21 @@ class _Tracer:
         return self._trace
 
     def mark(self, frame: FrameType | None) -> None:
-        if (site := self._site_of(frame)) != self._site:
+        if (site := self._sites.of(frame)) != self._site:
             self._marks_left -= 1
             self._site = site if self._marks_left > 0 else UNKNOWN
             with torch.profiler.record_function(MARK_PREFIX + json.dumps(self._site)):
                 pass
 
-    def _site_of(self, innermost: FrameType | None) -> CallSite:
+
+class Sites:
+    """Finds the user's line and the module that a frame is in."""
+
+    def __init__(self) -> None:
+        self._paths: dict[int, dict[int, str]] = {}  # by the ids of a module and of its submodule
+        self._modules: list[Any] = []  # stay alive, so that no other module gets one of those ids
+
+    def of(self, innermost: FrameType | None) -> CallSite:
         source, callees = None, []
         for frame in _stack(innermost):
             if source is None and (file := _user_file(frame.f_code.co_filename)):

@@ -15,7 +15,7 @@ import torch
 from torchtrend.worker.probe import compiler, garbage, heap, profiles, recording, remedy, syncs
 from torchtrend.worker.probe.clocks import Clock, CudaClock
 from torchtrend.worker.probe.failures import result_or_none
-from torchtrend.worker.probe.first_pass import run_first_pass
+from torchtrend.worker.probe.first_pass import call_with_a_nudge, run_first_pass
 from torchtrend.worker.probe.memory_meter import bytes_in_use
 from torchtrend.worker.probe.stage import Stage
 
@@ -60,6 +60,9 @@ class Commands:
             return run_first_pass(self.stage, self._clock, case, variant, second_look, watched)
         finally:
             heap.poison_allocations(False)
+
+    def nudged(self, case: dict[str, Any], variant: str | None) -> dict[str, Any]:
+        return result_or_none(call_with_a_nudge, self.stage, case, variant) or {}
 
     def set_up(
         self, case: dict[str, Any], layout: int, hold_heap: bool = False, room: int = 0

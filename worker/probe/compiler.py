@@ -1,12 +1,30 @@
 """The state of torch.compile, read without importing it, since that takes seconds."""
 
+from __future__ import annotations
+
 import sys
+from typing import Any, Callable
+
+from torchtrend.worker.probe import imports
 
 
 def graph_count() -> int:
     """Return how many graphs torch.compile has compiled in this process."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     return int(counters.get("stats", {}).get("unique_graphs", 0))
+
+
+def never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function in a form that torch.compile leaves alone when torch's C++ calls it."""
+    holder: Any = type("NeverCompiled", (), {"__call__": staticmethod(function)})
+
+    def disable(name: str, dynamo: Any) -> None:
+        if name == "torch._dynamo" and dynamo:
+            holder.__call__ = staticmethod(dynamo.disable(function))
+
+    disable("torch._dynamo", sys.modules.get("torch._dynamo"))
+    imports.module_callbacks.append(disable)
+    return holder()  # type: ignore[no-any-return]
 
 
 def reset() -> None:

@@ -21,14 +21,14 @@ WEIGHT_PERIOD = 251  # a prime, so that it divides no usual length of a row
 
 def describe_outputs(value: object) -> list[dict[str, Any]]:
     with torch.no_grad():
-        return [_describe(path, tensor) for path, tensor in islice(_walk(value), MAX_OUTPUTS)]
+        return [describe(path, tensor) for path, tensor in islice(leaves(value), MAX_OUTPUTS)]
 
 
 def describe_inputs(call: object) -> tuple[list[dict[str, Any]], int]:
     """Describe the tensors that a callable can reach, and return how many bytes they hold too."""
-    tensors = [tensor for array in _reachable_arrays(call) for _, tensor in _walk(array)]
+    tensors = [tensor for array in reachable_arrays(call) for _, tensor in leaves(array)]
     with torch.no_grad():  # a changed generator shows at once, so the start of an input will do
-        leaves = [_describe("", next(_slices(tensor, 4096))) for tensor in tensors[:MAX_INPUTS]]
+        leaves = [describe("", next(_slices(tensor, 4096))) for tensor in tensors[:MAX_INPUTS]]
     return leaves, sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
@@ -42,7 +42,7 @@ def rng_states(device: str) -> list[object]:
     return states
 
 
-def _walk(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
+def leaves(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield each part of a value that can be compared, as its path and a dense tensor."""
     parts: Any = ()
     if isinstance(value, torch.Tensor):
@@ -74,7 +74,7 @@ def _walk(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, tor
         parts = [(name, getattr(value, name, None)) for name in value.__dataclass_fields__]
     if depth < 16:  # a container may hold itself
         for key, part in parts:
-            yield from _walk(part, f"{path}[{key}]", depth + 1)
+            yield from leaves(part, f"{path}[{key}]", depth + 1)
 
 
 def _slices(tensor: torch.Tensor, limit: int) -> Iterator[torch.Tensor]:
@@ -87,12 +87,13 @@ def _slices(tensor: torch.Tensor, limit: int) -> Iterator[torch.Tensor]:
         yield from _slices(tensor[start : start + rows] if rows else tensor[start], limit)
 
 
-def _describe(path: str, tensor: torch.Tensor) -> dict[str, Any]:
+def describe(path: str, tensor: torch.Tensor, brief: bool = False) -> dict[str, Any]:
+    pick_count, parts = (PICKS // 4, PARTS // 4) if brief else (PICKS, PARTS)
     count = tensor.numel() * (2 if tensor.is_complex() else 1)
-    step = max(1, count // PICKS) | 1  # odd, so that it does not stay in one column
-    part_size = max(1, -(-count // PARTS))
+    step = max(1, count // pick_count) | 1  # odd, so that it does not stay in one column
+    part_size = max(1, -(-count // parts))
     picks: list[float] = []
-    sums, squares, special = [0.0] * PARTS, [0.0] * PARTS, [0, 0, 0]
+    sums, squares, special = [0.0] * parts, [0.0] * parts, [0, 0, 0]
     offset = 0
     for piece in _slices(tensor, SLICE_ELEMENTS):
         piece = piece.cpu()
@@ -130,7 +131,7 @@ def _weights() -> torch.Tensor:
     return (positions * 97 % WEIGHT_PERIOD).double() / (WEIGHT_PERIOD / 2) - 1
 
 
-def _reachable_arrays(call: object) -> Iterator[object]:
+def reachable_arrays(call: object) -> Iterator[object]:
     """Yield the tensors and arrays that a callable reaches, except through modules or classes."""
     queue, seen_ids = [call], {id(call)}
     for value in islice(queue, MAX_OBJECTS):

@@ -9,7 +9,16 @@ from typing import Any
 
 import torch
 
-from torchtrend.worker.probe import compiler, digest, heap, imports, memory, profiles
+from torchtrend.worker.probe import (
+    compiler,
+    digest,
+    heap,
+    imports,
+    kernels,
+    memory,
+    nudges,
+    profiles,
+)
 from torchtrend.worker.probe.clocks import Call, Clock
 from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.memory_meter import MemoryMeter
@@ -79,6 +88,20 @@ def run_first_pass(
             "unstable": unstable,
         },
     }
+
+
+def call_with_a_nudge(stage: Stage, case: dict[str, Any], variant: str | None) -> dict[str, Any]:
+    """Describe the first result again, with round-off of our own. The probe is then spoilt."""
+    stage.load(case["source"])
+    stage.seed()
+    stage.set_up(**case)
+    dtypes: list[str] = []
+    with stage.turn(variant) as call:
+        nudges.install(dtypes.append)
+        nudges.nudge_in_place(filter(kernels.is_dense, digest.reachable_arrays(call)))
+        result = call()
+    nudges.stop()
+    return {"outputs": digest.describe_outputs(result), "dtypes": dtypes}
 
 
 def _time_first_call(call: Call, clock: Clock) -> tuple[object, dict[str, Any]]:

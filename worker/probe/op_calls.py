@@ -17,7 +17,7 @@ from typing import Any, Callable
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchtrend.worker.probe import profiles, traces
+from torchtrend.worker.probe import kernels, profiles, traces
 
 MARK_PREFIX = "torchtrend::call "
 REPRODUCER_NAMES = {"torch", "timeit", "timer", "calls", "min", "print", "float"}
@@ -67,7 +67,7 @@ class _Recorder(TorchDispatchMode):
         mark = self._marks.setdefault(signature, f"{MARK_PREFIX}{len(self._marks)}")
         if mark not in self.calls:
             try:
-                self.calls[mark] = _describe_call(op, args, kwargs)
+                self.calls[mark] = describe_call(op, args, kwargs)
             except (TypeError, RuntimeError):
                 self.calls[mark] = None
         with torch.profiler.record_function(mark):
@@ -75,20 +75,12 @@ class _Recorder(TorchDispatchMode):
 
 
 def _signature(value: Any) -> object:
-    if _is_dense_tensor(value):
+    if kernels.is_dense(value):
         return [str(value.dtype), list(value.shape), value.stride()]
     return type(value).__name__
 
 
-def _is_dense_tensor(value: Any) -> bool:
-    return (
-        type(value) in (torch.Tensor, torch.nn.Parameter)
-        and value.layout == torch.strided
-        and not (value.is_nested or value.is_quantized)
-    )
-
-
-def _describe_call(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def describe_call(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of the host's `OpCall`, with lines that make the inputs and call the op."""
     _, name, overload = str(op).split(".")
     schema = op._schema.arguments
@@ -121,7 +113,7 @@ def _describe_call(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]
 
 def _value_source(value: Any) -> str:
     """Return source code for a value like this one, or raise TypeError if there is none."""
-    if _is_dense_tensor(value):
+    if kernels.is_dense(value):
         return _tensor_source(value.detach())
     if isinstance(value, (list, tuple)):
         has_tensors = any(isinstance(item, torch.Tensor) for item in value)

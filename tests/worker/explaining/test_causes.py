@@ -5,7 +5,7 @@ import pytest
 from tests.support.product import write_workloads
 from torchtrend import formatting
 from torchtrend.catalog import list_catalog
-from torchtrend.model.causes import OpCall
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
 from torchtrend.store.database import open_database
 from torchtrend.worker.local import LocalWorker

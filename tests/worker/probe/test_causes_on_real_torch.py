@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from torchtrend.exports.minimal import program
-from torchtrend.model.causes import OpCall
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
 from torchtrend.worker.probe import op_calls, profiles, remedy, traces
 from torchtrend.worker.probe.clocks import Clock

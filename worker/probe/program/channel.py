@@ -99,10 +99,10 @@ def agree(question: str, opinion: Any, waits: bool) -> Any:
     return json.loads(os.readlink(link))
 
 
-def count_process() -> int:
-    """Return how many of the program's processes have called this before."""
+def count_process(name: str = "") -> int:
+    """Return how many of the program's processes have called this before, with that name."""
     number = 0
-    while not _create(f"process-{number}"):
+    while not _create(f"process-{name}-{number}"):
         number += 1
     return number
 

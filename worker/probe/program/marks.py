@@ -19,6 +19,20 @@ from torchtrend.worker.probe.program import channel, costs, waits
 from torchtrend.worker.probe.program.progress import is_main_process, progress
 
 OnStep = Callable[[str, float], None]  # takes the kind of a step, and its seconds inside a module
+Call = Callable[..., Any]
+
+
+def wrap(owner: Any, name: str, hook: Call) -> None:
+    """Route calls of a method or function through `hook`, which gets the original first."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if progress.is_compiling():
+            return original(*args, **kwargs)
+        return hook(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)
 
 
 def watch(kind: str | None, on_step: OnStep) -> None:

@@ -9,7 +9,7 @@ import os
 import sys
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from torchtrend.worker.probe import imports
@@ -56,6 +56,22 @@ def shown_name(path: str) -> str | None:
     if file.startswith(f"{_PROJECT}/"):
         return file[len(_PROJECT) + 1 :]
     return file if path == getattr(sys.modules["__main__"], "__file__", path) else None
+
+
+def is_users(frame: FrameType) -> bool:
+    return shown_name(frame.f_code.co_filename) is not None
+
+
+def user_frame(frame: FrameType | None) -> FrameType | None:
+    """Return the innermost frame of the user's own code, from that one outwards."""
+    while frame and not is_users(frame):
+        frame = frame.f_back
+    return frame
+
+
+def user_line(frame: FrameType | None) -> str | None:
+    frame = user_frame(frame)
+    return frame and f"{shown_name(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def _wanted_name(path: str) -> str | None:

@@ -14,7 +14,8 @@ from functools import lru_cache
 from typing import Any
 
 from torchtrend.worker.probe import heap, imports
-from torchtrend.worker.probe.program import channel, loops, seeds, shortcut, sources
+from torchtrend.worker.probe.program import channel, loops, seeds, shortcut, sources, warned
+from torchtrend.worker.probe.program.check_steps import StepCounter
 from torchtrend.worker.probe.program.scouting import Scout
 from torchtrend.worker.probe.program.turns import Follower, TurnTaker
 from torchtrend.worker.probe.variables import PROJECT_VARIABLE
@@ -42,6 +43,9 @@ def _install_hooks() -> None:
         seeds.share(plan["seed"])
     if "first" in plan:
         loops.install(Scout(**plan["first"]))
+        warned.watch()
+    elif "results" in plan:
+        loops.install(_step_counter())
     elif "main" in plan:
         loops.install(Follower(plan, _turn_taker()))
     if plan.get("sites", []) != []:  # None stands for all
@@ -57,6 +61,11 @@ def _install_hooks() -> None:
 @lru_cache(maxsize=None)
 def _turn_taker() -> TurnTaker:
     return TurnTaker(channel.read_plan())
+
+
+@lru_cache(maxsize=None)
+def _step_counter() -> StepCounter:
+    return StepCounter(channel.read_plan())
 
 
 def _report_import(name: str, start: float, added_bytes: int) -> None:
@@ -75,21 +84,26 @@ def _patch_module(name: str, module: Any) -> None:
     if name == "torch.distributed.rendezvous" and plan.get("port"):
         _redirect_port(module, plan["port"])
     if name == "torch":
-        channel.send(
-            "torch", version=str(module.__version__), file=module.__file__, prefix=sys.prefix
-        )
+        facts = {"version": str(module.__version__), "file": module.__file__, "prefix": sys.prefix}
+        channel.send("torch", **facts, computes=hasattr(module, "autograd"))
         _hook_torch(plan)
 
 
 def _hook_torch(plan: dict[str, Any]) -> None:
     from torchtrend.worker.probe import profiles, recording, remedy
-    from torchtrend.worker.probe.program import marks
+    from torchtrend.worker.probe.program import losses, marks
 
     remedy.apply()
     if profiles.is_available() and (stop_recording := recording.start(plan["device"], plan)):
         atexit.register(lambda: channel.send("profile", ops=stop_recording(1)))
     if "first" in plan:
         marks.watch("all", marks.MarkCounter().on_step)
+        losses.watch()
+    elif "results" in plan:
+        from torchtrend.worker.probe.results import roles
+
+        marks.watch(plan["marks"], _step_counter().on_mark)
+        roles.play(plan["results"], _step_counter())
     elif "main" in plan:
         marks.watch(plan["marks"], _turn_taker().on_step)
 

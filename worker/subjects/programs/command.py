@@ -8,10 +8,10 @@ from math import inf
 from statistics import median
 
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import OpCall
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Sample
 from torchtrend.model.metrics import Trial
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.programs import Part, ProgramRun
 from torchtrend.stats import needs, programs
 from torchtrend.stats.schedule import Need
@@ -28,6 +28,7 @@ from torchtrend.worker.subjects.programs.neighbours import Neighbours
 from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.profiles import Profiler
 from torchtrend.worker.subjects.programs.program import ProgramSubject
+from torchtrend.worker.subjects.programs.result_check import PairCheck
 from torchtrend.worker.subjects.programs.run import Run
 
 # Beside another build a program may hang on a lock. It gets this multiple of its first run's time,
@@ -79,6 +80,16 @@ class Command(ProgramSubject):
 
     def retry(self, lane: Lane, build: str, cases: Sequence[Case]) -> None:
         self._report(self._run_in_turns(lane, [build], self._first_runs.plan, seed=0))
+
+    def check_results(self, seeks_causes: bool) -> None:
+        results, case = self.results, self._case
+        pairs = results.working_pairs(case, results.checked_pairs)
+        if not pairs or not results.options.results:
+            return
+        with self.open_lanes(results.builds) as (lane,):
+            for pair in pairs:
+                check = PairCheck(self, self._first_runs, lane, pair).run(seeks_causes)
+                results.edit(case, pair[0]).results[pair[1]] = check
 
     def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane] | None:
         return self._profiler.plan(case, comparison)

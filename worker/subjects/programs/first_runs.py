@@ -114,6 +114,7 @@ class FirstRuns:
         self.outlines[build] = outline
         measurement.survey = Survey(run.seconds, waits=list(outline.waits))
         measurement.doubt = missing_torch_doubt(build, run)
+        measurement.warnings = self._subject.warnings_of(run)
 
     def _run_with_downloads(self, lane: Lane, build: str) -> tuple[Run, Outline]:
         """Run it alone. After downloads it runs again, which shows that it can start from them."""

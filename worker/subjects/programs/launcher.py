@@ -8,7 +8,7 @@ import shlex
 import socket
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +45,8 @@ case "$PYTHONPATH" in
 esac
 exec {python} "$@"
 """
+
+Hooks = dict[str, object]  # the plan for our hooks in a run
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,31 @@ class Launcher:
                 for n, build in enumerate(builds)
             }
 
+    def start(self, lane: Lane, build: str, **plan: object) -> AbstractContextManager[Run]:
+        """Open a run that waits, stopped, for its first turn. `plan` is for our hooks in it."""
+        return self._start(lane, build, self.command, plan, {}, [])
+
+    def start_untimed(
+        self, lane: Lane, build: str, shared: Path, command: Sequence[str] | None, plan: Hooks
+    ) -> AbstractContextManager[Run]:
+        """Open a run that shares its cores, and a folder to write to, with other runs."""
+        variables = {"OMP_WAIT_POLICY": "PASSIVE"}  # or idle threads would spin on those cores
+        return self._start(lane, build, command or self.command, plan, variables, [str(shared)])
+
     @contextmanager
-    def start(self, lane: Lane, build: str, **plan: object) -> Iterator[Run]:
-        """Yield a run that waits, stopped, for its first turn. `plan` is for our hooks in it."""
+    def _start(
+        self,
+        lane: Lane,
+        build: str,
+        command: Sequence[str],
+        plan: Hooks,
+        variables: dict[str, str],
+        writable: Sequence[str],
+    ) -> Iterator[Run]:
         caches, port = self.context.caches(lane.number, build), _free_port()
-        command = [self._redirect(word, build) for word in _with_port(self.command, port)]
+        command = [self._redirect(word, build) for word in _with_port(command, port)]
         packages = self.context.environments[build].package_folders
-        hash_seed = {"PYTHONHASHSEED": str(plan["seed"])} if "seed" in plan else {}
+        variables |= {"PYTHONHASHSEED": str(plan["seed"])} if "seed" in plan else {}
         caches.empty(cold=lane.first)
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
@@ -101,11 +121,11 @@ class Launcher:
             sandbox.start(
                 Plan(
                     command=command,
-                    variables=hash_seed | self._variables(lane, build, sandbox.folder, port),
+                    variables=variables | self._variables(lane, build, sandbox.folder, port),
                     directory=str(self._root(build)),
                     cores=lane.cores,
                     network=self.program.network,
-                    writable=[str(caches.folder)],
+                    writable=[str(caches.folder), *writable],
                     unlisted=[str(self._staged)],
                     replaced=[*self.kept_files.replacements(build), *self._ref_replacements[build]],
                     packages=packages,

@@ -79,6 +79,8 @@ class Outline:
     waits: Sequence[Wait] = ()
     python_starts: Sequence[float] = ()  # when each of its Python processes began
     torch_facts: Event = field(default_factory=dict)
+    can_compute: bool = False  # it has imported a torch with tensors
+    losses: Sequence[float] = ()  # until a loop was cut
 
     @property
     def is_shortened(self) -> bool:
@@ -127,7 +129,13 @@ def outline(run: Run, idle_share: float = 0.0) -> Outline:
         waits=[Wait(*place) for place in waits["places"]],
         python_starts=[event["at"] for event in run.events["python"]],
         torch_facts=run.torch_facts,
+        can_compute=any(event["computes"] for event in run.events["torch"]),
+        losses=losses_of(run.events),
     )
+
+
+def losses_of(events: Mapping[str, list[Event]]) -> list[float]:
+    return [loss for event in events["losses"] for loss in event["values"]]
 
 
 def is_too_long(run: Run, may_cut_all: bool, patience: float = 1.0) -> bool:

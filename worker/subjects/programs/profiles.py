@@ -11,10 +11,11 @@ from torchtrend.diagnosis.causes import change_to_profile, has_lost_time
 from torchtrend.diagnosis.parts import losing_part
 from torchtrend.diagnosis.profiles import FEWEST_PAIRS
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import OpCall, UnknownCause
+from torchtrend.model.causes import UnknownCause
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Profile
+from torchtrend.model.op_calls import OpCall
 from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan, read_op_calls
 from torchtrend.worker.subjects.programs import plans, turns

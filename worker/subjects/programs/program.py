@@ -7,10 +7,12 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from torchtrend.errors import TorchtrendError
+from torchtrend.formatting import printable
 from torchtrend.model.builds import version_key
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import UnknownCause
 from torchtrend.model.measurements import OpSample
+from torchtrend.model.warnings import ProgramWarning
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.lanes import host_turn, lanes_that_fit, note_other_users
@@ -88,6 +90,13 @@ class ProgramSubject(Subject[Lane]):
         self._peak_bytes = max(self._peak_bytes, group.peak_bytes)
         own_cpu_seconds = (self.context.threads + SPARE_CORES) * run.seconds
         self._needs_all_cores |= group.busy_processes > 1 or group.cpu_seconds > own_cpu_seconds
+
+    def warnings_of(self, run: Run) -> list[ProgramWarning]:
+        mask = self.context.secrets.mask_output
+        return [
+            ProgramWarning(event["category"], printable(mask(event["message"])), event["source"])
+            for event in run.events["warning"]
+        ]
 
     def require_profiler(self, builds: Sequence[str]) -> None:
         versions = {build: self.context.environments[build].facts.version for build in builds}

@@ -13,9 +13,10 @@ from torchtrend import formatting
 from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.limits import MAX_TESTS
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import OpCall, UnknownCause
+from torchtrend.model.causes import UnknownCause
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Failure, Profile, Sample, Survey
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.programs import ProgramRun
 from torchtrend.sandbox.disk import FULL_DISK
 from torchtrend.sandbox.plan import Refusal

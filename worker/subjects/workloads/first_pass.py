@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, count, permutations
 
-from torchtrend.diagnosis import outputs
+from torchtrend.diagnosis import variant_results, workload_results
 from torchtrend.model.cases import Case
 from torchtrend.model.changes import Change
 from torchtrend.model.digests import Digest
 from torchtrend.model.measurements import Measurement
+from torchtrend.model.results import ResultCheck
 from torchtrend.stats.comparisons import trial_changes
 from torchtrend.stats.trials import MAX_TRIALS, wants_trials
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import FailurePolicy, Incident
 from torchtrend.worker.measuring.lanes import share_among_lanes
-from torchtrend.worker.measuring.results import Key, Results, group_cases
+from torchtrend.worker.measuring.results import BuildPair, Key, Results, group_cases
 from torchtrend.worker.subjects.workloads import trial
 from torchtrend.worker.subjects.workloads.loaded_setup import count_probe_lanes
 from torchtrend.worker.subjects.workloads.probe_process import ProbeFailed
@@ -158,51 +159,55 @@ class FirstPass:
         builds, device_type, suspects = self._results.builds, self._device_type, []
         for variants in group_cases(self._new_cases()):
             variants_differ = any(
-                outputs.between_variants(*pair, device_type) == "differ"
+                variant_results.compare(*pair, device_type) == "differ"
                 for build in builds
                 for pair in combinations(self._digests_of(variants, [build]), 2)
             )
             for case in variants:
-                pairs = combinations(self._digests_of([case], builds), 2)
-                verdicts = (outputs.between_builds(*pair, device_type) for pair in pairs)
-                if variants_differ or "differ" in verdicts:
+                if variants_differ or self._builds_that_differ(case):
                     suspects.append(case)
                 else:
                     self._record_outputs(case)
         return suspects
 
     def confirm_outputs(self, cases: Sequence[Case]) -> None:
-        """Call the cases again in fresh probes, since only a result that repeats can differ."""
+        """Call the cases again in fresh probes, as they are and with a nudge, for controls."""
         with open_probes(self._context, self._results.builds) as (probes,):
             for case in cases:
                 self._context.progress(f"A second look at {case.name}")
                 for build in self._results.working_builds(case):
                     self._call_again(probes, case, build)
                 self._settle(probes, self._call_again)
+                for build in self._builds_that_differ(case):
+                    digest = self._digests[case.name, build]
+                    self._digests[case.name, build] = trial.with_nudge(probes, case, build, digest)
                 self._record_outputs(case)
 
     def _call_again(self, probes: Probes, case: Case, build: str) -> None:
         if result := self._run_trial(probes, case, build, None):
             first, second = self._digests[case.name, build], result.digest
-            verdict = outputs.between_variants(first, second, self._device_type)
+            verdict = variant_results.compare(first, second, self._device_type)
             unstable = first.unstable or second.unstable or verdict != "agree"
-            self._digests[case.name, build] = replace(first, unstable=unstable)
+            self._digests[case.name, build] = replace(
+                first, unstable=unstable, controls=[second.outputs]
+            )
 
     def _digests_of(self, cases: Sequence[Case], builds: Sequence[str]) -> list[Digest]:
         keys = ((case.name, build) for case in cases for build in builds)
         return [self._digests[key] for key in keys if key in self._digests]
 
+    def _checks(self, case: Case) -> dict[BuildPair, ResultCheck]:
+        digests = {b: d for b in self._results.builds if (d := self._digests.get((case.name, b)))}
+        pairs = permutations(digests, 2)
+        return {(a, b): workload_results.judge(digests[a], digests[b]) for a, b in pairs}
+
+    def _builds_that_differ(self, case: Case) -> list[str]:
+        """Return each baseline from which another build differs by more than its controls do."""
+        checks = self._checks(case).items()
+        return sorted({baseline for (baseline, _), check in checks if check.verdict == "changed"})
+
     def _record_outputs(self, case: Case) -> None:
-        results, device_type = self._results, self._device_type
-        builds = [build for build in results.builds if (case.name, build) in self._digests]
-        digests = {build: self._digests[case.name, build] for build in builds}
-        results.digests |= {(case.name, build): digest for build, digest in digests.items()}
-        for pair in combinations(builds, 2):
-            verdict = outputs.between_builds(digests[pair[0]], digests[pair[1]], device_type)
-            for build, other in permutations(pair):
-                results.edit(case, build).outputs[other] = verdict
-                if verdict == "differ":
-                    difference = outputs.describe_difference(
-                        digests[build], digests[other], device_type
-                    )
-                    results.edit(case, build).differences[other] = difference or ""
+        keys = ((case.name, build) for build in self._results.builds)
+        self._results.digests |= {key: self._digests[key] for key in keys if key in self._digests}
+        for (baseline, candidate), check in self._checks(case).items():
+            self._results.edit(case, baseline).results[candidate] = check

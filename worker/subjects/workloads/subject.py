@@ -15,9 +15,10 @@ from torchtrend.diagnosis import findings
 from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.diagnosis.profiles import FEWEST_PAIRS
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import OpCall, UnknownCause
+from torchtrend.model.causes import UnknownCause
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Measurement, Profile
+from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
 from torchtrend.stats.schedule import Need
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
@@ -95,7 +96,7 @@ class Workloads(Subject[Probes]):
     def run_first(self, lanes: Sequence[Probes], budget: Budget) -> None:
         self._first_pass.run(lanes, budget.seconds)
 
-    def confirm_outputs(self) -> None:
+    def check_results(self, seeks_causes: bool) -> None:
         if suspects := self._first_pass.accept_agreeing_outputs():
             self._import_again()
             self._first_pass.confirm_outputs(suspects)

@@ -6,10 +6,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from torchtrend.model.cases import Case
-from torchtrend.model.digests import Digest
+from torchtrend.model.digests import Digest, Leaf
 from torchtrend.model.measurements import Calls, Measurement, Survey, Sync
 from torchtrend.model.metrics import METRICS, Metric, Trial
 from torchtrend.stats import growth
+from torchtrend.worker.subjects.workloads.probe_process import ProbeFailed
 from torchtrend.worker.subjects.workloads.probes import Probes, setup_of
 from torchtrend.worker.subjects.workloads.watch import Watch, WatchSeconds
 
@@ -24,6 +25,7 @@ MEMORY_METRICS: dict[str, tuple[Metric, Metric]] = {
 
 _read_survey = TypeAdapter(Survey).validate_python
 _read_digest = TypeAdapter(Digest).validate_python
+_read_leaves = TypeAdapter(list[Leaf]).validate_python
 _read_syncs = TypeAdapter[list[Sync] | None](list[Sync] | None).validate_python
 
 
@@ -78,6 +80,20 @@ def run(probes: Probes, case: Case, build: str, seconds: WatchSeconds | None) ->
         figures = {"syncs": _read_syncs(reply["syncs"]), "kernel_seconds": reply["kernel_seconds"]}
         result = replace(result, survey=replace(result.survey, **figures))
     return result
+
+
+def with_nudge(probes: Probes, case: Case, build: str, digest: Digest) -> Digest:
+    """Return the digest with the control for round-off, if the case can be nudged."""
+    probes.revive(build)
+    try:
+        reply = probes.ask(build, case, "nudged", case=setup_of(case))
+    except ProbeFailed:
+        reply = {}
+    probes.retire([build])
+    if not reply:
+        return digest
+    controls = [*digest.controls, _read_leaves(reply["outputs"])]
+    return replace(digest, controls=controls, nudged_dtypes=reply["dtypes"])
 
 
 def _watch_calls(

@@ -1,0 +1,59 @@
+"""A program in a run that checks its results: it is cut as in the rounds, and counts its steps."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable
+
+from torchtrend.worker.probe.program import channel
+from torchtrend.worker.probe.program.progress import is_main_process
+from torchtrend.worker.probe.program.visits import Guide, Visit
+
+
+class StepCounter(Guide):
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._caps, self._main, self._trains = plan["caps"], plan["main"], plan["main_trains"]
+        self._stop_after = plan["results"]["stop_after"] or math.inf
+        self._steps, self._in_steps = 0, bool(plan["marks"])
+        self.is_over = False
+        self.before_pass_ends: list[Callable[[], None]] = []
+        self.after_step: list[Callable[[], None]] = []
+        self.at_end: list[Callable[[], None]] = []
+
+    @property
+    def place(self) -> tuple[int, bool]:
+        """The step that is under way and True, or else the last one that was made and False."""
+        return self._steps + self._in_steps, self._in_steps
+
+    def enter(self, visit: Visit) -> None:
+        visit.next_check = self._caps.get(visit.loop.key, math.inf)
+        if visit.loop.key in self._main:
+            visit.on_pass, self._in_steps = self._on_main_pass, True
+
+    def wants_cut(self, visit: Visit) -> bool:
+        return bool(visit.passes >= self._caps.get(visit.loop.key, math.inf))
+
+    def leave(self, visit: Visit) -> None:
+        if visit.loop.key in self._main:
+            self._in_steps = False
+
+    def on_mark(self, *_: object) -> None:
+        self._steps += 1
+        for callback in self.after_step:
+            callback()
+        if self._steps >= self._stop_after and not self.is_over:
+            self.finish()
+            if is_main_process():
+                channel.send("checked")  # so the worker may end the program
+
+    def finish(self) -> None:
+        """Make the last observations."""
+        for callback in () if self.is_over else self.at_end:
+            callback()
+        self.is_over = True
+
+    def _on_main_pass(self, visit: Visit) -> None:
+        for callback in self.before_pass_ends:
+            callback()
+        if visit.count_of("optimizer") or not self._trains:  # one loop may also evaluate
+            self.on_mark()

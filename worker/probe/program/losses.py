@@ -1,0 +1,42 @@
+"""The curve of a program's loss: what it calls `backward` on, at the first line that does."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from typing import Any
+
+import torch
+
+from torchtrend.worker.probe import kernels
+from torchtrend.worker.probe.program import channel, sources
+from torchtrend.worker.probe.program.marks import Call, wrap
+from torchtrend.worker.probe.program.progress import is_main_process, progress
+
+MAX_LOSSES, BATCH = 4096, 32
+
+
+def watch() -> None:
+    """Send the losses until a loop is cut, since runs that are cut elsewhere part ways there."""
+    unsent: list[Any] = []  # as tensors, so that a card is seldom waited for
+    lines: list[str | None] = []
+
+    def send() -> None:
+        if unsent and is_main_process():
+            channel.send("losses", values=[float(loss.cpu()) for loss in unsent])
+        unsent.clear()
+
+    def record(backward: Call, loss: Any, *args: Any, **kwargs: Any) -> Any:
+        is_due = len(lines) < MAX_LOSSES and not progress.cuts
+        if is_due and kernels.is_dense(loss) and loss.numel() == 1:
+            line = sources.user_line(sys._getframe())
+            if line == next(iter(lines), line):
+                lines.append(line)
+                unsent.append(loss.detach().clone())
+        if len(unsent) >= min(BATCH, len(lines) / 2):
+            send()
+        return backward(loss, *args, **kwargs)
+
+    if hasattr(torch, "autograd"):
+        wrap(torch.Tensor, "backward", record)
+        atexit.register(send)
