@@ -66,7 +66,10 @@ class Draws:
         watcher, name = self._watcher, f"aten::{str(op).split('.')[1]}"
         # Another rate or range is another draw, and must not be replaced by the reference's.
         numbers = [f"{value:.6g}" for value in args if isinstance(value, (int, float))]
-        form = json.dumps([name, numbers, list(drawn[0].shape), str(drawn[0].dtype)])
+        # Releases fold the leading dimensions of attention in different ways.
+        form = json.dumps(
+            [name, numbers, drawn[0].numel(), drawn[0].shape[-2:], str(drawn[0].dtype)]
+        )
         seen = watcher.observation("draw", form)
         is_seed = f"{COMPILED_SEEDS_FROM:.6g}" in numbers
         keeps_own = watcher.role == "reseeded" and (is_seed or seen.source in self._own_sites)

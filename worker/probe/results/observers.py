@@ -134,7 +134,7 @@ class Follower(Observer):
         for path, tensor in leaves() if replays else ():
             if (place := entry["leaves"][path])[-1] != 1:
                 return {"outcome": "unmatched"}
-            reference = self._tape.read(place).to(tensor.device)
+            reference = self._tape.read(place).to(tensor.device).view(tensor.shape)
             if difference := differences.of_values(reference, tensor):
                 if not differences.are_of_one_distribution(reference, tensor):
                     return None  # no matter of the stream, and what follows from it will show

@@ -2,9 +2,11 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -186,16 +188,18 @@ def _lines_that_draw_otherwise(
     reference: Mapping[Key, Observation], candidate: Followed
 ) -> list[str | None]:
     """Return the lines at which both builds draw, but by other ops, so that nothing is replayed."""
-    draws = {(seen.source, seen.name) for seen in reference.values() if seen.kind == "draw"}
-    ops = {(source, json.loads(name)[0]) for source, name in draws}
-    return [
-        draw.source
-        for draw in candidate.draws
-        if draw.outcome == "unmatched"
-        and any(source == draw.source for source, _ in ops)
-        # The same op with another rate or range is a change, and no other stream.
-        and ((draw.source, draw.name) in draws or (draw.source, draw.op) not in ops)
-    ]
+    ops: dict[str | None, list[Any]] = defaultdict(list)  # by line, each op with its numbers
+    for seen in reference.values():
+        if seen.kind == "draw":
+            ops[seen.source].append(json.loads(seen.name)[:2])
+
+    def is_of_another_stream(draw: Draw) -> bool:
+        """False of the same op with another rate or range, which is a change."""
+        rates = [numbers for op, numbers in ops[draw.source] if op == draw.op]
+        return json.loads(draw.name)[1] in rates or not rates
+
+    unmatched = (draw for draw in candidate.draws if draw.outcome == "unmatched")
+    return [draw.source for draw in unmatched if ops[draw.source] and is_of_another_stream(draw)]
 
 
 def _first_other_draw(candidate: Followed, controls: Controls, by_seeds: bool) -> Draw | None:
