@@ -14,7 +14,7 @@ def compare(
         list[str],
         typer.Argument(
             metavar="BUILD BUILD...",
-            help="2.8.0, 2.8, latest, 2.8.0+cpu, nightly, a path to a python, or LABEL=BUILD.",
+            help="2.8.0, 2.8, latest, 2.8.0+cpu, rc, nightly, a python's path, or LABEL=BUILD.",
         ),
     ],
     fail_on_regression: Annotated[

@@ -113,6 +113,9 @@ class Request:
     remedies: Annotated[
         bool, Option("--remedies", help="Try ways to win back the time of slower cases.")
     ] = False
+    results: Annotated[
+        bool, Option(help="Check that a command computes the same, in runs that are not timed.")
+    ] = True
     server: Annotated[
         str | None, Option(metavar="URL", help="Measure on that server's workers.")
     ] = None

@@ -70,6 +70,7 @@ def run_options(request: Request) -> Options:
         hold_heap=request.hold_heap,
         baseline=request.baseline,
         remedies=request.remedies,
+        results=request.results,
         plain=request.plain,
     )
 

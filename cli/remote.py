@@ -146,6 +146,7 @@ def _run_body(request: Request) -> dict[str, object]:
         "hold_heap": options.hold_heap,
         "baseline": options.baseline,
         "remedies": options.remedies,
+        **({} if options.results else {"results": False}),
     }
 
 

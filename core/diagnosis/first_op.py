@@ -19,7 +19,7 @@ class FirstOp:
 
 
 def find(baseline: OpTrace, candidate: OpTrace, allowed: float) -> FirstOp | None:
-    """Return the op, or None if the traces do not show the difference, or no op of theirs made it."""
+    """Return the op, or None if the traces lack the difference, or the op that made it."""
     if not baseline.observed or not candidate.observed:
         return None
     first = _Alignment(baseline.ops, candidate.ops, allowed).origin(

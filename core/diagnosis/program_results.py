@@ -85,7 +85,7 @@ class Judge:
         return False
 
     def excesses(self, controls: Controls) -> list[Excess]:
-        """Return the first excess of each series, in the order in which the program came to them."""
+        """Return the first excess of each series, in the order in which the program met them."""
         drift = 0.0
         if nudged := controls.nudged:
             keys = (key for key in nudged.differences if self._may_drift(key))

@@ -1,4 +1,4 @@
-"""How large a difference round-off explains. Programs, workloads and remedies are judged by this."""
+"""How large a difference round-off explains. It judges programs, workloads and remedies."""
 
 from collections.abc import Collection
 

@@ -37,6 +37,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(formatting=formatting, layout=layout, linear_position=linear_position)
+_templates.globals.update(results_program=minimal.results_program)
 
 
 @dataclass(frozen=True)

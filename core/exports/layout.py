@@ -36,7 +36,7 @@ def is_of_one_program(report: Report) -> bool:
 
 def needs_details(comparison: Comparison) -> bool:
     """True if the case has causes to tell."""
-    return comparison.regressed or comparison.hides_a_loss
+    return comparison.regressed or comparison.hides_a_loss or comparison.outputs == "differ"
 
 
 def detailed(report: Report) -> list[Comparison]:

@@ -121,7 +121,9 @@ def _case_section(comparison: Comparison) -> Iterator[str]:
             _code(summary) if comparison.program and comparison.outputs == "unchecked" else summary
         )
     if comparison.results and (call := comparison.results.reproducer):
-        yield _folded("Other results from one op", _fenced(minimal.results_program(call), "python"))
+        yield _folded(
+            "Minimal reproducer of its results", _fenced(minimal.results_program(call), "python")
+        )
     if comparison.phases:
         rows = (
             [_code(phase.phase), _durations(phase.baseline_seconds, phase.candidate_seconds)]

@@ -15,12 +15,15 @@ from torchtrend import formatting
 from torchtrend.catalog import list_catalog, reproducers
 from torchtrend.errors import NotFoundError, suggest_closest
 from torchtrend.exports.minimal import program as minimal_program
+from torchtrend.exports.minimal import results_program
+from torchtrend.model.build_specs import channel_of
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Minimal
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.report import ACTIVE
 from torchtrend.projects.project import read_project
+from torchtrend.releases.candidates import wheel_version
+from torchtrend.releases.index_config import FOLDERS
 from torchtrend.runs.masking import secrets_of
 from torchtrend.settings import Settings
 from torchtrend.store import results, runs
@@ -53,14 +56,9 @@ def reproducer(
         job_id, case = cases[name]
         if minimal:
             comparisons = results.of_case(session, run_id, name)
-            only, one_op = _worst_minimal(run, name, comparisons, only)
-            as_run = next(c.program for c in comparisons if c.diagnosis.minimal == one_op)
-            program = minimal_program(one_op.call, run.options.as_run_by(as_run))
-            case, ratio = replace(case, packages=(), project=None), formatting.change(one_op.ratio)
-            lines = [
-                f"{one_op.call.op}, from the case {name}, was {ratio} by itself.",
-                f"Save this as {FILE}, and run it on each build:",
-            ]
+            only, headline, program = _worst_minimal(run, name, comparisons, only)
+            case = replace(case, packages=(), project=None)
+            lines = [headline, f"Save this as {FILE}, and run it on each build:"]
         elif case.program:
             raise NotFoundError(
                 f"{name} runs as it is in its project, so it can only have a minimal reproducer."
@@ -110,13 +108,22 @@ def _instructions(
 
 def _worst_minimal(
     run: RunRow, name: str, comparisons: Sequence[Comparison], only: Collection[str]
-) -> tuple[tuple[str, str], Minimal]:
-    """Return the worst pair of builds that has a minimal reproducer, and that reproducer."""
+) -> tuple[tuple[str, str], str, str]:
+    """Return the worst pair of builds with a minimal reproducer, what that shows, and its code."""
     chosen = (c for c in comparisons if not only or set(c.pair) <= set(only))
     worst_first = sorted(chosen, key=lambda comparison: comparison.rank)
     for comparison in worst_first:
-        if comparison.diagnosis.minimal:
-            return comparison.pair, comparison.diagnosis.minimal
+        slower, check = comparison.diagnosis.minimal, comparison.results
+        if slower:
+            ratio, options = (
+                formatting.change(slower.ratio),
+                run.options.as_run_by(comparison.program),
+            )
+            headline = f"{slower.call.op}, from the case {name}, was {ratio} by itself."
+            return comparison.pair, headline, minimal_program(slower.call, options)
+        if check and (call := check.reproducer):
+            headline = f"{call.op}, from the case {name}, gave other results by itself."
+            return comparison.pair, headline, results_program(call)
     why = next(filter(None, (c.diagnosis.minimal_missing for c in worst_first)), None)
     if run.state != "finished":
         why = why or f"the run {'has not ended' if run.state in ACTIVE else 'was cut short'}"
@@ -156,10 +163,9 @@ def _command(build: Build, row: EnvironmentRow, case: Case) -> str:
     words = ["uv", "run", "--isolated", "--no-project", "--python", python]
     version = Version(build.version)
     if version.local:
-        folder = f"nightly/{version.local}" if version.is_devrelease else version.local
-        index = f"https://download.pytorch.org/whl/{folder}"
+        index = f"https://download.pytorch.org/whl{FOLDERS[channel_of(version)]}/{version.local}"
         words += ["--index", index, "--index-strategy", "unsafe-best-match"]
-    pins = [f"torch=={version}", *_pins(row.lock or "", case.packages)]
+    pins = [f"torch=={wheel_version(version)}", *_pins(row.lock or "", case.packages)]
     return shlex.join([*words, *(word for pin in pins for word in ("--with", pin)), FILE])
 
 

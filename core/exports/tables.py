@@ -22,7 +22,7 @@ Format = Literal["csv", "json"]
 FIELD_COLUMNS = [  # lists and nested objects have no place in a row
     field.name
     for field in fields(ComparisonDocument)
-    if get_origin(field.type) is not list and field.name not in ("program", "minimal")
+    if get_origin(field.type) is not list and field.name not in ("program", "minimal", "results")
 ]
 METRIC_COLUMNS = [
     (metric, name)
@@ -40,6 +40,7 @@ LIMIT_COLUMNS = [
     ),
 ]
 PROGRAM_COLUMNS = ["command", "ran", "steps", "plain_steps", "loop", "threads", "device"]
+RESULT_COLUMNS = ["verdict", "step", "what", "op", "source"]
 
 
 def table(database: Database, run_id: int, which: Table, form: Format) -> str:
@@ -71,6 +72,7 @@ def comparisons(rows: Sequence[Comparison], form: Format) -> str:
 def comparisons_csv(rows: Iterable[Comparison]) -> str:
     columns = [*FIELD_COLUMNS, *map("_".join, METRIC_COLUMNS + LIMIT_COLUMNS)]
     columns += [f"program_{name}" for name in PROGRAM_COLUMNS]
+    columns += [f"results_{name}" for name in RESULT_COLUMNS]
     return _csv(columns, map(_cells, rows))
 
 
@@ -84,6 +86,7 @@ def _cells(comparison: Comparison) -> list[object]:
             for metric, name in METRIC_COLUMNS + LIMIT_COLUMNS
         ),
         *(getattr(document.program, name, None) for name in PROGRAM_COLUMNS),
+        *(getattr(document.results, name) for name in RESULT_COLUMNS),
     ]
 
 

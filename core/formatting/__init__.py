@@ -56,9 +56,7 @@ from torchtrend.formatting.programs import (
     leading_change,
     short_command,
 )
-from torchtrend.formatting.results import first_difference
-from torchtrend.formatting.results import remarks as result_remarks
-from torchtrend.formatting.results import summary as result_summary
+from torchtrend.formatting.results import on_results, result_summary, what_breaks_next
 from torchtrend.formatting.units import (
     about,
     change,

@@ -140,7 +140,8 @@ def remarks(comparison: Comparison) -> list[str]:
     others = [] if in_table else other_changes(comparison)
     moved = [other for other in others if other.is_notable and other not in piling_up]
     lines = [
-        *results.remarks(comparison),
+        *results.on_results(comparison),
+        *results.what_breaks_next(comparison),
         *map(with_cause, piling_up),
         cause(comparison),
         hidden_loss(comparison),

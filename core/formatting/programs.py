@@ -95,7 +95,7 @@ def figures(comparison: Comparison) -> list[Figure]:
             amount(change.metric, change.baseline),
             amount(change.metric, change.candidate),
             _change_with_interval(change),
-            *_verdict_and_tone(change),
+            *_verdict_and_tone(change, comparison.outputs == "differ"),
         )
         for change in shown_changes(comparison)
     ]
@@ -194,7 +194,7 @@ def _signed(metric: Metric, value: float) -> str:
     return f"{'+' if value > 0 else ''}{amount(metric, value)}"
 
 
-def _verdict_and_tone(change: Change) -> tuple[str, Tone]:
+def _verdict_and_tone(change: Change, computes_otherwise: bool) -> tuple[str, Tone]:
     if change.is_worse:
         return "worse", "slower"
     if change.is_tolerated:
@@ -206,4 +206,6 @@ def _verdict_and_tone(change: Change) -> tuple[str, Tone]:
         if change.screened:
             return "only a large change would show", "same"
         return ("unsure", "unsure") if change.leaves_doubt else ("unsure, but small", "same")
+    if change.verdict == "better" and computes_otherwise:
+        return "less, for other results", "same"
     return change.verdict, "faster" if change.verdict == "better" else "same"

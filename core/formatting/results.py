@@ -13,7 +13,7 @@ MAX_WARNINGS, MAX_WARNING_CHARACTERS = 10, 240
 OTHER_RESULTS = "other results"
 ONLY_COST = "Only its cost was compared, and not its results."
 SUBJECTS: dict[Quantity, str] = {
-    "batch": "the batch{name}",
+    "batch": "batch{name}",
     "input": "the input of {name}",
     "output": "the output of {name}",
     "loss": "the loss",
@@ -33,6 +33,7 @@ def first_difference(check: ResultCheck, quote: Quote = str) -> str | None:
     if check.what is None:
         return check.reason and quote(check.reason)
     subject = SUBJECTS[check.what].format(name=quote(check.name) if check.name else "")
+    subject = "the batch" if subject == "batch" else subject
     old, new = _values(check.baseline, check.candidate)
     verb = "is" if check.what in ("loss", "setting") else "holds"
     if check.how in ("shape", "dtype"):
@@ -86,26 +87,32 @@ def doubts(comparison: Comparison, quote: Quote) -> Iterator[str]:
             yield f"its {quote(checkpoint.name)} no longer opens with a plain torch.load"
 
 
-def remarks(comparison: Comparison) -> Iterator[str]:
-    """Yield what is known of a case's results beyond their verdict, and its new warnings."""
-    if check := comparison.results:
-        if check.verdict == "changed":
-            yield from _of_a_change(comparison, check)
-        elif check.verdict == "random_stream":
-            yield _of_a_stream(comparison, check)
-        elif check.verdict == "unchecked" and comparison.program and not check.decides:
-            yield f"Its results were not compared, since {check.reason}."
-        if check.reproducer:
-            yield f"By itself, {check.reproducer.statement} gives other results too."
-        yield from (_of_a_checkpoint(comparison, each) for each in check.checkpoints)
+def what_breaks_next(comparison: Comparison) -> Iterator[str]:
+    """Yield a sentence for each checkpoint that no longer opens, and for each new warning."""
+    for checkpoint in comparison.results.checkpoints if comparison.results else ():
+        yield _of_a_checkpoint(comparison, checkpoint)
     for warning in comparison.warnings[:MAX_WARNINGS]:
         yield f"Only {comparison.candidate} warns{_of_a_warning(warning)}"
     if (more := len(comparison.warnings) - MAX_WARNINGS) > 0:
         yield f"The JSON report has {count(more, 'more new warning')}."
 
 
-def summary(comparison: Comparison) -> str | None:
-    """Return a sentence on results of which `remarks` says nothing."""
+def on_results(comparison: Comparison) -> Iterator[str]:
+    """Yield the sentences on the first difference, or on why a program has none to tell of."""
+    if not (check := comparison.results):
+        return
+    if check.verdict == "changed":
+        yield from _of_a_change(comparison, check)
+    elif check.verdict == "random_stream":
+        yield _of_a_stream(comparison, check)
+    elif check.verdict == "unchecked" and comparison.program and not check.decides:
+        yield f"Its results were not compared, since {check.reason}."
+    if check.reproducer:
+        yield f"{check.reproducer.op} does so by itself too, in the minimal reproducer."
+
+
+def result_summary(comparison: Comparison) -> str | None:
+    """Return a sentence on results of which `on_results` says nothing."""
     check = comparison.results
     if check is None or check.verdict == "unchecked":
         why = f", since {check.reason}" if check and check.reason else ""

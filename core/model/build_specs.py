@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from packaging.version import Version
 
@@ -10,10 +11,13 @@ from torchtrend.errors import UsageError, suggest_closest
 
 MAX_LABEL_LENGTH = 64
 
+Channel = Literal["releases", "rc", "nightlies"]
+WORDS: dict[str, Channel] = {"latest": "releases", "rc": "rc", "nightly": "nightlies"}
+
 _LABELLED = re.compile(r"(?![/~]|\.\.?/)(?P<label>[^=]*)(?<![<>!~])=(?!=)(?P<rest>.*)", re.DOTALL)
 _INDEX_SPEC = re.compile(
     r"""(?:(?:py)?torch\s*==\s*)?
-        (?: (?P<word>latest|nightly)
+        (?: (?P<word>latest|rc|nightly)
           | v?(?P<minor>\d{1,4}\.\d{1,4})(?:\.\*)?
           | v?(?P<exact>\d{1,4}\.\d{1,4}\.\d{1,4}(?:(?:a|b|rc|\.post|\.dev)\d{1,14})?) )
         (?:\s*\+\s*(?P<variant>[a-z][a-z0-9]{0,15}(?:\.[a-z0-9]{1,8}){0,3}))?""",
@@ -27,7 +31,7 @@ class IndexSpec:
 
     exact: Version | None = None  # without the variant
     minor: tuple[int, ...] | None = None
-    nightly: bool = False
+    channel: Channel = "releases"
     variant: str | None = None
 
     def matches(self, version: Version) -> bool:
@@ -35,12 +39,12 @@ class IndexSpec:
             return False
         if self.exact:
             return Version(version.public) == self.exact
-        if self.nightly:
-            return version.is_devrelease
+        if self.channel != "releases":
+            return channel_of(version) == self.channel
         return not version.is_prerelease and self.minor in (None, version.release[:2])
 
     def __str__(self) -> str:
-        word = "nightly" if self.nightly else "latest"
+        word = next(word for word, channel in WORDS.items() if channel == self.channel)
         base = str(self.exact or ".".join(map(str, self.minor or ())) or word)
         return f"{base}+{self.variant}" if self.variant else base
 
@@ -56,6 +60,13 @@ class PathSpec:
 
 
 Spec = IndexSpec | AliasSpec | PathSpec
+
+
+def channel_of(version: Version) -> Channel:
+    """Return where a version lies. A candidate without a variant can only be on a plain index."""
+    if version.is_devrelease:
+        return "nightlies"
+    return "rc" if version.is_prerelease and version.local else "releases"
 
 
 def split_list(texts: Iterable[str]) -> list[str]:
@@ -81,11 +92,13 @@ def parse_spec(text: str, aliases: Collection[str] = ()) -> Spec:
         return AliasSpec(text)
     if match := _INDEX_SPEC.fullmatch(text):
         exact = Version(match["exact"]) if match["exact"] else None
+        variant = match["variant"].lower() if match["variant"] else None
+        whole = exact and Version(f"{exact}+{variant}" if variant else str(exact))
         return IndexSpec(
             exact=exact,
             minor=Version(match["minor"]).release if match["minor"] else None,
-            nightly=exact.is_devrelease if exact else (match["word"] or "").lower() == "nightly",
-            variant=match["variant"].lower() if match["variant"] else None,
+            channel=channel_of(whole) if whole else WORDS[(match["word"] or "latest").lower()],
+            variant=variant,
         )
     if text.isprintable() and ("/" in text or re.fullmatch(r"python[\d.]*", text)):
         return PathSpec(text)
@@ -99,8 +112,9 @@ def _advice(text: str, aliases: Collection[str]) -> str:
         return "Put commas between builds."
     versions = re.findall(r"\d{1,4}\.\d{1,4}(?:\.\d{1,4})?", text[:MAX_LABEL_LENGTH], re.ASCII)
     return (
-        "Write a version (2.8.0, 2.8, 2.8.0+cpu), latest, nightly or a name in TORCHTREND_BUILDS."
-        + suggest_closest(text[:MAX_LABEL_LENGTH], ["latest", "nightly", *aliases, *versions])
+        "Write a version (2.8.0, 2.8, 2.8.0+cpu), latest, rc, nightly "
+        "or a name in TORCHTREND_BUILDS."
+        + suggest_closest(text[:MAX_LABEL_LENGTH], [*WORDS, *aliases, *versions])
     )
 
 

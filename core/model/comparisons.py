@@ -175,7 +175,7 @@ class Comparison:
 
     @property
     def leaves_results_in_doubt(self) -> bool:
-        """True of a program whose results could not be compared, or whose checkpoint may not open."""
+        """True of a program whose results went unchecked, or whose checkpoint may not open."""
         if not (self.program and self.results and self.results.decides) or self.regressed:
             return False
         return self.outputs == "unchecked" or bool(self.results.checkpoints)

@@ -39,7 +39,7 @@ class Draw:
 
 @dataclass(frozen=True)
 class Followed:
-    """A run that followed the reference: for each value that it came to, the tensors that differed."""
+    """A run that followed the reference, with the tensors that differed in each value."""
 
     differences: dict[Key, dict[str, Difference]] = field(default_factory=dict)  # by path
     sources: dict[Key, str | None] = field(default_factory=dict)  # its own lines

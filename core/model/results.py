@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from torchtrend.model.op_calls import OpCall
@@ -23,6 +24,7 @@ Quantity = Literal[
     "result",  # of a workload's call
 ]
 Value = float | str  # text is a shape, a dtype, or a number that JSON lacks, such as "nan"
+BAND_STEPS = 10  # two curves that cross are no closer for it, so a band looks back so far
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ class Curves:
     control: list[float | None]  # the baseline's, with a nudge
     has_other_seeds: bool = False  # the control also drew other random numbers
 
+    def band(self) -> list[tuple[float, float]]:
+        """Return, around each loss of the baseline, the control's largest distance of late."""
+        pairs = list(
+            takewhile(lambda pair: None not in pair, zip(self.baseline, self.control, strict=False))
+        )
+        losses = [own or 0.0 for own, _ in pairs]
+        distances = [abs((own or 0.0) - (other or 0.0)) for own, other in pairs]
+        reaches = (max(distances[max(0, n - BAND_STEPS) : n + 1]) for n in range(len(pairs)))
+        return [(loss - reach, loss + reach) for loss, reach in zip(losses, reaches, strict=True)]
+
 
 @dataclass(frozen=True)
 class BrokenCheckpoint:
@@ -59,7 +71,7 @@ class BrokenCheckpoint:
 
 @dataclass(frozen=True)
 class ResultCheck:
-    """A verdict on results. If it is `changed` or `random_stream`, the rest is the first difference."""
+    """A verdict on results, with the first difference if it is `changed` or `random_stream`."""
 
     verdict: ResultVerdict
     reason: str | None = None  # why it is `unchecked`; or a difference that is on record in words

@@ -12,9 +12,11 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from torchtrend.errors import TorchtrendError
+from torchtrend.model.build_specs import Channel
 from torchtrend.projects.sources import PYPI
 from torchtrend.settings import Settings
 
+FOLDERS: dict[Channel, str] = {"releases": "", "rc": "/test", "nightlies": "/nightly"}
 _LOGIN = re.compile(r"(?<=://)(\S*)@")
 # A shorter password is hidden inside URLs only: elsewhere it would match ordinary words.
 _MIN_SECRET_LENGTH = 6
@@ -63,12 +65,12 @@ def default_index(settings: Settings) -> Index:
     return Index(next(filter(None, _configured_urls()), PYPI).strip().rstrip("/"))
 
 
-def torch_index(settings: Settings, *, variant: str | None, nightly: bool) -> Index:
+def torch_index(settings: Settings, *, variant: str | None, channel: Channel) -> Index:
     """Return the index that holds the torch of this variant and channel."""
-    if not variant and not nightly:
+    if not variant and channel == "releases":
         return default_index(settings)
     root = settings.torch_index_url.get_secret_value().rstrip("/")
-    return Index("/".join(filter(None, [root, "nightly" if nightly else None, variant])))
+    return Index("/".join(filter(None, [root + FOLDERS[channel], variant])))
 
 
 def login_from_variables(name: str) -> tuple[str, str] | None:

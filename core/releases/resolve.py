@@ -14,6 +14,7 @@ from packaging.version import Version
 from torchtrend.errors import TorchtrendError, UsageError, suggest_closest
 from torchtrend.model.build_specs import (
     AliasSpec,
+    Channel,
     IndexSpec,
     PathSpec,
     Spec,
@@ -30,7 +31,7 @@ from torchtrend.releases.index import (
     suggest_versions,
 )
 from torchtrend.releases.index_config import Index, default_index, torch_index
-from torchtrend.releases.variants import cuda_number, ended_message, releases_of
+from torchtrend.releases.variants import cuda_number, ended_message, on_channel, releases_of
 from torchtrend.settings import Settings
 
 # Errors are cached too, so that an index which is down costs only one time-out.
@@ -115,8 +116,10 @@ def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
     if low >= high:
         raise UsageError(f"The good build comes first and must be the older: {low} is not.")
     # Releases are of the released end's variant, and nightlies of the nightly end's.
-    variants = {version.is_devrelease: version.local for version in (last, first)}
-    specs = [IndexSpec(nightly=nightly, variant=variant) for nightly, variant in variants.items()]
+    variants: dict[Channel, str | None] = {
+        "nightlies" if end.is_devrelease else "releases": end.local for end in (last, first)
+    }
+    specs = [IndexSpec(channel=channel, variant=variant) for channel, variant in variants.items()]
     versions = sorted(version for spec in specs for version in available_versions(spec, settings))
     return [Build(str(v), version=str(v)) for v in versions if low < Version(v.public) < high]
 
@@ -127,25 +130,26 @@ def _resolve(spec: Spec, settings: Settings, cache: _IndexCache) -> Build:
     if isinstance(spec, PathSpec):
         return Build(spec.path, interpreter=_interpreter(spec.path))
     build = _resolve_on_index(spec, settings, cache)
-    if build.problem and spec.nightly and not spec.variant:
-        # A mirror may lack the page of all variants' nightlies, and have that of the CPU's.
+    if build.problem and spec.channel != "releases" and not spec.variant:
+        # A mirror may lack the page of all variants, and have that of the CPU's.
         on_cpu = _resolve_on_index(replace(spec, variant="cpu"), settings, cache)
-        index = torch_index(settings, variant="cpu", nightly=True)
+        index = torch_index(settings, variant="cpu", channel=spec.channel)
         if on_cpu.version and isinstance(cache[index], list):
             return replace(on_cpu, name=Version(on_cpu.version).public)
     return build
 
 
 def _resolve_on_index(spec: IndexSpec, settings: Settings, cache: _IndexCache) -> Build:
-    index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
+    index = torch_index(settings, variant=spec.variant, channel=spec.channel)
+    is_plain = not spec.variant and spec.channel == "releases"
     if index not in cache:
         try:
-            cache[index] = fetch_releases(index, keep_variants=bool(spec.variant or spec.nightly))
+            cache[index] = on_channel(spec, settings, keep_variants=not is_plain)
         except IndexUnavailableError as error:
             cache[index] = error
     releases = cache[index]
     if isinstance(releases, IndexUnavailableError):
-        if spec.exact and (spec.variant or not spec.nightly):
+        if spec.exact and (spec.variant or is_plain):
             return Build(str(spec), version=str(spec))  # a worker may well have it already
         return Build(str(spec), problem=f"torch {spec} cannot be looked up. {releases}")
 
@@ -156,11 +160,15 @@ def _resolve_on_index(spec: IndexSpec, settings: Settings, cache: _IndexCache) -
         version = max(matches, key=_preference)
         asks_for_newest = spec.variant and not (spec.exact or spec.minor)
         if asks_for_newest and (ended := ended_message(version, settings)):
-            if spec.nightly:  # a verdict on an old nightly would pass for one on today's
+            if (
+                spec.channel == "nightlies"
+            ):  # a verdict on an old nightly would pass for one on today's
                 advice = "Choose a newer variant, or name that nightly by its full version."
                 return Build(str(spec), problem=f"{ended} {advice}")
             log.warning("Warning: %s Newer releases need another variant.", ended)
         return Build(str(version) if spec.variant else version.public, version=str(version))
+    if spec.channel == "rc" and not spec.exact and not releases:
+        return Build(str(spec), problem=f"{index} has no candidate for a coming release of torch.")
     exists = any(spec.matches(Version(release.version)) for release in releases)
     problem = "has no wheel for this platform" if exists else "does not exist"
     wanted = spec.exact or (Version(".".join(map(str, spec.minor))) if spec.minor else None)

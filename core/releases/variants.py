@@ -11,7 +11,8 @@ from datetime import date, timedelta
 from packaging.version import Version
 
 from torchtrend.errors import TorchtrendError
-from torchtrend.model.build_specs import IndexSpec
+from torchtrend.model.build_specs import IndexSpec, channel_of
+from torchtrend.releases.candidates import as_candidate
 from torchtrend.releases.index import IndexUnavailableError, Release, fetch_releases, installable
 from torchtrend.releases.index_config import torch_index
 from torchtrend.settings import Settings
@@ -21,9 +22,19 @@ ENDED_AFTER = timedelta(days=7)  # one variant's nightly builds can be broken fo
 
 def releases_of(spec: IndexSpec, settings: Settings) -> list[Release]:
     """Return the matching releases that can be installed on this platform, oldest first."""
-    index = torch_index(settings, variant=spec.variant, nightly=spec.nightly)
-    releases = installable(fetch_releases(index, keep_variants=bool(spec.variant)))
+    releases = installable(on_channel(spec, settings, keep_variants=bool(spec.variant)))
     return [release for release in releases if spec.matches(Version(release.version))]
+
+
+def on_channel(spec: IndexSpec, settings: Settings, *, keep_variants: bool) -> list[Release]:
+    """Return all that the spec's index lists. A candidate is left out once it has been released."""
+    index = torch_index(settings, variant=spec.variant, channel=spec.channel)
+    releases = fetch_releases(index, keep_variants=keep_variants)
+    if spec.channel != "rc":
+        return releases
+    released = [] if spec.exact else releases_of(IndexSpec(), settings)
+    newest = Version(released[-1].version).release if released else ()
+    return [as_candidate(each) for each in releases if Version(each.version).release > newest]
 
 
 def ended_message(newest: Version, settings: Settings) -> str | None:
@@ -31,7 +42,7 @@ def ended_message(newest: Version, settings: Settings) -> str | None:
     if newest.local in (None, "cpu"):
         return None
     # The CPU variant never ends. A mirror may lack it, and then the plain releases must do.
-    for spec in (IndexSpec(nightly=newest.is_devrelease, variant="cpu"), IndexSpec()):
+    for spec in (IndexSpec(channel=channel_of(newest), variant="cpu"), IndexSpec()):
         with suppress(IndexUnavailableError):
             if not (others := releases_of(spec, settings)):
                 continue
@@ -47,7 +58,7 @@ def ended_message(newest: Version, settings: Settings) -> str | None:
 
 def current_cuda_variant(settings: Settings) -> str:
     """Return the oldest CUDA variant that still gets nightlies, since most drivers run it."""
-    index = torch_index(settings, variant=None, nightly=True)
+    index = torch_index(settings, variant=None, channel="nightlies")
     nightlies = [Version(r.version) for r in installable(fetch_releases(index, keep_variants=True))]
     on_cuda = [v for v in nightlies if v.is_devrelease and cuda_number(v.local)]
     if not on_cuda:

@@ -18,8 +18,10 @@ WHOLE_SHARE = 0.8  # one step that holds this much is the change
 def followed(ends: Comparison, metric: Metric | None = None) -> Kind | None:
     """Return the harm to follow: that of the metric asked for, or else the most serious."""
     kinds: list[Kind] = ["broken"] if ends.newly_fails else []
+    if ends.program and metric is None and "differs" in ends.harms:
+        kinds.append("differs")
     kinds += [change.metric for change in ends.piling_up]
-    if ends.is_slower:  # before results, which may have changed in another build
+    if ends.is_slower:  # before a workload's results, which may have changed in another build
         kinds.append("slower")
     kinds += ends.harms
     return next((kind for kind in kinds if metric in (None, metric_of(kind))), None)

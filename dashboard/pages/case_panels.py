@@ -7,7 +7,7 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.figures import readings as figures
 from torchtrend.dashboard.figures.style import Figure
-from torchtrend.dashboard.parts import tables
+from torchtrend.dashboard.parts import results, tables
 from torchtrend.dashboard.parts.layout import Panel, graph, link, note, panel, row, table
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import findings, relatives
@@ -113,6 +113,14 @@ def _metric_panels(
 
 def other_results_panel(comparisons: Sequence[Comparison]) -> Component:
     unrecorded = "The run did not record how. Measure the case again to see it."
-    rows = ([" → ".join(c.pair), c.difference or unrecorded] for c in comparisons)
+    rows = (
+        [
+            " → ".join(c.pair),
+            " ".join(formatting.on_results(c))
+            if c.results and (c.results.what or c.results.reason)
+            else unrecorded,
+        ]
+        for c in comparisons
+    )
     differences = table("Differences", ["Builds", "How"], rows, "wrapping")
-    return panel("How the results differ", differences)
+    return panel("How the results differ", differences, *results.evidence(comparisons[-1]))

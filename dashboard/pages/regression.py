@@ -109,7 +109,7 @@ def _header(visit: Visit, regression: RegressionDetail, report: Report) -> Compo
         title.removesuffix("."),
         history,
         lead(badges.trend_link(visit, regression.testbed_id, case)),
-        lead(regression.cause),
+        None if regression.kind == "differs" else lead(regression.cause),  # its panel has it
         note(formatting.used_by(case, regression.used_by)),
         spread(status, buttons),
         above=breadcrumbs("Regressions", f"#{id}", regression.testbed),

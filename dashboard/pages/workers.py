@@ -33,7 +33,7 @@ from torchtrend.server.api.schemas import Rule, Subscription, Watch, WorkerInfo
 from torchtrend.server.mail import webhooks
 from torchtrend.server.services import alerts, workers
 
-CHANNELS = {"releases": "Releases", "nightlies": "Nightlies"}
+CHANNELS = {"releases": "Releases", "rc": "Release candidates", "nightlies": "Nightlies"}
 
 
 def page(visit: Visit) -> Page:

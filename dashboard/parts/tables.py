@@ -6,7 +6,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import badges, controls
+from torchtrend.dashboard.parts import badges, controls, results
 from torchtrend.dashboard.parts.layout import (
     Child,
     button_link,
@@ -123,6 +123,7 @@ def program_panel(title: str, comparison: Comparison, aside: Child = None) -> Co
         figures(comparison) if comparison.changes else None,
         copy_box("the error", error) if error else None,
         *(note(line) for line in formatting.remarks(comparison) if line != failure),
+        *results.evidence(comparison),
         aside=aside,
     )
 

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from torchtrend.authoring import Params
+from torchtrend.model.build_specs import Channel
 from torchtrend.model.documents import ComparisonDocument, DecisionDocument
 from torchtrend.model.metrics import Metric
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options, Plain
@@ -111,6 +112,7 @@ class RunRequest(MeasuringRequest):
     )
     baseline: BuildText | None = Field(default=None, description="Compare all builds with this.")
     remedies: bool = Field(default=False, description="Search for remedies for slower cases.")
+    results: bool = Field(default=True, description="Check that programs compute the same.")
 
 
 class BisectionRequest(MeasuringRequest):
@@ -167,7 +169,7 @@ class Subscription(SubscriptionRequest):
 
 
 class WatchRequest(TestbedRequest):
-    channel: Literal["releases", "nightlies"] = "releases"
+    channel: Channel = "releases"
     variant: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9.]{0,15}$", examples=["cpu"])
     workloads: Selectors = Field(default=["quick"], min_length=1, max_length=5000)
     backfill: int = Field(default=0, ge=0, le=50, description="Also measure this many past builds.")

@@ -109,7 +109,8 @@ def _program_lines(decision: Decision) -> list[str]:
         f"{row.title}: {row.baseline} → {row.candidate}, {row.change}: {row.verdict}."
         for row in formatting.figures(program)
     )
-    return list(filter(None, ["\n".join(rows), " ".join(formatting.how_it_ran(program))]))
+    paragraphs = "\n".join(rows), " ".join(formatting.how_it_ran(program))
+    return list(filter(None, [*paragraphs, *formatting.what_breaks_next(program)]))
 
 
 def _subject(news: Sequence[MailItem], first: MailItem) -> str:

@@ -27,13 +27,15 @@ QUEUE_LOCK = "queue"  # held while adding a run, so that two requests cannot tak
 
 def submit(service: Service, request: RunRequest, idempotency_key: str | None = None) -> int:
     """Queue a run and return its id. For a key that was used before, return that run's id."""
-    # Stored hashes cannot be rewritten, and they leave `remedies` out unless it is set.
-    body = request.model_dump_json(exclude=set() if request.remedies else {"remedies"})
+    # Stored hashes cannot be rewritten, and they leave these two out unless they are changed.
+    unchanged = {"remedies": not request.remedies, "results": request.results}
+    body = request.model_dump_json(exclude={name for name in unchanged if unchanged[name]})
     request_hash = hashlib.sha256(body.encode()).hexdigest()
     if run_id := _run_with_key(service, idempotency_key, request_hash):
         return run_id
     _require_room(service)
-    options = replace(request.options(request.baseline), remedies=request.remedies)
+    options = request.options(request.baseline)
+    options = replace(options, remedies=request.remedies, results=request.results)
     plan = plan_reviewed_run(service, request.builds, request.workloads, options, request.pool)
     plan.run.idempotency_key, plan.run.request_hash = idempotency_key, request_hash
     try:
@@ -110,7 +112,9 @@ def bisect_regression(service: Service, regression: Regression) -> int:
     """Start a bisection of a regression, unless the same one is under way. Return its id."""
     with service.database.read() as session:
         check = runs.get(session, regression.run)
-    ends, metric = [regression.baseline, regression.candidate], regression.metric
+    ends = [regression.baseline, regression.candidate]
+    is_of_results = regression.kind == "differs"
+    metric = None if is_of_results else regression.metric
     for last in bisecting.newest(service.database, 1, case=regression.case):
         testbed = reports.overview(service.database, last.steps[0].run).testbed
         is_same = [last.good, last.bad] == ends and last.metric == metric

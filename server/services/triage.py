@@ -134,6 +134,8 @@ def regression_from_row(row: RegressionRow, builds: Mapping[int, KnownBuild]) ->
     worse = comparison.changes.get(metric) if metric != "time" else None
     change = formatting.change_document(comparison, worse) if worse else None
     cause = formatting.cause(comparison) or formatting.failure(comparison)
+    if row.kind == "differs":
+        cause = " ".join(formatting.on_results(comparison))
     copied = ("id", "kind", "state", "op", "gradual", "released", "seen", "note", "created_at")
     return Regression(
         **{name: getattr(row, name) for name in copied},

@@ -13,6 +13,8 @@ from torchtrend.errors import NotFoundError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.options import Options, Plain, device_type
 from torchtrend.releases import variants
+from torchtrend.releases.index import fetch_releases
+from torchtrend.releases.index_config import torch_index
 from torchtrend.releases.resolve import available_versions
 from torchtrend.runs.plan import Plan
 from torchtrend.server.api.schemas import WatchRequest
@@ -63,7 +65,7 @@ def poll(service: Service, watch_id: int, *, just_created: bool = False) -> None
     except TorchtrendError as error:
         _record_failure(service, watch_id, str(error))
         return
-    end_reason = variants.ended_message(max(offers), service.settings)
+    end_reason = variants.ended_message(max(offers), service.settings) if offers else None
     with service.database.write() as session:
         watch = watches.get(session, watch_id, lock=True)
         queued = [] if watch.paused else _queue(session, watch, plans)
@@ -77,11 +79,14 @@ def poll(service: Service, watch_id: int, *, just_created: bool = False) -> None
 
 
 def _read_index(settings: Settings, watch: WatchRow) -> Offers:
-    nightly, variant = watch.channel == "nightlies", watch.variant
-    if nightly and not variant:
+    variant = watch.variant
+    if watch.channel != "releases" and not variant:
         variant = "cpu" if watch.device == "cpu" else variants.current_cuda_variant(settings)
-    spec = IndexSpec(nightly=nightly, variant=variant)
-    if not (releases := variants.releases_of(spec, settings)):
+    spec = IndexSpec(channel=watch.channel, variant=variant)
+    releases = variants.releases_of(spec, settings)
+    # Most of the time there is no candidate, but the index lists those of past releases.
+    index = torch_index(settings, variant=variant, channel=watch.channel)
+    if not releases and not (watch.channel == "rc" and fetch_releases(index, keep_variants=True)):
         raise TorchtrendError(
             f"The index has no torch {spec} with a wheel for this platform. "
             "Check the watch's variant, and the index's address."
@@ -106,7 +111,7 @@ def _new_versions(
 
 def _older_than(watch: WatchRow, offers: Offers) -> list[Version]:
     """Return the versions that predate a watch. Without dates, the newest one counts as new."""
-    start, newest = watch.created_at.date(), max(offers)
+    start, newest = watch.created_at.date(), max(offers, default=None)
     return [build for build, day in offers.items() if (day < start if day else build != newest)]
 
 
@@ -135,10 +140,13 @@ def _baselines(settings: Settings, version: Version, listed: Sequence[Version]) 
     def release_before(variant: str | None) -> list[Version]:
         return last_before(available_versions(IndexSpec(variant=variant), settings))
 
-    if not version.is_devrelease:  # a variant's first release is compared with a plain one
+    if not version.is_prerelease:  # a variant's first release is compared with a plain one
         return last_before(listed) or release_before(None)
+    release = release_before(version.local) or release_before(None)
+    if not version.is_devrelease:  # a candidate's wheel is gone once the next one is there
+        return release
     # A nightly is also compared with a release, so that errors do not add up from night to night.
-    return sorted(last_before(listed) + (release_before(version.local) or release_before(None)))
+    return sorted(last_before(listed) + release)
 
 
 def _queue(session: Session, watch: WatchRow, plans: Mapping[Version, Plan | None]) -> list[RunRow]:

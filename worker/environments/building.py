@@ -15,6 +15,7 @@ from packaging.version import Version
 from pydantic import ByteSize
 
 from torchtrend.errors import TorchtrendError
+from torchtrend.releases.candidates import wheel_version
 from torchtrend.worker.environments import eviction, routed_uv
 from torchtrend.worker.environments.disk import write_record
 from torchtrend.worker.environments.installer import UvError, index_variables, run_uv
@@ -95,7 +96,7 @@ def _install(slot: Slot, source: Slot | None, target: Target, lock: str) -> None
 
 
 def _check_imported_torch(inspection: Inspection, slot: Slot, target: Target) -> None:
-    expected, actual = Version(target.version), inspection.facts.version
+    expected, actual = wheel_version(Version(target.version)), inspection.facts.version
     public, _, variant = actual.partition("+")
     if (
         public != expected.public

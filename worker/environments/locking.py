@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchtrend.projects.dependencies import IN_EVERY_ENVIRONMENT, TIED_TO_TORCH
+from torchtrend.releases.candidates import wheel_version
 from torchtrend.worker.environments import routed_uv
 from torchtrend.worker.environments.disk import Store, read_record, write_record
 from torchtrend.worker.environments.installer import UvError, index_variables, run_uv
@@ -99,7 +100,13 @@ def _resolve(store: Store, target: Target, constraints: Mapping[str, str], *opti
     version = Version(target.version)
     caps = [cap for fixed_in, cap in _CAPS if version.release < fixed_in]
     # torch declares neither NumPy nor setuptools, yet `.numpy()` and `torch.compile` need them.
-    wanted = [f"torch=={version}", "numpy", "setuptools", *caps, *map(str, target.packages)]
+    wanted = [
+        f"torch=={wheel_version(version)}",
+        "numpy",
+        "setuptools",
+        *caps,
+        *map(str, target.packages),
+    ]
     files = {
         "shared": "\n".join(f"{name}=={pinned}" for name, pinned in constraints.items()),
         "lock": "\n".join(target.preferred),  # uv keeps what it can of the file that it is to write

@@ -8,9 +8,10 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchtrend.errors import TorchtrendError
-from torchtrend.model.build_specs import IndexSpec, parse_spec
-from torchtrend.releases.index import Release, fetch_releases, suggest_versions
+from torchtrend.model.build_specs import IndexSpec, channel_of, parse_spec
+from torchtrend.releases.index import Release, suggest_versions
 from torchtrend.releases.index_config import Index, default_index, torch_index
+from torchtrend.releases.variants import on_channel
 from torchtrend.settings import Settings
 from torchtrend.worker.environments.disk import Store, digest, read_record, write_record
 from torchtrend.worker.environments.pythons import Python
@@ -47,7 +48,7 @@ class Target:
 def indexes_of(version: str, settings: Settings) -> tuple[Index, ...]:
     """Return the index that holds this torch, and then the default index if that is another."""
     parsed = Version(version)
-    index = torch_index(settings, variant=parsed.local, nightly=parsed.is_devrelease)
+    index = torch_index(settings, variant=parsed.local, channel=channel_of(parsed))
     return tuple(dict.fromkeys([index, default_index(settings)]))
 
 
@@ -62,7 +63,7 @@ def find_release(store: Store, version: str) -> Release:
     if saved := read_record(path, Release):
         return saved
 
-    releases = fetch_releases(index, keep_variants=bool(spec.variant))
+    releases = on_channel(spec, store.settings, keep_variants=bool(spec.variant))
     release = next((r for r in releases if Version(r.version) == Version(version)), None)
     if release is None or not release.pythons:
         host = f"{platform.system()} {platform.machine()} and Python 3.8 or later"

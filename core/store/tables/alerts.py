@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
+from torchtrend.model.build_specs import Channel
 from torchtrend.model.mail import MailContent
 from torchtrend.model.metrics import Metric
 from torchtrend.store.columns import now
@@ -30,7 +31,7 @@ class WatchRow(Base):
     __table_args__ = NO_ID_TWICE
 
     id: Mapped[Id]
-    channel: Mapped[str]
+    channel: Mapped[Channel]
     variant: Mapped[str | None]
     workloads: Mapped[list[str]]
     device: Mapped[str]

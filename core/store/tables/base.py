@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 from sqlalchemy import MetaData, String
 from sqlalchemy.orm import DeclarativeBase, mapped_column
 
+from torchtrend.model.build_specs import Channel
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import Comparison, Kind
@@ -36,6 +37,7 @@ class Base(DeclarativeBase):
     )
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Words,
+        Channel: Words,
         datetime: Moment,
         **dict.fromkeys([State, Kind, RegressionState, Mark, Metric], String(16)),
         FindingKind: String(32),

@@ -100,7 +100,7 @@ def _hook_torch(plan: dict[str, Any]) -> None:
         marks.watch("all", marks.MarkCounter().on_step)
         losses.watch()
     elif "results" in plan:
-        from torchtrend.worker.probe.results import roles
+        from torchtrend.worker.probe.program.results import roles
 
         marks.watch(plan["marks"], _step_counter().on_mark)
         roles.play(plan["results"], _step_counter())

@@ -1,4 +1,4 @@
-"""The check of a command's results. Each control is run only once the runs before it call for it."""
+"""The check of a command's results. A control is run only if the runs before call for it."""
 
 import json
 import math

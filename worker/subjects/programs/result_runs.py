@@ -2,7 +2,7 @@
 
 | role      | build     | does                                                                     |
 | reference | baseline  | Writes its values to a tape                                              |
-| candidate | candidate | Follows the tape: logs how each value differs, and goes on with the tape's |
+| candidate | candidate | Follows it: logs how each value differs, and goes on with the tape's     |
 | nudged    | baseline  | Follows it, with the inputs of its ops off by one unit in the last place |
 | repeat    | baseline  | Follows it, and so shows the baseline's own scatter                      |
 | reseeded  | baseline  | Follows it, with other seeds for the draws that cannot be replayed       |
@@ -26,7 +26,7 @@ from pydantic import TypeAdapter
 from torchtrend.model.measurements import Failure
 from torchtrend.model.observed import Draw, Followed, Key, Observation
 from torchtrend.model.results import Difference
-from torchtrend.worker.probe.results import FINISHED
+from torchtrend.worker.probe.program.results import FINISHED
 from torchtrend.worker.subjects.programs.launcher import Lane
 from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.program import ProgramSubject

@@ -10,10 +10,10 @@ from typing import Any
 from torchtrend.worker.probe import kernels, nudges
 from torchtrend.worker.probe.program import channel, losses, sources
 from torchtrend.worker.probe.program.check_steps import StepCounter
-from torchtrend.worker.probe.results import draws
-from torchtrend.worker.probe.results.checkpoints import Checkpoints
-from torchtrend.worker.probe.results.hooks import Hooks
-from torchtrend.worker.probe.results.watcher import Watcher
+from torchtrend.worker.probe.program.results import draws
+from torchtrend.worker.probe.program.results.checkpoints import Checkpoints
+from torchtrend.worker.probe.program.results.hooks import Hooks
+from torchtrend.worker.probe.program.results.watcher import Watcher
 
 
 def play(order: dict[str, Any], steps: StepCounter) -> None:
@@ -48,7 +48,7 @@ def _observe(watcher: Watcher) -> None:
     if watcher.role in ("reference", "candidate"):
         steps.at_end.append(checkpoints.resume)
     if "until" in watcher.order:
-        from torchtrend.worker.probe.results.op_trace import OpTrace
+        from torchtrend.worker.probe.program.results.op_trace import OpTrace
 
         watcher.trace = OpTrace(watcher, **watcher.order["until"])
 

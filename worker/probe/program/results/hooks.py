@@ -20,8 +20,8 @@ from torchtrend.worker.probe import kernels
 from torchtrend.worker.probe.program import sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_loader_worker, progress
-from torchtrend.worker.probe.results import state
-from torchtrend.worker.probe.results.watcher import Watcher, leaves_of
+from torchtrend.worker.probe.program.results import state
+from torchtrend.worker.probe.program.results.watcher import Watcher, leaves_of
 
 # The ways in which a tensor's values leave torch. A condition is left out: round-off may tip it.
 READS = "item tolist numpy __float__ __int__ __index__ __array__ __format__ __repr__".split()  # noqa: SIM905
@@ -69,7 +69,8 @@ class Hooks:
         if self._is_inside() or is_loader_worker():
             return call(*args, **kwargs)
         model, observe = args[0], self._watcher.observe
-        name, inputs = type(model).__name__, {**dict(enumerate(args[1:])), **kwargs}
+        name, inputs = type(model).__name__, {str(n): x for n, x in enumerate(args[1:])}
+        inputs.update(kwargs)
         if threading.get_ident() != progress.thread:  # requests come in any order
             with self._watcher.busy():
                 name += f" {_fingerprint(inputs)}"

@@ -15,7 +15,7 @@ from torchtrend.worker.probe import call_sites, kernels, op_calls
 from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.probe.program.progress import progress
-from torchtrend.worker.probe.results.watcher import Watcher, leaves_of
+from torchtrend.worker.probe.program.results.watcher import Watcher, leaves_of
 
 # Every other random op of torch's ends in one of these, except in a fused or a compiled kernel.
 RANDOM_OPS = """
@@ -31,7 +31,7 @@ _seeds = random.Random(1)
 def reseed() -> None:
     """Give torch's generators other seeds, which reach only the draws that are not replayed."""
     torch.default_generator.manual_seed(_seeds.getrandbits(32))
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(_seeds.getrandbits(32))
 
 

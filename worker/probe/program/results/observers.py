@@ -9,7 +9,7 @@ from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any, Callable, Iterable, NamedTuple, Tuple
 
-from torchtrend.worker.probe.results import FINISHED, differences, tape
+from torchtrend.worker.probe.program.results import FINISHED, differences, tape
 
 Leaves = Callable[[], Iterable[Tuple[str, Any]]]  # gives tensors, each with its path
 
@@ -49,7 +49,7 @@ class Observer:
         raise NotImplementedError
 
     def draw(self, seen: Observation, leaves: Leaves, replays: bool) -> dict[str, Any] | None:
-        """Take random numbers. If they were not the record's, return fields of the host's `Draw`."""
+        """Take random numbers. If they are not the record's, return fields of the host's `Draw`."""
         raise NotImplementedError
 
 

@@ -17,8 +17,8 @@ import torch
 from torchtrend.worker.probe.program import channel, sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_main_process
-from torchtrend.worker.probe.results.state import parameters_of
-from torchtrend.worker.probe.results.watcher import Watcher
+from torchtrend.worker.probe.program.results.state import parameters_of
+from torchtrend.worker.probe.program.results.watcher import Watcher
 
 MAX_CHECKPOINT_DISK_SHARE = 0.25  # of what is free
 
@@ -116,7 +116,7 @@ def _ways_of_loading() -> list[dict[str, Any]]:
     files = {vars(m).get("__file__") for m in list(sys.modules.values()) if hasattr(m, "__dict__")}
     own = (f for f in files if isinstance(f, str) and f.endswith(".py") and sources.shown_name(f))
     trees = (ast.parse(Path(file).read_bytes()) for file in own if Path(file).is_file())  # noqa: TID251
-    calls = [node for tree in trees for node in ast.walk(tree) if _is_load(node)]
+    calls: list[Any] = [node for tree in trees for node in ast.walk(tree) if _is_load(node)]
     # An option that only a run could tell is taken to be the one that opens most.
     ways = (
         {"weights_only": getattr(option.value, "value", None) is True}

@@ -15,8 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchtrend.worker.probe import call_sites, digest, kernels, op_calls, traces
 from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.program import channel
-from torchtrend.worker.probe.results.observers import Leaves
-from torchtrend.worker.probe.results.watcher import Watcher
+from torchtrend.worker.probe.program.results.observers import Leaves
+from torchtrend.worker.probe.program.results.watcher import Watcher
 
 MAX_OPS, MAX_OPS_AT_A_SITE = 6000, 300  # before the first step, and again from the last but one on
 MAX_TENSORS = 8  # of an op's inputs, and of its outputs
@@ -25,7 +25,7 @@ LIKE = ("_like", "new_")  # these read only the form of their input
 
 
 class OpTrace(TorchDispatchMode):
-    """Sends the trace when the `process` comes to the observation with that `key`, in that `step`."""
+    """Sends the trace when the `process` comes to the observation with that `key`."""
 
     def __init__(self, watcher: Watcher, process: str, key: str, path: str, step: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

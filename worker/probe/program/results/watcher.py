@@ -20,15 +20,15 @@ from torchtrend.worker.probe import digest, kernels, nudges
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.probe.program.check_steps import StepCounter
 from torchtrend.worker.probe.program.progress import is_loader_worker
-from torchtrend.worker.probe.program.sources import user_line
-from torchtrend.worker.probe.results.observers import (
+from torchtrend.worker.probe.program.results.observers import (
     Follower,
     Leaves,
     Observation,
     Observer,
     Recorder,
 )
-from torchtrend.worker.probe.results.state import State
+from torchtrend.worker.probe.program.results.state import State
+from torchtrend.worker.probe.program.sources import user_line
 
 
 class Watcher:
