@@ -21,9 +21,10 @@ SCRIPTED_TORCH = Path(__file__).with_name("scripted_torch.py").read_text()
 HEADER = "import os, sys, time\nimport torch\nfrom torchtrend import phase, workload\n"
 
 
-def add_scripted_torch(index, *versions):
+def add_scripted_torch(index, *versions, **options):
     for version in versions:
-        index.add_torch(version, source=SCRIPTED_TORCH.replace('"0.0.0"', repr(version), 1))
+        source = SCRIPTED_TORCH.replace('"0.0.0"', repr(version), 1)
+        index.add_torch(version, source=source, **options)
 
 
 def write_workloads(file, source):

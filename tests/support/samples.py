@@ -3,6 +3,7 @@
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import CaseFailure, Comparison
 from torchtrend.model.measurements import Failure, Measurement, Record, Sample, Survey, Timing
+from torchtrend.model.results import ResultCheck
 from torchtrend.stats.pairing import overall, overall_phases
 
 WOBBLE = [1.0, 1.004, 0.997, 1.002, 0.995, 1.001]
@@ -26,7 +27,12 @@ def change(metric, verdict, before, after, low=None, high=None, threshold=0.05, 
     return Change(metric, before, after, verdict, *bounds, threshold * before, 6, **more)
 
 
-def comparison(*changes, **more):
+def results(outputs):
+    return ResultCheck({"agree": "identical", "differ": "changed"}.get(outputs, outputs))
+
+
+def comparison(*changes, outputs=None, **more):
+    more = {"results": outputs and results(outputs)} | more
     names = {"case": "case", "workload": "case", "baseline": "a", "candidate": "b"}
     by_metric = {change.metric: change for change in changes}
     return Comparison(**{**names, "threshold": 0.05, "changes": by_metric, **more})

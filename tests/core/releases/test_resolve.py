@@ -48,6 +48,15 @@ def test_variants_and_nightlies_come_from_pytorchs_index(resolve):
     assert builds == [Build(version, version=version) for version in expected]
 
 
+def test_rc_is_the_candidate_of_a_coming_release_and_is_named_by_its_day(resolve, index):
+    index.add_torch("2.10.0+cpu", folder="whl/test/cpu")
+    assert "has no candidate for a coming release" in resolve("rc+cpu")[0].problem
+    index.add_torch("2.11.0+cpu", folder="whl/test/cpu", uploaded="2026-03-04")
+    version = "2.11.0rc20260304+cpu"
+    assert resolve("rc") == [Build("2.11.0rc20260304", version=version)]
+    assert resolve(version) == [Build(version, version=version)]
+
+
 def test_a_plain_nightly_is_the_oldest_cuda_variant_and_is_named_without_it(resolve):
     assert resolve("nightly") == [Build("2.17.0.dev20261220", version="2.17.0.dev20261220+cu128")]
 

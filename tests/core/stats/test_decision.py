@@ -7,6 +7,7 @@ from torchtrend import formatting
 from torchtrend.model.cases import Case
 from torchtrend.model.decisions import Gap, Harm
 from torchtrend.model.programs import ProgramRun
+from torchtrend.model.results import ResultCheck
 from torchtrend.stats.comparisons import compare
 from torchtrend.stats.decision import decide
 
@@ -33,7 +34,7 @@ SAME = timed("same", 1.0, 0.98, 1.02)
         (timed("unsure", 8.57, 5.94, 12.3), "not_safe", "1 of 2 cases is 8.57x slower"),
         (timed("worse", 1.3, 1.2, 1.4), "not_safe", "From a to b, 1 of 2 cases is 1.30x slower."),
         (failed(), "not_safe", "newly fails"),
-        (replace(SAME, outputs="differ"), "not_safe", "gives other results"),
+        (replace(SAME, results=ResultCheck("changed")), "not_safe", "gives other results"),
     ],
 )
 def test_the_worst_case_decides(other, answer, words):

@@ -75,3 +75,9 @@ def test_other_results_are_followed_through_builds_that_were_timed(outputs, expe
     ends = comparison(time, outputs="differ")
     assert outcome(comparison(time, outputs=outputs), ends) == expected
     assert outcome(comparison(outputs=outputs), ends) == "skipped"
+
+
+def test_a_programs_results_are_followed_before_its_time_unless_time_is_asked_for():
+    slower = change("time", "worse", 1.0, 2.0, 1.9, 2.1)
+    ends = comparison(slower, outputs="differ", program=ProgramRun("python train.py"))
+    assert (followed(ends), followed(ends, "time")) == ("differs", "slower")

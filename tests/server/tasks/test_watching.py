@@ -51,6 +51,15 @@ def test_the_last_releases_can_be_back_filled(lab, index, backfill, runs):
     assert queued(lab) == [["1.13.1", "2.8.0"], ["2.8.0", "2.9.0"]][-runs:]
 
 
+@pytest.mark.slow
+def test_a_candidate_is_measured_against_the_last_release(lab, index):
+    add_scripted_torch(index, "2.9.0+cpu", folder="whl/test/cpu")
+    assert lab.post("/watches", workloads="step", channel="rc")["error"] is None
+    add_scripted_torch(index, "2.10.0+cpu", folder="whl/test/cpu", uploaded="2026-01-09")
+    lab.post("/watches/1/poll")
+    assert queued(lab) == [["2.9.0", "2.10.0rc20260109+cpu"]]
+
+
 def test_a_paused_or_deleted_watch_queues_nothing(lab, index):
     for _ in range(2):
         lab.post("/watches", workloads="step", poll_seconds=1)

@@ -79,6 +79,11 @@ def wrong(device):
     return lambda: x * (1.1 if NEW else 1)
 
 @workload()
+def ill_conditioned(device):
+    x = torch.randn(1000) + 1e4
+    return lambda: (x.flip(0) if NEW else x).cumsum(0)[-1] - 1e7 + NEW / 2
+
+@workload()
 def random_op(device):
     return lambda: torch.rand(9) + NEW
 
@@ -197,6 +202,7 @@ def test_a_flipped_switch_stays_with_its_case(run):
         ("seeded", "agree"),
         ("training.one", "agree"),
         ("wrong", "differ"),
+        ("ill_conditioned", "agree"),
         ("random_op", "unchecked"),
         ("own_generator", "unchecked"),
         ("unrepeatable", "unchecked"),

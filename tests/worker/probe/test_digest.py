@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from torchtrend.diagnosis.outputs import between_builds
+from torchtrend.diagnosis import variant_results
+from torchtrend.diagnosis.workload_results import judge
 from torchtrend.model.digests import Digest, Leaf
-from torchtrend.worker.probe import digest
+from torchtrend.worker.probe import digest, nudges
 
 X = torch.randn(700, 900, generator=torch.Generator().manual_seed(0))
 
@@ -25,8 +26,12 @@ def described(value, inputs=(), **flags):
     )
 
 
+def between_builds(one, other):
+    return judge(one, other).outputs
+
+
 def verdict(one, other):
-    return between_builds(described(one), described(other), "cpu")
+    return between_builds(described(one), described(other))
 
 
 def with_element(value, at=(333, 777)):
@@ -49,6 +54,7 @@ AGREE = {
     "huge": lambda: (X.double() * 1e300, X.double() * 1e300),
 }
 DIFFER = {
+    "tf32": lambda: (X, X.half().float()),
     "scaled": lambda: (X, X * 1.01),
     "one element": lambda: (X, with_element(50.0)),
     "one nan": lambda: (X, with_element(math.nan)),
@@ -81,13 +87,13 @@ def test_a_result_with_nothing_to_compare_is_unchecked():
 def test_other_random_inputs_are_unchecked_but_equal_ones_are_not_excused():
     one = described(X.sum(), inputs=[X], random_inputs=True)
     redrawn = described(X.sum() + 9, inputs=[X.flip(0)], random_inputs=True)
-    assert between_builds(one, redrawn, "cpu") == "unchecked"
-    assert between_builds(one, replace(redrawn, inputs=one.inputs), "cpu") == "differ"
+    assert between_builds(one, redrawn) == "unchecked"
+    assert between_builds(one, replace(redrawn, inputs=one.inputs)) == "differ"
 
 
-def test_a_float32_loss_of_half_inputs_gets_their_tolerance():
+def test_variants_with_half_inputs_get_their_tolerance_for_a_float32_loss():
     one, other = (described(torch.tensor(loss), inputs=[X.half()]) for loss in (2.0, 2.01))
-    assert between_builds(one, other, "cpu") == "agree"
+    assert variant_results.compare(one, other, "cpu") == "agree"
 
 
 def test_a_modules_parameters_count_as_inputs():
@@ -99,3 +105,13 @@ def test_a_large_view_is_read_in_bounded_slices():
     view = X[:1].expand(3, 2000, 900)
     assert max(map(len, digest._slices(view, 10_000))) <= 10_000
     assert torch.equal(torch.cat(list(digest._slices(view, 10_000))), view.reshape(-1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+def test_a_nudge_moves_half_the_elements_by_one_unit_and_spares_masks(dtype):
+    x = (X.double() / 3).to(dtype).t()
+    moved = nudges.nudged(x)
+    assert 0.45 < (moved != x).double().mean() < 0.55
+    assert torch.equal(moved, torch.nextafter(x, moved)) and moved.stride() == x.stride()
+    exact = torch.tensor([0, 1, -3, 0.5, -math.inf], dtype=dtype)
+    assert torch.equal(nudges.nudged(exact), exact)

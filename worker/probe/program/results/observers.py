@@ -14,9 +14,9 @@ from torchtrend.worker.probe.program.results import FINISHED, differences, tape
 Leaves = Callable[[], Iterable[Tuple[str, Any]]]  # gives tensors, each with its path
 
 # The reference records all until it has spent so much. After that it records a window of steps
-# each time that the run has grown by a half, and at each line that it has not met before.
+# each time that the run has grown by a quarter, and at each line that it has not met before.
 FIRST_SECONDS, FIRST_BYTES, WINDOW_SHARE = 1.0, 2**30, 0.05
-WINDOW_STEPS, WINDOW_SPACING = 4, 1.5
+WINDOW_STEPS, WINDOW_SPACING = 4, 1.25
 
 
 class Observation(NamedTuple):
