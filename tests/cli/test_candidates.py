@@ -10,6 +10,6 @@ def test_a_release_candidate_is_installed_from_the_test_folder(tmp_path):
         add_scripted_torch(index, "2.9.0")
         add_scripted_torch(index, "2.10.0+cpu", folder="whl/test/cpu", uploaded="2026-01-09")
         product = Product(tmp_path, index.variables(tmp_path))
-        done = product.compare("latest", "rc", "--stmt", "pass", "--budget", "0.5")
+        done = product.compare("latest", "rc", "--stmt", "torch.op('aten::add', 1e-3)")
     assert done.report["comparisons"][0]["candidate"] == "2.10.0rc20260109", done.output
     assert done.report["comparisons"][0]["ratio"]

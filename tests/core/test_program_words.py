@@ -31,7 +31,8 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1\n    f()\
 
 def program(*changes, **run):
     run = {"steps_of": "loop", "steps": 100, "loop": "train.py:7"} | run
-    return comparison(*changes, case="program", program=ProgramRun("python train.py", **run))
+    ran = ProgramRun("python train.py", **run)
+    return comparison(*changes, case="program", program=ran, outputs="agree")
 
 
 def sentence(of, *gaps):
@@ -41,16 +42,16 @@ def sentence(of, *gaps):
 @pytest.mark.parametrize(
     ("measured", "words"),
     [
-        (program(UNWATCHED, TIME, STEP), f"Safe: {SAME}."),
+        (program(UNWATCHED, TIME, STEP), f"Safe: {SAME}. Its results are identical."),
         (
             program(TOLERATED_TIME, STEP, IMPORT, shortened=True),
             f"Safe: {SAME}. It takes 400 ms longer to import: too small to decide. "
-            "It ran shortened.",
+            "Its results are identical. It ran shortened.",
         ),
         (
             program(TIME, change("step", "better", 0.02, 0.01, 0.48, 0.52)),
             "Safe: train.py takes 50 % less time a step in b than in a "
-            "(20.0 ms to 10.0 ms, at worst -48 %).",
+            "(20.0 ms to 10.0 ms, at worst -48 %). Its results are identical.",
         ),
         (
             program(LEAK, TOLERATED_TIME, STEP),

@@ -16,6 +16,7 @@ from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import CaseFailure, Comparison
 from torchtrend.model.measurements import Failure
 from torchtrend.model.programs import ProgramRun
+from torchtrend.model.results import ResultCheck
 from torchtrend.server.tasks import retention
 
 
@@ -91,7 +92,11 @@ def change_of(metric, baseline, candidate, verdict="worse"):
     [
         ([change_of("time", 1, 1, "same")], {}, ["= same"]),
         ([change_of("time", 1, 2, "unsure")], {}, ["▲ at least 1.90x slower"]),
-        ([change_of("time", 1, 1, "same")], {"outputs": "differ"}, ["≠ other results"]),
+        (
+            [change_of("time", 1, 1, "same")],
+            {"results": ResultCheck("changed")},
+            ["≠ other results"],
+        ),
         (
             [change_of("memory_growth", 0, 9000), change_of("time", 1, 2)],
             {},

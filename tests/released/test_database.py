@@ -31,6 +31,15 @@ def assert_holds(now, then, where):
     if isinstance(then, dict):
         if then.get("case") == "leaky":  # the release lost its op, and with that the op's users
             then = {name: value for name, value in then.items() if name != "used_by"}
+        if isinstance(then.get("outputs"), dict):  # a measurement, which now has them in `results`
+            verdicts = {"agree": "round_off", "differ": "changed"}
+            then = dict(then)
+            outputs, differences = then.pop("outputs"), then.pop("differences", {})
+            then["results"] = {
+                build: {"verdict": verdicts[word], "reason": differences.get(build)}
+                for build, word in outputs.items()
+                if word in verdicts
+            }
         for name in then.keys() - REMOVED - {"sentence", "doubt"}:
             assert_holds(now[name], then[name], f"{where}.{name}")
     elif isinstance(then, list):

@@ -11,7 +11,7 @@ import pytest
 from tests.support.lab import Lab
 from tests.support.product import gone, write_workloads
 from tests.support.services import wait_for
-from torchtrend.diagnosis import outputs
+from torchtrend.diagnosis import variant_results
 from torchtrend.errors import Stopped
 from torchtrend.runs import queue
 from torchtrend.server.tasks import sweeper
@@ -99,7 +99,7 @@ def team(tmp_path, product):
 
 @pytest.fixture
 def lab(tmp_path, team, scripted_index, scripted_envs, monkeypatch):
-    monkeypatch.setattr(outputs, "between_variants", lambda *_: "agree")  # there are no tensors
+    monkeypatch.setattr(variant_results, "compare", lambda *_: "agree")  # there are no tensors
     return Lab(scripted_index.settings(tmp_path, envs=scripted_envs, workloads=[team], lanes=1))
 
 

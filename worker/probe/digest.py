@@ -28,8 +28,8 @@ def describe_inputs(call: object) -> tuple[list[dict[str, Any]], int]:
     """Describe the tensors that a callable can reach, and return how many bytes they hold too."""
     tensors = [tensor for array in reachable_arrays(call) for _, tensor in leaves(array)]
     with torch.no_grad():  # a changed generator shows at once, so the start of an input will do
-        leaves = [describe("", next(_slices(tensor, 4096))) for tensor in tensors[:MAX_INPUTS]]
-    return leaves, sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+        starts = [describe("", next(_slices(tensor, 4096))) for tensor in tensors[:MAX_INPUTS]]
+    return starts, sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
 def rng_states(device: str) -> list[object]:

@@ -54,9 +54,10 @@ def test_several_steps_are_noticed_on_either_side(before, after, several):
 
 
 @pytest.mark.parametrize(
-    ("metric", "kind"), [(None, "slower"), ("step", "step"), ("peak_memory", "peak_memory")]
+    ("metric", "kind"),
+    [(None, "differs"), ("time", "slower"), ("step", "step"), ("peak_memory", "peak_memory")],
 )
-def test_the_time_of_a_slow_program_is_followed_before_its_memory_and_results(metric, kind):
+def test_a_programs_results_are_followed_unless_a_metric_is_asked_for(metric, kind):
     ends = comparison(
         change("time", "worse", 1, 2),
         change("peak_memory", "worse", 1e8, 2e8),
@@ -75,9 +76,3 @@ def test_other_results_are_followed_through_builds_that_were_timed(outputs, expe
     ends = comparison(time, outputs="differ")
     assert outcome(comparison(time, outputs=outputs), ends) == expected
     assert outcome(comparison(outputs=outputs), ends) == "skipped"
-
-
-def test_a_programs_results_are_followed_before_its_time_unless_time_is_asked_for():
-    slower = change("time", "worse", 1.0, 2.0, 1.9, 2.1)
-    ends = comparison(slower, outputs="differ", program=ProgramRun("python train.py"))
-    assert (followed(ends), followed(ends, "time")) == ("differs", "slower")

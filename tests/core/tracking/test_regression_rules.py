@@ -13,6 +13,7 @@ from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure
 from torchtrend.model.programs import ProgramRun
 from torchtrend.model.regressions import Check
+from torchtrend.model.results import ResultCheck
 from torchtrend.model.trends import Link
 from torchtrend.stats.comparisons import compare
 from torchtrend.tracking.chains import Chain
@@ -37,7 +38,7 @@ class World:
             if times[found.measurement.build] is None:
                 found.measurement.timing, found.measurement.failure = None, Failure("error", "No")
         same = self.results.get(one) == self.results.get(other)
-        records[0].measurement.outputs[other] = "agree" if same else "differ"
+        records[0].measurement.results[other] = ResultCheck("identical" if same else "changed")
         found = compare(Case("case"), *records, 0.05)
         self.measured |= {one, other}
         if found.ratio:

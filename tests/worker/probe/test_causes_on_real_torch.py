@@ -9,7 +9,7 @@ from torch import nn
 from torchtrend.exports.minimal import program
 from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
-from torchtrend.worker.probe import op_calls, profiles, remedy, traces
+from torchtrend.worker.probe import kernels, op_calls, profiles, remedy, traces
 from torchtrend.worker.probe.clocks import Clock
 
 
@@ -98,7 +98,7 @@ def test_a_rewrite_converts_that_op_alone_and_gives_the_result_back_as_it_was(op
         assert shapes_in(lambda: getattr(TABLE.double(), op)().cosh(), "aten::to") == ["[50, 8]"]
         result = getattr(TABLE.clone(), op)()
     finally:
-        remedy._libraries.pop()._destroy()
+        kernels._libraries.pop()._destroy()
     assert torch.equal(result, TABLE.double().sinh().float())
 
 
@@ -109,7 +109,7 @@ def test_a_rewrite_leaves_indices_their_dtype(monkeypatch):
     try:
         values, indices = torch.ops.aten.sort.default(torch.zeros(1000, dtype=torch.uint8))
     finally:
-        remedy._libraries.pop()._destroy()
+        kernels._libraries.pop()._destroy()
     assert (values.dtype, indices.max().item()) == (torch.uint8, 999)
 
 

@@ -109,7 +109,7 @@ def test_a_large_view_is_read_in_bounded_slices():
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
 def test_a_nudge_moves_half_the_elements_by_one_unit_and_spares_masks(dtype):
-    x = (X.double() / 3).to(dtype).t()
+    x = X.double().sin().to(dtype).t()
     moved = nudges.nudged(x)
     assert 0.45 < (moved != x).double().mean() < 0.55
     assert torch.equal(moved, torch.nextafter(x, moved)) and moved.stride() == x.stride()

@@ -13,7 +13,7 @@ from torchtrend.worker.probe.program import channel, sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_main_process, progress
 
-MAX_LOSSES, BATCH = 4096, 32
+MAX_LOSSES, BATCH = 1000, 32
 
 
 def watch() -> None:

@@ -210,4 +210,4 @@ def _first_other_draw(candidate: Followed, controls: Controls, by_seeds: bool) -
 
 
 def _finite(loss: float) -> float | None:
-    return loss if math.isfinite(loss) else None
+    return float(f"{loss:.7g}") if math.isfinite(loss) else None
