@@ -22,7 +22,7 @@ def check_each_pair(command, seeks_causes):
         results.checked_pairs, start = [pair], time.monotonic()
         check_results(command, seeks_causes)
         seconds, sides = time.monotonic() - start, results.measurements(case, pair)
-        finals = [float(re.search(r"final (\S+)", side.printed)[1]) for side in sides]
+        finals = [float(x) for side in sides for x in re.findall(r"final (\S+)", side.printed)[:1]]
         check = asdict(sides[0].results[pair[1]]) | {"curves": None}
         print(
             "ROW", json.dumps({"pair": pair, "check": check, "seconds": seconds, "finals": finals})

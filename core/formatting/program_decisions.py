@@ -49,14 +49,16 @@ def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quot
         also = f" It also {listed([*costs, *harms])}." if costs or harms else ""
         clause = f"{name} gives other results in {new} than in {old}"
         return f"{'; '.join([f'{clause}: {results.change(program.results, quote)}', *gaps])}.{also}"
+    is_told = leading and (program.results is None or program.outputs == "differ")
+    caveat = f" {results.in_a_decision(program, quote)}" if is_told else ""
     if of.answer == "not_safe":
         joint = "and" if leading and leading.is_worse else "but"
         clause = "; ".join([f"{start}, {joint} it {listed(harms)}" if harms else start, *gaps])
-        return f"{clause}."
+        return f"{clause}.{caveat}"
     if of.answer == "unknown":
         doubts = [*gaps, *_doubts(program, run, quote), *results.doubts(program, quote)]
         joint = "and" if leading is None or leading.leaves_doubt else "but"
-        return f"{start}, {joint} {listed(doubts)}." if doubts else f"{start}."
+        return f"{start}, {joint} {listed(doubts)}.{caveat}" if doubts else f"{start}.{caveat}"
     costs = [
         _harm(change, run)
         for change in _beside_the_lead(program)

@@ -159,7 +159,7 @@ def _of_a_checkpoint(comparison: Comparison, checkpoint: BrokenCheckpoint) -> st
     how = "as the program opens it" if checkpoint.is_loaded else "with a plain torch.load"
     return (
         f"{checkpoint.name}, which {checkpoint.source} saves in {comparison.baseline}, does not "
-        f"open in {comparison.candidate} {how}. {_shortened(first_line(checkpoint.error))}"
+        f"open in {comparison.candidate} {how}. {_shortened(first_line(checkpoint.error).strip())}"
     )
 
 

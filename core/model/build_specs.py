@@ -40,7 +40,7 @@ class IndexSpec:
         if self.exact:
             return Version(version.public) == self.exact
         if self.channel != "releases":
-            return channel_of(version) == self.channel
+            return version.is_devrelease if self.channel == "nightlies" else bool(version.pre)
         return not version.is_prerelease and self.minor in (None, version.release[:2])
 
     def __str__(self) -> str:
@@ -63,10 +63,15 @@ Spec = IndexSpec | AliasSpec | PathSpec
 
 
 def channel_of(version: Version) -> Channel:
-    """Return where a version lies. A candidate without a variant can only be on a plain index."""
+    """Return where a version lies. A plain one such as 2.9.0rc1 can only be among the releases."""
     if version.is_devrelease:
         return "nightlies"
-    return "rc" if version.is_prerelease and version.local else "releases"
+    return "rc" if is_named_by_day(version) or (version.pre and version.local) else "releases"
+
+
+def is_named_by_day(version: Version) -> bool:
+    """True of our name for a release candidate, which `releases.candidates` explains."""
+    return version.pre is not None and version.pre[0] == "rc" and not 0 < version.pre[1] < 10_000
 
 
 def split_list(texts: Iterable[str]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchtrend.errors import UsageError
+from torchtrend.projects.pins.formats import lists_dependencies
 
 SUBMODULE = "160000"  # the mode of a submodule in a git tree
 
@@ -16,6 +17,12 @@ SUBMODULE = "160000"  # the mode of a submodule in a git tree
 class Checkout:
     folder: Path  # the tracked files as the commit has them, and links to the others
     changed: list[str]  # the files that differ between the commit and the working tree
+
+    @property
+    def has_other_code(self) -> bool:
+        """True if more differs than the pins of packages and the documentation."""
+        names = (name for name in self.changed if not name.endswith((".md", ".rst")))
+        return not all(map(lists_dependencies, names))
 
 
 def commit_of(project: Path, ref: str) -> str:

@@ -9,9 +9,8 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from torchtrend.model.build_specs import is_named_by_day
 from torchtrend.releases.index import Release
-
-FIRST_DAY = 20000101
 
 
 def as_candidate(release: Release) -> Release:
@@ -24,8 +23,9 @@ def as_candidate(release: Release) -> Release:
 
 def wheel_version(version: Version) -> Version:
     """Return the version under which an installer knows a build."""
-    is_ours = version.pre and version.pre[0] == "rc" and not 0 < version.pre[1] < FIRST_DAY
-    return Version(_with_variant(version.base_version, version)) if is_ours else version
+    if not is_named_by_day(version):
+        return version
+    return Version(_with_variant(version.base_version, version))
 
 
 def _with_variant(public: str, version: Version) -> str:

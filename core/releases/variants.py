@@ -32,8 +32,13 @@ def on_channel(spec: IndexSpec, settings: Settings, *, keep_variants: bool) -> l
     releases = fetch_releases(index, keep_variants=keep_variants)
     if spec.channel != "rc":
         return releases
-    released = [] if spec.exact else releases_of(IndexSpec(), settings)
-    newest = Version(released[-1].version).release if released else ()
+    plain = (
+        [] if spec.exact else installable(on_channel(IndexSpec(), settings, keep_variants=False))
+    )
+    versions = [Version(release.version) for release in plain]
+    newest = max((version.release for version in versions if not version.is_prerelease), default=())
+    if not spec.variant:  # a team's own index may hold candidates beside its releases
+        releases = [each for each in plain if Version(each.version).pre] + releases
     return [as_candidate(each) for each in releases if Version(each.version).release > newest]
 
 

@@ -160,8 +160,9 @@ def _failure_to_resume(results: ResultCheck, baseline: str, candidate: str) -> C
     broken = next((each for each in results.checkpoints if each.is_loaded), None)
     if not broken or not results.decides:
         return None
-    reason = f"It cannot resume from {broken.name}, which it saved in {baseline}. {broken.error}"
-    return CaseFailure(Failure("error", reason), [candidate], works_in=baseline)
+    error = broken.error.splitlines()[0].strip()
+    reason = f"It cannot resume from {broken.name}, which it saved in {baseline}. {error}"
+    return CaseFailure(Failure("error", reason, broken.error), [candidate], works_in=baseline)
 
 
 def _failure(before: Measurement, after: Measurement) -> CaseFailure:

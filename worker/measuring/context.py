@@ -110,9 +110,9 @@ class Context:
         return replace(self, environments=environments, options=options, machine=machine)
 
     def run_the_same_code(self, *builds: str) -> bool:
-        """True unless the builds have the project's files of different commits."""
+        """True unless the builds have the project's code as different commits have it."""
         checkouts = [self.sides[build].checkout for build in builds]
-        return len({each.folder if each and each.changed else None for each in checkouts}) == 1
+        return len({c.folder if c and c.has_other_code else None for c in checkouts}) == 1
 
     def cores_of(self, lane: int) -> list[int]:
         if self.options.plain.threads:

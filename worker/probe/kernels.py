@@ -39,7 +39,10 @@ def register(op: Any, kernel: Callable[..., Any]) -> None:
 def run_original(op: Any, args: Any, kwargs: Any) -> Any:
     keys = reduce(or_, map(torch._C._dispatch_keys, tensors_in([args, list(kwargs.values())])))
     backend_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    return op._op_dk(_key_of(op, (keys & backend_keys).highestPriorityTypeId()), *args, **kwargs)
+    key = (keys & backend_keys).highestPriorityTypeId()
+    if torch._C._meta_in_tls_dispatch_include():  # the compiler's fake tensors have no memory
+        key = torch._C.DispatchKey.Meta
+    return op._op_dk(_key_of(op, key), *args, **kwargs)
 
 
 @lru_cache(maxsize=None)

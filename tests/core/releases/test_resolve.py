@@ -51,9 +51,11 @@ def test_variants_and_nightlies_come_from_pytorchs_index(resolve):
 def test_rc_is_the_candidate_of_a_coming_release_and_is_named_by_its_day(resolve, index):
     index.add_torch("2.10.0+cpu", folder="whl/test/cpu")
     assert "has no candidate for a coming release" in resolve("rc+cpu")[0].problem
-    index.add_torch("2.11.0+cpu", folder="whl/test/cpu", uploaded="2026-03-04")
-    version = "2.11.0rc20260304+cpu"
-    assert resolve("rc") == [Build("2.11.0rc20260304", version=version)]
+    assert resolve("rc") == [Build("2.11.0rc1", version="2.11.0rc1")]
+    index.add_torch("2.14.0+cpu", uploaded="2026-03-04", folder="whl/test/cpu")
+    index.add_torch("2.11.0")
+    name, version = "2.14.0rc20260304", "2.14.0rc20260304+cpu"
+    assert resolve("rc") == resolve(name) == [Build(name, version=version)]
     assert resolve(version) == [Build(version, version=version)]
 
 

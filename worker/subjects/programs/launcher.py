@@ -8,7 +8,7 @@ import shlex
 import socket
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,14 +46,24 @@ esac
 exec {python} "$@"
 """
 
-Hooks = dict[str, object]  # the plan for our hooks in a run
-
 
 @dataclass(frozen=True)
 class Lane:
     number: int
     cores: list[int]
     first: bool  # it is for first runs, which find nothing compiled
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What one run has beyond the program's usual ones."""
+
+    command: Sequence[str] = ()  # in place of the program's
+    variables: Sequence[tuple[str, str]] = ()
+    writable: Sequence[Path] = ()  # folders that outlive the run
+
+
+NO_EXTRAS = Extras()
 
 
 class Launcher:
@@ -85,31 +95,17 @@ class Launcher:
                 for n, build in enumerate(builds)
             }
 
-    def start(self, lane: Lane, build: str, **plan: object) -> AbstractContextManager[Run]:
-        """Open a run that waits, stopped, for its first turn. `plan` is for our hooks in it."""
-        return self._start(lane, build, self.command, plan, {}, [])
-
-    def start_untimed(
-        self, lane: Lane, build: str, shared: Path, command: Sequence[str] | None, plan: Hooks
-    ) -> AbstractContextManager[Run]:
-        """Open a run that shares its cores, and a folder to write to, with other runs."""
-        variables = {"OMP_WAIT_POLICY": "PASSIVE"}  # or idle threads would spin on those cores
-        return self._start(lane, build, command or self.command, plan, variables, [str(shared)])
-
     @contextmanager
-    def _start(
-        self,
-        lane: Lane,
-        build: str,
-        command: Sequence[str],
-        plan: Hooks,
-        variables: dict[str, str],
-        writable: Sequence[str],
+    def start(
+        self, lane: Lane, build: str, extras: Extras = NO_EXTRAS, /, **plan: object
     ) -> Iterator[Run]:
+        """Yield a run that waits, stopped, for its first turn. `plan` is for our hooks in it."""
         caches, port = self.context.caches(lane.number, build), _free_port()
-        command = [self._redirect(word, build) for word in _with_port(command, port)]
+        words = _with_port(extras.command or self.command, port)
+        command = [self._redirect(word, build) for word in words]
         packages = self.context.environments[build].package_folders
-        variables |= {"PYTHONHASHSEED": str(plan["seed"])} if "seed" in plan else {}
+        hash_seed = {"PYTHONHASHSEED": str(plan["seed"])} if "seed" in plan else {}
+        variables = hash_seed | dict(extras.variables)
         caches.empty(cold=lane.first)
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
@@ -125,7 +121,7 @@ class Launcher:
                     directory=str(self._root(build)),
                     cores=lane.cores,
                     network=self.program.network,
-                    writable=[str(caches.folder), *writable],
+                    writable=[str(caches.folder), *map(str, extras.writable)],
                     unlisted=[str(self._staged)],
                     replaced=[*self.kept_files.replacements(build), *self._ref_replacements[build]],
                     packages=packages,

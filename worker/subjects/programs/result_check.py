@@ -62,9 +62,7 @@ class PairCheck:
         return replace(check, decides=decides, curves=self._curves, checkpoints=self._checkpoints)
 
     def _judge(self, tape: Tape, seeks_cause: bool) -> ResultCheck:
-        first, second = tape.run(
-            Order("reference", self._baseline), Order("candidate", self._candidate)
-        )
+        first, second = self._run_both(tape)
         _require(first, self._baseline)
         self._checkpoints = self._broken_checkpoints(first, second)
         reference, candidate = tape.observations(), second.followed
@@ -73,8 +71,9 @@ class PairCheck:
                 raise Unchecked("none of what it computes could be seen")
             return NOTHING_COMPUTED
         judge, controls = Judge(reference, candidate), Controls()
-        if judge.has_differences() or candidate.draws:
-            controls = self._first_controls(tape, has_other_draws=bool(candidate.draws))
+        has_other_draws = any(draw.outcome == "replayed" for draw in candidate.draws)
+        if judge.has_differences() or has_other_draws:
+            controls = self._first_controls(tape, has_other_draws)
         if judge.excesses(controls):
             self._context.progress("Running further controls, since the results may have changed")
             own_draws = {"own_draws_at": _lines_that_draw_otherwise(reference, candidate)}
@@ -94,6 +93,13 @@ class PairCheck:
         if draw or excesses:
             return self._random_stream(draw, excesses, seeks_cause)
         return ResultCheck("round_off" if judge.has_differences(controls.repeat) else "identical")
+
+    def _run_both(self, tape: Tape) -> list[Outcome]:
+        """Run the reference and the candidate, which may start up meanwhile and then waits."""
+        orders = Order("reference", self._baseline), Order("candidate", self._candidate)
+        if all(len(outline.python_starts) == 1 for outline in self._outlines):
+            return tape.run(*orders)
+        return [tape.run(order)[0] for order in orders]  # a client would give up on its server
 
     def _first_controls(self, tape: Tape, has_other_draws: bool) -> Controls:
         self._context.progress(f"Running {self._baseline} again, to see what round-off does")
@@ -150,9 +156,7 @@ class PairCheck:
         self._context.progress(f"Trying {call.op} by itself")
         command = ["python", "-c", results_program(call)]
         with closing(Tape(self._subject, self._lane, Plan(), self._seconds, command)) as tape:
-            _, outcome = tape.run(
-                Order("reference", self._baseline), Order("candidate", self._candidate)
-            )
+            _, outcome = self._run_both(tape)
         followed = outcome.followed
         differences = (each for found in followed.differences.values() for each in found.values())
         differs = any(each.size > round_off.floor(each.dtype) for each in differences)

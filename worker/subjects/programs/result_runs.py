@@ -27,7 +27,7 @@ from torchtrend.model.measurements import Failure
 from torchtrend.model.observed import Draw, Followed, Key, Observation
 from torchtrend.model.results import Difference
 from torchtrend.worker.probe.program.results import FINISHED
-from torchtrend.worker.subjects.programs.launcher import Lane
+from torchtrend.worker.subjects.programs.launcher import Extras, Lane
 from torchtrend.worker.subjects.programs.plans import Plan
 from torchtrend.worker.subjects.programs.program import ProgramSubject
 from torchtrend.worker.subjects.programs.run import Event, Run
@@ -63,7 +63,7 @@ class Tape:
         lane: Lane,
         plan: Plan,
         seconds: float,
-        command: Sequence[str] | None = None,
+        command: Sequence[str] = (),
     ) -> None:
         self._subject, self._lane, self._plan = subject, lane, plan
         self._seconds, self._command, self._numbers = seconds, command, count()
@@ -111,10 +111,11 @@ class Tape:
         stop = {"stop_after": plan.stop_after if plan.stop_after < math.inf else None}
         lane = replace(self._lane, number=number, cores=context.machine.cores)
         hooks = plan.for_hooks() | {"seed": SEED, "results": results | stop | dict(order.options)}
-        launch = self._subject.launcher.start_untimed(
-            lane, order.build, self._folder, self._command, hooks
-        )
-        run = stack.enter_context(launch)
+        # The candidate waits for the reference. Other runs share cores, on which none must spin.
+        is_alone = order.role in ("reference", "candidate")
+        variables = [] if is_alone else [("OMP_WAIT_POLICY", "PASSIVE")]
+        extras = Extras(self._command, variables, [self._folder])
+        run = stack.enter_context(self._subject.launcher.start(lane, order.build, extras, **hooks))
         run.set_time_limit(self._seconds)
         return run
 

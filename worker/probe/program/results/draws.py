@@ -15,7 +15,7 @@ from torchtrend.worker.probe import call_sites, kernels, op_calls
 from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.probe.program.progress import progress
-from torchtrend.worker.probe.program.results.watcher import Watcher, leaves_of
+from torchtrend.worker.probe.program.results.watcher import Watcher, is_being_captured, leaves_of
 
 # Every other random op of torch's ends in one of these, except in a fused or a compiled kernel.
 RANDOM_OPS = """
@@ -57,7 +57,10 @@ class Draws:
             result = kernels.run_original(op, args, kwargs)
         finally:
             self._thread.is_drawing = False
-        if all(map(kernels.is_dense, drawn := kernels.tensors_in(result))):
+        if (
+            all(map(kernels.is_dense, drawn := kernels.tensors_in(result)))
+            and not is_being_captured()
+        ):
             with watcher.busy():
                 self._observe(op, args, kwargs, drawn)
         return result

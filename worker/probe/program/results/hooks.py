@@ -33,7 +33,7 @@ class Hooks:
         self._leaves: dict[int, Any] = {}  # that the backward pass under way will reach
         self._seen_gradients: set[int] = set()  # of the weights, since their last update
         self._updates: Counter[str] = Counter()  # by optimizer
-        self._called_a_model = False  # since the variables were last due
+        self._called_a_model = False
         self._hooked_optimizers: set[type] = set()
 
     def install(self) -> None:
@@ -47,11 +47,14 @@ class Hooks:
 
     def observe_variables(self, variables: dict[str, Any]) -> None:
         """Observe the tensors that code without a model keeps in variables."""
+
+        def leaves() -> Iterator[tuple[str, Any]]:
+            for name, value in list(variables.items()):
+                if isinstance(value, torch.Tensor):
+                    yield from ((name + path, leaf) for path, leaf in leaves_of(value))
+
         if not self._called_a_model:
-            tensors = {name: v for name, v in variables.items() if isinstance(v, torch.Tensor)}
-            leaves = [(n + p, leaf) for n, v in tensors.items() for p, leaf in leaves_of(v)]
-            self._watcher.observe("variable", "", lambda: leaves)
-        self._called_a_model = bool(self._state.models)
+            self._watcher.observe("variable", "", leaves)
 
     def _is_inside(self) -> bool:
         """True within a model, a loader or an optimizer, of which only the result counts."""

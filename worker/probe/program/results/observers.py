@@ -15,7 +15,7 @@ Leaves = Callable[[], Iterable[Tuple[str, Any]]]  # gives tensors, each with its
 
 # The reference records all until it has spent so much. After that it records a window of steps
 # each time that the run has grown by a quarter, and at each line that it has not met before.
-FIRST_SECONDS, FIRST_BYTES, WINDOW_SHARE = 1.0, 2**30, 0.05
+FIRST_SECONDS, FIRST_BYTES, WINDOW_SHARE = 0.5, 2**30, 0.05
 WINDOW_STEPS, WINDOW_SPACING = 4, 1.25
 
 
@@ -30,8 +30,9 @@ class Observation(NamedTuple):
 class Observer:
     """Gives each observation a key that is the same in every run, whatever its line."""
 
-    def __init__(self) -> None:
-        self._place = 0, False
+    def __init__(self, state: Leaves) -> None:
+        """`state` gives all that carries over from one step to the next."""
+        self._state, self._place = state, (0, False)
         self._counts: Counter[tuple[Any, ...]] = Counter()  # of the observations at that place
         self.last_key = ""
 
@@ -44,8 +45,7 @@ class Observer:
         self.last_key = json.dumps([*identity, self._counts[identity]])
         return self.last_key
 
-    def observe(self, seen: Observation, leaves: Leaves, state: Leaves) -> None:
-        """Take a value. `state` gives all that carries over from one step to the next."""
+    def observe(self, seen: Observation, leaves: Leaves) -> None:
         raise NotImplementedError
 
     def draw(self, seen: Observation, leaves: Leaves, replays: bool) -> dict[str, Any] | None:
@@ -56,8 +56,8 @@ class Observer:
 class Recorder(Observer):
     """Writes the values to a tape, for as long as that is cheap, and then in windows."""
 
-    def __init__(self, stem: Path) -> None:
-        super().__init__()
+    def __init__(self, state: Leaves, stem: Path) -> None:
+        super().__init__(state)
         self._tape = tape.Writer(stem)
         self._sites: set[tuple[str, str | None]] = set()
         self._calls = self._window_step = self._last_step = 0
@@ -65,35 +65,32 @@ class Recorder(Observer):
         self._reopens_at: float | None = None  # a number of calls, while it records nothing
         self._has_skipped = False
 
-    def observe(self, seen: Observation, leaves: Leaves, state: Leaves) -> None:
+    def observe(self, seen: Observation, leaves: Leaves) -> None:
         key, was_skipping = self.key_of(seen), self._reopens_at is not None
         self._open_or_close_window(seen)
         if self._reopens_at is None:
             if was_skipping:  # the other runs have gone their own ways meanwhile
-                self._write(f"state {key}", seen._replace(kind="state"), state)
+                self._write(f"state {key}", seen._replace(kind="state"), self._state)
             self._write(key, seen, leaves)
 
     def draw(self, seen: Observation, leaves: Leaves, replays: bool) -> None:
-        key = self.key_of(seen)
-        self._open_or_close_window(seen, may_open=False)
-        # Whole numbers choose the data of later steps too, as a shuffle does.
-        if self._reopens_at is None or not any(t.is_floating_point() for _, t in leaves()):
-            self._write(key, seen, leaves)
+        self.observe(seen, leaves)
+        # Whole numbers may choose the data of later steps too, as a shuffle does.
+        if self._reopens_at is not None and not any(t.is_floating_point() for _, t in leaves()):
+            self._write(self.last_key, seen, leaves)
 
-    def _open_or_close_window(self, seen: Observation, may_open: bool = True) -> None:
+    def _open_or_close_window(self, seen: Observation) -> None:
         starts_step = seen.step != self._last_step or not seen.in_step
         is_new = (seen.kind, seen.source) not in self._sites
-        self._calls += 1
-        if may_open:
-            self._last_step = seen.step
-            self._sites.add((seen.kind, seen.source))
+        self._calls, self._last_step = self._calls + 1, seen.step
+        self._sites.add((seen.kind, seen.source))
         if self._reopens_at is None:
             is_spent = self._seconds_left < 0 or self._tape.size > self._last_byte
             is_long = seen.step >= self._window_step + WINDOW_STEPS
             is_long = is_long or (not seen.in_step and self._seconds_left < -FIRST_SECONDS)
-            if may_open and is_spent and is_long and starts_step and not is_new:
+            if is_spent and is_long and starts_step and not is_new and not _is_set_up(seen):
                 self._reopens_at, self._has_skipped = WINDOW_SPACING * self._calls, True
-        elif may_open and (is_new or (self._calls >= self._reopens_at and starts_step)):
+        elif is_new or (self._calls >= self._reopens_at and starts_step):
             self._reopens_at, self._window_step = None, seen.step
             self._seconds_left = WINDOW_SHARE * FIRST_SECONDS
             self._last_byte = self._tape.size + WINDOW_SHARE * FIRST_BYTES
@@ -110,25 +107,26 @@ class Follower(Observer):
     So a difference is only what has arisen since the last observation, and round-off cannot grow.
     """
 
-    def __init__(self, stem: Path, log: Path, adopt: Callable[[str, Any], Any]) -> None:
+    def __init__(
+        self, state: Leaves, stem: Path, log: Path, adopt: Callable[[str, Any], Any]
+    ) -> None:
         """`adopt` gets the kind and the tape's value, and returns the value to go on with."""
-        super().__init__()
+        super().__init__(state)
         while not stem.with_name(FINISHED).exists():
             sleep(0.02)
         self._tape, self._log, self._adopt = tape.Reader(stem), tape.open_log(log), adopt
         # Where the reference has recorded nothing, a draw is not expected on its tape.
         self._steps = {0, *(e["step"] for e in self._tape.entries.values() if e["kind"] != "draw")}
 
-    def observe(self, seen: Observation, leaves: Leaves, state: Leaves) -> None:
-        key, entries = self.key_of(seen), self._tape.entries
-        if before := entries.get(f"state {key}"):
-            self._follow(before, state)
-        if entry := entries.get(key):
-            found = self._follow(entry, leaves)
-            tape.append(self._log, {"key": key, "source": seen.source, "differences": found})
+    def observe(self, seen: Observation, leaves: Leaves) -> None:
+        entry = self._entry_of(seen)
+        if entry and (found := self._follow(entry, leaves)) is not None:
+            tape.append(
+                self._log, {"key": self.last_key, "source": seen.source, "differences": found}
+            )
 
     def draw(self, seen: Observation, leaves: Leaves, replays: bool) -> dict[str, Any] | None:
-        if not (entry := self._tape.entries.get(self.key_of(seen))):
+        if not (entry := self._entry_of(seen)):
             return {"outcome": "unmatched"} if seen.step in self._steps else None
         outcome = None
         for path, tensor in leaves() if replays else ():
@@ -143,11 +141,19 @@ class Follower(Observer):
             tensor.data.copy_(self._adopt("draw", reference))
         return outcome
 
-    def _follow(self, entry: dict[str, Any], leaves: Leaves) -> dict[str, Any]:
+    def _entry_of(self, seen: Observation) -> dict[str, Any] | None:
+        """Return the tape's entry. If a window of steps opens with it, first take up its state."""
+        key = self.key_of(seen)
+        if state := self._tape.entries.get(f"state {key}"):
+            self._follow(state, self._state)
+        return self._tape.entries.get(key)
+
+    def _follow(self, entry: dict[str, Any], leaves: Leaves) -> dict[str, Any] | None:
+        """Return the differences by path, or None if the value has none of the tape's tensors."""
         found, adopted = {}, []
-        for path, tensor in leaves():
-            if not (place := entry["leaves"].get(path)):
-                continue
+        places = entry["leaves"]
+        known = [(path, tensor, places[path]) for path, tensor in leaves() if path in places]
+        for path, tensor, place in known:
             if not (difference := differences.of_form(place, tensor)):
                 reference = self._tape.read(place).to(tensor.device)
                 difference = differences.of_values(reference, tape.sample(tensor, place[-1]))
@@ -159,4 +165,9 @@ class Follower(Observer):
         for tensor, value in adopted:  # only now, since two of them may share memory
             with suppress(RuntimeError):  # an expanded tensor takes no values
                 tensor.data.copy_(value)
-        return found
+        return found if known else None
+
+
+def _is_set_up(seen: Observation) -> bool:
+    """True of a draw for the first weights, or in a loader's worker. None may be missing."""
+    return seen.kind == "draw" and not seen.step

@@ -56,6 +56,9 @@ class State:
 
     def of_model(self, model: Any) -> Named:
         yield from self.weights(model.parameters())
+        yield from self._buffers(model)
+
+    def _buffers(self, model: Any) -> Named:
         buffers = model.named_buffers(prefix=self.name_of(model))
         yield from ((path, buffer.detach()) for path, buffer in buffers if kernels.is_dense(buffer))
 
@@ -70,7 +73,8 @@ class State:
         """Yield all that carries over from one step to the next, each tensor once."""
         named: dict[str, Any] = {}
         for model in list(self.models.values()):
-            named.update(self.of_model(model))
+            is_trained = self.optimizers or any(p.grad is not None for p in model.parameters())
+            named.update(self.of_model(model) if is_trained else self._buffers(model))
         for optimizer in list(self.optimizers.values()):
             named.update([*self.weights(parameters_of(optimizer)), *self.of_optimizer(optimizer)])
         return iter(named.items())

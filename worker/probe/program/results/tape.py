@@ -45,8 +45,9 @@ class Writer:
 
     def write(self, entry: dict[str, Any], leaves: Iterable[tuple[str, Any]]) -> None:
         places = {path: self._write_tensor(tensor) for path, tensor in leaves}
-        self._bytes.flush()
-        append(self._index, {**entry, "leaves": places})
+        if places:  # or it would pass for something that was compared
+            self._bytes.flush()
+            append(self._index, {**entry, "leaves": places})
 
     def _write_tensor(self, tensor: Any) -> list[Any]:
         """Return the tensor's offset, dtype, shape, and the stride at which it is sampled."""

@@ -66,14 +66,14 @@ class Watcher:
 
     def observe(self, kind: str, name: str, value: object) -> None:
         """Report a value, or a function that gives its leaves."""
-        if self.is_busy or self.steps.is_over:
+        if self.is_busy or self.steps.is_over or is_being_captured():
             return
         with self.busy():
             leaves: Leaves = value if callable(value) else partial(leaves_of, value)
             observer, seen = self.observer(), self.observation(kind, name)
             if self.trace:
                 self.trace.before_observation(leaves)
-            observer.observe(seen, leaves, self.state.leaves)
+            observer.observe(seen, leaves)
             if self.trace:
                 self.trace.after_observation(self.process, observer.last_key)
 
@@ -87,10 +87,10 @@ class Watcher:
             self.process = self._claim_name()
             stem = self.folder / self.process
             if self.role == "reference":
-                self._observer = Recorder(stem)
+                self._observer = Recorder(self.state.leaves, stem)
             else:
                 log = self.folder / self.order["name"] / f"{self.process}.log"
-                self._observer = Follower(stem, log, self._adopt)
+                self._observer = Follower(self.state.leaves, stem, log, self._adopt)
         return self._observer
 
     def _adopt(self, kind: str, reference: Any) -> Any:
@@ -105,6 +105,13 @@ class Watcher:
         rank, script = os.environ.get("RANK", "0"), Path(sys.argv[0]).name
         name = f"{rank}-{zlib.crc32(repr([script, identity]).encode()):x}"
         return f"{name}-{channel.count_process(name)}"
+
+
+def is_being_captured() -> bool:
+    """True while ops go into a trace, a CUDA graph or a transform such as vmap, as ours would."""
+    transforms = getattr(torch._C, "_are_functorch_transforms_active", bool)
+    in_graph = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    return bool(torch._C._get_tracing_state() or transforms() or in_graph)
 
 
 def leaves_of(value: object) -> Iterator[tuple[str, Any]]:
