@@ -11,11 +11,12 @@ def losses(curves: Curves, baseline: str, candidate: str) -> Figure:
     edges = curves.band()
     values = [loss for loss in (*curves.baseline, *curves.candidate) if loss is not None]
     is_log = bool(values) and min(values) > 0 and max(values) > LOG_SPAN * min(values)
-    least = min(values) / 2 if is_log else None
+    if is_log:  # where equal heights are equal factors
+        edges = [(((low + high) / 2) ** 2 / high, high) for low, high in edges]
     band = {"mode": "lines", "x0": 1, "line": {"width": 0}, "hoverinfo": "skip"}
     name = "other seeds" if curves.has_other_seeds else "round-off"
     traces = [
-        band | {"y": [max(low, least or low) for low, _ in edges], "showlegend": False},
+        band | {"y": [low for low, _ in edges], "showlegend": False},
         band
         | {
             "y": [high for _, high in edges],

@@ -146,3 +146,18 @@ def test_a_checkpoint_is_opened_as_the_program_would_open_it(check, resume, answ
 def test_the_check_can_be_left_out(check):
     done = check("--no-results", prepare="x = x + NEW")
     assert (done["program"]["outputs"], done["program"]["results"]["verdict"]) == ("unchecked",) * 2
+
+
+@pytest.mark.thorough
+def test_a_loop_that_starts_again_within_a_step_keeps_its_draws_apart(product, tmp_path):
+    source = """import torch
+model = torch.nn.Linear(1, 1)
+for epoch in range(3):
+    for x in torch.utils.data.DataLoader(torch.randn(80, 1), 4, shuffle=True):
+        y = model(x)
+    print(y.sum().item())
+"""
+    project = write_project(tmp_path / "acme", {"train.py": source})
+    sides = [real_torch(tmp_path, side) for side in "ab"]
+    done = product.compare(*sides, "--project", project, "--budget", "0.01", "--", "train.py")
+    assert done["program"]["results"]["verdict"] == "identical"

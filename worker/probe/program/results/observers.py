@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter, sleep
@@ -17,6 +17,7 @@ Leaves = Callable[[], Iterable[Tuple[str, Any]]]  # gives tensors, each with its
 # each time that the run has grown by a quarter, and at each line that it has not met before.
 FIRST_SECONDS, FIRST_BYTES, WINDOW_SHARE = 0.5, 2**30, 0.05
 WINDOW_STEPS, WINDOW_SPACING = 4, 1.25
+MAX_ROUNDED_DRAW = 1e-4  # draws that differ by less are the same ones, rounded otherwise
 
 
 class Observation(NamedTuple):
@@ -32,17 +33,16 @@ class Observer:
 
     def __init__(self, state: Leaves) -> None:
         """`state` gives all that carries over from one step to the next."""
-        self._state, self._place = state, (0, False)
-        self._counts: Counter[tuple[Any, ...]] = Counter()  # of the observations at that place
+        self._state = state
+        self._counts: dict[int, Counter[Any]] = defaultdict(Counter)  # by step
         self.last_key = ""
 
     def key_of(self, seen: Observation) -> str:
-        if (place := (seen.step, seen.in_step)) != self._place:
-            self._place = place
-            self._counts = Counter({k: n for k, n in self._counts.items() if not k[-1]})
-        identity = seen.kind, seen.name, seen.step, seen.in_step
-        self._counts[identity] += 1
-        self.last_key = json.dumps([*identity, self._counts[identity]])
+        # A loop may end and start again within one step, but nothing comes from an earlier one.
+        self._counts.pop(seen.step - 2, None)
+        counts, identity = self._counts[seen.step], (seen.kind, seen.name, seen.in_step)
+        counts[identity] += 1
+        self.last_key = json.dumps([*identity, seen.step, counts[identity]])
         return self.last_key
 
     def observe(self, seen: Observation, leaves: Leaves) -> None:
@@ -133,7 +133,8 @@ class Follower(Observer):
             if (place := entry["leaves"][path])[-1] != 1:
                 return {"outcome": "unmatched"}
             reference = self._tape.read(place).to(tensor.device).view(tensor.shape)
-            if difference := differences.of_values(reference, tensor):
+            difference = differences.of_values(reference, tensor)
+            if difference and difference.get("size", 1.0) > MAX_ROUNDED_DRAW:
                 if not differences.are_of_one_distribution(reference, tensor):
                     return None  # no matter of the stream, and what follows from it will show
                 values = {side: difference[side] for side in ("baseline", "candidate")}
