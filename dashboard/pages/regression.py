@@ -52,13 +52,18 @@ def page(visit: Visit, id: str) -> Page:
     bisections = bisecting.newest(visit.database, 5, case=regression.case)
     report = reports.of_case(visit.database, regression.run, regression.case)
     loses_time = _is_profiled(regression)
+    parts = [
+        _figures(comparison) if formatting.has_figures(comparison) else None,
+        _cause(regression),
+    ]
+    first, later = reversed(parts) if regression.kind == "differs" else parts
     panels: list[Panel] = [
         _header(visit, regression, report),
-        _figures(comparison) if formatting.has_figures(comparison) else None,
+        first,
         _remedies(comparison) if loses_time else None,
         panel("Bisections of this case", tables.bisections(bisections)) if bisections else None,
         _trend(visit, regression),
-        _cause(regression),
+        later,
         _native_code(comparison, regression.commits) if loses_time else None,
         _source_lines(comparison) if loses_time else None,
         _trials(visit, regression, change) if change else _samples(visit, regression),
