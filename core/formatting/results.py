@@ -32,7 +32,7 @@ def first_difference(check: ResultCheck, quote: Quote = str) -> str | None:
     """Return a clause such as "at step 3 the loss is 48.2 in place of 1.61"."""
     if check.what is None:
         return check.reason and quote(check.reason)
-    subject = SUBJECTS[check.what].format(name=quote(check.name) if check.name else "")
+    subject = SUBJECTS[check.what].format(name=quote(_one_line(check.name)) if check.name else "")
     subject = "the batch" if subject == "batch" else subject
     old, new = _values(check.baseline, check.candidate)
     verb = "is" if check.what in ("loss", "setting") else "holds"
@@ -165,9 +165,11 @@ def _of_a_checkpoint(comparison: Comparison, checkpoint: BrokenCheckpoint) -> st
 
 def _of_a_warning(warning: ProgramWarning) -> str:
     where = f", at {warning.source}" if warning.source else ""
-    return (
-        f"{where}: {warning.category}: {_shortened(' '.join(printable(warning.message).split()))}"
-    )
+    return f"{where}: {warning.category}: {_shortened(_one_line(warning.message))}"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
 
 
 def _shortened(text: str) -> str:

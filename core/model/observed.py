@@ -14,7 +14,7 @@ class Observation:
     """One value of the reference run, such as a batch, or all the gradients of a step."""
 
     kind: Quantity
-    name: str  # of the model or the optimizer, or the text of the line that reads a value
+    name: str  # of the model or the optimizer
     source: str | None
     step: int
     in_step: bool

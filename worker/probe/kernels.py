@@ -16,7 +16,8 @@ import torch
 from torchtrend.worker.probe import compiler
 
 _GENERIC_KEYS = "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"
-_libraries: list[Any] = []  # a kernel stays registered for as long as its library lives
+_libraries: dict[Any, Any] = {}  # by op. A kernel stays registered while its library lives
+_kernels: dict[Any, Callable[..., Any]] = {}
 
 
 def is_available() -> bool:
@@ -32,8 +33,17 @@ def overloads(names: str) -> list[Any]:
 
 
 def register(op: Any, kernel: Callable[..., Any]) -> None:
-    _libraries.append(torch.library.Library("aten", "IMPL"))
-    _libraries[-1].impl(op, compiler.never_compiled(kernel), "BackendSelect")
+    """Put the kernel in the op's place, or in that of the one that was registered before."""
+    _kernels[op] = kernel
+    if op not in _libraries:
+        _libraries[op] = torch.library.Library("aten", "IMPL")
+        run = compiler.never_compiled(lambda *args, **kwargs: _kernels[op](*args, **kwargs))
+        _libraries[op].impl(op, run, "BackendSelect")
+
+
+def kernel_of(op: Any) -> Callable[..., Any]:
+    """Return what runs the op now: a kernel of ours, such as a remedy's, or else torch's own."""
+    return _kernels.get(op) or (lambda *args, **kwargs: run_original(op, args, kwargs))
 
 
 def run_original(op: Any, args: Any, kwargs: Any) -> Any:

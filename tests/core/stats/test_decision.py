@@ -123,7 +123,7 @@ def program(whole, step=0.0148, imports=2.0):
 )
 def test_a_programs_lost_time_is_told_once(slow, words, verdicts):
     sentence = formatting.decision(decide("a", "b", [slow], 1))
-    assert sentence == f"Not safe: train.py {words}."
+    assert sentence == f"Not safe: train.py {words}. {ONLY_COST}"
     assert formatting.verdicts(slow) == verdicts
 
 

@@ -81,7 +81,7 @@ def wrong(device):
 @workload()
 def ill_conditioned(device):
     x = torch.randn(1000) + 1e4
-    return lambda: (x.flip(0) if NEW else x).cumsum(0)[-1] - 1e7 + NEW / 2
+    return lambda: (x * 3 / 3 if NEW else x) - 1e4
 
 @workload()
 def random_op(device):

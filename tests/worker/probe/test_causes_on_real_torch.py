@@ -98,7 +98,7 @@ def test_a_rewrite_converts_that_op_alone_and_gives_the_result_back_as_it_was(op
         assert shapes_in(lambda: getattr(TABLE.double(), op)().cosh(), "aten::to") == ["[50, 8]"]
         result = getattr(TABLE.clone(), op)()
     finally:
-        kernels._libraries.pop()._destroy()
+        kernels._libraries.popitem()[1]._destroy()
     assert torch.equal(result, TABLE.double().sinh().float())
 
 
@@ -109,7 +109,7 @@ def test_a_rewrite_leaves_indices_their_dtype(monkeypatch):
     try:
         values, indices = torch.ops.aten.sort.default(torch.zeros(1000, dtype=torch.uint8))
     finally:
-        kernels._libraries.pop()._destroy()
+        kernels._libraries.popitem()[1]._destroy()
     assert (values.dtype, indices.max().item()) == (torch.uint8, 999)
 
 

@@ -67,6 +67,12 @@ def test_a_program_without_a_seed_is_identical_whatever_it_prints_of_times(check
 
 
 @pytest.mark.thorough
+def test_further_calls_whose_results_are_not_used_change_nothing(check):
+    done = check(set_up="model.eval()", prepare="if NEW: model(x + 1)")
+    assert done["program"]["results"]["verdict"] == "identical"
+
+
+@pytest.mark.thorough
 def test_another_stream_is_named_and_the_rest_is_judged_with_the_baselines_draws(check):
     results = check(set_up=ANOTHER_STREAM)["program"]["results"]
     expected = "random_stream", "aten::normal_", "train.py:6", "draws"

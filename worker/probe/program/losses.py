@@ -37,6 +37,6 @@ def watch() -> None:
             send()
         return backward(loss, *args, **kwargs)
 
-    if hasattr(torch, "autograd"):
+    if kernels.is_available():
         wrap(torch.Tensor, "backward", record)
         atexit.register(send)

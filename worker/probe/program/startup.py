@@ -85,7 +85,7 @@ def _patch_module(name: str, module: Any) -> None:
         _redirect_port(module, plan["port"])
     if name == "torch":
         facts = {"version": str(module.__version__), "file": module.__file__, "prefix": sys.prefix}
-        channel.send("torch", **facts, computes=hasattr(module, "autograd"))
+        channel.send("torch", **facts, computes=hasattr(module, "default_generator"))
         _hook_torch(plan)
 
 

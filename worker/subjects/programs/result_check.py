@@ -1,20 +1,17 @@
 """The check of a command's results. A control is run only if the runs before call for it."""
 
-import json
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 from pydantic import TypeAdapter
 
 from torchtrend import formatting
-from torchtrend.diagnosis import first_op, round_off
+from torchtrend.diagnosis import first_op, random_streams, round_off
 from torchtrend.diagnosis.program_results import Controls, Excess, Judge
 from torchtrend.exports.minimal import results_program
-from torchtrend.model.observed import Draw, Followed, Key, Observation, OpTrace
+from torchtrend.model.observed import Draw, Followed, OpTrace
 from torchtrend.model.op_calls import OpCall
 from torchtrend.model.results import BrokenCheckpoint, Curves, ResultCheck
 from torchtrend.worker.subjects.programs.first_runs import FirstRuns
@@ -27,7 +24,7 @@ from torchtrend.worker.subjects.programs.result_runs import Order, Outcome, Tape
 # A run that is watched, beside another, gets so many times its first run's time, or this long.
 TIME_LIMIT_FACTOR, MIN_SECONDS = 20, 120.0
 MAX_ERROR_CHARACTERS = 1500
-NOTHING_COMPUTED = ResultCheck("unchecked", "it computed nothing with torch", decides=False)
+NOTHING_COMPUTED = ResultCheck("unchecked", "it gives no result of torch's", decides=False)
 
 _read_trace = TypeAdapter(OpTrace).validate_python
 
@@ -76,7 +73,9 @@ class PairCheck:
             controls = self._first_controls(tape, has_other_draws)
         if judge.excesses(controls):
             self._context.progress("Running further controls, since the results may have changed")
-            own_draws = {"own_draws_at": _lines_that_draw_otherwise(reference, candidate)}
+            own_draws = {
+                "own_draws_at": random_streams.lines_that_draw_otherwise(reference, candidate)
+            }
             orders = Order("repeat", self._baseline), Order("reseeded", self._baseline, own_draws)
             repeat, reseeded = (_require(o, self._baseline) for o in tape.run(*orders))
             controls = replace(controls, repeat=repeat, reseeded=reseeded)
@@ -89,7 +88,7 @@ class PairCheck:
             raise Unchecked(f"in {self._candidate} it takes another way, and not {unmet.source}")
         if controls.nudged and judge.is_blind(controls.nudged):
             raise Unchecked(f"in {self._baseline} itself, round-off gives it wholly other results")
-        draw = _first_other_draw(candidate, controls, by_seeds=bool(excesses))
+        draw = random_streams.first_other_draw(candidate, controls, by_seeds=bool(excesses))
         if draw or excesses:
             return self._random_stream(draw, excesses, seeks_cause)
         return ResultCheck("round_off" if judge.has_differences(controls.repeat) else "identical")
@@ -186,31 +185,6 @@ def _require(outcome: Outcome, build: str) -> Followed:
     if errors := outcome.events["check_error"]:
         raise Unchecked(f"one of its values could not be read in {build} ({errors[0]['error']})")
     return outcome.followed
-
-
-def _lines_that_draw_otherwise(
-    reference: Mapping[Key, Observation], candidate: Followed
-) -> list[str | None]:
-    """Return the lines at which both builds draw, but by other ops, so that nothing is replayed."""
-    ops: dict[str | None, list[Any]] = defaultdict(list)  # by line, each op with its numbers
-    for seen in reference.values():
-        if seen.kind == "draw":
-            ops[seen.source].append(json.loads(seen.name)[:2])
-
-    def is_of_another_stream(draw: Draw) -> bool:
-        """False of the same op with another rate or range, which is a change."""
-        rates = [numbers for op, numbers in ops[draw.source] if op == draw.op]
-        return json.loads(draw.name)[1] in rates or not rates
-
-    unmatched = (draw for draw in candidate.draws if draw.outcome == "unmatched")
-    return [draw.source for draw in unmatched if ops[draw.source] and is_of_another_stream(draw)]
-
-
-def _first_other_draw(candidate: Followed, controls: Controls, by_seeds: bool) -> Draw | None:
-    """Return the first draw that differs, unless it does between two runs of the baseline too."""
-    unsteady = {draw.source for draw in controls.nudged.draws} if controls.nudged else set()
-    draws = (draw for draw in candidate.draws if draw.outcome == "replayed" or by_seeds)
-    return next((draw for draw in draws if draw.source not in unsteady), None)
 
 
 def _finite(loss: float) -> float | None:

@@ -7,7 +7,7 @@ import random
 import sys
 import threading
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -43,18 +43,18 @@ class Draws:
 
     def install(self) -> None:
         for op in kernels.overloads(RANDOM_OPS):
-            kernels.register(op, partial(self._draw, op))
+            kernels.register(op, partial(self._draw, op, kernels.kernel_of(op)))
 
-    def _draw(self, op: Any, *args: Any, **kwargs: Any) -> Any:
+    def _draw(self, op: Any, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         watcher = self._watcher
         is_nested = watcher.is_busy or getattr(self._thread, "is_drawing", False)
         if is_nested or threading.get_ident() != progress.thread or watcher.steps.is_over:
-            return kernels.run_original(op, args, kwargs)
+            return kernel(*args, **kwargs)
         if watcher.role == "reseeded":
             reseed()
         self._thread.is_drawing = True
         try:
-            result = kernels.run_original(op, args, kwargs)
+            result = kernel(*args, **kwargs)
         finally:
             self._thread.is_drawing = False
         if (
@@ -70,10 +70,8 @@ class Draws:
         # Another rate or range is another draw, and must not be replaced by the reference's.
         numbers = [f"{value:.6g}" for value in args if isinstance(value, (int, float))]
         # Releases fold the leading dimensions of attention in different ways.
-        form = json.dumps(
-            [name, numbers, drawn[0].numel(), drawn[0].shape[-2:], str(drawn[0].dtype)]
-        )
-        seen = watcher.observation("draw", form)
+        form = drawn[0].numel(), drawn[0].shape[-2:], str(drawn[0].dtype)
+        seen = watcher.observation("draw", json.dumps([name, numbers, *form]))
         is_seed = f"{COMPILED_SEEDS_FROM:.6g}" in numbers
         keeps_own = watcher.role == "reseeded" and (is_seed or seen.source in self._own_sites)
         is_dropout = name == "aten::native_dropout"  # its result is the input with a mask applied

@@ -5,13 +5,11 @@ No release changes what is meant at these places, whatever ops it runs between t
 
 from __future__ import annotations
 
-import linecache
 import sys
 import threading
 import zlib
 from collections import Counter
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any, Iterator
 
 import torch
@@ -144,13 +142,8 @@ class Hooks:
         caller = sys._getframe(2)
         is_ours = not self._is_inside() and threading.get_ident() == progress.thread
         if is_ours and sources.is_users(caller) and not is_loader_worker():
-            self._watcher.observe("value", text_of_line(caller), tensor)
+            self._watcher.observe("value", "", tensor)
         return read(tensor, *args, **kwargs)
-
-
-def text_of_line(frame: FrameType) -> str:
-    """Return what names a line in two commits, between which its number may have changed."""
-    return linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
 
 
 def _is_lazy(model: Any) -> bool:

@@ -24,12 +24,13 @@ class Observation(NamedTuple):
     kind: str  # as in the host's `Observation`
     name: str
     source: str | None
+    line: str  # its text, where that tells it from others of its kind
     step: int
     in_step: bool
 
 
 class Observer:
-    """Gives each observation a key that is the same in every run, whatever its line."""
+    """Gives each observation a key that is the same in every run, though lines may move."""
 
     def __init__(self, state: Leaves) -> None:
         """`state` gives all that carries over from one step to the next."""
@@ -40,7 +41,7 @@ class Observer:
     def key_of(self, seen: Observation) -> str:
         # A loop may end and start again within one step, but nothing comes from an earlier one.
         self._counts.pop(seen.step - 2, None)
-        counts, identity = self._counts[seen.step], (seen.kind, seen.name, seen.in_step)
+        counts, identity = self._counts[seen.step], (seen.kind, seen.name, seen.line, seen.in_step)
         counts[identity] += 1
         self.last_key = json.dumps([*identity, seen.step, counts[identity]])
         return self.last_key

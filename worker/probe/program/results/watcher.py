@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import multiprocessing
 import os
 import sys
@@ -11,7 +12,6 @@ import zlib
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from types import FrameType
 from typing import Any, Iterator
 
 import torch
@@ -28,7 +28,10 @@ from torchtrend.worker.probe.program.results.observers import (
     Recorder,
 )
 from torchtrend.worker.probe.program.results.state import State
-from torchtrend.worker.probe.program.sources import user_line
+from torchtrend.worker.probe.program.sources import user_frame, user_line
+
+# One build may make more of these than the other, which must not shift those of other lines.
+OF_MANY_LINES = ("input", "output", "value", "draw")
 
 
 class Watcher:
@@ -78,9 +81,11 @@ class Watcher:
                 self.trace.after_observation(self.process, observer.last_key)
 
     def observation(self, kind: str, name: str) -> Observation:
-        frame: FrameType | None = sys._getframe()
+        frame, line = user_frame(sys._getframe()), ""
+        if frame and kind in OF_MANY_LINES:
+            line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
         step, in_step = (0, False) if is_loader_worker() else self.steps.place
-        return Observation(kind, name, user_line(frame), step, in_step)
+        return Observation(kind, name, user_line(frame), line, step, in_step)
 
     def observer(self) -> Observer:
         if self._observer is None:
