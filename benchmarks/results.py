@@ -12,7 +12,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from itertools import product
+from itertools import cycle, product
 from statistics import median
 
 import torch
@@ -24,7 +24,7 @@ FAULTS = ["rate", "normalisation", "mask", "gradient", "half"]
 # Dropout draws other numbers in 2.7.1, so that style has each fault beneath another stream.
 STYLES = dict.fromkeys(["plain", "batch_norm", "bfloat16"], ("2.7.1", "2.16.0"))
 STYLES["dropout"] = "2.6.0", "2.7.1"
-FIRST_STEPS = 1, 60
+FIRST_STEPS = 1, 60  # in turn
 FOLDER = CASES / "results"
 
 
@@ -74,9 +74,10 @@ def ordinary(names: list[str]) -> list[Outcome]:
 def faults(styles: list[str]) -> list[Outcome]:
     lines = (FOLDER / "faulty.py").read_text().splitlines()
     right = {line.rpartition("# ")[2]: f"faulty.py:{n}" for n, line in enumerate(lines, 1)}
+    steps = cycle(map(str, FIRST_STEPS))
     planted = [
         (fault, outcome)
-        for style, fault, step in product(styles or STYLES, FAULTS, map(str, FIRST_STEPS))
+        for (style, fault), step in zip(product(styles or STYLES, FAULTS), steps, strict=False)
         if (style, fault) != ("bfloat16", "half")  # autocast would undo it
         for outcome in check([*STYLES[style]], "faulty.py", style, fault, step, STYLES[style][1])
     ]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.samples import change, comparison, failed, record, timed
 from torchtrend import formatting
+from torchtrend.formatting.results import ONLY_COST
 from torchtrend.model.cases import Case
 from torchtrend.model.decisions import Gap, Harm
 from torchtrend.model.programs import ProgramRun
