@@ -75,6 +75,11 @@ class Judge:
     def has_differences(self, repeat: Followed | None = None) -> bool:
         return any(True for _ in self._differing_series(repeat))
 
+    def may_differ_by_itself(self) -> bool:
+        """True if all that differs is of a kind that the baseline may not repeat either."""
+        kinds = {self._reference[keys[0]].kind for keys, _ in self._differing_series(None)}
+        return bool(kinds) and kinds <= set(INCIDENTAL)
+
     def is_blind(self, nudged: Followed) -> bool:
         """True if the control is so far from the reference that a change could not be told."""
         for kinds in (("output", "loss"), ("value", "variable")):

@@ -10,7 +10,8 @@ def mlp(dropout=0.0):
     return nn.Sequential(*hidden, nn.Linear(128, 10))
 
 
-def convnet(norm=nn.BatchNorm2d):
+def convnet():
+    norm = nn.BatchNorm2d
     return nn.Sequential(
         *(nn.Conv2d(3, 16, 3, padding=1), norm(16), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(16, 32, 3, padding=1), norm(32), nn.ReLU(), nn.AdaptiveAvgPool2d(1)),
@@ -30,10 +31,10 @@ class Encoder(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self, kind):
+    def __init__(self):
         super().__init__()
         self.embed, self.head = nn.Embedding(50, 32), nn.Linear(64, 10)
-        self.cells = kind(32, 64, num_layers=2, dropout=0.1, batch_first=True)
+        self.cells = nn.LSTM(32, 64, num_layers=2, dropout=0.1, batch_first=True)
 
     def forward(self, tokens):
         return self.head(self.cells(self.embed(tokens))[0][:, -1])

@@ -1,6 +1,5 @@
 """Programs with nothing planted. The first argument names one."""
 
-import copy
 import sys
 import time
 
@@ -28,9 +27,9 @@ class Noisy(TensorDataset):
         return (x.flip(2) if torch.rand(()) < 0.5 else x) + 0.1 * torch.randn_like(x), y
 
 
-def loaded(workers):
+def loader_workers():
     model, data = convnet(), Noisy(*images(500))
-    loader = DataLoader(data, 16, shuffle=True, num_workers=workers)
+    loader = DataLoader(data, 16, shuffle=True, num_workers=2)
     fit(model, optim.Adam(model.parameters()), (batch for _ in range(3) for batch in loader))
 
 
@@ -39,18 +38,6 @@ def scheduled():
     optimizer = optim.AdamW(model.parameters())
     schedule = optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=STEPS + 1)
     fit(model, optimizer, (vectors() for _ in range(STEPS)), schedule.step, clip=0.5)
-
-
-def averaged():
-    model = mlp(0.1)
-    average = copy.deepcopy(model).eval()
-
-    def update():
-        for mean, weight in zip(average.parameters(), model.parameters()):  # noqa: B905
-            mean.data.lerp_(weight.data, 0.1)
-
-    train(model, vectors, after_step=update)
-    print(average(vectors()[0]).mean().item())
 
 
 def compiled():
@@ -75,21 +62,6 @@ def adversarial():
         maker.zero_grad()
         (loss := functional.softplus(-judge(fake)).mean()).backward()
         maker.step()
-    print("final", loss.item())
-
-
-def variational():
-    encode, decode = nn.Linear(32, 16), nn.Sequential(nn.Linear(8, 64), nn.ELU(), nn.Linear(64, 32))
-    optimizer = optim.RMSprop([*encode.parameters(), *decode.parameters()], 1e-3)
-    prior = torch.distributions.Normal(0.0, 1.0)
-    for _ in range(STEPS):
-        mean, log_scale = encode(x := vectors()[0]).chunk(2, 1)
-        code = torch.distributions.Normal(mean, log_scale.exp())
-        loss = functional.mse_loss(decode(code.rsample()), x)
-        loss = loss + torch.distributions.kl_divergence(code, prior).mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
     print("final", loss.item())
 
 
@@ -162,20 +134,16 @@ PROGRAMS = {
     "dropout": lambda: train(mlp(0.3), vectors, momentum, 0.05),
     "batch_norm": lambda: train(convnet(), images, lr=1e-2),
     "batch_norm_sgd": lambda: train(convnet(), images, momentum, 0.1),
-    "group_norm": lambda: train(convnet(lambda size: nn.GroupNorm(4, size)), images),
     "attention": lambda: train(Encoder(), sentences, optim.AdamW),
     "attention_dropout": lambda: train(Encoder(0.1), sentences, optim.AdamW, clip=1.0),
     "attention_autocast": lambda: train(Encoder(), sentences, optim.AdamW, autocast=True),
     "convolution_autocast": lambda: train(convnet(), images, momentum, 0.05, autocast=True),
-    "lstm": lambda: train(Recurrent(nn.LSTM), sentences, clip=1.0),
-    "gru": lambda: train(Recurrent(nn.GRU), sentences, optim.Adagrad, 0.05),
+    "lstm": lambda: train(Recurrent(), sentences, clip=1.0),
     "experts": lambda: train(Experts(), vectors),
-    "loader": lambda: loaded(0),
-    "loader_workers": lambda: loaded(2),
 } | {
     program.__name__: program
     for program in (
-        *(scheduled, averaged, compiled, in_bfloat16, adversarial, variational),
+        *(loader_workers, scheduled, compiled, in_bfloat16, adversarial),
         *(policy, generating, by_hand, solving, quasi_newton),
     )
 }

@@ -71,7 +71,7 @@ class PairCheck:
         has_other_draws = any(draw.outcome == "replayed" for draw in candidate.draws)
         if judge.has_differences() or has_other_draws:
             controls = self._first_controls(tape, has_other_draws)
-        if judge.excesses(controls):
+        if judge.excesses(controls) or judge.may_differ_by_itself():
             self._context.progress("Running further controls, since the results may have changed")
             own_draws = {
                 "own_draws_at": random_streams.lines_that_draw_otherwise(reference, candidate)
