@@ -51,7 +51,9 @@ def place(check: ResultCheck, quote: Quote = str) -> str:
 
 def change(check: ResultCheck, quote: Quote) -> str:
     """Return the first difference with its place, to follow a colon."""
-    return f"{first_difference(check, quote)}{_in_brackets(place(check, quote))}"
+    return (first_difference(check, quote) or "how is not on record") + _in_brackets(
+        place(check, quote)
+    )
 
 
 def in_a_decision(comparison: Comparison, quote: Quote) -> str | None:

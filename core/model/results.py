@@ -1,7 +1,7 @@
 """Whether two builds compute the same, and where they first do not."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Literal
 
@@ -108,6 +108,18 @@ class ResultCheck:
             candidate=_storable(difference.candidate),
             size=difference.size if is_sized else None,
             allowed=allowed if is_sized else None,
+        )
+
+    def mirrored(self) -> "ResultCheck":
+        """Return the check as if the builds had been given the other way round."""
+        return replace(
+            self,
+            reason=self.reason if self.verdict == "unchecked" else None,
+            baseline=self.candidate,
+            candidate=self.baseline,
+            only_in=self.only_in and ("baseline" if self.only_in == "candidate" else "candidate"),
+            curves=None,
+            checkpoints=[],
         )
 
     @property

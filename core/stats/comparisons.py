@@ -99,7 +99,6 @@ def _trial_change(
 
 def mirrored(comparison: Comparison) -> Comparison:
     """Return the comparison as if the builds had been given the other way round, without causes."""
-    results = comparison.results
     return replace(
         comparison,
         baseline=comparison.candidate,
@@ -109,7 +108,7 @@ def mirrored(comparison: Comparison) -> Comparison:
         changes={metric: _mirrored(change) for metric, change in comparison.changes.items()},
         causes={},
         diagnosis=Diagnosis(),
-        results=results and ResultCheck(results.verdict, decides=results.decides),
+        results=comparison.results and comparison.results.mirrored(),
         warnings=[],
         phases=[],
     )

@@ -112,15 +112,11 @@ def _metric_panels(
 
 
 def other_results_panel(comparisons: Sequence[Comparison]) -> Component:
-    unrecorded = "The run did not record how. Measure the case again to see it."
-    rows = (
-        [
-            " → ".join(c.pair),
-            " ".join(formatting.on_results(c))
-            if c.results and (c.results.what or c.results.reason)
-            else unrecorded,
-        ]
-        for c in comparisons
-    )
+    def how(comparison: Comparison) -> str:
+        if (check := comparison.results) and (check.what or check.reason):
+            return " ".join(formatting.on_results(comparison))
+        return "The run did not record how. Measure the case again to see it."
+
+    rows = ([" → ".join(c.pair), how(c)] for c in comparisons)
     differences = table("Differences", ["Builds", "How"], rows, "wrapping")
     return panel("How the results differ", differences, *results.evidence(comparisons[-1]))

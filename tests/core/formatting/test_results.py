@@ -10,6 +10,7 @@ from torchtrend.model.deltas import marks_of
 from torchtrend.model.programs import ProgramRun
 from torchtrend.model.results import BrokenCheckpoint, Curves, ResultCheck
 from torchtrend.model.warnings import ProgramWarning, new_warnings
+from torchtrend.stats.comparisons import mirrored
 from torchtrend.stats.decision import decide
 
 CHANGED = ResultCheck(
@@ -70,3 +71,11 @@ def test_only_new_warnings_are_listed_and_each_once():
 def test_the_band_lies_around_the_baseline_and_ends_where_a_loss_is_not_finite():
     curves = Curves([3.0, 2.0, 1.0, None], [3.0] * 4, control=[3.0, 2.5, 1.0, 1.0])
     assert curves.band() == [(3.0, 3.0), (1.5, 2.5), (0.5, 1.5)]
+
+
+def test_builds_that_are_named_the_other_way_round_swap_their_values():
+    turned = mirrored(faster(replace(CHANGED, only_in="candidate")))
+    assert list(formatting.on_results(turned)) == [
+        "The two builds compute different results: at step 3 the loss is 1.61 in place of 48.2.",
+        "The first op that differs is aten::mm at t.py:8, which only b runs there.",
+    ]

@@ -1,7 +1,7 @@
 """The check of a command's results. A control is run only if the runs before call for it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from torchtrend import formatting
 from torchtrend.diagnosis import first_op, random_streams, round_off
 from torchtrend.diagnosis.program_results import Controls, Excess, Judge
 from torchtrend.exports.minimal import results_program
-from torchtrend.model.observed import Draw, Followed, OpTrace
+from torchtrend.model.observed import Draw, Followed, Key, Observation, OpTrace
 from torchtrend.model.op_calls import OpCall
 from torchtrend.model.results import BrokenCheckpoint, Curves, ResultCheck
 from torchtrend.worker.subjects.programs.first_runs import FirstRuns
@@ -72,20 +72,15 @@ class PairCheck:
         if judge.has_differences() or has_other_draws:
             controls = self._first_controls(tape, has_other_draws)
         if judge.excesses(controls) or judge.may_differ_by_itself():
-            self._context.progress("Running further controls, since the results may have changed")
-            own_draws = {
-                "own_draws_at": random_streams.lines_that_draw_otherwise(reference, candidate)
-            }
-            orders = Order("repeat", self._baseline), Order("reseeded", self._baseline, own_draws)
-            repeat, reseeded = (_require(o, self._baseline) for o in tape.run(*orders))
-            controls = replace(controls, repeat=repeat, reseeded=reseeded)
+            controls = self._further_controls(tape, controls, reference, candidate)
         excesses = judge.excesses(controls)
         if change := next((excess for excess in excesses if not excess.is_chance), None):
             check = change.as_check(candidate.sources[change.key])
             return self._with_op(tape, check, change) if seeks_cause else check
         _require(second, self._candidate)
         if unmet := judge.unmet():
-            raise Unchecked(f"in {self._candidate} it takes another way, and not {unmet.source}")
+            line = unmet.source or f"its {unmet.kind}"
+            raise Unchecked(f"in {self._candidate} it never comes to {line}")
         if controls.nudged and judge.is_blind(controls.nudged):
             raise Unchecked(f"in {self._baseline} itself, round-off gives it wholly other results")
         draw = random_streams.first_other_draw(candidate, controls, by_seeds=bool(excesses))
@@ -109,9 +104,21 @@ class PairCheck:
         nudged, *free = tape.run(*orders)
         if free:
             length, control = min(len(before), len(after)), losses_of(free[0].events)
-            curves = (list(map(_finite, each[:length])) for each in (before, after, control))
-            self._curves = Curves(next(curves), next(curves), next(curves), has_other_draws)
+            old, new, moved = (
+                list(map(_stored, each[:length])) for each in (before, after, control)
+            )
+            self._curves = Curves(old, new, moved, has_other_draws)
         return Controls(nudged=_require(nudged, self._baseline))
+
+    def _further_controls(
+        self, tape: Tape, first: Controls, reference: Mapping[Key, Observation], candidate: Followed
+    ) -> Controls:
+        self._context.progress("Running further controls, since the results may have changed")
+        lines = random_streams.lines_that_draw_otherwise(reference, candidate)
+        reseeding = Order("reseeded", self._baseline, {"own_draws_at": lines})
+        outcomes = tape.run(Order("repeat", self._baseline), reseeding)
+        repeat, reseeded = (_require(outcome, self._baseline) for outcome in outcomes)
+        return replace(first, repeat=repeat, reseeded=reseeded)
 
     def _with_op(self, tape: Tape, check: ResultCheck, change: Excess) -> ResultCheck:
         """Add the op at which the change arises, if a trace of both builds shows one."""
@@ -187,5 +194,5 @@ def _require(outcome: Outcome, build: str) -> Followed:
     return outcome.followed
 
 
-def _finite(loss: float) -> float | None:
+def _stored(loss: float) -> float | None:
     return float(f"{loss:.7g}") if math.isfinite(loss) else None
