@@ -119,4 +119,8 @@ def other_results_panel(comparisons: Sequence[Comparison]) -> Component:
 
     rows = ([" → ".join(c.pair), how(c)] for c in comparisons)
     differences = table("Differences", ["Builds", "How"], rows, "wrapping")
-    return panel("How the results differ", differences, *results.evidence(comparisons[-1]))
+    return panel(
+        "How the results differ",
+        differences,
+        *(part for c in comparisons[-1:] for part in results.evidence(c)),
+    )

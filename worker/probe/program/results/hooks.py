@@ -69,7 +69,8 @@ class Hooks:
     def _call_model(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_inside() or is_loader_worker():
             return call(*args, **kwargs)
-        model, observe = args[0], self._watcher.observe
+        observe = self._watcher.observe
+        model = vars(args[0]).get("_modules", {}).get("_orig_mod", args[0])  # if it is compiled
         name, inputs = type(model).__name__, {str(n): x for n, x in enumerate(args[1:])}
         inputs.update(kwargs)
         if threading.get_ident() != progress.thread:  # requests come in any order
@@ -133,8 +134,10 @@ class Hooks:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
         observe("weights", name, lambda: self._state.weights(trained))
         self._updates[name] += 1
-        # It is larger than the weights, in which any change of it shows as well.
-        if bin(self._updates[name]).count("1") == 1:
+        # Its state is larger than the weights, in which a change of it shows as well. So it is
+        # seen ever more seldom, unless in 16 bits its own round-off would add up meanwhile.
+        is_narrow = any(parameter.element_size() < 4 for parameter in trained)
+        if is_narrow or bin(self._updates[name]).count("1") == 1:
             observe("optimizer", name, lambda: self._state.of_optimizer(optimizer))
         return result
 
