@@ -16,6 +16,7 @@ class StepCounter(Guide):
         self._stop_after = plan["results"]["stop_after"] or math.inf
         self._steps, self._in_steps = 0, bool(plan["marks"])
         self.is_over = False
+        self.has_trained = False  # under torch.compile, 2.0 and 2.1 call no hook of an optimizer
         self.before_pass_ends: list[Callable[[], None]] = []
         self.after_step: list[Callable[[], None]] = []
         self.at_end: list[Callable[[], None]] = []
@@ -55,5 +56,7 @@ class StepCounter(Guide):
     def _on_main_pass(self, visit: Visit) -> None:
         for callback in self.before_pass_ends:
             callback()
-        if visit.count_of("optimizer") or not self._trains:  # one loop may also evaluate
+        is_training = visit.count_of("optimizer") or self.has_trained
+        self.has_trained = False
+        if is_training or not self._trains:  # one loop may also evaluate
             self.on_mark()

@@ -134,6 +134,7 @@ class Hooks:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
         observe("weights", name, lambda: self._state.weights(trained))
         self._updates[name] += 1
+        self._watcher.steps.has_trained = True
         # Its state is larger than the weights, in which a change of it shows as well. So it is
         # seen ever more seldom, unless in 16 bits its own round-off would add up meanwhile.
         is_narrow = any(parameter.element_size() < 4 for parameter in trained)
