@@ -160,9 +160,8 @@ def _resolve_on_index(spec: IndexSpec, settings: Settings, cache: _IndexCache) -
         version = max(matches, key=_preference)
         asks_for_newest = spec.variant and not (spec.exact or spec.minor)
         if asks_for_newest and (ended := ended_message(version, settings)):
-            if (
-                spec.channel == "nightlies"
-            ):  # a verdict on an old nightly would pass for one on today's
+            # A verdict on an old nightly would pass for one on today's.
+            if spec.channel == "nightlies":
                 advice = "Choose a newer variant, or name that nightly by its full version."
                 return Build(str(spec), problem=f"{ended} {advice}")
             log.warning("Warning: %s Newer releases need another variant.", ended)

@@ -7,12 +7,13 @@ from typing import Any, Callable
 
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.probe.program.progress import is_main_process
-from torchtrend.worker.probe.program.visits import Guide, Visit
+from torchtrend.worker.probe.program.visits import Shortener, Visit
 
 
-class StepCounter(Guide):
+class StepCounter(Shortener):
     def __init__(self, plan: dict[str, Any]) -> None:
-        self._caps, self._main, self._trains = plan["caps"], plan["main"], plan["main_trains"]
+        super().__init__(plan["caps"])
+        self._main, self._trains = plan["main"], plan["main_trains"]
         self._stop_after = plan["results"]["stop_after"] or math.inf
         self._steps, self._in_steps = 0, bool(plan["marks"])
         self.is_over = False
@@ -27,12 +28,9 @@ class StepCounter(Guide):
         return self._steps + self._in_steps, self._in_steps
 
     def enter(self, visit: Visit) -> None:
-        visit.next_check = self._caps.get(visit.loop.key, math.inf)
+        super().enter(visit)
         if visit.loop.key in self._main:
             visit.on_pass, self._in_steps = self._on_main_pass, True
-
-    def wants_cut(self, visit: Visit) -> bool:
-        return bool(visit.passes >= self._caps.get(visit.loop.key, math.inf))
 
     def leave(self, visit: Visit) -> None:
         if visit.loop.key in self._main:

@@ -13,7 +13,7 @@ from torchtrend.worker.probe import imports
 from torchtrend.worker.probe.program import channel, cores
 from torchtrend.worker.probe.program.costs import IN_STEPS, PASSES, SECONDS, STEPS
 from torchtrend.worker.probe.program.progress import is_main_process, progress, rank
-from torchtrend.worker.probe.program.visits import Guide, Visit
+from torchtrend.worker.probe.program.visits import Shortener, Visit
 
 MEMORY_SECONDS = 0.2  # between readings within a turn, since they take a millisecond
 
@@ -94,13 +94,14 @@ class TurnTaker:
         return channel.memory_facts()
 
 
-class Follower(Guide):
-    """Cuts each loop after the passes that the plan gives it, and counts the main loop's steps."""
+class Follower(Shortener):
+    """Shortens a program in a round, and counts the main loop's steps."""
 
     keeps_parts = True
 
     def __init__(self, plan: dict[str, Any], turns: TurnTaker) -> None:
-        self._caps, self._main, self._turns = plan["caps"], plan["main"], turns
+        super().__init__(plan["caps"])
+        self._main, self._turns = plan["main"], turns
         # One loop often serves both training and evaluation.
         self._needs_optimizer = plan["main_trains"]
         self._waits_at = plan["start_gate"]
@@ -117,12 +118,9 @@ class Follower(Guide):
                 self._turns.wait_for_others("start")
                 atexit.register(self._wait_to_exit, os.getpid())
         _move_to_first_core()
-        visit.next_check = self._caps.get(visit.loop.key, math.inf)
+        super().enter(visit)
         if visit.loop.key in self._main:
             visit.on_pass = self._on_main_pass
-
-    def wants_cut(self, visit: Visit) -> bool:
-        return bool(visit.passes >= self._caps.get(visit.loop.key, math.inf))
 
     def leave(self, visit: Visit) -> None:
         self._warm_up_steps += visit.warm_up_passes

@@ -48,6 +48,19 @@ class Guide:
         """Hear that the visit is over."""
 
 
+class Shortener(Guide):
+    """Cuts each loop after the passes that the plan gives it."""
+
+    def __init__(self, caps: dict[str, int]) -> None:
+        self._caps = caps
+
+    def enter(self, visit: Visit) -> None:
+        visit.next_check = self._caps.get(visit.loop.key, math.inf)
+
+    def wants_cut(self, visit: Visit) -> bool:
+        return visit.passes >= self._caps.get(visit.loop.key, math.inf)
+
+
 class Visit:
     def __init__(self, loop: Loop, length: int | None, guide: Guide) -> None:
         self.loop, self.length, self._guide = loop, length, guide
