@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from packaging.version import Version
 from pydantic import ValidationError
 
 from torchtrend.catalog.patterns import split_at_commas
@@ -11,7 +12,9 @@ from torchtrend.dashboard.parts import next_step
 from torchtrend.dashboard.parts.layout import fingerprint
 from torchtrend.errors import TorchtrendError, UsageError
 from torchtrend.history import pairs, testbeds
+from torchtrend.model.build_specs import split_label
 from torchtrend.model.builds import version_key
+from torchtrend.model.report import ACTIVE, State
 from torchtrend.runs import bisecting, finish
 from torchtrend.server.api.schemas import (
     Rule,
@@ -26,6 +29,8 @@ from torchtrend.server.api.schemas import (
 from torchtrend.server.services import alerts, submit, triage, triage_changes
 from torchtrend.server.services.triage_changes import OutOfDate
 from torchtrend.server.tasks import watching
+
+CHANNELS = ("latest", "rc", "nightly")  # oldest first, and all after any version
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ def perform(name: str, press: ButtonPress) -> Outcome:
 
 
 def _start_run(press: ButtonPress) -> str:
-    builds = sorted(press.fields["builds"] or [], key=version_key)
+    builds = sorted(press.fields["builds"] or [], key=_age)
     if len(builds) < 2:
         raise UsageError("Choose two versions or more.")
     picked, typed = (
@@ -61,6 +66,15 @@ def _start_run(press: ButtonPress) -> str:
     options = press.filled_in("threads", "budget_seconds")
     request = RunRequest(builds=builds, workloads=[*picked, *typed], **options)
     return f"/runs/{submit.submit(press.service, request)}"
+
+
+def _age(build: str) -> tuple[bool, Version, int]:
+    """Return a key that sorts builds oldest first, whatever their labels. `2.8` ends the 2.8s."""
+    name, _, _ = split_label(build)[1].removeprefix("torch==").partition("+")
+    is_word, version, _ = version_key(name)
+    if not is_word and len(version.release) == 2:
+        version = Version(f"{version.base_version}.999")
+    return is_word, version, CHANNELS.index(name) if name in CHANNELS else len(CHANNELS)
 
 
 def _measure_again(press: ButtonPress, remedies: bool = False) -> str:
@@ -88,14 +102,15 @@ def _triage(press: ButtonPress) -> None:
     id, note_fingerprint, seen_event = press.target.split("/")
     request = Triage(state=press.fields["state"] or None, note=press.fields["note"] or "")
     note = None if fingerprint(request.note or "") == note_fingerprint else request.note
-    if request.state is None and note is None:
+    whole_group = press.fields.get("scope") == "group"
+    if request.state is None and note is None and not (whole_group and request.note):
         raise UsageError("There is nothing to save. Choose a state, or change the note.")
     triage_changes.update(
         press.service.database,
         int(id),
         request.state,
         note,
-        whole_group=press.fields.get("scope") == "group",
+        whole_group=whole_group,
         seen_event=int(seen_event),
     )
 
@@ -109,7 +124,8 @@ def _subscribe(press: ButtonPress) -> None:
     min_change = press.fraction() or 0
     request = SubscriptionRequest(**press.filled_in("email", "pattern"), min_change=min_change)
     require_match(press.service, request.pattern)
-    alerts.subscribe(press.service, request)
+    if not alerts.subscribe(press.service, request)[1]:
+        raise UsageError(f"{request.email} has that subscription already.")
 
 
 def _add_rule(press: ButtonPress) -> None:
@@ -117,7 +133,28 @@ def _add_rule(press: ButtonPress) -> None:
     muted = True if threshold is None else None
     request = RuleRequest(**press.filled_in("pattern", "metric"), threshold=threshold, muted=muted)
     require_match(press.service, request.pattern)
-    alerts.add_rule(press.service, request)
+    if not alerts.add_rule(press.service, request)[1]:
+        raise UsageError("That rule is set already.")
+
+
+def _require_active(noun: str, state: State) -> None:
+    if state not in ACTIVE:
+        ending = "been cancelled" if state == "cancelled" else state
+        raise UsageError(f"Nothing was cancelled: the {noun} had {ending} already.")
+
+
+def _cancel_run(press: ButtonPress) -> None:
+    _require_active("run", finish.cancel(press.service.database, press.id))
+
+
+def _cancel_bisection(press: ButtonPress) -> None:
+    _require_active("bisection", bisecting.cancel(press.service.database, press.id))
+
+
+def _poll(press: ButtonPress) -> None:
+    watching.poll(press.service, press.id)
+    if error := alerts.watch(press.service, press.id).error:
+        raise TorchtrendError(error)
 
 
 # Each action's function, which may return a page to go to, and its message on success.
@@ -131,9 +168,9 @@ ACTIONS: dict[str, tuple[Callable[[ButtonPress], str | None], str]] = {
     "watch": (_add_watch, "The watch is set."),
     "subscribe": (_subscribe, "Subscribed."),
     "rule": (_add_rule, "The rule is set."),
-    "cancel": (lambda p: finish.cancel(p.service.database, p.id), "Cancelled."),
-    "cancel_bisection": (lambda p: bisecting.cancel(p.service.database, p.id), "Cancelled."),
-    "poll": (lambda p: watching.poll(p.service, p.id), "The index was asked."),
+    "cancel": (_cancel_run, "Cancelled."),
+    "cancel_bisection": (_cancel_bisection, "Cancelled."),
+    "poll": (_poll, "The index was asked."),
     "pause": (lambda p: alerts.pause(p.service, p.id, True), "Paused."),
     "resume": (lambda p: alerts.pause(p.service, p.id, False), "Resumed."),
     "delete_watch": (lambda p: alerts.delete(p.service, Watch, p.id), "Deleted."),

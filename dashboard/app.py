@@ -39,6 +39,7 @@ def create_dashboard() -> ASGIApp:
     app.layout = frame.frame()
     app.callback(
         Output("state", "data"),
+        Output("login", "hidden"),
         Output("logout", "hidden"),
         *(Output(f"slot{number}", "children") for number in range(SLOTS)),
         Input("address", "href"),
@@ -116,11 +117,11 @@ def _draw(
     visit = Visit(_service(), href)
     state, changed = drawing.draw(visit, action_counts or {}, before or PageState())
     slots = (changed.get(slot, no_update) for slot in range(SLOTS))
-    return [asdict(state), auth.COOKIE not in flask.request.cookies, *slots]
+    return [asdict(state), _may_write(), auth.COOKIE not in flask.request.cookies, *slots]
 
 
 def _act(button: _Button, _: object) -> dict[str, Any]:
-    if not auth.may_write(_service(), flask.request.environ["asgi.scope"]):
+    if not _may_write():
         revoked = auth.COOKIE in flask.request.cookies
         message = "Your token is no longer valid." if revoked else "This needs a token."
         return {"failed": True, "message": message, "login": True}
@@ -141,6 +142,10 @@ def _suggest(text: Text | None, href: Href) -> list[Component]:
 
 def _preview(pattern: Text | None) -> str:
     return shorten(preview_pattern(_service(), pattern or ""))
+
+
+def _may_write() -> bool:
+    return auth.may_write(_service(), flask.request.environ["asgi.scope"])
 
 
 def _service() -> Service:

@@ -59,6 +59,7 @@ def frame() -> Component:
         html.Nav([link(title, path) for path, title in SECTIONS.items()]),
         html.Form([label, html.Div(id="suggestions")], className="search", role="search"),
         html.Button("◐", id="theme", **attributes(aria_label="Switch between light and dark")),
+        link("Log in", "/login", "button", id="login", hidden=True),
         html.Form(log_out, id="logout", action="/logout", method="post", hidden=True),
     ]
     slots = [html.Div(None if n else note("Loading…"), id=f"slot{n}") for n in range(SLOTS)]

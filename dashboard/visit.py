@@ -1,7 +1,5 @@
 """A request for a page. All that a page shows follows from its address, so it can be linked to."""
 
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -51,19 +49,25 @@ class Visit:
 
     @cached_property
     def testbeds(self) -> list[KnownTestbed]:
-        """All testbeds, those with the most unfixed regressions and then the most cases first."""
+        """All testbeds. Those with the team's own cases lead, then those with more regressions."""
         if len(known := testbeds.list_all(self.database)) < 2:
             return known
         unfixed, cases = self.unfixed_by_testbed, testbeds.count_cases(self.database)
-        return sorted(known, key=lambda testbed: (-unfixed[testbed.id], -cases[testbed.id]))
+
+        def weight(testbed: KnownTestbed) -> tuple[int, ...]:
+            own_unfixed, all_unfixed = unfixed.get(testbed.id, (0, 0))
+            own_cases, all_cases = cases.get(testbed.id, (0, 0))
+            return own_unfixed, own_cases > 0, all_unfixed, all_cases
+
+        return sorted(known, key=weight, reverse=True)
 
     @cached_property
-    def unfixed_by_testbed(self) -> Counter[int]:
+    def unfixed_by_testbed(self) -> dict[int, tuple[int, int]]:
         return triage.unfixed_by_testbed(self.database)
 
     @cached_property
-    def is_muted(self) -> Callable[[str], bool]:
-        return rules.mute_checker(self.service)
+    def mutes(self) -> rules.Mutes:
+        return rules.Mutes(self.service)
 
     @cached_property
     def testbed(self) -> KnownTestbed:

@@ -30,9 +30,12 @@ def names(case: Case) -> tuple[str, ...]:
     return case.workload, case.name, case.setup, case.name.partition("[")[0]
 
 
-def covers(pattern: str, case: Case) -> bool:
-    """True if any term of the pattern names the case."""
-    return any(names_case(term, case) for term in terms(pattern))
+def covers(pattern: str, case: Case, blamed_op: str | None = None) -> bool:
+    """True if any term of the pattern names the case, or the op that its slowdown is blamed on."""
+    return any(
+        names_case(term, case) or (blamed_op and _names_op(term, blamed_op))
+        for term in terms(pattern)
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -48,13 +51,14 @@ def names_case(term: str, case: Case) -> bool:
         return True
     if term.startswith("family:"):
         return term.removeprefix("family:") == case.family
-    return any(map(glob(term), names(case))) or bool(_op_glob(term)(_normalize_op(case.subject)))
+    return any(map(glob(term), names(case))) or _names_op(term, case.subject)
 
 
 def resembles(text: str, name: str) -> bool:
-    """True if each word of the text is a part of the name."""
+    """True if each word of the text is a part of the name, so that `layernorm` fits too."""
     words = [_normalize_op(word) for word in text.replace("*", " ").split()]
-    return bool(words) and all(word in name.lower().replace(".", "_") for word in words)
+    spelt = name.lower().replace(".", "_")
+    return bool(words) and all(word in spelt or word in spelt.replace("_", "") for word in words)
 
 
 def choose(text: str, cases: Collection[Case]) -> list[Case]:
@@ -79,6 +83,10 @@ def hint(term: str, cases: Collection[Case], known: Iterable[str]) -> str:
             f"{suggest_closest(term, known)} For every name that contains it, write {wider_glob}."
         )
     return suggest_closest(term, known)
+
+
+def _names_op(term: str, op: str) -> bool:
+    return bool(_op_glob(term)(_normalize_op(op)))
 
 
 @lru_cache(maxsize=4096)

@@ -17,6 +17,7 @@ from torchtrend.projects.fingerprints import fingerprint, module_files, short_ha
 from torchtrend.projects.project import PYPROJECT, ProgramTable, Project, PyprojectError
 
 COMMAND_NAME, TESTS_NAME = "program", "tests"  # of the cases given on the command line
+PROGRAMS_SUITE = "programs"  # of those that have a name
 PYTHON = re.compile(r"python[\d.]*")
 RUNNERS = ("uv", "poetry", "pdm", "pipenv", "conda", "micromamba", "pixi", "hatch")
 SHELL_OPERATORS = ("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1")
@@ -33,7 +34,7 @@ def named_programs(project: Project) -> list[Case]:
             texts = [*declared.env, *declared.packages]
             if build_settings.BuildOptions(texts).labels:
                 raise UsageError("Its `env` and `with` hold for every build, and take no label.")
-            cases.append(replace(program_case(name, declared, project), suites=("programs",)))
+            cases.append(replace(program_case(name, declared, project), suites=(PROGRAMS_SUITE,)))
         except UsageError as error:
             raise PyprojectError(project.folder, f"the program {name}: {error}") from None
     return cases
@@ -75,6 +76,7 @@ def program_case(name: str, declared: ProgramTable, project: Project) -> Case:
         packages=(*own_packages, *packages),
         source=str(project.folder / PYPROJECT),
         project=str(project.folder),
+        project_name=project.package.name or None,
         program=program,
     )
 

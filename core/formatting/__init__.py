@@ -13,13 +13,21 @@ from torchtrend.formatting.causes import (
     summed_steps,
     used_by,
 )
-from torchtrend.formatting.changes import amount, metric_change, metric_evidence, metric_step
+from torchtrend.formatting.changes import (
+    amount,
+    metric_change,
+    metric_evidence,
+    metric_step,
+    signed_amount,
+)
 from torchtrend.formatting.comparisons import (
     brief_harm,
+    change_verdict,
     counted_verdict,
     error,
     error_places,
     failure,
+    marked_verdicts,
     other_changes,
     reason,
     remarks,
@@ -40,6 +48,7 @@ from torchtrend.formatting.findings import finding, grouped_findings
 from torchtrend.formatting.history import (
     development,
     difference,
+    disputed,
     harm,
     has_moved,
     regression,
@@ -53,10 +62,18 @@ from torchtrend.formatting.programs import (
     figures,
     has_figures,
     how_it_ran,
-    leading_change,
     short_command,
 )
 from torchtrend.formatting.results import on_results, result_summary, what_breaks_next
+from torchtrend.formatting.trends import (
+    delta_figures,
+    harms_in_trends,
+    point_figure,
+    point_source,
+    trend_notes,
+    trend_summary,
+    trend_title,
+)
 from torchtrend.formatting.units import (
     about,
     change,

@@ -24,6 +24,10 @@ def amount(metric: Metric, value: float) -> str:
     return f"{'-' if value < 0 else ''}{in_unit(abs(value))}"
 
 
+def signed_amount(metric: Metric, value: float) -> str:
+    return f"{'+' if value > 0 else ''}{amount(metric, value)}"
+
+
 def metric_harm(worse: Change, *, several: bool = False) -> str:
     """Return what a case does that got worse, such as "needs 12.0 MiB more memory"."""
     metric, definition = worse.metric, METRICS[worse.metric]

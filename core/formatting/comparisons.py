@@ -17,7 +17,14 @@ from torchtrend.formatting.programs import (
 from torchtrend.formatting.units import change, first_line, printable
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.deltas import TIME_MARKS, untold_by_time
+from torchtrend.model.deltas import (
+    TIME_MARKS,
+    Mark,
+    mark_of,
+    mark_of_change,
+    other_harms,
+    untold_by_time,
+)
 from torchtrend.model.documents import TimeVerdict
 from torchtrend.model.metrics import METRICS
 
@@ -28,29 +35,42 @@ def time_verdict(comparison: Comparison) -> TimeVerdict:
     """Return the one word that reports give as a comparison's `verdict`."""
     if comparison.failure:
         return comparison.failure.failure.verdict
-    return TIME_MARKS[comparison.time_verdict]
+    return TIME_MARKS[comparison.time.stated_verdict if comparison.time else "unsure"]
 
 
 def verdict(comparison: Comparison) -> str:
     """Return the verdict on time with its size, such as "2.30x slower"."""
-    if time := comparison.time:
-        if time.is_worse or time.verdict == "better":
-            return _speed(time)
-        if time.is_tolerated:
-            return TOLERATED
-        if time.screened:
-            return "screened"
+    if comparison.time:
+        return change_verdict(comparison.time)
     return "newly fails" if comparison.newly_fails else time_verdict(comparison)
 
 
+def marked_verdicts(comparison: Comparison) -> list[tuple[Mark, str]]:
+    """Return each harm in a few words with its mark, and the verdict on speed if it is no harm."""
+    leading, others = comparison.leading, other_harms(comparison)
+    harms: list[tuple[Mark, str]] = []
+    if comparison.outputs == "differ" and not comparison.failure:
+        harms.append(("differs", results.OTHER_RESULTS))
+    for worse in comparison.worse_changes:
+        is_whole = worse.metric == "time" and worse is not leading
+        words = f"{brief_harm(worse)}{' as a whole' if is_whole else ''}"
+        harms.append(("worse" if worse in others else "slower", words))
+    if comparison.failure:
+        failed = "newly fails" if comparison.newly_fails else time_verdict(comparison)
+        return [(mark_of(comparison), failed), *harms]
+    if leading is None:
+        return [*harms, ("unsure", "unsure")]
+    if leading.is_worse or (leading.verdict == "better" and comparison.outputs == "differ"):
+        return harms  # less time is no gain where the results are others
+    return [*harms, (mark_of_change(leading), change_verdict(leading))]
+
+
 def verdicts(comparison: Comparison) -> str:
-    """Return each change for the worse in a few words, or else the verdict on time."""
-    phrases = [brief_harm(worse) for worse in comparison.worse_changes]
-    if comparison.outputs == "differ" and not comparison.failure:  # so less time is no gain
-        return ", ".join([results.OTHER_RESULTS, *phrases])
-    if not phrases or comparison.time_verdict == "better":
-        phrases.insert(len(comparison.piling_up), verdict(comparison))
-    return ", ".join(phrases)
+    """Return each harm and any gain in a few words, or else the verdict on speed."""
+    marked = marked_verdicts(comparison)
+    return (
+        ", ".join(words for mark, words in marked if mark not in ("same", "unsure")) or marked[0][1]
+    )
 
 
 def counted_verdict(comparison: Comparison) -> str:
@@ -87,8 +107,8 @@ def verdict_counts(comparisons: Sequence[Comparison]) -> str:
 
 
 def reason(comparison: Comparison) -> str | None:
-    """Return why the verdict on time is `unsure`, or None if it is not."""
-    if time_verdict(comparison) != "unsure":
+    """Return why the time, or the size of a slowdown, is unsure, or None if it is not."""
+    if comparison.failure or comparison.time_verdict != "unsure":
         return None
     if comparison.doubt:
         return comparison.doubt
@@ -179,6 +199,15 @@ def program_remarks(comparison: Comparison) -> list[str]:
             title = figure_title(comparison, shown.metric)
             lines.append(f"{title}: {' '.join(filter(None, notes))}")
     return lines
+
+
+def change_verdict(of: Change) -> str:
+    """Return the verdict on one metric, with the size of a speed that has moved."""
+    if of.is_worse or (of.verdict == "better" and METRICS[of.metric].is_speed):
+        return brief_harm(of)
+    if of.is_tolerated:
+        return TOLERATED
+    return "screened" if of.screened else of.verdict
 
 
 def _speed(moved: Change) -> str:

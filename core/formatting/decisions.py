@@ -58,9 +58,10 @@ def grounds(of: Decision, quote: Quote = str) -> str:
 def beside_decision(of: Decision, quote: Quote = str) -> list[str]:
     """Return what a run of several builds adds to its decision, which is on the last one alone."""
     lines = []
-    if of.answer == "safe" and of.regressed_cases:
+    if of.answer != "not_safe" and of.regressed_cases:
         where = "" if of.program else f" in {count(of.regressed_cases, 'case')}"
-        lines.append(f"A build in between regressed{where}.")
+        which = "A build in between" if of.answer == "safe" else "Another pair of its builds"
+        lines.append(f"{which} regressed{where}.")
     if of.answer == "not_safe" and not of.regressed_cases:
         baseline = quote(of.baseline)
         lines.append(f"No neighbouring builds show it. Make {baseline} the baseline to see it.")

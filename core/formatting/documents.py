@@ -1,5 +1,6 @@
 """Results as the documented JSON. CSV is a view of the same documents."""
 
+from dataclasses import replace
 from typing import Any
 
 from torchtrend.formatting import comparisons, results
@@ -30,7 +31,7 @@ def decision_document(of: Decision) -> DecisionDocument:
 
 def change_document(of: Comparison, change: Change) -> ChangeDocument:
     return ChangeDocument(
-        **vars(change),
+        **vars(replace(change, verdict=change.stated_verdict)),
         unit=f"{METRICS[change.metric].quantity} {per(change)}".strip(),
         tolerated=change.is_tolerated,
         cause=cause(of, change.metric),
@@ -48,6 +49,7 @@ def comparison_document(of: Comparison) -> ComparisonDocument:
         baseline=of.baseline,
         candidate=of.candidate,
         verdict=comparisons.time_verdict(of),
+        summary=comparisons.verdicts(of),
         tolerated=bool(of.time and of.time.is_tolerated),
         ratio=of.ratio,
         low=of.low,

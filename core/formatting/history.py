@@ -6,6 +6,7 @@ from torchtrend.formatting.comparisons import failure, reason, verdict
 from torchtrend.formatting.units import change, count, interval
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
+from torchtrend.model.links import Link
 from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import Development, Regression, Step, TrackedRegression
 from torchtrend.model.report import BisectionStep, Difference, Summary
@@ -44,6 +45,13 @@ def regression(of: Regression) -> str:
     text = f"{what[0].upper()}{what[1:]} in {of.candidate}{against} {of.baseline}"
     text += ", in small steps" if of.gradual else ""
     return f"{text}; fixed in {of.fixed_in}." if of.fixed_in else f"{text}."
+
+
+def disputed(link: Link, kind: Kind, revision: str) -> str:
+    """Return what a later run saw of a regression's builds, where it did not see that harm."""
+    code = "" if link.revision == revision else ", with edited code,"
+    result = _result(link.comparison, kind)
+    return f"Run {link.run} has since measured the two{code} and does not show it: {result}"
 
 
 def development(of: Development) -> str:

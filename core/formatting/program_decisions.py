@@ -8,7 +8,6 @@ from torchtrend.formatting.changes import metric_harm
 from torchtrend.formatting.programs import (
     TOLERATED,
     is_of_shortened_run,
-    leading_change,
     share,
     share_bounds,
     short_command,
@@ -33,7 +32,7 @@ _EXCEPTION_LINE = re.compile(
 
 def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quote: Quote) -> str:
     """Return what follows the answer: the command, the time of its step, and what decides."""
-    run, leading = program.program, leading_change(program)
+    run, leading = program.program, program.leading
     assert run
     name, old, new = quote(short_command(run.command)), quote(of.baseline), quote(of.candidate)
     if failed := program.failure:
@@ -105,7 +104,7 @@ def _times(change: Change, run: ProgramRun) -> str:
 
 
 def _beside_the_lead(program: Comparison) -> list[Change]:
-    return [change for change in shown_changes(program) if change is not leading_change(program)]
+    return [change for change in shown_changes(program) if change is not program.leading]
 
 
 def _harms(program: Comparison, run: ProgramRun) -> Iterator[str]:

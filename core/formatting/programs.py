@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from torchtrend.formatting.changes import amount, over_run, per
+from torchtrend.formatting.changes import amount, over_run, per, signed_amount
 from torchtrend.formatting.units import count, printable, three_digits
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
@@ -60,18 +60,9 @@ def case_name(comparison: Comparison) -> str:
     return short_command(comparison.program.command) if comparison.program else comparison.case
 
 
-def leading_change(comparison: Comparison) -> Change | None:
-    """Return the time of a program's step, or else the case's time."""
-    step, time = comparison.changes.get("step"), comparison.time
-    if step and time and comparison.program and comparison.program.stopped:
-        # Both are the time of one step, so the one that bears on the answer stands for both.
-        return max(step, time, key=lambda change: (change.is_worse, change.leaves_doubt))
-    return step or time
-
-
 def shown_changes(comparison: Comparison) -> list[Change]:
     """Return a program's changes in the order of its table: the step, other times, then memory."""
-    run, leading = comparison.program, leading_change(comparison)
+    run, leading = comparison.program, comparison.leading
     told = ("step", "time") if run and run.stopped else (leading.metric,) if leading else ()
     rest = [change for change in comparison.changes.values() if change.metric not in told]
     rest.sort(key=lambda c: (not METRICS[c.metric].paired, METRICS[c.metric].piles_up))
@@ -183,15 +174,14 @@ def _change_with_interval(change: Change) -> str:
     if METRICS[change.metric].is_speed:
         size, bounds = share(change), share_bounds(change)
     else:
-        size, bounds = _signed(change.metric, change.added), None
+        size, bounds = signed_amount(change.metric, change.added), None
         if change.low is not None and change.high is not None:
-            bounds = _signed(change.metric, change.low), _signed(change.metric, change.high)
+            bounds = (
+                signed_amount(change.metric, change.low),
+                signed_amount(change.metric, change.high),
+            )
     text = f"{size} ({' to '.join(bounds)})" if bounds else size
     return f"{text}, {total}" if (total := over_run(change)) else text
-
-
-def _signed(metric: Metric, value: float) -> str:
-    return f"{'+' if value > 0 else ''}{amount(metric, value)}"
 
 
 def _verdict_and_tone(change: Change, computes_otherwise: bool) -> tuple[str, Tone]:

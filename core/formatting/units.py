@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from torchtrend.model.causes import Remedy
+from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.regressions import Regression
 from torchtrend.model.report import BisectionStep, Summary
@@ -62,13 +63,16 @@ def at_most(ratio: float) -> str:
     return f"{math.ceil(ratio * 10) / 10:g}x" if ratio < 10 else f"{math.ceil(ratio):,}x"
 
 
-def interval(of: Comparison | Summary | BisectionStep | Regression | Point | Remedy) -> str:
+def interval(
+    of: Change | Comparison | Summary | BisectionStep | Regression | Point | Remedy,
+) -> str:
     """Return a ratio with its interval, such as "1.31 (1.27 to 1.35)"."""
     if of.ratio is None:
         return ""
-    if of.low is None or of.high is None:
+    low, high = (of.ratio_low, of.ratio_high) if isinstance(of, Change) else (of.low, of.high)
+    if low is None or high is None:
         return three_digits(of.ratio)
-    return f"{three_digits(of.ratio)} ({three_digits(of.low)} to {three_digits(of.high)})"
+    return f"{three_digits(of.ratio)} ({three_digits(low)} to {three_digits(high)})"
 
 
 def short_change(ratio: float) -> str:

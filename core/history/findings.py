@@ -35,12 +35,13 @@ def find(
     builds: Sequence[KnownBuild],
     series_ids: Collection[int] | None = None,
 ) -> list[FindingInBuilds]:
-    """Return the findings by kind, then by case. `builds` come oldest first."""
-    ids = [build.id for build in builds]
+    """Return the team's own findings first, by kind and case. `builds` come oldest first."""
+    ids, own = [build.id for build in builds], set[str]()
     groups: dict[tuple[FindingKind, str], dict[int, FindingInBuilds]] = defaultdict(dict)
     with database.read() as session:
         for row in charts.findings(session, testbed.id, ids, series_ids):
-            case, kind, id, message, run, variant, code = row
+            case, is_own, kind, id, message, run, variant, code = row
+            own |= {case} if is_own else set()
             known = FindingInBuilds(
                 kind, case, testbed.names[id], message, [], run, variant=variant, code=code
             )
@@ -49,4 +50,6 @@ def find(
     for by_build in groups.values():
         having = [by_build[id] for id in ids if id in by_build]
         findings.append(replace(having[-1], builds=[known.build for known in having]))
-    return sorted(findings, key=lambda known: (KINDS.index(known.kind), known.case))
+    return sorted(
+        findings, key=lambda known: (known.case not in own, KINDS.index(known.kind), known.case)
+    )

@@ -1,88 +1,46 @@
-"""A run that has ended, as part of its cases' series."""
-
-import math
-from collections import defaultdict
-from dataclasses import dataclass
+"""Adding a run that has ended to the history, so that no page has to read runs."""
 
 from sqlalchemy.orm import Session
 
-from torchtrend.model.builds import KnownBuild
-from torchtrend.model.cases import Case
+from torchtrend.history import decision, linking
+from torchtrend.history.placing import Placed, place
 from torchtrend.model.measurements import Measurement
 from torchtrend.model.trends import Reading
 from torchtrend.stats.trials import level
-from torchtrend.store import results, rows, series
-from torchtrend.store.tables import LinkRow, ReadingRow, RunRow
+from torchtrend.store import charts, jobs, links, results, rows
+from torchtrend.store.tables import FindingRow, PlacingRow, ReadingRow, RunRow
 
 
-@dataclass(frozen=True)
-class Placed:
-    """Where a run stands among all runs. Keys are its own names of builds and cases."""
-
-    testbed_ids: dict[str, int]  # programs may have another testbed than workloads
-    builds: dict[str, KnownBuild]
-    cases: dict[str, Case]
-    series: dict[str, int]
-
-    def by_testbed(self) -> dict[int, "Placed"]:
-        """Return, for each testbed, the part of the run that stands on it."""
-        parts: dict[int, Placed] = {}
-        for name, id in self.testbed_ids.items():
-            part = parts.setdefault(id, Placed({}, self.builds, {}, {}))
-            part.testbed_ids[name], part.cases[name] = id, self.cases[name]
-            part.series[name] = self.series[name]
-        return parts
+def chart(session: Session, run: RunRow) -> None:
+    """Store the placings, readings, links, findings and decision of a locked run."""
+    placed = place(session, run)
+    measurements = results.measurements(session, run.id)
+    for testbed_id, part in placed.by_testbed().items() if placed else ():
+        links.lock(session, testbed_id)
+        placings = [
+            {"testbed_id": testbed_id, "build_id": id, "run_id": run.id, "name": name}
+            for id, name in part.build_names.items()
+        ]
+        rows.add_missing(session, PlacingRow, placings)
+        _save_readings(session, run, part, measurements)
+        linking.save_links(session, run, testbed_id, part)
+        _save_findings(session, run, testbed_id, part)
+    run.decision, run.charted = decision.of_run(session, run), True
 
 
-def place(session: Session, run: RunRow) -> Placed | None:
-    """Return where a run stands, or None if it never met a build. Only the first call writes."""
-    facts = {row.build: row.facts for row in results.environments(session, run.id) if row.facts}
-    if run.testbed is None or not facts:
-        return None
-    met = [build for build in run.builds if build.name in facts]
-    builds = {build.name: series.record_build(session, build, facts[build.name]) for build in met}
-    cases = {case.name: case for _, case in results.cases(session, run.id)}
-    on_testbed = defaultdict(list)
-    for case in cases.values():
-        on_testbed[run.testbed.of_case(case)].append(case)
-    placed = Placed({}, builds, cases, {})
-    for testbed, its_cases in on_testbed.items():
-        testbed_id = series.record_testbed(session, testbed, run.options)
-        placed.testbed_ids.update((case.name, testbed_id) for case in its_cases)
-        placed.series.update(series.record_series(session, testbed_id, its_cases))
-    return placed
-
-
-def link(session: Session, run: RunRow) -> None:
-    """Add the readings and links of a run that has ended to its series."""
-    if (placed := place(session, run)) is None:
-        return
-    ids = {name: build.id for name, build in placed.builds.items()}
+def _save_readings(
+    session: Session, run: RunRow, placed: Placed, measurements: list[Measurement]
+) -> None:
     readings = {
-        (placed.series[measurement.case], ids[measurement.build]): _reading(measurement)
-        for measurement in results.measurements(session, run.id)
-        if measurement.timing or measurement.failure
+        (placed.cases[side.case].series_id, placed.builds[side.build].id): _reading(side)
+        for side in measurements
+        if side.case in placed.cases and (side.timing or side.failure)
     }
     reading_rows = [
-        {"series_id": key[0], "build_id": key[1], "run_id": run.id, "reading": readings[key]}
-        for key in sorted(readings)  # two runs that end at once lock rows in one order
+        {"series_id": series_id, "build_id": build_id, "run_id": run.id, "reading": reading}
+        for (series_id, build_id), reading in readings.items()
     ]
-    rows.upsert(session, ReadingRow, reading_rows)
-    links = [
-        {
-            "series_id": placed.series[comparison.case],
-            "baseline_id": ids[comparison.baseline],
-            "candidate_id": ids[comparison.candidate],
-            "run_id": run.id,
-            "centre": math.log(comparison.ratio),
-            "radius": math.log(comparison.high / comparison.ratio),
-        }
-        for comparison in results.comparisons(session, run.id)
-        if comparison.ratio
-        and comparison.high
-        and ids[comparison.baseline] != ids[comparison.candidate]
-    ]
-    rows.add_missing(session, LinkRow, links)
+    rows.upsert(session, ReadingRow, reading_rows, by="run_id")
 
 
 def _reading(measurement: Measurement) -> Reading:
@@ -98,3 +56,24 @@ def _reading(measurement: Measurement) -> Reading:
             if (value := level(name, trials)) is not None
         },
     )
+
+
+def _save_findings(session: Session, run: RunRow, testbed_id: int, placed: Placed) -> None:
+    by_key = {
+        (
+            placed.cases[finding.case].series_id,
+            finding.kind,
+            placed.builds[finding.build].id,
+        ): finding
+        for job in jobs.of_run(session, run.id)
+        for finding in job.findings
+        if finding.case in placed.cases
+    }
+    findings = [
+        {"series_id": id, "kind": kind, "build_id": build_id, "run_id": run.id}
+        | {"message": finding.message, "variant": finding.variant, "code": finding.code}
+        for (id, kind, build_id), finding in by_key.items()
+    ]
+    current = {case.in_history.name: case.series_id for case in placed.cases.values()}
+    charts.forget_findings(session, testbed_id, placed.build_names, current)
+    rows.upsert(session, FindingRow, findings, by="run_id")

@@ -10,9 +10,9 @@ from torchtrend.model.deltas import MARKS, mark_of, marks_of
 Order = Literal["worst", "best", "added", "longest", "name"]
 
 KEYS: dict[str, Callable[[Comparison], tuple[object, ...]]] = {
-    "worst": lambda comparison: (_harm(comparison), comparison.rank),
+    "worst": lambda c: (not c.regressed, not c.own, _harm(c), c.rank),
     # The ratio of an `unsure` case may be anything, so it comes after those that have a verdict.
-    "best": lambda comparison: (_unsure(comparison), comparison.ratio or math.inf),
+    "best": lambda comparison: (_unsure(comparison), _ratio(comparison)),
     "added": lambda c: (_unsure(c), -c.time.added if c.time else 0),
     "longest": lambda comparison: (-(comparison.seconds[1] or 0),),
     "name": lambda comparison: (comparison.case,),
@@ -32,5 +32,9 @@ def _harm(comparison: Comparison) -> int:
     return min(place, MARKS.index("slower")) if comparison.piling_up else place
 
 
+def _ratio(comparison: Comparison) -> float:
+    return comparison.leading.ratio if comparison.leading else math.inf
+
+
 def _unsure(comparison: Comparison) -> bool:
-    return not comparison.time or (comparison.time_verdict == "unsure" and not comparison.regressed)
+    return not comparison.time or mark_of(comparison) == "unsure"

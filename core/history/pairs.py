@@ -11,29 +11,23 @@ from threading import Lock
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
-from sqlalchemy.orm import Session
 
-from torchtrend.catalog.programs import COMMAND_NAME
-from torchtrend.diagnosis.causes import explain
 from torchtrend.errors import NotFoundError, UsageError
+from torchtrend.history import case_names
+from torchtrend.history.in_run import comparisons_in_run, gaps_of_run, summary_in_run
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.model.builds import KnownBuild
-from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.decisions import Decision, Gap, GapKind
-from torchtrend.model.deltas import mark_of
-from torchtrend.model.report import ACTIVE, Summary
+from torchtrend.model.decisions import Decision, Gap
+from torchtrend.model.report import Summary
 from torchtrend.model.testbeds import Testbed
-from torchtrend.stats.comparisons import compare
 from torchtrend.stats.decision import decide
 from torchtrend.stats.estimates import ratio_bounds
-from torchtrend.stats.summary import summarize_records
-from torchtrend.store import charts, jobs, results, runs, used_ops
+from torchtrend.store import charts, links, results, runs, used_ops
 from torchtrend.store.charts import Meeting
 from torchtrend.store.database import Database
-from torchtrend.store.tables import RunRow
+from torchtrend.tracking.linking import supersedes
 
-NEWEST_RUNS, LARGEST_RUNS = 30, 10  # of those that had both builds, these are read
+NEWEST_RUNS, LARGEST_RUNS = 30, 10  # these are read beside the runs that links are from
 KEPT_COMPARISONS = 20_000  # about 30 MB
 
 
@@ -50,31 +44,28 @@ class Pair:
     unread: int  # how many more had both, beyond the newest and the largest
 
 
-# A case among many runs. Every typed command has one name, so its project and words count too.
-_Key = tuple[str, tuple[str | None, str] | None]
-
-
 class _Results(NamedTuple):
+    """Two builds of a run. Cases have the history's names."""
+
     comparisons: list[Comparison]
     summary: Summary
     revisions: dict[str, str]  # by case
     gaps: list[Gap]
-    command: tuple[str | None, str] | None  # the project and the words of one typed after `--`
-
-    def key(self, case: str) -> _Key:
-        return case, self.command if case == COMMAND_NAME else None
 
 
 def newest(database: Database, testbed: KnownTestbed) -> tuple[str, str] | None:
-    """Return the newest release that has met an older one, after that of its largest run."""
+    """Return the newest release that has met an older one, after the one that tells most of it.
+
+    That is the one with most of the team's own cases, then with most cases, then the nearest.
+    """
     with database.read() as session:
         for new in reversed(testbed.releases):
             older = [build.id for build in testbed.releases if build.precedes(new)]
-            if met := charts.meetings(session, testbed.id, older, new.id):
-                most = max(meeting.cases for meeting in met)
-                largest = [meeting for meeting in met if meeting.cases == most]
-                paired = [meeting for meeting in largest if _is_paired(session, meeting)]
-                old = max((meeting.baseline_id for meeting in paired or largest), key=older.index)
+            counts = [
+                row for row in links.baselines(session, testbed.id, new.id) if row[0] in older
+            ]
+            if counts:
+                old, *_ = max(counts, key=lambda row: (*row[1:], older.index(row[0])))
                 return testbed.names[old], testbed.names[new.id]
     return None
 
@@ -86,48 +77,40 @@ def compare_builds(
     candidate: str,
     cases: Collection[str] | None = None,
 ) -> Pair:
-    """Compare two builds by each case's newest comparison that has a verdict, or else by any."""
+    """Compare two builds by each case's link. Those without one are compared from runs' samples."""
     old, new = testbed.find(baseline), testbed.find(candidate)
     baseline, candidate = testbed.name_of(baseline), testbed.name_of(candidate)
     if baseline == candidate:
         raise UsageError("Choose two different builds.")
-    with database.read() as session:
-        met = charts.meetings(session, testbed.id, [old.id], new.id) if old and new else []
+    met, linked = list[Meeting](), dict[str, int]()
+    if old and new:
+        with database.read() as session:
+            met = charts.meetings(session, testbed.id, old.id, new.id)
+            linked = links.runs_by_case(session, testbed.id, (old.id, new.id))
     largest = nlargest(LARGEST_RUNS, met, key=lambda meeting: meeting.cases)
-    wanted, read = sorted({*met[:NEWEST_RUNS], *largest}, reverse=True), {}
+    with_links = set(linked.values())
+    wanted = {*met[:NEWEST_RUNS], *largest, *(m for m in met if m.run_id in with_links)}
+    read = {}
     for meeting in wanted:
         with suppress(NotFoundError):  # its samples are gone, and it had paired other builds
             read[meeting.run_id] = _of_run(database, meeting, testbed.hardware)
-    chosen = _choose(read)
-    kept = [
-        comparison for (name, _), comparison in chosen.items() if cases is None or name in cases
-    ]
-    named = [
-        comparison
-        if comparison.pair == (baseline, candidate)
-        else replace(comparison, baseline=baseline, candidate=candidate)
-        for _, comparison in kept
-    ]
+    chosen = _choose(read, linked)
+    kept = [of_run for name, of_run in chosen.items() if cases is None or name in cases]
     with database.read() as session:
-        named = used_ops.with_users(session, named)
-    selected = {
-        of_run.key(name)
-        for of_run in read.values()
-        for name in of_run.revisions
-        if cases is None or name in cases
-    }
+        named = used_ops.with_users(session, (c.renamed(baseline, candidate) for _, c in kept))
+    selected = {name for of_run in read.values() for name in of_run.revisions}
     used = sorted({run_id for run_id, _ in kept})
-    gaps = [gap for run_id in used for gap in read[run_id].gaps]
-    gaps = [replace(gap, among_runs=len(used) > 1) for gap in gaps]
+    gaps = [replace(gap, among_runs=len(used) > 1) for id in used for gap in read[id].gaps]
     if len(read) < len(wanted):
         gaps.append(Gap("unreadable_runs"))
+    count = len(selected if cases is None else selected.intersection(cases))
     return Pair(
         testbed_id=testbed.id,
-        decision=decide(baseline, candidate, named, len(selected), [*dict.fromkeys(gaps)]),
-        runs=sorted({run_id for run_id, _ in chosen.values()}, reverse=True),
+        decision=decide(baseline, candidate, named, count, [*dict.fromkeys(gaps)]),
+        runs=sorted({run_id for run_id, _ in (kept or chosen.values())}, reverse=True),
         summary=_overall(baseline, candidate, kept, {id: read[id].summary for id in read}),
         comparisons=sorted(named, key=lambda comparison: comparison.rank),
-        pruned=[meeting.run_id for meeting in wanted if meeting.run_id not in read],
+        pruned=sorted((m.run_id for m in wanted if m.run_id not in read), reverse=True),
         unread=len(met) - len(wanted),
     )
 
@@ -135,80 +118,7 @@ def compare_builds(
 def have_met(database: Database, testbed: KnownTestbed, baseline: str, candidate: str) -> bool:
     old, new = testbed.find(baseline), testbed.find(candidate)
     with database.read() as session:
-        return bool(old and new and charts.meetings(session, testbed.id, [old.id], new.id))
-
-
-def differing(
-    database: Database, testbed: KnownTestbed, case: str, builds: Sequence[KnownBuild]
-) -> list[Comparison]:
-    """Return, for each build that has one, the newest comparison with other results."""
-    with database.read() as session:
-        latest = (results.last_differing(session, testbed.id, build.id, case) for build in builds)
-        return list(filter(None, latest))
-
-
-def comparisons_in_run(
-    session: Session, run: RunRow, baseline: str, candidate: str
-) -> list[Comparison]:
-    """Return the stored comparisons of two builds, or else work them out from raw samples."""
-    if stored := results.comparisons(session, run.id, (baseline, candidate)):
-        return stored
-    runs.require_samples(run)
-    records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
-    comparisons, options = [], run.options
-    for _, case in results.cases(session, run.id):
-        before, after = records.get((case.name, baseline)), records.get((case.name, candidate))
-        if before and after:
-            threshold = options.threshold_of(case.name)
-            plain = compare(case, before, after, threshold, options.strict_same)
-            comparisons.append(explain(plain, before.measurement.survey, after.measurement.survey))
-    return comparisons
-
-
-def summary_in_run(session: Session, run: RunRow, baseline: str, candidate: str) -> Summary:
-    for summary in run.summaries:
-        if (summary.baseline, summary.candidate) == (baseline, candidate):
-            return summary
-    runs.require_samples(run)
-    records = results.records(session, run.id, results.Only(builds=(baseline, candidate)))
-    return summarize_records(baseline, candidate, results.cases(session, run.id), records)
-
-
-def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) -> list[Gap]:
-    """Return why the run can give no all-clear for two builds, whatever its comparisons say."""
-    run_jobs = jobs.of_run(session, run.id)
-    states = {job.state for job in run_jobs}
-    if run.state in ACTIVE:
-        idle: GapKind = "queued" if run.state == "queued" else "waiting"
-        return [Gap("running" if "running" in states else idle)]
-    unusable = unusable_builds(session, run)
-    gaps = [Gap("unusable_build", name) for name in (baseline, candidate) if name in unusable]
-    if any(job.disk_full for job in run_jobs):
-        gaps.append(Gap("disk_full"))
-    if run.state == "cancelled":
-        gaps.append(Gap("cancelled"))
-    elif not gaps and "failed" in states:
-        gaps.append(Gap("failed" if run.state == "failed" else "partly_failed"))
-    if run.unreadable:
-        gaps.append(Gap("unreadable_file"))
-    return gaps
-
-
-def typed_command(session: Session, run_id: int) -> Case | None:
-    """Return the case of the run's command after `--`, if it has one."""
-    cases = (case for _, case in results.cases(session, run_id))
-    return next((case for case in cases if case.program and case.name == COMMAND_NAME), None)
-
-
-def unusable_builds(session: Session, run: RunRow) -> set[str]:
-    """Return the names of the builds that could not be resolved, or that a job could not open."""
-    met = results.builds_met(session, [run.id])[run.id]
-    return {name for name, _, error in met if error} | {b.name for b in run.builds if b.problem}
-
-
-def _is_paired(session: Session, met: Meeting) -> bool:
-    summaries = runs.get(session, met.run_id).summaries
-    return any((s.baseline, s.candidate) == (met.baseline, met.candidate) for s in summaries)
+        return bool(old and new and charts.meetings(session, testbed.id, old.id, new.id))
 
 
 @cached(LRUCache(KEPT_COMPARISONS, lambda kept: len(kept.comparisons) + 10), lock=Lock())
@@ -217,27 +127,37 @@ def _of_run(database: Database, met: Meeting, testbed: Testbed) -> _Results:
     with database.read() as session:
         run = runs.get(session, met.run_id)
         where = session, run, met.baseline, met.candidate
-        comparisons, revisions = comparisons_in_run(*where), results.revisions(session, run.id)
-        if run.testbed and run.testbed.programs:  # only some of its cases stand on this testbed
-            cases = (case for _, case in results.cases(session, run.id))
-            revisions = {c.name: c.revision for c in cases if run.testbed.of_case(c) == testbed}
-            comparisons = [comparison for comparison in comparisons if comparison.case in revisions]
-        typed = typed_command(session, run.id) if COMMAND_NAME in revisions else None
-        command = (typed.project, typed.description) if typed else None
-        summary, gaps = summary_in_run(*where), gaps_of_run(*where)
-        return _Results(comparisons, summary, revisions, gaps, command)
+        cases = [case for _, case in results.cases(session, run.id)]
+        here = [case for case in cases if run.testbed and run.testbed.of_case(case) == testbed]
+        renamed = case_names.in_history(session, here, local=run.local)
+        revisions = {case.name: case.revision for case in renamed.values()}
+        comparisons = [
+            c if c.case == renamed[c.case].name else replace(c, case=renamed[c.case].name)
+            for c in comparisons_in_run(*where)
+            if c.case in renamed and (c.time or c.failure)
+        ]
+        summary = Summary(met.baseline, met.candidate, None, None, None, 0, 0)
+        with suppress(NotFoundError):  # only a mean's interval is then wider
+            summary = summary_in_run(*where)
+        return _Results(comparisons, summary, revisions, gaps_of_run(*where))
 
 
-def _choose(read: Mapping[int, _Results]) -> dict[_Key, tuple[int, Comparison]]:
-    """Return each case's comparison with its run. `read` has the newest run first."""
-    chosen: dict[_Key, tuple[int, Comparison]] = {}
-    for run_id, of_run in read.items():
-        for comparison in (c for c in of_run.comparisons if c.time or c.failure):
-            key = of_run.key(comparison.case)
-            newer_run, newer = chosen.setdefault(key, (run_id, comparison))
-            alike = read[newer_run].revisions[comparison.case] == of_run.revisions[comparison.case]
-            if alike and mark_of(newer) == "unsure" != comparison.time_verdict:
-                chosen[key] = run_id, comparison
+def _choose(
+    read: Mapping[int, _Results], linked: Mapping[str, int]
+) -> dict[str, tuple[int, Comparison]]:
+    """Return each case's comparison with its run. `linked` has the runs of those with a link."""
+    chosen: dict[str, tuple[int, Comparison]] = {}
+    for run_id, of_run in sorted(read.items()):
+        for comparison in of_run.comparisons:
+            name, stands = comparison.case, True
+            if name in linked:
+                stands = linked[name] == run_id
+            elif name in chosen:
+                earlier_run, earlier = chosen[name]
+                is_edited = read[earlier_run].revisions[name] != of_run.revisions[name]
+                stands = is_edited or supersedes(comparison, earlier)
+            if stands:
+                chosen[name] = run_id, comparison
     return chosen
 
 
@@ -266,7 +186,7 @@ def _overall(
 
 def _radius_of_mean(part: Sequence[Comparison], whole: Summary) -> float:
     """Return the run's own radius, widened, for most of a run, and else the worst case's."""
-    if len(part) > max(1, whole.cases / 2):
+    if whole.cases and len(part) > max(1, whole.cases / 2):
         return _radius(whole) * whole.cases / len(part)
     return fmean(map(_radius, part))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torchtrend.catalog import patterns
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.cases import Case
-from torchtrend.store import results, series
+from torchtrend.store import links, results, series
 from torchtrend.store.database import Database
 
 
@@ -42,22 +42,38 @@ def selectors(database: Database, testbed: KnownTestbed, text: str) -> list[str]
     return chosen_selectors
 
 
-def search(text: str, cases: Sequence[Case]) -> Found:
-    """Return what the text names, and then what only resembles it, the shortest first."""
-    named = {case.name for case in cases if patterns.covers(text, case)}
+def search(database: Database, text: str, cases: Sequence[Case]) -> Found:
+    """Return what the text names, then what only resembles it. The team's own come first.
+
+    An op that a slowdown is blamed on is found too, and so are the cases that have it.
+    """
+    with database.read() as session:
+        blamed = links.blamed(session)
     parts = patterns.split_at_commas(text)
+    own = {name for case in cases if not case.built_in for name in (case.name, case.subject)}
 
     def alike(name: str) -> bool:
         return any(patterns.resembles(part, name) for part in parts)
 
     def ranked(first: set[str], rest: set[str]) -> list[str]:
-        return sorted(first | rest, key=lambda name: (name not in first, len(name), name))
+        return sorted(first | rest, key=lambda n: (n not in first, n not in own, len(n), n))
 
-    ops = {case.subject for case in cases}
-    return Found(
-        ranked({op for op in ops if patterns.covers(text, Case(op))}, set(filter(alike, ops))),
-        ranked(named, {case.name for case in cases if alike(f"{case.name} {case.subject}")}),
-    )
+    ops = {*blamed, *(case.subject for case in cases)}
+    named_ops = {op for op in ops if patterns.covers(text, Case(op))}
+    alike_ops = set(filter(alike, ops))
+    named = {case.name for case in cases if patterns.covers(text, case)}
+    alike_cases = {case.name for case in cases if alike(f"{case.name} {case.subject}")}
+    named.update(*(blamed.get(op, ()) for op in named_ops))
+    alike_cases.update(*(blamed.get(op, ()) for op in alike_ops))
+    return Found(ranked(named_ops, alike_ops), ranked(named, alike_cases))
+
+
+def blamed_cases(database: Database, op: str) -> list[str]:
+    """Return the cases that have a slowdown which is blamed on the op."""
+    with database.read() as session:
+        blamed = links.blamed(session)
+    named = (name for name in blamed if patterns.covers(op, Case(name)))
+    return sorted({case for name in named for case in blamed[name]})
 
 
 def _measured(database: Database, testbed: KnownTestbed) -> list[Case]:

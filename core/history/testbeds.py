@@ -71,16 +71,10 @@ def list_all(database: Database) -> list[KnownTestbed]:
         return testbeds
 
 
-def count_cases(database: Database) -> Counter[int]:
-    """Return how many cases each testbed has, by its id."""
+def count_cases(database: Database) -> dict[int, tuple[int, int]]:
+    """Return how many of the team's own cases each testbed has, and how many in all."""
     with database.read() as session:
-        return Counter(series.count_by_testbed(session))
-
-
-def id_of_run(database: Database, run_id: int) -> int | None:
-    """Return the id of a run's testbed, or None until the run has been charted."""
-    with database.read() as session:
-        return charts.testbed_of_run(session, run_id)
+        return series.count_by_testbed(session)
 
 
 def get(database: Database, testbed_id: int | None) -> KnownTestbed:

@@ -1,6 +1,6 @@
 """How one metric of one case differs between two builds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torchtrend.model.metrics import METRICS, Metric
@@ -55,6 +55,19 @@ class Change:
     def ratio_high(self) -> float | None:
         return None if self.high is None else 1 + self.high / self.baseline
 
+    def mirrored(self) -> "Change":
+        """Return the change from the candidate to the baseline."""
+        opposites: dict[Verdict, Verdict] = {"worse": "better", "better": "worse"}
+        verdict = opposites.get(self.verdict, self.verdict)
+        swapped = replace(self, baseline=self.candidate, candidate=self.baseline, verdict=verdict)
+        swapped = replace(swapped, over_run=self.over_run and -self.over_run)
+        if not METRICS[self.metric].is_speed:
+            low, high = (None if bound is None else -bound for bound in (self.high, self.low))
+            return replace(swapped, low=low, high=high)
+        ratios = self.ratio_high, self.ratio_low
+        low, high = (None if end is None else self.candidate * (1 / end - 1) for end in ratios)
+        return replace(swapped, low=low, high=high, floor=self.floor * self.ratio)
+
     def is_above(self, amount: float) -> bool:
         """True if the whole interval lies above that much added."""
         return self.low is not None and self.low > amount
@@ -68,6 +81,11 @@ class Change:
         """True if the verdict is `worse`, or if a speed's whole interval lies above the floor."""
         beyond_doubt = METRICS[self.metric].is_speed and self.is_above(self.floor)
         return self.verdict == "worse" or (self.verdict == "unsure" and beyond_doubt)
+
+    @property
+    def stated_verdict(self) -> Verdict:
+        """The verdict that every view gives. A speed that is beyond doubt is `worse` in them."""
+        return "worse" if self.has_worsened else self.verdict
 
     @property
     def is_worse(self) -> bool:

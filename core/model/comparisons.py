@@ -1,7 +1,7 @@
 """One case in two builds: its changes, their causes, its results and its failure."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from torchtrend.model.causes import Cause, Diagnosis, HiddenLoss, OpCause, OpChange, RecordedCause
@@ -60,6 +60,7 @@ class Comparison:
     workload: str
     op: str | None = None
     family: str | None = None
+    own: bool = False  # the case is the team's, and not built in
     baseline: str
     candidate: str
     threshold: float
@@ -86,6 +87,32 @@ class Comparison:
     def key(self) -> tuple[str, str, str]:
         return self.case, self.baseline, self.candidate
 
+    def mirrored(self) -> "Comparison":
+        """Return it as if the builds had been given the other way round, without causes."""
+        return replace(
+            self,
+            baseline=self.candidate,
+            candidate=self.baseline,
+            baseline_timing=self.candidate_timing,
+            candidate_timing=self.baseline_timing,
+            changes={metric: change.mirrored() for metric, change in self.changes.items()},
+            causes={},
+            diagnosis=Diagnosis(),
+            results=self.results and self.results.mirrored(),
+            warnings=[],
+            phases=[],
+        )
+
+    def renamed(self, baseline: str, candidate: str) -> "Comparison":
+        """Return the comparison with other names for its two builds."""
+        if self.pair == (baseline, candidate):
+            return self
+        names, failure = {self.baseline: baseline, self.candidate: candidate}, self.failure
+        if failure:
+            builds = [names.get(build, build) for build in failure.builds]
+            failure = CaseFailure(failure.failure, builds, names.get(failure.works_in or ""))
+        return replace(self, baseline=baseline, candidate=candidate, failure=failure)
+
     @property
     def outputs(self) -> Outputs:
         return self.results.outputs if self.results else "unchecked"
@@ -93,6 +120,15 @@ class Comparison:
     @property
     def time(self) -> Change | None:
         return self.changes.get("time")
+
+    @property
+    def leading(self) -> Change | None:
+        """The time of a program's step, or else the case's time."""
+        step, time = self.changes.get("step"), self.time
+        if step and time and self.program and self.program.stopped:
+            # Both are the time of one step, so the one that bears on the answer stands for both.
+            return max(step, time, key=lambda change: (change.is_worse, change.leaves_doubt))
+        return step or time
 
     @property
     def time_verdict(self) -> Verdict:
@@ -163,6 +199,11 @@ class Comparison:
         """Return the change behind a kind of harm. A failure and other results have none."""
         return None if kind in ("broken", "differs") else self.changes.get(metric_of(kind))
 
+    def shows(self, kind: Kind) -> bool:
+        """True if the case is worse in that way, even where a part of a program tells it."""
+        change = self.change_of(kind)
+        return change.is_worse if change else kind in self.harms
+
     @property
     def regressed(self) -> bool:
         return bool(self.harms)
@@ -198,10 +239,15 @@ class Comparison:
         return isinstance(cause, HiddenLoss) or (isinstance(cause, RecordedCause) and cause.hidden)
 
     @property
-    def blamed_op(self) -> str | None:
+    def blamed_ops(self) -> list[str]:
+        """The ops to which it lost time, the worst first."""
         if isinstance(self.cause, OpCause):
-            return self.cause.ops[0].op
-        return self.cause.op if isinstance(self.cause, RecordedCause) else None
+            return [change.op for change in self.cause.ops]
+        return [self.cause.op] if isinstance(self.cause, RecordedCause) and self.cause.op else []
+
+    @property
+    def blamed_op(self) -> str | None:
+        return next(iter(self.blamed_ops), None)
 
     @property
     def losing_op(self) -> OpChange | None:
@@ -220,10 +266,11 @@ class Comparison:
         return any(change.is_notable for change in self.changes.values() if change is not time)
 
     @property
-    def rank(self) -> tuple[bool, bool, int, float, str]:
-        """A key that sorts regressions first, and among them those in ops that the team uses."""
+    def rank(self) -> tuple[bool, bool, bool, int, float, str]:
+        """A key that sorts regressions first: the team's own, then those in ops that it uses."""
         state = self.failure.failure.verdict if self.failure else self.time_verdict
         order = ["worse", "error", "better", "unsure", "unsupported", "same"].index(state)
         order = -1 if self.piling_up else 0 if self.is_slower else order
         size = self.low if self.is_slower and state == "unsure" else self.ratio
-        return not self.regressed, not self.used_by, order, -abs(math.log(size or 1)), self.case
+        relevance = not self.regressed, not self.own, not self.used_by
+        return *relevance, order, -abs(math.log(size or 1)), self.case

@@ -28,6 +28,7 @@ class ComparisonDocument:
     baseline: str
     candidate: str
     verdict: TimeVerdict
+    summary: str  # every harm and gain, in the words of the tables
     tolerated: bool  # it is slower, but by less than its limit
     ratio: float | None
     low: float | None

@@ -26,6 +26,7 @@ class Definition:
     """
 
     title: str
+    label: str  # in a cell of the heat map
     quantity: Literal["seconds", "bytes"]
     per: str = ""
     per_step: str = ""  # in place of `per`, for a program
@@ -49,6 +50,7 @@ class Definition:
 METRICS: dict[Metric, Definition] = {
     "memory_growth": Definition(
         title="Memory growth",
+        label="leak",
         quantity="bytes",
         per="a call",
         per_step="a step",
@@ -61,6 +63,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "device_growth": Definition(
         title="Memory growth on the device",
+        label="device leak",
         quantity="bytes",
         per="a call",
         per_step="a step",
@@ -73,6 +76,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "drift": Definition(
         title="Drift",
+        label="drift",
         quantity="seconds",
         per="every 1,000 calls",
         per_step="every 1,000 steps",
@@ -84,6 +88,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "time": Definition(
         title="Time",
+        label="whole time",
         quantity="seconds",
         share=None,
         harm="is slower",
@@ -93,6 +98,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "first_call": Definition(
         title="Extra time of the first call",
+        label="first call",
         quantity="seconds",
         floor=0.1,
         share=0.15,
@@ -102,6 +108,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "peak_memory": Definition(
         title="Peak memory",
+        label="memory",
         quantity="bytes",
         floor=8 * 2**20,
         share=0.1,
@@ -111,6 +118,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "device_memory": Definition(
         title="Peak memory on the device",
+        label="device memory",
         quantity="bytes",
         floor=8 * 2**20,
         share=0.1,
@@ -120,6 +128,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "step": Definition(
         title="Time of a step",
+        label="step",
         quantity="seconds",
         share=None,
         harm="has slower steps",
@@ -130,6 +139,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "outside_steps": Definition(
         title="Time outside steps",
+        label="outside steps",
         quantity="seconds",
         floor=0.2,
         share=0.15,
@@ -141,6 +151,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "import": Definition(
         title="Time of imports",
+        label="imports",
         quantity="seconds",
         floor=0.2,
         share=0.15,
@@ -152,6 +163,7 @@ METRICS: dict[Metric, Definition] = {
     ),
     "first_step": Definition(
         title="Set-up and first step",
+        label="first step",
         quantity="seconds",
         floor=0.2,
         share=0.15,

@@ -149,11 +149,15 @@ class Regression:
     details: list[str] = field(default_factory=list)  # sentences on native code and remedies
     commits: str | None = None  # a link to those between the two builds
     used_by: list[str] = field(default_factory=list)  # the team's own cases that use its op
+    own: bool = False  # the case is the team's, and not built in
+    blamed_ops: list[str] = field(default_factory=list)
+    measured_in: int | None = None  # the run that its figures are from, as in every other view
+    disputed: str | None = None  # what a later run saw of the two builds, if it did not see this
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegressionDetail(Regression):
-    comparison: Comparison
+    comparison: Comparison  # its check's, with the figures of `measured_in`
     history: list[Event] = field(default_factory=list)
 
 
@@ -185,3 +189,4 @@ class Unconfirmed:
     status: str  # what has become of its checks
     testbed_id: int
     run: int  # the one that showed it
+    blamed_ops: list[str] = field(default_factory=list)

@@ -73,11 +73,19 @@ class RunOverview:
     created_at: datetime
     finished_at: datetime | None
     seconds_left: float | None = None  # an estimate, once a worker has one
+    share_done: float | None = None  # of its measuring, by the same estimate
     waiting: bool = False  # it has not ended, and no worker is measuring it
     bisection: int | None = None  # that it is a step of
     regression: int | None = None  # that it measures again
     command: str | None = None  # that was typed after `--`
     project: str | None = None  # the name of that command's folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedRun(RunOverview):
+    """An item of `GET /api/v1/runs`."""
+
+    decision: DecisionDocument | None  # None until it has ended
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from torchtrend.errors import DISK_FULL, UsageError
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.documents import ChangeDocument
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.model.report import ACTIVE, Bisection, BisectionStep
+from torchtrend.model.report import ACTIVE, Bisection, BisectionStep, State
 from torchtrend.releases.resolve import builds_between
 from torchtrend.runs import finish
 from torchtrend.runs.plan import Plan
@@ -100,13 +100,15 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
         return run
 
 
-def cancel(database: Database, bisection_id: int) -> None:
+def cancel(database: Database, bisection_id: int) -> State:
+    """Cancel a bisection, unless it has ended. Return the state that it was in."""
     with database.write() as session:
         bisection = bisections.get(session, bisection_id, lock=True)
-        if bisection.state == "running":
+        if (state := bisection.state) == "running":
             bisection.state = "cancelled"
         last = bisections.steps(session, bisection_id)[-1].id
     finish.cancel(database, last)
+    return state
 
 
 def report(database: Database, bisection_id: int) -> Bisection:
@@ -183,8 +185,11 @@ def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Pro
         return f"The bisection could not go on. {DISK_FULL}"
     if progress.ends:
         low, high = (bisection.builds[place].name for place in search.bracket(progress.outcomes))
-        return f"The first bad build comes after {low}, and is {high} at the latest."
-    if bisection.state in ("running", "cancelled"):
+        so_far = f"The first bad build comes after {low}, and is {high} at the latest."
+        return f"It was cancelled. {so_far}" if bisection.state == "cancelled" else so_far
+    if bisection.state == "cancelled":
+        return f"It was cancelled before {bad} had been measured against {good}."
+    if bisection.state == "running":
         return f"{bad} has not been measured against {good} yet."
     comparisons = sorted(results.comparisons(session, first.id), key=lambda c: c.rank)
     if not comparisons or bisection.state == "failed":

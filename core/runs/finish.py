@@ -20,22 +20,30 @@ def finish_if_done(session: Session, run: RunRow) -> None:
         runs.end(session, run, "finished")
     else:
         runs.end(session, run, "failed", _why_nothing(session, run))
-    ingest.link(session, run)
+    ingest.chart(session, run)
 
 
 def end(session: Session, run: RunRow, state: State, error: str | None = None) -> None:
     """End a locked run early, and keep what it has measured."""
     runs.end(session, run, state, error)
     run.summaries = _summaries(session, run)
-    ingest.link(session, run)
+    ingest.chart(session, run)
 
 
-def cancel(database: Database, run_id: int) -> None:
-    """Cancel a run, unless it has ended."""
+def cancel(database: Database, run_id: int) -> State:
+    """Cancel a run, unless it has ended. Return the state that it was in."""
     with database.write() as session:
         run = runs.get(session, run_id, lock=True)
-        if run.state in ACTIVE:
+        if (state := run.state) in ACTIVE:
             end(session, run, "cancelled")
+    return state
+
+
+def chart(database: Database, run_id: int) -> None:
+    """Add a run to the history anew, after a migration has dropped what followed from it."""
+    with database.write() as session:
+        if not (run := runs.get(session, run_id, lock=True)).charted:
+            ingest.chart(session, run)
 
 
 def _summaries(session: Session, run: RunRow) -> list[Summary]:

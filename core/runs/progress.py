@@ -1,13 +1,16 @@
 """How far an active run is, and what it waits for."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from sqlalchemy.orm import Session
 
+from torchtrend.formatting import count
+from torchtrend.model.report import ACTIVE
 from torchtrend.runs import queue
 from torchtrend.store import runs, workers
 from torchtrend.store.columns import now
-from torchtrend.store.jobs import runs_of_workers
+from torchtrend.store.jobs import count_runs_ahead, runs_of_workers
 from torchtrend.store.tables import JobRow, RunRow
 
 
@@ -19,12 +22,25 @@ def sentence(session: Session, run: RunRow, jobs: Sequence[JobRow]) -> str:
     able = [worker.name for worker in workers.alive(session) if queue.serves(worker, run)]
     if not (run.local or able):
         return lacking_worker(run)
+    ahead = count_runs_ahead(session, run)
+    behind = f", behind {count(ahead, 'other run')}" if ahead and not run.local else ""
     for name, run_id in runs_of_workers(session).items():
         if name in able:
             first, *rest = runs.get(session, run_id).selectors or ["cases"]
             subject = f"{first} and {len(rest):,} more" if rest else first
-            return f"Waiting for its turn: {name} is measuring {subject} in run {run_id}"
-    return "Waiting for its turn"
+            return f"Waiting for its turn{behind}: {name} is measuring {subject} in run {run_id}"
+    return f"Waiting for its turn{behind}"
+
+
+def share_done(jobs: Sequence[JobRow]) -> float | None:
+    """Estimate how much of the measuring is done, taking jobs to be of one size."""
+    shares = [
+        (now() - job.started_at) / max(job.expected_at - job.started_at, timedelta(seconds=1))
+        for job in jobs
+        if job.state == "running" and job.started_at and job.expected_at
+    ]
+    ended = sum(job.state not in ACTIVE for job in jobs)
+    return (ended + sum(min(1.0, share) for share in shares)) / len(jobs) if shares else None
 
 
 def seconds_left(jobs: Sequence[JobRow]) -> float | None:

@@ -10,13 +10,15 @@ from sqlalchemy.orm import Session
 from torchtrend.catalog.programs import COMMAND_NAME
 from torchtrend.diagnosis.differences import differences
 from torchtrend.errors import NotFoundError, UsageError, suggest_closest
-from torchtrend.history.pairs import comparisons_in_run, gaps_of_run, summary_in_run, typed_command
+from torchtrend.history import decision, run_in_history
+from torchtrend.history.in_run import comparisons_in_run, gaps_of_run, summary_in_run, typed_command
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.decisions import Decision
 from torchtrend.model.measurements import Sample
 from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.report import ACTIVE, BuildReport, Difference, Report, RunOverview
-from torchtrend.runs import decision, progress
+from torchtrend.runs import progress
 from torchtrend.stats.decision import decide
 from torchtrend.store import jobs, results, runs, used_ops
 from torchtrend.store.database import Database
@@ -92,6 +94,11 @@ def trials(
     return {build: by_build[build] for build in of.pair}
 
 
+def in_history(database: Database, run_id: int) -> run_in_history.RunInHistory:
+    with database.read() as session:
+        return run_in_history.read(session, run_id)
+
+
 def overview(database: Database, run_id: int) -> RunOverview:
     with database.read() as session:
         return _overviews(session, [runs.get(session, run_id).id])[0]
@@ -103,10 +110,31 @@ def as_json(document: object) -> str:
 
 
 def overviews(
-    database: Database, limit: int, before: int | None = None, *, checks: bool = True
+    database: Database,
+    limit: int,
+    before: int | None = None,
+    *,
+    checks: bool = True,
+    active: bool = True,
 ) -> list[RunOverview]:
     with database.read() as session:
-        return _overviews(session, runs.newest_ids(session, limit, before, checks=checks))
+        ids = runs.newest_ids(session, limit, before, checks=checks, active=active)
+        return _overviews(session, ids)
+
+
+def active_overviews(database: Database, limit: int, offset: int = 0) -> list[RunOverview]:
+    with database.read() as session:
+        return _overviews(session, runs.active_ids(session, limit, offset))
+
+
+def decisions(database: Database, listed: Sequence[RunOverview]) -> dict[int, Decision]:
+    """Return the decisions of those of the runs that have ended, by their ids."""
+    ended = [run.id for run in listed if run.state not in ACTIVE]
+    with database.read() as session:
+        stored = runs.decisions(session, ended)
+        return {
+            id: stored.get(id) or decision.of_run(session, runs.get(session, id)) for id in ended
+        }
 
 
 def checks(database: Database, run_id: int) -> list[RunOverview]:
@@ -201,6 +229,7 @@ def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:
         watch=run.watch_id,
         progress=progress.sentence(session, run, active) if active else None,
         seconds_left=progress.seconds_left(active),
+        share_done=progress.share_done(active),
         waiting=bool(active) and all(job.state != "running" for job in active),
         bisection=run.bisection_id,
         regression=run.regression_id,

@@ -4,8 +4,7 @@ import math
 from dataclasses import replace
 
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Diagnosis
-from torchtrend.model.changes import Change, Verdict
+from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import CaseFailure, Comparison, PhaseChange
 from torchtrend.model.measurements import Failure, Measurement, Record, Timing
 from torchtrend.model.metrics import METRICS, Metric
@@ -31,6 +30,7 @@ def compare(
         workload=case.workload,
         op=case.op,
         family=case.family,
+        own=not case.built_in,
         baseline=before.build,
         candidate=after.build,
         threshold=threshold,
@@ -95,36 +95,6 @@ def _trial_change(
     if metric == "peak_memory":
         floor = floor or trials.peak_floor(before, after)
     return trials.change_in_trials(metric, old, new, strict_same, floor)
-
-
-def mirrored(comparison: Comparison) -> Comparison:
-    """Return the comparison as if the builds had been given the other way round, without causes."""
-    return replace(
-        comparison,
-        baseline=comparison.candidate,
-        candidate=comparison.baseline,
-        baseline_timing=comparison.candidate_timing,
-        candidate_timing=comparison.baseline_timing,
-        changes={metric: _mirrored(change) for metric, change in comparison.changes.items()},
-        causes={},
-        diagnosis=Diagnosis(),
-        results=comparison.results and comparison.results.mirrored(),
-        warnings=[],
-        phases=[],
-    )
-
-
-def _mirrored(change: Change) -> Change:
-    opposites: dict[Verdict, Verdict] = {"worse": "better", "better": "worse"}
-    verdict = opposites.get(change.verdict, change.verdict)
-    swapped = replace(change, baseline=change.candidate, candidate=change.baseline, verdict=verdict)
-    swapped = replace(swapped, over_run=change.over_run and -change.over_run)
-    if not METRICS[change.metric].is_speed:
-        low, high = (None if bound is None else -bound for bound in (change.high, change.low))
-        return replace(swapped, low=low, high=high)
-    ratios = change.ratio_high, change.ratio_low
-    low, high = (None if ratio is None else change.candidate * (1 / ratio - 1) for ratio in ratios)
-    return replace(swapped, low=low, high=high, floor=change.floor * change.ratio)
 
 
 def _time_change(

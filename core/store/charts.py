@@ -1,33 +1,37 @@
-"""Placings, deltas and findings."""
+"""Placings and findings."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, case, delete, func, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session, aliased
 
-from torchtrend.model.deltas import Delta, Tally
 from torchtrend.model.findings import FindingKind
 from torchtrend.model.report import ACTIVE
+from torchtrend.model.testbeds import Testbed
 from torchtrend.store.tables import (
-    DeltaRow,
+    CaseRow,
     EventRow,
     FindingRow,
+    JobRow,
     PlacingRow,
     RuleRow,
     RunRow,
     SeriesRow,
+    TestbedRow,
 )
 
-Level = Literal["family", "op", "case"]
-_DELTA = DeltaRow.baseline_id, DeltaRow.mark, DeltaRow.ratio, DeltaRow.chained
-_COUNTED = RunRow.state.in_(ACTIVE), RunRow.charted, RunRow.unreviewed, RunRow.pruned
+_COUNTED = (
+    *(RunRow.state == state for state in ACTIVE),
+    *(RunRow.charted, RunRow.unreviewed, RunRow.pruned),
+)
 _STAMP = select(
     func.count(RunRow.id),
     *(func.count().filter(condition) for condition in _COUNTED),
     select(func.count(EventRow.id)).scalar_subquery(),
     select(func.count(RuleRow.id)).scalar_subquery(),
+    select(func.coalesce(func.max(RuleRow.id), 0)).scalar_subquery(),
 )
 
 
@@ -37,7 +41,6 @@ class Meeting(NamedTuple):
     run_id: int
     cases: int
     pruned: bool
-    baseline_id: int
     baseline: str
     candidate: str
 
@@ -62,66 +65,41 @@ def placed_builds(session: Session) -> dict[int, set[int]]:
     return by_testbed
 
 
-def testbed_of_run(session: Session, run_id: int) -> int | None:
-    query = select(func.min(PlacingRow.testbed_id)).where(PlacingRow.run_id == run_id)
-    return session.scalar(query)
+def testbeds_of_run(session: Session, run_id: int) -> dict[int, Testbed]:
+    """Return the testbeds on which a run that has ended stands, by their ids."""
+    ids = select(PlacingRow.testbed_id).where(PlacingRow.run_id == run_id)
+    query = select(TestbedRow.id, TestbedRow.hardware).where(TestbedRow.id.in_(ids))
+    return dict(session.execute(query).all())
+
+
+def builds_of_run(session: Session, testbed_id: int, run_id: int) -> dict[str, int]:
+    """Return the ids of a run's builds, by its names for them."""
+    query = select(PlacingRow.name, PlacingRow.build_id)
+    return dict(session.execute(query.filter_by(testbed_id=testbed_id, run_id=run_id)).all())
+
+
+def fullest_run(
+    session: Session, testbed_id: int, case: str, cases: Collection[str], revision: str
+) -> int | None:
+    """Return the newest of the finished runs of a case that had most of these cases."""
+    on_testbed = select(PlacingRow.run_id).where(PlacingRow.testbed_id == testbed_id)
+    query = select(RunRow.id).join(JobRow).join(CaseRow).group_by(RunRow.id)
+    query = query.where(CaseRow.name.in_(cases), CaseRow.revision == revision)
+    query = query.where(RunRow.state == "finished", RunRow.id.in_(on_testbed))
+    query = query.having(func.count().filter(CaseRow.name == case) > 0)
+    return session.scalar(query.order_by(func.count().desc(), RunRow.id.desc()).limit(1))
 
 
 def meetings(
-    session: Session, testbed_id: int, baseline_ids: Collection[int], candidate_id: int
+    session: Session, testbed_id: int, baseline_id: int, candidate_id: int
 ) -> list[Meeting]:
-    """Return the runs that had one of the baselines and the candidate, the newest first."""
+    """Return the runs that had both builds, the newest first."""
     old, new = PlacingRow, aliased(PlacingRow)
-    query = select(RunRow.id, RunRow.cases, RunRow.pruned, old.build_id, old.name, new.name)
-    query = query.join(old).where(old.testbed_id == testbed_id, old.build_id.in_(baseline_ids))
+    query = select(RunRow.id, RunRow.cases, RunRow.pruned, old.name, new.name)
+    query = query.join(old).where(old.testbed_id == testbed_id, old.build_id == baseline_id)
     query = query.join(new, (new.run_id == old.run_id) & (new.testbed_id == old.testbed_id))
     query = query.where(new.build_id == candidate_id).order_by(RunRow.id.desc())
     return [Meeting(*row) for row in session.execute(query)]
-
-
-def deltas(
-    session: Session,
-    testbed_id: int,
-    build_ids: Collection[int],
-    only: Mapping[str, int] | None = None,
-) -> dict[str, dict[int, Delta]]:
-    """Return deltas by case, then build. `only` holds the wanted series by their cases' names."""
-    query = select(DeltaRow.case, DeltaRow.build_id, *_DELTA).where(*_within(testbed_id, build_ids))
-    if only is not None:
-        query = query.where(DeltaRow.case.in_(only), DeltaRow.series_id.in_(only.values()))
-    by_case: dict[str, dict[int, Delta]] = defaultdict(dict)
-    for name, build_id, baseline_id, mark, ratio, chained in (
-        session.connection().execute(query).all()
-    ):
-        by_case[name][build_id] = Delta(baseline_id, mark, ratio, chained)
-    return by_case
-
-
-def forget_delta(session: Session, testbed_id: int, build_id: int, name: str) -> None:
-    session.execute(delete(DeltaRow).where(*_within(testbed_id, [build_id]), DeltaRow.case == name))
-
-
-def tallies(
-    session: Session,
-    testbed_id: int,
-    build_ids: Collection[int],
-    level: Level,
-    *,
-    family: str | None = None,
-    op: str | None = None,
-) -> dict[str, dict[int, Tally]]:
-    """Return tallies by the name of a family, op or case, then by build."""
-    keys = getattr(DeltaRow, level), DeltaRow.build_id, DeltaRow.baseline_id, DeltaRow.mark
-    furthest = case(
-        (DeltaRow.mark == "faster", func.min(DeltaRow.ratio)), else_=func.max(DeltaRow.ratio)
-    )
-    query = select(*keys, furthest, func.count()).where(*_within(testbed_id, build_ids))
-    narrowed = [(DeltaRow.family, family), (DeltaRow.op, op)]
-    query = query.where(*(column == value for column, value in narrowed if value is not None))
-    by_name: dict[str, dict[int, Tally]] = defaultdict(lambda: defaultdict(Tally))
-    for name, build_id, baseline_id, mark, ratio, cases in session.execute(query.group_by(*keys)):
-        by_name[name][build_id].add(Delta(baseline_id, mark, ratio), cases)
-    return {name: dict(row) for name, row in by_name.items()}
 
 
 def findings(
@@ -129,11 +107,11 @@ def findings(
     testbed_id: int,
     build_ids: Collection[int],
     series_ids: Collection[int] | None = None,
-) -> Sequence[tuple[str, FindingKind, int, str, int, str | None, str | None]]:
-    """Return case, kind, build, message, run, variant and code; older revisions first."""
+) -> Sequence[tuple[str, bool, FindingKind, int, str, int, str | None, str | None]]:
+    """Return case, own, kind, build, message, run, variant and code; older revisions first."""
     row = FindingRow
     details = row.message, row.run_id, row.variant, row.code
-    query = select(SeriesRow.name, row.kind, row.build_id, *details).join(SeriesRow)
+    query = select(SeriesRow.name, SeriesRow.own, row.kind, row.build_id, *details).join(SeriesRow)
     query = query.where(SeriesRow.testbed_id == testbed_id, row.build_id.in_(build_ids))
     if series_ids is not None:
         query = query.where(row.series_id.in_(series_ids))
@@ -149,7 +127,3 @@ def forget_findings(
     others = [id for name, id in with_findings if current.get(name, id) != id]
     stale = FindingRow.series_id.in_(others), FindingRow.build_id.in_(build_ids)
     session.execute(delete(FindingRow).where(*stale))
-
-
-def _within(testbed_id: int, build_ids: Collection[int]) -> list[ColumnElement[bool]]:
-    return [DeltaRow.testbed_id == testbed_id, DeltaRow.build_id.in_(build_ids)]

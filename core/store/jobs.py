@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from sqlalchemy import func, select, update
+from sqlalchemy import JSON, func, select, tuple_, type_coerce, update
 from sqlalchemy.orm import Session
 
 from torchtrend.errors import Stopped
@@ -21,6 +21,8 @@ from torchtrend.store.columns import now
 from torchtrend.store.tables import CaseRow, JobRow, RunRow
 
 SHORT_RUN_CASES = 30
+_DEVICE = type_coerce(RunRow.options, JSON)["device"].as_string()
+_TURN = RunRow.cases > SHORT_RUN_CASES, func.coalesce(RunRow.confirms_id, RunRow.id)
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,19 @@ def waiting(
     query = select(JobRow, RunRow).join(RunRow).where(JobRow.state == "queued", ~RunRow.local)
     query = query.where(func.coalesce(RunRow.pool, pool) == pool)
     query = query if most_cases is None else query.where(RunRow.cases <= most_cases)
-    order = RunRow.cases > SHORT_RUN_CASES, func.coalesce(RunRow.confirms_id, RunRow.id), JobRow.id
-    with session.execute(query.order_by(*order).execution_options(yield_per=20)) as rows:
+    query = query.order_by(*_TURN, JobRow.id)
+    with session.execute(query.execution_options(yield_per=20)) as rows:
         yield from rows
+
+
+def count_runs_ahead(session: Session, run: RunRow) -> int:
+    """Return how many runs that have not begun come before this one, on its kind of device."""
+    turn = run.cases > SHORT_RUN_CASES, run.confirms_id or run.id, run.id
+    query = select(func.count()).where(RunRow.state == "queued", ~RunRow.local)
+    query = query.where(_DEVICE.startswith(run.options.device_type))
+    if run.pool:
+        query = query.where(func.coalesce(RunRow.pool, run.pool) == run.pool)
+    return session.scalar(query.where(tuple_(*_TURN, RunRow.id) < turn)) or 0
 
 
 def mark_woken(session: Session, job_id: int) -> None:

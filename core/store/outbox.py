@@ -62,7 +62,3 @@ def opt_out(session: Session, email: str) -> None:
     session.execute(delete(SubscriptionRow).where(func.lower(SubscriptionRow.email) == email))
     for mail in waiting_for(session, email):
         withdraw(mail, "Its recipient has unsubscribed.")
-
-
-def opt_in(session: Session, email: str) -> None:
-    session.execute(delete(OptOutRow).where(OptOutRow.email == email.lower()))

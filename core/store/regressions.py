@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Select, Text, case, cast, func, or_, select
-from sqlalchemy.orm import Session, joinedload, selectinload
+from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
@@ -19,7 +19,9 @@ from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedR
 _BY_KIND = case({kind: place for place, kind in enumerate(KINDS)}, value=RegressionRow.kind)
 _SIZE = func.coalesce(RegressionRow.ratio, 1)
 _UNUSED = case((RegressionRow.users.any(), 0), else_=1)  # by the team's own code
-_WORST_FIRST = _BY_KIND, _UNUSED, _SIZE.desc(), RegressionRow.id
+_BUILT_IN = case((SeriesRow.own, 0), else_=1)
+_WORST_FIRST = _BUILT_IN, _BY_KIND, _UNUSED, _SIZE.desc(), RegressionRow.id
+_SUSPECTED_OP = func.coalesce(SeriesRow.op, UnconfirmedRow.blamed_op, SeriesRow.workload)
 _AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")  # in rows and in the model
 
 
@@ -36,14 +38,14 @@ class Filter:
     min_ratio: float | None = None  # passes all that are not `slower`
     candidate_ids: Collection[int] | None = None
     cases: Collection[str] | None = None
-    check_ids: Collection[int] | None = None  # one of these runs is its evidence
+    opened_by: int | None = None  # the run whose review opened it
     metric: Metric | None = None
 
 
 def find(
     session: Session, wanted: Filter, limit: int | None, offset: int = 0
 ) -> Sequence[RegressionRow]:
-    """Return regressions, the worst first: by kind, by the team's use of their op, by size."""
+    """Return regressions, the team's own first: by kind, by its use of their op, and by size."""
     query = _filtered(select(RegressionRow.id), wanted).order_by(*_WORST_FIRST)
     return _with_ids(session, session.scalars(query.limit(limit).offset(offset)).all())
 
@@ -61,7 +63,8 @@ def worst_of_groups(
     """Return each group's worst regression with the states of all, reading no other in full."""
     groups = _groups(session, wanted, limit, offset)
     group_of = {id: place for place, ids in enumerate(groups) for id in ids}
-    query = select(RegressionRow.id, RegressionRow.state).where(RegressionRow.id.in_(group_of))
+    query = select(RegressionRow.id, RegressionRow.state).join(SeriesRow)
+    query = query.where(RegressionRow.id.in_(group_of))
     worst, states = dict[int, int](), defaultdict(list)
     for id, state in session.execute(query.order_by(*_WORST_FIRST)):
         states[worst.setdefault(group_of[id], id)].append(state)
@@ -77,21 +80,30 @@ def siblings(session: Session, of: RegressionRow) -> Sequence[int]:
 
 
 def subjects(session: Session) -> Sequence[tuple[str, str]]:
-    """Return the cases that have regressions, each with the op that it is listed under."""
-    query = select(SeriesRow.name, RegressionRow.op).join(SeriesRow).distinct()
-    return session.execute(query).all()
+    """Return the cases with regressions, unconfirmed too, and the ops that those go under."""
+    confirmed = select(SeriesRow.name, RegressionRow.op).join(SeriesRow)
+    suspected = select(SeriesRow.name, _SUSPECTED_OP).select_from(UnconfirmedRow).join(SeriesRow)
+    return session.execute(confirmed.union(suspected)).all()
 
 
-def count_by_testbed(session: Session, wanted: Filter) -> dict[int, int]:
-    query = _filtered(select(SeriesRow.testbed_id, func.count()), wanted)
-    return dict(session.execute(query.group_by(SeriesRow.testbed_id)).all())
+def count_by_testbed(session: Session, wanted: Filter) -> dict[int, tuple[int, int]]:
+    """Return each testbed's count of regressions in the team's own cases, and of all."""
+    counts = func.count().filter(SeriesRow.own), func.count()
+    query = _filtered(select(SeriesRow.testbed_id, *counts), wanted).group_by(SeriesRow.testbed_id)
+    return {id: (own, count) for id, own, count in session.execute(query)}
 
 
 def _groups(session: Session, wanted: Filter, limit: int, offset: int) -> list[list[int]]:
     row = RegressionRow
     keys = row.op, row.kind, row.baseline_id, row.candidate_id, SeriesRow.testbed_id
     query = _filtered(select(func.aggregate_strings(cast(row.id, Text), ",")), wanted)
-    order = _BY_KIND, func.min(_UNUSED), func.max(_SIZE).desc(), func.min(row.id)
+    order = (
+        func.min(_BUILT_IN),
+        _BY_KIND,
+        func.min(_UNUSED),
+        func.max(_SIZE).desc(),
+        func.min(row.id),
+    )
     page = session.scalars(query.group_by(*keys).order_by(*order).limit(limit).offset(offset))
     return [[int(id) for id in ids.split(",")] for ids in page]
 
@@ -103,16 +115,28 @@ def count_by_state(session: Session, wanted: Filter) -> dict[RegressionState, in
 
 def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[Any, ...]]:
     row = RegressionRow
-    query = query.select_from(row).join(row.series).join(SeriesRow.testbed)
+    if wanted.op is not None:
+        query = query.where(row.op == wanted.op)
+    if wanted.states:
+        query = query.where(row.state.in_(wanted.states))
+    if wanted.opened_by is not None:
+        opened = select(EventRow.regression_id).filter_by(what="opened", run_id=wanted.opened_by)
+        query = query.where(row.id.in_(opened))
+    return _of_wanted_cases(query, row, wanted)
+
+
+def _of_wanted_cases(
+    query: Select[*tuple[Any, ...]], row: type[RegressionRow | UnconfirmedRow], wanted: Filter
+) -> Select[*tuple[Any, ...]]:
+    """Apply the filters that hold for unconfirmed regressions too."""
+    query = query.select_from(row).join(SeriesRow, SeriesRow.id == row.series_id)
+    query = query.join(SeriesRow.testbed)
     equal = [
         (row.kind, wanted.kind),
-        (row.op, wanted.op),
         (TestbedRow.device, wanted.device),
         (TestbedRow.id, wanted.testbed_id),
     ]
     query = query.where(*(column == value for column, value in equal if value is not None))
-    if wanted.states:
-        query = query.where(row.state.in_(wanted.states))
     if wanted.metric is not None:
         query = query.where(row.kind.in_(kinds_under(wanted.metric)))
     if wanted.case is not None:
@@ -123,16 +147,14 @@ def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[
         query = query.where(or_(row.kind != "slower", row.ratio >= wanted.min_ratio))
     if wanted.candidate_ids is not None:
         query = query.where(row.candidate_id.in_(wanted.candidate_ids))
-    if wanted.check_ids is not None:
-        query = query.where(row.run_id.in_(wanted.check_ids))
     return query
 
 
 def _with_ids(session: Session, ids: Sequence[int]) -> Sequence[RegressionRow]:
     """Read these regressions in full, which is done only for a page that has been chosen."""
-    series = joinedload(RegressionRow.series).defer(SeriesRow.case).selectinload(SeriesRow.testbed)
-    query = select(RegressionRow).where(RegressionRow.id.in_(ids))
-    query = query.options(series, selectinload(RegressionRow.users))
+    series = contains_eager(RegressionRow.series).defer(SeriesRow.case)
+    query = select(RegressionRow).join(RegressionRow.series).where(RegressionRow.id.in_(ids))
+    query = query.options(series.selectinload(SeriesRow.testbed), selectinload(RegressionRow.users))
     return session.scalars(query.order_by(*_WORST_FIRST)).all()
 
 
@@ -193,12 +215,14 @@ def save(
 
 
 def unconfirmed(
-    session: Session, testbed_id: int | None, run_id: int | None, limit: int, offset: int
-) -> Sequence[tuple[UnconfirmedRow, str, int, int]]:
-    """Return the worst first, each with its case's name, its testbed, and the count of all."""
+    session: Session, wanted: Filter, run_id: int | None, limit: int, offset: int
+) -> Sequence[tuple[UnconfirmedRow, SeriesRow, int]]:
+    """Return the worst first, each with its series and the count of all. They count as open."""
     row = UnconfirmedRow
-    query = select(row, SeriesRow.name, SeriesRow.testbed_id, func.count().over()).join(SeriesRow)
-    equal = [(SeriesRow.testbed_id, testbed_id), (row.run_id, run_id)]
+    if wanted.states and "open" not in wanted.states:
+        return []
+    query = _of_wanted_cases(select(row, SeriesRow, func.count().over()), row, wanted)
+    equal = [(_SUSPECTED_OP, wanted.op), (row.run_id, run_id)]
     query = query.where(*(column == value for column, value in equal if value is not None))
-    order = row.ratio.desc().nulls_first(), SeriesRow.name, row.candidate_id
+    order = _BUILT_IN, row.ratio.desc().nulls_first(), SeriesRow.name, row.candidate_id
     return session.execute(query.order_by(*order).limit(limit).offset(offset)).all()

@@ -21,7 +21,6 @@ from torchtrend.store.tables import (
     EnvironmentRow,
     JobRow,
     MeasurementRow,
-    PlacingRow,
     ReproducerRow,
     SampleRow,
 )
@@ -118,11 +117,6 @@ def cases(session: Session, run_id: int) -> list[tuple[int, Case]]:
     return [(row.job_id, row.case) for row in session.scalars(query)]
 
 
-def revisions(session: Session, run_id: int) -> dict[str, str]:
-    """Return the revisions of a run's cases, by their names."""
-    return dict(session.execute(_of_run(select(CaseRow.name, CaseRow.revision), run_id)).all())
-
-
 def count_cases(session: Session, run_id: int) -> int:
     query = select(func.count()).select_from(CaseRow).join(JobRow).where(JobRow.run_id == run_id)
     return session.scalar(query) or 0
@@ -148,17 +142,10 @@ def of_case(session: Session, run_id: int, case: str) -> list[Comparison]:
     return list(session.scalars(query.where(~ComparisonRow.for_decision)))
 
 
-def last_differing(
-    session: Session, testbed_id: int, build_id: int, case: str
-) -> Comparison | None:
-    """Return the newest comparison in which the case gave other results in that build."""
-    row, placing = ComparisonRow, PlacingRow
-    query = select(row.comparison).join(JobRow).join(placing, placing.run_id == JobRow.run_id)
-    query = query.where(placing.testbed_id == testbed_id, placing.build_id == build_id)
-    has_the_build = (row.candidate == placing.name) | (row.baseline == placing.name)
-    query = query.where(row.case == case, has_the_build)
-    newest = session.scalars(query.order_by(JobRow.id.desc(), row.baseline == placing.name))
-    return next((comparison for comparison in newest.all() if comparison.outputs == "differ"), None)
+def stored_pairs(session: Session, run_id: int) -> set[tuple[str, str]]:
+    """Return each baseline and candidate of which the run has stored a comparison."""
+    query = select(ComparisonRow.baseline, ComparisonRow.candidate).join(JobRow)
+    return set(session.execute(query.where(JobRow.run_id == run_id).distinct()).tuples())
 
 
 def records(session: Session, run_id: int, only: Only = ALL) -> dict[tuple[str, str], Record]:

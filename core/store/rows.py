@@ -35,11 +35,15 @@ def add(session: Session, row: Row) -> Row:
     return row
 
 
-def upsert(session: Session, table: type[Base], rows: Sequence[Mapping[str, Any]]) -> None:
+def upsert(
+    session: Session, table: type[Base], rows: Sequence[Mapping[str, Any]], by: str | None = None
+) -> None:
+    """Add or replace rows. With `by`, a stored row stays if that column of it is the greater."""
     if rows:
         statement, keys = _insert(session, table), [c.name for c in table.__mapper__.primary_key]
         changes = {name: statement.excluded[name] for name in rows[0] if name not in keys}
-        replacing = statement.on_conflict_do_update(index_elements=keys, set_=changes)
+        where = table.__table__.c[by] <= statement.excluded[by] if by else None
+        replacing = statement.on_conflict_do_update(index_elements=keys, set_=changes, where=where)
         session.connection().execute(replacing, list(rows))
 
 

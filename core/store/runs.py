@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session, aliased
 from torchtrend import __version__
 from torchtrend.errors import NotFoundError
 from torchtrend.model.cases import Case
+from torchtrend.model.decisions import Decision
 from torchtrend.model.report import ACTIVE, State
 from torchtrend.store.columns import now
 from torchtrend.store.rows import with_id
@@ -60,13 +61,27 @@ def newest(session: Session, limit: int, before: int | None = None) -> Sequence[
 
 
 def newest_ids(
-    session: Session, limit: int, before: int | None, *, checks: bool = True
+    session: Session, limit: int, before: int | None, *, checks: bool = True, active: bool = True
 ) -> Sequence[int]:
-    """Return the newest runs' ids. Without `checks`, finished checks are left out."""
+    """Return the newest runs' ids. Finished checks, and runs that are active, can be left out."""
     query = select(RunRow.id).order_by(RunRow.id.desc()).limit(limit)
+    query = query if active else query.where(RunRow.state.not_in(ACTIVE))
     if not checks:
         query = query.where(RunRow.confirms_id.is_(None) | (RunRow.state != "finished"))
     return session.scalars(query if before is None else query.where(RunRow.id < before)).all()
+
+
+def active_ids(session: Session, limit: int, offset: int) -> Sequence[int]:
+    """Return the ids of the runs that have not ended: those that have begun, then the oldest."""
+    query = select(RunRow.id).where(RunRow.state.in_(ACTIVE))
+    query = query.order_by(RunRow.state == "queued", RunRow.id)
+    return session.scalars(query.limit(limit).offset(offset)).all()
+
+
+def decisions(session: Session, ids: Sequence[int]) -> dict[int, Decision]:
+    """Return the decisions of those of the runs that have been charted."""
+    query = select(RunRow.id, RunRow.decision).where(RunRow.id.in_(ids))
+    return {id: decision for id, decision in session.execute(query) if decision}
 
 
 def with_ids(session: Session, ids: Sequence[int]) -> Sequence[RunRow]:
@@ -109,10 +124,10 @@ def unreviewed(session: Session) -> Sequence[RunRow]:
 
 
 def to_review(session: Session) -> Sequence[int]:
-    """Return the ids of the unreviewed runs that have ended, with all their checks."""
+    """Return the ids of the unreviewed runs that have been charted, as have all their checks."""
     check = aliased(RunRow)
-    waiting = exists().where(check.confirms_id == RunRow.id, check.state.in_(ACTIVE))
-    query = select(RunRow.id).where(RunRow.unreviewed, RunRow.state.not_in(ACTIVE), ~waiting)
+    waiting = exists().where(check.confirms_id == RunRow.id, ~check.charted)
+    query = select(RunRow.id).where(RunRow.unreviewed, RunRow.charted, ~waiting)
     return session.scalars(query.order_by(RunRow.id)).all()
 
 

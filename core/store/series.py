@@ -1,25 +1,24 @@
-"""Builds, testbeds and series across runs, with their readings and links."""
+"""Builds, testbeds and series across runs, with their readings."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, exists, func, or_, select
 from sqlalchemy.orm import Session, joinedload
 
 from torchtrend.model.builds import Build, BuildFacts, KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
 from torchtrend.model.testbeds import Testbed
-from torchtrend.model.trends import Link, Reading
+from torchtrend.model.trends import Reading
 from torchtrend.store import rows
-from torchtrend.store.tables import BuildRow, LinkRow, ReadingRow, SeriesRow, TestbedRow
+from torchtrend.store.tables import BuildRow, ReadingRow, SeriesRow, TestbedRow
 
 _BUILDS = select(func.count(BuildRow.id))
 _SERIES = select(func.count(SeriesRow.id))
-_OP = func.coalesce(SeriesRow.op, SeriesRow.workload)
 
 
 class Stored(NamedTuple):
@@ -50,20 +49,46 @@ def record_testbed(session: Session, testbed: Testbed, options: Options) -> int:
     return session.scalars(query).one()
 
 
-def record_series(session: Session, testbed_id: int, cases: Sequence[Case]) -> dict[str, int]:
-    """Store the series that are new, and return the ids of all by case name."""
+def record_series(session: Session, testbed_id: int, cases: Mapping[str, Case]) -> dict[str, int]:
+    """Store the series that are new, and return the ids of all. Keys are a run's names."""
     query = select(SeriesRow.name, SeriesRow.revision, SeriesRow.id)
     query = query.where(SeriesRow.testbed_id == testbed_id)
     known = {(name, revision) for name, revision, _ in session.execute(query)}
     columns = ("name", "revision", "workload", "op", "family")
     new = [
-        {"testbed_id": testbed_id, "case": case, **{c: getattr(case, c) for c in columns}}
-        for case in sorted(cases, key=lambda case: case.name)
+        {"testbed_id": testbed_id, "case": case, "name_in_runs": name, "own": not case.built_in}
+        | {column: getattr(case, column) for column in columns}
+        for name, case in sorted(cases.items())
         if (case.name, case.revision) not in known
     ]
     rows.add_missing(session, SeriesRow, new)
     ids = {(name, revision): id for name, revision, id in session.execute(query)}
-    return {case.name: ids[case.name, case.revision] for case in cases}
+    return {name: ids[case.name, case.revision] for name, case in cases.items()}
+
+
+def namesakes(session: Session, names_in_runs: Collection[str]) -> dict[str, list[Case]]:
+    """Return the cases of the series that runs know by these names, oldest first."""
+    query = select(SeriesRow.name_in_runs, SeriesRow.case).order_by(SeriesRow.id)
+    by_name = defaultdict(list)
+    for name, case in session.execute(query.where(SeriesRow.name_in_runs.in_(names_in_runs))):
+        by_name[name].append(case)
+    return by_name
+
+
+def measured_cases(session: Session, name: str | None, op: str | None) -> dict[int, list[str]]:
+    """Return, by testbed, the cases of an op or of a name, which may be one that runs use.
+
+    The case that has the name in the history comes first, and then the newest.
+    """
+    is_named = or_(SeriesRow.name == name, SeriesRow.name_in_runs == name)
+    has_readings = exists().where(ReadingRow.series_id == SeriesRow.id)
+    query = select(SeriesRow.testbed_id, SeriesRow.name).order_by(SeriesRow.id.desc())
+    by_testbed: dict[int, dict[str, None]] = defaultdict(dict)
+    for id, case in session.execute(
+        query.where(is_named if op is None else _is_of(op), has_readings)
+    ):
+        by_testbed[id][case] = None
+    return {id: sorted(cases, key=lambda case: case != name) for id, cases in by_testbed.items()}
 
 
 def builds(session: Session) -> dict[int, KnownBuild]:
@@ -86,9 +111,12 @@ def cases(session: Session, testbed_id: int | None = None) -> list[Case]:
     return [case for of_testbed, case in known if testbed_id in (None, of_testbed)]
 
 
-def count_by_testbed(session: Session) -> dict[int, int]:
-    query = select(SeriesRow.testbed_id, func.count(SeriesRow.name.distinct()))
-    return dict(session.execute(query.group_by(SeriesRow.testbed_id)).all())
+def count_by_testbed(session: Session) -> dict[int, tuple[int, int]]:
+    """Return each testbed's count of the team's own cases, and of all."""
+    names = func.count(SeriesRow.name.distinct())
+    query = select(SeriesRow.testbed_id, names.filter(SeriesRow.own), names)
+    rows = session.execute(query.group_by(SeriesRow.testbed_id))
+    return {id: (own, cases) for id, own, cases in rows}
 
 
 def find(
@@ -103,7 +131,7 @@ def find(
     wanted = {"name": case, "workload": workload, "testbed_id": testbed_id}
     query = select(SeriesRow).filter_by(**{k: v for k, v in wanted.items() if v is not None})
     if op is not None:
-        query = query.where(or_(SeriesRow.op == op, SeriesRow.workload == op), _OP.in_([op]))
+        query = query.where(_is_of(op))
     query = query.options(joinedload(SeriesRow.testbed)).order_by(SeriesRow.id.desc())
     return session.scalars(query).all()
 
@@ -128,30 +156,8 @@ def readings(
     return by_series
 
 
-def links(
-    session: Session, series_ids: Collection[int], build_ids: Collection[int] | None = None
-) -> dict[int, list[Link]]:
-    """Return links by series."""
-    wanted: list[ColumnElement[bool]] = [LinkRow.series_id.in_(series_ids)]
-    if build_ids is not None:
-        wanted.append(LinkRow.candidate_id.in_(build_ids))
-    columns = LinkRow.baseline_id, LinkRow.candidate_id, LinkRow.centre, LinkRow.radius
-    by_series = defaultdict(list)
-    query = select(LinkRow.series_id, *columns).where(*wanted)
-    for series_id, baseline, candidate, centre, radius in session.connection().execute(query).all():
-        by_series[series_id].append(Link(baseline, candidate, centre, radius))
-    return by_series
-
-
-def linked(
-    session: Session, series_ids: Collection[int], older: Collection[int], newer: Collection[int]
-) -> Sequence[tuple[int, int]]:
-    """Return the pairs of an older baseline and a newer candidate that any of the series links."""
-    if not (older and newer):
-        return []
-    baseline, candidate = LinkRow.baseline_id, LinkRow.candidate_id
-    query = select(baseline, candidate).where(LinkRow.series_id.in_(series_ids))
-    return session.execute(query.where(baseline.in_(older), candidate.in_(newer)).distinct()).all()
+def _is_of(op: str) -> ColumnElement[bool]:
+    return or_(SeriesRow.op == op, SeriesRow.op.is_(None) & (SeriesRow.workload == op))
 
 
 def _known(row: BuildRow) -> KnownBuild:

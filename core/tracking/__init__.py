@@ -1,1 +1,1 @@
-"""Following a case across builds: regressions, chains, deltas and bisection. Pure functions."""
+"""Following a case across builds: regressions, links, chains and bisection. Pure functions."""

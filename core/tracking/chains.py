@@ -1,72 +1,116 @@
-"""From ratios between builds that were measured together to a level for each build."""
+"""The change between any two builds, from the comparisons that join them."""
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from heapq import heappop, heappush
 from statistics import fmean
 
-import numpy as np
+from torchtrend.model.links import Edge
 
-from torchtrend.model.trends import Link
-
-SMALLEST_RADIUS = 1e-4  # keeps the weight of an exact measurement finite
+UNBOUNDED_RADIUS = 1e15  # above any amount, so a way without an interval is the last to be taken
 
 
 class Chain:
-    """A level for each build, by weighted least squares over the links between builds."""
+    """One metric of a case, between the builds that comparisons join.
 
-    def __init__(self, builds: Sequence[int], links: Iterable[Link]) -> None:
-        """Solve for `builds`, which are ids, oldest first. Each segment starts at zero."""
+    Two builds that were compared keep that figure, whatever other comparisons suggest, so that a
+    pair has one figure in every view. Others get the sum along the way with the narrowest interval.
+    """
+
+    def __init__(self, builds: Sequence[int], edges: Iterable[Edge]) -> None:
+        """`builds` are ids, oldest first. Of two edges between the same builds, the last counts."""
         self.builds = list(builds)
-        self._at = places = {build: place for place, build in enumerate(builds)}
-        weights, pulls = np.zeros((len(places), len(places))), np.zeros(len(places))
-        first = list(range(len(places)))
+        self._edges: dict[int, dict[int, Edge]] = {build: {} for build in builds}
+        self._ways: dict[int, dict[int, list[Edge]]] = {}
+        for edge in edges:
+            if edge.baseline in self._edges and edge.candidate in self._edges:
+                self._edges[edge.baseline][edge.candidate] = edge
+                self._edges[edge.candidate][edge.baseline] = edge.reversed()
 
-        def first_of(place: int) -> int:
-            while first[place] != place:
-                place = first[place]
-            return place
+    def __contains__(self, build: int) -> bool:
+        """True if the build has been compared with another."""
+        return bool(self._edges.get(build))
 
-        for link in links:
-            if link.baseline in places and link.candidate in places:
-                a, b = places[link.baseline], places[link.candidate]
-                weight = max(link.radius, SMALLEST_RADIUS) ** -2
-                for row, sign in ((a, -1), (b, 1)):
-                    weights[row, b] += sign * weight
-                    weights[row, a] -= sign * weight
-                    pulls[row] += sign * weight * link.centre
-                older, newer = sorted((first_of(a), first_of(b)))
-                first[newer] = older
-        self._first = [first_of(place) for place in range(len(places))]
-        free = [place for place, anchor in enumerate(self._first) if place != anchor]
-        self._covariance = np.zeros_like(weights)
-        self._covariance[np.ix_(free, free)] = np.linalg.inv(weights[np.ix_(free, free)])
-        self._levels: list[float] = (self._covariance @ pulls).tolist()
-        self._variances: list[float] = self._covariance.diagonal().tolist()
-
-    def first(self, build: int) -> int:
-        """Return the oldest build of a build's segment."""
-        return self.builds[self._first[self._at[build]]]
-
-    def between(self, baseline: int, candidate: int) -> Link | None:
-        """Return the ratio of two builds through the chain, or None where no runs join them."""
-        a, b = self._at.get(baseline), self._at.get(candidate)
-        if a is None or b is None or self._first[a] != self._first[b]:
+    def first(self, build: int) -> int | None:
+        """Return the oldest build of a build's segment, or None if nothing was compared with it."""
+        if build not in self:
             return None
-        square = self._variances[a] + self._variances[b] - 2 * self._covariance.item(a, b)
-        centre = self._levels[b] - self._levels[a]
-        return Link(baseline, candidate, centre, math.sqrt(max(0.0, square)))
+        return next(first for first in self.builds if build in self._ways_from(first))
+
+    def way(self, baseline: int, candidate: int) -> list[Edge] | None:
+        """Return the comparisons that lead from one build to another, or None if none do."""
+        if baseline not in self or candidate not in self:
+            return None
+        direct = self._edges[baseline].get(candidate)
+        return [direct] if direct else self._ways_from(baseline).get(candidate)
+
+    def between(self, baseline: int, candidate: int) -> Edge | None:
+        if (way := self.way(baseline, candidate)) is None:
+            return None
+        if len(way) == 1:
+            return way[0]
+        return Edge(
+            baseline,
+            candidate,
+            centre=sum(edge.centre for edge in way),
+            below=math.hypot(*(edge.below for edge in way)),
+            above=math.hypot(*(edge.above for edge in way)),
+            through=tuple(build for e in way for build in (e.baseline, *e.through))[1:],
+        )
+
+    def _ways_from(self, start: int) -> dict[int, list[Edge]]:
+        """Return the way of least variance to each build that can be reached, by Dijkstra."""
+        if start not in self._ways:
+            ways, queue = {start: list[Edge]()}, list[tuple[float, int, int, int]]()
+            variance, build = 0.0, start
+            while True:
+                for to, edge in self._edges[build].items():
+                    added = min(edge.radius, UNBOUNDED_RADIUS) ** 2
+                    heappush(queue, (variance + added, len(ways[build]), build, to))
+                while queue and queue[0][-1] in ways:
+                    heappop(queue)
+                if not queue:
+                    break
+                variance, _, last, build = heappop(queue)
+                ways[build] = [*ways[last], self._edges[last][build]]
+            self._ways[start] = ways
+        return self._ways[start]
 
 
 def mean_chain(builds: Sequence[int], chains: Sequence[Chain]) -> Chain:
     """Average chains step by step over the cases that have both builds, so a new case is no jump.
 
-    Radii are averaged, not shrunk: the cases of a run share their processes.
+    Where every case of a build was compared with the first build directly, that mean is kept.
     """
-    links = []
+    edges = []
     for place, build in enumerate(builds):
         for before in reversed(builds[:place]):
-            if steps := [step for chain in chains if (step := chain.between(before, build))]:
-                centre, radius = fmean(s.centre for s in steps), fmean(s.radius for s in steps)
-                links.append(Link(before, build, centre, radius))
+            if steps := _steps(chains, before, build):
+                edges.append(_mean(steps))
                 break
-    return Chain(builds, links)
+    stepwise = Chain(builds, edges)
+    for build in builds:
+        first, cases = stepwise.first(build), sum(build in chain for chain in chains)
+        steps = _steps(chains, first, build) if first is not None and first != build else []
+        if steps and len(steps) == cases and not any(step.through for step in steps):
+            edges.append(_mean(steps))
+    return Chain(builds, edges)
+
+
+def _steps(chains: Sequence[Chain], baseline: int, candidate: int) -> list[Edge]:
+    return [step for chain in chains if (step := chain.between(baseline, candidate))]
+
+
+def _mean(steps: Sequence[Edge]) -> Edge:
+    """Return the mean. Intervals are averaged, not shrunk: the cases of a run share processes."""
+    if len(steps) == 1:
+        return replace(steps[0], mark=None)
+    return Edge(
+        steps[0].baseline,
+        steps[0].candidate,
+        centre=fmean(step.centre for step in steps),
+        below=fmean(step.below for step in steps),
+        above=fmean(step.above for step in steps),
+        through=tuple(dict.fromkeys(build for step in steps for build in step.through)),
+    )

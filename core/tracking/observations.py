@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.comparisons import KINDS, Comparison, Kind, kind_of
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.stats.comparisons import mirrored
 from torchtrend.stats.verdicts import SAME_THRESHOLDS
 
 
@@ -43,7 +42,7 @@ def observe(
     if baseline.id == candidate.id or (baseline.public == candidate.public and not named):
         return None
     if baseline.public > candidate.public:
-        comparison, baseline, candidate = mirrored(comparison), candidate, baseline
+        comparison, baseline, candidate = comparison.mirrored(), candidate, baseline
     kinds = suspected_harms(comparison, threshold, muted)
     return Observation(Span(baseline, candidate), comparison, kinds)
 

@@ -1,91 +1,80 @@
 """Which of several builds runs some cases fastest."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from torchtrend.model.deltas import Delta
+from torchtrend.tracking.chains import Chain
 
 TIE = 1.01  # of builds this close to the fastest, the newest is the one to take
-DOUBT = 1.02  # a build is not called the best if, unsure deltas included, another beats it by this
+DOUBT = 1.02  # a build is not called the best if, unsure changes included, another beats it by this
 
-# By build: the log of its time by the deltas that have a verdict, and by the unsure ones too.
-Levels = dict[int, tuple[float, float]]
+
+@dataclass(frozen=True)
+class Place:
+    """One build against the baseline. Its ratios are geometric means over its cases."""
+
+    cases: int  # that comparisons join to the baseline
+    failing: int = 0
+    chained: int = 0  # cases that were never measured beside the baseline
+    slower: int = 0  # cases that their verdicts make slower
+    unsure: int = 0
+    ratio: float = 1.0
+    by_verdicts: float = 1.0  # where only `slower` and `faster` count as a change
+    with_unsure: float = 1.0  # where `unsure` does too
+
+    @property
+    def has_moved(self) -> bool:
+        """True if verdicts bear out the direction of the ratio."""
+        both = self.ratio, self.by_verdicts
+        return min(both) > TIE or max(both) < 1 / TIE
 
 
 @dataclass(frozen=True)
 class Ranking:
-    ratios: dict[int, float]  # by build: the geometric mean of its times over the fastest's
-    failing: Counter[int]  # by build: cases that do not run in it
-    cases: int  # that all of these builds ran
-    unsure: int  # of those, how many have a delta that got no verdict
-    best: int | None  # None where unsure deltas could decide it
+    places: dict[int, Place]  # by build, oldest first
+    cases: int  # only a build that has them all is ranked
+    best: int | None  # None where unsure changes could decide it
 
 
 def rank_builds(
-    builds: Sequence[int],
-    cases: Iterable[Mapping[int, Delta]],
-    around: int,
-    direct: tuple[int, int, float] | None = None,
+    builds: Sequence[int], chains: Sequence[Chain], baseline: int, failing: Mapping[int, int]
 ) -> Ranking | None:
-    """Rank the builds (oldest first) that half the cases join to `around`.
+    """Set builds, oldest first, against the baseline. Return None if none is joined to it.
 
-    Only a delta with a verdict counts as a change, so noise neither adds up nor picks a winner.
-    `direct` is two builds and their ratio as they were measured together, which outranks the steps.
+    Only a change with a verdict counts for the best, so noise neither adds up nor picks a winner.
     """
-    joined, failing = [], Counter[int]()
-    for deltas in cases:
-        failing.update(_failures(deltas))
-        if len(levels := _levels(builds, deltas, around)) > 1:
-            joined.append((levels, any(delta.mark == "unsure" for delta in deltas.values())))
-    cover = Counter(build for levels, _ in joined for build in levels)
-    shown = [build for build in builds if cover[build] and cover[build] >= len(joined) / 2]
-    common = [(levels, unsure) for levels, unsure in joined if all(b in levels for b in shown)]
-    if len(shown) < 2 or not common:
+    places = {build: _place(chains, baseline, build, failing.get(build, 0)) for build in builds}
+    places = {build: place for build, place in places.items() if place.cases}
+    ranked = {build: place for build, place in places.items() if place.cases == len(chains)}
+    if len(ranked) < 2:
         return None
-    means = [{b: fmean(levels[b][side] for levels, _ in common) for b in shown} for side in (0, 1)]
-    ratios = _ratios(means[0], direct)
-    seeming = _ratios({b: math.log(ratios[b]) + means[1][b] - means[0][b] for b in shown}, None)
-    unsure, best = sum(unsure for _, unsure in common), _best(ratios, failing)
-    doubted = seeming[best] > seeming[_best(seeming, failing)] * DOUBT or unsure > len(common) / 2
-    return Ranking(ratios, failing, len(common), unsure, None if doubted else best)
+    fewest = min(place.failing for place in ranked.values())
+    sound = {build: place for build, place in ranked.items() if place.failing == fewest}
+    fastest = min(place.by_verdicts for place in sound.values())
+    best = [build for build, place in sound.items() if place.by_verdicts <= fastest * TIE][-1]
+    rival = min(place.with_unsure for place in sound.values())
+    is_doubted = sound[best].with_unsure > rival * DOUBT or sound[best].unsure > len(chains) / 2
+    return Ranking(places, len(chains), None if is_doubted else best)
 
 
-def _ratios(means: Mapping[int, float], direct: tuple[int, int, float] | None) -> dict[int, float]:
-    """Return each build's time over the fastest's, corrected by a `direct` comparison."""
-    order, moved = list(means), dict(means)
-    if direct and direct[0] in means and direct[1] in means:
-        baseline, candidate, ratio = direct
-        lacking = math.log(ratio) - (means[candidate] - means[baseline])
-        newer = max(baseline, candidate, key=order.index)
-        for build in order[order.index(newer) :]:
-            moved[build] += lacking if newer == candidate else -lacking
-    return {build: math.exp(mean - min(moved.values())) for build, mean in moved.items()}
+def _place(chains: Sequence[Chain], baseline: int, build: int, failing: int) -> Place:
+    ways = [way for chain in chains if (way := chain.way(baseline, build)) is not None]
+    if not ways:
+        return Place(0, failing)
 
+    def sums(*left_out: str) -> list[float]:
+        return [sum(edge.centre for edge in way if edge.mark not in left_out) for way in ways]
 
-def _best(ratios: Mapping[int, float], failing: Counter[int]) -> int:
-    """Return the fastest of the builds in which the fewest cases fail."""
-    fewest = min(failing[build] for build in ratios)
-    sound = {build: ratio for build, ratio in ratios.items() if failing[build] == fewest}
-    return [build for build, ratio in sound.items() if ratio <= min(sound.values()) * TIE][-1]
-
-
-def _failures(deltas: Mapping[int, Delta]) -> set[int]:
-    """Return the builds in which a case fails, or none if it is not seen to run anywhere."""
-    failed = {build: delta for build, delta in deltas.items() if delta.mark in ("broken", "fails")}
-    if all(delta.mark == "fails" for delta in deltas.values()):
-        return set()
-    return {*failed, *(delta.baseline_id for delta in failed.values() if delta.mark == "fails")}
-
-
-def _levels(builds: Sequence[int], deltas: Mapping[int, Delta], around: int) -> Levels:
-    first, levels = dict[int, int](), Levels()  # `first` is the first build of each one's segment
-    for build in builds:
-        if (delta := deltas.get(build)) and delta.ratio:
-            first[build] = first.setdefault(delta.baseline_id, delta.baseline_id)
-            sure, seeming = levels.setdefault(delta.baseline_id, (0.0, 0.0))
-            size = 0.0 if delta.mark == "same" else math.log(delta.ratio)
-            levels[build] = sure + (0.0 if delta.mark == "unsure" else size), seeming + size
-    return {build: level for build, level in levels.items() if first[build] == first.get(around)}
+    judged = sums("same", "unsure")
+    return Place(
+        cases=len(ways),
+        failing=failing,
+        chained=sum(len(way) > 1 for way in ways),
+        slower=sum(size > math.log(TIE) for size in judged),
+        unsure=sum(any(edge.mark == "unsure" for edge in way) for way in ways),
+        ratio=math.exp(fmean(sums())),
+        by_verdicts=math.exp(fmean(judged)),
+        with_unsure=math.exp(fmean(sums("same"))),
+    )

@@ -54,6 +54,7 @@ class Suspicion:
     newer: KnownBuild
     kind: Kind
     ratio: float | None
+    blamed_op: str | None
     checks: Sequence[Check | None]
     settled: bool
 
@@ -77,24 +78,29 @@ class Review:
     past: Callable[[], Past]  # asked only where it is needed
     max_checks: int = MAX_CHECKS
     muted: Collection[Metric] = ()  # their regressions neither open nor close
+    # True of a harm that a rule for its blamed op mutes.
+    is_silenced: Callable[[Kind, Comparison], bool] = lambda kind, comparison: False
     developments: list[Development] = field(default_factory=list)
     suspicions: list[Suspicion] = field(default_factory=list)
 
     def run(self) -> list[Development]:
         measured = {observation.span.newer.id for observation in self.observations}
         for regression in self.tracked:
-            if metric_of(regression.kind) not in self.muted:
+            if self._is_followed(regression.kind, regression.evidence.comparison):
                 self._look_for_recovery(regression, measured)
         # The narrowest first, so that a wider range finds its change known.
         by_older = sorted(self.observations, key=lambda o: o.span.older.order, reverse=True)
         for observation in sorted(by_older, key=lambda o: o.span.newer.order):
             for kind in observation.kinds:
-                if metric_of(kind) not in self.muted:
+                if self._is_followed(kind, observation.comparison):
                     self._follow(observation, kind)
         if "time" not in self.muted:
             self._look_for_small_steps()
         self._close_new_regressions()
         return self.developments
+
+    def _is_followed(self, kind: Kind, comparison: Comparison) -> bool:
+        return metric_of(kind) not in self.muted and not self.is_silenced(kind, comparison)
 
     def _close_new_regressions(self, until: KnownBuild | None = None) -> None:
         """Close those that a later build has fixed, in the same run or in an earlier one."""
@@ -225,7 +231,10 @@ class Review:
 
     def _look_for_recovery(self, regression: TrackedRegression, among: Collection[int]) -> None:
         variants = regression.candidate.variant, regression.baseline.variant
-        for build in () if regression.fixed_in else self.past().working:
+        is_closed = (
+            regression.fixed_in and regression.state == "fixed"
+        )  # a person may open it again
+        for build in () if is_closed else self.past().working:
             is_later = build.id in among and build.order > regression.candidate.order
             if not is_later or (build.released and build.variant not in variants):
                 continue
@@ -238,7 +247,8 @@ class Review:
                     self._record(regression, "recovering", build=build)
                     continue
                 self._record(regression, "fixed", build=build)
-                regression.fixed_in, regression.state = build, "fixed"
+                earliest = min(build, regression.fixed_in or build, key=attrgetter("order"))
+                regression.fixed_in, regression.state = earliest, "fixed"
                 return
 
     def _hints_at_recovery(self, regression: TrackedRegression, build: KnownBuild) -> bool:
@@ -280,16 +290,19 @@ class Review:
         proof = next((c for c in ended if confirms(c.comparison, kind, self.threshold)), None)
         settled = bool(proof) or any(refutes(c.comparison, kind, self.threshold) for c in ended)
         if is_news:
-            ratio = self._ratio(span) if kind == "slower" else None
-            self.suspicions.append(Suspicion(span.older, span.newer, kind, ratio, tried, settled))
+            seen = [o.comparison for o in self.observations if o.span == span]
+            ratio = self._ratio(span, seen) if kind == "slower" else None
+            op = seen[0].blamed_op if seen and kind in LOSES_TIME else None
+            self.suspicions.append(
+                Suspicion(span.older, span.newer, kind, ratio, op, tried, settled)
+            )
         if not settled and len(tried) < (self.max_checks if is_news else 1):
             raise Unmeasured(span)
-        return proof
+        return None if proof and self.is_silenced(kind, proof.comparison) else proof
 
-    def _ratio(self, span: Span) -> float | None:
-        for observation in self.observations:
-            if observation.span == span:
-                return observation.comparison.ratio
+    def _ratio(self, span: Span, seen: Sequence[Comparison]) -> float | None:
+        if seen:
+            return seen[0].ratio
         link = self.past().chain.between(span.older.id, span.newer.id)
         return math.exp(link.centre) if link else None
 

@@ -1,7 +1,8 @@
 """What becomes of a regression when its own two builds are measured again.
 
-Someone may ask for that. And an edit of the workload calls for it: the regression then moves to the
-new revision, with its state, note and history, or is closed.
+Someone may ask for that, and a run that does not see the regression calls for it. So does an edit
+of the workload: the regression then moves to the new revision, with its state, note and history,
+or is closed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ def measured_again(regression: TrackedRegression, check: Check, threshold: float
             return reopen(regression, check)
         regression.evidence = _with_remedies(check, regression.evidence.comparison)
         return _development("still_there", regression, check)
-    if _is_gone(regression, check, threshold):
+    if _is_gone(regression, check.comparison, threshold):
         regression.state = "fixed"
         return _development("gone", regression, check)
     return _development("no_answer", regression, check)
@@ -49,9 +50,24 @@ def carry_over(
         if proofs := [check for check in ended if confirms(check.comparison, kind, threshold)]:
             regression.revision, regression.evidence = revision, proofs[0]
             yield _development("survived_edit", regression, proofs[0])
-        elif disproofs := [check for check in ended if _is_gone(regression, check, threshold)]:
+        elif disproofs := [c for c in ended if _is_gone(regression, c.comparison, threshold)]:
             regression.state = "fixed"
             yield _development("edited_away", regression, disproofs[0])
+
+
+def disputed(
+    tracked: Sequence[TrackedRegression],
+    observations: Sequence[Observation],
+    checks: Checks,
+    threshold: float,
+) -> Iterator[Development]:
+    """Have a check decide on each open regression whose own builds a run found to be rid of it."""
+    for regression in (known for known in tracked if known.state != "fixed"):
+        span = span_of(regression)
+        seen = (o.comparison for o in observations if o.span == span)
+        is_disputed = any(_is_gone(regression, comparison, threshold) for comparison in seen)
+        if is_disputed and (check := checks_of(checks, span)[-1]):
+            yield measured_again(regression, check, threshold)
 
 
 def _development(step: Step, regression: TrackedRegression, check: Check) -> Development:
@@ -67,7 +83,7 @@ def _with_remedies(check: Check, earlier: Comparison) -> Check:
     return replace(check, comparison=replace(check.comparison, diagnosis=diagnosis))
 
 
-def _is_gone(regression: TrackedRegression, check: Check, threshold: float) -> bool:
+def _is_gone(regression: TrackedRegression, check: Comparison, threshold: float) -> bool:
     if regression.kind == "slower":
-        return rules_out_slowdown(check.comparison, threshold)
-    return refutes(check.comparison, regression.kind, threshold)
+        return rules_out_slowdown(check, threshold)
+    return refutes(check, regression.kind, threshold)

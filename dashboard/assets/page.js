@@ -7,12 +7,14 @@
   const dash = (window.dash_clientside ||= {});
   const connection = window.torchtrendConnection;
   let shownHref = null, afterDraw = null, noticeTimer;
+  history.scrollRestoration = "manual"; // the browser would scroll before the page is drawn
   let pressedButton = null, awaitedActions = Infinity;
 
   function navigate(href) {
     const next = new URL(href, location.href);
     if (next.href === location.href) return;
     afterDraw = subject(next) === subject(location) ? afterDraw : scrollToTop;
+    history.replaceState({ top: scrollY }, "");
     history.pushState(null, "", next);
     dispatchEvent(new PopStateEvent("popstate"));
   }
@@ -92,7 +94,26 @@
     localStorage.theme = document.documentElement.dataset.theme = dark ? "light" : "dark";
   }
 
+  // Charts and dropdowns take their room a moment after the draw, so this waits for the height.
+  function scrollBackTo(top, frames = 60) {
+    scrollTo(0, top);
+    if (Math.abs(scrollY - top) > 1 && frames) requestAnimationFrame(() => scrollBackTo(top, frames - 1));
+  }
+
+  function restoreScroll() {
+    const top = history.state?.top;
+    if (top !== undefined) afterDraw = () => scrollBackTo(top);
+  }
+
+  restoreScroll(); // after a reload, or on the way back from another site
+  let scrollTimer;
+  addEventListener("scroll", () => {
+    clearTimeout(scrollTimer);
+    scrollTimer = setTimeout(() => $(".loading") || history.replaceState({ top: scrollY }, ""), 150);
+  });
+
   addEventListener("popstate", () => {
+    restoreScroll();
     if (shownHref !== location.href.split("#")[0]) document.body.classList.add("loading");
     if ($("#notice.failed")) notify("");
   });
@@ -160,6 +181,7 @@
       const section = `/${location.pathname.split("/")[1]}`;
       for (const link of document.querySelectorAll("nav a"))
         link.ariaCurrent = link.pathname === section ? "page" : null;
+      $("#login").href = connection.loginLink().href;
       afterDraw?.();
       afterDraw = null;
     },

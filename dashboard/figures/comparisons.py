@@ -23,8 +23,8 @@ def ranking(comparisons: Sequence[Comparison], case_href: Callable[[str], str]) 
         if min(rank, len(timed) - rank) <= POINTS_PER_PART or rank % stride == 0
     ]
     shown = [timed[rank - 1] for rank in ranks]
-    ratios = [c.ratio or 1 for c in shown]
-    decided = [c.ratio or 1 for c in shown if mark_of(c) != "unsure"]
+    ratios = [_ratio(c) for c in shown]
+    decided = [_ratio(c) for c in shown if mark_of(c) != "unsure"]
     # One wild `unsure` ratio must not flatten the real changes, so it is cut off at 1.5x beyond.
     low, high = min([1, *decided]) / 1.5, max([1, *decided]) * 1.5
     y = style.ratio_axis([min(max(ratio, low), high) for ratio in ratios] if decided else ratios)
@@ -33,9 +33,11 @@ def ranking(comparisons: Sequence[Comparison], case_href: Callable[[str], str]) 
         "y": ratios,
         "mode": "markers",
         "marker": style.markers(map(mark_of, shown), 1 if len(shown) < 60 else 0.7),
-        "error_y": _error_bars((c.time for c in shown), ratios, "rgba(131, 140, 153, 0.45)"),
+        "error_y": _error_bars((c.leading for c in shown), ratios, "rgba(131, 140, 153, 0.45)"),
         "customdata": [case_href(c.case) for c in shown],
-        **style.hover([c.case, formatting.verdicts(c), formatting.interval(c)] for c in shown),
+        **style.hover(
+            [c.case, formatting.verdicts(c), formatting.interval(c.leading or c)] for c in shown
+        ),
     }
     x = style.limits(0.5 - len(timed) / 80, len(timed) * 1.0125 + 0.5)
     x |= {"showgrid": False, "showticklabels": False}
@@ -46,7 +48,7 @@ def ranking(comparisons: Sequence[Comparison], case_href: Callable[[str], str]) 
 def case_times(builds: Sequence[str], comparisons: Sequence[Comparison]) -> Figure:
     """Return the time of a case or its step in each build, with the interval of its change."""
     by_candidate = {c.candidate: c for c in comparisons}
-    changes = {c.candidate: formatting.leading_change(c) for c in comparisons}
+    changes = {c.candidate: c.leading for c in comparisons}
     seconds = {c.baseline: _seconds(c)[0] for c in comparisons}
     seconds |= {c.candidate: _seconds(c)[1] for c in comparisons}
     axis, unit = style.time_axis(seconds.values())
@@ -74,15 +76,19 @@ def case_times(builds: Sequence[str], comparisons: Sequence[Comparison]) -> Figu
     return style.figure([line], style.builds_axis(builds), axis, height=190, annotations=labels)
 
 
+def _ratio(comparison: Comparison) -> float:
+    return comparison.leading.ratio if comparison.leading else 1
+
+
 def _seconds(comparison: Comparison) -> tuple[float | None, float | None]:
-    change = formatting.leading_change(comparison)
+    change = comparison.leading
     return (change.baseline, change.candidate) if change else comparison.seconds
 
 
 def _ranking_key(comparison: Comparison) -> tuple[bool, bool, float]:
     """Sort regressions and gains to the two ends, where no point is left out."""
     is_gain = not comparison.regressed and mark_of(comparison) == "faster"
-    return not comparison.regressed, is_gain, -(comparison.ratio or 1)
+    return not comparison.regressed, is_gain, -_ratio(comparison)
 
 
 def _error_bars(

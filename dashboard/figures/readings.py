@@ -1,14 +1,12 @@
-"""Charts of a case's times and other metrics, as they were last measured."""
+"""Charts of the times that one run measured of a case and its relatives."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, cycle
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
-from torchtrend.dashboard.figures.style import BLUE, COLOURS, ORANGE, PATTERNS, SYMBOLS, Figure
-from torchtrend.model.metrics import METRICS, Definition, Metric
-from torchtrend.model.options import DEFAULT_THRESHOLD
+from torchtrend.dashboard.figures.style import COLOURS, ORANGE, PATTERNS, SYMBOLS, Figure
 
 SecondsByName = Mapping[str, Sequence[float | None]]
 
@@ -43,35 +41,6 @@ def phases(builds: Sequence[str], seconds: SecondsByName) -> Figure:
         traces.append(bar | _time_series(name, builds, seconds[name], unit))
     x_axis = style.builds_axis(builds)
     return style.figure(traces, x_axis, axis, barmode="stack", bargap=0.45, showlegend=True)
-
-
-def metric(builds: Sequence[str], name: Metric, values: Sequence[float | None]) -> Figure:
-    unit_of = formatting.time_unit if METRICS[name].quantity == "seconds" else formatting.size_unit
-    unit, unit_size = unit_of(max(filter(None, values), default=0))
-    amounts = ["not known" if v is None else formatting.amount(name, v) for v in values]
-    heights = [value and value / unit_size for value in _flatten_noise(values, METRICS[name])]
-    hover = style.hover(zip(builds, amounts, strict=True))
-    bars = {"type": "bar", "y": heights, "marker": {"color": BLUE}, **hover}
-    # Zero and an unknown value both have no bar, so a label tells them apart.
-    labels = [
-        style.annotation("?" if value is None else "0", x, 0, yshift=10)
-        for x, value in enumerate(values)
-        if not value
-    ]
-    axis = {"ticksuffix": f" {unit}", "rangemode": "tozero"}
-    return style.figure([bars], style.builds_axis(builds), axis, bargap=0.45, annotations=labels)
-
-
-def _flatten_noise(values: Iterable[float | None], metric: Definition) -> Iterator[float | None]:
-    """Yield the values, but repeat the last level while the change is too small to count."""
-    level, share = None, metric.share or DEFAULT_THRESHOLD
-    for value in values:
-        if value is None:
-            yield None
-            continue
-        if level is None or abs(value - level) >= max(metric.floor, share * level):
-            level = value
-        yield level
 
 
 def _line_chart(

@@ -33,7 +33,7 @@ def figure(
     traces: Iterable[Figure], x: Figure, y: Figure, height: int = 260, **extra_layout: object
 ) -> Figure:
     # Margins are fixed, because Plotly draws twice to find them.
-    left, bottom = 84 if "ticktext" in y else 60, 50 if "title" in x else 30
+    left, bottom = 84 if "ticktext" in y else 66, 50 if "title" in x else 30
     axis = {"zeroline": False, "gridcolor": PALE_GREY, "ticklabelstandoff": 6}
     layout = {
         "height": height,
@@ -97,8 +97,8 @@ def limits(low: float, high: float) -> Figure:
     return {"autorangeoptions": {"include": [low, high], "clipmin": low, "clipmax": high}}
 
 
-def no_change_line() -> Figure:
-    ends = {"xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1}
+def no_change_line(y: float = 1) -> Figure:
+    ends = {"xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y}
     return {"type": "line", **ends, "layer": "below", "line": {"color": GREY, "width": 1}}
 
 

@@ -1,117 +1,136 @@
-"""The panels below a case's trend: its findings, variants, phases, sweeps and other metrics."""
+"""The panels below a case's trend: its other metrics, findings, variants, phases and sweeps."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import readings as figures
 from torchtrend.dashboard.figures.style import Figure
-from torchtrend.dashboard.parts import results, tables
-from torchtrend.dashboard.parts.layout import Panel, graph, link, note, panel, row, table
+from torchtrend.dashboard.parts import badges, results, tables, trend_chart
+from torchtrend.dashboard.parts.layout import Panel, graph, link, note, panel, row, run_link, table
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import findings, relatives
-from torchtrend.history.relatives import Relative
+from torchtrend.history.relatives import Relative, Relatives
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.model.builds import KnownBuild
+from torchtrend.history.trends import CaseHistory
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.model.trends import Reading, Trend
+from torchtrend.model.measurements import Timing
+from torchtrend.model.regressions import Regression
+from torchtrend.model.trends import Trend
+
+MAX_BUILDS = 20  # more do not fit into half a page's width
 
 
-def case_panels(
-    visit: Visit, testbed: KnownTestbed, trend: Trend, builds: Sequence[KnownBuild]
-) -> list[Panel]:
-    builds, case = builds[-20:], trend.case or ""  # more do not fit into half a page's width
-    ids, names = [build.id for build in builds], [testbed.names[build.id] for build in builds]
-    family = relatives.find(visit.database, testbed.id, case, trend.revision or "", ids)
+def other_metrics(
+    visit: Visit, testbed: KnownTestbed, trends: Sequence[Trend], regressions: Sequence[Regression]
+) -> Component | None:
+    """Return a chart for each metric that has moved, and one table of the others."""
+    panels, rows = [], []
+    for trend in trends:
+        changes = [point.delta.change for point in trend.points if point.delta]
+        if any(change.has_worsened or change.verdict == "better" for change in changes):
+            content = trend_chart.content(testbed, trend, regressions, small=True)
+            summary = note(formatting.trend_summary(trend))
+            panels.append(panel(trend_chart.title(trend), summary, *content))
+        elif changes:
+            name = link(formatting.trend_title(trend), visit.with_query(metric=trend.metric))
+            verdicts = Counter(map(formatting.change_verdict, changes))
+            counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
+            rows.append([name, counts, formatting.metric_step(changes[-1])])
+    if rows:
+        others = table("Other metrics", ["Metric", "Comparisons", "In the last"], rows, "wrapping")
+        panels.append(panel("Metrics in which no change was seen", others))
+    return row(*panels, css="halves") if panels else None
+
+
+def relative_panels(visit: Visit, history: CaseHistory) -> list[Panel]:
+    testbed, case = history.testbed, history.case
+    if (family := relatives.find(visit.database, testbed, case, history.revision)) is None:
+        return []
     sweeps = dict(list(family.sweeps.items())[:2])
     series_ids = {r.series_id for group in [[family.own], *sweeps.values()] for r in group}
-    nearby_findings = findings.find(visit.database, testbed, builds, series_ids)
-    own_findings = [f for f in nearby_findings if f.case == case or f.kind == "cliff"]
-    cliffs = [finding.case for finding in nearby_findings if finding.kind == "cliff"]
-
-    def chart(title: str, figure: Figure, linked: Mapping[str, Relative]) -> Component:
-        links = [
-            link(label, address("/trend", case=relative.case.name, testbed=testbed.id))
-            for label, relative in linked.items()
-            if relative != family.own
-        ]
-        plot = graph(f"{case}/{testbed.id}/{title}", figure, f"{title}, of {case}")
-        footer = row(note("Open"), *links, css="row quiet") if links else None
-        return panel(title, plot, footer, aside=note("As last measured"), half=True)
-
-    def reading(relative: Relative, build_id: int) -> Reading:
-        return relative.readings.get(build_id, Reading())
-
-    findings_panel = panel("Findings", tables.findings(visit, own_findings, testbed.id))
-    panels = [findings_panel if own_findings else None]
-    readings = [reading(family.own, id) for id in ids]
-    if len(family.variants) > 1:
-        variants = {relative.case.variant or "": relative for relative in family.variants}
-        seconds = {name: [reading(variants[name], id).seconds for id in ids] for name in variants}
-        panels.append(chart("Variants", figures.lines(names, seconds), variants))
-    if phases := dict.fromkeys(phase for r in readings for phase in r.phases):
-        seconds = {phase: [r.phases.get(phase) for r in readings] for phase in phases}
-        panels.append(chart("Phases", figures.phases(names, seconds), {}))
+    builds = [build for build in testbed.builds if build.id in history.points][-MAX_BUILDS:]
+    nearby = findings.find(visit.database, testbed, builds, series_ids)
+    own = [finding for finding in nearby if finding.case == case or finding.kind == "cliff"]
+    listing = panel("Findings", tables.findings(own, partial(badges.trend_link, visit, testbed.id)))
+    cliffs = [finding.case for finding in nearby if finding.kind == "cliff"]
+    chart = partial(_chart, testbed, family)
+    panels: list[Panel] = [
+        listing if own else None,
+        *(chart(*parts) for parts in _across_builds(testbed, family)),
+    ]
     for parameter, sweep in sweeps.items():
         sizes = {relative.case.name: relative.case.size(parameter) for relative in sweep}
-        newest = reversed(ids[-3:])
-        seconds = {testbed.names[id]: [reading(r, id).seconds for r in sweep] for id in newest}
+        newest = reversed(family.builds[-3:])
+        seconds = {
+            testbed.names[id]: [_timing(r, id).seconds or None for r in sweep] for id in newest
+        }
         cliff_sizes = [sizes[name] for name in cliffs if name in sizes]
         figure = figures.sweep(parameter, list(sizes.values()), seconds, cliff_sizes)
         linked = {f"{parameter}={relative.case.params[parameter]}": relative for relative in sweep}
         panels.append(chart(f"Against {parameter}", figure, linked))
-    if any(r.device_seconds for r in readings):
-        seconds = {
-            "wall": [r.seconds for r in readings],
-            "host": [r.host_seconds for r in readings],
-            "device": [r.device_seconds for r in readings],
-        }
-        panels.append(chart("Host against device", figures.lines(names, seconds), {}))
-    return [*panels, *_metric_panels(case, names, readings)]
-
-
-def metric_title(metric: Metric, *, per_step: bool) -> str:
-    definition = METRICS[metric]
-    return f"{definition.title} {definition.per_step if per_step else definition.per}".strip()
-
-
-def _has_steps(readings: Sequence[Reading]) -> bool:
-    return any("step" in reading.metrics for reading in readings)
-
-
-def metric_panel(
-    case: str, metric: Metric, builds: Sequence[str], readings: Sequence[Reading]
-) -> Component:
-    figure = figures.metric(builds, metric, [reading.metrics.get(metric) for reading in readings])
-    title = metric_title(metric, per_step=_has_steps(readings))
-    plot = graph(f"{case}/{metric}", figure, f"{title}, of {case}")
-    aside = note("As last measured. Changes below the floor are drawn level")
-    return panel(title, plot, aside=aside, half=True)
-
-
-def _metric_panels(
-    case: str, builds: Sequence[str], readings: Sequence[Reading]
-) -> list[Component]:
-    """Return a chart for each metric that reaches its floor, and one table of the others."""
-    panels, rows = [], []
-    for name, metric in METRICS.items():
-        values = [reading.metrics[name] for reading in readings if name in reading.metrics]
-        if any(value and value >= metric.floor for value in values):
-            panels.append(metric_panel(case, name, builds, readings))
-        elif values:
-            per = metric.per_step if _has_steps(readings) else metric.per
-            bound = f"Below {formatting.amount(name, metric.floor)} {per}"
-            in_builds = f"{len(values)} of {len(builds)}"
-            rows.append([metric.title, bound if metric.floor else "None", in_builds])
-    if rows:
-        others = table("Other metrics", ["Metric", "Seen", "In builds"], rows, "wrapping")
-        panels.append(panel("Too small to draw", others, half=True))
     return panels
 
 
+def _across_builds(
+    testbed: KnownTestbed, family: Relatives
+) -> Iterator[tuple[str, Figure, Mapping[str, Relative]]]:
+    """Yield the title, the figure and the cases to link to of each chart that the case has."""
+    ids = family.builds[-MAX_BUILDS:]
+    names, timings = [testbed.names[id] for id in ids], [_timing(family.own, id) for id in ids]
+    if len(family.variants) > 1:
+        variants = {relative.case.variant or "": relative for relative in family.variants}
+        seconds = {
+            name: [_timing(variants[name], id).seconds or None for id in ids] for name in variants
+        }
+        yield "Variants", figures.lines(names, seconds), variants
+    sides = family.own.measurements
+    by_build = [sides[id].phases if id in sides else {} for id in ids]
+    if phases := dict.fromkeys(phase for of_build in by_build for phase in of_build):
+        seconds = {
+            name: [of[name].seconds if name in of else None for of in by_build] for name in phases
+        }
+        yield "Phases", figures.phases(names, seconds), {}
+    if any(timing.device_seconds for timing in timings):
+        seconds = {
+            "wall": [timing.seconds or None for timing in timings],
+            "host": [timing.host_seconds for timing in timings],
+            "device": [timing.device_seconds for timing in timings],
+        }
+        yield "Host against device", figures.lines(names, seconds), {}
+
+
+def _timing(relative: Relative, build_id: int) -> Timing:
+    side = relative.measurements.get(build_id)
+    return (side.timing if side else None) or Timing(0)
+
+
+def _chart(
+    testbed: KnownTestbed,
+    family: Relatives,
+    title: str,
+    figure: Figure,
+    linked: Mapping[str, Relative],
+) -> Component:
+    links = [
+        link(label, address("/trend", case=relative.case.name, testbed=testbed.id))
+        for label, relative in linked.items()
+        if relative is not family.own
+    ]
+    case = family.own.case.name
+    plot = graph(f"{case}/{testbed.id}/{title}", figure, f"{title}, of {case}")
+    footer = row(note("Open"), *links, css="row quiet") if links else None
+    return panel(title, plot, footer, aside=note("All from ", run_link(family.run)), half=True)
+
+
 def other_results_panel(comparisons: Sequence[Comparison]) -> Component:
+    return panel("How the results differ", *other_results(comparisons))
+
+
+def other_results(comparisons: Sequence[Comparison]) -> list[Component]:
     def how(comparison: Comparison) -> str:
         if (check := comparison.results) and (check.what or check.reason):
             return " ".join(formatting.on_results(comparison))
@@ -119,8 +138,4 @@ def other_results_panel(comparisons: Sequence[Comparison]) -> Component:
 
     rows = ([" → ".join(c.pair), how(c)] for c in comparisons)
     differences = table("Differences", ["Builds", "How"], rows, "wrapping")
-    return panel(
-        "How the results differ",
-        differences,
-        *(part for c in comparisons[-1:] for part in results.evidence(c)),
-    )
+    return [differences, *results.evidence(comparisons[-1])]

@@ -1,7 +1,6 @@
 """The page that compares any two builds, and says which version is the best."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from functools import partial
 
 from dash import html
 from dash.development.base_component import Component
@@ -20,16 +19,17 @@ from torchtrend.dashboard.parts.layout import (
     panel,
     row,
     spread,
+    stack,
     table,
     with_commas,
 )
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.history import heatmap, pairs, search
+from torchtrend.history import pairs, ranking, search
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.report import Summary
 from torchtrend.server.services import triage
 from torchtrend.store.regressions import Filter
-from torchtrend.tracking.ranking import TIE, Ranking
+from torchtrend.tracking.ranking import Ranking
 
 
 def page(visit: Visit) -> Page:
@@ -52,16 +52,18 @@ def page(visit: Visit) -> Page:
         header = heading(f"No measured case matches “{visit.get('q')}”", clear)
         return Page("Compare", [toolbar, header])
     pair = pairs.compare_builds(visit.database, testbed, old, new, cases)
-    title, ranking = f"{old} → {new}", _best_version(visit, pair, cases)
+    title = f"{old} → {new}"
     if not pair.comparisons:
         header = _not_compared_header(visit, testbed, pair)
-        return Page(title, [toolbar, header, _other_regressions(visit, old, new), ranking])
-    chart = None
+        return Page(title, [toolbar, header, _other_regressions(visit, old, new)])
+    chart, best = None, _best_version(visit, pair)
     if pair.summary.cases and not pair.decision.program:
         figure = figures.ranking(pair.comparisons, lambda c: visit.on_testbed("/trend", case=c))
-        plot = graph(f"{title}/{testbed.id}/{visit.get('q')}", figure, _overall(pair.summary))
-        chart = panel("Every case, with its 95 % interval", plot, half=ranking is not None)
-    return Page(title, [toolbar, _header(visit, pair), chart, ranking, _cases(visit, pair)])
+        plot = graph(
+            f"{title}/{testbed.id}/{visit.get('q')}", figure, formatting.decision(pair.decision)
+        )
+        chart = panel("Every case, with its 95 % interval", plot, half=best is not None)
+    return Page(title, [toolbar, _header(visit, pair), chart, best, _cases(visit, pair)])
 
 
 def _header(visit: Visit, pair: pairs.Pair) -> Component:
@@ -70,10 +72,15 @@ def _header(visit: Visit, pair: pairs.Pair) -> Component:
     sources = note("Measured together in ", *runs, " and others" if pair.runs[6:] else None)
     return heading(
         formatting.decision(pair.decision),
-        None if pair.decision.program else lead(_overall(pair.summary)),
+        # One case has its own verdict, and the mean of whole times would hide a program's steps.
+        None if pair.summary.cases == 1 or _has_steps(pair) else lead(_overall(pair.summary)),
         spread(tiles, sources),
         _missing_runs(pair),
     )
+
+
+def _has_steps(pair: pairs.Pair) -> bool:
+    return any("step" in comparison.changes for comparison in pair.comparisons)
 
 
 def _missing_runs(pair: pairs.Pair) -> Component | None:
@@ -121,16 +128,19 @@ def _not_compared_header(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) 
 def _cases(visit: Visit, pair: pairs.Pair) -> Component:
     testbed = visit.testbed
     old, new = pair.summary.baseline, pair.summary.candidate
+    ends = testbed.build(old).id, testbed.build(new).id
     comparisons, pager = tables.comparison_page(visit, pair.comparisons)
-    regressed = [comparison.case for comparison in comparisons if comparison.regressed]
-    began = _began_between(testbed, old, new)
-    between = {build.name for build in testbed.builds if build.id in (began.candidate_ids or ())}
-    worst_first = triage.find(visit.database, replace(began, cases=regressed))
-    # Each case links to its worst regression that `new` still has.
-    regressions = {r.case: r for r in reversed(worst_first) if r.fixed_in not in between}
+    behind = triage.behind(
+        visit.database, testbed, [(c.case, *ends) for c in comparisons if c.regressed]
+    )
     query = {"baseline": old, "candidate": new, "testbed": testbed.id}
     tools = tables.comparison_controls(visit, "comparisons.csv", "/api/v1/comparisons.csv", **query)
-    table = tables.comparisons(visit, comparisons, testbed.id, regressions=regressions)
+    table = tables.comparisons(
+        visit,
+        comparisons,
+        partial(badges.trend_link, visit, testbed.id),
+        lambda c: tables.regression_lines(c, behind.get((c.case, *ends), [])),
+    )
     return panel("Cases", table, pager, aside=row(*tools))
 
 
@@ -151,46 +161,52 @@ def _other_regressions(visit: Visit, old: str, new: str) -> Component | None:
     return panel(title, tables.regression_groups(visit, groups), aside=link("All of them →", href))
 
 
-def _best_version(
-    visit: Visit, pair: pairs.Pair, cases: Collection[str] | None
-) -> Component | None:
-    summary, testbed = pair.summary, visit.testbed
-    old, new = summary.baseline, summary.candidate
-    # The rows of the pair's two builds take their ratio from it, and so agree with the heading.
-    ratio = summary.ratio if summary.ratio is None or formatting.has_moved(summary) else 1
-    builds = [build for name in (old, new) if (build := testbed.find(name))]
-    builds = builds or testbed.releases[-1:]
-    if (ranking := heatmap.ranking(visit.database, testbed, builds, cases, ratio)) is None:
+def _best_version(visit: Visit, pair: pairs.Pair) -> Component | None:
+    testbed, old = visit.testbed, pair.summary.baseline
+    if (ranked := ranking.around(visit.database, testbed, pair)) is None:
         return None
-    if ranking.best is None:
-        why = (
-            f"{ranking.unsure:,} of {formatting.count(ranking.cases, 'case')} changed by an amount "
-            "that is unsure, which could decide it. Measure them again with a larger budget."
+    cases = formatting.count(ranked.cases, "case")
+    steps = ", by the step of a program" if _has_steps(pair) else ""
+    method = f"The geometric mean of the {cases} timed here{steps}."
+    content = _ranking_table(visit, ranked, old), note(method)
+    if ranked.best is None:
+        why = note("Changes that are unsure could decide it. Measure them with a larger budget.")
+        return panel("No version can be called the best yet", why, *content, half=True)
+    best, slower = testbed.names[ranked.best], ranked.places[ranked.best].slower
+    title = f"{best} is the best for these workloads"
+    if best == pair.summary.candidate and pair.decision.answer != "safe":
+        safety = "not safe" if pair.decision.answer == "not_safe" else "not known to be safe"
+        title = f"{best} is as fast as any on average, but {safety} to move to"
+    elif slower:
+        title = (
+            f"{best} is as fast as any on average, but slower in {formatting.count(slower, 'case')}"
         )
-        return panel("No version can be called the best yet", note(why), half=True)
-    best, answer = testbed.names[ranking.best], pair.decision.answer
-    title, best_label = f"{best} is the best for these workloads", "best"
-    if best == new and pair.comparisons and answer != "safe":
-        safety = "not safe" if answer == "not_safe" else "not known to be safe"
-        title = f"{new} is as fast as any on average, but {safety} to move to"
-        best_label = "fastest"
-    method = f"Geometric mean of {formatting.count(ranking.cases, 'case')}, from version to version"
-    method += f", and directly from {old} to {new}." if ratio else "."
-    if ranking.unsure:
-        method += f" {ranking.unsure:,} have an unsure step, which counts as no change."
-    return panel(title, _ranking_table(visit, ranking, best_label), note(method), half=True)
+    elif best not in (old, pair.summary.candidate):  # this page has not seen its other metrics
+        title = f"{best} is as fast as any for these workloads"
+    return panel(title, *content, half=True)
 
 
-def _ranking_table(visit: Visit, ranking: Ranking, best_label: str) -> Component:
-    rows, slowest = [], max(ranking.ratios.values())
-    for id, ratio in reversed(ranking.ratios.items()):
-        text = formatting.change(ratio) if ratio > TIE else "as fast"
-        failing = ranking.failing[id]
-        standing = row(
-            html.B(best_label) if id == ranking.best and ratio <= TIE else text,
-            badges.verdict("fails", f"{failing:,} not run") if failing else None,
+def _ranking_table(visit: Visit, ranked: Ranking, baseline: str) -> Component:
+    rows, whole = [], [p.ratio for p in ranked.places.values() if p.cases == ranked.cases]
+    for id, place in reversed(ranked.places.items()):
+        name, is_ranked = visit.testbed.names[id], place.cases == ranked.cases
+        text = formatting.change(place.ratio) if place.has_moved else "no clear change"
+        how = f"chained in {formatting.count(place.chained, 'case')}" if place.chained else None
+        if name == baseline:
+            text = "the baseline"
+        elif not is_ranked:
+            text, how = "not ranked", f"it has {place.cases:,} of the cases"
+        failing = badges.verdict("fails", f"{place.failing:,} not run") if place.failing else None
+        label = html.B(name) if id == ranked.best else name
+        rows.append(
+            [
+                label
+                if name == baseline
+                else link(label, visit.with_query(baseline=baseline, candidate=name)),
+                row(stack(text, html.Small(how)), failing),
+                html.Meter(value=f"{place.ratio / max(whole):.3f}", title="Time")
+                if is_ranked
+                else None,
+            ]
         )
-        name = visit.testbed.names[id]
-        bar = html.Meter(value=f"{ratio / slowest:.3f}", title="Time")
-        rows.append([link(name, visit.with_query(candidate=name)), standing, bar])
-    return table("Ranking", ["Version", "Against the fastest", "Time"], rows, "ranking")
+    return table("Ranking", ["Version", f"Against {baseline}", "Time"], rows, "ranking")

@@ -1,9 +1,10 @@
 """The page of findings, such as faster variants, cliffs and hidden syncs."""
 
 from collections import Counter
+from functools import partial
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, tables
+from torchtrend.dashboard.parts import badges, controls, tables
 from torchtrend.dashboard.parts.layout import Page, heading, lead, link, note, panel
 from torchtrend.dashboard.parts.paging import paginate
 from torchtrend.dashboard.visit import Visit, address
@@ -36,5 +37,7 @@ def page(visit: Visit) -> Page:
         formatting.count(len(findings), "finding") if findings else "No findings",
         lead("What would make a workload faster without changing its version of torch."),
     )
-    table = tables.findings(visit, shown, testbed.id) if shown else if_empty
+    table = (
+        tables.findings(shown, partial(badges.trend_link, visit, testbed.id)) if shown else if_empty
+    )
     return Page("Findings", [header, toolbar, panel("By kind and case", table, pager)])

@@ -33,7 +33,7 @@ from torchtrend.dashboard.parts.next_step import next_step
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history import heatmap, orders, pairs
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.deltas import mark_of
+from torchtrend.model.deltas import mark_of, other_harms
 from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import UNFIXED
 from torchtrend.server.services import triage
@@ -56,14 +56,15 @@ def page(visit: Visit) -> Page:
         title = "The newest version has not been compared here"
         above = controls.select_testbed(testbed, visit.testbeds)
         top = [heading(title, _other_testbeds(visit), start, above=above)]
-    unconfirmed = tables.unconfirmed_panel(visit, testbed_id=testbed.id)
+    unconfirmed = tables.unconfirmed_panel(visit, Filter(testbed_id=testbed.id))
     return Page("Overview", [*top, _open_regressions(visit), unconfirmed, _heatmap(visit)])
 
 
 def _other_testbeds(visit: Visit) -> Child:
     links = []
     for other in visit.testbeds:
-        if other != visit.testbed and (count := visit.unfixed_by_testbed[other.id]):
+        _, count = visit.unfixed_by_testbed.get(other.id, (0, 0))
+        if other != visit.testbed and count:
             text = f"{formatting.count(count, 'unfixed regression')} on {other.name}"
             links.append(link(text, address("/", testbed=other.id)))
     return note("Other testbeds have ", *with_commas(links), ".") if links else None
@@ -88,15 +89,17 @@ def _worst_harm(visit: Visit, pair: pairs.Pair) -> list[Child]:
     worst = pair.comparisons[0]
     if not worst.regressed or pair.decision.program:  # whose sentence has said it
         return []
-    _, op = heatmap.place(visit.database, visit.testbed, worst.case)
     kind = worst.harms[0]
     harm = formatting.harm(kind, worst.ratio, worst.change_of(kind))
-    op_link = link(op, visit.on_testbed("/trend", op=op), "name")
-    return ["The worst is ", op_link, f", which {'is up to ' if kind == 'slower' else ''}{harm}. "]
+    among = " of your own cases" if worst.own and not all(c.own for c in pair.comparisons) else ""
+    case = link(worst.case, visit.on_testbed("/trend", case=worst.case), "name")
+    return [f"The worst{among} is ", case, f", which {'is ' if kind == 'slower' else ''}{harm}. "]
 
 
 def _gains(comparisons: Sequence[Comparison]) -> str:
-    if not (ratios := [c.ratio or 1 for c in comparisons if mark_of(c) == "faster"]):
+    if not (
+        ratios := [c.leading.ratio for c in comparisons if c.leading and mark_of(c) == "faster"]
+    ):
         return ""
     size = f"{'up to ' if len(ratios) > 1 else ''}{formatting.change(min(ratios))}"
     return f"{formatting.count(len(ratios), 'case')} got better, {size}. "
@@ -169,8 +172,9 @@ def _largest_changes(
             footer += [link(f"{hidden:,} more got {word}", compare_href(show=mark)), ". "]
     unchanged = [[c] for c in comparisons if mark_of(c) in ("same", "unsure")]
     groups += unchanged[: max(0, 6 - len(groups))]  # they only fill up a short table
+    ratios = [group[0].leading.ratio for group in groups if group[0].leading]
     # The scale reaches at least 1.25x each way, so that a few percent do not look like much.
-    logs = [math.log(ratio) for ratio in (1 / 1.25, 1.25, *(g[0].ratio or 1 for g in groups))]
+    logs = [math.log(ratio) for ratio in (1 / 1.25, 1.25, *ratios)]
     scale = min(logs) * 1.1, max(logs) * 1.1
     rows = ([_label(visit, g), _bar(g[0], *scale), badges.verdicts(g[0])] for g in groups)
     columns = ["Op or case", "Faster to the left, slower to the right", "Change"]
@@ -187,7 +191,7 @@ def _cause_name(comparison: Comparison) -> str:
 def _group_by_cause(comparisons: Iterable[Comparison]) -> list[list[Comparison]]:
     groups = defaultdict(list)
     for comparison in comparisons:
-        groups[mark_of(comparison), _cause_name(comparison)].append(comparison)
+        groups[comparison.own, mark_of(comparison), _cause_name(comparison)].append(comparison)
     return list(groups.values())
 
 
@@ -205,10 +209,10 @@ def _label(visit: Visit, group: Sequence[Comparison]) -> Component:
 
 
 def _bar(comparison: Comparison, log_min: float, log_max: float) -> Component | None:
-    if comparison.ratio is None:
+    if (speed := comparison.leading) is None:
         return None
     if (mark := mark_of(comparison)) == "worse":
-        change = comparison.worse_changes[0]
+        change = other_harms(comparison)[0]
         return html.Small(f"{METRICS[change.metric].title}: {formatting.metric_step(change)}")
 
     def span(css: str, *ratios: float) -> Component:
@@ -216,9 +220,9 @@ def _bar(comparison: Comparison, log_min: float, log_max: float) -> Component | 
         left, right = sorted(min(max(place, 0), 1) for place in places)
         return html.Span(className=css, style={"left": f"{left:.1%}", "right": f"{1 - right:.1%}"})
 
-    spans = [span("zero", 1, 1), span("size", 1, comparison.ratio)]
-    if comparison.low and comparison.high:
-        spans.append(span("interval", comparison.low, comparison.high))
-    title = f"Ratio {formatting.interval(comparison)}"
+    spans = [span("zero", 1, 1), span("size", 1, speed.ratio)]
+    if speed.ratio_low and speed.ratio_high:
+        spans.append(span("interval", speed.ratio_low, speed.ratio_high))
+    title = f"Ratio {formatting.interval(speed)}"
     labels = attributes(aria_label=title, title=title)
     return html.Div(spans, className=f"change {mark}", role="img", **labels)

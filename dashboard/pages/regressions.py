@@ -30,7 +30,7 @@ def page(visit: Visit) -> Page:
         raise NoHistory
     query = _parse_filter(visit)
     header = _header(visit, replace(query, states=()))
-    unconfirmed = tables.unconfirmed_panel(visit, testbed_id=query.testbed_id)
+    unconfirmed = tables.unconfirmed_panel(visit, query)
     return Page("Regressions", [header, _toolbar(visit), unconfirmed, _list(visit, query)])
 
 
@@ -95,5 +95,5 @@ def _list(visit: Visit, query: Filter) -> Component:
     if query.op:
         back = button_link("All ops", visit.with_query(op=None))
         return panel(f"Cases of {query.op}", table, pager, aside=back)
-    title = "The worst first, with the cases of one op and pair of builds together"
+    title = "Your own and the worst first, with the cases of one op and pair of builds together"
     return panel(title, table, pager)

@@ -41,23 +41,37 @@ def page(visit: Visit) -> Page:
     )
     bisections, pager = fetch_page(visit, partial(bisecting.newest, visit.database))
     listing = panel("Bisections", tables.bisections(bisections), pager) if bisections else None
-    panels: list[Panel] = [heading("Runs", activity), _start_form(visit), _runs(visit), listing]
+    panels: list[Panel] = [heading("Runs", activity), _start_form(visit)]
+    panels += [_active_runs(visit), _ended_runs(visit), listing]
     return Page("Runs", panels, live=bool(running or waiting))
 
 
-def _runs(visit: Visit) -> Component:
+def _active_runs(visit: Visit) -> Component | None:
+    runs, pager = fetch_page(visit, partial(reports.active_overviews, visit.database), name="queue")
+    return (
+        panel("Under way, then waiting", run_status.runs_table(visit, runs), pager)
+        if runs
+        else None
+    )
+
+
+def _ended_runs(visit: Visit) -> Component:
     before, checks = visit.number("before") or None, visit.get("checks")
-    runs = reports.overviews(visit.database, PAGE_ROWS + 1, before, checks=bool(checks))
+    read = partial(
+        reports.overviews, visit.database, PAGE_ROWS + 1, checks=bool(checks), active=False
+    )
+    if not (runs := read(before)) and before:
+        runs, before = read(None), None
     runs, older = runs[:PAGE_ROWS], runs[PAGE_ROWS:]
     pager = row(
         button_link("← Newest", visit.with_query(before=None)) if before else None,
         button_link("Older →", visit.with_query(before=runs[-1].id)) if older else None,
         css="row pager",
     )
-    table = run_status.runs_table(runs) if runs else note("No runs yet. Start the first one above.")
+    table = run_status.runs_table(visit, runs) if runs else note("No run has ended yet.")
     options = {"": "Hidden", "shown": "Shown"}
     aside = controls.select("Finished checks", "checks", options, checks, clears="before")
-    return panel("The newest first", table, pager, aside=aside)
+    return panel("Ended, the newest first", table, pager, aside=aside)
 
 
 def _start_form(visit: Visit) -> FormPanel:
@@ -98,5 +112,5 @@ def no_history_page(visit: Visit) -> Page:
     if active := [run for run in runs if run.state in ACTIVE]:
         status = "waiting" if all(run.waiting for run in active) else "under way"
         title, advice = f"The first run is {status}", "This page fills in as it ends."
-    listing = panel("Runs", run_status.runs_table(runs))
+    listing = panel("Runs", run_status.runs_table(visit, runs))
     return Page(title, [heading(title, html.P(advice)), listing], live=True)

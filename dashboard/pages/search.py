@@ -48,14 +48,14 @@ def suggestions(visit: Visit, text: str) -> list[Component]:
 
 
 def _matches(visit: Visit, text: str) -> dict[str, list[str]]:
-    matches = search.search(text, rules.known_cases(visit.service))
+    matches = search.search(visit.database, text, rules.known_cases(visit.service))
     return {"op": matches.ops, "case": matches.cases}
 
 
 def _measured_ops(visit: Visit) -> Component:
     testbed = visit.testbed
     ops = heatmap.tallies(visit.database, testbed, testbed.releases[-4:], "op").rows
-    title = "Ops, those that moved most in the last releases first"
+    title = "Your own, and then the ops that moved most in the last releases"
     return panel(title, _links(visit, "op", list(ops)), aside=note(testbed.name))
 
 

@@ -1,22 +1,17 @@
 """The page of one op or case across versions."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.figures import trends as figures
-from torchtrend.dashboard.pages import search
-from torchtrend.dashboard.pages.case_panels import case_panels, other_results_panel
-from torchtrend.dashboard.parts import badges, controls, tables
+from torchtrend.dashboard.pages import case_panels, search
+from torchtrend.dashboard.parts import badges, controls, tables, trend_chart
 from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
 from torchtrend.dashboard.parts.layout import (
     Page,
     button_link,
-    collapsible,
-    graph,
     heading,
     lead,
     link,
@@ -24,16 +19,15 @@ from torchtrend.dashboard.parts.layout import (
     note,
     panel,
     row,
-    run_link,
     spread,
-    table,
+    stack,
 )
 from torchtrend.dashboard.parts.paging import PAGE_ROWS
 from torchtrend.dashboard.visit import NoHistory, Visit, address
-from torchtrend.history import heatmap, pairs, trends
+from torchtrend.history import heatmap, trends
+from torchtrend.history.search import blamed_cases
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.model.comparisons import Comparison
-from torchtrend.model.metrics import METRICS
+from torchtrend.history.trends import CaseHistory
 from torchtrend.model.regressions import UNFIXED, Regression
 from torchtrend.model.trends import Trend
 from torchtrend.server.services import triage
@@ -48,124 +42,114 @@ def page(visit: Visit) -> Page:
         if not visit.testbeds:
             raise NoHistory
         return search.page(visit)
-    last = min(MAX_BUILDS, visit.number("last") or trends.DEFAULT_BUILDS)
-    if case:
-        all_trends = trends.of_cases(visit.database, case=case, last=last)
-    else:
-        all_trends = trends.of_op(visit.database, op, last=last)
-    testbed_ids = {trend.testbed_id for trend in all_trends}
-    testbeds = [testbed for testbed in visit.testbeds if testbed.id in testbed_ids]
+    cases = trends.cases_by_testbed(visit.database, case=case or None, op=None if case else op)
+    testbeds = [testbed for testbed in visit.testbeds if testbed.id in cases]
     testbed = visit.testbed if visit.get("testbed") else next(iter(testbeds), None)
     if testbed is None or testbed not in testbeds:
         return _not_measured_page(visit, case or op, testbed, testbeds)
-    revisions = {str(t.revision): t for t in all_trends if t.testbed_id == testbed.id}
-    trend = revisions.get(visit.get("revision")) or next(iter(revisions.values()))
     tools = [controls.select_testbed(testbed, testbeds)]
-    if len(revisions) > 1:
-        runs = {name: max(p.run or 0 for p in t.points) for name, t in revisions.items()}
-        options = {revision: f"{revision} (as in run {run})" for revision, run in runs.items()}
-        current = str(trend.revision)
-        tools.append(controls.select("Revision of the workload", "revision", options, current))
     if len(testbed.builds) > 20:
         options = {"20": "Last 20", "": f"Last {trends.DEFAULT_BUILDS}", "300": "Last 300"}
         tools.append(controls.select("Builds", "last", options, visit.get("last")))
-    return _trend_page(visit, testbed, trend, row(*tools))
+    last, names = min(MAX_BUILDS, visit.number("last") or trends.DEFAULT_BUILDS), cases[testbed.id]
+    if case in names or len(names) == 1:
+        history, *_ = trends.of_case(
+            visit.database, testbed, case if case in names else names[0], last
+        )
+        return _case_page(visit, history, tools)
+    if not case and (trend := trends.of_op(visit.database, testbed, op, last=last)):
+        return _op_page(visit, testbed, trend, tools)
+    links = (html.P(badges.trend_link(visit, testbed.id, name)) for name in names[:PAGE_ROWS])
+    return message_page(f"{formatting.count(len(names), 'case')} were run as {case}", *links)
 
 
-def _trend_page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: Component) -> Page:
-    name, query = trend.case or trend.op or "", Filter(testbed_id=testbed.id, cases=trend.cases)
-    regressions = triage.find(visit.database, query, limit=10 * PAGE_ROWS)
-    regressions = [r for r in regressions if trend.revision in (None, r.revision)]
-    build_names = {point.build for point in trend.points}
-    builds = [build for build in testbed.builds if build.name in build_names]
-    chart = trend_panel(visit, testbed, trend, regressions)
-    groups = triage.summarize(regressions)[:PAGE_ROWS]
-    listing = panel("Regressions", tables.regression_groups(visit, groups)) if groups else None
-    differing = _with_other_results(visit, testbed, trend) if trend.case else []
-    summary = _summary(trend)
+def _case_page(visit: Visit, history: CaseHistory, tools: list[Component]) -> Page:
+    testbed, name = history.testbed, history.case
+    by_metric = {metric: history.trend(metric) for metric in history.metrics}
+    chosen = next((metric for metric in by_metric if metric == visit.get("metric")), None)
+    trend = by_metric.pop(chosen or history.metrics[0])
+    if by_metric:
+        options = {str(metric): controls.METRIC_OPTIONS[metric] for metric in history.metrics}
+        tools.append(controls.select("Metric", "metric", options, trend.metric))
+    regressions = _regressions(visit, trend)
+    differing = [link.comparison for link in history.deltas if link.comparison.outputs == "differ"]
+    sentences = [
+        formatting.trend_summary(trend),
+        *formatting.harms_in_trends([trend, *by_metric.values()]),
+    ]
     if differing:
-        summary += f" It gives other results in {', '.join(c.candidate for c in differing)}."
-    # A confirmed regression can be lost in the wide interval of a long chain, or in a mean.
-    if unfixed := sum(regression.state in UNFIXED for regression in regressions):
-        summary += f" It has {formatting.count(unfixed, 'unfixed regression')}."
-    title = [html.Code(name), badges.muted(visit, name) if trend.case else None]
-    header = heading(title, lead(summary), above=spread(_crumbs(visit, testbed, trend), tools))
-    if trend.case:
-        results = other_results_panel(differing) if differing else None
-        details = case_panels(visit, testbed, trend, builds)
-        return Page(name, [header, chart, results, listing, *details])
+        sentences.append(f"It gives other results in {', '.join(c.candidate for c in differing)}.")
+    header = heading(
+        [html.Code(name), badges.muted(visit, name)],
+        lead(" ".join([*sentences, *_unfixed(regressions)])),
+        above=spread(_crumbs(visit, testbed, trend), row(*tools)),
+    )
+    panels = [
+        header,
+        _chart(testbed, trend, regressions),
+        case_panels.other_metrics(visit, testbed, list(by_metric.values()), regressions),
+        case_panels.other_results_panel(differing[-PAGE_ROWS:]) if differing else None,
+        _listing(visit, regressions),
+        _blamed_panel(visit, visit.get("op"), [name]),
+    ]
+    return Page(name, [*panels, *case_panels.relative_panels(visit, history)])
+
+
+def _op_page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: list[Component]) -> Page:
+    name, regressions = trend.op or "", _regressions(visit, trend)
+    summary = lead(" ".join([formatting.trend_summary(trend), *_unfixed(regressions)]))
+    above = spread(_crumbs(visit, testbed, trend), row(*tools))
+    builds = [testbed.build(point.build) for point in trend.points if point.measured]
     tallies = heatmap.tallies(visit.database, testbed, builds[-COLUMNS:], "case", op=name)
     cases = heatmap_table(
         visit, testbed, tallies, lambda case: address("/trend", case=case, testbed=testbed.id)
     )
-    cases_panel = panel("Its cases, each against the build before", *cases)
-    return Page(name, [header, chart, cases_panel, listing])
+    panels = [
+        heading(html.Code(name), summary, above=above),
+        _chart(testbed, trend, regressions),
+        panel("Its cases, each against the build before", *cases),
+        _listing(visit, regressions),
+        _blamed_panel(visit, name, trend.cases),
+    ]
+    return Page(name, panels)
 
 
-def trend_panel(
-    visit: Visit, testbed: KnownTestbed, trend: Trend, regressions: Sequence[Regression]
-) -> Component:
-    """Return the chart of a trend's time, with the regressions that added to it marked."""
-    marks = heatmap.marks(visit.database, testbed, trend) if trend.case else {}
-    in_time = [r for r in regressions if r.metric == "time" or METRICS[r.metric].part_of_time]
-    key = f"{trend.case or trend.op}/{testbed.id}/{visit.get('last')}"
-    plot = graph(key, figures.trend(trend.points, marks, in_time), _summary(trend))
-    mean = f"Geometric mean of {formatting.count(len(trend.cases), 'case')}"
-    title = "Time" if trend.case else mean
-    if first := next((point.build for point in trend.points if point.ratio), None):
-        title += f", against {first}"
-    unsure = " ◇ is an unsure change." if "unsure" in marks.values() else ""
-    rows = (
-        [p.build, p.gap or formatting.interval(p), formatting.duration(p.seconds), run_link(p.run)]
-        for p in reversed(trend.points[-PAGE_ROWS:])
-    )
-    points = table("Points", ["Build", "Ratio", "A call", "Last in"], rows, css="")
-    below = [*map(note, _gap_notes(trend)), collapsible("As a table", points)]
-    return panel(title, plot, *below, aside=note(f"The band is the 95 % interval.{unsure}"))
+def _regressions(visit: Visit, trend: Trend) -> list[Regression]:
+    query = Filter(testbed_id=trend.testbed_id, cases=trend.cases)
+    return triage.find(visit.database, query, limit=10 * PAGE_ROWS)
 
 
-def _summary(trend: Trend) -> str:
-    last = trend.points[-1]
-    if last.gap:
-        return f"It does not run in {last.build}."
-    start = next(point for point in trend.points if point.segment == last.segment)
-    if start is last or not last.ratio:
-        return f"{last.build} has not been compared with an older build yet."
-    if not formatting.has_moved(last):
-        ratio = formatting.interval(last)
-        return f"No clear change in time from {start.build} to {last.build}: ratio {ratio}."
-    mean = "On average " if trend.case is None and len(trend.cases) > 1 else ""
-    time = f", at {formatting.duration(last.seconds)} a call" if last.seconds else ""
-    if step := last.metrics.get("step"):  # its whole time may be an estimate
-        time = f" as a whole, at {formatting.duration(step)} a step"
-    return f"{mean}{formatting.change(last.ratio)} in {last.build} than in {start.build}{time}."
+def _unfixed(regressions: Sequence[Regression]) -> list[str]:
+    """Count the regressions, since one can be lost in a chain's wide interval, or in a mean."""
+    unfixed = sum(regression.state in UNFIXED for regression in regressions)
+    return [f"It has {formatting.count(unfixed, 'unfixed regression')}."] if unfixed else []
 
 
-def _with_other_results(visit: Visit, testbed: KnownTestbed, trend: Trend) -> list[Comparison]:
-    marks = heatmap.marks(visit.database, testbed, trend)
-    builds = [testbed.build(name) for name, mark in marks.items() if mark == "differs"]
-    return pairs.differing(visit.database, testbed, trend.cases[0], builds[-PAGE_ROWS:])
+def _chart(testbed: KnownTestbed, trend: Trend, regressions: Sequence[Regression]) -> Component:
+    band = "the mean of its cases' 95 % intervals" if trend.cases[1:] else "the 95 % interval"
+    content = trend_chart.content(testbed, trend, regressions)
+    return panel(trend_chart.title(trend), *content, aside=note(f"The band is {band}."))
 
 
-def _gap_notes(trend: Trend) -> list[str]:
-    """Return sentences on why the line has gaps, or starts afresh."""
-    reasons = defaultdict(list)
-    for point in trend.points:
-        if point.gap:
-            reasons[formatting.first_line(point.gap)].append(point.build)
-    notes = [f"No time in {', '.join(builds)}: {reason}" for reason, builds in reasons.items()]
-    if starts := {p.segment: p.build for p in reversed(trend.points) if p.segment}:
-        names = ", ".join(starts[segment] for segment in sorted(starts))
-        notes.append(f"The line starts afresh at {names}, which no run joins to the builds before.")
-    return notes
+def _listing(visit: Visit, regressions: Sequence[Regression]) -> Component | None:
+    groups = triage.summarize(regressions)[:PAGE_ROWS]
+    return panel("Regressions", tables.regression_groups(visit, groups)) if groups else None
+
+
+def _blamed_panel(visit: Visit, op: str, shown: Sequence[str]) -> Component | None:
+    cases = [case for case in blamed_cases(visit.database, op) if case not in shown] if op else []
+    links = (stack(badges.trend_link(visit, None, case)) for case in cases[: search.MAX_NAMES])
+    title = f"Cases that lost time to {op}"
+    return panel(title, row(*links, css="names case")) if cases else None
 
 
 def _crumbs(visit: Visit, testbed: KnownTestbed, trend: Trend) -> Component:
     family, op = heatmap.place(visit.database, testbed, trend.cases[0])
+    has_own_page = trend.case not in (None, op) and visit.get("op") != op
     return row(
         link("Overview", address("/", testbed=testbed.id)),
         link(family or NO_FAMILY, address("/", testbed=testbed.id, family=family or NO_FAMILY)),
-        link(op, address("/trend", testbed=testbed.id, op=op)) if trend.case else None,
+        link(op, address("/trend", testbed=testbed.id, op=op)) if has_own_page else None,
         css="crumbs",
     )
 
@@ -179,9 +163,12 @@ def _not_measured_page(
         offer = button_link("Measure it", address("/runs", workloads=selectors), main=True)
     else:
         offer = link("Search for its name", address("/search", q=name))
-    return message_page(
-        f"{name} has not been measured{' on this testbed' if others else ''}",
+    blamed = _blamed_panel(visit, visit.get("op"), [])
+    how = " on this testbed" if others else " by itself" if blamed else ""
+    message = message_page(
+        f"{name} has not been measured{how}",
         note(testbed.name) if testbed else None,
         *(html.P(link(f"See it on {t.name}", visit.with_query(testbed=t.id))) for t in others),
         html.P(offer),
     )
+    return Page(message.title, [*message.panels, blamed])

@@ -8,7 +8,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import badges, controls
+from torchtrend.dashboard.parts import badges, controls, run_status
 from torchtrend.dashboard.parts.controls import button, field
 from torchtrend.dashboard.parts.layout import (
     Child,
@@ -26,14 +26,16 @@ from torchtrend.dashboard.parts.layout import (
     stack,
     table,
 )
-from torchtrend.dashboard.parts.paging import fetch_page
+from torchtrend.dashboard.parts.paging import PAGE_ROWS, fetch_page
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.model.metrics import METRICS
+from torchtrend.runs import reports
 from torchtrend.server.api.schemas import Rule, Subscription, Watch, WorkerInfo
 from torchtrend.server.mail import webhooks
 from torchtrend.server.services import alerts, workers
 
 CHANNELS = {"releases": "Releases", "rc": "Release candidates", "nightlies": "Nightlies"}
+MAX_WAITING_RUNS = 8  # each says why it waits; the page of runs has the rest
 
 
 def page(visit: Visit) -> Page:
@@ -43,7 +45,7 @@ def page(visit: Visit) -> Page:
     jobs = sum(jobs for _, jobs, _ in backlog)
     status = f"{formatting.count(jobs, 'job')} in the queue." if jobs else "The queue is empty."
     header = heading(title if alive else "No workers", lead(status))
-    panels: list[Panel] = [header, _workers(alive), _queue(backlog), _testbeds(visit)]
+    panels: list[Panel] = [header, _workers(alive), _queue(visit, backlog), _testbeds(visit)]
     panels += [*_watches(visit), *_subscriptions(visit), *_rules(visit), _mail(visit)]
     return Page("Workers and alerts", panels, live=True)
 
@@ -59,13 +61,18 @@ def _workers(alive: Sequence[WorkerInfo]) -> Component:
     return panel("Workers", table("Workers", ["Worker", "Pool", "Doing"], rows))
 
 
-def _queue(backlog: Sequence[tuple[str | None, int, datetime]]) -> Component | None:
+def _queue(visit: Visit, backlog: Sequence[tuple[str | None, int, datetime]]) -> Component | None:
     rows = [
         [pool or "any", formatting.count(jobs, "job"), formatting.moment(since)]
         for pool, jobs, since in backlog
     ]
     queues = table("Queue", ["Pool", "Waiting", "Oldest run"], rows)
-    return panel("Queue", queues, aside=link("Runs →", "/runs")) if rows else None
+    if not rows:
+        return None
+    active = reports.active_overviews(visit.database, PAGE_ROWS)
+    waiting = [run for run in active if run.waiting][:MAX_WAITING_RUNS]
+    reasons = run_status.runs_table(visit, waiting) if waiting else None
+    return panel("Queue", queues, reasons, aside=link("Runs →", "/runs"))
 
 
 def _testbeds(visit: Visit) -> Component | None:

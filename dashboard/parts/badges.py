@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import starmap
 
 from dash import html
 from dash.development.base_component import Component
@@ -10,7 +11,8 @@ from torchtrend import formatting
 from torchtrend.dashboard.parts.layout import link, row
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.model.comparisons import Comparison, Kind
-from torchtrend.model.deltas import MARKS, Mark, marks_of, untold_by_time
+from torchtrend.model.decisions import Decision
+from torchtrend.model.deltas import MARKS, Mark, marks_of
 
 SIGNS: dict[Mark, str] = {
     "broken": "✕",
@@ -37,21 +39,18 @@ def verdict(mark: Mark, text: str | None = None) -> Component:
 
 def harm(kind: Kind, text: str) -> Component:
     mark: Mark = next((mark for mark in MARKS if mark == kind), "worse")
+    mark = "slower" if kind == "step" else mark  # it is a program's leading metric
     return verdict(mark, None if kind == "differs" else text)
 
 
 def verdicts(comparison: Comparison) -> Component:
-    """Return a badge for each harm, and the verdict on time if there is none or it is a gain."""
-    badges, marks = [], marks_of(comparison)
-    for kind in comparison.harms:
-        change = comparison.change_of(kind)
-        text = formatting.brief_harm(change) if change else formatting.harm(kind, None)
-        # A slower program is counted as `slower`, so the part that holds its loss has that sign.
-        is_lost_time = change and change not in untold_by_time(comparison)
-        badges.append(harm("slower" if is_lost_time else kind, text))
-    if not badges or "faster" in marks:
-        badges.append(verdict(marks[-1], formatting.verdict(comparison)))
-    return row(*badges, css="badges")
+    """Return a badge for each harm, and one for the verdict on speed."""
+    return row(*starmap(verdict, formatting.marked_verdicts(comparison)), css="badges")
+
+
+def answer(of: Decision) -> Component:
+    mark = {"safe": "same", "not_safe": "slower", "unknown": "unsure"}[of.answer]
+    return html.Span(formatting.ANSWERS[of.answer], className=f"badge {mark}")
 
 
 def state(name: str) -> Component:
@@ -60,7 +59,7 @@ def state(name: str) -> Component:
 
 def muted(visit: Visit, case: str) -> Component | None:
     why = "A rule mutes it, so it opens no regression and sends no mail"
-    return link("muted", "/workers", "state muted", title=why) if visit.is_muted(case) else None
+    return link("muted", "/workers", "state muted", title=why) if case in visit.mutes else None
 
 
 def case_link(visit: Visit, case: str, href: str) -> Component:

@@ -47,7 +47,7 @@ def select_testbed(current: KnownTestbed, testbeds: Sequence[KnownTestbed]) -> C
     if len(testbeds) < 2:
         return testbed_label(current.name)
     options = {str(testbed.id): testbed.name for testbed in testbeds}
-    return select("Testbed", "testbed", options, str(current.id), "revision until build")
+    return select("Testbed", "testbed", options, str(current.id), "until build")
 
 
 def form(*children: Child) -> Component:

@@ -1,6 +1,6 @@
 """The heat map. It is a table of links, so it works by keyboard and needs no chart library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from dash import html
 from dash.development.base_component import Component
@@ -12,7 +12,8 @@ from torchtrend.dashboard.parts.paging import paginate
 from torchtrend.dashboard.visit import Visit
 from torchtrend.history.heatmap import Heatmap
 from torchtrend.history.testbeds import KnownTestbed
-from torchtrend.model.deltas import MARKS, Tally
+from torchtrend.model.deltas import MARKS, Mark, Tally
+from torchtrend.model.metrics import METRICS
 
 COLUMNS = 10  # builds that fit across a laptop's screen
 NO_FAMILY = "models and others"
@@ -23,41 +24,61 @@ def heatmap_table(
 ) -> list[Child]:
     """Return the table, its pager and its key."""
     head, body = [html.Th(heatmap.level, scope="col")], []
-    for id, tally in heatmap.columns.items():
-        commonest_baseline = testbed.names[tally.baselines.most_common(1)[0][0]]
-        baseline = html.Small(f"from {formatting.short_build(commonest_baseline)}")
-        head.append(html.Th([formatting.short_build(testbed.names[id]), baseline], scope="col"))
+    for id, baseline_id in heatmap.columns.items():
+        baseline = html.Small(f"from {_name(testbed, baseline_id)}")
+        head.append(html.Th([_name(testbed, id), baseline], scope="col"))
     names, pager = paginate(visit, list(heatmap.rows))
     for name in names:
         href, muted = row_href(name), badges.muted(visit, name) if heatmap.level == "case" else None
-        cells = (_cell(testbed, id, heatmap.rows[name].get(id), href) for id in heatmap.columns)
+        cells = (
+            _cell(testbed, column, heatmap.rows[name].get(column[0], {}), href)
+            for column in heatmap.columns.items()
+        )
         body.append(html.Tr([html.Th([link(name or NO_FAMILY, href), muted], scope="row"), *cells]))
     table = html.Table(
         [html.Thead(html.Tr(head)), html.Tbody(body)],
         className=f"heat {heatmap.level}",
         style={"--columns": len(heatmap.columns)},
     )
-    used_marks = {mark for tally in heatmap.columns.values() for mark in tally.marks}
+    shown = (
+        tally for name in names for cell in heatmap.rows[name].values() for tally in cell.values()
+    )
+    used_marks = {mark for tally in shown for mark in tally.shown_marks}
     key = [badges.verdict(mark) for mark in MARKS if mark in used_marks]
     hint = note(
-        "A cell shows its worst change, and how many cases share that verdict. Blank: not measured."
+        "A cell has the largest change, and how many cases have that mark. Blank: not compared."
     )
     return [scroll_box("Heat map", table), pager, row(*key, hint, css="row key")]
 
 
-def _cell(testbed: KnownTestbed, build_id: int, tally: Tally | None, href: str) -> Component:
-    if tally is None:
-        return html.Td()
-    mark, total = tally.mark, tally.marks.total()
-    baselines = " or ".join(testbed.names[id] for id in tally.baselines)
+def _name(testbed: KnownTestbed, build_id: int) -> str:
+    return formatting.short_build(testbed.names[build_id])
+
+
+def _cell(
+    testbed: KnownTestbed, column: tuple[int, int], tallies: Mapping[int, Tally], href: str
+) -> Component:
+    """Return a part for each baseline. One that is not the column's names its own."""
+    (build_id, usual), parts = column, []
+    for id in sorted(tallies, key=lambda id: (id != usual, id)):
+        pair = f"{testbed.names[build_id]} against {testbed.names[id]}"
+        chips = [_chip(pair, tallies[id], mark, href) for mark in tallies[id].shown_marks]
+        own = html.Small(f"from {_name(testbed, id)}") if id != usual else None
+        span = attributes(data_span=f"{_name(testbed, id)} → {_name(testbed, build_id)}")
+        parts.append(html.Div([*chips, own], **span))
+    return html.Td(parts)
+
+
+def _chip(pair: str, tally: Tally, mark: Mark, href: str) -> Component:
     counts = ", ".join(f"{tally.marks[m]:,} {badges.LABELS[m]}" for m in MARKS if tally.marks[m])
-    text, shade = badges.SIGNS[mark], 0
-    title = f"{testbed.names[build_id]} against {baselines}: {counts}"
+    text, title, shade = badges.SIGNS[mark], f"{pair}: {counts}", 0
     if ratio := {"slower": tally.slowest, "faster": tally.fastest}.get(mark):
         text += f" {formatting.short_change(ratio)}"
-        title += f"; {'up to ' if total > 1 else ''}{formatting.change(ratio)}"
+        title += f"; {'up to ' if tally.marks[mark] > 1 else ''}{formatting.change(ratio)}"
         shade = sum(max(ratio, 1 / ratio) >= darker_from for darker_from in (1.25, 2))
-    share = f"{tally.marks[mark]}/{total}" if total > 1 else None
-    hatching = {"--part": f"{tally.marks[mark] / total:.0%}"} if mark == "unsure" else None
+    if mark == "worse":
+        text += f" {', '.join(METRICS[m].label for m in METRICS if m in tally.worse_in)}"
+    share = f"{tally.marks[mark]}/{tally.cases}" if tally.cases > 1 else None
+    hatching = {"--part": f"{tally.marks[mark] / tally.cases:.0%}"} if mark == "unsure" else None
     extra = attributes(title=title, aria_label=title, data_share=share, style=hatching)
-    return html.Td(link(text, href, f"{mark} shade{shade}", **extra))
+    return link(text, href, f"{mark} shade{shade}", **extra)

@@ -31,9 +31,9 @@ def next_step(visit: Visit, pair: Pair) -> Component:
 
 def cases_to_measure(service: Service, pair: Pair) -> list[str]:
     """Return the cases that regressed, or else the unsure ones, as far as a worker has them."""
-    is_muted = rules.mute_checker(service)
+    mutes = rules.Mutes(service)
     runnable = {case.name for case in service.runnable_cases}
-    regressed = [c.case for c in pair.comparisons if c.regressed and not is_muted(c.case)]
+    regressed = [c.case for c in pair.comparisons if mutes.leave_a_harm(c)]
     cases = regressed or _unsure_cases(pair)
     return [case for case in cases if case in runnable or case.startswith(WIDE_PREFIX)][:MAX_CASES]
 
@@ -46,7 +46,7 @@ def _unsure_cases(pair: Pair) -> list[str]:
 
 def _if_not_safe(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
     old, new = builds
-    cases = [c.case for c in pair.comparisons if c.regressed and not visit.is_muted(c.case)]
+    cases = [c.case for c in pair.comparisons if visit.mutes.leave_a_harm(c)]
     if not cases:
         return "every case that regressed is muted.", button_link("See the rules", "/workers")
     if run := reports.pending_run(visit.database, builds):
@@ -94,6 +94,8 @@ def _offer_run(visit: Visit, pair: Pair, text: str, label: str) -> Advice:
         obstacle = "Name the two interpreters in TORCHTREND_BUILDS, so that a worker has them."
     elif not cases_to_measure(visit.service, pair):
         obstacle = "Add their file to TORCHTREND_WORKLOADS, so that a worker has it."
+        if pair.decision.program:
+            obstacle = "Name it in its pyproject.toml, and add that file to TORCHTREND_WORKLOADS."
     else:
         target = f"{visit.testbed.id}/{old.id}/{new.id}"
         return text, controls.button(label, "measure_pair", target, main=True)

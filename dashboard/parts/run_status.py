@@ -8,8 +8,9 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.parts import badges
 from torchtrend.dashboard.parts.layout import Child, attributes, link, row, stack, table
+from torchtrend.dashboard.visit import Visit
 from torchtrend.model.report import ACTIVE, RunOverview
-from torchtrend.store.columns import now
+from torchtrend.runs import reports
 
 
 def builds(run: RunOverview) -> str:
@@ -45,21 +46,28 @@ def progress(run: RunOverview) -> Child:
         return row(html.Small(run.progress), css="progress")
     time_left, share = "Time left is known after the first round", None
     if run.seconds_left is not None:
-        elapsed = (now() - run.created_at).total_seconds()
         time_left = f"{formatting.about(run.seconds_left).capitalize()} left"
-        share = f"{elapsed / max(1, elapsed + run.seconds_left):.2f}"
+        share = f"{run.share_done or 0:.2f}"
     bar = html.Progress(**attributes(value=share, aria_label=f"Run {run.id}"))
     return row(bar, html.B(time_left), html.Small(run.progress), css="progress")
 
 
-def runs_table(runs: Sequence[RunOverview]) -> Component:
-    rows = []
+def runs_table(visit: Visit, runs: Sequence[RunOverview]) -> Component:
+    rows, decisions = [], reports.decisions(visit.database, runs)
     for run in runs:
+        decision = decisions.get(run.id)
+        grounds = (
+            [formatting.grounds(decision), *formatting.beside_decision(decision)]
+            if decision
+            else []
+        )
         description = stack(
             link(f"Run {run.id}: {builds(run)}", f"/runs/{run.id}"),
+            html.P(" ".join(grounds)),
             html.Small(f"{workloads(run)} · {run.testbed or run.device}"),
             None if run.confirms else html.Small(origin(run)),
             progress(run) or html.Small(formatting.first_line(run.error or "")),
         )
-        rows.append([description, state(run), formatting.moment(run.created_at)])
-    return table("Runs", ["Run", "State", "Queued"], rows)
+        answer = badges.answer(decision) if decision else None
+        rows.append([description, answer, state(run), formatting.moment(run.created_at)])
+    return table("Runs", ["Run", "Decision" if decisions else "", "State", "Queued"], rows)

@@ -1,6 +1,6 @@
 """The tables that several pages show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from dash import html
 from dash.development.base_component import Component
@@ -28,8 +28,9 @@ from torchtrend.model.deltas import MARKS
 from torchtrend.model.findings import FindingKind
 from torchtrend.model.regressions import GroupSummary, Regression, Unconfirmed
 from torchtrend.model.report import Bisection
-from torchtrend.server.services import triage
+from torchtrend.server.services import suspects
 from torchtrend.stats.estimates import LEVEL
+from torchtrend.store.regressions import Filter
 
 SORT_OPTIONS = {
     "": "Worst first",
@@ -74,33 +75,39 @@ def comparison_page(
 def comparisons(
     visit: Visit,
     comparisons: Sequence[Comparison],
-    testbed_id: int | None,
+    case_link: Callable[[str], Component],
+    context: Callable[[Comparison], Iterable[Component]],
     *,
     show_builds: bool = False,
-    regressions: Mapping[str, Regression] | None = None,
 ) -> Component:
-    """Return a table of comparisons. `regressions` has the one to link to, by case."""
+    """Return a table of comparisons. `context` gives the lines that the history adds to one."""
     if not comparisons:
         return note("No case fits. ", link("Clear the filters", visit.with_query(show="", q="")))
     columns = ["Case", "Verdict", f"Ratio ({LEVEL * 100:g} % interval)", "A call"]
     rows = []
     for comparison in comparisons:
         remarks = [*formatting.remarks(comparison), *formatting.error_places(comparison)]
-        lines = [badges.trend_link(visit, testbed_id, comparison.case), *map(html.Small, remarks)]
+        lines = [case_link(comparison.case), *map(html.Small, remarks), *context(comparison)]
         if has_figures := formatting.has_figures(comparison):
             lines.insert(1, figures(comparison))
         if comparison.program and comparison.case not in comparison.program.command:
             lines.insert(1, html.Small(formatting.case_name(comparison)))
-        if regression := (regressions or {}).get(comparison.case):
-            text = f"Regression in {regression.candidate}, {regression.state}"
-            adds_cause = regression.cause and not formatting.cause(comparison)
-            cause = f": {regression.cause}" if adds_cause else ""
-            lines.append(html.Small([link(text, f"/regressions/{regression.id}"), cause]))
         times = " → ".join(map(formatting.duration, comparison.seconds)) if comparison.time else ""
         on_time = ["", ""] if has_figures else [formatting.interval(comparison), times]
         cells = [stack(*lines), badges.verdicts(comparison), *on_time]
         rows.append([*cells, " → ".join(comparison.pair)] if show_builds else cells)
     return table("Comparisons", [*columns, "Builds"] if show_builds else columns, rows)
+
+
+def regression_lines(comparison: Comparison, regressions: Sequence[Regression]) -> list[Component]:
+    """Return a link to each regression behind a comparison, with its cause where that is news."""
+    lines = list[Component]()
+    for regression in regressions:
+        text = f"Regression in {regression.candidate}, {regression.state}"
+        is_told = regression.kind == "differs" or comparison.failure or comparison.causes
+        cause = f": {regression.cause}" if regression.cause and not is_told else ""
+        lines.append(html.Small([link(text, f"/regressions/{regression.id}"), cause]))
+    return lines
 
 
 def figures(comparison: Comparison) -> Component:
@@ -113,7 +120,9 @@ def figures(comparison: Comparison) -> Component:
     return table("Metrics", columns, rows, "metrics")
 
 
-def program_panel(title: str, comparison: Comparison, aside: Child = None) -> Component:
+def program_panel(
+    title: str, comparison: Comparison, context: Sequence[Component], aside: Child = None
+) -> Component:
     """Return a program's command, its figures or its error, and the remarks on them."""
     assert comparison.program
     error, failure = formatting.error(comparison), formatting.failure(comparison)
@@ -123,6 +132,7 @@ def program_panel(title: str, comparison: Comparison, aside: Child = None) -> Co
         figures(comparison) if comparison.changes else None,
         copy_box("the error", error) if error else None,
         *(note(line) for line in formatting.remarks(comparison) if line != failure),
+        *context,
         *results.evidence(comparison),
         aside=aside,
     )
@@ -140,7 +150,7 @@ def regression_groups(
             query = {"after": worst.baseline, "up_to": worst.candidate, "testbed": worst.testbed_id}
             href = address("/regressions", op=worst.op, state="all", **query)
             lines.append(link(f"and {others:,} more of {worst.op}", href, "more"))
-        remarks = [worst.cause, formatting.used_by(worst.case, worst.used_by)]
+        remarks = [worst.disputed, worst.cause, formatting.used_by(worst.case, worst.used_by)]
         fixed_in = html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None
         cells = [
             stack(*lines, *map(html.Small, filter(None, remarks))),
@@ -154,11 +164,9 @@ def regression_groups(
     return table("Regressions", [*columns, "Testbed"] if testbed_names else columns, rows)
 
 
-def unconfirmed_panel(
-    visit: Visit, *, testbed_id: int | None = None, run_id: int | None = None
-) -> Component | None:
-    suspects, total = triage.unconfirmed(visit.database, 8, testbed_id=testbed_id, run_id=run_id)
-    if not suspects:
+def unconfirmed_panel(visit: Visit, filters: Filter, run_id: int | None = None) -> Component | None:
+    shown, total = suspects.find(visit.database, filters, 8, run_id=run_id)
+    if not shown:
         return None
     rows = (
         [
@@ -167,21 +175,21 @@ def unconfirmed_panel(
             _builds(suspect),
             badges.state("unconfirmed"),
         ]
-        for suspect in suspects
+        for suspect in shown
     )
     return panel(
         formatting.count(total, "unconfirmed regression"),
         table("Unconfirmed", ["Case", "Change", "Builds", "State"], rows),
-        note(f"And {total - len(suspects):,} more.") if total > len(suspects) else None,
+        note(f"And {total - len(shown):,} more.") if total > len(shown) else None,
     )
 
 
 def findings(
-    visit: Visit, findings: Sequence[FindingInBuilds], testbed_id: int | None
+    findings: Sequence[FindingInBuilds], case_link: Callable[[str], Component]
 ) -> Component:
     rows = []
     for finding in findings:
-        lines = [badges.trend_link(visit, testbed_id, finding.case), html.P(finding.message)]
+        lines = [case_link(finding.case), html.P(finding.message)]
         if finding.code:
             title = f"The code of {finding.variant}"
             lines.append(collapsible(title, copy_box(title.lower(), finding.code)))

@@ -32,7 +32,7 @@ def chart(items: Sequence[MailItem]) -> bytes | None:
         size = f"was {formatting.change(ratio)}" if is_fixed else formatting.change(ratio)
         draw.rectangle((origin, y - 16, x_of(ratio), y + 16), "#0072b2" if is_fixed else "#d55e00")
         draw.line((x_of(low), y, x_of(high), y), "#1f2328", 3)
-        draw.text((origin - gap, y), _label(item.regression.op), "#57606a", font, anchor="rm")
+        draw.text((origin - gap, y), _label(item.regression.case), "#57606a", font, anchor="rm")
         draw.text((x_of(high) + gap, y), size, "#57606a", font, anchor="lm")
     png = io.BytesIO()
     picture.save(png, "PNG")
@@ -51,4 +51,5 @@ def _ratios(regression: Regression) -> tuple[float, float, float] | None:
 def _label(name: str) -> str:
     """Return a name that fits beside its bar, without the accents that Pillow's font lacks."""
     letters = unicodedata.normalize("NFKD", " ".join(name.split()))
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))[:26]
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return plain if len(plain) <= 26 else f"{plain[:24]}..."

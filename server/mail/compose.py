@@ -36,8 +36,8 @@ class Digest:
             subjects.append(_program_subject(self.decision, items[0]) or _subject(news, items[0]))
         if unconfirmed:
             suspects = sorted(unconfirmed, key=lambda suspect: -(suspect.ratio or math.inf))
-            subjects.append(f"Unconfirmed: {_harm(suspects[0].case, suspects[0])}")
-            lines += _shorten([f"Unconfirmed: {_harm(s.case, s)}. {s.status}" for s in suspects])
+            subjects.append(f"Unconfirmed: {_harm(suspects[0])}")
+            lines += _shorten([f"Unconfirmed: {_harm(s)}. {s.status}" for s in suspects])
         if self.errors:
             ending = "failed" if run.state == "failed" else "is incomplete"
             subjects.append(f"The scheduled run of torch {run.builds[-1].name} {ending}")
@@ -70,7 +70,7 @@ def _choose_items(news: Sequence[MailItem]) -> list[MailItem]:
     """Return the items that a mail shows. Cases that got worse together make one item."""
     groups = defaultdict(list)
     for item in news:
-        groups[item.news, item.regression.group].append(item)
+        groups[item.news, item.regression.own, item.regression.group].append(item)
     items = [replace(group[0], others=len(group) - 1) for group in groups.values()]
     harms = [item for item in items if item.news != "fixed"]
     fixes = [item for item in items if item.news == "fixed"]
@@ -82,12 +82,12 @@ def _choose_items(news: Sequence[MailItem]) -> list[MailItem]:
     return harms + fixes[: MAX_ITEMS - len(harms)]
 
 
-def _rank(item: MailItem) -> tuple[bool, bool, int, bool, float]:
-    """Return a key that sorts the most urgent item first."""
+def _rank(item: MailItem) -> tuple[bool, bool, bool, int, bool, float]:
+    """Return a key that sorts the most urgent item first. The team's own cases lead."""
     regression = item.regression
     size = regression.change.added if regression.change else regression.ratio or 1
-    kind = KINDS.index(regression.kind)
-    return item.news == "fixed", bool(regression.fixed_in), kind, not regression.used_by, -size
+    standing = item.news == "fixed", bool(regression.fixed_in), not regression.own
+    return *standing, KINDS.index(regression.kind), not regression.used_by, -size
 
 
 def _program_subject(decision: Decision, first: MailItem) -> str | None:
@@ -115,12 +115,11 @@ def _program_lines(decision: Decision) -> list[str]:
 
 def _subject(news: Sequence[MailItem], first: MailItem) -> str:
     worst, counts = first.regression, Counter(item.tag for item in news)
-    name = worst.case if len(news) == 1 else worst.op
     if first.news == "fixed":
         version = max((item.regression.fixed_in or "" for item in news), key=version_key)
-        name = name if len(news) == 1 else formatting.count(len(news), "regression")
+        name = worst.case if len(news) == 1 else formatting.count(len(news), "regression")
         return f"Fixed in torch {version}: {name}"
-    harm = _harm(name, worst)
+    harm = _harm(worst)
     if worst.fixed_in:
         harm += f", fixed in {worst.fixed_in}"
     if len(news) == 1:
@@ -128,12 +127,12 @@ def _subject(news: Sequence[MailItem], first: MailItem) -> str:
     return f"{harm} ({', '.join(f'{count} {tag}' for tag, count in counts.items())})"
 
 
-def _harm(name: str, regression: Regression | Unconfirmed) -> str:
+def _harm(regression: Regression | Unconfirmed) -> str:
     """Return a clause such as "sort is 2.00x slower in torch 2.9.0"."""
     change = regression.change if isinstance(regression, Regression) else None
     harm = formatting.harm(regression.kind, regression.ratio, change)
     verb = "is " if regression.kind == "slower" else ""
-    return f"{name} {verb}{harm} in torch {regression.candidate}"
+    return f"{regression.case} {verb}{harm} in torch {regression.candidate}"
 
 
 def _shorten(lines: Sequence[str]) -> list[str]:

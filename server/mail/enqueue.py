@@ -116,4 +116,6 @@ def _matches(
     subscriptions: Sequence[SubscriptionRow], case: Case, regression: Regression | Unconfirmed
 ) -> bool:
     ratio = (regression.ratio or 1) if regression.kind == "slower" else math.inf
-    return any(ratio >= 1 + row.min_change and covers(row.pattern, case) for row in subscriptions)
+    ops: list[str | None] = [None, *regression.blamed_ops]
+    wanted = (row for row in subscriptions if ratio >= 1 + row.min_change)
+    return any(covers(row.pattern, case, op) for row in wanted for op in ops)

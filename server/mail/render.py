@@ -79,7 +79,7 @@ def evidence(item: MailItem) -> str | None:
 
 def reasons(item: MailItem) -> list[str]:
     """Return an item's remark and, unless it is fixed, its cause with the details."""
-    regression, lines = item.regression, [item.remark]
+    regression, lines = item.regression, [item.remark, item.regression.disputed]
     if item.news != "fixed":
         used_by = formatting.used_by(regression.case, regression.used_by)
         lines += [regression.cause, *regression.details, used_by]

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from torchtrend.server.api.schemas import (
     Mail,
+    RequestBody,
     Rule,
     RuleRequest,
     Subscription,
@@ -17,6 +18,7 @@ from torchtrend.store.tables import Base, MailRow, RuleRow, SubscriptionRow, Wat
 
 Item = TypeVar("Item", Rule, Subscription, Watch)
 TABLES: dict[type, type[Base]] = {Rule: RuleRow, Subscription: SubscriptionRow, Watch: WatchRow}
+LOCK = "alerts"  # held while adding one, so that a double click makes no duplicate
 
 
 def list_all(service: Service, kind: type[Item]) -> list[Item]:
@@ -24,9 +26,18 @@ def list_all(service: Service, kind: type[Item]) -> list[Item]:
         return [kind.model_validate(row) for row in rows.list_all(session, TABLES[kind])]
 
 
-def add_rule(service: Service, request: RuleRequest) -> Rule:
-    with service.database.write() as session:
-        return Rule.model_validate(rows.add(session, RuleRow(**request.model_dump())))
+def add_rule(service: Service, request: RuleRequest) -> tuple[Rule, bool]:
+    """Return the rule, and whether that changed anything. It replaces one like it."""
+    with service.database.alone(LOCK), service.database.write() as session:
+        rules = rows.list_all(session, RuleRow)
+        alike = [row for row in rules if _is_alike(row, request, "note")]
+        if alike and alike[-1] is rules[-1] and request.note in ("", rules[-1].note):
+            return Rule.model_validate(rules[-1]), False
+        note = request.note or next((row.note for row in alike if row.note), "")
+        for row in alike:  # a newer rule may have overridden it, so it becomes the newest
+            session.delete(row)
+        row = rows.add(session, RuleRow(**request.model_dump() | {"note": note}))
+        return Rule.model_validate(row), True
 
 
 def standing_recipients(service: Service) -> list[str]:
@@ -34,11 +45,14 @@ def standing_recipients(service: Service) -> list[str]:
         return enqueue.standing_recipients(session, service.settings)
 
 
-def subscribe(service: Service, request: SubscriptionRequest) -> Subscription:
-    with service.database.write() as session:
-        outbox.opt_in(session, request.email)
+def subscribe(service: Service, request: SubscriptionRequest) -> tuple[Subscription, bool]:
+    """Return the subscription, and whether it is new."""
+    with service.database.alone(LOCK), service.database.write() as session:
+        for row in rows.list_all(session, SubscriptionRow):
+            if row.email.lower() == request.email.lower() and _is_alike(row, request, "email"):
+                return Subscription.model_validate(row), False
         row = rows.add(session, SubscriptionRow(**request.model_dump()))
-        return Subscription.model_validate(row)
+        return Subscription.model_validate(row), True
 
 
 def watch(service: Service, watch_id: int) -> Watch:
@@ -73,6 +87,12 @@ def mail_page(service: Service, mail_id: int) -> str:
     with service.database.read() as session:
         content = rows.with_id(session, MailRow, "mail", mail_id).content
     return render.as_html(content, service.public_url)
+
+
+def _is_alike(row: Base, request: RequestBody, but: str) -> bool:
+    """True if a row has all the values of a request, but for one field."""
+    fields = request.model_dump(exclude={but})
+    return all(getattr(row, name) == value for name, value in fields.items())
 
 
 def _mail_document(service: Service, row: MailRow) -> Mail:

@@ -12,7 +12,7 @@ from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.limits import MAX_ACTIVE_RUNS
 from torchtrend.model.metrics import Metric
 from torchtrend.model.options import Options, Plain
-from torchtrend.model.regressions import LOSES_TIME, Regression
+from torchtrend.model.regressions import LOSES_TIME, RegressionDetail
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.runs import bisecting, queue, reports
 from torchtrend.runs.plan import Plan, plan_run
@@ -46,7 +46,7 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
         raise
 
 
-def measure_again(service: Service, regression: Regression, *, remedies: bool = False) -> int:
+def measure_again(service: Service, regression: RegressionDetail, *, remedies: bool = False) -> int:
     """Queue a repeat of a regression's check, unless one is under way. Return the run's id."""
     if remedies and regression.kind not in LOSES_TIME:
         raise UsageError("Remedies can only be searched for where a case has become slower.")
@@ -56,7 +56,7 @@ def measure_again(service: Service, regression: Regression, *, remedies: bool = 
         check = runs.get(session, regression.run)
     builds = [regression.baseline, regression.candidate]
     options = replace(check.options, remedies=remedies)
-    plan = plan_reviewed_run(service, builds, [regression.case], options, check.pool)
+    plan = plan_reviewed_run(service, builds, [regression.comparison.case], options, check.pool)
     _repeat_testbed(plan.run, check)
     plan.run.regression_id = regression.id
     return _queue(service, plan)
@@ -108,19 +108,20 @@ def bisect(service: Service, request: BisectionRequest) -> int:
     return _start_bisection(service, plan, request.metric)
 
 
-def bisect_regression(service: Service, regression: Regression) -> int:
+def bisect_regression(service: Service, regression: RegressionDetail) -> int:
     """Start a bisection of a regression, unless the same one is under way. Return its id."""
     with service.database.read() as session:
         check = runs.get(session, regression.run)
     ends = [regression.baseline, regression.candidate]
     is_of_results = regression.kind == "differs"
     metric = None if is_of_results else regression.metric
-    for last in bisecting.newest(service.database, 1, case=regression.case):
+    for last in bisecting.newest(service.database, 1, case=regression.comparison.case):
         testbed = reports.overview(service.database, last.steps[0].run).testbed
         is_same = [last.good, last.bad] == ends and last.metric == metric
         if last.state == "running" and is_same and testbed == check.testbed:
             return last.id
-    plan = _plan_bisection(service, ends, [regression.case], replace(check.options, remedies=False))
+    options = replace(check.options, remedies=False)
+    plan = _plan_bisection(service, ends, [regression.comparison.case], options)
     _repeat_testbed(plan.run, check)
     return _start_bisection(service, plan, metric)
 

@@ -1,17 +1,19 @@
 """Reading regressions."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.version import Version
+from sqlalchemy.orm import Session
 
 from torchtrend import formatting
 from torchtrend.catalog import patterns
 from torchtrend.errors import UsageError
+from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.builds import KnownBuild, version_key
 from torchtrend.model.causes import commits_link
-from torchtrend.model.comparisons import metric_of
+from torchtrend.model.comparisons import Comparison, metric_of
 from torchtrend.model.regressions import (
     LOSES_TIME,
     UNFIXED,
@@ -21,21 +23,18 @@ from torchtrend.model.regressions import (
     Regression,
     RegressionDetail,
     RegressionState,
-    Unconfirmed,
 )
-from torchtrend.store import regressions, series
+from torchtrend.store import links, regressions, series
 from torchtrend.store.database import Database
 from torchtrend.store.regressions import Filter
-from torchtrend.store.tables import RegressionRow, UnconfirmedRow
+from torchtrend.store.tables import RegressionRow
 
 
 def find(
     database: Database, filters: Filter, limit: int | None = None, offset: int = 0
 ) -> list[Regression]:
     with database.read() as session:
-        builds = series.builds(session)
-        rows = regressions.find(session, filters, limit, offset)
-        return [regression_from_row(row, builds) for row in rows]
+        return from_rows(session, regressions.find(session, filters, limit, offset))
 
 
 def within_upgrade(
@@ -51,20 +50,42 @@ def within_upgrade(
     return replace(filters, candidate_ids=ids)
 
 
+def behind(
+    database: Database, testbed: KnownTestbed, spans: Collection[tuple[str, int, int]]
+) -> dict[tuple[str, int, int], list[Regression]]:
+    """Return, for each case with an older and a newer build, the regressions that lie between.
+
+    They began after the older build and are still in the newer one. The worst comes first.
+    """
+    orders = {build.id: build.order for build in testbed.builds}
+    by_name = {build.name: build.order for build in testbed.builds}
+    wanted = Filter(testbed_id=testbed.id, cases={case for case, _, _ in spans})
+    by_case = defaultdict(list)
+    for regression in find(database, wanted) if spans else ():
+        by_case[regression.case].append(regression)
+    return {
+        (case, old, new): [
+            regression
+            for regression in by_case[case]
+            if orders[old] < by_name[regression.candidate] <= orders[new]
+            and not (regression.fixed_in and by_name[regression.fixed_in] <= orders[new])
+        ]
+        for case, old, new in spans
+    }
+
+
 def groups(database: Database, filters: Filter, limit: int, offset: int = 0) -> list[Group]:
     with database.read() as session:
-        builds = series.builds(session)
-        rows = regressions.find_groups(session, filters, limit, offset)
-        return _group(regression_from_row(row, builds) for row in rows)
+        return _group(from_rows(session, regressions.find_groups(session, filters, limit, offset)))
 
 
 def summaries(
     database: Database, filters: Filter, limit: int, offset: int = 0
 ) -> list[GroupSummary]:
     with database.read() as session:
-        builds = series.builds(session)
-        worst = regressions.worst_of_groups(session, filters, limit, offset)
-        return [GroupSummary(regression_from_row(row, builds), states) for row, states in worst]
+        groups = regressions.worst_of_groups(session, filters, limit, offset)
+        worst = from_rows(session, [row for row, _ in groups])
+        return [GroupSummary(one, states) for one, (_, states) in zip(worst, groups, strict=True)]
 
 
 def summarize(members: Iterable[Regression]) -> list[GroupSummary]:
@@ -85,25 +106,10 @@ def matching_cases(database: Database, text: str) -> set[str] | None:
     return {case.name for case in patterns.choose(text, [*by_blamed_op, *cases.values()])}
 
 
-def unconfirmed(
-    database: Database,
-    limit: int,
-    offset: int = 0,
-    *,
-    testbed_id: int | None = None,
-    run_id: int | None = None,
-) -> tuple[list[Unconfirmed], int]:
-    """Return a page of the unconfirmed regressions, and how many there are in all."""
+def unfixed_by_testbed(database: Database) -> dict[int, tuple[int, int]]:
+    """Return each testbed's count of unfixed regressions in the team's own cases, and of all."""
     with database.read() as session:
-        builds = series.builds(session)
-        rows = regressions.unconfirmed(session, testbed_id, run_id, limit, offset)
-        page = [unconfirmed_from_row(row, case, testbed, builds) for row, case, testbed, _ in rows]
-        return page, rows[0][-1] if rows else 0
-
-
-def unfixed_by_testbed(database: Database) -> Counter[int]:
-    with database.read() as session:
-        return Counter(regressions.count_by_testbed(session, Filter(states=UNFIXED)))
+        return regressions.count_by_testbed(session, Filter(states=UNFIXED))
 
 
 def count(database: Database, filters: Filter) -> Counter[RegressionState]:
@@ -118,17 +124,47 @@ def count_siblings(database: Database, regression_id: int) -> int:
 
 def detail(database: Database, regression_id: int) -> RegressionDetail:
     with database.read() as session:
-        row = regressions.get(session, regression_id)
-        events = regressions.history(session, regression_id)
-        return RegressionDetail(
-            **vars(regression_from_row(row, series.builds(session))),
-            comparison=row.comparison,
-            history=[Event(event.at, event.what, event.text, event.run_id) for event in events],
-        )
+        return detail_in(session, regression_id)
 
 
-def regression_from_row(row: RegressionRow, builds: Mapping[int, KnownBuild]) -> Regression:
-    comparison, testbed, metric = row.comparison, row.series.testbed, metric_of(row.kind)
+def detail_in(session: Session, regression_id: int) -> RegressionDetail:
+    row, events = (
+        regressions.get(session, regression_id),
+        regressions.history(session, regression_id),
+    )
+    ((regression, comparison),) = _with_comparisons(session, [row])
+    history = [Event(event.at, event.what, event.text, event.run_id) for event in events]
+    return RegressionDetail(**vars(regression), comparison=comparison, history=history)
+
+
+def from_rows(session: Session, rows: Sequence[RegressionRow]) -> list[Regression]:
+    return [regression for regression, _ in _with_comparisons(session, rows)]
+
+
+def _with_comparisons(
+    session: Session, rows: Sequence[RegressionRow]
+) -> Iterator[tuple[Regression, Comparison]]:
+    """Yield each regression with the causes that its check found, and the figures of its link.
+
+    If the link no longer shows the harm, the check's figures stay, and the regression says so.
+    """
+    builds, are_these = series.builds(session), RegressionRow.id.in_([row.id for row in rows])
+    other_links = links.of_regressions(session, RegressionRow, are_these)
+    for row in rows:
+        comparison, run, disputed = row.comparison, row.run_id, None
+        link = other_links.get((row.series_id, row.baseline_id, row.candidate_id))
+        if link and link.comparison.shows(row.kind):
+            comparison, run = replace(comparison, changes=link.comparison.changes), link.run
+        elif link and link.run > row.run_id:
+            disputed = formatting.disputed(link, row.kind, row.series.revision)
+        regression = _regression(row, comparison, builds)
+        yield replace(regression, measured_in=run, disputed=disputed), comparison
+
+
+def _regression(
+    row: RegressionRow, comparison: Comparison, builds: Mapping[int, KnownBuild]
+) -> Regression:
+    testbed, metric = row.series.testbed, metric_of(row.kind)
     baseline, candidate = builds[row.baseline_id], builds[row.candidate_id]
     # Time is given as a ratio, and any other metric as a change.
     worse = comparison.changes.get(metric) if metric != "time" else None
@@ -159,21 +195,8 @@ def regression_from_row(row: RegressionRow, builds: Mapping[int, KnownBuild]) ->
         details=formatting.cause_details(comparison) if row.kind in LOSES_TIME else [],
         commits=commits_link(baseline.git, candidate.git),
         used_by=sorted({user.case for user in row.users}),
-    )
-
-
-def unconfirmed_from_row(
-    row: UnconfirmedRow, case: str, testbed_id: int, builds: Mapping[int, KnownBuild]
-) -> Unconfirmed:
-    return Unconfirmed(
-        case=case,
-        kind=row.kind,
-        baseline=builds[row.baseline_id].name,
-        candidate=builds[row.candidate_id].name,
-        ratio=row.ratio,
-        status=row.status,
-        testbed_id=testbed_id,
-        run=row.run_id,
+        own=row.series.own,
+        blamed_ops=comparison.blamed_ops if row.kind in LOSES_TIME else [],
     )
 
 

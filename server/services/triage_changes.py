@@ -32,7 +32,10 @@ def update(
     whole_group: bool = False,
     seen_event: int | None = None,
 ) -> None:
-    """Set the state and the note, unless None. Refuse if either has changed since `seen_event`."""
+    """Set the state and the note, unless None. Refuse if either has changed since `seen_event`.
+
+    The others of a group get the note even where it stays as it is.
+    """
     with database.alone(LOCK), database.write() as session:
         row = regressions.get(session, regression_id, lock=True)
         ids = regressions.siblings(session, row) if whole_group else ()
@@ -41,8 +44,9 @@ def update(
             _refuse_if_stale(session, row, state, note, seen_event)
             for sibling in siblings:
                 _refuse_if_stale(session, sibling, state, None, seen_event)
+        shared = (row.note or None) if note is None else note
         for sibling in siblings:
-            _apply(session, sibling, state, _sibling_note(sibling.note, row.note, note))
+            _apply(session, sibling, state, _sibling_note(sibling.note, row.note, shared))
         _apply(session, row, state, note)
 
 

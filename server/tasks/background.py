@@ -8,7 +8,7 @@ from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
-from torchtrend.history import charting
+from torchtrend.runs import finish
 from torchtrend.server.mail import send
 from torchtrend.server.service import Service
 from torchtrend.server.tasks import confirm, retention, stalls, sweeper, watching
@@ -37,7 +37,7 @@ def running(service: Service) -> Iterator[None]:
 def chart_due(service: Service) -> None:
     with service.database.read() as session:
         due = charts.uncharted(session)
-    _process_runs(due, partial(charting.chart, service.database), "charting")
+    _process_runs(due, partial(finish.chart, service.database), "charting")
 
 
 def review_due(service: Service) -> None:

@@ -4,6 +4,7 @@ A review starts afresh each time that its checks have ended. While it needs more
 queues them. Once it needs none, it writes the regressions and their mail in one transaction.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,28 +13,26 @@ from functools import cache, partial
 from sqlalchemy.orm import Session
 
 from torchtrend import formatting
-from torchtrend.history import ingest
+from torchtrend.history.placing import Placed, PlacedCase, place
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import metric_of
+from torchtrend.model.links import Edge
 from torchtrend.model.mail import MailItem
 from torchtrend.model.regressions import Check, Development, TrackedRegression
 from torchtrend.model.report import ACTIVE
 from torchtrend.releases.resolve import with_unique_names
-from torchtrend.runs import decision
 from torchtrend.runs.plan import split_into_jobs
-from torchtrend.server.mail import enqueue
-from torchtrend.server.mail.compose import Digest
 from torchtrend.server.service import Service
 from torchtrend.server.services import rules, triage, triage_changes
 from torchtrend.server.services.submit import wake_workers
-from torchtrend.server.tasks import unconfirmed
-from torchtrend.store import jobs, regressions, results, rows, runs, series
+from torchtrend.server.tasks import digests, unconfirmed
+from torchtrend.store import links, regressions, results, rows, runs, series
 from torchtrend.store.tables import EventRow, RuleRow, RunRow
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import Observation, observe
 from torchtrend.tracking.regression_rules import MAX_CHECKS, Past, Review, Suspicion, Unmeasured
-from torchtrend.tracking.remeasuring import carry_over, measured_again
+from torchtrend.tracking.remeasuring import carry_over, disputed, measured_again
 
 BuildIds = tuple[int, int]  # the older build first
 ChecksByCase = dict[str, dict[BuildIds, list[Check | None]]]  # None stands for a failed check
@@ -44,9 +43,9 @@ class _Outcome:
     """What a review has decided, before any of it is stored."""
 
     to_check: dict[BuildIds, list[Case]] = field(default_factory=lambda: defaultdict(list))
-    changed: list[tuple[Case, TrackedRegression]] = field(default_factory=list)
-    developments: list[tuple[Case, Development]] = field(default_factory=list)
-    suspicions: list[tuple[Case, Suspicion]] = field(default_factory=list)
+    changed: list[tuple[PlacedCase, TrackedRegression]] = field(default_factory=list)
+    developments: list[tuple[PlacedCase, Development]] = field(default_factory=list)
+    suspicions: list[tuple[PlacedCase, Suspicion]] = field(default_factory=list)
     thresholds: dict[str, float] = field(default_factory=dict)
 
 
@@ -57,7 +56,7 @@ def review(service: Service, run_id: int) -> None:
             run, check_runs = runs.get(session, run_id), runs.checks(session, run_id)
             if not run.unreviewed or any(row.state in ACTIVE for row in [run, *check_runs]):
                 return
-            placed = ingest.place(session, run) if run.state != "cancelled" else None
+            placed = place(session, run) if run.state != "cancelled" else None
             checks = _read_checks(session, check_runs)
             # A user who cancels a check does not want it queued again.
             max_checks = 1 if any(row.state == "cancelled" for row in check_runs) else MAX_CHECKS
@@ -69,16 +68,13 @@ def review(service: Service, run_id: int) -> None:
                 new_checks.append(_check_run(run, [builds[id] for id in ids], cases, outcome))
                 runs.add(session, new_checks[-1], split_into_jobs(cases))
             if placed:
-                suspects = unconfirmed.update(
-                    session, run, placed, outcome.suspicions, final=not new_checks
-                )
-                news = [] if new_checks else _store(session, run, placed, outcome)
+                suspects = unconfirmed.update(session, run, placed, outcome.suspicions)
+                news = [] if new_checks else _store(session, run, outcome)
             if not new_checks:
                 if run.regression_id and not outcome.developments:
                     text = f"It was to be measured again, but run {run.id} gave no answer."
                     _add_event(session, run, run.regression_id, "measured", text)
-                digest = Digest(run, decision.of_run(session, run), _errors_to_mail(session, run))
-                enqueue.post_digest(session, service.settings, digest, news, suspects)
+                digests.post(session, service.settings, run, news, suspects)
                 runs.get(session, run_id, lock=True).unreviewed = False
     for check in new_checks:
         wake_workers(service, check)
@@ -91,7 +87,7 @@ def _read_checks(session: Session, check_runs: Sequence[RunRow]) -> ChecksByCase
         older, newer = run.checked or (0, 0)
         for _, case in results.cases(session, run.id):
             checks[case.name][older, newer].append(None)
-        placed = ingest.place(session, run)
+        placed = place(session, run)
         if placed and [build.id for build in placed.builds.values()] == run.checked:
             for comparison in results.comparisons(session, run.id):
                 checks[comparison.case][older, newer][-1] = Check(run.id, comparison)
@@ -99,7 +95,7 @@ def _read_checks(session: Session, check_runs: Sequence[RunRow]) -> ChecksByCase
 
 
 def _decide(
-    session: Session, run: RunRow, placed: ingest.Placed, checks: ChecksByCase, max_checks: int
+    session: Session, run: RunRow, placed: Placed, checks: ChecksByCase, max_checks: int
 ) -> _Outcome:
     """Apply the rules for regressions to each case of a run, and write nothing."""
     outcome, all_rules, builds = _Outcome(), rows.list_all(session, RuleRow), series.builds(session)
@@ -108,7 +104,11 @@ def _decide(
     for comparison in results.comparisons(session, run.id):
         comparisons_by_case[comparison.case].append(comparison)
     for name, comparisons in comparisons_by_case.items():
-        case, tracked = placed.cases[name], tracked_on[placed.testbed_ids[name]][name]
+        placed_case = placed.cases[name]
+        case, tracked = (
+            placed_case.case,
+            tracked_on[placed_case.testbed_id][placed_case.in_history.name],
+        )
         muted = rules.muted_metrics(all_rules, case)
         threshold = rules.threshold(all_rules, case) or run.options.threshold_of(name)
         outcome.thresholds[name] = threshold
@@ -120,8 +120,9 @@ def _decide(
         if not observations:
             continue
         before = [replace(regression) for regression in tracked]
-        past = cache(partial(_read_past, session, placed.series[name], builds))
+        past = cache(partial(_read_past, session, placed_case, builds))
         case_review = Review([], observations, threshold, checks[name], past, max_checks, muted)
+        case_review.is_silenced = partial(rules.silences, all_rules, case)
         # A regression that a user asks to have measured again is followed even if it is muted.
         followed = [r for r in tracked if run.regression_id or metric_of(r.kind) not in muted]
         try:
@@ -133,22 +134,34 @@ def _decide(
                 if regression.id == run.regression_id:
                     check = Check(run.id, comparisons[0])
                     developments.append(measured_again(regression, check, threshold))
+            others = [
+                r for r in followed if r.revision == case.revision and r.id != run.regression_id
+            ]
+            developments += disputed(others, observations, checks[name], threshold)
             developments += case_review.run()
         except Unmeasured as unmeasured:
             older, newer = unmeasured.pair
             outcome.to_check[older.id, newer.id].append(replace(case, screen=None))
         else:
             opened = [regression for regression in case_review.tracked if regression.id is None]
-            outcome.changed += [(case, r) for r in tracked + opened if r not in before]
-            outcome.developments += [(case, development) for development in developments]
-        outcome.suspicions += [(case, suspicion) for suspicion in case_review.suspicions]
+            outcome.changed += [(placed_case, r) for r in tracked + opened if r not in before]
+            outcome.developments += [(placed_case, development) for development in developments]
+        outcome.suspicions += [(placed_case, suspicion) for suspicion in case_review.suspicions]
     return outcome
 
 
-def _read_past(session: Session, series_id: int, builds: Mapping[int, KnownBuild]) -> Past:
-    readings = series.readings(session, [series_id])[series_id]
+def _read_past(session: Session, of: PlacedCase, builds: Mapping[int, KnownBuild]) -> Past:
+    readings, name = series.readings(session, [of.series_id])[of.series_id], of.in_history.name
     measured = [build for build in builds.values() if build.id in readings]
-    chain = Chain([build.id for build in measured], series.links(session, [series_id])[series_id])
+    if of.case.program:  # whose leading metric may not be its time
+        edges = [
+            Edge.of_change((link.baseline_id, link.candidate_id), link.comparison.time)
+            for link in links.find(session, of.testbed_id, [name], readings)
+            if link.comparison.time and link.revision == of.case.revision
+        ]
+    else:
+        edges = links.speeds(session, of.testbed_id, [name], readings, of.series_id)[name]
+    chain = Chain([build.id for build in measured], (e for e in edges if e.radius < math.inf))
     working = [build for build in measured if readings[build.id].reading.seconds]
     return Past(chain, [build for build in working if not build.local_only])
 
@@ -171,38 +184,24 @@ def _check_run(
     )
 
 
-def _store(
-    session: Session, run: RunRow, placed: ingest.Placed, outcome: _Outcome
-) -> list[tuple[Case, MailItem]]:
+def _store(session: Session, run: RunRow, outcome: _Outcome) -> list[tuple[PlacedCase, MailItem]]:
     """Store regressions and their events. Return the first news of each regression."""
     for case, tracked in outcome.changed:
-        regressions.save(session, tracked, placed.series[case.name], case)
-    builds, news = series.builds(session), {}
+        regressions.save(session, tracked, case.series_id, case.in_history)
+    news = {}
     for case, development in outcome.developments:
-        id, text = development.regression.id or 0, formatting.development(development)
+        id, snapshot = development.regression.id or 0, development.snapshot
+        regression = triage.detail_in(session, id)
+        if snapshot.evidence is development.regression.evidence:  # as every view will give it
+            snapshot = replace(snapshot, evidence=Check(regression.run, regression.comparison))
+        text = formatting.development(replace(development, snapshot=snapshot))
         _add_event(session, run, id, development.what, text)
         if development.news and id not in news:
-            regression = triage.regression_from_row(regressions.get(session, id), builds)
+            (item,) = triage.from_rows(session, [regressions.get(session, id)])
             remark = text if development.news in ("worsened", "reopened") else None
-            news[id] = case, MailItem(development.news, regression, remark=remark)
+            news[id] = case, MailItem(development.news, item, remark=remark)
     return list(news.values())
 
 
 def _add_event(session: Session, run: RunRow, regression_id: int, what: str, text: str) -> None:
     session.add(EventRow(regression_id=regression_id, what=what, text=text, run_id=run.id))
-
-
-def _errors_to_mail(session: Session, run: RunRow) -> list[str]:
-    """Return the errors of a run that a watch queued. A user who starts a run sees its errors."""
-    if run.watch_id is None or run.state == "cancelled":
-        return []
-    if run.error:
-        return [run.error]
-    errors = [job.error for job in jobs.of_run(session, run.id) if job.error]
-    environments = results.environments(session, run.id)
-    errors += [f"{row.build} was left out: {row.error}" for row in environments if row.error]
-    for check in runs.checks(session, run.id):
-        if error := next((job.error for job in jobs.of_run(session, check.id) if job.error), None):
-            cases = formatting.count(len(check.selectors), "case")
-            errors.append(f"{cases} could not be measured again in run {check.id}: {error}")
-    return list(dict.fromkeys(errors))

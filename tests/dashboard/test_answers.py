@@ -8,7 +8,7 @@ from tests.support.lab import Lab, write_team
 from tests.support.pages import Shown
 from tests.support.product import write_workloads
 from tests.support.projects import TRAIN, write_project
-from torchtrend.history import charting, heatmap, pairs, testbeds
+from torchtrend.history import heatmap, pairs, testbeds
 from torchtrend.model.digests import Digest, Leaf
 from torchtrend.server.tasks import sweeper
 from torchtrend.worker.measuring import rounds
@@ -140,8 +140,7 @@ def test_what_no_check_settles_is_shown_as_unconfirmed(lab, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("first_bad", ["2.9.0", "2.10.0"])
 @pytest.mark.thorough
-def test_a_bisection_moves_the_heat_maps_step_to_the_first_bad_build(lab, monkeypatch, first_bad):
-    monkeypatch.setattr(charting, "NEIGHBOURS", 0)  # as where many builds lie between
+def test_a_bisection_gives_the_first_bad_build_its_cell_in_the_heat_map(lab, first_bad):
     versions = ["2.9.0", "2.9.1", "2.10.0"]
     lab.cost(step=dict.fromkeys(versions[versions.index(first_bad) :], 3))
     lab.run("2.8.0", "2.10.0", workloads="step")
@@ -150,8 +149,9 @@ def test_a_bisection_moves_the_heat_maps_step_to_the_first_bad_build(lab, monkey
         lab.settle()
         sweeper.sweep(lab.service)
     testbed = testbeds.get(lab.service.database, None)
-    columns = heatmap.tallies(lab.service.database, testbed, testbed.builds, "op").columns
-    assert [testbed.names[id] for id in columns if columns[id].mark == "slower"] == [first_bad]
+    cells = heatmap.tallies(lab.service.database, testbed, testbed.builds, "op").rows["step"]
+    slower = [id for id in cells if any(tally.marks["slower"] for tally in cells[id].values())]
+    assert testbed.names[min(slower, key=list(testbed.names).index)] == first_bad
 
 
 @pytest.mark.slow

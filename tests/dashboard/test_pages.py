@@ -70,18 +70,6 @@ def test_a_verdict_stays_in_its_chart_however_wide_its_interval(high, height):
     assert label["y"] < layout["yaxis"]["autorangeoptions"]["clipmax"]
 
 
-@pytest.mark.parametrize(
-    ("metric", "unit", "values", "heights"),
-    [
-        ("peak_memory", 2**20, [2.5, 4, None, 9, 12, 7], [2.5, 2.5, None, 2.5, 12, 12]),
-        ("step", 1, [2, 2.05, None, 1.95, 3, 3.1], [2, 2, None, 2, 3, 3]),
-    ],
-)
-def test_a_metric_is_drawn_level_until_it_changes_by_more_than_noise(metric, unit, values, heights):
-    figure = readings.metric(list("abcdef"), metric, [value and value * unit for value in values])
-    assert figure["data"][0]["y"] == heights
-
-
 def change_of(metric, baseline, candidate, verdict="worse"):
     added = candidate - baseline
     return Change(metric, baseline, candidate, verdict, 0.9 * added, 1.1 * added, 0.05, 6)

@@ -9,7 +9,7 @@ from torchtrend.store.tables.alerts import (
     WatchRow,
 )
 from torchtrend.store.tables.base import Base
-from torchtrend.store.tables.charts import DeltaRow, FindingRow, PlacingRow
+from torchtrend.store.tables.charts import FindingRow, PlacingRow
 from torchtrend.store.tables.history import (
     BuildRow,
     EventRow,

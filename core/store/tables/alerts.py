@@ -74,7 +74,7 @@ class SubscriptionRow(Base):
 
 
 class OptOutRow(Base):
-    """An address that has unsubscribed, which TORCHTREND_ALERT_TO does not override."""
+    """An address that has unsubscribed. It gets only what it subscribes to afterwards."""
 
     __tablename__ = "opt_outs"
 

@@ -10,6 +10,7 @@ from torchtrend.model.build_specs import Channel
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import Comparison, Kind
+from torchtrend.model.decisions import Decision
 from torchtrend.model.deltas import Mark
 from torchtrend.model.findings import Finding, FindingKind
 from torchtrend.model.mail import MailContent
@@ -45,7 +46,7 @@ class Base(DeclarativeBase):
             kind: Document(kind)
             for kind in [
                 *(BuildFacts, Case, Comparison, Measurement, Options, Sample, Testbed),
-                *(Build, MailContent, Reading),
+                *(Build, Decision, MailContent, Reading),
                 *(list[Build], list[Finding], list[Summary], list[int], list[str]),
             ]
         },

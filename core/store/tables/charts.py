@@ -1,16 +1,11 @@
 """What pages read in place of runs. All of it is worked out from the other tables."""
 
-from typing import Annotated
-
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from torchtrend.model.deltas import Mark
 from torchtrend.model.findings import FindingKind
-from torchtrend.store.tables.base import Base, Key
-from torchtrend.store.tables.history import BuildKey, OfBuild, SeriesKey
-
-TestbedKey = Annotated[int, mapped_column(ForeignKey("testbeds.id"), primary_key=True)]
+from torchtrend.store.tables.base import Base
+from torchtrend.store.tables.history import BuildKey, SeriesKey, TestbedKey
 
 
 class PlacingRow(Base):
@@ -22,23 +17,6 @@ class PlacingRow(Base):
     build_id: Mapped[BuildKey]
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
     name: Mapped[str]
-
-
-class DeltaRow(Base):
-    """Of the revision of the case that last met the build."""
-
-    __tablename__ = "steps"
-
-    testbed_id: Mapped[TestbedKey]
-    build_id: Mapped[BuildKey]
-    case: Mapped[Key]
-    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
-    family: Mapped[str]
-    op: Mapped[str]
-    baseline_id: Mapped[OfBuild]
-    mark: Mapped[Mark]
-    ratio: Mapped[float | None]
-    chained: Mapped[bool]
 
 
 class FindingRow(Base):

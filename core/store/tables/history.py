@@ -1,4 +1,4 @@
-"""What lasts beyond a run: builds, series, their chains, and regressions."""
+"""What lasts beyond a run: builds, series, their links, and regressions."""
 
 from datetime import datetime
 from typing import Annotated
@@ -9,6 +9,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import Comparison, Kind
+from torchtrend.model.deltas import Mark
+from torchtrend.model.metrics import Metric
 from torchtrend.model.regressions import RegressionState
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
@@ -17,6 +19,7 @@ from torchtrend.store.tables.base import Base, Id, Key
 
 SeriesKey = Annotated[int, mapped_column(ForeignKey("series.id"), primary_key=True)]
 BuildKey = Annotated[int, mapped_column(ForeignKey("builds.id"), primary_key=True)]
+TestbedKey = Annotated[int, mapped_column(ForeignKey("testbeds.id"), primary_key=True)]
 OfBuild = Annotated[int, mapped_column(ForeignKey("builds.id"))]
 
 
@@ -46,12 +49,14 @@ class SeriesRow(Base):
     __table_args__ = (UniqueConstraint("name", "revision", "testbed_id"),)
 
     id: Mapped[Id]
-    name: Mapped[str]
+    name: Mapped[str]  # in the history, where a program goes by its project too
+    name_in_runs: Mapped[str] = mapped_column(index=True)
     revision: Mapped[str]
     testbed_id: Mapped[int] = mapped_column(ForeignKey("testbeds.id"))
     workload: Mapped[str] = mapped_column(index=True)
     op: Mapped[str | None] = mapped_column(index=True)
     family: Mapped[str | None]
+    own: Mapped[bool]  # the case is the team's, and not built in
     case: Mapped[Case]
 
     testbed: Mapped[TestbedRow] = relationship()
@@ -67,16 +72,38 @@ class ReadingRow(Base):
 
 
 class LinkRow(Base):
-    """A comparison that has an interval, in log ratios."""
+    """The comparison that stands for a case between an older build and a newer one.
+
+    Every view across runs reads it, so a pair has one figure. It is of whichever revision of the
+    case last met the two.
+    """
 
     __tablename__ = "links"
 
-    series_id: Mapped[SeriesKey]
-    candidate_id: Mapped[BuildKey] = mapped_column(index=True)
+    testbed_id: Mapped[TestbedKey]
+    candidate_id: Mapped[BuildKey]
+    case: Mapped[Key] = mapped_column(index=True)
     baseline_id: Mapped[BuildKey]
-    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
-    centre: Mapped[float]
-    radius: Mapped[float]
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
+    is_delta: Mapped[bool]
+    # Where the comparison is stored, with the run's names for its two builds.
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    baseline: Mapped[str]
+    candidate: Mapped[str]
+    mirrored: Mapped[bool]  # the run had the newer build as its baseline
+    # The rest is copied from the case and the comparison, for the pages that read thousands.
+    family: Mapped[str]
+    op: Mapped[str]
+    own: Mapped[bool]
+    marks: Mapped[str]  # with spaces between them
+    speed_mark: Mapped[Mark | None]  # this and the ratio are those of the leading metric
+    ratio: Mapped[float | None]
+    low: Mapped[float | None]
+    high: Mapped[float | None]
+    worse_in: Mapped[Metric | None]  # the most serious of the other metrics that are worse
+    mended: Mapped[bool]  # the case failed in the baseline alone
+    blamed_op: Mapped[str | None] = mapped_column(index=True)
 
 
 class UsedOpRow(Base):
@@ -139,4 +166,5 @@ class UnconfirmedRow(Base):
     kind: Mapped[Kind] = mapped_column(primary_key=True)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     ratio: Mapped[float | None]
-    status: Mapped[str]
+    blamed_op: Mapped[str | None]
+    status: Mapped[str]  # what its checks came to. It counts once the run has been reviewed

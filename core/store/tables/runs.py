@@ -9,6 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.decisions import Decision
 from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Measurement, Sample
 from torchtrend.model.metrics import Metric
@@ -48,6 +49,7 @@ class RunRow(Base):
     pool: Mapped[str | None]
     testbed: Mapped[Testbed | None]  # set by the first job, and binding for the others
     summaries: Mapped[list[Summary]] = mapped_column(default=list)
+    decision: Mapped[Decision | None] = mapped_column(deferred=True)  # for lists, once charted
     error: Mapped[str | None]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     request_hash: Mapped[str | None]
@@ -127,7 +129,7 @@ class ComparisonRow(Base):
     baseline: Mapped[Key]
     candidate: Mapped[Key]
     comparison: Mapped[Comparison]
-    # Of a later build against the first, where the report sets each against the one before.
+    # The report leaves it out: the decision or the history needed one more pair of builds.
     for_decision: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 

@@ -63,9 +63,11 @@ def delete_watch(id: int, service: AppService) -> None:
 
 
 @router.post("/rules", status_code=201, tags=["rules"])
-def add_rule(body: RuleRequest, service: AppService) -> Rule:
-    """Mute cases, or give them a threshold of their own. A newer rule wins over an older one."""
-    return alerts.add_rule(service, body)
+def add_rule(body: RuleRequest, service: AppService, response: Response) -> Rule:
+    """Mute cases, or give them a threshold. A newer rule wins. Sent again, it answers 200."""
+    rule, is_new = alerts.add_rule(service, body)
+    response.status_code = 201 if is_new else 200
+    return rule
 
 
 @router.get("/rules", tags=["rules"])
@@ -79,9 +81,11 @@ def delete_rule(id: int, service: AppService) -> None:
 
 
 @router.post("/subscriptions", status_code=201, tags=["mail"])
-def subscribe(body: SubscriptionRequest, service: AppService) -> Subscription:
-    """Subscribe an address. It gets one mail for a run, however many subscriptions it has."""
-    return alerts.subscribe(service, body)
+def subscribe(body: SubscriptionRequest, service: AppService, response: Response) -> Subscription:
+    """Subscribe an address, which gets one mail for a run at most. Sent again, it answers 200."""
+    subscription, is_new = alerts.subscribe(service, body)
+    response.status_code = 201 if is_new else 200
+    return subscription
 
 
 @router.get("/subscriptions", tags=["mail"])

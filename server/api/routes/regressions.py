@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query
 
 from torchtrend import formatting
 from torchtrend.errors import UsageError
-from torchtrend.history import trends
+from torchtrend.history import testbeds, trends
 from torchtrend.model.comparisons import Kind
 from torchtrend.model.metrics import Metric
 from torchtrend.model.regressions import Group, Regression, RegressionState, Unconfirmed
@@ -24,7 +24,7 @@ from torchtrend.server.api.routes.common import (
     paging,
 )
 from torchtrend.server.api.schemas import Page, RegressionDocument, Triage
-from torchtrend.server.services import submit, triage, triage_changes
+from torchtrend.server.services import submit, suspects, triage, triage_changes
 from torchtrend.store.regressions import Filter
 
 router = APIRouter(tags=["regressions"])
@@ -65,10 +65,10 @@ def list_groups(service: AppService, filters: Filters, pager: Pages) -> Page[Gro
 
 @router.get("/regressions/unconfirmed")
 def list_unconfirmed(
-    service: AppService, pager: Pages, testbed: RowId = None, run: RowId = None
+    service: AppService, filters: Filters, pager: Pages, run: RowId = None
 ) -> Page[Unconfirmed]:
     """List the suspected regressions that no check has confirmed or refuted yet."""
-    read = partial(triage.unconfirmed, service.database, testbed_id=testbed, run_id=run)
+    read = partial(suspects.find, service.database, filters, run_id=run)
     return pager.fetch(lambda limit, offset: read(limit, offset)[0])
 
 
@@ -100,11 +100,15 @@ def list_trends(
     op: Name = None,
     testbed: RowId = None,
     last: Limit = trends.DEFAULT_BUILDS,
+    metric: Metric = "time",
 ) -> Page[Trend]:
-    """Return a case's series on each testbed and revision, or an op's mean on each testbed."""
-    database = service.database
-    if case is not None and op is None:
-        return Page(items=trends.of_cases(database, case=case, testbed_id=testbed, last=last))
-    if op is not None and case is None:
-        return Page(items=trends.of_op(database, op, testbed, last))
-    raise UsageError("Give either case or op. GET /api/v1/workloads lists both.")
+    """Return, for each testbed, a metric of a case across its edits, or its mean over an op."""
+    if (case is None) == (op is None):
+        raise UsageError("Give either case or op. GET /api/v1/workloads lists both.")
+    database, items = service.database, list[Trend]()
+    for known in (known for known in testbeds.list_all(database) if testbed in (None, known.id)):
+        if case is not None:
+            items += (of.trend(metric) for of in trends.of_case(database, known, case, last))
+        elif mean := trends.of_op(database, known, op or "", metric, last):
+            items.append(mean)
+    return Page(items=items)

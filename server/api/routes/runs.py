@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from torchtrend.formatting import report_document
-from torchtrend.model.report import ACTIVE, Report, ReportDocument, RunOverview
+from torchtrend.formatting import decision_document, report_document
+from torchtrend.model.report import ACTIVE, ListedRun, Report, ReportDocument, RunOverview
 from torchtrend.runs import finish, reports
 from torchtrend.server.api.response_cache import NO_STORE
 from torchtrend.server.api.routes.common import (
@@ -43,12 +43,15 @@ def list_runs(
     response: Response,
     limit: Limit = 50,
     before: RowId = None,
-) -> Page[RunOverview]:
-    """List runs without their results, newest first."""
+) -> Page[ListedRun]:
+    """List runs with their decisions but without their results, newest first."""
     runs = reports.overviews(service.database, limit + 1, before)
     response.headers.update(NO_STORE if any(run.state in ACTIVE for run in runs) else {})
     next_url = url_with(request, before=runs[limit - 1].id) if len(runs) > limit else None
-    return Page(items=runs[:limit], next=next_url)
+    decided = reports.decisions(service.database, runs[:limit])
+    documents = {id: decision_document(decision) for id, decision in decided.items()}
+    items = [ListedRun(**vars(run), decision=documents.get(run.id)) for run in runs[:limit]]
+    return Page(items=items, next=next_url)
 
 
 def _report(

@@ -10,7 +10,6 @@ from torchtrend.model.deltas import marks_of
 from torchtrend.model.programs import ProgramRun
 from torchtrend.model.results import BrokenCheckpoint, Curves, ResultCheck
 from torchtrend.model.warnings import ProgramWarning, new_warnings
-from torchtrend.stats.comparisons import mirrored
 from torchtrend.stats.decision import decide
 
 CHANGED = ResultCheck(
@@ -74,7 +73,7 @@ def test_the_band_lies_around_the_baseline_and_ends_where_a_loss_is_not_finite()
 
 
 def test_builds_that_are_named_the_other_way_round_swap_their_values():
-    turned = mirrored(faster(replace(CHANGED, only_in="candidate")))
+    turned = faster(replace(CHANGED, only_in="candidate")).mirrored()
     assert list(formatting.on_results(turned)) == [
         "The two builds compute different results: at step 3 the loss is 1.61 in place of 48.2.",
         "The first op that differs is aten::mm at t.py:8, which only b runs there.",

@@ -10,7 +10,7 @@ from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure, Sample
 from torchtrend.model.options import Options
 from torchtrend.stats import needs, schedule
-from torchtrend.stats.comparisons import compare, mirrored
+from torchtrend.stats.comparisons import compare
 from torchtrend.stats.pairing import round_values
 from torchtrend.stats.summary import summarize
 
@@ -51,7 +51,7 @@ def test_a_case_newly_fails_only_where_the_baseline_ran(broken, newly):
     found = compare(CASE, records["a"], records["b"], 0.05)
     assert (found.time, found.newly_fails, found.regressed) == (None, newly, newly)
     assert formatting.error(found) == f"In {broken}: Boom\nTraceback"
-    assert mirrored(found).newly_fails is not newly
+    assert found.mirrored().newly_fails is not newly
 
 
 def test_the_summary_is_a_geometric_mean():

@@ -8,7 +8,7 @@ from torchtrend.diagnosis.causes import explain
 from torchtrend.model.cases import Case
 from torchtrend.model.metrics import Trial
 from torchtrend.stats import growth
-from torchtrend.stats.comparisons import compare, mirrored
+from torchtrend.stats.comparisons import compare
 from torchtrend.stats.decision import decide
 from torchtrend.stats.growth import Level
 from torchtrend.stats.trials import change_in_trials, level, wants_trials
@@ -112,7 +112,7 @@ def test_each_metric_has_a_voice_in_the_decision():
     assert said(compared("memory_growth", leak, none)).endswith("in 1 case.")
     assert "only a large change" in said(compared("memory_growth", *[[Trial(0, MIB)]] * 2))
     assert (
-        mirrored(worse).changes["memory_growth"]
+        worse.mirrored().changes["memory_growth"]
         == compared("memory_growth", leak * 3, none * 3).changes["memory_growth"]
     )
 

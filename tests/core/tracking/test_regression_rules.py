@@ -10,11 +10,11 @@ from tests.support.samples import change, record
 from torchtrend import formatting
 from torchtrend.model.builds import Build, KnownBuild
 from torchtrend.model.cases import Case
+from torchtrend.model.links import Edge
 from torchtrend.model.measurements import Failure
 from torchtrend.model.programs import ProgramRun
 from torchtrend.model.regressions import Check
 from torchtrend.model.results import ResultCheck
-from torchtrend.model.trends import Link
 from torchtrend.stats.comparisons import compare
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import observe
@@ -43,7 +43,7 @@ class World:
         self.measured |= {one, other}
         if found.ratio:
             ids = self.builds[one].id, self.builds[other].id
-            self.links.append(Link(*ids, math.log(found.ratio), 0.01))
+            self.links.append(Edge(*ids, math.log(found.ratio), 0.01, 0.01))
         return found
 
     def past(self):

@@ -1,0 +1,125 @@
+"""How a trend reads. A figure that is a sum along a chain always says so."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from torchtrend.formatting.changes import amount, metric_harm, metric_step, signed_amount
+from torchtrend.formatting.history import has_moved
+from torchtrend.formatting.units import change, count, first_line, interval
+from torchtrend.model.changes import Change
+from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.trends import Point, Trend
+
+MAX_LISTED_BUILDS = 4
+
+
+def trend_title(trend: Trend) -> str:
+    """Return the name of the metric, such as "Memory growth a step"."""
+    definition = METRICS[trend.metric]
+    per_step = any(point.delta and point.delta.change.per_step for point in trend.points)
+    return f"{definition.title} {definition.per_step if per_step else definition.per}".strip()
+
+
+def trend_summary(trend: Trend) -> str:
+    """Return a sentence on the last build that was measured, against the first of its line."""
+    last = [point for point in trend.points if point.measured][-1]
+    if last.gap:
+        return f"It does not run in {last.build}."
+    if last.value is None or last.against == last.build:
+        return f"{trend_title(trend)}: {last.build} has not been compared with an older build."
+    unit, chain = " a step" if trend.metric == "step" else "", _chain(trend, last)
+    if not _is_clear(trend.metric, last):
+        what = "No clear change" if last.mark in (None, "unsure") else "No change that counts"
+        span = f"in {trend_title(trend).lower()} from {last.against} to {last.build}{chain}"
+        return f"{what} {span}: {'ratio ' if last.ratio else ''}{point_figure(trend.metric, last)}."
+    builds = f"in {last.build} than in {last.against}{chain}"
+    if last.ratio:
+        return f"{'On average ' if trend.cases[1:] else ''}{change(last.ratio)}{unit} {builds}."
+    size = f"{amount(trend.metric, abs(last.value))} {'more' if last.value > 0 else 'less'}"
+    return f"{trend_title(trend)}: {size} {builds}."
+
+
+def harms_in_trends(trends: Sequence[Trend]) -> list[str]:
+    """Return a sentence on the last harm in each metric, unless the first's summary tells it."""
+    sentences = []
+    for trend in trends:
+        harmed = [point for point in trend.points if point.delta and point.delta.change.is_worse]
+        if not harmed or (trend.metric == "time" and trends[0].metric == "step"):
+            continue
+        point, last = harmed[-1], [point for point in trend.points if point.measured][-1]
+        assert point.delta
+        is_told = trend is trends[0] and point is last and point.against == point.delta.baseline
+        if not is_told:
+            harm = metric_harm(point.delta.change)
+            sentences.append(f"From {point.delta.baseline} to {point.build}, it {harm}.")
+    return sentences
+
+
+def point_figure(metric: Metric, point: Point) -> str:
+    """Return a point's ratio or amount with its interval, or nothing if it has none."""
+    if point.added is None:
+        return interval(point)
+    if point.low is None or point.high is None:
+        return signed_amount(metric, point.added)
+    added, low, high = (
+        signed_amount(metric, size) for size in (point.added, point.low, point.high)
+    )
+    return f"{added} ({low} to {high})"
+
+
+def point_source(point: Point) -> str:
+    """Return words such as "against 2.6.0, chained through 2.7.1"."""
+    through = f", chained through {_builds(point.through)}" if point.through else ""
+    return f"against {point.against}{through}"
+
+
+def delta_figures(of: Change) -> str:
+    """Return a delta's two figures, and for a speed also their ratio."""
+    return (
+        f"{metric_step(of)}, ratio {interval(of)}"
+        if METRICS[of.metric].is_speed
+        else metric_step(of)
+    )
+
+
+def trend_notes(trend: Trend) -> list[str]:
+    """Return sentences on why the line has gaps, where it starts afresh, and on edits."""
+    reasons = defaultdict(list)
+    for point in trend.points:
+        if point.gap:
+            reasons[f"No time in {{}}: {first_line(point.gap)}"].append(point.build)
+        elif not point.measured:
+            reasons["Not measured in {}."].append(point.build)
+        elif point.value is None:
+            reasons["No comparison of {} has this metric."].append(point.build)
+        elif point.segment and point.against == point.build:
+            reasons[
+                "The line starts afresh at {}, which no run joins to the builds before."
+            ].append(point.build)
+        if point.edited:
+            edit = "The code was edited before {} was measured. Each comparison is of one code."
+            reasons[edit].append(point.build)
+    return [text.replace("{}", _builds(builds), 1) for text, builds in reasons.items()]
+
+
+def _is_clear(metric: Metric, point: Point) -> bool:
+    if point.mark:
+        return point.mark not in ("same", "unsure")
+    if point.added is None:
+        return has_moved(point)
+    is_bounded = point.low is not None and point.high is not None
+    excludes_zero = is_bounded and (point.low or 0) * (point.high or 0) > 0
+    return excludes_zero and abs(point.added) >= METRICS[metric].floor
+
+
+def _chain(trend: Trend, point: Point) -> str:
+    if not point.through:
+        return ""
+    edits = " and an edit of the code" if any(other.edited for other in trend.points) else ""
+    return f", chained through {_builds(point.through)}{edits}"
+
+
+def _builds(names: list[str]) -> str:
+    if len(names) <= MAX_LISTED_BUILDS:
+        return ", ".join(names)
+    return f"{count(len(names), 'build')} from {names[0]} to {names[-1]}"

@@ -1,0 +1,57 @@
+"""Posting the mail on a run whose review has ended."""
+
+from collections.abc import Sequence
+
+from sqlalchemy.orm import Session
+
+from torchtrend import formatting
+from torchtrend.history import decision, run_in_history
+from torchtrend.history.placing import PlacedCase
+from torchtrend.model.mail import MailItem
+from torchtrend.server.mail import enqueue
+from torchtrend.server.mail.compose import Digest
+from torchtrend.server.services import suspects
+from torchtrend.settings import Settings
+from torchtrend.store import jobs, results, runs
+from torchtrend.store.tables import RunRow, SeriesRow, UnconfirmedRow
+
+
+def post(
+    session: Session,
+    settings: Settings,
+    run: RunRow,
+    news: Sequence[tuple[PlacedCase, MailItem]],
+    unsettled: Sequence[tuple[PlacedCase, UnconfirmedRow]],
+) -> None:
+    """Post the run's news. The decision above them has the same figures: those of the links."""
+    errors = _errors_to_mail(session, run)
+    if not (news or unsettled or errors):
+        return
+    standing = run_in_history.read(session, run.id).other_links
+    decided = decision.of_run(
+        session,
+        run,
+        update=lambda own: standing[own.key].comparison if own.key in standing else own,
+    )
+    rows = [(row, session.get_one(SeriesRow, case.series_id)) for case, row in unsettled]
+    unconfirmed = zip(
+        (case.case for case, _ in unsettled), suspects.from_rows(session, rows), strict=True
+    )
+    items = [(case.case, item) for case, item in news]
+    enqueue.post_digest(session, settings, Digest(run, decided, errors), items, list(unconfirmed))
+
+
+def _errors_to_mail(session: Session, run: RunRow) -> list[str]:
+    """Return the errors of a run that a watch queued. A user who starts a run sees its errors."""
+    if run.watch_id is None or run.state == "cancelled":
+        return []
+    if run.error:
+        return [run.error]
+    errors = [job.error for job in jobs.of_run(session, run.id) if job.error]
+    environments = results.environments(session, run.id)
+    errors += [f"{row.build} was left out: {row.error}" for row in environments if row.error]
+    for check in runs.checks(session, run.id):
+        if error := next((job.error for job in jobs.of_run(session, check.id) if job.error), None):
+            cases = formatting.count(len(check.selectors), "case")
+            errors.append(f"{cases} could not be measured again in run {check.id}: {error}")
+    return list(dict.fromkeys(errors))
