@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
 from sqlalchemy import update
@@ -20,6 +20,7 @@ from torchtrend.store.tables import LinkRow, RunRow
 from torchtrend.tracking.linking import Inbound, bears_out, delta_baseline, supersedes
 
 OWN_FAMILY = "your own cases"  # for those that name none
+MAX_COMPARISONS = 5000  # take a few seconds to work out, as a run ends
 
 Ends = tuple[int, int]  # the ids of an older build and a newer one
 
@@ -51,16 +52,10 @@ def _comparisons(
 ) -> Iterator[tuple[Ends, Comparison, bool]]:
     """Yield stored comparisons with their builds, and whether the newer one is their baseline.
 
-    Where neighbours, or builds that have a link already, have none, they are compared first.
+    Builds that the run did not compare itself are compared from their samples first.
     """
     names, stored = placed.build_names, results.stored_pairs(session, run.id)
-    builds = sorted((placed.builds[name] for name in names.values()), key=lambda build: build.order)
-    ids = [build.id for build in builds]
-    wanted = linked | {(old.id, new.id) for old, new in pairwise(builds) if old.precedes(new)}
-    for pair in stored:
-        older, newer = sorted((placed.builds[name].id for name in pair), key=ids.index)
-        wanted |= {(older, newer)} if older != newer else set()
-    for ends in sorted(wanted):
+    for ends in sorted(linked | _worth_linking(placed, stored)):
         pair = names[ends[0]], names[ends[1]]
         is_mirrored = pair not in stored and pair[::-1] in stored
         comparisons = []
@@ -71,6 +66,18 @@ def _comparisons(
         for comparison in comparisons:
             if comparison.case in placed.cases and (comparison.time or comparison.failure):
                 yield ends, comparison, is_mirrored
+
+
+def _worth_linking(placed: Placed, stored: set[tuple[str, str]]) -> set[Ends]:
+    """Return every pair of builds, or in a large run those that trends and the heat map need."""
+    ids = [build.id for build in sorted(placed.builds.values(), key=lambda build: build.order)]
+    ids = list(dict.fromkeys(ids))
+    every_pair = set(combinations(ids, 2))
+    if len(every_pair) * len(placed.cases) <= MAX_COMPARISONS:
+        return every_pair
+    compared = {frozenset(placed.builds[name].id for name in pair) for pair in stored}
+    needed = {*pairwise(ids), *((ids[0], id) for id in ids[1:])}
+    return needed | {ends for ends in every_pair if frozenset(ends) in compared}
 
 
 def _store(session: Session, run: RunRow, comparisons: Sequence[Comparison]) -> None:

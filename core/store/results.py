@@ -145,7 +145,7 @@ def of_case(session: Session, run_id: int, case: str) -> list[Comparison]:
 def stored_pairs(session: Session, run_id: int) -> set[tuple[str, str]]:
     """Return each baseline and candidate of which the run has stored a comparison."""
     query = select(ComparisonRow.baseline, ComparisonRow.candidate).join(JobRow)
-    return set(session.execute(query.where(JobRow.run_id == run_id).distinct()).tuples())
+    return set(session.execute(query.where(JobRow.run_id == run_id).distinct()).all())
 
 
 def records(session: Session, run_id: int, only: Only = ALL) -> dict[tuple[str, str], Record]:

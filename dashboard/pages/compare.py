@@ -59,9 +59,7 @@ def page(visit: Visit) -> Page:
     chart, best = None, _best_version(visit, pair)
     if pair.summary.cases and not pair.decision.program:
         figure = figures.ranking(pair.comparisons, lambda c: visit.on_testbed("/trend", case=c))
-        plot = graph(
-            f"{title}/{testbed.id}/{visit.get('q')}", figure, formatting.decision(pair.decision)
-        )
+        plot = graph(f"{title}/{testbed.id}/{visit.get('q')}", figure, "The ratio of every case")
         chart = panel("Every case, with its 95 % interval", plot, half=best is not None)
     return Page(title, [toolbar, _header(visit, pair), chart, best, _cases(visit, pair)])
 

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.history import make_history
-from tests.support.lab import Lab
+from tests.support.lab import Lab, write_team
 from tests.support.product import Product
 
 
@@ -13,6 +13,12 @@ def made_history(tmp_path_factory, scripted_index, scripted_envs):
     folder = tmp_path_factory.mktemp("history")
     settings = scripted_index.settings(folder, envs=scripted_envs, workloads=[folder / "team"])
     return make_history(settings).service.settings
+
+
+@pytest.fixture
+def lab(tmp_path, scripted_index, scripted_envs):
+    team = write_team(tmp_path / "team")
+    return Lab(scripted_index.settings(tmp_path, envs=scripted_envs, workloads=[team]))
 
 
 @pytest.fixture

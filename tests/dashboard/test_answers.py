@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.lab import Lab, write_team
 from tests.support.pages import Shown
 from tests.support.product import write_workloads
 from tests.support.projects import TRAIN, write_project
@@ -29,12 +28,6 @@ def both(device):
 def ways(device):
     return {"long": lambda: torch.spend(4e-3), "short": lambda: torch.spend(1e-3)}
 """
-
-
-@pytest.fixture
-def lab(tmp_path, scripted_index, scripted_envs):
-    team = write_team(tmp_path / "team")
-    return Lab(scripted_index.settings(tmp_path, envs=scripted_envs, workloads=[team]))
 
 
 @pytest.mark.slow
@@ -173,6 +166,6 @@ def test_pages_say_how_results_differ_and_show_the_code_of_a_faster_variant(lab,
         assert "/trend?case=both&testbed=1" in Shown(lab, "/compare", show=show).links
     (differs,) = lab.items("/regressions", kind="differs")
     for path in ("/runs/1", "/trend?case=both", f"/regressions/{differs['id']}"):
-        assert "1 of 3 sampled values changed, such as 2 → 7" in Shown(lab, path).text
+        assert "7 in place of 2" in Shown(lab, path).text
     findings = Shown(lab, "/findings").text
     assert findings.count("times as long") == 1 and '"short": lambda: torch.spend(1e-3)' in findings

@@ -29,7 +29,8 @@ def prop(name, value=None):
 
 
 def draw():
-    outputs = ["state.data", "logout.hidden", *(f"slot{n}.children" for n in range(drawing.SLOTS))]
+    outputs = ["state.data", "login.hidden", "logout.hidden"]
+    outputs += (f"slot{n}.children" for n in range(drawing.SLOTS))
     before = {"href": "", "stamp": None, "fingerprints": [""] * drawing.SLOTS}
     return {
         "output": f"..{'...'.join(outputs)}..",

@@ -12,6 +12,7 @@ from torchtrend.dashboard.figures import comparisons, readings
 from torchtrend.dashboard.forms import ButtonPress
 from torchtrend.dashboard.parts import badges
 from torchtrend.dashboard.visit import Visit
+from torchtrend.history import linking
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import CaseFailure, Comparison
 from torchtrend.model.measurements import Failure
@@ -83,7 +84,7 @@ def change_of(metric, baseline, candidate, verdict="worse"):
         (
             [change_of("time", 1, 1, "same")],
             {"results": ResultCheck("changed")},
-            ["≠ other results"],
+            ["≠ other results", "= same"],
         ),
         (
             [change_of("memory_growth", 0, 9000), change_of("time", 1, 2)],
@@ -151,7 +152,7 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
         ("/compare?q=nevr", "No measured case matches “nevr”"),
         ("/compare?q=aten::sort", "2 of 2 cases are up to"),
         ("/regressions?q=torch.sort,fragile&state=all", "2 of 3 regressions open"),
-        ("/trend?case=mended", "Peak memoryBelow 8.00 MiB"),
+        ("/trend?case=mended", "Peak memory3 same"),
         ("/trend?op=sort", "It has 2 unfixed regressions"),
         ("/trend?op=fragile", "No time in 2.9.0: error"),
         ("/compare?baseline=v2.8.0&candidate=2.9", "in 2.9.1 than in 2.8.0"),
@@ -226,6 +227,17 @@ def test_any_two_builds_and_findings_can_be_read_through_the_api(history):
 
 @pytest.mark.slow
 @pytest.mark.thorough
+def test_two_builds_that_only_samples_could_compare_say_when_those_are_gone(history, monkeypatch):
+    monkeypatch.setattr(linking, "MAX_COMPARISONS", 0)
+    history.run("2.8.0", "2.9.0", "2.9.1", "2.10.0", workloads="rows")
+    unpaired = "/compare?baseline=2.9.0&candidate=2.10.0"
+    history.set(keep_samples_days=0)
+    retention.prune(history.service)
+    assert all(words in Shown(history, unpaired).text for words in ("have been dropped", "1 run"))
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
 def test_kept_answers_give_way_to_triage_progress_and_pruning(history):
     def read(path):
         answers = [history.client.get(path) for _ in "ab"]
@@ -244,7 +256,5 @@ def test_kept_answers_give_way_to_triage_progress_and_pruning(history):
     history.set(keep_samples_days=0)
     retention.prune(history.service)
     assert read(f"/runs/{id}")["comparisons"][0]["ops"] == []
-    unpaired = "/compare?baseline=2.8.0&candidate=2.9.1"
-    assert "have been dropped" in Shown(history, f"{unpaired}&q=rows").text
-    assert "Cases may be missing: 1 run" in Shown(history, unpaired).text
+    assert "in 8 cases" in Shown(history, "/compare?baseline=2.8.0&candidate=2.9.1").text
     assert "have outlived" in Shown(history, "/regressions/3").text

@@ -22,6 +22,8 @@ REMOVED = {"memory_grew"} | {
     for side in ("baseline", "candidate")
     for figure in ("first_call_seconds", "peak_bytes")
 }
+# These follow from the stored comparisons, and the answers below show what comes of them.
+MADE_ANEW = ("links", "steps", "series", "readings", "findings")
 # For rules about JSON alone, which no database changes.
 on_sqlite = pytest.mark.parametrize("database_settings", ["sqlite"], indirect=True)
 
@@ -113,7 +115,7 @@ def test_a_released_database_opens_whole(released, database_settings):
     restore(database_settings, released["tables"])
     service = Service(database_settings, open_database(database_settings))
     with service.database.read() as session:
-        for name in released["tables"].keys() - {"alembic_version"}:
+        for name in released["tables"].keys() - {"alembic_version", *MADE_ANEW}:
             table, rows = Base.metadata.tables[name], released["tables"][name]
             assert len(session.execute(table.select()).all()) == len(rows), name
         uncharted = select(func.count()).where(~Base.metadata.tables["runs"].c.charted)

@@ -28,3 +28,14 @@ class Shown:
         self.text = "".join(node for node in nodes if isinstance(node, str))
         self.links = {node.href for node in nodes if hasattr(node, "href")}
         self.figures = [node.figure for node in nodes if isinstance(node, dcc.Graph)]
+
+    def _table(self, name):
+        boxes = (node for node in walk(self.panels) if getattr(node, "aria-label", None) == name)
+        return next((box.children.children for box in boxes), None)
+
+    def head(self, name):
+        """Return the headings of the table that screen readers know by that name."""
+        return table[0].children.children if (table := self._table(name)) else []
+
+    def rows(self, name):
+        return table[1].children if (table := self._table(name)) else []

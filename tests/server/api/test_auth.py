@@ -1,4 +1,5 @@
 from dataclasses import replace
+from uuid import uuid4
 
 import pytest
 from fastapi.testclient import TestClient
@@ -22,7 +23,7 @@ def token(lab):
 def statuses(lab, **headers):
     """Of a read and of a write."""
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
-    write = lab.client.post("/rules", json=RULE, headers=headers)
+    write = lab.client.post("/rules", json=RULE | {"note": str(uuid4())}, headers=headers)
     return lab.client.get("/rules", headers=headers).status_code, write.status_code
 
 

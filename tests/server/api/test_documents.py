@@ -29,14 +29,17 @@ def test_every_route_gives_a_comparison_as_the_same_document(lab):
         assert facts.comparisons[0].harms == ["slower"]
         assert json.loads(reports.as_json(formatting.report_document(facts))) == document
 
-    check = lab.client.get("/runs/2").json()
-    (comparison,) = check["comparisons"]
+    # Its check repeats the run, so the run's figures stand.
+    run = lab.client.get("/runs/1?baseline=2.8.0&candidate=2.9.0").json()
+    (comparison,) = run["comparisons"]
     assert (comparison["verdict"], round(comparison["ratio"])) == ("slower", 2)
     assert comparison["cause"].startswith("aten::sort") and "changes" not in comparison
-    assert lab.client.get("/runs/2/comparisons.json").json() == [comparison]
+    assert lab.client.get("/runs/1/comparisons.json?show=slower").json() == [comparison]
     for response in (lab.client.get("/regressions/1"), lab.client.patch("/regressions/1", json={})):
-        regression = response.json()  # `used_by` is a field of the regression itself
-        assert regression["comparison"] | {"used_by": regression["used_by"]} == comparison
+        regression = response.json()
+        assert regression["comparison"].keys() == comparison.keys()
+        for name in ("verdict", "ratio", "low", "high", "baseline_seconds", "metrics"):
+            assert regression["comparison"][name] == comparison[name]
     pair = lab.client.get("/comparisons?baseline=2.8.0&candidate=2.9.0").json()
-    assert (pair["comparisons"], pair["decision"]) == ([comparison], check["decision"])
+    assert (pair["comparisons"], pair["decision"]) == ([comparison], run["decision"])
     assert pair["decision"]["sentence"] == "Not safe: From 2.8.0 to 2.9.0, step is 2.00x slower."

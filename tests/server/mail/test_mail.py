@@ -44,7 +44,7 @@ def test_each_recipient_gets_one_digest_of_what_they_asked_for(lab, inbox, page)
     with inbox.open():
         lab.run("2.8.0", "2.9.0")
     assert {mail["To"]: mail["Subject"] for mail in inbox.mails} == {
-        "team@example.com": "[torchtrend] sort is 3.00x slower in torch 2.9.0 (3 new)",
+        "team@example.com": "[torchtrend] step is 3.00x slower in torch 2.9.0 (3 new)",
         "rows@example.com": "[torchtrend] rows[shape=<b>tall</b>] is 1.50x slower in torch 2.9.0",
         "large@example.com": "[torchtrend] step is 3.00x slower in torch 2.9.0",
     }
@@ -63,16 +63,14 @@ def test_two_hundred_regressions_make_a_short_mail_with_the_worst_first():
     alike = dict.fromkeys(Regression.__dataclass_fields__) | {"kind": "slower", "candidate": "2.9"}
     alike |= {"gradual": False, "details": [], "used_by": []}
     news = [
-        MailItem(
-            "new", Regression(**alike | {"op": f"op{n // 2}", "group": n // 2, "ratio": 2 + n})
-        )
+        MailItem("new", Regression(**alike | {"case": f"c{n}", "group": n // 2, "ratio": 2 + n}))
         for n in range(200)
     ]
     run = RunRow(id=1, builds=[Build("2.9")], options=Options())
     decision = Decision(answer="not_safe", baseline="2.8", candidate="2.9", cases=200)
     digest = compose.Digest(run, decision, [])
     content = digest.content(news, [])
-    assert content.subject == "op99 is 201x slower in torch 2.9 (200 new)"
+    assert content.subject == "c199 is 201x slower in torch 2.9 (200 new)"
     assert ([item.others for item in content.items], content.left_out) == ([1] * 10, 180)
     assert len(render.as_text(content, "http://127.0.0.1").splitlines()) < 80
     news.append(MailItem("new", Regression(**alike | {"kind": "peak_memory", "group": "peak"})))
@@ -86,7 +84,7 @@ def test_a_regression_that_is_already_fixed_neither_leads_the_subject_nor_counts
     lab.post("/subscriptions", email="rows@example.com", pattern="rows*wide*")
     lab.run("2.8.0", "2.9.0", "2.9.1")
     assert {mail["subject"].removeprefix("[torchtrend] ") for mail in lab.items("/mails")} == {
-        "sort is 2.00x slower in torch 2.9.0 (1 new, 2 already fixed)",
+        "step is 2.00x slower in torch 2.9.0 (1 new, 2 already fixed)",
         "rows[shape=wide] is 9.00x slower in torch 2.9.0, fixed in 2.9.1",
     }
     mail = next(mail for mail in lab.items("/mails") if "rows[" in mail["subject"])
@@ -222,8 +220,8 @@ def test_a_server_that_is_slow_to_confirm_is_waited_for(lab, inbox, monkeypatch)
 def test_a_waiting_mail_ends_with_the_subscription_that_asked_for_it(lab, inbox):
     lab.post("/subscriptions", email="gone@example.com")
     lab.post("/subscriptions", email="gone@example.com", device="cuda")
-    for _ in range(2):
-        lab.post("/subscriptions", email="stays@example.com")
+    for pattern in ("rows", "step"):
+        lab.post("/subscriptions", email="stays@example.com", pattern=pattern)
     with lab.service.database.write() as session:
         enqueue.post_to_all(session, lab.service.settings, "cpu", MailContent("Hello"))
     for id in (1, 3):

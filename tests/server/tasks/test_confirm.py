@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.lab import WORKLOADS
+from tests.support.pages import Shown
 from tests.support.product import write_workloads
 from torchtrend.catalog import list_catalog
 from torchtrend.model.options import Options
@@ -109,12 +110,11 @@ def test_runs_that_share_a_build_make_one_series_whatever_the_weather(lab):
     assert [point["seconds"] for point in points] == pytest.approx([1e-3, 2e-2, 3e-2], rel=0.01)
     for joined in (points, op["points"][1:]):
         assert [point["ratio"] for point in joined] == pytest.approx([1, 2, 3], rel=0.01)
-        spans = [point["high"] / point["low"] for point in joined]
-        assert spans == sorted(set(spans))
+        assert [point["through"] for point in joined] == [[], [], ["2.9.0"]]
 
 
 @pytest.mark.slow
-def test_neither_another_testbed_nor_an_edit_joins_a_series(lab, tmp_path):
+def test_a_trend_goes_on_across_an_edit_but_not_to_another_testbed(lab, tmp_path):
     lab.run("2.8.0", "2.9.0", workloads="step")
     lab.testbed = replace(lab.testbed, cpu="another")
     lab.run("2.9.0", "2.9.1", workloads="step")
@@ -122,7 +122,12 @@ def test_neither_another_testbed_nor_an_edit_joins_a_series(lab, tmp_path):
     lab.set(workloads=[tmp_path / "edited"])
     lab.cost()
     lab.run("2.9.1", "2.10.0", workloads="step")
-    assert [len(trend["points"]) for trend in lab.items("/trends", case="step")] == [2, 2, 2]
+    edited, first = (trend["points"] for trend in lab.items("/trends", case="step"))
+    assert [point["edited"] for point in edited] == [False, False, True] and len(first) == 2
+    assert edited[-1]["ratio"] == pytest.approx(
+        1, rel=0.01
+    )  # though a call takes five times as long
+    assert "The code was edited before 2.10.0" in Shown(lab, "/trend?case=step&testbed=2").text
     assert lab.items("/regressions") == []
 
 
@@ -155,7 +160,9 @@ def test_checks_that_settle_nothing_leave_it_unconfirmed_until_one_does(lab):
     lab.post("/runs", builds=["2.8.0", "2.9.0"], workloads="step")
     lab.work()
     background.review_due(lab.service)
-    assert lab.items("/regressions/unconfirmed")[0]["status"] == "It is waiting for its check."
+    assert (
+        lab.items("/regressions/unconfirmed")[0]["status"] == "It is waiting for its check, run 2."
+    )
     lab.cost(step={"2.8.0": None})
     lab.settle()
     (found,), (mail,) = lab.items("/regressions/unconfirmed"), lab.items("/mails")

@@ -72,7 +72,8 @@ def test_they_are_confirmed_mailed_bisected_and_fixed(lab):
     assert [round(p["metrics"]["memory_growth"] / 1024) for p in trend["points"]] == [0, 0, 8, 0]
     page = Shown(lab, f"/regressions/{leak['id']}")
     assert "Leaks 8." in page.text and "verdict on time is “same”" in page.text
-    assert [round(bar) for bar in page.figures[0]["data"][0]["y"]] == [0, 0, 8, 0]
+    assert [round(height) for height in page.figures[0]["data"][1]["y"]] == [0, 0, 8, 0]
+    assert "From 2.9.0 to 2.9.1, it leaks 8." in Shown(lab, "/trend", case="serve").text
     assert (
         "■ has a slower first call"
         in Shown(lab, "/compare", baseline="2.8.0", candidate="2.9.0").text
