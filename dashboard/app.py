@@ -64,25 +64,30 @@ def create_dashboard() -> ASGIApp:
         Input({"form": MATCH, "field": "pattern"}, "value"),
         prevent_initial_call=True,
     )(_validate_arguments(_preview))
-    versions = {"form": MATCH, "field": "builds"}
+    versions, workloads = ({"form": MATCH, "field": name} for name in ("builds", "workloads"))
     browser_callbacks: dict[str, list[object]] = {
-        "onTick": [Output("tick", "data"), Input("clock", "n_intervals")],
-        "onDraw": [Input("state", "data")],
-        "onOutcome": [Output("counts", "data"), Input("outcome", "data"), State("counts", "data")],
-        "onChartClick": [Input({"graph": ALL}, "clickData")],
-        "offerTypedVersion": [
-            Output(versions, "options"),
-            Input(versions, "search_value"),
-            State(versions, "options"),
-            State(versions, "value"),
+        "torchtrend.onTick": [Output("tick", "data"), Input("clock", "n_intervals")],
+        "torchtrend.onDraw": [Input("state", "data")],
+        "torchtrend.onOutcome": [
+            Output("counts", "data"),
+            Input("outcome", "data"),
+            State("counts", "data"),
         ],
+        "torchtrend.onChartClick": [Input({"graph": ALL}, "clickData")],
+        "pickers.orderVersions": [*_search_of(versions), State(versions, "value")],
+        "pickers.orderWorkloads": _search_of(workloads),
     }
     for name, dependencies in browser_callbacks.items():
-        function = ClientsideFunction("torchtrend", name)
+        function = ClientsideFunction(*name.split("."))
         app.clientside_callback(function, *dependencies, prevent_initial_call=True)
     app.server.add_url_rule(frame.PLOTLY_PATH, view_func=frame.serve_plotly)
     app.server.register_error_handler(Exception, _handle_error)
     return GZipMiddleware(cast(ASGIApp, WSGIMiddleware(app.server)), compresslevel=2)
+
+
+def _search_of(picker: dict[str, Any]) -> list[object]:
+    """Return the dependencies of a callback that changes a picker's options as someone types."""
+    return [Output(picker, "options"), Input(picker, "search_value"), State(picker, "options")]
 
 
 def _check_href(href: str) -> str:

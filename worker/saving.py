@@ -10,6 +10,7 @@ from torchtrend.catalog import reproducers
 from torchtrend.catalog.snippet import NAME as SNIPPET
 from torchtrend.catalog.variant_code import variant_code
 from torchtrend.errors import DiskFullError, TorchtrendError, is_disk_full
+from torchtrend.history import case_names
 from torchtrend.model.cases import Case
 from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Record
@@ -90,7 +91,8 @@ class Saver:
             store.save_measurements(session, job_id, measurements)
             store.save_comparisons(session, job_id, comparisons)
             store.save_comparisons(session, job_id, extra, for_decision=True)
-            used_ops.save(session, ops)
+            named = case_names.in_history(session, list(ops), local=False)
+            used_ops.save(session, {named[case.name]: ops[case] for case in ops})
 
         self._heartbeat.write(write)
         self._has_saved = True

@@ -78,7 +78,7 @@ def _cases(report: Report) -> Iterator[str]:
 
 def _case_row(comparison: Comparison) -> list[str]:
     verdict = formatting.verdicts(comparison)
-    if formatting.used_by(comparison.case, comparison.used_by):
+    if formatting.used_by(comparison):
         verdict += ", in an op that you use"
     return [
         _code(comparison.case),

@@ -1,7 +1,5 @@
 """How causes, native code and remedies read."""
 
-from collections.abc import Sequence
-
 from torchtrend.formatting.changes import amount
 from torchtrend.formatting.units import change, count, duration, interval, printable
 from torchtrend.model.causes import (
@@ -21,6 +19,7 @@ from torchtrend.model.causes import (
 )
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.regressions import Regression
 
 OUTPUTS = {
     "agree": "the results agree",
@@ -140,9 +139,9 @@ def summed_steps(comparison: Comparison) -> str | None:
     return None
 
 
-def used_by(case: str, users: Sequence[str]) -> str | None:
-    """Return which of the team's own cases use an op, unless `case` is one of them."""
-    if not users or case in users:
+def used_by(of: Comparison | Regression) -> str | None:
+    """Return which of the team's own cases use the op of a built-in case."""
+    if of.own or not (users := of.used_by):
         return None
     more = f" and {len(users) - 2:,} more" if len(users) > 2 else ""
     return f"Your own code uses this op: {', '.join(users[:2])}{more}."

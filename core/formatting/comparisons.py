@@ -8,6 +8,7 @@ from torchtrend.formatting import results
 from torchtrend.formatting.causes import cause, cause_details, hidden_loss, used_by
 from torchtrend.formatting.changes import metric_change, why_unsure
 from torchtrend.formatting.programs import (
+    ONLY_LARGE,
     TOLERATED,
     figure_title,
     has_figures,
@@ -166,7 +167,7 @@ def remarks(comparison: Comparison) -> list[str]:
         cause(comparison),
         hidden_loss(comparison),
         *cause_details(comparison),
-        used_by(comparison.case, comparison.used_by),
+        used_by(comparison),
         *(program_remarks(comparison) if in_table else [reason(comparison)]),
         failure(comparison),
         *map(with_cause, moved),
@@ -207,7 +208,9 @@ def change_verdict(of: Change) -> str:
         return brief_harm(of)
     if of.is_tolerated:
         return TOLERATED
-    return "screened" if of.screened else of.verdict
+    if of.screened:
+        return "screened" if METRICS[of.metric].paired else ONLY_LARGE
+    return of.verdict
 
 
 def _speed(moved: Change) -> str:

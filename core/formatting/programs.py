@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from torchtrend.formatting.changes import amount, over_run, per, signed_amount
+from torchtrend.formatting.changes import amount, over_run, signed_amount
 from torchtrend.formatting.units import count, printable, three_digits
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
@@ -15,6 +15,7 @@ from torchtrend.model.programs import ProgramRun
 MAX_NAME_CHARACTERS = 48  # leaves room for the step's figures in a mail's subject
 MAX_UNREACHED_LINES = 5
 TOLERATED = "too small to decide"
+ONLY_LARGE = "only a large change would show"
 
 Tone = Literal["slower", "faster", "unsure", "same"]  # `slower` is for harm alone
 
@@ -93,8 +94,14 @@ def figures(comparison: Comparison) -> list[Figure]:
 
 
 def figure_title(comparison: Comparison, metric: Metric) -> str:
-    run, change = comparison.program, comparison.changes.get(metric)
-    title = f"{METRICS[metric].title} {per(change) if change else ''}".strip()
+    change = comparison.changes.get(metric)
+    return metric_title(metric, comparison.program, per_step=bool(change and change.per_step))
+
+
+def metric_title(metric: Metric, run: ProgramRun | None, *, per_step: bool) -> str:
+    """Return words such as "Memory growth a step" or "Whole time (estimated)"."""
+    definition = METRICS[metric]
+    title = f"{definition.title} {definition.per_step if per_step else definition.per}".strip()
     if run and metric == "time" and run.steps_of:
         title = METRICS["step"].title if run.stopped else "Whole time"
     if run and is_of_shortened_run(run, metric):
@@ -194,7 +201,7 @@ def _verdict_and_tone(change: Change, computes_otherwise: bool) -> tuple[str, To
         return f"{TOLERATED} (under {limit})", "same"
     if change.verdict == "unsure":
         if change.screened:
-            return "only a large change would show", "same"
+            return ONLY_LARGE, "same"
         return ("unsure", "unsure") if change.leaves_doubt else ("unsure, but small", "same")
     if change.verdict == "better" and computes_otherwise:
         return "less, for other results", "same"

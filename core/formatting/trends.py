@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from torchtrend.formatting.changes import amount, metric_harm, metric_step, signed_amount
 from torchtrend.formatting.history import has_moved
-from torchtrend.formatting.units import change, count, first_line, interval
+from torchtrend.formatting.programs import metric_title
+from torchtrend.formatting.units import change, count, first_line, interval, listed
 from torchtrend.model.changes import Change
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.trends import Point, Trend
@@ -15,9 +16,8 @@ MAX_LISTED_BUILDS = 4
 
 def trend_title(trend: Trend) -> str:
     """Return the name of the metric, such as "Memory growth a step"."""
-    definition = METRICS[trend.metric]
     per_step = any(point.delta and point.delta.change.per_step for point in trend.points)
-    return f"{definition.title} {definition.per_step if per_step else definition.per}".strip()
+    return metric_title(trend.metric, trend.program, per_step=per_step)
 
 
 def trend_summary(trend: Trend) -> str:
@@ -27,7 +27,7 @@ def trend_summary(trend: Trend) -> str:
         return f"It does not run in {last.build}."
     if last.value is None or last.against == last.build:
         return f"{trend_title(trend)}: {last.build} has not been compared with an older build."
-    unit, chain = " a step" if trend.metric == "step" else "", _chain(trend, last)
+    unit, chain = _unit(trend), _chain(trend, last)
     if not _is_clear(trend.metric, last):
         what = "No clear change" if last.mark in (None, "unsure") else "No change that counts"
         span = f"in {trend_title(trend).lower()} from {last.against} to {last.build}{chain}"
@@ -40,19 +40,21 @@ def trend_summary(trend: Trend) -> str:
 
 
 def harms_in_trends(trends: Sequence[Trend]) -> list[str]:
-    """Return a sentence on the last harm in each metric, unless the first's summary tells it."""
-    sentences = []
+    """Return a sentence on the largest harm in each metric, unless the first's summary tells it."""
+    harms = defaultdict(list)
     for trend in trends:
         harmed = [point for point in trend.points if point.delta and point.delta.change.is_worse]
         if not harmed or (trend.metric == "time" and trends[0].metric == "step"):
             continue
-        point, last = harmed[-1], [point for point in trend.points if point.measured][-1]
+        point, last = (
+            max(harmed, key=_size),
+            [point for point in trend.points if point.measured][-1],
+        )
         assert point.delta
         is_told = trend is trends[0] and point is last and point.against == point.delta.baseline
         if not is_told:
-            harm = metric_harm(point.delta.change)
-            sentences.append(f"From {point.delta.baseline} to {point.build}, it {harm}.")
-    return sentences
+            harms[point.delta.baseline, point.build].append(metric_harm(point.delta.change))
+    return [f"From {old} to {new}, it {listed(harms[old, new])}." for old, new in harms]
 
 
 def point_figure(metric: Metric, point: Point) -> str:
@@ -100,6 +102,16 @@ def trend_notes(trend: Trend) -> list[str]:
             edit = "The code was edited before {} was measured. Each comparison is of one code."
             reasons[edit].append(point.build)
     return [text.replace("{}", _builds(builds), 1) for text, builds in reasons.items()]
+
+
+def _unit(trend: Trend) -> str:
+    if trend.metric == "step" or (trend.program and trend.program.stopped):
+        return " a step"
+    return " as a whole" if trend.program and trend.program.steps_of else ""
+
+
+def _size(point: Point) -> float:
+    return point.delta.change.size if point.delta else 0.0
 
 
 def _is_clear(metric: Metric, point: Point) -> bool:

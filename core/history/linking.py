@@ -15,7 +15,7 @@ from torchtrend.history.placing import Placed, PlacedCase
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of_change, marks_of, other_harms
 from torchtrend.model.links import Link
-from torchtrend.store import links, results, rows, series
+from torchtrend.store import links, regressions, results, rows, series
 from torchtrend.store.tables import LinkRow, RunRow
 from torchtrend.tracking.linking import Inbound, bears_out, delta_baseline, supersedes
 
@@ -32,11 +32,15 @@ def save_links(session: Session, run: RunRow, testbed_id: int, placed: Placed) -
         (link.comparison.case, link.baseline_id, link.candidate_id): link
         for link in links.find(session, testbed_id, names, placed.build_names)
     }
+    # A check only backs its run up, unless it has been mailed already, as when links are made anew.
+    backs_up = None if regressions.cite(session, run.id) else run.confirms_id
     new = []
     for ends, stored, is_mirrored in _comparisons(session, run, placed, {k[1:] for k in standing}):
         case, comparison = placed.cases[stored.case], stored.mirrored() if is_mirrored else stored
         link = standing.get((case.in_history.name, *ends))
-        if link is None or _replaces(link, run, case.case.revision, comparison):
+        if link and link.run == backs_up and bears_out(comparison, link.comparison):
+            continue
+        if link is None or _replaces(link, run.id, case.case.revision, comparison):
             place: dict[str, Any] = {
                 "testbed_id": testbed_id,
                 "run_id": run.id,
@@ -91,13 +95,11 @@ def _store(session: Session, run: RunRow, comparisons: Sequence[Comparison]) -> 
         results.save_comparisons(session, job_id, of_job, for_decision=True)
 
 
-def _replaces(link: Link, run: RunRow, revision: str, comparison: Comparison) -> bool:
+def _replaces(link: Link, run_id: int, revision: str, comparison: Comparison) -> bool:
     """True if a run's comparison stands in place of a link. Runs may end out of their order."""
     if link.revision != revision:
-        return run.id > link.run
-    if run.confirms_id == link.run and bears_out(comparison, link.comparison):
-        return False
-    if run.id < link.run:
+        return run_id > link.run
+    if run_id < link.run:
         return not supersedes(link.comparison, comparison)
     return supersedes(comparison, link.comparison)
 
@@ -120,7 +122,7 @@ def _row(placed: PlacedCase, ends: Ends, comparison: Comparison) -> dict[str, An
         "ratio": speed and speed.ratio,
         "low": speed and speed.ratio_low,
         "high": speed and speed.ratio_high,
-        "worse_in": next((change.metric for change in other_harms(comparison)), None),
+        "worse_in": " ".join(change.metric for change in other_harms(comparison)),
         "mended": bool(failure and failure.works_in == comparison.candidate),
         "blamed_op": is_blamed.removeprefix("aten::") if is_blamed else None,
     }

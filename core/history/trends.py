@@ -54,7 +54,9 @@ class CaseHistory:
                     points[link.baseline_id].build, link.run, mark_of_change(change), change
                 )
                 points[link.candidate_id] = replace(points[link.candidate_id], delta=delta)
-        names = {"case": self.case, "op": self.op, "revision": self.revision}
+        programs = (link.comparison.program for link in reversed(self.deltas))
+        names: dict[str, Any] = {"case": self.case, "op": self.op, "revision": self.revision}
+        names["program"] = next(programs, None)
         return _trend(self.testbed, names, [self.case], metric, points)
 
 

@@ -47,6 +47,11 @@ class Change:
         return self.candidate / self.baseline
 
     @property
+    def size(self) -> float:
+        """What orders the changes in one metric: a speed's ratio, or else the amount added."""
+        return self.ratio if METRICS[self.metric].is_speed else self.added
+
+    @property
     def ratio_low(self) -> float | None:
         # The sum rounds to zero for a hopelessly wide interval, and a ratio must stay positive.
         return None if self.low is None else max(1 + self.low / self.baseline, 1e-16)

@@ -6,6 +6,7 @@ from typing import Literal
 from torchtrend.model.changes import Change
 from torchtrend.model.deltas import Mark
 from torchtrend.model.metrics import Metric
+from torchtrend.model.programs import ProgramRun
 from torchtrend.model.testbeds import Testbed
 
 
@@ -66,6 +67,7 @@ class Trend:
     op: str | None
     revision: str | None  # the one that was measured last
     metric: Metric
+    program: ProgramRun | None = None  # how it ran in the last of its comparisons
     cases: list[str]
     device: str
     testbed_id: int

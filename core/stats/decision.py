@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from torchtrend.model.changes import RULED_OUT_FLOORS, Change
 from torchtrend.model.comparisons import KINDS, Comparison
@@ -56,11 +57,7 @@ def _harms(comparisons: Sequence[Comparison]) -> Iterator[Harm]:
     for kind in KINDS:
         if harmed := [comparison for comparison in regressed if kind in comparison.harms]:
             changes = filter(None, (comparison.change_of(kind) for comparison in harmed))
-            yield Harm(kind, len(harmed), max(changes, key=_size, default=None))
-
-
-def _size(change: Change) -> float:
-    return change.ratio if METRICS[change.metric].is_speed else change.added
+            yield Harm(kind, len(harmed), max(changes, key=attrgetter("size"), default=None))
 
 
 def _doubts(comparisons: Sequence[Comparison], cases: int) -> Iterator[Doubt]:
@@ -85,7 +82,7 @@ def _with_size(doubt: Doubt, changes: Sequence[Change]) -> Doubt:
     """Add the highest bound, or where some have no interval yet, any ratio worth a warning."""
     if not (unbounded := [change for change in changes if change.high is None]):
         return replace(doubt, bound=max(change.ratio_high or 1 for change in changes))
-    worst = max(unbounded, key=_size)
+    worst = max(unbounded, key=attrgetter("size"))
     is_large = worst.added >= RULED_OUT_FLOORS * worst.floor
     return replace(doubt, suspected=worst.ratio if is_large else None)
 

@@ -11,6 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.deltas import Mark, Tally
 from torchtrend.model.links import Edge, Link
+from torchtrend.model.metrics import Metric
 from torchtrend.store import series
 from torchtrend.store.tables import (
     ComparisonRow,
@@ -168,7 +169,9 @@ def tallies(
     rows = session.execute(query.where(LinkRow.is_delta).group_by(*keys))
     for name, own, build_id, baseline_id, text, worse_in, least, most, cases in rows:
         marks = cast(list[Mark], text.split())
-        tally = Tally(cases, Counter(dict.fromkeys(marks, cases)), set(filter(None, [worse_in])))
+        tally = Tally(
+            cases, Counter(dict.fromkeys(marks, cases)), cast(set[Metric], set(worse_in.split()))
+        )
         tally.slowest = most if most and "slower" in marks else 1.0
         tally.fastest = least if least and "faster" in marks else 1.0
         yield name, own, build_id, baseline_id, tally

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Select, Text, case, cast, func, or_, select
+from sqlalchemy import Select, Text, case, cast, exists, func, or_, select
 from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from torchtrend.model.builds import KnownBuild
@@ -165,6 +165,11 @@ def get(session: Session, regression_id: int, *, lock: bool = False) -> Regressi
 def history(session: Session, regression_id: int) -> Sequence[EventRow]:
     query = select(EventRow).where(EventRow.regression_id == regression_id)
     return session.scalars(query.order_by(EventRow.id)).all()
+
+
+def cite(session: Session, run_id: int) -> bool:
+    """True if the run is the evidence of any regression."""
+    return bool(session.scalar(select(exists().where(RegressionRow.run_id == run_id))))
 
 
 def last_event(session: Session) -> int:

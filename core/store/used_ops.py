@@ -14,6 +14,7 @@ from torchtrend.store.tables import UsedOpRow
 
 
 def save(session: Session, used: Mapping[Case, Collection[str]]) -> None:
+    """Store the ops of cases, which go by their names in the history."""
     for case, ops in used.items():
         key = {"origin": case.project or case.source, "case": case.name}
         session.execute(delete(UsedOpRow).filter_by(**key))

@@ -8,14 +8,15 @@ from statistics import fmean
 
 from torchtrend.model.links import Edge
 
-UNBOUNDED_RADIUS = 1e15  # above any amount, so a way without an interval is the last to be taken
+# What makes one way worse than another: more unsure comparisons, then more in all, then variance.
+Cost = tuple[int, int, float]
 
 
 class Chain:
     """One metric of a case, between the builds that comparisons join.
 
     Two builds that were compared keep that figure, whatever other comparisons suggest, so that a
-    pair has one figure in every view. Others get the sum along the way with the narrowest interval.
+    pair has one figure in every view. Others get the sum along the surest and shortest way.
     """
 
     def __init__(self, builds: Sequence[int], edges: Iterable[Edge]) -> None:
@@ -60,22 +61,22 @@ class Chain:
         )
 
     def _ways_from(self, start: int) -> dict[int, list[Edge]]:
-        """Return the way of least variance to each build that can be reached, by Dijkstra."""
+        """Return the best way to each build that can be reached, by Dijkstra's algorithm."""
         if start not in self._ways:
-            ways, queue = {start: list[Edge]()}, list[tuple[float, int, int, int]]()
-            variance, build = 0.0, start
-            while True:
-                for to, edge in self._edges[build].items():
-                    added = min(edge.radius, UNBOUNDED_RADIUS) ** 2
-                    heappush(queue, (variance + added, len(ways[build]), build, to))
-                while queue and queue[0][-1] in ways:
-                    heappop(queue)
-                if not queue:
-                    break
-                variance, _, last, build = heappop(queue)
-                ways[build] = [*ways[last], self._edges[last][build]]
-            self._ways[start] = ways
+            ways = self._ways[start] = {}
+            queue: list[tuple[Cost, int, int]] = [((0, 0, 0.0), start, start)]
+            while queue:
+                cost, last, build = heappop(queue)
+                if build not in ways:
+                    ways[build] = [*ways[last], self._edges[last][build]] if ways else []
+                    for to, edge in self._edges[build].items():
+                        heappush(queue, (_plus(cost, edge), build, to))
         return self._ways[start]
+
+
+def _plus(cost: Cost, edge: Edge) -> Cost:
+    unsure, comparisons, variance = cost
+    return unsure + (edge.mark == "unsure"), comparisons + 1, variance + edge.radius**2
 
 
 def mean_chain(builds: Sequence[int], chains: Sequence[Chain]) -> Chain:

@@ -2,7 +2,6 @@
 // server draws. Text from the server is only ever set as text.
 (() => {
   const NOT_PAGES = /^\/(api|docs|login|unsubscribe|metrics|healthz|assets)(\/|$)/;
-  const TYPED_TITLE = "As typed";
   const $ = (selector) => document.querySelector(selector);
   const dash = (window.dash_clientside ||= {});
   const connection = window.torchtrendConnection;
@@ -197,15 +196,6 @@
       const { action } = pressedButton.dataset, counts = { ...before, [action]: (before?.[action] || 0) + 1 };
       awaitedActions = Object.values(counts).reduce((sum, count) => sum + count);
       return counts;
-    },
-
-    // The index cannot list every variant or nightly, so what is typed is offered too.
-    offerTypedVersion(text, options, chosen) {
-      const typed = (text || "").trim();
-      const listed = options.filter(({ value, title }) => title !== TYPED_TITLE || chosen?.includes(value));
-      const unknown = typed && !listed.some(({ value }) => value.startsWith(typed));
-      const all = unknown ? [...listed, { value: typed, label: typed, title: TYPED_TITLE }] : listed;
-      return JSON.stringify(all) === JSON.stringify(options) ? dash.no_update : all;
     },
 
     onChartClick() {

@@ -33,7 +33,7 @@ def figure(
     traces: Iterable[Figure], x: Figure, y: Figure, height: int = 260, **extra_layout: object
 ) -> Figure:
     # Margins are fixed, because Plotly draws twice to find them.
-    left, bottom = 84 if "ticktext" in y else 66, 50 if "title" in x else 30
+    left, bottom = 84 if "ticktext" in y else 60, 50 if "title" in x else 30
     axis = {"zeroline": False, "gridcolor": PALE_GREY, "ticklabelstandoff": 6}
     layout = {
         "height": height,

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from torchtrend import formatting
 from torchtrend.dashboard.figures import style
@@ -27,6 +28,7 @@ def trend(of: Trend, regressions: Sequence[Regression], height: int = 320) -> Fi
         style.builds_axis([point.build for point in points]),
         axis,
         height=height,
+        margin={"l": 84, "r": 12, "t": 24, "b": 30},
         shapes=[style.no_change_line(1 if is_speed else 0), *event_lines, *gap_stripes],
         annotations=event_labels[-6:] + gap_labels,  # more labels would overlap
     )
@@ -97,7 +99,11 @@ def _segment_traces(of: Trend, xs: list[int], unit: float) -> Iterator[Figure]:
     fill = {"mode": "none", "fill": "toself", "fillcolor": PALE_GREY, "hoverinfo": "skip"}
     yield {"x": xs + xs[::-1], "y": lows + highs[::-1], **fill}
     is_whole, line = xs[-1] - xs[0] == len(xs) - 1, {"color": GREY, "width": 2}
-    marks = (point.delta.mark if point.delta else None for point in points)
+    # A marker tells of the stretch of line before it, so a delta from further back gets none.
+    marks = (
+        point.delta.mark if point.delta and point.delta.baseline == before.build else None
+        for before, point in pairwise([points[0], *points])
+    )
     yield {
         "x": xs,
         "y": heights,

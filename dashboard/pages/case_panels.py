@@ -38,11 +38,13 @@ def other_metrics(
         elif changes:
             name = link(formatting.trend_title(trend), visit.with_query(metric=trend.metric))
             verdicts = Counter(map(formatting.change_verdict, changes))
-            counts = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
+            counts = "; ".join(f"{verdict} in {number}" for verdict, number in verdicts.items())
             rows.append([name, counts, formatting.metric_step(changes[-1])])
     if rows:
-        others = table("Other metrics", ["Metric", "Comparisons", "In the last"], rows, "wrapping")
-        panels.append(panel("Metrics in which no change was seen", others))
+        others = table(
+            "Other metrics", ["Metric", "Its comparisons", "In the last"], rows, "wrapping"
+        )
+        panels.append(panel("Other metrics", others))
     return row(*panels, css="halves") if panels else None
 
 

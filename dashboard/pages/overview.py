@@ -164,7 +164,7 @@ def _largest_changes(
         c for c in orders.filter_and_sort(comparisons, None, "worst") if c.regressed
     )
     faster = orders.filter_and_sort(comparisons, "faster", "best")
-    better = _group_by_cause(c for c in faster if not c.regressed)
+    better = _group_by_cause(c for c in sorted(faster, key=lambda c: not c.own) if not c.regressed)
     groups, footer = list[list[Comparison]](), list[Child]()
     for word, mark, candidates, limit in ("worse", None, worse, 8), ("faster", "faster", better, 3):
         groups += candidates[:limit]

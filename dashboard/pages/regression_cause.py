@@ -34,16 +34,16 @@ def op_panel(regression: RegressionDetail) -> Component | None:
     comparison = regression.comparison
     if regression.kind in ("broken", "differs"):
         return None
-    used_by = note(formatting.used_by(regression.case, regression.used_by))
+    used_by = note(formatting.used_by(regression))
     if not is_profiled(regression):
         return panel("Why", html.P(regression.cause or "No cause is known."), used_by)
     cause = regression.cause or formatting.cause(comparison)
     parts: list[Child] = [html.P(cause or "No cause is known. “Measure again” profiles it afresh.")]
-    if comparison.diagnosis.ops:
+    if comparison.blamed_op and comparison.diagnosis.ops:  # else the ranking is only noise
         plot = graph(f"blame/{regression.id}", evidence.waterfall(comparison), cause or "The ops")
         parts += [
             note(formatting.summed_steps(comparison)),
-            row(_lines(comparison), plot, css="halves"),
+            row(plot, _lines(comparison), css="halves"),
         ]
     return panel("The op and the line", *parts, used_by)
 
@@ -65,7 +65,7 @@ def _lines(comparison: Comparison) -> Component | None:
         if (op.share or 0) >= MIN_SHARE and (op.source or op.module)
     ]
     lines = table("Lines", ["Op", "Of the time added", "Where"], rows, "wrapping")
-    return lines if rows and comparison.blamed_op else None
+    return lines if rows[1:] else None  # the sentence has the first
 
 
 def _native_code(comparison: Comparison) -> list[Component]:

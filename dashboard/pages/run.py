@@ -25,6 +25,7 @@ from torchtrend.dashboard.parts.layout import (
     run_link,
     spread,
     warning,
+    with_commas,
 )
 from torchtrend.dashboard.parts.paging import PAGE_ROWS
 from torchtrend.dashboard.visit import Visit, address, parse_id
@@ -68,7 +69,7 @@ def page(visit: Visit, id: str) -> Page:
     report = reports.report(visit.database, parse_id("run", id), measurements=False)
     context, checks = _read_context(visit, report), reports.checks(visit.database, report.id)
     panels = [
-        _header(visit, report),
+        _header(context, report),
         _regressions(context, report, checks),
         tables.unconfirmed_panel(visit, Filter(), report.id),
         *(_results(context, report) if report.comparisons else [None] * 3),
@@ -94,7 +95,8 @@ def _read_context(visit: Visit, report: Report) -> _Context:
     return _Context(visit, run, regressions)
 
 
-def _header(visit: Visit, report: Report) -> Component:
+def _header(context: _Context, report: Report) -> Component:
+    visit = context.visit
     left_out = [f"{b.name} was left out: {b.error}" for b in report.builds if b.error]
     problems = [report.error] if report.error else left_out
     request = f" Queued {formatting.moment(report.created_at)} · {run_status.workloads(report)}"
@@ -115,8 +117,29 @@ def _header(visit: Visit, report: Report) -> Component:
         total if has_counts and len(report.builds) > 2 else None,
         tiles,
         row(*map(note, means), css="summaries") if means else None,
+        _other_runs(context, report),
         *map(warning, problems + report.notes),
         above=breadcrumbs("Runs", f"Run {report.id}", report.testbed or report.device),
+    )
+
+
+def _other_runs(context: _Context, report: Report) -> Component | None:
+    """Return a note that these are the run's own figures, where other pages go by other runs."""
+    links = [
+        context.run.other_links[c.key]
+        for c in report.comparisons
+        if c.key in context.run.other_links
+    ]
+    ids = sorted({other.run for other in links}, reverse=True)
+    runs = [
+        *with_commas(link(f"run {id}", f"/runs/{id}") for id in ids[:3]),
+        " and others" if ids[3:] else "",
+    ]
+    share = f"{len(links):,} of its {formatting.count(len(report.comparisons), 'comparison')}"
+    return (
+        note(f"These are its own figures. For {share}, the other pages go by ", *runs, ".")
+        if links
+        else None
     )
 
 

@@ -108,6 +108,7 @@ def picker(
         multi=multiple,
         clearable=multiple,  # or the last option could not be unticked
         searchable=multiple,
+        search_order="original",  # which pickers.js sets
         closeOnSelect=not multiple,
         placeholder=placeholder,
         maxHeight=360,

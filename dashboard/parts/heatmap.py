@@ -62,14 +62,14 @@ def _cell(
     (build_id, usual), parts = column, []
     for id in sorted(tallies, key=lambda id: (id != usual, id)):
         pair = f"{testbed.names[build_id]} against {testbed.names[id]}"
-        chips = [_chip(pair, tallies[id], mark, href) for mark in tallies[id].shown_marks]
-        own = html.Small(f"from {_name(testbed, id)}") if id != usual else None
+        own = f"from {_name(testbed, id)}" if id != usual else None
+        chips = [_chip(pair, tallies[id], mark, href, own) for mark in tallies[id].shown_marks]
         span = attributes(data_span=f"{_name(testbed, id)} → {_name(testbed, build_id)}")
-        parts.append(html.Div([*chips, own], **span))
+        parts.append(html.Div(chips, **span))
     return html.Td(parts)
 
 
-def _chip(pair: str, tally: Tally, mark: Mark, href: str) -> Component:
+def _chip(pair: str, tally: Tally, mark: Mark, href: str, baseline: str | None) -> Component:
     counts = ", ".join(f"{tally.marks[m]:,} {badges.LABELS[m]}" for m in MARKS if tally.marks[m])
     text, title, shade = badges.SIGNS[mark], f"{pair}: {counts}", 0
     if ratio := {"slower": tally.slowest, "faster": tally.fastest}.get(mark):
@@ -80,5 +80,6 @@ def _chip(pair: str, tally: Tally, mark: Mark, href: str) -> Component:
         text += f" {', '.join(METRICS[m].label for m in METRICS if m in tally.worse_in)}"
     share = f"{tally.marks[mark]}/{tally.cases}" if tally.cases > 1 else None
     hatching = {"--part": f"{tally.marks[mark] / tally.cases:.0%}"} if mark == "unsure" else None
-    extra = attributes(title=title, aria_label=title, data_share=share, style=hatching)
-    return link(text, href, f"{mark} shade{shade}", **extra)
+    extra = attributes(title=title, aria_label=title, style=hatching)
+    content = [html.Span(text, **attributes(data_share=share)), baseline and html.Small(baseline)]
+    return link(content, href, f"{mark} shade{shade}", **extra)

@@ -84,17 +84,19 @@ def comparisons(
     if not comparisons:
         return note("No case fits. ", link("Clear the filters", visit.with_query(show="", q="")))
     columns = ["Case", "Verdict", f"Ratio ({LEVEL * 100:g} % interval)", "A call"]
+    columns = columns[:2] if all(map(formatting.has_figures, comparisons)) else columns
     rows = []
     for comparison in comparisons:
         remarks = [*formatting.remarks(comparison), *formatting.error_places(comparison)]
         lines = [case_link(comparison.case), *map(html.Small, remarks), *context(comparison)]
         if has_figures := formatting.has_figures(comparison):
             lines.insert(1, figures(comparison))
-        if comparison.program and comparison.case not in comparison.program.command:
-            lines.insert(1, html.Small(formatting.case_name(comparison)))
+        name, command = comparison.case, formatting.case_name(comparison)
+        if comparison.program and name not in comparison.program.command and command not in name:
+            lines.insert(1, html.Small(command))
         times = " → ".join(map(formatting.duration, comparison.seconds)) if comparison.time else ""
         on_time = ["", ""] if has_figures else [formatting.interval(comparison), times]
-        cells = [stack(*lines), badges.verdicts(comparison), *on_time]
+        cells = [stack(*lines), badges.verdicts(comparison), *on_time][: len(columns)]
         rows.append([*cells, " → ".join(comparison.pair)] if show_builds else cells)
     return table("Comparisons", [*columns, "Builds"] if show_builds else columns, rows)
 
@@ -104,6 +106,7 @@ def regression_lines(comparison: Comparison, regressions: Sequence[Regression]) 
     lines = list[Component]()
     for regression in regressions:
         text = f"Regression in {regression.candidate}, {regression.state}"
+        text += f": {formatting.harm(regression.kind, None)}" if regressions[1:] else ""
         is_told = regression.kind == "differs" or comparison.failure or comparison.causes
         cause = f": {regression.cause}" if regression.cause and not is_told else ""
         lines.append(html.Small([link(text, f"/regressions/{regression.id}"), cause]))
@@ -150,7 +153,7 @@ def regression_groups(
             query = {"after": worst.baseline, "up_to": worst.candidate, "testbed": worst.testbed_id}
             href = address("/regressions", op=worst.op, state="all", **query)
             lines.append(link(f"and {others:,} more of {worst.op}", href, "more"))
-        remarks = [worst.disputed, worst.cause, formatting.used_by(worst.case, worst.used_by)]
+        remarks = [worst.disputed, worst.cause, formatting.used_by(worst)]
         fixed_in = html.Small(f"in {worst.fixed_in}") if worst.fixed_in else None
         cells = [
             stack(*lines, *map(html.Small, filter(None, remarks))),

@@ -37,7 +37,7 @@ def _create_links() -> None:
         return sa.Column(name, sa.Integer, sa.ForeignKey(f"{table}.id"), nullable=False, **options)
 
     required: dict[Any, list[str]] = {
-        sa.Text: ["baseline", "candidate", "family", "op", "marks"],
+        sa.Text: ["baseline", "candidate", "family", "op", "marks", "worse_in"],
         sa.Boolean: ["is_delta", "mirrored", "own", "mended"],
     }
     op.create_table(
@@ -50,7 +50,7 @@ def _create_links() -> None:
         refers("run_id", "runs"),
         refers("job_id", "jobs"),
         *(sa.Column(name, kind, nullable=False) for kind in required for name in required[kind]),
-        *(sa.Column(name, sa.String(16)) for name in ("speed_mark", "worse_in")),
+        sa.Column("speed_mark", sa.String(16)),
         *(sa.Column(name, sa.Double) for name in ("ratio", "low", "high")),
         sa.Column("blamed_op", sa.Text, index=True),
     )

@@ -81,7 +81,7 @@ def reasons(item: MailItem) -> list[str]:
     """Return an item's remark and, unless it is fixed, its cause with the details."""
     regression, lines = item.regression, [item.remark, item.regression.disputed]
     if item.news != "fixed":
-        used_by = formatting.used_by(regression.case, regression.used_by)
+        used_by = formatting.used_by(regression)
         lines += [regression.cause, *regression.details, used_by]
     return [truncate(line, 400) for line in lines if line]
 

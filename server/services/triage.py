@@ -144,7 +144,7 @@ def from_rows(session: Session, rows: Sequence[RegressionRow]) -> list[Regressio
 def _with_comparisons(
     session: Session, rows: Sequence[RegressionRow]
 ) -> Iterator[tuple[Regression, Comparison]]:
-    """Yield each regression with the causes that its check found, and the figures of its link.
+    """Yield each regression with the comparison that confirmed it, in the figures of its link.
 
     If the link no longer shows the harm, the check's figures stay, and the regression says so.
     """
@@ -154,11 +154,24 @@ def _with_comparisons(
         comparison, run, disputed = row.comparison, row.run_id, None
         link = other_links.get((row.series_id, row.baseline_id, row.candidate_id))
         if link and link.comparison.shows(row.kind):
-            comparison, run = replace(comparison, changes=link.comparison.changes), link.run
+            comparison, run = _with_figures_of(link.comparison, comparison), link.run
         elif link and link.run > row.run_id:
             disputed = formatting.disputed(link, row.kind, row.series.revision)
         regression = _regression(row, comparison, builds)
         yield replace(regression, measured_in=run, disputed=disputed), comparison
+
+
+def _with_figures_of(link: Comparison, check: Comparison) -> Comparison:
+    """Return the check with the link's changes, and with its profiles unless they say less."""
+    if not link.diagnosis.ops or check.blamed_op not in (None, link.blamed_op):
+        return replace(check, changes=link.changes)
+    profiled = link.diagnosis
+    diagnosis = replace(
+        check.diagnosis, ops=profiled.ops, unexplained_seconds=profiled.unexplained_seconds
+    )
+    return replace(
+        check, changes=link.changes, causes=check.causes | link.causes, diagnosis=diagnosis
+    )
 
 
 def _regression(

@@ -136,9 +136,9 @@ def check_heat_map(lab, family):
         op = next(n for n in walk(row) if isinstance(n, str))
         for (new, usual), cell in zip(columns, row.children[1:], strict=True):
             for part in cell.children:
-                own = [n.children for n in part.children if isinstance(n, html.Small)]
+                own = [n.children for n in walk(part) if isinstance(n, html.Small)]
                 old = (own or [usual])[0].removeprefix("from ")
-                chips = " ".join(n.children for n in part.children if isinstance(n, html.A))
+                chips = " ".join(n.children for n in walk(part) if isinstance(n, html.Span))
                 cases = compared(lab, old, new, workloads=op)[0]
                 if op != "exp":  # whose two cases may each have another baseline
                     check_chips(chips, cases[op])

@@ -152,7 +152,7 @@ def test_the_best_version_depends_on_the_workloads(history, query, best):
         ("/compare?q=nevr", "No measured case matches “nevr”"),
         ("/compare?q=aten::sort", "2 of 2 cases are up to"),
         ("/regressions?q=torch.sort,fragile&state=all", "2 of 3 regressions open"),
-        ("/trend?case=mended", "Peak memory3 same"),
+        ("/trend?case=mended", "Peak memorysame in 3"),
         ("/trend?op=sort", "It has 2 unfixed regressions"),
         ("/trend?op=fragile", "No time in 2.9.0: error"),
         ("/compare?baseline=v2.8.0&candidate=2.9", "in 2.9.1 than in 2.8.0"),

@@ -16,6 +16,8 @@ def texts(pager):
         (26, 0, range(25), ["1 to 25 of 26", "Next →"]),
         (51, 2, range(25, 50), ["← Previous", "26 to 50 of 51", "Next →"]),
         (51, 3, range(50, 51), ["← Previous", "51 to 51 of 51"]),
+        (51, 9, range(50, 51), ["← Previous", "51 to 51 of 51"]),
+        (3, 10**9, range(3), []),
     ],
 )
 def test_a_page_holds_its_part_of_a_list(total, page, expected, words):

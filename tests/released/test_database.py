@@ -50,7 +50,8 @@ def assert_holds(now, then, where):
         for pair in zip(*(sorted(items, key=identity) for items in (now, then)), strict=True):
             assert_holds(*pair, f"{where}[]")
     else:
-        assert now == (pytest.approx(then) if isinstance(then, float) else then), where
+        slack = 1e-3 if where.startswith("/trends") else 1e-6  # their links were then averaged
+        assert now == (pytest.approx(then, rel=slack) if isinstance(then, float) else then), where
 
 
 def identity(item):

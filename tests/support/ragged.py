@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
+from torchtrend.model.causes import Diagnosis, OpCause, OpChange
 from torchtrend.model.measurements import Failure, Measurement, Record, Sample, Survey
 from torchtrend.model.metrics import Trial
 from torchtrend.model.options import Options
@@ -46,9 +47,10 @@ TRAIN = Case(
 class World:
     """What each revision of a case truly takes in each version, and the worker that measures it."""
 
-    def __init__(self, lab, seed=0):
+    def __init__(self, lab, seed=0, noises=(0.004, 0.004, 0.02, 0.15)):
         self.lab, self.random, self.truths = lab, random.Random(seed), {}
-        self.cases = [*BUILT_IN, OWN, TRAIN]
+        self.cases, self.noises = [*BUILT_IN, OWN, TRAIN], noises
+        self.blames = {OWN.name: "aten::exp"}  # the op that a case's slowdowns are blamed on
 
     def truth(self, case):
         """Return, by version, the seconds (None where it fails) and the bytes that it leaks."""
@@ -124,7 +126,7 @@ class World:
             finish.end(session, run, "cancelled") if rounds else finish.finish_if_done(session, run)
 
     def _measure_case(self, session, run, job_id, case, rounds):
-        weather, noise = self.random.uniform(1, 2), self.random.choice([0.004, 0.004, 0.02, 0.15])
+        weather, noise = self.random.uniform(1, 2), self.random.choice(self.noises)
         usable = [build for build in run.builds if build.version in VERSIONS]
         records = {b.name: self._record(case, b, rounds, weather, noise) for b in usable}
         results.save_measurements(session, job_id, [one.measurement for one in records.values()])
@@ -133,6 +135,15 @@ class World:
         reported = run.options.pairs(list(records))
         for pair in dict.fromkeys([*reported, *run.options.decision_pairs(list(records))]):
             comparison = compare(case, *map(records.get, pair), 0.05, run.options.strict_same)
+            if (
+                (op := self.blames.get(case.name))
+                and (lead := comparison.leading)
+                and lead.is_worse
+            ):
+                ops = [OpChange(op, lead.baseline, lead.candidate, share=1.0)]
+                comparison = replace(
+                    comparison, causes={lead.metric: OpCause(ops)}, diagnosis=Diagnosis(ops)
+                )
             results.save_comparisons(
                 session, job_id, [comparison], for_decision=pair not in reported
             )

@@ -10,7 +10,6 @@ from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.deltas import Mark
-from torchtrend.model.metrics import Metric
 from torchtrend.model.regressions import RegressionState
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
@@ -97,11 +96,11 @@ class LinkRow(Base):
     op: Mapped[str]
     own: Mapped[bool]
     marks: Mapped[str]  # with spaces between them
+    worse_in: Mapped[str]  # the other metrics that are worse, likewise
     speed_mark: Mapped[Mark | None]  # this and the ratio are those of the leading metric
     ratio: Mapped[float | None]
     low: Mapped[float | None]
     high: Mapped[float | None]
-    worse_in: Mapped[Metric | None]  # the most serious of the other metrics that are worse
     mended: Mapped[bool]  # the case failed in the baseline alone
     blamed_op: Mapped[str | None] = mapped_column(index=True)
 

@@ -23,7 +23,16 @@ def test_two_builds_that_were_compared_keep_that_figure_whatever_the_steps_say()
     assert chain.between(0, 100) == direct and chain.between(7, 8) == steps[7]
 
 
-def test_the_way_with_the_narrowest_interval_is_taken():
+def test_a_short_way_is_taken_unless_it_is_unsure():
+    steps = [edge(n, n + 1, 0) for n in range(1, 4)]
+    ways = [
+        Chain([1, 2, 3, 4], [*steps, Edge(1, 3, 0, 0.03, 0.03, mark)])
+        for mark in ("same", "unsure")
+    ]
+    assert [chain.between(1, 4).through for chain in ways] == [(3,), (2, 3)]
+
+
+def test_of_equally_long_ways_the_narrowest_is_taken():
     edges = [edge(1, 2, 1, math.inf), edge(2, 4, 1), edge(1, 3, 0.1, 0.05), edge(3, 4, 0.1, 0.05)]
     assert Chain([1, 2, 3, 4], edges).between(1, 4).through == (3,)
 
