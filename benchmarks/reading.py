@@ -112,10 +112,7 @@ def measure(product: Product, browser: Browser, builds: int) -> dict[str, float]
     figures = {}
     with product.serving("--no-worker") as server:
         page = browser.new_page(viewport={"width": 1280, "height": 800})
-        for name in ("overview", "trend of a case"):
-            figures[f"first visit, with the scripts: {name}, ms"] = draw(
-                page, server.address + pages(builds, VISITS)[name]
-            )[0]
+        draw(page, server.address + pages(builds, VISITS)["trend of a case"])  # loads the scripts
         for name in pages(builds, 0):
             visits = [draw(page, server.address + pages(builds, n)[name]) for n in range(VISITS)]
             figures[f"page: {name}, ms"] = median(elapsed for elapsed, _ in visits)

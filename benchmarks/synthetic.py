@@ -7,18 +7,19 @@ checks have raw samples, as after TORCHTREND_KEEP_SAMPLES_DAYS: no timed read lo
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
+from torchtrend.history.linking import link_columns
+from torchtrend.history.placing import PlacedCase
 from torchtrend.model.builds import Build, BuildFacts, KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Diagnosis, OpCause, OpChange
 from torchtrend.model.changes import Change, Verdict
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.deltas import mark_of
 from torchtrend.model.mail import MailContent
 from torchtrend.model.measurements import Measurement, Sample, Survey, Timing
 from torchtrend.model.metrics import Metric, Trial
@@ -26,6 +27,7 @@ from torchtrend.model.options import Options
 from torchtrend.model.report import Summary
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
+from torchtrend.stats.decision import decide
 from torchtrend.store import rows, runs, series, tables
 from torchtrend.store.columns import now
 from torchtrend.store.database import Database
@@ -74,25 +76,42 @@ def queue_a_run(database: Database) -> None:
         runs.add(session, run, [CASES[:1]])
 
 
+def add_large_run(database: Database, copies: int) -> int:
+    """Add a run with that many times the usual cases, outside the history, and return its id."""
+    cases = [
+        replace(case, workload=f"{case.workload}_{copy}")
+        for copy in range(copies)
+        for case in CASES
+    ]
+    with database.write() as session:
+        pair, rng = [_record_build(session, at) for at in (0, 1)], random.Random(0)
+        testbed = series.record_testbed(session, TESTBED, Options())
+        comparisons = [_comparison(case, pair, rng) for case in cases]
+        run, job = _add_run(session, testbed, pair, cases, comparisons, None)
+        _add_samples(session, job, comparisons)
+    return run
+
+
 def _add_build(session: Session, number: int, rng: random.Random) -> None:
     pair = [_record_build(session, at) for at in (number - 1, number)]
     testbed = series.record_testbed(session, TESTBED, Options())
-    ids = series.record_series(session, testbed, CASES)
+    ids = series.record_series(session, testbed, {case.name: case for case in CASES})
     comparisons = [_comparison(case, pair, rng) for case in CASES]
-    run = _add_run(session, testbed, pair, CASES, comparisons, None)
+    run, job = _add_run(session, testbed, pair, CASES, comparisons, None)
     old, new = (build.id for build in pair)
-    readings, links, deltas = [], [], []
+    place = {"testbed_id": testbed, "run_id": run, "is_delta": True, "mirrored": False}
+    place |= {"baseline": pair[0].name, "candidate": pair[1].name}
+    readings, links = [], []
     for case, comparison in zip(CASES, comparisons, strict=True):
-        seconds, ratio, id = comparison.seconds[1] or 0, comparison.ratio or 1, ids[case.name]
+        seconds, id = comparison.seconds[1] or 0, ids[case.name]
         phases = {"forward": seconds / 3, "backward": seconds / 1.5}
         reading = Reading(seconds, peak_bytes=2**20, phases=phases, metrics=LEVELS)
         readings += [(id, build, run, reading) for build in ((old, new) if number == 1 else (new,))]
-        links.append((id, new, old, run, math.log(ratio), 0.03))
-        mark = mark_of(comparison)
-        deltas.append((testbed, new, case.name, id, case.family, case.op, old, mark, ratio, False))
+        placed = PlacedCase(case, case, testbed, id, job)
+        link = place | link_columns(placed, (old, new), comparison)
+        links.append([link[column.name] for column in tables.LinkRow.__table__.columns])
     _insert(session, tables.ReadingRow, readings)
     _insert(session, tables.LinkRow, links)
-    _insert(session, tables.DeltaRow, deltas)
     message = "a takes 2.0 times as long as b, with equal results."
     slow = [ids[case.name] for case in CASES[::20]]
     _insert(
@@ -105,9 +124,9 @@ def _add_build(session: Session, number: int, rng: random.Random) -> None:
         for case, comparison in zip(CASES, comparisons, strict=True)
         if comparison.regressed
     ]
-    check = _add_run(
-        session, testbed, pair, [c for c, _ in worse], [comparison for _, comparison in worse], run
-    )
+    checked = [comparison for _, comparison in worse]
+    check, job = _add_run(session, testbed, pair, [case for case, _ in worse], checked, run)
+    _add_samples(session, job, checked)
     for case, comparison in worse:
         row = tables.RegressionRow(series_id=ids[case.name], op=case.op, kind="slower", seen=1)
         row.state, row.ratio = rng.choice(["open", "acknowledged", "ignored"]), comparison.ratio
@@ -159,12 +178,14 @@ def _add_run(
     cases: Sequence[Case],
     comparisons: Sequence[Comparison],
     confirms: int | None,
-) -> int:
+) -> tuple[int, int]:
+    """Add a run without samples, and return its id and its job's."""
     old, new = names = [build.name for build in pair]
     run = tables.RunRow(state="finished", local=False, selectors=["synthetic"], options=Options())
     run.builds, run.cases, run.version = [build.request for build in pair], len(cases), "synthetic"
     run.testbed, run.confirms_id, run.charted, run.finished_at = TESTBED, confirms, True, now()
     run.summaries = [Summary(old, new, 1.0, 0.99, 1.01, len(cases), 0)]
+    run.decision = decide(old, new, comparisons, len(cases), [])
     job = rows.add(session, tables.JobRow(run_id=rows.add(session, run).id, state="finished")).id
     _insert(session, tables.PlacingRow, [(testbed, build.id, run.id, build.name) for build in pair])
     lock = "synthetic==1.0\n" * 100
@@ -191,15 +212,19 @@ def _add_run(
         for case, build, seconds in times
     ]
     _insert(session, tables.MeasurementRow, measurements)
-    if confirms:
-        samples = [
-            (job, case, build, round, Sample(round, 1, [seconds] * 40))
-            for case, build, seconds in times
-            for round in range(ROUNDS)
-        ]
-        _insert(session, tables.SampleRow, samples)
-        _insert(session, tables.ReproducerRow, [(job, case.name, "pass\n") for case in cases])
-    return run.id
+    return run.id, job
+
+
+def _add_samples(session: Session, job: int, comparisons: Sequence[Comparison]) -> None:
+    samples = [
+        (job, comparison.case, build, round, Sample(round, 1, [seconds or 0] * 40))
+        for comparison in comparisons
+        for build, seconds in zip(comparison.pair, comparison.seconds, strict=True)
+        for round in range(ROUNDS)
+    ]
+    _insert(session, tables.SampleRow, samples)
+    reproducers = [(job, c.case, "pass\n") for c in comparisons if c.regressed]
+    _insert(session, tables.ReproducerRow, reproducers)
 
 
 def _insert(session: Session, table: type[tables.Base], values: Sequence[Sequence[Any]]) -> None:

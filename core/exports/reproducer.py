@@ -50,10 +50,10 @@ def reproducer(
     """
     with database.read() as session:
         run = runs.get(session, run_id)
-        cases = {case.name: (job_id, case) for job_id, case in results.cases(session, run_id)}
-        if name not in cases:
-            raise NotFoundError(f"Run {run_id} has no case {name!r}.{suggest_closest(name, cases)}")
-        job_id, case = cases[name]
+        if not (stored_case := results.find_case(session, run_id, name)):
+            hint = suggest_closest(name, [case.name for _, case in results.cases(session, run_id)])
+            raise NotFoundError(f"Run {run_id} has no case {name!r}.{hint}")
+        job_id, case = stored_case
         if minimal:
             comparisons = results.of_case(session, run_id, name)
             only, headline, program = _worst_minimal(run, name, comparisons, only)

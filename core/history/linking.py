@@ -47,7 +47,7 @@ def save_links(session: Session, run: RunRow, testbed_id: int, placed: Placed) -
                 "mirrored": is_mirrored,
             }
             place |= dict(zip(("baseline", "candidate"), stored.pair, strict=True))
-            new.append(place | _row(case, ends, comparison))
+            new.append(place | link_columns(case, ends, comparison))
     _save_with_deltas(session, testbed_id, new)
 
 
@@ -104,7 +104,8 @@ def _replaces(link: Link, run_id: int, revision: str, comparison: Comparison) ->
     return supersedes(comparison, link.comparison)
 
 
-def _row(placed: PlacedCase, ends: Ends, comparison: Comparison) -> dict[str, Any]:
+def link_columns(placed: PlacedCase, ends: Ends, comparison: Comparison) -> dict[str, Any]:
+    """Return what a link copies from its case and its comparison."""
     case, leading, failure = placed.in_history, comparison.leading, comparison.failure
     speed = None if failure else leading
     is_blamed = comparison.regressed and comparison.blamed_op

@@ -117,6 +117,12 @@ def cases(session: Session, run_id: int) -> list[tuple[int, Case]]:
     return [(row.job_id, row.case) for row in session.scalars(query)]
 
 
+def find_case(session: Session, run_id: int, name: str) -> tuple[int, Case] | None:
+    """Return one case of a run with its job's id, without reading the others."""
+    row = session.scalar(_of_run(select(CaseRow), run_id).where(CaseRow.name == name))
+    return (row.job_id, row.case) if row else None
+
+
 def count_cases(session: Session, run_id: int) -> int:
     query = select(func.count()).select_from(CaseRow).join(JobRow).where(JobRow.run_id == run_id)
     return session.scalar(query) or 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from alembic import command
-from sqlalchemy import DateTime, MetaData, null
+from sqlalchemy import DateTime, MetaData, func, null, select
 
 from torchtrend.store.database import Database, alembic_config, database_url
 
@@ -34,6 +34,9 @@ def restore(settings, tables):
             for row in rows:
                 values = {key: stored(table.c[key], value) for key, value in row.items()}
                 connection.execute(table.insert().values(values))
+            if engine.dialect.name == "postgresql" and "id" in table.c:  # as pg_restore does
+                sequence = func.pg_get_serial_sequence(name, "id")
+                connection.execute(select(func.setval(sequence, func.max(table.c.id))))
     engine.dispose()
 
 

@@ -128,4 +128,7 @@ def test_a_released_database_opens_whole(released, database_settings):
     assert client.get("/findings").json()["items"] and client.get("/mails/1/html").is_success
     with service.database.read() as session:
         assert session.scalar(uncharted) == 0
+        for name in ("series", "readings", "findings"):
+            table, rows = Base.metadata.tables[name], released["tables"].get(name, [])
+            assert len(session.execute(table.select()).all()) >= len(rows), name
     service.database.engine.dispose()
