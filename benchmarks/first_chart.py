@@ -3,23 +3,24 @@
     python -m benchmarks.first_chart
 
 The page is the trend of a case over 30 synthetic builds. The peer is a Dash app that holds one
-line chart and nothing else. The two are visited in turns.
+line chart and nothing else. The two are visited in turns. The first visit is to a new server.
 """
 
+import itertools
 import logging
 import multiprocessing
 import socket
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import median
 
 from dash import Dash, dcc, html
-from playwright.sync_api import Browser, sync_playwright
 from werkzeug.serving import make_server
 
 from benchmarks import synthetic
-from benchmarks.reading import draw, empty_service, pages
-from tests.support.services import launch_chromium
+from benchmarks.devtools import chromium
+from benchmarks.reading import DRAWN, empty_service, pages
 from torchtrend.store.database import open_database
 
 BUILDS, VISITS = 30, 9
@@ -39,24 +40,21 @@ def bare_dash() -> Iterator[str]:
             process.kill()
 
 
-def first_visit(browser: Browser, address: str) -> float:
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
-        return draw(context.new_page(), address)[0]
-
-
 def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    times = defaultdict(list)
     with bare_dash() as peer, empty_service("sqlite") as (product, settings):
         synthetic.grow(open_database(settings), 0, BUILDS)
-        with product.serving("--no-worker") as server, sync_playwright() as playwright:
-            browser, times = launch_chromium(playwright), {"torchtrend": [], "bare Dash": []}
-            for visit in range(VISITS):
-                trend = server.address + pages(BUILDS, visit)["trend of a case"]
-                for name, address in zip(times, (trend, peer), strict=True):
-                    times[name].append(first_visit(browser, address))
-    print(f"{'ms':12}{'median':>8}{'least':>8}{'most':>8}   of a server that has just started")
+        with product.serving("--no-worker") as server, chromium() as browser:
+            browser.first_visit(peer, DRAWN)  # the browser's own start does not count
+            for visit, debugger in itertools.product(range(VISITS), (False, True)):
+                trend = server.address + pages(BUILDS, 2 * visit + debugger)["trend of a case"]
+                for name, address in ("torchtrend", trend), ("bare Dash", peer):
+                    elapsed = browser.first_visit(address, DRAWN, debugger=debugger)
+                    times[f"{name}, under a debugger" if debugger else name].append(elapsed)
+    print(f"{'ms':32}{'median':>8}{'least':>8}{'most':>8}{'first':>8}")
     for name, ms in times.items():
-        print(f"{name:12}{median(ms):8.0f}{min(ms):8.0f}{max(ms):8.0f}{ms[0]:8.0f}")
+        print(f"{name:32}{median(ms):8.0f}{min(ms):8.0f}{max(ms):8.0f}{ms[0]:8.0f}")
 
 
 if __name__ == "__main__":

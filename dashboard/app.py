@@ -35,7 +35,13 @@ def create_dashboard() -> ASGIApp:
 
     It runs on threads of its own, so that a slow page does not hold up the API.
     """
-    app = Dash(__name__, title="torchtrend", update_title="", index_string=frame.INDEX_HTML)
+    app = Dash(
+        __name__,
+        title="torchtrend",
+        update_title="",
+        index_string=frame.INDEX_HTML,
+        assets_ignore=frame.EARLY_SCRIPT,
+    )
     app.layout = frame.frame()
     app.callback(
         Output("state", "data"),

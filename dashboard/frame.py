@@ -13,6 +13,9 @@ from torchtrend.dashboard.drawing import SLOTS
 from torchtrend.dashboard.parts.layout import attributes, link, note
 
 PLOTLY_PATH = f"/assets/plotly-{version('plotly')}/plotly.min.js"
+EARLY_SCRIPT = "charts.js"  # stands in the page's head, so that Plotly loads while Dash starts
+# Has Chrome compile a script on another thread as it arrives, and not on the page's as it runs.
+COMPILE_HINT = b"//# allFunctionsCalledOnLoad\n"
 SECTIONS = {
     "/": "Overview",
     "/trend": "Trend",
@@ -24,12 +27,15 @@ SECTIONS = {
 }
 INDEX_HTML = """<!DOCTYPE html>
 <html lang="en">
-<head>{%metas%}<title>{%title%}</title><link rel="icon" href="/assets/icon.svg">{%css%}
+<head>{%metas%}<title>{%title%}</title><link rel="icon" href="/assets/icon.svg">
 <meta name="plotly" content="PLOTLY">
-<script>document.documentElement.dataset.theme = localStorage.theme || ""</script></head>
+<script>document.documentElement.dataset.theme = localStorage.theme || ""</script>
+<script>CHARTS</script>{%css%}</head>
 <body><noscript>The dashboard needs JavaScript. The API at /docs does not.</noscript>
 {%app_entry%}{%config%}{%scripts%}{%renderer%}</body>
-</html>""".replace("PLOTLY", PLOTLY_PATH)
+</html>""".replace("PLOTLY", PLOTLY_PATH).replace(
+    "CHARTS", files(__package__).joinpath("assets", EARLY_SCRIPT).read_text("utf-8")
+)
 
 
 def serve_plotly() -> flask.Response:
@@ -42,7 +48,7 @@ def serve_plotly() -> flask.Response:
 
 @cache
 def _read_plotly(compressed: bool) -> bytes:
-    script = files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
+    script = COMPILE_HINT + files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
     return gzip.compress(script, compresslevel=2) if compressed else script
 
 

@@ -43,13 +43,10 @@ def harms_in_trends(trends: Sequence[Trend]) -> list[str]:
     """Return a sentence on the largest harm in each metric, unless the first's summary tells it."""
     harms = defaultdict(list)
     for trend in trends:
-        harmed = [point for point in trend.points if point.delta and point.delta.change.is_worse]
-        if not harmed or (trend.metric == "time" and trends[0].metric == "step"):
+        point = _most_harmed(trend)
+        if point is None or (trend.metric == "time" and trends[0].metric == "step"):
             continue
-        point, last = (
-            max(harmed, key=_size),
-            [point for point in trend.points if point.measured][-1],
-        )
+        last = [point for point in trend.points if point.measured][-1]
         assert point.delta
         is_told = trend is trends[0] and point is last and point.against == point.delta.baseline
         if not is_told:
@@ -110,8 +107,21 @@ def _unit(trend: Trend) -> str:
     return " as a whole" if trend.program and trend.program.steps_of else ""
 
 
-def _size(point: Point) -> float:
-    return point.delta.change.size if point.delta else 0.0
+def _most_harmed(trend: Trend) -> Point | None:
+    """Return the point with the worst delta, of those whose spans hold no earlier harm."""
+    places = {point.build: place for place, point in enumerate(trend.points)}
+    harms = {
+        place: point.delta
+        for place, point in enumerate(trend.points)
+        if point.delta and point.delta.change.is_worse
+    }
+    narrowest = [
+        place
+        for place, delta in harms.items()
+        if not any(places[delta.baseline] < other < place for other in harms)
+    ]
+    worst = max(narrowest, key=lambda place: harms[place].change.size, default=None)
+    return None if worst is None else trend.points[worst]
 
 
 def _is_clear(metric: Metric, point: Point) -> bool:

@@ -11,11 +11,11 @@
     const script = document.createElement("script");
     script.src = document.querySelector("meta[name=plotly]").content;
     script.onload = () => {
-      document.body.classList.remove("no-charts");
+      document.documentElement.classList.remove("no-charts");
       resolvePlotly();
     };
     script.onerror = () => {
-      document.body.classList.add("no-charts");
+      document.documentElement.classList.add("no-charts");
       script.remove();
       setTimeout(load, RETRY_MS);
     };
@@ -26,5 +26,5 @@
   if (PAGES_WITH_CHARTS.test(location.pathname)) load();
   new MutationObserver(() => {
     if (!requested && document.querySelector(".graph")) load();
-  }).observe(document.body, { childList: true, subtree: true });
+  }).observe(document.documentElement, { childList: true, subtree: true });
 })();

@@ -8,7 +8,7 @@ from torchtrend.dashboard.figures import style
 from torchtrend.dashboard.figures.style import GREY, Figure
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
-from torchtrend.model.deltas import mark_of
+from torchtrend.model.deltas import HARM_MARKS, mark_of
 
 POINTS_PER_PART = 100  # a long ranking keeps so many at each end and in its middle, to draw fast
 
@@ -70,7 +70,9 @@ def case_times(builds: Sequence[str], comparisons: Sequence[Comparison]) -> Figu
         if marks[x] in ("slower", "faster", "broken", "worse"):
             # Plotly leaves out a label beyond the axis, so it goes beside a bar that is cut off.
             y, anchor = (ceiling, "right") if tops[x] > ceiling else (tops[x], "center")
-            text = formatting.verdicts(by_candidate[build])
+            (_, worst), *others = formatting.marked_verdicts(by_candidate[build])
+            has_more = any(mark in HARM_MARKS for mark, _ in others)
+            text = f"{worst}, and more" if has_more else worst  # a card has room for one
             labels.append(style.annotation(text, x, y, xanchor=anchor, yshift=15))
     axis |= style.limits(0, 1.25 * ceiling)
     return style.figure([line], style.builds_axis(builds), axis, height=190, annotations=labels)

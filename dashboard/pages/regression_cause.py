@@ -73,7 +73,9 @@ def _native_code(comparison: Comparison) -> list[Component]:
     rows = [
         [
             stack(html.Span(native.function, className="name"), html.Small(native.library)),
-            *map(formatting.sampled_time, (native.baseline_seconds, native.candidate_seconds)),
+            " → ".join(
+                map(formatting.sampled_time, (native.baseline_seconds, native.candidate_seconds))
+            ),
         ]
         for native in diagnosis.native
     ]
@@ -82,7 +84,7 @@ def _native_code(comparison: Comparison) -> list[Component]:
     sampled = html.P(
         f"The native functions that changed most in {diagnosis.native_op or 'the case'}:"
     )
-    return [sampled, table("Native functions", ["Function", *comparison.pair], rows)]
+    return [sampled, table("Native functions", ["Function", " → ".join(comparison.pair)], rows)]
 
 
 def _differences(report: Report) -> Component:

@@ -130,17 +130,16 @@ def _other_runs(context: _Context, report: Report) -> Component | None:
         for c in report.comparisons
         if c.key in context.run.other_links
     ]
+    if not links:
+        return None
     ids = sorted({other.run for other in links}, reverse=True)
     runs = [
         *with_commas(link(f"run {id}", f"/runs/{id}") for id in ids[:3]),
         " and others" if ids[3:] else "",
     ]
-    share = f"{len(links):,} of its {formatting.count(len(report.comparisons), 'comparison')}"
-    return (
-        note(f"These are its own figures. For {share}, the other pages go by ", *runs, ".")
-        if links
-        else None
-    )
+    share = f"For {len(links):,} of its {len(report.comparisons):,} comparisons, the"
+    which = "The" if len(links) == len(report.comparisons) else share
+    return note(f"These are its own figures. {which} other pages go by ", *runs, ".")
 
 
 def _regressions(

@@ -52,7 +52,7 @@ def test_back_returns_to_the_place_and_a_phone_shows_every_cell(product_with_his
         link.scroll_into_view_if_needed()
         top = page.evaluate("scrollY")
         link.click()
-        expect(title(page)).to_contain_text("slower in 2.10.0")
+        expect(title(page)).to_have_text("rows[text==plain]")
         assert top > 0 == page.evaluate("scrollY")
         page.go_back()
         page.wait_for_function(f"Math.abs(scrollY - {top}) < 2")

@@ -201,7 +201,7 @@ def test_where_anyone_may_read_a_button_still_needs_a_token(product_with_history
             page.get_by_role("button", name="Subscribe").click()
 
         subscribe()
-        page.get_by_role("link", name="Log in").click()
+        page.get_by_role("status").get_by_role("link", name="Log in").click()
         assert server.get("/subscriptions")["items"] == []
         page.get_by_label("Token").fill(product.run("token", "create", "me").stdout.strip())
         page.get_by_role("button", name="Log in").click()

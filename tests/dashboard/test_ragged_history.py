@@ -50,6 +50,13 @@ def test_the_trend_of_a_leak_has_its_size_and_a_gap_where_it_was_not_measured(la
     assert f"From {A} to {C}, it leaks 1." in Shown(lab, "/trend", case=OWN.name).text
 
 
+def test_a_trend_tells_a_slowdown_where_it_began_and_not_over_a_wider_span(lab, world):
+    world.set(SINH, 1, 3, 3.1, 3)
+    for build in (D, C, B):  # as a bisection measures them
+        world.run([A, build], [SINH])
+    assert f"From {A} to {B}, it is 3.00x slower." in Shown(lab, "/trend", case=SINH.name).text
+
+
 def test_a_programs_step_leads_its_trend_and_its_cell(lab, world):
     world.set(TRAIN, 0.01, 0.017)
     world.run([A, B], [TRAIN])
@@ -129,7 +136,7 @@ def test_a_run_links_to_the_regression_that_it_sees_again(lab, world):
     page = Shown(lab, f"/runs/{again}")
     assert "It shows 1 regression that is tracked already" in page.text
     assert "/regressions/1" in page.links
-    assert f"the other pages go by run {again}" in Shown(lab, "/runs/1").text
+    assert f"The other pages go by run {again}" in Shown(lab, "/runs/1").text
 
 
 def test_active_runs_come_first_with_why_they_wait_and_ended_ones_have_decisions(lab, world):
