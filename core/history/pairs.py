@@ -28,7 +28,7 @@ from torchtrend.store.database import Database
 from torchtrend.tracking.linking import supersedes
 
 NEWEST_RUNS, LARGEST_RUNS = 30, 10  # these are read beside the runs that links are from
-KEPT_COMPARISONS = 20_000  # about 30 MB
+KEPT_CHANGES = 25_000  # about 30 MB, and enough for one pair of `ops-wide`
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,11 @@ def have_met(database: Database, testbed: KnownTestbed, baseline: str, candidate
         return bool(old and new and charts.meetings(session, testbed.id, old.id, new.id))
 
 
-@cached(LRUCache(KEPT_COMPARISONS, lambda kept: len(kept.comparisons) + 10), lock=Lock())
+def _count_changes(of_run: _Results) -> int:
+    return 10 + sum(len(comparison.changes) or 1 for comparison in of_run.comparisons)
+
+
+@cached(LRUCache(KEPT_CHANGES, _count_changes), lock=Lock())
 def _of_run(database: Database, met: Meeting, testbed: Testbed) -> _Results:
     """Read two builds of a run, which can be cached since the run has ended."""
     with database.read() as session:

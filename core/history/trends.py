@@ -89,7 +89,7 @@ def of_op(
         ids, cases = [row.id for row in rows], sorted({row.name for row in rows})
         if not (points := _window(session, testbed, series.measured_builds(session, ids), last)):
             return None
-        if metric == "time" and not any(row.own for row in rows):  # so time is what leads
+        if metric == "time" and not any(row.case.program for row in rows):  # so time is what leads
             edges = links.speeds(session, testbed.id, cases, points)
             chains = [Chain(list(points), edges[case]) for case in cases]
         else:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
+from itertools import pairwise
 from statistics import fmean
 
 from torchtrend.model.links import Edge
@@ -23,7 +24,7 @@ class Chain:
         """`builds` are ids, oldest first. Of two edges between the same builds, the last counts."""
         self.builds = list(builds)
         self._edges: dict[int, dict[int, Edge]] = {build: {} for build in builds}
-        self._ways: dict[int, dict[int, list[Edge]]] = {}
+        self._ways: dict[int, dict[int, Edge]] = {}
         for edge in edges:
             if edge.baseline in self._edges and edge.candidate in self._edges:
                 self._edges[edge.baseline][edge.candidate] = edge
@@ -39,39 +40,53 @@ class Chain:
             return None
         return next(first for first in self.builds if build in self._ways_from(first))
 
-    def way(self, baseline: int, candidate: int) -> list[Edge] | None:
-        """Return the comparisons that lead from one build to another, or None if none do."""
-        if baseline not in self or candidate not in self:
-            return None
-        direct = self._edges[baseline].get(candidate)
-        return [direct] if direct else self._ways_from(baseline).get(candidate)
+    def direct(self, baseline: int, candidate: int) -> Edge | None:
+        return self._edges.get(baseline, {}).get(candidate)
 
     def between(self, baseline: int, candidate: int) -> Edge | None:
-        if (way := self.way(baseline, candidate)) is None:
+        """Return the change from one build to another, or None if no comparisons join them."""
+        if baseline not in self or candidate not in self:
             return None
-        if len(way) == 1:
-            return way[0]
-        return Edge(
-            baseline,
-            candidate,
-            centre=sum(edge.centre for edge in way),
-            below=math.hypot(*(edge.below for edge in way)),
-            above=math.hypot(*(edge.above for edge in way)),
-            through=tuple(build for e in way for build in (e.baseline, *e.through))[1:],
-        )
+        return self.direct(baseline, candidate) or self._ways_from(baseline).get(candidate)
 
-    def _ways_from(self, start: int) -> dict[int, list[Edge]]:
-        """Return the best way to each build that can be reached, by Dijkstra's algorithm."""
+    def way(self, baseline: int, candidate: int) -> list[Edge] | None:
+        """Return the comparisons whose sum is that change. A chain of means has none to give."""
+        if (whole := self.between(baseline, candidate)) is None:
+            return None
+        builds = baseline, *whole.through, candidate
+        return [self._edges[old][new] for old, new in pairwise(builds) if old != new]
+
+    def _ways_from(self, start: int) -> dict[int, Edge]:
+        """Return the sum along the best way to each build in reach, by Dijkstra's algorithm."""
         if start not in self._ways:
             ways = self._ways[start] = {}
             queue: list[tuple[Cost, int, int]] = [((0, 0, 0.0), start, start)]
             while queue:
                 cost, last, build = heappop(queue)
-                if build not in ways:
-                    ways[build] = [*ways[last], self._edges[last][build]] if ways else []
-                    for to, edge in self._edges[build].items():
+                if build in ways:
+                    continue
+                ways[build] = (
+                    _joined(ways[last], self._edges[last][build])
+                    if ways
+                    else Edge(start, start, 0.0, 0.0, 0.0)
+                )
+                for to, edge in self._edges[build].items():
+                    if to not in ways:
                         heappush(queue, (_plus(cost, edge), build, to))
         return self._ways[start]
+
+
+def _joined(first: Edge, second: Edge) -> Edge:
+    if first.baseline == first.candidate:
+        return second
+    return Edge(
+        first.baseline,
+        second.candidate,
+        centre=first.centre + second.centre,
+        below=math.hypot(first.below, second.below),
+        above=math.hypot(first.above, second.above),
+        through=(*first.through, first.candidate, *second.through),
+    )
 
 
 def _plus(cost: Cost, edge: Edge) -> Cost:
@@ -92,9 +107,10 @@ def mean_chain(builds: Sequence[int], chains: Sequence[Chain]) -> Chain:
                 break
     stepwise = Chain(builds, edges)
     for build in builds:
-        first, cases = stepwise.first(build), sum(build in chain for chain in chains)
-        steps = _steps(chains, first, build) if first is not None and first != build else []
-        if steps and len(steps) == cases and not any(step.through for step in steps):
+        if (first := stepwise.first(build)) is None:
+            continue
+        steps = [step for chain in chains if (step := chain.direct(first, build))]
+        if steps and len(steps) == sum(build in chain for chain in chains):
             edges.append(_mean(steps))
     return Chain(builds, edges)
 
