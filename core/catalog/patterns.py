@@ -26,8 +26,9 @@ def glob(text: str) -> Callable[[str], object]:
 
 
 def names(case: Case) -> tuple[str, ...]:
-    """Return every name by which the case can be selected."""
-    return case.workload, case.name, case.setup, case.name.partition("[")[0]
+    """Return every name by which the case can be selected, a program's also without its project."""
+    in_runs = (case.workload.partition(": ")[2] or case.workload,) if case.program else ()
+    return case.workload, case.name, case.setup, case.name.partition("[")[0], *in_runs
 
 
 def covers(pattern: str, case: Case, blamed_op: str | None = None) -> bool:

@@ -16,7 +16,6 @@ from torchtrend.model.causes import (
     CompileCause,
     ImportCause,
     OpCause,
-    OpChange,
     PartCause,
     UnknownCause,
     WaitCause,
@@ -55,7 +54,7 @@ def explain(
     steps = run.steps_in_time if run and change.metric == "step" else 1
     diagnosis = replace(
         comparison.diagnosis,
-        ops=[_repeated(op, steps) for op in breakdown.ops],
+        ops=[op.repeated(steps) for op in breakdown.ops],
         unexplained_seconds=unexplained and unexplained * steps,
     )
     return replace(comparison, causes=causes, diagnosis=diagnosis)
@@ -156,13 +155,3 @@ def _slower_import(
         if seconds - before.get(module, 0.0) >= change.added / 2:
             return ImportCause(before.get(module, 0.0), seconds, module)
     return None
-
-
-def _repeated(op: OpChange, times: int) -> OpChange:
-    return replace(
-        op,
-        baseline_seconds=op.baseline_seconds * times,
-        candidate_seconds=op.candidate_seconds * times,
-        baseline_calls=op.baseline_calls * times,
-        candidate_calls=op.candidate_calls * times,
-    )

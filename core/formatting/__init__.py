@@ -51,6 +51,7 @@ from torchtrend.formatting.history import (
     disputed,
     harm,
     has_moved,
+    outdated,
     regression,
     step_result,
     summary,

@@ -133,15 +133,13 @@ def cause_details(comparison: Comparison) -> list[str]:
 
 def summed_steps(comparison: Comparison) -> str | None:
     """Return a note for a table of ops whose times are not those of the cause's one step."""
-    run = comparison.program
-    if run and not run.stopped and comparison.profiled_metric == "step":
-        return f"The ops' times below are sums over all {run.steps_in_time:,} steps."
-    return None
+    steps = comparison.profiled_steps
+    return f"The ops' times below are sums over all {steps:,} steps." if steps > 1 else None
 
 
 def used_by(of: Comparison | Regression) -> str | None:
-    """Return which of the team's own cases use the op of a built-in case."""
-    if of.own or not (users := of.used_by):
+    """Return which of the team's own cases use the op of another case."""
+    if not (users := [name for name in of.used_by if name != of.case]):
         return None
     more = f" and {len(users) - 2:,} more" if len(users) > 2 else ""
     return f"Your own code uses this op: {', '.join(users[:2])}{more}."

@@ -1,9 +1,11 @@
 """How regressions, bisections and summaries of builds read."""
 
+from collections.abc import Sequence
+
 from torchtrend.formatting.causes import cause
 from torchtrend.formatting.changes import metric_change, metric_harm, metric_step
 from torchtrend.formatting.comparisons import failure, reason, verdict
-from torchtrend.formatting.units import change, count, interval
+from torchtrend.formatting.units import change, count, interval, listed
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.links import Link
@@ -104,6 +106,14 @@ def summary(of: Summary) -> str:
         return f"{pair}: no case ran in both."
     left_out = f", {of.left_out} left out" if of.left_out else ""
     return f"{pair}: geometric mean ratio {interval(of)} over {count(of.cases, 'case')}{left_out}."
+
+
+def outdated(cases: Sequence[str]) -> str | None:
+    """Return a sentence on the cases whose figures are of code that has been edited since."""
+    if not cases:
+        return None
+    names = listed([*cases[:3], *([f"{len(cases) - 3:,} more"] if cases[3:] else [])])
+    return f"The figures of {names} are of code that has been edited since."
 
 
 def difference(of: Difference) -> str:

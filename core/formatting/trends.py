@@ -96,7 +96,7 @@ def trend_notes(trend: Trend) -> list[str]:
                 "The line starts afresh at {}, which no run joins to the builds before."
             ].append(point.build)
         if point.edited:
-            edit = "The code was edited before {} was measured. Each comparison is of one code."
+            edit = "The line changes to other code at {}. Both sides of a comparison ran the same."
             reasons[edit].append(point.build)
     return [text.replace("{}", _builds(builds), 1) for text, builds in reasons.items()]
 

@@ -24,7 +24,7 @@ def chart(session: Session, run: RunRow) -> None:
         rows.add_missing(session, PlacingRow, placings)
         _save_readings(session, run, part, measurements)
         linking.save_links(session, run, testbed_id, part)
-        _save_findings(session, run, testbed_id, part)
+        _save_findings(session, run, part)
     run.decision, run.charted = decision.of_run(session, run), True
 
 
@@ -58,7 +58,7 @@ def _reading(measurement: Measurement) -> Reading:
     )
 
 
-def _save_findings(session: Session, run: RunRow, testbed_id: int, placed: Placed) -> None:
+def _save_findings(session: Session, run: RunRow, placed: Placed) -> None:
     by_key = {
         (
             placed.cases[finding.case].series_id,
@@ -74,6 +74,5 @@ def _save_findings(session: Session, run: RunRow, testbed_id: int, placed: Place
         | {"message": finding.message, "variant": finding.variant, "code": finding.code}
         for (id, kind, build_id), finding in by_key.items()
     ]
-    current = {case.in_history.name: case.series_id for case in placed.cases.values()}
-    charts.forget_findings(session, testbed_id, placed.build_names, current)
     rows.upsert(session, FindingRow, findings, by="run_id")
+    charts.forget_outdated_findings(session, placed.build_names)

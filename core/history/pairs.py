@@ -22,7 +22,7 @@ from torchtrend.model.report import Summary
 from torchtrend.model.testbeds import Testbed
 from torchtrend.stats.decision import decide
 from torchtrend.stats.estimates import ratio_bounds
-from torchtrend.store import charts, links, results, runs, used_ops
+from torchtrend.store import charts, links, results, runs, series, used_ops
 from torchtrend.store.charts import Meeting
 from torchtrend.store.database import Database
 from torchtrend.tracking.linking import supersedes
@@ -41,6 +41,7 @@ class Pair:
     summary: Summary
     comparisons: list[Comparison]  # the worst first
     pruned: list[int]  # runs that had both, but paired others and have lost their samples
+    outdated: list[str]  # cases that have been edited since their comparison
     unread: int  # how many more had both, beyond the newest and the largest
 
 
@@ -98,6 +99,8 @@ def compare_builds(
     kept = [of_run for name, of_run in chosen.items() if cases is None or name in cases]
     with database.read() as session:
         named = used_ops.with_users(session, (c.renamed(baseline, candidate) for _, c in kept))
+        last = series.last_revisions(session, testbed.id)
+    revisions = {c.case: read[run_id].revisions[c.case] for run_id, c in kept}
     selected = {name for of_run in read.values() for name in of_run.revisions}
     used = sorted({run_id for run_id, _ in kept})
     gaps = [replace(gap, among_runs=len(used) > 1) for id in used for gap in read[id].gaps]
@@ -111,6 +114,7 @@ def compare_builds(
         summary=_overall(baseline, candidate, kept, {id: read[id].summary for id in read}),
         comparisons=sorted(named, key=lambda comparison: comparison.rank),
         pruned=sorted((m.run_id for m in wanted if m.run_id not in read), reverse=True),
+        outdated=sorted(name for name, own in revisions.items() if last.get(name, own) != own),
         unread=len(met) - len(wanted),
     )
 

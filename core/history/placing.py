@@ -50,6 +50,8 @@ def place(session: Session, run: RunRow) -> Placed | None:
     met = [build for build in run.builds if build.name in facts]
     builds = {build.name: series.record_build(session, build, facts[build.name]) for build in met}
     with_jobs = results.cases(session, run.id)
+    if any(case.program for _, case in with_jobs):
+        series.lock_names(session)
     renamed = case_names.in_history(session, [case for _, case in with_jobs], local=run.local)
     on_testbed: dict[Testbed, list[tuple[int, Case]]] = defaultdict(list)
     for job_id, case in with_jobs:

@@ -21,6 +21,10 @@ def around(database: Database, testbed: KnownTestbed, pair: Pair) -> Ranking | N
     with database.read() as session:
         edges = links.speeds(session, testbed.id, cases, builds)
         failing = links.failures(session, testbed.id, cases, builds)
+        untimed = {c.case for c in pair.comparisons if c.failure}
+        tried = links.count_cases(session, testbed.id, untimed, builds)
+    # A build that was never given a failing case is not known to run it.
+    failing.update({build: len(untimed) - tried[build] for build in builds})
     # The pair's own comparisons come last, since some of them may have no link.
     chains = [
         Chain(builds, [*edges[c.case], Edge.of_change((old.id, new.id), c.leading)])

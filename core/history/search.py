@@ -1,6 +1,6 @@
 """Finding measured cases by what people type."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torchtrend.catalog import patterns
@@ -42,13 +42,11 @@ def selectors(database: Database, testbed: KnownTestbed, text: str) -> list[str]
     return chosen_selectors
 
 
-def search(database: Database, text: str, cases: Sequence[Case]) -> Found:
-    """Return what the text names, then what only resembles it. The team's own come first.
+def search(text: str, cases: Sequence[Case], blamed: Mapping[str, Sequence[str]]) -> Found:
+    """Return what the text names or resembles: that very name, the team's own, then the rest.
 
     An op that a slowdown is blamed on is found too, and so are the cases that have it.
     """
-    with database.read() as session:
-        blamed = links.blamed(session)
     parts = patterns.split_at_commas(text)
     own = {name for case in cases if not case.built_in for name in (case.name, case.subject)}
 
@@ -56,24 +54,35 @@ def search(database: Database, text: str, cases: Sequence[Case]) -> Found:
         return any(patterns.resembles(part, name) for part in parts)
 
     def ranked(first: set[str], rest: set[str]) -> list[str]:
-        return sorted(first | rest, key=lambda n: (n not in first, n not in own, len(n), n))
+        return sorted(
+            first | rest, key=lambda n: (n != text.strip(), n not in own, n not in first, len(n), n)
+        )
 
     ops = {*blamed, *(case.subject for case in cases)}
     named_ops = {op for op in ops if patterns.covers(text, Case(op))}
     alike_ops = set(filter(alike, ops))
     named = {case.name for case in cases if patterns.covers(text, case)}
-    alike_cases = {case.name for case in cases if alike(f"{case.name} {case.subject}")}
+    alike_cases = {case.name for case in cases if alike(_words(case))}
     named.update(*(blamed.get(op, ()) for op in named_ops))
     alike_cases.update(*(blamed.get(op, ()) for op in alike_ops))
     return Found(ranked(named_ops, alike_ops), ranked(named, alike_cases))
 
 
+def blamed_ops(database: Database) -> dict[str, list[str]]:
+    """Return each op that a slowdown is blamed on, with the cases that have one."""
+    with database.read() as session:
+        return links.blamed(session)
+
+
 def blamed_cases(database: Database, op: str) -> list[str]:
     """Return the cases that have a slowdown which is blamed on the op."""
-    with database.read() as session:
-        blamed = links.blamed(session)
+    blamed = blamed_ops(database)
     named = (name for name in blamed if patterns.covers(op, Case(name)))
     return sorted({case for name in named for case in blamed[name]})
+
+
+def _words(case: Case) -> str:
+    return f"{case.name} {case.subject} {case.description if case.program else ''}"
 
 
 def _measured(database: Database, testbed: KnownTestbed) -> list[Case]:

@@ -12,7 +12,7 @@ from torchtrend.model.builds import KnownBuild
 from torchtrend.model.deltas import mark_of_change
 from torchtrend.model.links import Edge, Link
 from torchtrend.model.metrics import METRICS, Metric
-from torchtrend.model.trends import Delta, Point, Trend
+from torchtrend.model.trends import Delta, Point, Reading, Trend
 from torchtrend.stats.estimates import MAX_LOG_RATIO
 from torchtrend.store import links, series
 from torchtrend.store.database import Database
@@ -121,14 +121,24 @@ def _case_history(
         case_links, key=lambda link: (link.is_delta, -list(points).index(link.candidate_id))
     )
     revisions = {link.baseline_id: link.revision for link in starts} | revisions
-    readings, before = _last_readings(session, rows, points), None
+    readings, before, timed = _last_readings(session, rows, points), None, _timed(case_links)
     for id in (id for id in points if id in readings):
         revision, (run, reading) = readings[id][0]
+        if reading.gap and id in timed:  # the last run failed in every build, and replaced no link
+            reading = Reading()
         revision = revisions.get(id, revision)
         edited, before = before not in (None, revision), revision
         points[id] = replace(points[id], **vars(reading), run=run, revision=revision, edited=edited)
     newest, _ = max((stored[0] for stored in readings.values()), key=lambda item: item[1].run_id)
     return CaseHistory(testbed, case, rows[0].op, newest, points, case_links)
+
+
+def _timed(case_links: Sequence[Link]) -> set[int]:
+    """Return the builds that have links, and a time in all of them."""
+    timed, failed = set[int](), set[int]()
+    for link in case_links:
+        (failed if link.comparison.failure else timed).update((link.baseline_id, link.candidate_id))
+    return timed - failed
 
 
 def _last_readings(

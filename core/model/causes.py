@@ -1,7 +1,7 @@
 """Why a case got worse, and what can be done about it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from torchtrend.model.op_calls import OpCall
@@ -33,6 +33,11 @@ class OpChange:
     @property
     def added_seconds(self) -> float:
         return self.candidate_seconds - self.baseline_seconds
+
+    def repeated(self, times: float) -> "OpChange":
+        """Return the op's seconds and calls over that many calls or steps."""
+        figures = "baseline_seconds", "candidate_seconds", "baseline_calls", "candidate_calls"
+        return replace(self, **{name: getattr(self, name) * times for name in figures})
 
 
 @dataclass(frozen=True)

@@ -204,6 +204,13 @@ class Comparison:
         change = self.change_of(kind)
         return change.is_worse if change else kind in self.harms
 
+    def overlooks(self, earlier: "Comparison", kind: Kind) -> bool:
+        """True if it may pass an earlier one's loss of speed only since its threshold is larger."""
+        change = self.change_of(kind)
+        if not (change and METRICS[change.metric].is_speed) or self.threshold <= earlier.threshold:
+            return False
+        return not change.has_worsened and not change.is_below(earlier.threshold * change.baseline)
+
     @property
     def regressed(self) -> bool:
         return bool(self.harms)
@@ -227,6 +234,11 @@ class Comparison:
         parts: tuple[Metric, ...] = "step", "outside_steps"
         explained = [self.changes[metric] for metric in parts if metric in self.causes]
         return max(explained, key=lambda change: change.is_worse).metric if explained else "time"
+
+    @property
+    def profiled_steps(self) -> int:
+        """How many steps the times of its ops and native functions are sums over."""
+        return self.program.steps_in_time if self.program and self.profiled_metric == "step" else 1
 
     @property
     def cause(self) -> Cause | None:

@@ -69,6 +69,7 @@ Step = Literal[
     "survived_edit",
     "edited_away",
 ]
+REMEASURED: tuple[Step, ...] = ("still_there", "gone", "no_answer", "survived_edit", "edited_away")
 EVENTS: dict[Step, tuple[str, News | None]] = {
     "opened": ("opened", "new"),
     "slower_again": ("worsened", None),
@@ -99,6 +100,11 @@ class Development:
     @property
     def what(self) -> str:
         return EVENTS[self.step][0]
+
+    @property
+    def quoted_run(self) -> int | None:
+        """The run whose figures its event gives, if the regression was measured again."""
+        return self.snapshot.evidence.run if self.step in REMEASURED else None
 
     @property
     def news(self) -> News | None:
@@ -157,7 +163,7 @@ class Regression:
 
 @dataclass(frozen=True, kw_only=True)
 class RegressionDetail(Regression):
-    comparison: Comparison  # its check's, with the figures of `measured_in`
+    comparison: Comparison  # of `measured_in`, with what its check adds on the cause
     history: list[Event] = field(default_factory=list)
 
 

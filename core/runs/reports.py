@@ -145,7 +145,7 @@ def checks(database: Database, run_id: int) -> list[RunOverview]:
 def activity(database: Database) -> tuple[int, int]:
     """Return how many runs are being measured, and how many wait."""
     with database.read() as session:
-        measuring = runs.count_measuring(session)
+        measuring = len(set(jobs.runs_of_workers(session).values()))
         return measuring, runs.count_active(session) - measuring
 
 

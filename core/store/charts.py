@@ -1,10 +1,10 @@
 """Placings and findings."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session, aliased
 
 from torchtrend.model.findings import FindingKind
@@ -16,6 +16,7 @@ from torchtrend.store.tables import (
     FindingRow,
     JobRow,
     PlacingRow,
+    ReadingRow,
     RuleRow,
     RunRow,
     SeriesRow,
@@ -41,6 +42,7 @@ class Meeting(NamedTuple):
     run_id: int
     cases: int
     pruned: bool
+    charted: bool  # until then, its programs may not have their names in the history
     baseline: str
     candidate: str
 
@@ -95,7 +97,7 @@ def meetings(
 ) -> list[Meeting]:
     """Return the runs that had both builds, the newest first."""
     old, new = PlacingRow, aliased(PlacingRow)
-    query = select(RunRow.id, RunRow.cases, RunRow.pruned, old.name, new.name)
+    query = select(RunRow.id, RunRow.cases, RunRow.pruned, RunRow.charted, old.name, new.name)
     query = query.join(old).where(old.testbed_id == testbed_id, old.build_id == baseline_id)
     query = query.join(new, (new.run_id == old.run_id) & (new.testbed_id == old.testbed_id))
     query = query.where(new.build_id == candidate_id).order_by(RunRow.id.desc())
@@ -118,12 +120,13 @@ def findings(
     return session.execute(query.order_by(row.series_id)).all()
 
 
-def forget_findings(
-    session: Session, testbed_id: int, build_ids: Collection[int], current: Mapping[str, int]
-) -> None:
-    """Delete the findings of these cases' other revisions. `current` holds series by case name."""
-    query = select(SeriesRow.name, SeriesRow.id).join(FindingRow).distinct()
-    with_findings = session.execute(query.where(SeriesRow.testbed_id == testbed_id))
-    others = [id for name, id in with_findings if current.get(name, id) != id]
-    stale = FindingRow.series_id.in_(others), FindingRow.build_id.in_(build_ids)
-    session.execute(delete(FindingRow).where(*stale))
+def forget_outdated_findings(session: Session, build_ids: Collection[int]) -> None:
+    """Delete the findings in these builds of which a later run has measured another revision."""
+    own, other = SeriesRow, aliased(SeriesRow)
+    is_outdated = exists().where(
+        *(own.id == FindingRow.series_id, other.id != own.id),
+        *(other.name == own.name, other.testbed_id == own.testbed_id),
+        *(ReadingRow.series_id == other.id, ReadingRow.build_id == FindingRow.build_id),
+        ReadingRow.run_id > FindingRow.run_id,
+    )
+    session.execute(delete(FindingRow).where(FindingRow.build_id.in_(build_ids), is_outdated))

@@ -112,6 +112,16 @@ def failures(
     return Counter(build for _, build in failed)
 
 
+def count_cases(
+    session: Session, testbed_id: int, cases: Collection[str], build_ids: Collection[int]
+) -> Counter[int]:
+    """Return, by build, how many of the cases have a link to it."""
+    query = select(LinkRow.case, LinkRow.baseline_id, LinkRow.candidate_id)
+    rows = session.execute(query.where(*_among(testbed_id, build_ids), _named(LinkRow.case, cases)))
+    linked = {(name, build) for name, *ends in rows if name in cases for build in ends}
+    return Counter(build for _, build in linked)
+
+
 def inbound(
     session: Session, testbed_id: int, cases: Collection[str], build_ids: Collection[int]
 ) -> dict[tuple[str, int], dict[int, tuple[Inbound, bool]]]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Select, Text, case, cast, exists, func, or_, select
+from sqlalchemy import JSON, Select, Text, case, cast, exists, func, or_, select, type_coerce
 from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from torchtrend.model.builds import KnownBuild
@@ -14,10 +14,27 @@ from torchtrend.model.comparisons import KINDS, Kind, kinds_under
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.regressions import Check, RegressionState, TrackedRegression
 from torchtrend.store import rows
-from torchtrend.store.tables import EventRow, RegressionRow, SeriesRow, TestbedRow, UnconfirmedRow
+from torchtrend.store.tables import (
+    EventRow,
+    LinkRow,
+    RegressionRow,
+    SeriesRow,
+    TestbedRow,
+    UnconfirmedRow,
+)
 
 _BY_KIND = case({kind: place for place, kind in enumerate(KINDS)}, value=RegressionRow.kind)
-_SIZE = func.coalesce(RegressionRow.ratio, 1)
+# The ratio that views give is that of the link, which for a program is the step's.
+_LINKED_RATIO = select(LinkRow.ratio).where(
+    *(LinkRow.testbed_id == SeriesRow.testbed_id, LinkRow.case == SeriesRow.name),
+    LinkRow.baseline_id == RegressionRow.baseline_id,
+    LinkRow.candidate_id == RegressionRow.candidate_id,
+    *(RegressionRow.kind == "slower", LinkRow.speed_mark == "slower"),
+    or_(~SeriesRow.own, type_coerce(SeriesRow.case, JSON)["program"].as_string().is_(None)),
+)
+_SIZE = func.coalesce(
+    _LINKED_RATIO.correlate(RegressionRow, SeriesRow).scalar_subquery(), RegressionRow.ratio, 1
+)
 _UNUSED = case((RegressionRow.users.any(), 0), else_=1)  # by the team's own code
 _BUILT_IN = case((SeriesRow.own, 0), else_=1)
 _WORST_FIRST = _BUILT_IN, _BY_KIND, _UNUSED, _SIZE.desc(), RegressionRow.id
@@ -72,10 +89,14 @@ def worst_of_groups(
 
 
 def siblings(session: Session, of: RegressionRow) -> Sequence[int]:
-    """Return the ids of the others of a regression's group that no build has fixed."""
+    """Return the ids of the others of a regression's group that no build has fixed.
+
+    Those that are closed count only if it is closed too.
+    """
     row, wanted = RegressionRow, Filter(kind=of.kind, op=of.op, testbed_id=of.series.testbed_id)
     step = row.baseline_id == of.baseline_id, row.candidate_id == of.candidate_id
     query = _filtered(select(row.id), wanted).where(*step, row.fixed_in_id.is_(None))
+    query = query if of.state == "fixed" else query.where(row.state != "fixed")
     return session.scalars(query.where(row.id != of.id).order_by(row.id)).all()
 
 
@@ -116,7 +137,7 @@ def count_by_state(session: Session, wanted: Filter) -> dict[RegressionState, in
 def _filtered(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[Any, ...]]:
     row = RegressionRow
     if wanted.op is not None:
-        query = query.where(row.op == wanted.op)
+        query = query.where(row.op == wanted.op.removeprefix("aten::"))
     if wanted.states:
         query = query.where(row.state.in_(wanted.states))
     if wanted.opened_by is not None:
@@ -144,7 +165,8 @@ def _of_wanted_cases(
     if wanted.cases is not None:
         query = query.where(SeriesRow.name.in_(wanted.cases))
     if wanted.min_ratio is not None:
-        query = query.where(or_(row.kind != "slower", row.ratio >= wanted.min_ratio))
+        ratio = _SIZE if row is RegressionRow else row.ratio
+        query = query.where(or_(row.kind != "slower", ratio >= wanted.min_ratio))
     if wanted.candidate_ids is not None:
         query = query.where(row.candidate_id.in_(wanted.candidate_ids))
     return query
@@ -227,7 +249,7 @@ def unconfirmed(
     if wanted.states and "open" not in wanted.states:
         return []
     query = _of_wanted_cases(select(row, SeriesRow, func.count().over()), row, wanted)
-    equal = [(_SUSPECTED_OP, wanted.op), (row.run_id, run_id)]
+    equal = [(_SUSPECTED_OP, wanted.op and wanted.op.removeprefix("aten::")), (row.run_id, run_id)]
     query = query.where(*(column == value for column, value in equal if value is not None))
     order = _BUILT_IN, row.ratio.desc().nulls_first(), SeriesRow.name, row.candidate_id
     return session.execute(query.order_by(*order).limit(limit).offset(offset)).all()

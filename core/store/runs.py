@@ -100,11 +100,6 @@ def count_active(session: Session) -> int:
     return session.scalar(select(func.count()).where(RunRow.state.in_(ACTIVE))) or 0
 
 
-def count_measuring(session: Session) -> int:
-    query = select(func.count(JobRow.run_id.distinct())).where(JobRow.state == "running")
-    return session.scalar(query) or 0
-
-
 def measuring_again(session: Session, regression_id: int, remedies: bool = False) -> int | None:
     """Return the run that measures a regression again, until its result has been recorded."""
     query = select(RunRow).where(RunRow.unreviewed, RunRow.regression_id == regression_id)

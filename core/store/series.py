@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
+from zlib import crc32
 
 from sqlalchemy import ColumnElement, exists, func, or_, select
 from sqlalchemy.orm import Session, joinedload
@@ -17,6 +18,7 @@ from torchtrend.model.trends import Reading
 from torchtrend.store import rows
 from torchtrend.store.tables import BuildRow, ReadingRow, SeriesRow, TestbedRow
 
+NAMES_LOCK = crc32(b"torchtrend names")
 _BUILDS = select(func.count(BuildRow.id))
 _SERIES = select(func.count(SeriesRow.id))
 
@@ -64,6 +66,22 @@ def record_series(session: Session, testbed_id: int, cases: Mapping[str, Case]) 
     rows.add_missing(session, SeriesRow, new)
     ids = {(name, revision): id for name, revision, id in session.execute(query)}
     return {name: ids[case.name, case.revision] for name, case in cases.items()}
+
+
+def lock_names(session: Session) -> None:
+    """Wait for any other transaction that is naming programs. SQLite has one writer anyway."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(select(func.pg_advisory_xact_lock(NAMES_LOCK)))
+
+
+def last_revisions(session: Session, testbed_id: int) -> dict[str, str]:
+    """Return the revision that was measured last, of each case that has been edited."""
+    on_testbed = SeriesRow.testbed_id == testbed_id
+    edited = select(SeriesRow.name).where(on_testbed).group_by(SeriesRow.name)
+    query = select(SeriesRow.name, SeriesRow.revision).join(ReadingRow)
+    query = query.where(on_testbed, SeriesRow.name.in_(edited.having(func.count() > 1)))
+    query = query.group_by(SeriesRow.name, SeriesRow.revision).order_by(func.max(ReadingRow.run_id))
+    return dict(session.execute(query).all())
 
 
 def namesakes(session: Session, names_in_runs: Collection[str]) -> dict[str, list[Case]]:
@@ -157,6 +175,7 @@ def readings(
 
 
 def _is_of(op: str) -> ColumnElement[bool]:
+    op = op.removeprefix("aten::")
     return or_(SeriesRow.op == op, SeriesRow.op.is_(None) & (SeriesRow.workload == op))
 
 

@@ -1,6 +1,7 @@
 """The change between any two builds, from the comparisons that join them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
@@ -95,28 +96,25 @@ def _plus(cost: Cost, edge: Edge) -> Cost:
 
 
 def mean_chain(builds: Sequence[int], chains: Sequence[Chain]) -> Chain:
-    """Average chains step by step over the cases that have both builds, so a new case is no jump.
+    """Return the mean of chains, from the first build of each segment to the others.
 
+    Each case adds its own last step to the mean at that step's start, so a new case is no jump.
     Where every case of a build was compared with the first build directly, that mean is kept.
     """
-    edges = []
+    means: dict[int, Edge] = {}
     for place, build in enumerate(builds):
-        for before in reversed(builds[:place]):
-            if steps := _steps(chains, before, build):
-                edges.append(_mean(steps))
-                break
-    stepwise = Chain(builds, edges)
-    for build in builds:
-        if (first := stepwise.first(build)) is None:
-            continue
-        steps = [step for chain in chains if (step := chain.direct(first, build))]
-        if steps and len(steps) == sum(build in chain for chain in chains):
-            edges.append(_mean(steps))
-    return Chain(builds, edges)
-
-
-def _steps(chains: Sequence[Chain], baseline: int, candidate: int) -> list[Edge]:
-    return [step for chain in chains if (step := chain.between(baseline, candidate))]
+        by_first = defaultdict(list)
+        for chain in (chain for chain in chains if build in chain):
+            steps = (chain.between(before, build) for before in reversed(builds[:place]))
+            if step := next(filter(None, steps), None):
+                way = _joined(means[step.baseline], step) if step.baseline in means else step
+                by_first[way.baseline].append(way)
+        if by_first:
+            first, ways = max(by_first.items(), key=lambda item: len(item[1]))
+            direct = [step for chain in chains if (step := chain.direct(first, build))]
+            is_direct = len(direct) == sum(build in chain for chain in chains)
+            means[build] = _mean(direct if is_direct else ways)
+    return Chain(builds, means.values())
 
 
 def _mean(steps: Sequence[Edge]) -> Edge:

@@ -25,11 +25,16 @@ class Inbound(NamedTuple):
 def supersedes(later: Comparison, earlier: Comparison) -> bool:
     """True if a later comparison of the same code takes the place of an earlier one.
 
-    It does, unless it leaves open what the earlier one had settled, and shows no new harm.
+    It does, unless it says less: it leaves open what the earlier one had settled and shows no new
+    harm, it ran in neither build, or it only repeats the earlier one without its cause.
     """
-    if later.failure or earlier.failure or any(not earlier.shows(kind) for kind in later.harms):
+    if later.failure or earlier.failure:
+        return bool(earlier.failure or (later.failure and later.failure.works_in))
+    if any(not earlier.shows(kind) for kind in later.harms):
         return True
-    if any(_leaves_open(later, kind) for kind in earlier.harms):
+    if any(_leaves_open(later, kind) or later.overlooks(earlier, kind) for kind in earlier.harms):
+        return False
+    if earlier.regressed and earlier.blamed_op and not later.cause and bears_out(later, earlier):
         return False
     return mark_of(later) != "unsure" or mark_of(earlier) == "unsure"
 

@@ -37,6 +37,12 @@ class Ranking:
     cases: int  # only a build that has them all is ranked
     best: int | None  # None where unsure changes could decide it
 
+    @property
+    def best_is_fastest(self) -> bool:
+        """False if the best build is so only because faster ones run fewer of the cases."""
+        ratios = [place.by_verdicts for place in self.places.values() if place.cases == self.cases]
+        return self.best is not None and self.places[self.best].by_verdicts <= min(ratios) * TIE
+
 
 def rank_builds(
     builds: Sequence[int], chains: Sequence[Chain], baseline: int, failing: Mapping[int, int]

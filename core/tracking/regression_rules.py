@@ -231,9 +231,8 @@ class Review:
 
     def _look_for_recovery(self, regression: TrackedRegression, among: Collection[int]) -> None:
         variants = regression.candidate.variant, regression.baseline.variant
-        is_closed = (
-            regression.fixed_in and regression.state == "fixed"
-        )  # a person may open it again
+        # One that a release has fixed may have been set to open by hand.
+        is_closed = regression.fixed_in and regression.state == "fixed"
         for build in () if is_closed else self.past().working:
             is_later = build.id in among and build.order > regression.candidate.order
             if not is_later or (build.released and build.variant not in variants):
@@ -275,6 +274,8 @@ class Review:
     def _recovered(self, regression: TrackedRegression, build: KnownBuild) -> bool:
         check = checks_of(self.checks, Span(regression.baseline, build))[-1]
         if check is None or (time := check.comparison.time) is None:
+            return False
+        if check.comparison.overlooks(regression.evidence.comparison, regression.kind):
             return False
         if regression.kind != "slower":
             return refutes(check.comparison, regression.kind, self.threshold)

@@ -84,6 +84,8 @@ def _with_remedies(check: Check, earlier: Comparison) -> Check:
 
 
 def _is_gone(regression: TrackedRegression, check: Comparison, threshold: float) -> bool:
+    if check.overlooks(regression.evidence.comparison, regression.kind):
+        return False
     if regression.kind == "slower":
         return rules_out_slowdown(check, threshold)
     return refutes(check, regression.kind, threshold)

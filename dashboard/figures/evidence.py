@@ -11,9 +11,10 @@ from torchtrend.model.measurements import Sample
 
 
 def waterfall(comparison: Comparison) -> Figure:
-    """Return bars that lead from the baseline's time to the candidate's, op by op."""
+    """Return bars that lead, op by op, from a call's or a step's old time to its new one."""
     old, new = comparison.pair
-    before, after = (seconds or 0 for seconds in comparison.seconds)
+    change = comparison.changes[comparison.profiled_metric]
+    before, after = change.baseline, change.candidate
     steps = _waterfall_steps(comparison, after - before)
     bars = [(old, before, old), *steps, (new, after, new)]
     names, seconds, hover_texts = zip(*bars, strict=True)
@@ -42,7 +43,9 @@ def waterfall(comparison: Comparison) -> Figure:
 
 def _waterfall_steps(comparison: Comparison, added: float) -> list[tuple[str, float, str]]:
     """Return the name, seconds and hover text of each part with 2 % or more of the time added."""
-    ops, unexplained = comparison.diagnosis.ops, comparison.diagnosis.unexplained_seconds or 0
+    diagnosis, count = comparison.diagnosis, comparison.profiled_steps
+    ops = [op.repeated(1 / count) for op in diagnosis.ops]
+    unexplained = (diagnosis.unexplained_seconds or 0) / count
     largest = sorted(ops, key=lambda op: -abs(op.added_seconds))[:6]
     ops = [op for op in ops if op in largest and abs(op.added_seconds) >= 0.02 * added]
     rest = added - unexplained - sum(op.added_seconds for op in ops)

@@ -68,7 +68,7 @@ def _events(
     for x, point in enumerate(points):
         if point.edited:
             lines.append(style.vertical_line(x - 0.5, GREY))
-            labels.append(style.annotation("code edited", x - 0.5, 0, yref="paper", yshift=9))
+            labels.append(style.annotation("other code", x - 0.5, 0, yref="paper", yshift=9))
         if point.build in events:
             text, colour = events[point.build]
             lines.append(style.vertical_line(x, colour))

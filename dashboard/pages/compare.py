@@ -73,6 +73,7 @@ def _header(visit: Visit, pair: pairs.Pair) -> Component:
         # One case has its own verdict, and the mean of whole times would hide a program's steps.
         None if pair.summary.cases == 1 or _has_steps(pair) else lead(_overall(pair.summary)),
         spread(tiles, sources),
+        note(formatting.outdated(pair.outdated)),
         _missing_runs(pair),
     )
 
@@ -172,15 +173,16 @@ def _best_version(visit: Visit, pair: pairs.Pair) -> Component | None:
         return panel("No version can be called the best yet", why, *content, half=True)
     best, slower = testbed.names[ranked.best], ranked.places[ranked.best].slower
     title = f"{best} is the best for these workloads"
-    if best == pair.summary.candidate and pair.decision.answer != "safe":
+    fastest = f"No version is faster than {best} on average"
+    if not ranked.best_is_fastest:
+        title = f"{best} runs the most cases, but is not the fastest"
+    elif best == pair.summary.candidate and pair.decision.answer != "safe":
         safety = "not safe" if pair.decision.answer == "not_safe" else "not known to be safe"
-        title = f"{best} is as fast as any on average, but {safety} to move to"
+        title = f"{fastest}, but it is {safety} to move to"
     elif slower:
-        title = (
-            f"{best} is as fast as any on average, but slower in {formatting.count(slower, 'case')}"
-        )
+        title = f"{fastest}, but it is slower in {formatting.count(slower, 'case')}"
     elif best not in (old, pair.summary.candidate):  # this page has not seen its other metrics
-        title = f"{best} is as fast as any for these workloads"
+        title = fastest
     return panel(title, *content, half=True)
 
 

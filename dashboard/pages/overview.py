@@ -79,6 +79,7 @@ def _header(visit: Visit, pair: pairs.Pair, compare_href: Callable[..., str]) ->
     return heading(
         formatting.decision(pair.decision),
         lead(*_worst_harm(visit, pair), gains, *unfixed),
+        note(formatting.outdated(pair.outdated)),
         _other_testbeds(visit),
         spread(tiles, compare),
         above=controls.select_testbed(visit.testbed, visit.testbeds),

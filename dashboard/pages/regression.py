@@ -1,6 +1,8 @@
 """The page of one regression: what changed, the op and the line, the kernel, and what to do."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 from dash import html
@@ -109,7 +111,9 @@ def _trend(visit: Visit, regression: RegressionDetail) -> list[Child]:
     if (testbed := next(testbeds, None)) is None:
         return []
     for last in (trends.DEFAULT_BUILDS, MAX_BUILDS):  # an old regression needs the longer trend
-        history, *_ = trends.of_case(visit.database, testbed, regression.case, last)
+        if not (histories := trends.of_case(visit.database, testbed, regression.case, last)):
+            return []
+        history = histories[0]
         if {regression.baseline, regression.candidate} <= {
             p.build for p in history.points.values()
         }:
@@ -129,6 +133,8 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
     advice = f"Stay on {regression.baseline}, or bisect it to find the first bad build."
     if regression.fixed_in:
         advice = f"Move on to {regression.fixed_in}, which does not have it."
+    elif regression.state == "fixed":
+        advice = "It is closed, and its history says why. If you doubt that, measure it again."
     bisections = bisecting.newest(visit.database, 5, case=regression.comparison.case)
     return panel(
         "What to do",
@@ -163,10 +169,10 @@ def _issue_texts(visit: Visit, regression: RegressionDetail, report: Report) -> 
         kinds.append(("Minimal reproducer: the one op", "the minimal reproducer", True))
     if not regression.comparison.program:
         kinds.append(("Reproducer: one Python file", "the reproducer", False))
-    settings, case, sections, scripts = visit.service.settings, regression.comparison.case, [], []
+    sections, scripts = [], []
     for title, name, minimal in kinds:
         try:
-            script = reproducer(visit.database, settings, report.id, case, minimal=minimal)
+            script = _reproducer(visit, regression, minimal)
             scripts.append(script)
             sections.append(collapsible(title, copy_box(name, script)))
         except NotFoundError as error:
@@ -174,6 +180,16 @@ def _issue_texts(visit: Visit, regression: RegressionDetail, report: Report) -> 
     markdown = render(report, lambda _: scripts[0] if scripts else None)
     title = "Report: Markdown, with the reproducer inside" if scripts else "Report: Markdown"
     return [*sections, collapsible(title, copy_box("the report", markdown))]
+
+
+def _reproducer(visit: Visit, regression: RegressionDetail, minimal: bool) -> str:
+    """Return the reproducer of the run that the page's figures are from, or else its check's."""
+    comparison = regression.comparison
+    of_run = partial(reproducer, visit.database, visit.service.settings, minimal=minimal)
+    if minimal and regression.measured_in:
+        with suppress(NotFoundError):
+            return of_run(regression.measured_in, comparison.case, comparison.pair)
+    return of_run(regression.run, comparison.case)
 
 
 def _triage_form(visit: Visit, regression: RegressionDetail, seen_event: int) -> FormPanel:
@@ -219,7 +235,7 @@ def _trials(visit: Visit, regression: RegressionDetail, change: Change) -> Compo
     )
     footer = note(
         f"A change counts from {formatting.amount(metric, max(change.floor, change.limit))}. "
-        f"Its verdict on time is “{formatting.verdict(regression.comparison)}”."
+        f"The case's verdict on time is “{formatting.verdict(regression.comparison)}”."
     )
     return panel("Each trial of its check, in a process of its own", values, footer, half=True)
 

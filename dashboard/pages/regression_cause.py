@@ -41,10 +41,7 @@ def op_panel(regression: RegressionDetail) -> Component | None:
     parts: list[Child] = [html.P(cause or "No cause is known. “Measure again” profiles it afresh.")]
     if comparison.blamed_op and comparison.diagnosis.ops:  # else the ranking is only noise
         plot = graph(f"blame/{regression.id}", evidence.waterfall(comparison), cause or "The ops")
-        parts += [
-            note(formatting.summed_steps(comparison)),
-            row(plot, _lines(comparison), css="halves"),
-        ]
+        parts.append(row(plot, _lines(comparison), css="halves"))
     return panel("The op and the line", *parts, used_by)
 
 
@@ -69,21 +66,19 @@ def _lines(comparison: Comparison) -> Component | None:
 
 
 def _native_code(comparison: Comparison) -> list[Component]:
-    diagnosis = comparison.diagnosis
+    diagnosis, steps = comparison.diagnosis, comparison.profiled_steps
     rows = [
         [
             stack(html.Span(native.function, className="name"), html.Small(native.library)),
-            " → ".join(
-                map(formatting.sampled_time, (native.baseline_seconds, native.candidate_seconds))
-            ),
+            f"{formatting.sampled_time(native.baseline_seconds / steps)} → "
+            f"{formatting.sampled_time(native.candidate_seconds / steps)}",
         ]
         for native in diagnosis.native
     ]
     if not rows:
         return [note(diagnosis.native_missing or "Its check did not sample its native code.")]
-    sampled = html.P(
-        f"The native functions that changed most in {diagnosis.native_op or 'the case'}:"
-    )
+    where = f"{diagnosis.native_op or 'the case'}{', in one step' if steps > 1 else ''}"
+    sampled = html.P(f"The native functions that changed most in {where}:")
     return [sampled, table("Native functions", ["Function", " → ".join(comparison.pair)], rows)]
 
 

@@ -53,6 +53,7 @@ def _header(visit: Visit, query: Filter) -> Component:
     unfixed = sum(counts[state] for state in UNFIXED)
     totals = [f"{counts[state]:,} {state}" for state in get_args(RegressionState) if counts[state]]
     title = f"{unfixed:,} of {formatting.count(counts.total(), 'regression')} open"
+    title += " or acknowledged" if counts["acknowledged"] else ""
     return heading(title, lead(", ".join(totals)) if len(totals) > 1 else None)
 
 

@@ -159,6 +159,8 @@ def _regressions(
         title = f"What it suggests is {'waiting to be' if waiting else 'being'} measured again"
     elif checks and not reports.is_reviewed(visit.database, report.id):
         title = "Its checks have ended, and are being judged"
+    elif known and all(regression.run == report.id for regression in known):
+        title = f"It confirmed {formatting.count(len(known), 'regression')}"
     elif new:
         title = f"Its checks confirmed {formatting.count(len(new), 'new regression')}"
         title += f", and it shows {tracked}" if known else ""

@@ -48,7 +48,9 @@ def suggestions(visit: Visit, text: str) -> list[Component]:
 
 
 def _matches(visit: Visit, text: str) -> dict[str, list[str]]:
-    matches = search.search(visit.database, text, rules.known_cases(visit.service))
+    matches = search.search(
+        text, rules.known_cases(visit.service), search.blamed_ops(visit.database)
+    )
     return {"op": matches.ops, "case": matches.cases}
 
 

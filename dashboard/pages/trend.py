@@ -37,7 +37,7 @@ MAX_BUILDS = 1000  # bounds the work that an address can ask for
 
 
 def page(visit: Visit) -> Page:
-    case, op = visit.get("case"), visit.get("op")
+    case, op = visit.get("case"), visit.get("op").removeprefix("aten::")
     if not (case or op):
         if not visit.testbeds:
             raise NoHistory
@@ -53,10 +53,10 @@ def page(visit: Visit) -> Page:
         tools.append(controls.select("Builds", "last", options, visit.get("last")))
     last, names = min(MAX_BUILDS, visit.number("last") or trends.DEFAULT_BUILDS), cases[testbed.id]
     if case in names or len(names) == 1:
-        history, *_ = trends.of_case(
-            visit.database, testbed, case if case in names else names[0], last
-        )
-        return _case_page(visit, history, tools)
+        name = case if case in names else names[0]
+        if histories := trends.of_case(visit.database, testbed, name, last):
+            return _case_page(visit, histories[0], tools)
+        return message_page(f"{name} is still being added to the history")
     if not case and (trend := trends.of_op(visit.database, testbed, op, last=last)):
         return _op_page(visit, testbed, trend, tools)
     links = (html.P(badges.trend_link(visit, testbed.id, name)) for name in names[:PAGE_ROWS])

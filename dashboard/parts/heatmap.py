@@ -60,16 +60,21 @@ def _cell(
 ) -> Component:
     """Return a part for each baseline. One that is not the column's names its own."""
     (build_id, usual), parts = column, []
+    cases = sum(tally.cases for tally in tallies.values())
     for id in sorted(tallies, key=lambda id: (id != usual, id)):
         pair = f"{testbed.names[build_id]} against {testbed.names[id]}"
         own = f"from {_name(testbed, id)}" if id != usual else None
-        chips = [_chip(pair, tallies[id], mark, href, own) for mark in tallies[id].shown_marks]
+        tally = tallies[id]
+        chips = [_chip(pair, tally, mark, href, own, cases) for mark in tally.shown_marks]
         span = attributes(data_span=f"{_name(testbed, id)} → {_name(testbed, build_id)}")
         parts.append(html.Div(chips, **span))
     return html.Td(parts)
 
 
-def _chip(pair: str, tally: Tally, mark: Mark, href: str, baseline: str | None) -> Component:
+def _chip(
+    pair: str, tally: Tally, mark: Mark, href: str, baseline: str | None, cases: int
+) -> Component:
+    """Return one mark of a part. `cases` counts those of the whole cell."""
     counts = ", ".join(f"{tally.marks[m]:,} {badges.LABELS[m]}" for m in MARKS if tally.marks[m])
     text, title, shade = badges.SIGNS[mark], f"{pair}: {counts}", 0
     if ratio := {"slower": tally.slowest, "faster": tally.fastest}.get(mark):
@@ -78,7 +83,7 @@ def _chip(pair: str, tally: Tally, mark: Mark, href: str, baseline: str | None) 
         shade = sum(max(ratio, 1 / ratio) >= darker_from for darker_from in (1.25, 2))
     if mark == "worse":
         text += f" {', '.join(METRICS[m].label for m in METRICS if m in tally.worse_in)}"
-    share = f"{tally.marks[mark]}/{tally.cases}" if tally.cases > 1 else None
+    share = f"{tally.marks[mark]}/{cases}" if cases > 1 else None
     hatching = {"--part": f"{tally.marks[mark] / tally.cases:.0%}"} if mark == "unsure" else None
     extra = attributes(title=title, aria_label=title, style=hatching)
     content = [html.Span(text, **attributes(data_share=share)), baseline and html.Small(baseline)]

@@ -264,6 +264,7 @@ class PairDocument:
     summary: Summary
     comparisons: list[ComparisonDocument]
     pruned: list[int]
+    outdated: list[str]
     unread: int
 
 

@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from torchtrend.catalog.patterns import split_at_commas
 from torchtrend.server.api.schemas import (
     Mail,
     RequestBody,
@@ -92,7 +93,9 @@ def mail_page(service: Service, mail_id: int) -> str:
 def _is_alike(row: Base, request: RequestBody, but: str) -> bool:
     """True if a row has all the values of a request, but for one field."""
     fields = request.model_dump(exclude={but})
-    return all(getattr(row, name) == value for name, value in fields.items())
+    patterns = getattr(row, "pattern", ""), fields.pop("pattern")
+    one, other = ({"all" if t == "*" else t for t in split_at_commas(text)} for text in patterns)
+    return one == other and all(getattr(row, name) == value for name, value in fields.items())
 
 
 def _mail_document(service: Service, row: MailRow) -> Mail:

@@ -39,13 +39,14 @@ def from_rows(
     suspects = []
     for row, of in rows:
         link = other_links.get((row.series_id, row.baseline_id, row.candidate_id))
+        shown = link.comparison if link and row.ratio and link.comparison.shows(row.kind) else row
         suspects.append(
             Unconfirmed(
                 case=of.name,
                 kind=row.kind,
                 baseline=builds[row.baseline_id].name,
                 candidate=builds[row.candidate_id].name,
-                ratio=link.comparison.ratio if link and row.ratio else row.ratio,
+                ratio=shown.ratio,
                 status=_status(row, of.name_in_runs, checks.get(row.run_id, ())),
                 testbed_id=of.testbed_id,
                 run=row.run_id,

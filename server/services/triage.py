@@ -144,7 +144,7 @@ def from_rows(session: Session, rows: Sequence[RegressionRow]) -> list[Regressio
 def _with_comparisons(
     session: Session, rows: Sequence[RegressionRow]
 ) -> Iterator[tuple[Regression, Comparison]]:
-    """Yield each regression with the comparison that confirmed it, in the figures of its link.
+    """Yield each regression with its link, or with the comparison that confirmed it.
 
     If the link no longer shows the harm, the check's figures stay, and the regression says so.
     """
@@ -154,24 +154,28 @@ def _with_comparisons(
         comparison, run, disputed = row.comparison, row.run_id, None
         link = other_links.get((row.series_id, row.baseline_id, row.candidate_id))
         if link and link.comparison.shows(row.kind):
-            comparison, run = _with_figures_of(link.comparison, comparison), link.run
+            comparison, run = _completed(link.comparison, comparison), link.run
         elif link and link.run > row.run_id:
             disputed = formatting.disputed(link, row.kind, row.series.revision)
         regression = _regression(row, comparison, builds)
         yield replace(regression, measured_in=run, disputed=disputed), comparison
 
 
-def _with_figures_of(link: Comparison, check: Comparison) -> Comparison:
-    """Return the check with the link's changes, and with its profiles unless they say less."""
-    if not link.diagnosis.ops or check.blamed_op not in (None, link.blamed_op):
-        return replace(check, changes=link.changes)
-    profiled = link.diagnosis
-    diagnosis = replace(
-        check.diagnosis, ops=profiled.ops, unexplained_seconds=profiled.unexplained_seconds
-    )
-    return replace(
-        check, changes=link.changes, causes=check.causes | link.causes, diagnosis=diagnosis
-    )
+def _completed(link: Comparison, check: Comparison) -> Comparison:
+    """Return a link under its check's names, with what only the check has found of its cause."""
+    link = replace(link.renamed(*check.pair), case=check.case)
+    own, other = link.diagnosis, check.diagnosis
+    lacks_the_line = other.ops and other.ops[0].source and not (own.ops and own.ops[0].source)
+    causes = {metric: cause for metric, cause in check.causes.items() if metric in link.changes}
+    if not own.ops or check.blamed_op not in (None, link.blamed_op) or lacks_the_line:
+        return replace(link, causes=link.causes | causes, diagnosis=other)
+    own = replace(own, remedies=other.remedies or own.remedies, tried=other.tried or own.tried)
+    if not own.native:
+        own = replace(own, native=other.native, native_op=other.native_op)
+        own = replace(own, native_missing=other.native_missing)
+    if not own.minimal:
+        own = replace(own, minimal=other.minimal, minimal_missing=other.minimal_missing)
+    return replace(link, causes=causes | link.causes, diagnosis=own)
 
 
 def _regression(

@@ -73,7 +73,7 @@ def review(service: Service, run_id: int) -> None:
             if not new_checks:
                 if run.regression_id and not outcome.developments:
                     text = f"It was to be measured again, but run {run.id} gave no answer."
-                    _add_event(session, run, run.regression_id, "measured", text)
+                    _add_event(session, run.id, run.regression_id, "measured", text)
                 digests.post(session, service.settings, run, news, suspects)
                 runs.get(session, run_id, lock=True).unreviewed = False
     for check in new_checks:
@@ -105,10 +105,8 @@ def _decide(
         comparisons_by_case[comparison.case].append(comparison)
     for name, comparisons in comparisons_by_case.items():
         placed_case = placed.cases[name]
-        case, tracked = (
-            placed_case.case,
-            tracked_on[placed_case.testbed_id][placed_case.in_history.name],
-        )
+        case = placed_case.in_history  # whose name is the one that people write rules for
+        tracked = tracked_on[placed_case.testbed_id][case.name]
         muted = rules.muted_metrics(all_rules, case)
         threshold = rules.threshold(all_rules, case) or run.options.threshold_of(name)
         outcome.thresholds[name] = threshold
@@ -141,7 +139,7 @@ def _decide(
             developments += case_review.run()
         except Unmeasured as unmeasured:
             older, newer = unmeasured.pair
-            outcome.to_check[older.id, newer.id].append(replace(case, screen=None))
+            outcome.to_check[older.id, newer.id].append(replace(placed_case.case, screen=None))
         else:
             opened = [regression for regression in case_review.tracked if regression.id is None]
             outcome.changed += [(placed_case, r) for r in tracked + opened if r not in before]
@@ -192,10 +190,11 @@ def _store(session: Session, run: RunRow, outcome: _Outcome) -> list[tuple[Place
     for case, development in outcome.developments:
         id, snapshot = development.regression.id or 0, development.snapshot
         regression = triage.detail_in(session, id)
-        if snapshot.evidence is development.regression.evidence:  # as every view will give it
+        is_current = snapshot.evidence is development.regression.evidence
+        if is_current and not development.quoted_run:  # as every view will give it
             snapshot = replace(snapshot, evidence=Check(regression.run, regression.comparison))
         text = formatting.development(replace(development, snapshot=snapshot))
-        _add_event(session, run, id, development.what, text)
+        _add_event(session, development.quoted_run or run.id, id, development.what, text)
         if development.news and id not in news:
             (item,) = triage.from_rows(session, [regressions.get(session, id)])
             remark = text if development.news in ("worsened", "reopened") else None
@@ -203,5 +202,5 @@ def _store(session: Session, run: RunRow, outcome: _Outcome) -> list[tuple[Place
     return list(news.values())
 
 
-def _add_event(session: Session, run: RunRow, regression_id: int, what: str, text: str) -> None:
-    session.add(EventRow(regression_id=regression_id, what=what, text=text, run_id=run.id))
+def _add_event(session: Session, run_id: int, regression_id: int, what: str, text: str) -> None:
+    session.add(EventRow(regression_id=regression_id, what=what, text=text, run_id=run_id))

@@ -35,9 +35,9 @@ def post(
     )
     rows = [(row, session.get_one(SeriesRow, case.series_id)) for case, row in unsettled]
     unconfirmed = zip(
-        (case.case for case, _ in unsettled), suspects.from_rows(session, rows), strict=True
+        (case.in_history for case, _ in unsettled), suspects.from_rows(session, rows), strict=True
     )
-    items = [(case.case, item) for case, item in news]
+    items = [(case.in_history, item) for case, item in news]
     enqueue.post_digest(session, settings, Digest(run, decided, errors), items, list(unconfirmed))
 
 

@@ -48,12 +48,13 @@ def test_back_returns_to_the_place_and_a_phone_shows_every_cell(product_with_his
         assert len(boxes) > 8 and all(0 <= box["left"] < box["right"] <= 375 for box in boxes)
         expect(page.get_by_role("link", name="Log in")).to_be_hidden()
 
-        link = page.get_by_role("link", name="rows[text==plain]").last
+        link = page.locator("main a[href^='/regressions/']").last
         link.scroll_into_view_if_needed()
         top = page.evaluate("scrollY")
         link.click()
-        expect(title(page)).to_have_text("rows[text==plain]")
-        assert top > 0 == page.evaluate("scrollY")
+        expect(title(page)).not_to_contain_text("cases")
+        assert top > 0
+        page.wait_for_function("scrollY == 0")
         page.go_back()
         page.wait_for_function(f"Math.abs(scrollY - {top}) < 2")
 

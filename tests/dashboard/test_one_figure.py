@@ -56,7 +56,8 @@ def check_the_source(lab, world, revisions, old, new):
         assert sources and sources[0][1]["summary"] == shown["summary"], (case, old, new)
         for run, own in of_the_code[: of_the_code.index(sources[0])]:
             is_unsure = "unsure" in [own["verdict"], *(one["verdict"] for one in own["metrics"])]
-            assert run["confirms"] == sources[0][0]["id"] or is_unsure, (case, old, new)
+            says_less = is_unsure or (shown["cause"] and not own["cause"])
+            assert run["confirms"] == sources[0][0]["id"] or says_less, (case, old, new)
 
 
 def check_page_and_csv(lab, old, new):

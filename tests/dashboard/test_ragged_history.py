@@ -57,6 +57,56 @@ def test_a_trend_tells_a_slowdown_where_it_began_and_not_over_a_wider_span(lab, 
     assert f"From {A} to {B}, it is 3.00x slower." in Shown(lab, "/trend", case=SINH.name).text
 
 
+def test_a_mark_counts_among_all_cases_of_its_cell(lab, world):
+    world.set(SMALL, 1, 1, 1)
+    world.set(LARGE, 1, 2, 2)
+    world.run([A, C], [SMALL])
+    world.run([B, C], [LARGE])
+    (cell,) = Shown(lab, "/", family="pointwise").rows("Heat map")[0].children[1:]
+    assert [getattr(n, "data-share") for n in walk(cell) if hasattr(n, "data-share")] == ["1/2"] * 2
+
+
+def test_an_ops_mean_has_a_case_that_skipped_a_release(lab, world):
+    world.set(SMALL, 1, 1, 1)
+    world.set(LARGE, 1, 1, 9)
+    world.run([A, B, C], [SMALL])
+    world.run([A, C], [LARGE])
+    world.run([B, C], [SMALL])
+    assert f"On average 3.00x slower in {C}" in Shown(lab, "/trend", op="aten::exp").text
+    assert len(lab.items("/regressions", op="aten::exp")) == 1
+
+
+def test_the_best_version_is_not_called_fast_for_running_more_cases(lab, world):
+    world.set(SINH, 1, 3, 3)
+    world.set(SMALL, None, 1, 1)
+    world.run([A, B], [SINH, SMALL])
+    world.run([B, C], [SINH])
+    page = Shown(lab, "/compare", baseline=A, candidate=B)
+    assert f"{B} runs the most cases, but is not the fastest" in page.text
+
+
+def test_an_edit_that_cures_a_case_ends_the_advice_and_dates_the_older_figures(lab, world):
+    edited = replace(OWN, revision="2")
+    world.set(OWN, 1, 3, 3)
+    world.set(edited, 1, 1)
+    world.run([A, B, C], [OWN])
+    run_id = world.run([A, B], [edited])
+    page, regression = Shown(lab, "/regressions/1"), lab.client.get("/regressions/1").json()
+    assert (regression["state"], regression["history"][-1]["run"]) == ("fixed", run_id + 1)
+    assert "Stay on" not in page.text and "regressed" not in str(page.figures[0])
+    outdated = "The figures of augment are of code that has been edited since."
+    assert outdated in Shown(lab, "/compare", baseline=B, candidate=C).text
+    assert outdated not in Shown(lab, "/compare", baseline=A, candidate=B).text
+
+
+def test_a_programs_cause_is_drawn_in_the_times_of_one_step(lab, world):
+    world.set(TRAIN, 0.01, 0.03)
+    world.blames["train"] = "aten::mm"
+    world.run([A, B], [TRAIN])
+    bars = Shown(lab, "/regressions/1").figures[1]["data"][0]
+    assert [round(x / bars["x"][0], 3) for x in bars["x"]] == [1, 2, 3]
+
+
 def test_a_programs_step_leads_its_trend_and_its_cell(lab, world):
     world.set(TRAIN, 0.01, 0.017)
     world.run([A, B], [TRAIN])

@@ -1,11 +1,14 @@
 """Subscriptions, rules and triage, on runs whose samples are made up."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.pages import Shown, walk
 from tests.support.ragged import BUILT_IN, OWN, TRAIN, VERSIONS, World
 from torchtrend.dashboard import actions
 from torchtrend.dashboard.forms import ButtonPress
+from torchtrend.server.services import triage_changes
 from torchtrend.server.tasks import background
 from torchtrend.store import outbox
 
@@ -61,7 +64,7 @@ def test_a_threshold_lifts_an_older_mute_and_a_repeated_mute_holds_again(lab, wo
     ("path", "body", "again"),
     [
         ("/subscriptions", {"email": "a@example.com"}, {"email": "A@example.com"}),
-        ("/rules", {"pattern": "all", "muted": True}, {}),
+        ("/rules", {"pattern": "all", "muted": True}, {"pattern": "*"}),
     ],
 )
 def test_nothing_is_added_twice(lab, path, body, again):
@@ -113,6 +116,25 @@ def test_a_note_that_was_saved_before_can_be_given_to_the_group(lab, world):
     assert not outcome.failed and {one["note"] for one in lab.items("/regressions")} == {
         "Reported."
     }
+
+
+def test_triage_of_a_group_leaves_its_closed_regressions_closed(lab, world):
+    world.run(TWO, [SMALL, LARGE])
+    lab.client.patch("/regressions/1", json={"state": "fixed"})
+    triage_changes.update(lab.service.database, 2, "ignored", None, whole_group=True)
+    assert lab.client.get("/regressions/1").json()["state"] == "fixed"
+
+
+@pytest.mark.parametrize("pattern", ["other: train", "train"])
+def test_a_program_is_muted_by_its_name_with_or_without_its_project(lab, world, pattern):
+    other = replace(TRAIN, project="/other")
+    world.set(TRAIN, 0.01, 0.01)
+    world.set(other, 0.01, 0.01, 0.03)
+    for case in (TRAIN, other):
+        world.run(TWO, [case])
+    lab.post("/rules", pattern=pattern, muted=True)
+    world.run(VERSIONS[1:3], [other])
+    assert lab.items("/regressions") == []
 
 
 def test_an_unconfirmed_regression_follows_its_check_and_the_filters(lab, world):

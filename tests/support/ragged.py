@@ -85,9 +85,9 @@ class World:
             baseline=rng.choice(versions) if rng.random() < 0.2 else None,
         )
 
-    def queue(self, versions, cases, local=False, baseline=None):
+    def queue(self, versions, cases, local=False, **options):
         builds = [Build(version, version) for version in versions]
-        run = RunRow(local=local, builds=builds, options=Options(baseline=baseline))
+        run = RunRow(local=local, builds=builds, options=Options(**options))
         run.selectors, run.unreviewed = [case.name for case in cases], not local
         with self.lab.service.database.write() as session:
             runs.add(session, run, [cases])
@@ -134,15 +134,17 @@ class World:
         results.save_samples(session, job_id, samples)
         reported = run.options.pairs(list(records))
         for pair in dict.fromkeys([*reported, *run.options.decision_pairs(list(records))]):
-            comparison = compare(case, *map(records.get, pair), 0.05, run.options.strict_same)
+            threshold = run.options.threshold_of(case.name)
+            comparison = compare(case, *map(records.get, pair), threshold, run.options.strict_same)
             if (
                 (op := self.blames.get(case.name))
                 and (lead := comparison.leading)
                 and lead.is_worse
             ):
                 ops = [OpChange(op, lead.baseline, lead.candidate, share=1.0)]
+                summed = [ops[0].repeated(STEPS if lead.metric == "step" else 1)]
                 comparison = replace(
-                    comparison, causes={lead.metric: OpCause(ops)}, diagnosis=Diagnosis(ops)
+                    comparison, causes={lead.metric: OpCause(ops)}, diagnosis=Diagnosis(summed)
                 )
             results.save_comparisons(
                 session, job_id, [comparison], for_decision=pair not in reported

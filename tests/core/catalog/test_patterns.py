@@ -35,7 +35,7 @@ def test_selectors_rules_filters_and_search_read_a_text_alike(text, ops):
     assert select(CATALOG, [text], "cpu") == wanted
     assert [case for case in CASES if covers(text, case)] == wanted
     assert patterns.choose(text, CASES) == wanted
-    assert set(search(text, CASES).cases[: len(ops)]) == {case.name for case in wanted}
+    assert set(search(text, CASES, {}).cases[: len(ops)]) == {case.name for case in wanted}
 
 
 @pytest.mark.parametrize(("text", "count", "offer"), [("inh", 2, "*inh*"), ("f", 7, "family:f")])

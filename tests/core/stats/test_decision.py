@@ -114,11 +114,11 @@ def program(whole, step=0.0148, imports=2.0):
             f"{SAME_STEP}, but it takes 1.00 s longer to import",
             "has slower imports",
         ),
-        (program(8.0), f"{SAME_STEP}, but it {SLOWER_WHOLE}", "2.00x slower"),
+        (program(8.0), f"{SAME_STEP}, but it {SLOWER_WHOLE}", "2.00x slower as a whole"),
         (  # the steps hold too little of it to stand for the whole
             program(8.0, step=0.0183),
             f"{SLOWER_STEP}, and it {SLOWER_WHOLE}",
-            "2.00x slower, 1.24x slower a step",
+            "2.00x slower as a whole, 1.24x slower a step",
         ),
     ],
 )

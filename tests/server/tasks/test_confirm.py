@@ -127,7 +127,9 @@ def test_a_trend_goes_on_across_an_edit_but_not_to_another_testbed(lab, tmp_path
     assert edited[-1]["ratio"] == pytest.approx(
         1, rel=0.01
     )  # though a call takes five times as long
-    assert "The code was edited before 2.10.0" in Shown(lab, "/trend?case=step&testbed=2").text
+    assert (
+        "The line changes to other code at 2.10.0" in Shown(lab, "/trend?case=step&testbed=2").text
+    )
     assert lab.items("/regressions") == []
 
 

@@ -73,7 +73,7 @@ def test_they_are_confirmed_mailed_bisected_and_fixed(lab):
     page = Shown(lab, f"/regressions/{leak['id']}")
     assert "Leaks 8." in page.text and "verdict on time is “same”" in page.text
     assert [round(height) for height in page.figures[0]["data"][1]["y"]] == [0, 0, 8, 0]
-    assert "From 2.9.0 to 2.9.1, it leaks 8." in Shown(lab, "/trend", case="serve").text
+    assert "From 2.8.0 to 2.9.1, it leaks 8." in Shown(lab, "/trend", case="serve").text
     assert (
         "■ has a slower first call"
         in Shown(lab, "/compare", baseline="2.8.0", candidate="2.9.0").text
