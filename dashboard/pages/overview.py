@@ -153,7 +153,7 @@ def _heatmap(visit: Visit) -> Component:
         tools.append(button_link("Newer →", visit.with_query(until=newer[-1])))
     if_empty = [note("None of these builds has been compared yet.")]
     content = heatmap_table(visit, testbed, tallies, row_href) if tallies.rows else if_empty
-    title = "Each version against the one before"
+    title = "Each version against an older one"
     return panel(f"{title}: {family}" if family else title, *content, aside=row(*tools))
 
 

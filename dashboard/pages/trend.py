@@ -107,7 +107,7 @@ def _op_page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: list[Comp
     panels = [
         heading(html.Code(name), summary, above=above),
         _chart(testbed, trend, regressions),
-        panel("Its cases, each against the build before", *cases),
+        panel("Its cases, each against an older build", *cases),
         _listing(visit, regressions),
         _blamed_panel(visit, name, trend.cases),
     ]

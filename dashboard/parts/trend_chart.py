@@ -54,7 +54,7 @@ def content(
 
 def _is_in(metric: Metric, regression: Regression) -> bool:
     """True of a regression in the metric. A program's whole time holds those of its parts."""
-    if regression.disputed and regression.state == "fixed":  # the line no longer has it
+    if regression.disputed:  # so the line does not have it
         return False
     own = metric_of(regression.kind)
     is_part = metric == "time" and METRICS[own].part_of_time
