@@ -139,7 +139,9 @@ def summed_steps(comparison: Comparison) -> str | None:
 
 def used_by(of: Comparison | Regression) -> str | None:
     """Return which of the team's own cases use the op of another case."""
-    if not (users := [name for name in of.used_by if name != of.case]):
+    # A program's ops are its own, and the history may know it by another name than its run does.
+    is_about_an_op = not of.own or isinstance(of, Regression) or of.op
+    if not (is_about_an_op and (users := [name for name in of.used_by if name != of.case])):
         return None
     more = f" and {len(users) - 2:,} more" if len(users) > 2 else ""
     return f"Your own code uses this op: {', '.join(users[:2])}{more}."

@@ -124,7 +124,7 @@ def _case_history(
     readings, before, timed = _last_readings(session, rows, points), None, _timed(case_links)
     for id in (id for id in points if id in readings):
         revision, (run, reading) = readings[id][0]
-        if reading.gap and id in timed:  # the last run failed in every build, and replaced no link
+        if reading.gap and id in timed:  # its run said less, and replaced no link
             reading = Reading()
         revision = revisions.get(id, revision)
         edited, before = before not in (None, revision), revision

@@ -26,10 +26,10 @@ def supersedes(later: Comparison, earlier: Comparison) -> bool:
     """True if a later comparison of the same code takes the place of an earlier one.
 
     It does, unless it says less: it leaves open what the earlier one had settled and shows no new
-    harm, it ran in neither build, or it only repeats the earlier one without its cause.
+    harm, it did not run in the older build, or it only repeats the earlier one without its cause.
     """
     if later.failure or earlier.failure:
-        return bool(earlier.failure or (later.failure and later.failure.works_in))
+        return bool(earlier.failure) or later.newly_fails
     if any(not earlier.shows(kind) for kind in later.harms):
         return True
     if any(_leaves_open(later, kind) or later.overlooks(earlier, kind) for kind in earlier.harms):

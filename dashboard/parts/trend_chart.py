@@ -44,7 +44,7 @@ def content(
     figure = figures.trend(
         trend, [r for r in regressions if _is_in(trend.metric, r)], 260 if small else 320
     )
-    key = f"{trend.case or trend.op}/{trend.metric}/{testbed.id}/{trend.points[0].build}"
+    key = f"{trend.case or trend.op}/{trend.metric}/{testbed.id}"
     notes = formatting.trend_notes(trend)
     if any(point.delta and point.delta.mark == "unsure" for point in trend.points):
         notes.append("◇ is an unsure change.")

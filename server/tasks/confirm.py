@@ -74,8 +74,9 @@ def review(service: Service, run_id: int) -> None:
                 if run.regression_id and not outcome.developments:
                     text = f"It was to be measured again, but run {run.id} gave no answer."
                     _add_event(session, run.id, run.regression_id, "measured", text)
-                digests.post(session, service.settings, run, news, suspects)
+                # First, so that the mail gives what the checks came to, and not their state.
                 runs.get(session, run_id, lock=True).unreviewed = False
+                digests.post(session, service.settings, run, news, suspects)
     for check in new_checks:
         wake_workers(service, check)
 

@@ -10,7 +10,7 @@ from tests.support.ragged import BUILT_IN, OWN, TESTBED, TRAIN, VERSIONS, World
 from torchtrend.dashboard import actions
 from torchtrend.dashboard.forms import ButtonPress
 from torchtrend.model.cases import Case
-from torchtrend.store import jobs, workers
+from torchtrend.store import jobs, used_ops, workers
 from torchtrend.store.columns import now
 
 (A, B, C, D, _), (SMALL, LARGE, SINH) = VERSIONS, BUILT_IN
@@ -105,6 +105,15 @@ def test_a_programs_cause_is_drawn_in_the_times_of_one_step(lab, world):
     world.run([A, B], [TRAIN])
     bars = Shown(lab, "/regressions/1").figures[1]["data"][0]
     assert [round(x / bars["x"][0], 3) for x in bars["x"]] == [1, 2, 3]
+
+
+def test_a_program_is_not_named_as_a_user_of_its_own_op(lab, world):
+    world.set(TYPED, 0.01, 0.03)
+    world.blames[TYPED.name] = "aten::mm"
+    with lab.service.database.write() as session:
+        used_ops.save(session, {replace(TYPED, workload="acme: train.py"): ["aten::mm"]})
+    page = Shown(lab, f"/runs/{world.run([A, B], [TYPED], local=True)}")
+    assert "aten::mm" in page.text and "Your own code uses" not in page.text
 
 
 def test_a_programs_step_leads_its_trend_and_its_cell(lab, world):

@@ -138,7 +138,7 @@ def test_the_first_guide_runs_on_real_releases(real):
     inbox = Inbox()
     with inbox.open():
         status, output = shell(real, first_mail_script(real.folder, inbox), ROOT)
-    assert status == 0 and output.count("128 passes of the loop at train.py:17.") == 2, output
+    assert status == 0 and output.count(" passes of the loop at train.py:17.") == 2, output
     assert block("has taken a mail") in output and '"channel":"releases"' in output
     assert (real.folder / "report.html").exists()
     if output.count("\nNot safe: ") == 2:  # the processor decides

@@ -52,8 +52,9 @@ def test_a_run_with_a_larger_threshold_neither_clears_a_pair_nor_fixes_it(lab, w
     assert pair(lab)["decision"]["answer"] == "not_safe"
 
 
-def test_a_run_that_fails_in_both_builds_erases_no_figure(lab, world):
-    for seconds in (1, 3), (None, None):
+@pytest.mark.parametrize("later", [(None, None), (None, 3)])
+def test_a_run_that_fails_in_the_older_build_erases_no_figure(lab, world, later):
+    for seconds in (1, 3), later:
         world.set(SINH, *seconds)
         world.run([A, B], [SINH])
     assert pair(lab)["decision"]["answer"] == "not_safe"
@@ -95,11 +96,13 @@ def test_a_regression_is_read_when_its_link_lacks_a_metric_of_its_check(lab, wor
     assert sources["memory_growth"] == later != sources["step"]
 
 
-def test_an_unconfirmed_slowdown_never_reads_as_a_gain(lab, world):
+def test_an_unconfirmed_slowdown_is_mailed_as_unsettled_and_never_reads_as_a_gain(lab, world):
     world.set(SINH, 1, 2)
     world.measure(run_id := world.queue([A, B], [SINH]))
     background.review_due(lab.service)
     finish.cancel(lab.service.database, run_id + 1)
+    world.settle()
+    assert "Not settled by 1 check" in lab.items("/mails")[0]["text"]
     world.set(SINH, 1, 0.5)
     world.run([A, B], [SINH], local=True)
     assert [round(one["ratio"]) for one in lab.items("/regressions/unconfirmed")] == [2]
