@@ -64,7 +64,7 @@ def delete_watch(id: int, service: AppService) -> None:
 
 @router.post("/rules", status_code=201, tags=["rules"])
 def add_rule(body: RuleRequest, service: AppService, response: Response) -> Rule:
-    """Mute cases, or give them a threshold. A newer rule wins. Sent again, it answers 200."""
+    """Mute cases, or give them a threshold. The newest rule wins; sent again, it answers 200."""
     rule, is_new = alerts.add_rule(service, body)
     response.status_code = 201 if is_new else 200
     return rule
