@@ -41,12 +41,13 @@ def save_links(session: Session, run: RunRow, testbed_id: int, placed: Placed) -
         if link and link.run == backs_up and bears_out(comparison, link.comparison):
             continue
         if link is None or _replaces(link, run.id, case.case.revision, comparison):
-            place: dict[str, Any] = {
+            place = {
                 "testbed_id": testbed_id,
                 "run_id": run.id,
+                "baseline": stored.baseline,
+                "candidate": stored.candidate,
                 "mirrored": is_mirrored,
             }
-            place |= dict(zip(("baseline", "candidate"), stored.pair, strict=True))
             new.append(place | link_columns(case, ends, comparison))
     _save_with_deltas(session, testbed_id, new)
 
@@ -85,10 +86,8 @@ def _worth_linking(placed: Placed, stored: set[tuple[str, str]]) -> set[Ends]:
 
 
 def _store(session: Session, run: RunRow, comparisons: Sequence[Comparison]) -> None:
-    job_ids, by_job = (
-        {case.name: id for id, case in results.cases(session, run.id)},
-        defaultdict(list),
-    )
+    job_ids = {case.name: id for id, case in results.cases(session, run.id)}
+    by_job = defaultdict(list)
     for comparison in comparisons:
         by_job[job_ids[comparison.case]].append(comparison)
     for job_id, of_job in by_job.items():

@@ -140,7 +140,7 @@ def _of_run(database: Database, met: Meeting, testbed: Testbed) -> _Results:
         renamed = case_names.in_history(session, here, local=run.local)
         revisions = {case.name: case.revision for case in renamed.values()}
         comparisons = [
-            c if c.case == renamed[c.case].name else replace(c, case=renamed[c.case].name)
+            c.renamed(*c.pair, renamed[c.case].name)
             for c in comparisons_in_run(*where)
             if c.case in renamed and (c.time or c.failure)
         ]

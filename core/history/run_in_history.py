@@ -32,6 +32,6 @@ def read(session: Session, run_id: int) -> RunInHistory:
         for link in links.find(session, testbed_id, names, builds, but_run=run_id):
             for turned in (link, link.from_build(link.candidate_id)):
                 pair = builds[turned.baseline_id], builds[turned.candidate_id]
-                named = replace(turned.comparison.renamed(*pair), case=names[link.comparison.case])
+                named = turned.comparison.renamed(*pair, names[link.comparison.case])
                 known.other_links[named.key] = replace(turned, comparison=named)
     return known

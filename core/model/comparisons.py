@@ -103,15 +103,16 @@ class Comparison:
             phases=[],
         )
 
-    def renamed(self, baseline: str, candidate: str) -> "Comparison":
-        """Return the comparison with other names for its two builds."""
-        if self.pair == (baseline, candidate):
+    def renamed(self, baseline: str, candidate: str, case: str | None = None) -> "Comparison":
+        """Return the comparison with other names for its two builds, and perhaps for its case."""
+        case = case or self.case
+        if self.key == (case, baseline, candidate):
             return self
         names, failure = {self.baseline: baseline, self.candidate: candidate}, self.failure
         if failure:
             builds = [names.get(build, build) for build in failure.builds]
             failure = CaseFailure(failure.failure, builds, names.get(failure.works_in or ""))
-        return replace(self, baseline=baseline, candidate=candidate, failure=failure)
+        return replace(self, case=case, baseline=baseline, candidate=candidate, failure=failure)
 
     @property
     def outputs(self) -> Outputs:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, cast
 
 from sqlalchemy import ColumnElement, Row, and_, func, select, true
@@ -150,10 +149,9 @@ def baselines(session: Session, testbed_id: int, build_id: int) -> Sequence[Row[
     return session.execute(query.group_by(LinkRow.baseline_id)).all()
 
 
-def blamed(session: Session, testbed_id: int | None = None) -> dict[str, list[str]]:
+def blamed(session: Session) -> dict[str, list[str]]:
     """Return, for each op that a slowdown is blamed on, the cases that have one."""
     query = select(LinkRow.blamed_op, LinkRow.case).where(LinkRow.blamed_op.is_not(None))
-    query = query if testbed_id is None else query.where(LinkRow.testbed_id == testbed_id)
     by_op = defaultdict(list)
     for op, name in session.execute(query.distinct().order_by(LinkRow.case)):
         by_op[op or ""].append(name)
@@ -189,10 +187,8 @@ def tallies(
 
 def _link(row: Row[*tuple[Any, ...]], builds: Mapping[int, KnownBuild]) -> Link:
     stored = row.comparison.mirrored() if row.mirrored else row.comparison
-    comparison = stored.renamed(builds[row.baseline_id].name, builds[row.candidate_id].name)
-    if comparison.case != row.case:
-        comparison = replace(comparison, case=row.case)
-    ends = row.baseline_id, row.candidate_id
+    ends = old, new = row.baseline_id, row.candidate_id
+    comparison = stored.renamed(builds[old].name, builds[new].name, row.case)
     return Link(*ends, row.run_id, row.revision, row.is_delta, comparison)
 
 

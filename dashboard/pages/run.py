@@ -149,7 +149,8 @@ def _regressions(
     visit = context.visit
     new = triage.find(visit.database, Filter(opened_by=report.id))
     seen = {regression.id: regression for of in context.regressions.values() for regression in of}
-    known = [seen[id] for id in seen if id not in {regression.id for regression in new}]
+    new_ids = {regression.id for regression in new}
+    known = [seen[id] for id in seen if id not in new_ids]
     if not (checks or known):
         return None
     tracked = formatting.count(len(known), "regression")

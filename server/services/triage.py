@@ -163,7 +163,7 @@ def _with_comparisons(
 
 def _completed(link: Comparison, check: Comparison) -> Comparison:
     """Return a link under its check's names, with what only the check has found of its cause."""
-    link = replace(link.renamed(*check.pair), case=check.case)
+    link = link.renamed(*check.pair, check.case)
     own, other = link.diagnosis, check.diagnosis
     lacks_the_line = other.ops and other.ops[0].source and not (own.ops and own.ops[0].source)
     causes = {metric: cause for metric, cause in check.causes.items() if metric in link.changes}
