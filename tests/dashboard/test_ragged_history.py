@@ -10,6 +10,7 @@ from tests.support.ragged import BUILT_IN, OWN, TESTBED, TRAIN, VERSIONS, World
 from torchtrend.dashboard import actions
 from torchtrend.dashboard.forms import ButtonPress
 from torchtrend.model.cases import Case
+from torchtrend.runs import progress
 from torchtrend.store import jobs, used_ops, workers
 from torchtrend.store.columns import now
 
@@ -198,7 +199,11 @@ def test_a_run_links_to_the_regression_that_it_sees_again(lab, world):
     assert f"The other pages go by run {again}" in Shown(lab, "/runs/1").text
 
 
-def test_active_runs_come_first_with_why_they_wait_and_ended_ones_have_decisions(lab, world):
+def test_active_runs_come_first_with_why_they_wait_and_ended_ones_have_decisions(
+    lab, world, monkeypatch
+):
+    moment = now()
+    monkeypatch.setattr(progress, "now", lambda: moment)
     world.set(SINH, 1, 2)
     for _ in "abc":
         world.queue([A, B], [SINH])
@@ -208,7 +213,8 @@ def test_active_runs_come_first_with_why_they_wait_and_ended_ones_have_decisions
         job, run = jobs.with_run(session, 2)
         jobs.claim(session, job, run, "w", TESTBED)
         run.created_at -= timedelta(hours=1)
-        job.started_at, job.expected_at = now() - timedelta(minutes=1), now() + timedelta(minutes=3)
+        job.started_at = moment - timedelta(minutes=1)
+        job.expected_at = moment + timedelta(minutes=3)
     page = Shown(lab, "/runs")
     places = [page.text.index(f"Run {id}:") for id in (2, 1, 3, 4)]
     assert places == sorted(places) and "sinh is 2.00x slower." in page.text
