@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+import pytest
 import requests
 import trustme
 
@@ -14,6 +15,7 @@ from tests.support.services import postgres_server, redis_server, wait_for
 from tests.support.tls import tls_proxy
 
 
+@pytest.mark.slow
 def test_a_release_is_mailed_once_across_a_restart_and_one_click_ends_the_mail(
     tmp_path, scripted_envs
 ):
