@@ -18,7 +18,6 @@ from torchtrend.formatting.changes import (
     metric_change,
     metric_evidence,
     metric_step,
-    signed_amount,
 )
 from torchtrend.formatting.comparisons import (
     brief_harm,

@@ -24,8 +24,17 @@ def amount(metric: Metric, value: float) -> str:
     return f"{'-' if value < 0 else ''}{in_unit(abs(value))}"
 
 
-def signed_amount(metric: Metric, value: float) -> str:
-    return f"{'+' if value > 0 else ''}{amount(metric, value)}"
+def amount_with_interval(
+    metric: Metric, added: float, low: float | None, high: float | None
+) -> str:
+    """Return words such as "+12.0 MiB (+11.0 MiB to +13.0 MiB)"."""
+
+    def signed(value: float) -> str:
+        return f"{'+' if value > 0 else ''}{amount(metric, value)}"
+
+    if low is None or high is None:
+        return signed(added)
+    return f"{signed(added)} ({signed(low)} to {signed(high)})"
 
 
 def metric_harm(worse: Change, *, several: bool = False) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from torchtrend.formatting.changes import amount, over_run, signed_amount
+from torchtrend.formatting.changes import amount, amount_with_interval, over_run
 from torchtrend.formatting.units import count, printable, three_digits
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
@@ -180,14 +180,9 @@ def _steps(run: ProgramRun) -> str:
 def _change_with_interval(change: Change) -> str:
     if METRICS[change.metric].is_speed:
         size, bounds = share(change), share_bounds(change)
+        text = f"{size} ({' to '.join(bounds)})" if bounds else size
     else:
-        size, bounds = signed_amount(change.metric, change.added), None
-        if change.low is not None and change.high is not None:
-            bounds = (
-                signed_amount(change.metric, change.low),
-                signed_amount(change.metric, change.high),
-            )
-    text = f"{size} ({' to '.join(bounds)})" if bounds else size
+        text = amount_with_interval(change.metric, change.added, change.low, change.high)
     return f"{text}, {total}" if (total := over_run(change)) else text
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from torchtrend.formatting.changes import amount, metric_harm, metric_step, signed_amount
+from torchtrend.formatting.changes import amount, amount_with_interval, metric_harm, metric_step
 from torchtrend.formatting.history import has_moved
 from torchtrend.formatting.programs import metric_title
 from torchtrend.formatting.units import change, count, first_line, interval, listed
@@ -58,12 +58,7 @@ def point_figure(metric: Metric, point: Point) -> str:
     """Return a point's ratio or amount with its interval, or nothing if it has none."""
     if point.added is None:
         return interval(point)
-    if point.low is None or point.high is None:
-        return signed_amount(metric, point.added)
-    added, low, high = (
-        signed_amount(metric, size) for size in (point.added, point.low, point.high)
-    )
-    return f"{added} ({low} to {high})"
+    return amount_with_interval(metric, point.added, point.low, point.high)
 
 
 def point_source(point: Point) -> str:
