@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -60,6 +61,7 @@ def _comparisons(
     Builds that the run did not compare itself are compared from their samples first.
     """
     names, stored = placed.build_names, results.stored_pairs(session, run.id)
+    job_ids = cache(lambda: {case.name: id for id, case in results.cases(session, run.id)})
     for ends in sorted(linked | _worth_linking(placed, stored)):
         pair = names[ends[0]], names[ends[1]]
         is_mirrored = pair not in stored and pair[::-1] in stored
@@ -67,7 +69,7 @@ def _comparisons(
         with suppress(NotFoundError):  # its samples are gone
             comparisons = comparisons_in_run(session, run, *(pair[::-1] if is_mirrored else pair))
         if pair not in stored and not is_mirrored:
-            _store(session, run, comparisons)
+            _store(session, job_ids(), comparisons)
         for comparison in comparisons:
             if comparison.case in placed.cases and (comparison.time or comparison.failure):
                 yield ends, comparison, is_mirrored
@@ -85,8 +87,7 @@ def _worth_linking(placed: Placed, stored: set[tuple[str, str]]) -> set[Ends]:
     return needed | {ends for ends in every_pair if frozenset(ends) in compared}
 
 
-def _store(session: Session, run: RunRow, comparisons: Sequence[Comparison]) -> None:
-    job_ids = {case.name: id for id, case in results.cases(session, run.id)}
+def _store(session: Session, job_ids: Mapping[str, int], comparisons: Sequence[Comparison]) -> None:
     by_job = defaultdict(list)
     for comparison in comparisons:
         by_job[job_ids[comparison.case]].append(comparison)
