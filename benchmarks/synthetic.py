@@ -140,9 +140,8 @@ def _add_build(session: Session, number: int, rng: random.Random) -> None:
 
 
 def _record_build(session: Session, number: int) -> KnownBuild:
-    return series.record_build(
-        session, Build(version(number), version(number)), _facts(version(number))
-    )
+    name = version(number)
+    return series.record_build(session, Build(name, name), name, _facts(name).git)
 
 
 def _facts(name: str) -> BuildFacts:

@@ -5,15 +5,16 @@ from typing import Annotated
 
 import typer
 
-from torchtrend.cli import flags, outputs
+from torchtrend.cli import bundles, flags, outputs
 from torchtrend.errors import UsageError
 
 FORMAT_BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
 
 
 def export(
-    run: Annotated[
-        int | None, typer.Argument(metavar="[RUN]", help="A run's id. By default, the newest.")
+    run_ids: Annotated[
+        list[int] | None,
+        typer.Argument(metavar="[RUN]...", help="By default the newest, and for a bundle all."),
     ] = None,
     form: Annotated[
         str | None,
@@ -36,8 +37,11 @@ def export(
         Path, typer.Option("--output", "-o", metavar="FILE", help="By default, stdout.")
     ] = outputs.STANDARD_OUTPUT,
     html: flags.Html = None,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Whole runs, for `torchtrend import`.")
+    ] = None,
 ) -> None:
-    """Write a stored run as a table, a report or a reproducer."""
+    """Write a stored run as a table, a report, a reproducer or a bundle."""
     from torchtrend.exports import html as html_report
     from torchtrend.exports import markdown, tables
     from torchtrend.exports.reproducer import reproducer as write_reproducer
@@ -45,8 +49,16 @@ def export(
     from torchtrend.settings import load_settings
     from torchtrend.store.database import open_database
 
+    has_other_flags = form or samples or reproducer is not None or output != outputs.STANDARD_OUTPUT
+    if bundle is not None:
+        if has_other_flags or html or minimal:
+            raise UsageError("--bundle names both the format and the file, so give no other flag.")
+        bundles.export_bundle(bundle, run_ids or [])
+        return
+    if run_ids and run_ids[1:]:
+        raise UsageError("Only a bundle holds several runs. Name one, or add --bundle FILE.")
     if html is not None:
-        if form or samples or reproducer is not None or output != outputs.STANDARD_OUTPUT:
+        if has_other_flags:
             raise UsageError("--html names both the format and the file, so give no other flag.")
         form, output = "html", html
     if reproducer is not None and (samples or form):
@@ -61,10 +73,9 @@ def export(
     outputs.check_writable({"--html" if html else "--output": output})
     settings = load_settings()
     database = open_database(settings)
-    if run is None:
-        if not (newest := reports.overviews(database, 1)):
-            raise UsageError("There is no run to export yet. Make one with `torchtrend compare`.")
-        run = newest[0].id
+    if not (chosen := run_ids or [newest.id for newest in reports.overviews(database, 1)]):
+        raise UsageError("There is no run to export yet. Make one with `torchtrend compare`.")
+    (run,) = chosen
     if reproducer is not None:
         case = reproducer.strip()
         text = write_reproducer(database, settings, run, case, minimal=minimal, own_files=True)

@@ -7,6 +7,7 @@ import typer
 
 from torchtrend.cli import (
     bisect,
+    bundles,
     compare,
     doctor,
     envs,
@@ -35,6 +36,7 @@ add_measuring_command(
 )
 add_measuring_command(app, gate.gate, without=["refs", "baseline"])
 app.command()(export.export)
+app.command("import")(bundles.import_bundle)
 app.command()(service.serve)
 app.command()(service.worker)
 app.command()(workloads.workloads)

@@ -1,6 +1,7 @@
 """The files that a command writes, of which one may be standard output."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,8 +23,15 @@ def check_writable(files: Mapping[str, Path | None]) -> None:
 def write(file: Path, text: str) -> None:
     if file == STANDARD_OUTPUT:
         print(text, end="", flush=True)
+    else:
+        write_bytes(file, text.encode())
+
+
+def write_bytes(file: Path, content: bytes) -> None:
+    if file == STANDARD_OUTPUT:
+        sys.stdout.buffer.write(content)
         return
     try:
-        file.write_text(text, encoding="utf-8", newline="")
+        file.write_bytes(content)
     except OSError as error:
         raise TorchtrendError(f"Cannot write to {file}: {error.strerror}.") from None

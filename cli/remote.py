@@ -10,6 +10,7 @@ from uuid import uuid4
 import requests
 from pydantic import TypeAdapter, ValidationError
 
+from torchtrend.bundles.contents import Imported
 from torchtrend.catalog import split_selectors
 from torchtrend.cli.bearer import Bearer
 from torchtrend.cli.flags import Request
@@ -65,6 +66,11 @@ class Remote:
     def markdown(self, report: Report) -> str:
         path = f"/runs/{report.id}/report.md"
         return self._send("GET", path, SHORT_OUTAGE_SECONDS).content.decode()
+
+    def send_bundle(self, packed: bytes) -> Imported:
+        headers = {"Content-Type": "application/octet-stream"}
+        answer = self._send("POST", "/bundles", SHORT_OUTAGE_SECONDS, headers=headers, data=packed)
+        return TypeAdapter(Imported).validate_json(answer.content)
 
     def _send(
         self, method: str, path: str, outage_seconds: float, **arguments: Any

@@ -1,6 +1,7 @@
 """The documented limits. Each is well above real use, and bounds what one request can cost."""
 
 MAX_BODY_BYTES = 2**20
+MAX_BUNDLE_BYTES, MAX_UNPACKED_BUNDLE_BYTES = 64 * 2**20, 256 * 2**20
 MAX_BUILDS = 64
 MAX_CASES = 50_000  # in a run
 MAX_ACTIVE_RUNS = 2000

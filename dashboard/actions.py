@@ -116,7 +116,7 @@ def _triage(press: ButtonPress) -> None:
 
 
 def _add_watch(press: ButtonPress) -> None:
-    request = WatchRequest(**press.filled_in("channel", "workloads", "backfill"))
+    request = WatchRequest(**press.filled_in("channel", "branch", "workloads", "backfill"))
     watching.create(press.service, request)
 
 
@@ -170,7 +170,7 @@ ACTIONS: dict[str, tuple[Callable[[ButtonPress], str | None], str]] = {
     "rule": (_add_rule, "The rule is set."),
     "cancel": (_cancel_run, "Cancelled."),
     "cancel_bisection": (_cancel_bisection, "Cancelled."),
-    "poll": (_poll, "The index was asked."),
+    "poll": (_poll, "It has looked for new builds."),
     "pause": (lambda p: alerts.pause(p.service, p.id, True), "Paused."),
     "resume": (lambda p: alerts.pause(p.service, p.id, False), "Resumed."),
     "delete_watch": (lambda p: alerts.delete(p.service, Watch, p.id), "Deleted."),

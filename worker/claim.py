@@ -1,15 +1,18 @@
 """Which job a worker takes, and whether it is the job that the server meant."""
 
 import socket
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlalchemy.exc import DBAPIError
 
 from torchtrend import __version__, secrets
 from torchtrend.catalog import list_catalog
+from torchtrend.catalog.programs import on_a_branch
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.cases import Case
 from torchtrend.runs import queue
+from torchtrend.runs.commits import log_of
 from torchtrend.settings import Settings
 from torchtrend.store import jobs
 from torchtrend.store.database import Database
@@ -52,11 +55,24 @@ def own_cases(settings: Settings, claim: Claim) -> list[Case]:
     cases = []
     for asked in claim.cases:
         case = own.get(asked.setup)
+        case = on_a_branch(case) if case and case.program and claim.builds[0].commit else case
         if case is None or not _is_same_revision(case, asked):
             lacks = "has another revision of" if case else "does not have"
             raise TorchtrendError(f"{here} {lacks} {asked.setup}. {advice}")
         cases.append(replace(case, variant=asked.variant, screen=asked.screen))
+    _require_listed_commits(claim, cases, here)
     return cases
+
+
+def _require_listed_commits(claim: Claim, cases: Sequence[Case], here: str) -> None:
+    """Refuse a commit that this worker's own clone does not have on a listed branch."""
+    for wanted in (build.settings for build in claim.builds if build.settings.commit):
+        log = log_of(cases, wanted.ref or "")
+        if wanted.commit not in log.shas:
+            raise TorchtrendError(
+                f"{here} does not have {(wanted.commit or '')[:8]} on {log.branch}. Either its "
+                "clone needs a `git fetch`, or the branch has been rewritten."
+            )
 
 
 def _is_same_revision(own: Case, stored: Case) -> bool:

@@ -62,13 +62,9 @@ def program_case(name: str, declared: ProgramTable, project: Project) -> Case:
         if any(re.search(rb"\bbenchmark[(.]", file.read_bytes()) for file in files):
             own_packages.append("pytest-benchmark")
     packages = build_settings.packages([*unlabelled(table.packages), *declared.packages])
-    # Secrets are masked, so a new token keeps the series and the revision gives no password away.
-    own_secrets = secrets.in_command(program.command) | secrets.in_variables(program.variables)
-    masked = own_secrets.mask_each(program.command), own_secrets.mask_each(program.variables)
-    identity = project.name, *masked, program.whole, packages
-    known_secrets = (
-        own_secrets | secrets.in_passed_variables(program.variables) | secrets.of_this_process()
-    )
+    identity = project.name, *_identity(program), packages
+    passed_secrets = secrets.in_passed_variables(program.variables)
+    known_secrets = _own_secrets(program) | passed_secrets | secrets.of_this_process()
     return Case(
         workload=name,
         revision=declared.revision or short_hash(*identity, fingerprint(files, project.roots)),
@@ -79,6 +75,22 @@ def program_case(name: str, declared: ProgramTable, project: Project) -> Case:
         project_name=project.package.name or None,
         program=program,
     )
+
+
+def on_a_branch(case: Case) -> Case:
+    """Return a program with a revision that leaves its code out, since each commit has its own."""
+    assert case.program
+    return replace(case, revision=short_hash(*_identity(case.program), case.program.tests))
+
+
+def _identity(program: Program) -> tuple[object, ...]:
+    # Secrets are masked, so a new token keeps the series and the revision gives no password away.
+    mask_each = _own_secrets(program).mask_each
+    return mask_each(program.command), mask_each(program.variables), program.whole
+
+
+def _own_secrets(program: Program) -> secrets.Secrets:
+    return secrets.in_command(program.command) | secrets.in_variables(program.variables)
 
 
 def cases_for_test_id(cases: Sequence[Case], test_id: str) -> list[Case]:

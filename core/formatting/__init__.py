@@ -19,6 +19,7 @@ from torchtrend.formatting.changes import (
     metric_evidence,
     metric_step,
 )
+from torchtrend.formatting.commits import blame, build_on, commit, rewritten
 from torchtrend.formatting.comparisons import (
     brief_harm,
     change_verdict,
@@ -50,8 +51,10 @@ from torchtrend.formatting.history import (
     disputed,
     harm,
     has_moved,
+    imported,
     outdated,
     regression,
+    run_ids,
     step_result,
     summary,
 )

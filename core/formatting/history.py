@@ -116,5 +116,20 @@ def outdated(cases: Sequence[str]) -> str | None:
     return f"The figures of {names} are of code that has been edited since."
 
 
+def run_ids(ids: Sequence[int]) -> str:
+    """Return a phrase such as "run 3", "runs 3 and 4" or "12 runs, from 3 to 20"."""
+    if len(ids) > 4:
+        return f"{len(ids):,} runs, from {min(ids)} to {max(ids)}"
+    return f"{'run' if len(ids) == 1 else 'runs'} {listed([str(id) for id in ids])}"
+
+
+def imported(new: Sequence[int], known: Sequence[int], regressions: int) -> str:
+    """Return what a bundle has added to a database, by the ids that its runs have there."""
+    added = [run_ids(new)] if new else []
+    added += [count(regressions, "regression")] if regressions else []
+    sentence = f"Added {', with '.join(added)}." if added else "Nothing was added."
+    return f"{sentence} Already here: {run_ids(known)}." if known else sentence
+
+
 def difference(of: Difference) -> str:
     return f"{of.name} {of.before or 'none'} → {of.after or 'none'}"

@@ -7,7 +7,7 @@ from torchtrend.history.placing import Placed, place
 from torchtrend.model.measurements import Measurement
 from torchtrend.model.trends import Reading
 from torchtrend.stats.trials import level
-from torchtrend.store import charts, jobs, links, results, rows
+from torchtrend.store import charts, jobs, links, results, rows, runs
 from torchtrend.store.tables import FindingRow, PlacingRow, ReadingRow, RunRow
 
 
@@ -40,7 +40,7 @@ def _save_readings(
         {"series_id": series_id, "build_id": build_id, "run_id": run.id, "reading": reading}
         for (series_id, build_id), reading in readings.items()
     ]
-    rows.upsert(session, ReadingRow, reading_rows, by="run_id")
+    rows.upsert(session, ReadingRow, reading_rows, ReadingRow.run_id.in_(runs.newer_than(run)))
 
 
 def _reading(measurement: Measurement) -> Reading:
@@ -74,5 +74,5 @@ def _save_findings(session: Session, run: RunRow, placed: Placed) -> None:
         | {"message": finding.message, "variant": finding.variant, "code": finding.code}
         for (id, kind, build_id), finding in by_key.items()
     ]
-    rows.upsert(session, FindingRow, findings, by="run_id")
+    rows.upsert(session, FindingRow, findings, FindingRow.run_id.in_(runs.newer_than(run)))
     charts.forget_outdated_findings(session, placed.build_names)

@@ -16,7 +16,7 @@ from torchtrend.history.placing import Placed, PlacedCase
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of_change, marks_of, other_harms
 from torchtrend.model.links import Link
-from torchtrend.store import links, regressions, results, rows, series
+from torchtrend.store import links, regressions, results, rows, runs, series
 from torchtrend.store.tables import LinkRow, RunRow
 from torchtrend.tracking.linking import Inbound, bears_out, delta_baseline, supersedes
 
@@ -35,13 +35,13 @@ def save_links(session: Session, run: RunRow, testbed_id: int, placed: Placed) -
     }
     # A check only backs its run up, unless it has been mailed already, as when links are made anew.
     backs_up = None if regressions.cite(session, run.id) else run.confirms_id
-    new = []
+    new, newer_runs = [], set(session.scalars(runs.newer_than(run)))
     for ends, stored, is_mirrored in _comparisons(session, run, placed, {k[1:] for k in standing}):
         case, comparison = placed.cases[stored.case], stored.mirrored() if is_mirrored else stored
         link = standing.get((case.in_history.name, *ends))
         if link and link.run == backs_up and bears_out(comparison, link.comparison):
             continue
-        if link is None or _replaces(link, run.id, case.case.revision, comparison):
+        if link is None or _replaces(link, link.run in newer_runs, case.case.revision, comparison):
             place = {
                 "testbed_id": testbed_id,
                 "run_id": run.id,
@@ -95,11 +95,11 @@ def _store(session: Session, job_ids: Mapping[str, int], comparisons: Sequence[C
         results.save_comparisons(session, job_id, of_job, for_decision=True)
 
 
-def _replaces(link: Link, run_id: int, revision: str, comparison: Comparison) -> bool:
-    """True if a run's comparison stands in place of a link. Runs may end out of their order."""
+def _replaces(link: Link, is_newer: bool, revision: str, comparison: Comparison) -> bool:
+    """True if a run's comparison stands in place of a link, whose own run may be newer."""
     if link.revision != revision:
-        return run_id > link.run
-    if run_id < link.run:
+        return not is_newer
+    if is_newer:
         return not supersedes(link.comparison, comparison)
     return supersedes(comparison, link.comparison)
 

@@ -47,8 +47,11 @@ def place(session: Session, run: RunRow) -> Placed | None:
     facts = {row.build: row.facts for row in results.environments(session, run.id) if row.facts}
     if run.testbed is None or not facts:
         return None
-    met = [build for build in run.builds if build.name in facts]
-    builds = {build.name: series.record_build(session, build, facts[build.name]) for build in met}
+    builds = {
+        build.name: series.record_build(session, build, met.version, met.git)
+        for build in run.builds
+        if (met := facts.get(build.name))
+    }
     with_jobs = results.cases(session, run.id)
     if any(case.program for _, case in with_jobs):
         series.lock_names(session)
@@ -58,7 +61,7 @@ def place(session: Session, run: RunRow) -> Placed | None:
         on_testbed[run.testbed.of_case(case)].append((job_id, case))
     placed = Placed(builds, {})
     for testbed, cases in on_testbed.items():
-        id = series.record_testbed(session, testbed, run.options)
+        id = series.record_testbed(session, testbed, run.options, run.branch)
         ids = series.record_series(session, id, {c.name: renamed[c.name] for _, c in cases})
         for job_id, case in cases:
             placed.cases[case.name] = PlacedCase(

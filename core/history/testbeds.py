@@ -7,6 +7,7 @@ from functools import cached_property
 
 from torchtrend.errors import NotFoundError, suggest_closest
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.commits import SHORT_SHA_DIGITS, Branch
 from torchtrend.model.testbeds import Testbed
 from torchtrend.store import charts, rows, series
 from torchtrend.store.database import Database
@@ -22,10 +23,12 @@ class KnownTestbed:
     hold_heap: bool
     hardware: Testbed
     builds: list[KnownBuild]  # oldest first
+    branch: Branch | None = None  # whose commits its builds are
 
     @property
     def name(self) -> str:
-        return f"{self.hardware}{'' if self.hold_heap else ', heap not held'}"
+        machine = f"{self.hardware}{'' if self.hold_heap else ', heap not held'}"
+        return f"the commits of {self.branch}: {machine}" if self.branch else machine
 
     @cached_property
     def names(self) -> dict[int, str]:
@@ -44,11 +47,12 @@ class KnownTestbed:
         return released if len(released) > 1 else self.builds
 
     def find(self, name: str) -> KnownBuild | None:
-        """Return a build by its name, by `v2.9.0`, or by `2.9` for its newest patch."""
+        """Return a build by its name, by `v2.9.0`, by `2.9` for its newest patch, or by a hash."""
         named = {self.names[build.id]: build for build in self.builds}
         typed = re.sub(r"^(torch==|v)(?=\d)", "", name)
         patches = [known for known in named if re.fullmatch(rf"{re.escape(typed)}\.\d+", known)]
-        return next(filter(None, map(named.get, [name, typed, *patches[-1:]])), None)
+        commits = [name[:SHORT_SHA_DIGITS]] if self.branch else []
+        return next(filter(None, map(named.get, [name, typed, *patches[-1:], *commits])), None)
 
     def name_of(self, typed: str) -> str:
         return self.names[build.id] if (build := self.find(typed)) else typed
@@ -61,14 +65,14 @@ class KnownTestbed:
 
 
 def list_all(database: Database) -> list[KnownTestbed]:
-    """Return all testbeds, the one that was used last first."""
+    """Return all testbeds, the one that was used last first, and those of branches last."""
     with database.read() as session:
         known, by_id = series.builds(session), {b.id: b for b in rows.list_all(session, TestbedRow)}
         testbeds = []
         for id, build_ids in charts.placed_builds(session).items():
             row, builds = by_id[id], [build for build in known.values() if build.id in build_ids]
-            testbeds.append(KnownTestbed(id, row.device, row.hold_heap, row.hardware, builds))
-        return testbeds
+            testbeds.append(KnownTestbed(id, row.device, row.hold_heap, row.hardware, builds, row.branch))
+        return sorted(testbeds, key=lambda testbed: testbed.branch is not None)
 
 
 def count_cases(database: Database) -> dict[int, tuple[int, int]]:

@@ -160,7 +160,7 @@ def _window(
 
     Releases keep half the places, however many nightlies there are.
     """
-    ordered = [build for build in testbed.builds if build.id in measured]
+    ordered = [build for build in testbed.builds if build.id in measured and not build.dropped]
     releases = [build for build in ordered if build.released][-(last // 2 or 1) :]
     kept = {build.id for build in releases}
     others = [build for build in ordered if build.id not in kept]
@@ -171,13 +171,14 @@ def _window(
     low, high = min(build.public for build in taken), max(build.public for build in taken)
     skipped = {
         build.public: build
-        for build in reversed(series.builds(session).values())
+        for build in (() if testbed.branch else reversed(series.builds(session).values()))
         if _is_plain_release(build) and low < build.public < high and build.public not in versions
     }
     return {
         build.id: Point(
             build=testbed.names.get(build.id, build.name),
             version=build.version,
+            commit=build.commit,
             measured=build.id in measured,
         )
         for build in sorted([*taken, *skipped.values()], key=lambda build: build.order)
@@ -185,7 +186,7 @@ def _window(
 
 
 def _is_plain_release(build: KnownBuild) -> bool:
-    return build.released and bool(build.request.version) and not build.local_only
+    return build.released and bool(build.request.version) and not build.request.settings
 
 
 def _chain(builds: Collection[int], case_links: Sequence[Link], metric: Metric) -> Chain:
@@ -239,5 +240,6 @@ def _trend(
         device=testbed.device,
         testbed_id=testbed.id,
         testbed=testbed.hardware,
+        branch=testbed.branch,
         points=list(points.values()),
     )

@@ -7,11 +7,12 @@ from functools import cached_property, lru_cache
 from packaging.version import Version
 
 from torchtrend import secrets
+from torchtrend.model.commits import Branch, Commit
 
 
 @dataclass(frozen=True)
 class BuildSettings:
-    """What a build changes beside torch. Only the command line sets these, never the API."""
+    """What a build changes beside torch. The API can set only a commit."""
 
     variables: tuple[str, ...] = ()  # "NAME=value", or "NAME" to pass on the value that it has
     packages: tuple[str, ...] = ()
@@ -50,6 +51,11 @@ class Build:
     alias: str | None = None  # a name that each worker looks up in its own TORCHTREND_BUILDS
     problem: str | None = None  # why it is unavailable
     settings: BuildSettings = BuildSettings()
+    commit: Commit | None = None  # that it stands for, where a run follows a project's branch
+
+    @property
+    def branch(self) -> Branch | None:
+        return self.commit.branch if self.commit else None
 
 
 @dataclass(frozen=True)
@@ -81,23 +87,33 @@ class KnownBuild:
     version: str  # torch.__version__
     git: str | None
     request: Build  # how a run asks for it, with its display name
+    dropped: bool = False  # it is a commit that its branch has lost by being rewritten
 
     @property
     def name(self) -> str:
         return self.request.name
+
+    @property
+    def commit(self) -> Commit | None:
+        return self.request.commit
 
     @cached_property
     def public(self) -> Version:
         return Version(version_key(self.version)[1].public)
 
     @cached_property
-    def order(self) -> tuple[Version, int]:
-        """A sort key: by version, and then by when the build was first stored."""
-        return self.public, self.id
+    def order(self) -> tuple[int, Version, int]:
+        """A sort key: by a commit's place or else by version, then by when it was first stored."""
+        return self.commit.depth if self.commit else 0, self.public, self.id
 
     @cached_property
     def released(self) -> bool:
-        return not self.public.is_prerelease
+        """True of a release, and of a commit that is on its branch."""
+        return not (self.dropped if self.commit else self.public.is_prerelease)
+
+    def follows(self, other: "KnownBuild") -> bool:
+        """True if this is a commit that comes right after the other."""
+        return bool(self.commit and other.commit and other.commit.sha in self.commit.parents)
 
     def precedes(self, other: "KnownBuild") -> bool:
         """True if this build is older than the other, and has the same settings.
@@ -105,6 +121,8 @@ class KnownBuild:
         Two wheel variants of one version have no order. Two interpreters do, since the later one
         may be a patched build.
         """
+        if self.commit or other.commit:
+            return self.request.branch == other.request.branch and self.order < other.order
         if self.request.settings.identity != other.request.settings.identity:
             return False
         from_index = self.request.version and other.request.version
@@ -113,7 +131,7 @@ class KnownBuild:
     @property
     def local_only(self) -> bool:
         """True if only a command line can ask for the build, so the service never measures it."""
-        return bool(self.request.interpreter or self.request.settings)
+        return bool(self.request.interpreter or (self.request.settings and not self.commit))
 
     @property
     def variant(self) -> str | None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.changes import Change
+from torchtrend.model.commits import Branch, Commit
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.documents import ChangeDocument
 from torchtrend.model.metrics import Metric
@@ -159,6 +160,9 @@ class Regression:
     blamed_ops: list[str] = field(default_factory=list)
     measured_in: int | None = None  # the run that its figures are from, as in every other view
     disputed: str | None = None  # what a later run saw of the two builds, if it did not see this
+    branch: Branch | None = None  # whose commits its builds are
+    commit: Commit | None = None  # the one of those that it came with, if one was shown to be
+    blame: str | None = None  # a sentence on that commit, or on the range of commits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,4 +199,5 @@ class Unconfirmed:
     status: str  # what has become of its checks
     testbed_id: int
     run: int  # the one that showed it
+    branch: Branch | None = None
     blamed_ops: list[str] = field(default_factory=list)

@@ -77,6 +77,7 @@ class RunOverview:
     waiting: bool = False  # it has not ended, and no worker is measuring it
     bisection: int | None = None  # that it is a step of
     regression: int | None = None  # that it measures again
+    imported: bool = False  # it came in a bundle
     command: str | None = None  # that was typed after `--`
     project: str | None = None  # the name of that command's folder
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchtrend.model.changes import Change
+from torchtrend.model.commits import Branch, Commit
 from torchtrend.model.deltas import Mark
 from torchtrend.model.metrics import Metric
 from torchtrend.model.programs import ProgramRun
@@ -39,7 +40,8 @@ class Point(Reading):
     """One build. The fields of its reading are unpaired, and no page draws them."""
 
     build: str
-    version: str
+    version: str  # of torch
+    commit: Commit | None = None  # in a trend along a branch
     measured: bool = True  # false for a release that lies between those that were
     run: int | None = None  # of the reading
     revision: str | None = None
@@ -72,4 +74,5 @@ class Trend:
     device: str
     testbed_id: int
     testbed: Testbed
+    branch: Branch | None = None  # whose commits are its points, in place of versions of torch
     points: list[Point]

@@ -65,6 +65,7 @@ class Table(ProgramTable):
     """The table `[tool.torchtrend]`. Its own command or tests run when nothing else is chosen."""
 
     ref: Texts = []
+    branches: Texts = []  # whose commits the service may measure
     requirements: Texts = []
     extras: Texts = []
     programs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]{0,99}$")], ProgramTable] = {}

@@ -28,7 +28,7 @@ class Checkout:
 def commit_of(project: Path, ref: str) -> str:
     verify = ["rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
     try:
-        return _git(project, *verify).strip()
+        return git(project, *verify).strip()
     except UsageError as error:
         raise UsageError(f"--ref {ref} names no commit of {project}. {error}") from None
 
@@ -49,42 +49,42 @@ def fork_point(project: Path, ref: str) -> str:
         raise UsageError(f"--base {ref} names no commit of {project}. Fetch it first.")
     commit = commit_of(project, ref)
     with suppress(UsageError):
-        return _git(project, "merge-base", commit, "HEAD").strip()
+        return git(project, "merge-base", commit, "HEAD").strip()
     return commit
 
 
 def parents_of_head(project: Path) -> list[str]:
     # A shallow clone hides the parents from `git log`, but not from the commit object.
-    header = _git(project, "cat-file", "commit", "HEAD").partition("\n\n")[0]
+    header = git(project, "cat-file", "commit", "HEAD").partition("\n\n")[0]
     return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
 
 
 def contains(project: Path, commit: str) -> bool:
     """True if HEAD is `commit`, or is known to descend from it."""
     with suppress(UsageError):
-        _git(project, "merge-base", "--is-ancestor", commit_of(project, commit), "HEAD")
+        git(project, "merge-base", "--is-ancestor", commit_of(project, commit), "HEAD")
         return True
     return False
 
 
 def has_edits(project: Path) -> bool:
     """True if a tracked file differs from HEAD."""
-    return bool(_git(project, "status", "--porcelain", "-uno", GIT_OPTIONAL_LOCKS="0"))
+    return bool(git(project, "status", "--porcelain", "-uno", GIT_OPTIONAL_LOCKS="0"))
 
 
 def top_of(project: Path) -> Path:
-    return Path(_git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
+    return Path(git(project, "rev-parse", "--show-toplevel").removesuffix("\n"))
 
 
 def files_at(project: Path, commit: str) -> list[str]:
-    return _git(project, "ls-tree", "-r", "--name-only", "-z", commit).split("\0")[:-1]
+    return git(project, "ls-tree", "-r", "--name-only", "-z", commit).split("\0")[:-1]
 
 
 def changed_since(top: Path, commit: str) -> list[str]:
     """Return the files and submodules that differ from `commit`, and the new, unignored files."""
     options = ["--no-renames", "--ignore-submodules=dirty", "-z"]
-    committed = _git(top, "diff-tree", "-r", "--name-only", *options, commit, "HEAD")
-    status = _git(top, "status", "--porcelain", "-uall", *options, GIT_OPTIONAL_LOCKS="0")
+    committed = git(top, "diff-tree", "-r", "--name-only", *options, commit, "HEAD")
+    status = git(top, "status", "--porcelain", "-uall", *options, GIT_OPTIONAL_LOCKS="0")
     uncommitted = [entry[len("XY ") :] for entry in status.split("\0")[:-1]]
     return [*committed.split("\0")[:-1], *uncommitted]
 
@@ -93,11 +93,11 @@ def content_at(top: Path, commit: str, path: str) -> bytes | None:
     """Return a file's content at a commit, or None. Links within the repository are followed."""
     if path.startswith(("/", "../")) or "\n" in path:
         return None
-    output = _git(top, "cat-file", "--batch", "--follow-symlinks", stdin=f"{commit}:{path}\n")
+    output = git(top, "cat-file", "--batch", "--follow-symlinks", stdin=f"{commit}:{path}\n")
     header, _, content = output.partition("\n")
     if re.fullmatch(r"\w+ blob \d+", header):
         return os.fsencode(content[:-1])
-    if header.endswith(" missing") and " blob " in _git(top, "ls-tree", commit, "--", path):
+    if header.endswith(" missing") and " blob " in git(top, "ls-tree", commit, "--", path):
         raise UsageError(
             f"This clone lacks {path} of commit {commit[:8]}. Fetch that commit whole."
         )
@@ -107,10 +107,10 @@ def content_at(top: Path, commit: str, path: str) -> bytes | None:
 def check_out(project: Path, commit: str, into: Path) -> Checkout:
     top = top_of(project)
     index = {"GIT_INDEX_FILE": f"{into}.index"}
-    _git(top, "read-tree", commit, **index)
-    _git(top, "checkout-index", "--all", f"--prefix={into}/", **index)
+    git(top, "read-tree", commit, **index)
+    git(top, "checkout-index", "--all", f"--prefix={into}/", **index)
     diff_command = ["diff-index", "--relative", "--ignore-submodules=dirty", "-z", commit]
-    *fields, _ = _git(project, *diff_command).split("\0")
+    *fields, _ = git(project, *diff_command).split("\0")
     changed = []
     for modes, name in zip(fields[::2], fields[1::2], strict=True):
         if modes.startswith(f":{SUBMODULE}"):
@@ -127,9 +127,9 @@ def check_out(project: Path, commit: str, into: Path) -> Checkout:
 
 def _link_untracked(project: Path, folder: Path) -> None:
     """Link untracked files, such as data, and submodules from the project into its checkout."""
-    entries = _git(project, "ls-files", "--stage", "-z").split("\0")
+    entries = git(project, "ls-files", "--stage", "-z").split("\0")
     submodules = [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE)]
-    untracked = _git(project, "ls-files", "--others", "--directory", "-z").split("\0")[:-1]
+    untracked = git(project, "ls-files", "--others", "--directory", "-z").split("\0")[:-1]
     for name in [*submodules, *untracked]:
         link = folder / name
         if "__pycache__" not in name and link.parent.resolve().is_relative_to(folder):
@@ -139,7 +139,8 @@ def _link_untracked(project: Path, folder: Path) -> None:
                 link.symlink_to(project / name)
 
 
-def _git(folder: Path, *arguments: str, stdin: str = "", **variables: str) -> str:
+def git(folder: Path, *arguments: str, stdin: str = "", **variables: str) -> str:
+    """Return what a git command prints, or raise `UsageError` with its complaint."""
     try:
         process = subprocess.run(
             ["git", "-C", folder, *arguments],

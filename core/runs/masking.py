@@ -1,6 +1,6 @@
 """The secrets of a run, and its builds and cases as they are stored: without them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,21 +13,27 @@ from torchtrend.secrets import Secrets
 from torchtrend.settings import Settings
 
 
-def secrets_of(settings: Settings, builds: Iterable[Build], cases: Sequence[Case]) -> Secrets:
+def secrets_of(settings: Settings, builds: Sequence[Build], cases: Sequence[Case]) -> Secrets:
     """Return the host's own secrets, and those that it would give to these cases and builds."""
-    programs = {case.program for case in cases if case.program}
-    variables = [text for build in builds for text in build.settings.variables]
-    variables += [text for program in programs for text in program.variables]
+    variables = _variables(builds, cases)
     for folder in {case.project for case in cases if case.project}:
         variables += build_settings.unlabelled(read_project(Path(folder)).table.env)
-    known = (
-        settings.secrets()
-        | secrets.in_variables(variables)
-        | secrets.in_passed_variables(variables)
-    )
-    for program in programs:
+    passed = secrets.in_variables(variables) | secrets.in_passed_variables(variables)
+    return settings.secrets() | passed | secrets_in(builds, cases)
+
+
+def secrets_in(builds: Sequence[Build], cases: Sequence[Case]) -> Secrets:
+    """Return the secrets that are written out in commands and variables."""
+    known = secrets.in_variables(_variables(builds, cases))
+    for program in {case.program for case in cases if case.program}:
         known |= secrets.in_command(program.command)
     return known
+
+
+def _variables(builds: Sequence[Build], cases: Sequence[Case]) -> list[str]:
+    programs = {case.program for case in cases if case.program}
+    variables = [text for build in builds for text in build.settings.variables]
+    return variables + [text for program in programs for text in program.variables]
 
 
 def masked_build(build: Build, known: Secrets) -> Build:

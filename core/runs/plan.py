@@ -2,19 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchtrend.catalog import Catalog, select
+from torchtrend.catalog.programs import PROGRAMS_SUITE, on_a_branch
 from torchtrend.catalog.selection import DEFAULT_SUITE
 from torchtrend.errors import UsageError
 from torchtrend.limits import MAX_BUILDS, MAX_CASES
-from torchtrend.model.builds import Build
+from torchtrend.model.builds import Build, KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options, Plain
 from torchtrend.projects.build_settings import BuildOptions
 from torchtrend.releases.resolve import find_build, resolve_builds
+from torchtrend.runs.commits import CommitBuilds, log_of
 from torchtrend.runs.masking import masked_build, masked_case, secrets_of
 from torchtrend.settings import Settings
 from torchtrend.store.tables import RunRow
@@ -49,12 +51,24 @@ def plan_run(
     local: bool,
     workers: int = 1,
     typed: BuildOptions | None = None,
+    branch: str | None = None,
+    known: Iterable[KnownBuild] = (),
 ) -> Plan:
-    """Plan a run. `options.baseline` may be as it was typed. Only a local run may name paths."""
+    """Plan a run. `options.baseline` may be as it was typed. Only a local run may name paths.
+
+    With a `branch`, the builds are its commits, and those that are `known` keep their torch.
+    """
+    selectors = selectors or ([PROGRAMS_SUITE] if branch else [])
     cases = select(catalog, selectors, options.device_type)
     if len(cases) > MAX_CASES:
         raise UsageError(f"A run has at most {MAX_CASES:,} cases, not {len(cases):,}. Split it.")
-    resolved = (typed or BuildOptions()).apply_to(_builds(settings, builds, local))
+    if branch:
+        commits = CommitBuilds(settings, log_of(cases, branch), options.device_type, known)
+        resolved, cases = commits.named(builds), list(map(on_a_branch, cases))
+    else:
+        resolved = resolve_builds(builds, settings, allow_paths=local)
+    _check_count(resolved)
+    resolved = (typed or BuildOptions()).apply_to(resolved)
     if any(build.settings.commit for build in resolved) and not any(c.project for c in cases):
         raise UsageError(
             "--ref changes the project, and none of the chosen cases is the project's."
@@ -65,9 +79,9 @@ def plan_run(
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
     if options.budget_seconds is None and (seconds := _default_budget(named, cases, options)):
         options = replace(options, budget_seconds=seconds * len(resolved))
-    known = secrets_of(settings, resolved, cases)
-    stored_builds = [masked_build(build, known) for build in resolved]
-    stored_cases = [masked_case(case, known) for case in cases]
+    secrets = secrets_of(settings, resolved, cases)
+    stored_builds = [masked_build(build, secrets) for build in resolved]
+    stored_cases = [masked_case(case, secrets) for case in cases]
     run = RunRow(local=local, builds=stored_builds, selectors=named, options=options)
     run.unreadable = any(problem.may_hide(selectors) for problem in catalog.problems)
     return Plan(run, split_into_jobs(stored_cases, workers), resolved, list(cases))
@@ -90,14 +104,12 @@ def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Option
     return QUICK_SECONDS if built_in and list(named) == [DEFAULT_SUITE] else None
 
 
-def _builds(settings: Settings, texts: Sequence[str], local: bool) -> list[Build]:
-    builds = resolve_builds(texts, settings, allow_paths=local)
+def _check_count(builds: Sequence[Build]) -> None:
     if not 2 <= len(builds) <= MAX_BUILDS:
         raise UsageError(
             f"A run compares from 2 to {MAX_BUILDS} builds, not {len(builds)}. To set a build "
             "against itself, give it two labels: a=2.8.0 b=2.8.0."
         )
-    return builds
 
 
 def split_into_jobs(cases: Sequence[Case], workers: int = 1) -> list[list[Case]]:

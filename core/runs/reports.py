@@ -233,6 +233,7 @@ def _overview(session: Session, run: RunRow, met: Sequence[Met]) -> RunOverview:
         waiting=bool(active) and all(job.state != "running" for job in active),
         bisection=run.bisection_id,
         regression=run.regression_id,
+        imported=run.imported,
         command=typed.description if typed else None,
         project=Path(typed.project).name if typed and typed.project else None,
         error=run.error,

@@ -11,6 +11,7 @@ from torchtrend.model.findings import FindingKind
 from torchtrend.model.report import ACTIVE
 from torchtrend.model.testbeds import Testbed
 from torchtrend.store.tables import (
+    BuildRow,
     CaseRow,
     EventRow,
     FindingRow,
@@ -31,6 +32,7 @@ _STAMP = select(
     func.count(RunRow.id),
     *(func.count().filter(condition) for condition in _COUNTED),
     select(func.count(EventRow.id)).scalar_subquery(),
+    select(func.count(BuildRow.id)).where(BuildRow.dropped).scalar_subquery(),
     select(func.count(RuleRow.id)).scalar_subquery(),
     select(func.coalesce(func.max(RuleRow.id), 0)).scalar_subquery(),
 )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import JSON, Select, Text, case, cast, exists, func, or_, select, type_coerce
+from sqlalchemy import JSON, Select, Text, case, cast, delete, exists, func, or_, select, type_coerce
 from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from torchtrend.model.builds import KnownBuild
@@ -23,6 +23,8 @@ from torchtrend.store.tables import (
     UnconfirmedRow,
 )
 
+LOCK = "regressions"  # held while any regression is changed
+
 _BY_KIND = case({kind: place for place, kind in enumerate(KINDS)}, value=RegressionRow.kind)
 # The ratio that views give is that of the link, which for a program is the step's.
 _LINKED_RATIO = select(LinkRow.ratio).where(
@@ -39,7 +41,7 @@ _UNUSED = case((RegressionRow.users.any(), 0), else_=1)  # by the team's own cod
 _BUILT_IN = case((SeriesRow.own, 0), else_=1)
 _WORST_FIRST = _BUILT_IN, _BY_KIND, _UNUSED, _SIZE.desc(), RegressionRow.id
 _SUSPECTED_OP = func.coalesce(SeriesRow.op, UnconfirmedRow.blamed_op, SeriesRow.workload)
-_AS_THEY_ARE = ("state", "released", "gradual", "recovering", "seen")  # in rows and in the model
+SHARED_FIELDS = ("state", "released", "gradual", "recovering", "seen")  # in rows and in the model
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,36 @@ def cite(session: Session, run_id: int) -> bool:
     return bool(session.scalar(select(exists().where(RegressionRow.run_id == run_id))))
 
 
+def cited_from(session: Session, run_ids: Collection[int]) -> list[RegressionRow]:
+    """Return the regressions whose evidence is in one of these runs, oldest first."""
+    return [row for row in rows.list_all(session, RegressionRow) if row.run_id in run_ids]
+
+
+def of_case(session: Session, testbed_id: int, name: str, kind: Kind) -> Sequence[RegressionRow]:
+    query = select(RegressionRow).join(SeriesRow).where(RegressionRow.kind == kind)
+    return session.scalars(query.filter_by(testbed_id=testbed_id, name=name)).all()
+
+
+def close_dropped(session: Session, build_ids: Collection[int], why: str) -> int:
+    """Close the regressions of commits that their branch has lost, and return how many.
+
+    One that only such a commit had fixed is open again.
+    """
+    row = RegressionRow
+    session.execute(delete(UnconfirmedRow).where(UnconfirmedRow.candidate_id.in_(build_ids)))
+    is_lost = row.candidate_id.in_(build_ids)
+    for regression in session.scalars(select(row).where(row.fixed_in_id.in_(build_ids), ~is_lost)):
+        regression.state, regression.fixed_in_id = "open", None
+        text = f"{why}, and no longer has the commit that fixed it."
+        session.add(EventRow(regression_id=regression.id, what="reopened", text=text))
+    unfixed = select(row).where(is_lost, row.state != "fixed")
+    for regression in (closed := session.scalars(unfixed).all()):
+        regression.state = "fixed"
+        text = f"{why}, and no longer has the commit that it came with."
+        session.add(EventRow(regression_id=regression.id, what="fixed", text=text))
+    return len(closed)
+
+
 def last_event(session: Session) -> int:
     return session.scalar(select(func.max(EventRow.id))) or 0
 
@@ -214,7 +246,7 @@ def tracked(
                 candidate=builds[row.candidate_id],
                 evidence=Check(row.run_id, row.comparison),
                 fixed_in=builds[row.fixed_in_id] if row.fixed_in_id else None,
-                **{name: getattr(row, name) for name in ("id", *_AS_THEY_ARE)},
+                **{name: getattr(row, name) for name in ("id", *SHARED_FIELDS)},
             )
         )
     return by_case
@@ -235,7 +267,7 @@ def save(
     row.fixed_in_id = regression.fixed_in.id if regression.fixed_in else None
     row.run_id, row.comparison = regression.evidence.run, comparison
     row.ratio = change.added if change else comparison.ratio
-    for name in _AS_THEY_ARE:
+    for name in SHARED_FIELDS:
         setattr(row, name, getattr(regression, name))
     regression.id = rows.add(session, row).id
     return row

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Select, delete, func, select
 from sqlalchemy.orm import Session
@@ -40,6 +40,14 @@ class Only:
 
 
 ALL = Only()
+JobPart = TypeVar(
+    "JobPart", CaseRow, EnvironmentRow, MeasurementRow, SampleRow, ComparisonRow, ReproducerRow
+)
+
+
+def of_job(session: Session, table: type[JobPart], job_id: int) -> Sequence[JobPart]:
+    query = select(table).where(table.job_id == job_id)
+    return session.scalars(query.order_by(*table.__mapper__.primary_key)).all()
 
 
 def forget(session: Session, job_id: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -36,13 +36,16 @@ def add(session: Session, row: Row) -> Row:
 
 
 def upsert(
-    session: Session, table: type[Base], rows: Sequence[Mapping[str, Any]], by: str | None = None
+    session: Session,
+    table: type[Base],
+    rows: Sequence[Mapping[str, Any]],
+    unless: ColumnElement[bool] | None = None,
 ) -> None:
-    """Add or replace rows. With `by`, a stored row stays if that column of it is the greater."""
+    """Add or replace rows. A stored row stays if `unless` is true of it."""
     if rows:
         statement, keys = _insert(session, table), [c.name for c in table.__mapper__.primary_key]
         changes = {name: statement.excluded[name] for name in rows[0] if name not in keys}
-        where = table.__table__.c[by] <= statement.excluded[by] if by else None
+        where = None if unless is None else ~unless
         replacing = statement.on_conflict_do_update(index_elements=keys, set_=changes, where=where)
         session.connection().execute(replacing, list(rows))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Select, case, exists, func, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
 from torchtrend import __version__
@@ -54,6 +54,20 @@ def versions(session: Session) -> set[str]:
 
 def with_key(session: Session, idempotency_key: str) -> RunRow | None:
     return session.scalar(select(RunRow).where(RunRow.idempotency_key == idempotency_key))
+
+
+def with_times(session: Session, created_at: datetime, finished_at: datetime) -> int | None:
+    """Return the id of the run that has these times. To the microsecond, no other has both."""
+    times = {"created_at": created_at, "finished_at": finished_at}
+    return session.scalar(select(RunRow.id).filter_by(**times).limit(1))
+
+
+def newer_than(run: RunRow) -> Select[int]:
+    """Return a query for the ids of the runs that are newer. An imported one may be old."""
+    is_later: ColumnElement[bool] = RunRow.created_at > run.created_at
+    if not run.imported:  # hosts' clocks may differ, so the order of ids counts where it can
+        is_later = case((RunRow.imported, is_later), else_=RunRow.id > run.id)
+    return select(RunRow.id).where(is_later)
 
 
 def newest(session: Session, limit: int, before: int | None = None) -> Sequence[RunRow]:
@@ -124,6 +138,12 @@ def to_review(session: Session) -> Sequence[int]:
     waiting = exists().where(check.confirms_id == RunRow.id, ~check.charted)
     query = select(RunRow.id).where(RunRow.unreviewed, RunRow.charted, ~waiting)
     return session.scalars(query.order_by(RunRow.id)).all()
+
+
+def of_watch(session: Session, watch_id: int, limit: int) -> Sequence[RunRow]:
+    """Return the newest runs that a watch has queued, the newest first."""
+    query = select(RunRow).where(RunRow.watch_id == watch_id).order_by(RunRow.id.desc())
+    return session.scalars(query.limit(limit)).all()
 
 
 def checks(session: Session, run_id: int) -> Sequence[RunRow]:

@@ -10,16 +10,17 @@ from zlib import crc32
 from sqlalchemy import ColumnElement, exists, func, or_, select
 from sqlalchemy.orm import Session, joinedload
 
-from torchtrend.model.builds import Build, BuildFacts, KnownBuild
+from torchtrend.model.builds import Build, KnownBuild
 from torchtrend.model.cases import Case
+from torchtrend.model.commits import Branch
 from torchtrend.model.options import Options
 from torchtrend.model.testbeds import Testbed
 from torchtrend.model.trends import Reading
 from torchtrend.store import rows
-from torchtrend.store.tables import BuildRow, ReadingRow, SeriesRow, TestbedRow
+from torchtrend.store.tables import BuildRow, ReadingRow, RunRow, SeriesRow, TestbedRow
 
 NAMES_LOCK = crc32(b"torchtrend names")
-_BUILDS = select(func.count(BuildRow.id))
+_BUILDS_STAMP = select(func.count(BuildRow.id), func.sum(BuildRow.id).filter(BuildRow.dropped))
 _SERIES = select(func.count(SeriesRow.id))
 
 
@@ -28,26 +29,41 @@ class Stored(NamedTuple):
     reading: Reading
 
 
-def record_build(session: Session, build: Build, facts: BuildFacts) -> KnownBuild:
+def record_build(session: Session, build: Build, version: str, git: str | None) -> KnownBuild:
     """Store a build if it is new. An interpreter's path counts, as it may hold local edits."""
-    key = _key(facts.version, facts.git, build.alias, build.interpreter, *build.settings.identity)
+    key = _key(version, git, build.alias, build.interpreter, *build.settings.identity)
+    if commit := build.commit:  # which a bisection names before it has been measured
+        key = _key(commit.branch.project, commit.branch.name, commit.sha, build.version)
     query = select(BuildRow).where(BuildRow.key == key)
     if (row := session.scalar(query)) is None:
-        plain, changed = build.version or build.alias or facts.version, build.settings.shown
+        plain, changed = build.version or build.alias or version, build.settings.shown
         name = f"{plain} with {' '.join(changed.values())}" if changed else plain
-        request = replace(build, name=name)
-        new = {"key": key, "version": facts.version, "git": facts.git, "request": request}
+        request = replace(build, name=commit.short if commit else name)
+        new = {"key": key, "version": version, "git": git, "request": request}
         rows.add_missing(session, BuildRow, [new])
         row = session.scalars(query).one()
     return _known(row)
 
 
-def record_testbed(session: Session, testbed: Testbed, options: Options) -> int:
-    key = _key(options.device_type, options.hold_heap, *filter(None, vars(testbed).values()))
+def mark_dropped(session: Session, branch: Branch, shas: Collection[str]) -> list[int]:
+    """Note which of a branch's builds are no longer among its commits. Return the newly lost."""
+    lost = []
+    for row in rows.list_all(session, BuildRow):
+        if (commit := row.request.commit) and commit.branch == branch:
+            lost += [] if row.dropped or commit.sha in shas else [row.id]
+            row.dropped = commit.sha not in shas
+    return lost
+
+
+def record_testbed(
+    session: Session, testbed: Testbed, options: Options, branch: Branch | None = None
+) -> int:
+    parts = [*vars(testbed).values(), branch and (branch.project, branch.name)]
+    key = _key(options.device_type, options.hold_heap, *filter(None, parts))
     query = select(TestbedRow.id).where(TestbedRow.key == key)
     if session.scalar(query) is None:
         new = {"device": options.device_type, "hold_heap": options.hold_heap, "testbed": testbed}
-        rows.add_missing(session, TestbedRow, [{"key": key, **new}])
+        rows.add_missing(session, TestbedRow, [{"key": key, "branch": branch, **new}])
     return session.scalars(query).one()
 
 
@@ -80,8 +96,9 @@ def last_revisions(session: Session, testbed_id: int) -> dict[str, str]:
     edited = select(SeriesRow.name).where(on_testbed).group_by(SeriesRow.name)
     query = select(SeriesRow.name, SeriesRow.revision).join(ReadingRow)
     query = query.where(on_testbed, SeriesRow.name.in_(edited.having(func.count() > 1)))
-    query = query.group_by(SeriesRow.name, SeriesRow.revision).order_by(func.max(ReadingRow.run_id))
-    return dict(session.execute(query).all())
+    query = query.join(RunRow).group_by(SeriesRow.name, SeriesRow.revision)
+    order = func.max(RunRow.created_at), func.max(RunRow.id)
+    return dict(session.execute(query.order_by(*order)).all())
 
 
 def namesakes(session: Session, names_in_runs: Collection[str]) -> dict[str, list[Case]]:
@@ -110,13 +127,15 @@ def measured_cases(session: Session, name: str | None, op: str | None) -> dict[i
 
 
 def builds(session: Session) -> dict[int, KnownBuild]:
-    """Return all builds by id, oldest first. None is ever removed, so readers share the list."""
+    """Return all builds by id, oldest first. They seldom change, so readers share the list."""
     memo = session.info.get("memo", {})
-    count = session.connection().scalar(_BUILDS)
-    known: dict[int, KnownBuild] = memo.get("builds", {})
-    if len(known) != count:
+    stamp = tuple(session.connection().execute(_BUILDS_STAMP).one())
+    known: dict[int, KnownBuild]
+    known_at, known = memo.get("builds", (None, {}))
+    if known_at != stamp:
         read = sorted(map(_known, session.scalars(select(BuildRow))), key=lambda build: build.order)
-        memo["builds"] = known = {build.id: build for build in read}
+        known = {build.id: build for build in read}
+        memo["builds"] = stamp, known
     return known
 
 
@@ -180,7 +199,7 @@ def _is_of(op: str) -> ColumnElement[bool]:
 
 
 def _known(row: BuildRow) -> KnownBuild:
-    return KnownBuild(row.id, row.version, row.git, row.request)
+    return KnownBuild(row.id, row.version, row.git, row.request, row.dropped)
 
 
 def _key(*parts: object) -> str:

@@ -36,14 +36,19 @@ def observe(
 ) -> Observation | None:
     """Return None where neither build is the newer: two variants of a version, or one build twice.
 
-    Named interpreters of one version may be patched, and count in the order given.
+    Named interpreters of one version may be patched, and count in the order given. So do commits,
+    while their branch has them.
     """
-    named = baseline.request.alias or candidate.request.alias
-    if baseline.id == candidate.id or (baseline.public == candidate.public and not named):
+    in_order = baseline.request.alias or candidate.request.alias or candidate.commit
+    if baseline.id == candidate.id or (baseline.public == candidate.public and not in_order):
         return None
-    if baseline.public > candidate.public:
+    if baseline.dropped or candidate.dropped:
+        return None
+    if baseline.public > candidate.public and not candidate.commit:
         comparison, baseline, candidate = comparison.mirrored(), candidate, baseline
     kinds = suspected_harms(comparison, threshold, muted)
+    if candidate.commit:  # one that does not run is told at once, and the next may well mend it
+        kinds = tuple(kind for kind in kinds if kind != "broken")
     return Observation(Span(baseline, candidate), comparison, kinds)
 
 

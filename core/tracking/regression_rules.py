@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import attrgetter
+from typing import Protocol
 
 from torchtrend.model.builds import KnownBuild
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
@@ -21,6 +22,7 @@ from torchtrend.model.regressions import (
     Step,
     TrackedRegression,
 )
+from torchtrend.tracking import bisection
 from torchtrend.tracking.bisection import BAD_SHARE, WHOLE_SHARE
 from torchtrend.tracking.chains import Chain
 from torchtrend.tracking.observations import (
@@ -33,6 +35,7 @@ from torchtrend.tracking.observations import (
 )
 
 SUMMED_RELEASES = 8  # how far back small steps are added up; each may need an environment
+MAX_BISECTION_STEPS = 16  # enough for thousands of commits, and it ends a search among broken ones
 MAX_CHECKS = 3  # of one suspicion, while they fail or are unsure
 
 # By the ids of two builds, oldest first. None stands for a check that failed.
@@ -67,6 +70,15 @@ class Past:
     working: Sequence[KnownBuild]  # that ran the case and can be asked for again, oldest first
 
 
+class Commits(Protocol):
+    """The branch that a run's builds are commits of."""
+
+    def between(self, span: Span) -> Sequence[str]:
+        """Return the hashes of the commits that lie within a span, without its ends."""
+
+    def build(self, sha: str) -> KnownBuild: ...
+
+
 @dataclass
 class Review:
     """The review of one series after a run. It changes `tracked` in place, and adds to it."""
@@ -80,6 +92,7 @@ class Review:
     muted: Collection[Metric] = ()  # their regressions neither open nor close
     # True of a harm that a rule for its blamed op mutes.
     is_silenced: Callable[[Kind, Comparison], bool] = lambda kind, comparison: False
+    commits: Commits | None = None  # a regression among several is narrowed down to one
     developments: list[Development] = field(default_factory=list)
     suspicions: list[Suspicion] = field(default_factory=list)
 
@@ -159,6 +172,9 @@ class Review:
             kind = part
             if self._known(span, kind):
                 return
+        whole, has_more = span, False
+        if self.commits and not gradual:
+            span, check, has_more = self._bisect(self.commits, span, kind, check)
         regression = TrackedRegression(
             kind, span.older, span.newer, check, released=span.newer.released, gradual=gradual
         )
@@ -175,6 +191,27 @@ class Review:
         for other in earlier:
             self._record(other, "slower_again", other=replace(regression))
         self._record(regression, "opened", other=earlier[-1] if earlier else None)
+        for rest in _uncovered(whole, [regression]) if has_more else ():
+            self._open(rest, kind)
+
+    def _bisect(
+        self, commits: Commits, span: Span, kind: Kind, proof: Check
+    ) -> tuple[Span, Check, bool]:
+        """Return the narrowest span that is confirmed, its check, and if it leaves a part over."""
+        shas, metric = commits.between(span), None if kind == "differs" else metric_of(kind)
+        builds, steps = {0: span.older, len(shas) + 1: span.newer}, {len(shas) + 1: proof.comparison}
+        outcomes: dict[int, bisection.Outcome] = {len(shas) + 1: "bad"}
+        while len(outcomes) <= MAX_BISECTION_STEPS and (at := bisection.next_place(outcomes, ())):
+            builds[at] = commits.build(shas[at - 1])
+            if check := checks_of(self.checks, Span(span.older, builds[at]))[-1]:
+                steps[at] = check.comparison
+            outcomes[at] = bisection.outcome(steps.get(at), proof.comparison, metric)
+        good, bad = bisection.bracket(outcomes)
+        narrow = Span(builds[good], builds[bad])
+        if narrow == span or (check := self._confirmed(narrow, kind)) is None:
+            return span, proof, False
+        has_more = bisection.several_steps(steps.get(good), steps[bad], proof.comparison, kind)
+        return narrow, check, has_more
 
     def _worsen(self, regression: TrackedRegression, span: Span, explained: float) -> None:
         check = self._confirmed(span, regression.kind, is_news=True)

@@ -42,12 +42,12 @@
     link.href = url;
   }
 
-  function notify(text, { failed = false, link = null } = {}) {
+  function notify(text, { failed = false, lasting = failed, link = null } = {}) {
     const notice = $("#notice");
     notice.replaceChildren(text, ...(link ? [" ", link] : []));
     notice.className = failed ? "failed" : "";
     clearTimeout(noticeTimer);
-    if (!failed) noticeTimer = setTimeout(() => notice.replaceChildren(), 4000);
+    if (!lasting) noticeTimer = setTimeout(() => notice.replaceChildren(), 4000);
   }
 
   function setParameter(control) {
@@ -88,6 +88,24 @@
     notify("Copied.");
   }
 
+  // Dash's own upload would go through a callback, whose body is limited to far less.
+  function importBundle() {
+    const picker = Object.assign(document.createElement("input"), { type: "file" });
+    picker.onchange = async () => {
+      notify("Importing…", { lasting: true });
+      try {
+        const answer = await fetch("/api/v1/bundles", { method: "POST", body: picker.files[0] });
+        const { message, detail } = await answer.json(), login = answer.status === 401;
+        notify(login ? "This needs a token." : message || detail, {
+          failed: !answer.ok, lasting: true, link: login && connection.loginLink(),
+        });
+      } catch {
+        notify("The server did not answer. Importing the bundle again does no harm.", { failed: true });
+      }
+    };
+    picker.click();
+  }
+
   function switchTheme() {
     const dark = getComputedStyle(document.documentElement).colorScheme === "dark";
     localStorage.theme = document.documentElement.dataset.theme = dark ? "light" : "dark";
@@ -123,6 +141,7 @@
     if (target.closest("#notice") && !link) notify("");
     if (target.matches("[data-action]") && event.detail < 2) press(target);
     if (target.matches("[data-copy]")) copy(target.nextElementSibling);
+    if (target.matches("[data-import]")) importBundle();
     if (link?.matches("[data-filtered]")) applyTypedFilter(link);
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey || NOT_PAGES.test(link.pathname)) return;
     event.preventDefault();

@@ -83,6 +83,7 @@ def _header(visit: Visit, regression: RegressionDetail, report: Report) -> Compo
     return heading(
         title.removesuffix("."),
         history,
+        lead(regression.blame) if regression.blame else None,
         lead(badges.trend_link(visit, regression.testbed_id, regression.case)),
         warning(regression.disputed) if regression.disputed else None,
         status,
@@ -127,10 +128,13 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
     id, loses_time = regression.id, regression.kind in LOSES_TIME
     buttons = row(
         controls.button("Find remedies", "remedies", id) if loses_time else None,
-        controls.button("Bisect", "bisect", id),
+        None if regression.branch else controls.button("Bisect", "bisect", id),
         controls.button("Measure again", "again", id),
     )
     advice = f"Stay on {regression.baseline}, or bisect it to find the first bad build."
+    if regression.branch:
+        changes = f"{regression.baseline}..{regression.candidate}"
+        advice = f"See what changed with `git log -p {changes}`. A commit that mends it closes this."
     if regression.fixed_in:
         advice = f"Move on to {regression.fixed_in}, which does not have it."
     elif regression.state == "fixed":

@@ -12,6 +12,7 @@ from torchtrend.dashboard.parts.layout import (
     FormPanel,
     Page,
     Panel,
+    attributes,
     button_link,
     copy_box,
     heading,
@@ -71,7 +72,8 @@ def _ended_runs(visit: Visit) -> Component:
     table = run_status.runs_table(visit, runs) if runs else note("No run has ended yet.")
     options = {"": "Hidden", "shown": "Shown"}
     aside = controls.select("Finished checks", "checks", options, checks, clears="before")
-    return panel("Ended, the newest first", table, pager, aside=aside)
+    upload = html.Button("Import a bundle", **attributes(data_import=""))
+    return panel("Ended, the newest first", table, pager, aside=row(aside, upload))
 
 
 def _start_form(visit: Visit) -> FormPanel:

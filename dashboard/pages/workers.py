@@ -92,7 +92,8 @@ def _watches(visit: Visit) -> list[Panel]:
     rows = []
     for watch in alerts.list_all(visit.service, Watch):
         name, toggle = f"watch {watch.id}", "resume" if watch.paused else "pause"
-        subject = f"{CHANNELS[watch.channel]}: {', '.join(watch.workloads)}"
+        followed = f"The branch {watch.branch}" if watch.branch else CHANNELS[watch.channel]
+        subject = f"{followed}: {', '.join(watch.workloads)}"
         state = badges.state("paused" if watch.paused else "failed" if watch.error else "watching")
         polled = formatting.moment(watch.polled_at) if watch.polled_at else "never"
         buttons = row(
@@ -101,12 +102,13 @@ def _watches(visit: Visit) -> list[Panel]:
             button("Delete", "delete_watch", watch.id, about=name),
         )
         where = watch.pool or f"any {watch.device}"
-        rows.append([stack(subject, html.Small(watch.error)), where, state, polled, buttons])
-    columns = ["Watch", "Where", "State", "Index last asked", "Change"]
-    if_empty = "Add one, and each new torch version is measured against the one before it."
+        rows.append([stack(subject, html.Small(watch.error or watch.notice)), where, state, polled, buttons])
+    columns = ["Watch", "Where", "State", "Last asked", "Change"]
+    if_empty = "Add one, and each new torch version or commit is measured against the one before it."
     form = _form(
         "watch",
         controls.picker("Channel", "watch", "channel", CHANNELS, "releases"),
+        field("Or a branch", "watch", "branch", example="main"),
         controls.workloads_picker(visit, "watch"),
         controls.device_picker(visit, "watch"),
         field("Also the last", "watch", "backfill", "0", mode="numeric"),

@@ -88,7 +88,7 @@ def _if_safe(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
 def _offer_run(visit: Visit, pair: Pair, text: str, label: str) -> Advice:
     """Return the text with a button that measures the pair again, or with why no worker can."""
     old, new = map(visit.testbed.build, (pair.summary.baseline, pair.summary.candidate))
-    if old.request.settings or new.request.settings:
+    if (old.request.settings or new.request.settings) and not visit.testbed.branch:
         obstacle = "Only `torchtrend compare` can measure a build with settings."
     elif old.request.interpreter or new.request.interpreter:
         obstacle = "Name the two interpreters in TORCHTREND_BUILDS, so that a worker has them."

@@ -31,12 +31,14 @@ def state(run: RunOverview) -> Component:
 
 
 def origin(run: RunOverview) -> Child:
-    """Return a link to the bisection, regression or run for which a run was started."""
+    """Return a link to the bisection, regression or run for which a run was started, if any."""
     if run.bisection:
         return link(f"A step of bisection {run.bisection}", f"/bisections/{run.bisection}")
     if run.regression:
         return link(f"Measures regression {run.regression} again", f"/regressions/{run.regression}")
-    return link(f"A check of run {run.confirms}", f"/runs/{run.confirms}") if run.confirms else None
+    if run.confirms:
+        return link(f"A check of run {run.confirms}", f"/runs/{run.confirms}")
+    return "Imported from a bundle" if run.imported else None
 
 
 def progress(run: RunOverview) -> Child:

@@ -49,7 +49,8 @@ def content(
     if any(point.delta and point.delta.mark == "unsure" for point in trend.points):
         notes.append("◇ is an unsure change.")
     plot = graph(key, figure, formatting.trend_summary(trend))
-    return [plot, note(" ".join(notes)), collapsible("As a table", _table(trend))]
+    listing = collapsible("The commits" if trend.branch else "As a table", _table(trend))
+    return [plot, note(" ".join(notes)), listing]
 
 
 def _is_in(metric: Metric, regression: Regression) -> bool:
@@ -81,7 +82,8 @@ def _table(trend: Trend) -> Child:
         elif point.against:
             size = formatting.point_figure(trend.metric, point)
             figure = stack(size, html.Small(formatting.point_source(point)))
-        cells: list[Child] = [point.build, figure]
+        about = point.commit and f"{point.commit.author}: {point.commit.subject}"
+        cells: list[Child] = [stack(point.build, html.Small(about)) if about else point.build, figure]
         if delta := point.delta:
             verdict = badges.verdict(delta.mark, formatting.change_verdict(delta.change))
             source = html.Small([f"against {delta.baseline}, in ", run_link(delta.run)])

@@ -13,7 +13,8 @@ from sqlalchemy.exc import OperationalError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from torchtrend.limits import MAX_BODY_BYTES
+from torchtrend.bundles import packing
+from torchtrend.limits import MAX_BODY_BYTES, MAX_BUNDLE_BYTES
 from torchtrend.server.api.refusals import DATABASE_DOWN, is_from_browser, refusal
 from torchtrend.server.service import Service
 from torchtrend.store import tokens
@@ -21,6 +22,7 @@ from torchtrend.store import tokens
 COOKIE = "torchtrend_token"
 # Dash uses POST here even to read, so a callback that writes must call `may_write`.
 DASH_CALLBACKS = "/_dash-update-component"
+BUNDLES = "/api/v1/bundles"
 PUBLIC_PATHS = re.compile(r"/healthz|/unsubscribe/[^/]*/?")  # that link holds a secret of its own
 PROXY_HEADER = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip")
 SECURITY_HEADERS = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
@@ -36,7 +38,7 @@ class AuthMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        request, body = Request(scope, receive), b""
+        request, body = Request(scope, receive), bytearray()
         is_read = request.method in ("GET", "HEAD", "OPTIONS") or scope["path"] == DASH_CALLBACKS
         check = partial(_check_access, scope["app"].state.service, request, is_read)
         # Only a token needs the database, and so a thread.
@@ -48,10 +50,9 @@ class AuthMiddleware:
         has_more = True
         while has_more and denial is None:  # a chunked body states no length
             message = await receive()
-            body, has_more = body + message.get("body", b""), message.get("more_body", False)
-            if len(body) > MAX_BODY_BYTES:
-                denial = _too_large(request)
-        unread: list[Message] = [{"type": "http.request", "body": body}]
+            body += message.get("body", b"")
+            has_more, denial = message.get("more_body", False), _check_size(request, len(body))
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def replay_body() -> Message:
             return unread.pop() if unread else await receive()
@@ -78,8 +79,9 @@ def may_write(service: Service, scope: Scope) -> bool:
 def _check_access(service: Service, request: Request, is_read: bool) -> Response | None:
     """Return the response that refuses a request, or None if the request is allowed."""
     headers, path = request.headers, request.scope["path"]
-    if (length := headers.get("content-length", "")).isdecimal() and int(length) > MAX_BODY_BYTES:
-        return _too_large(request)
+    length = headers.get("content-length", "")
+    if length.isdecimal() and (denial := _check_size(request, int(length))):
+        return denial
     if PUBLIC_PATHS.fullmatch(path):
         return None
     host, public_url = headers.get("host", ""), service.settings.public_url or ""
@@ -137,5 +139,9 @@ def _is_loopback(host: str) -> bool:
     return False
 
 
-def _too_large(request: Request) -> Response:
+def _check_size(request: Request, body_bytes: int) -> Response | None:
+    if request.scope["path"] == BUNDLES:
+        return refusal(request, 413, packing.too_large()) if body_bytes > MAX_BUNDLE_BYTES else None
+    if body_bytes <= MAX_BODY_BYTES:
+        return None
     return refusal(request, 413, f"A request's body may have {MAX_BODY_BYTES:,} bytes at most.")

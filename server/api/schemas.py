@@ -16,7 +16,9 @@ from pydantic import (
 )
 
 from torchtrend.authoring import Params
+from torchtrend.catalog.programs import PROGRAMS_SUITE
 from torchtrend.model.build_specs import Channel
+from torchtrend.model.commits import Branch
 from torchtrend.model.documents import ComparisonDocument, DecisionDocument
 from torchtrend.model.metrics import Metric
 from torchtrend.model.options import DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Options, Plain
@@ -58,6 +60,7 @@ def _as_list(value: object) -> object:
 Text = Annotated[str, StringConstraints(max_length=1000)]
 BuildText = Annotated[Text, BeforeValidator(_refuse_number)]
 Selectors = Annotated[list[Text], BeforeValidator(_as_list)]
+BranchName = Annotated[Text | None, Field(min_length=1)]
 Pool = Annotated[str | None, Field(pattern=f"^{POOL_PATTERN}$")]
 Pattern = Annotated[
     str, Field(min_length=1, max_length=1000, description="A selector, or a glob over ops.")
@@ -111,6 +114,7 @@ class RunRequest(MeasuringRequest):
         default=[], max_length=5000, description="Selectors. By default, the suite `quick`."
     )
     baseline: BuildText | None = Field(default=None, description="Compare all builds with this.")
+    branch: BranchName = Field(default=None, description="The builds are then commits of it.")
     remedies: bool = Field(default=False, description="Search for remedies for slower cases.")
     results: bool = Field(default=True, description="Check that programs compute the same.")
 
@@ -171,17 +175,30 @@ class Subscription(SubscriptionRequest):
 class WatchRequest(TestbedRequest):
     channel: Channel = "releases"
     variant: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9.]{0,15}$", examples=["cpu"])
-    workloads: Selectors = Field(default=["quick"], min_length=1, max_length=5000)
+    branch: BranchName = Field(default=None, description="Follow it, in place of a channel.")
+    workloads: Selectors = Field(
+        default=["quick"], min_length=1, max_length=5000, description="For a branch, `programs`."
+    )
     backfill: int = Field(default=0, ge=0, le=50, description="Also measure this many past builds.")
     poll_seconds: int = Field(default=600, ge=1, le=7 * 86_400)
     paused: bool = False
+
+    @model_validator(mode="after")
+    def _follow_one_thing(self) -> Self:
+        if self.branch and (self.variant or self.channel != "releases"):
+            raise ValueError("a branch has its project's own torch, and takes no channel or variant")
+        if self.branch and "workloads" not in self.model_fields_set:
+            self.workloads = [PROGRAMS_SUITE]
+        return self
 
 
 class Watch(WatchRequest):
     id: int
     plain_threads: bool = Field(description="Its programs have their own threads.")
     plain_cards: bool = Field(description="Its programs see their worker's cards.")
-    polled_at: datetime | None = Field(description="When the index last answered.")
+    polled_at: datetime | None = Field(description="When the index or the clone last answered.")
+    head: str | None = Field(description="The last commit of its branch that it has dealt with.")
+    notice: str | None = Field(description="What it did when its branch was rewritten.")
     error: str | None
 
 
@@ -274,6 +291,8 @@ class TestbedInfo(BaseModel):
     hold_heap: bool
     testbed: Testbed
     builds: list[str] = Field(description="The builds measured on it, oldest first.")
+    branch: Branch | None = Field(description="Its builds are the commits of that.")
+    reference: bool = Field(description="It is the history of releases that torchtrend ships.")
 
 
 class WorkerInfo(BaseModel):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from torchtrend import formatting
 from torchtrend.model.builds import version_key
+from torchtrend.model.commits import Branch
 from torchtrend.model.comparisons import KINDS
 from torchtrend.model.decisions import Decision
 from torchtrend.model.mail import MailContent, MailItem
@@ -40,7 +41,8 @@ class Digest:
             lines += _shorten([f"Unconfirmed: {_harm(s)}. {s.status}" for s in suspects])
         if self.errors:
             ending = "failed" if run.state == "failed" else "is incomplete"
-            subjects.append(f"The scheduled run of torch {run.builds[-1].name} {ending}")
+            build = formatting.build_on(run.branch, run.builds[-1].name)
+            subjects.append(f"The scheduled run of {build} {ending}")
             lines += [f"{subjects[-1]}, so it may have missed regressions.", *_shorten(self.errors)]
         left_out = len(news) - sum(1 + item.others for item in items)
         decision = formatting.decision(self.decision)
@@ -64,6 +66,10 @@ def failing_watch(watch_id: int, error: str) -> MailContent:
 def ended_variant(watch_id: int, variant: str | None, reason: str) -> MailContent:
     subject = f"Watch {watch_id} gets no new builds of {variant}"
     return MailContent(subject, [f"{subject}, so nothing is being measured.", reason])
+
+
+def rewritten_branch(branch: Branch, notice: str) -> MailContent:
+    return MailContent(f"The history of {branch} was rewritten", [notice])
 
 
 def _choose_items(news: Sequence[MailItem]) -> list[MailItem]:
@@ -118,7 +124,7 @@ def _subject(news: Sequence[MailItem], first: MailItem) -> str:
     if first.news == "fixed":
         version = max((item.regression.fixed_in or "" for item in news), key=version_key)
         name = worst.case if len(news) == 1 else formatting.count(len(news), "regression")
-        return f"Fixed in torch {version}: {name}"
+        return f"Fixed in {formatting.build_on(worst.branch, version)}: {name}"
     harm = _harm(worst)
     if worst.fixed_in:
         harm += f", fixed in {worst.fixed_in}"
@@ -132,7 +138,8 @@ def _harm(regression: Regression | Unconfirmed) -> str:
     change = regression.change if isinstance(regression, Regression) else None
     harm = formatting.harm(regression.kind, regression.ratio, change)
     verb = "is " if regression.kind == "slower" else ""
-    return f"{regression.case} {verb}{harm} in torch {regression.candidate}"
+    build = formatting.build_on(regression.branch, regression.candidate)
+    return f"{regression.case} {verb}{harm} in {build}"
 
 
 def _shorten(lines: Sequence[str]) -> list[str]:

@@ -82,7 +82,7 @@ def reasons(item: MailItem) -> list[str]:
     regression, lines = item.regression, [item.remark, item.regression.disputed]
     if item.news != "fixed":
         used_by = formatting.used_by(regression)
-        lines += [regression.cause, *regression.details, used_by]
+        lines += [regression.blame, regression.cause, *regression.details, used_by]
     return [truncate(line, 400) for line in lines if line]
 
 

@@ -52,6 +52,6 @@ def _build_infos(names: Iterable[str], measured: Iterable[KnownBuild]) -> list[B
     infos = {name: BuildInfo(name=name) for name in names} | {
         build.name: BuildInfo(name=build.name, version=build.version, git=build.git, measured=True)
         for build in measured
-        if not build.local_only
+        if not (build.local_only or build.commit)
     }
     return [infos[name] for name in sorted(infos, key=version_key, reverse=True)]

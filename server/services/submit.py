@@ -19,16 +19,17 @@ from torchtrend.runs.plan import Plan, plan_run
 from torchtrend.server.api.schemas import BisectionRequest, RunRequest
 from torchtrend.server.service import Service
 from torchtrend.server.services import rules
-from torchtrend.store import jobs, rows, runs
-from torchtrend.store.tables import RuleRow, RunRow
+from torchtrend.store import jobs, rows, runs, series
+from torchtrend.store.tables import RuleRow, RunRow, WatchRow
 
 QUEUE_LOCK = "queue"  # held while adding a run, so that two requests cannot take one free place
 
 
 def submit(service: Service, request: RunRequest, idempotency_key: str | None = None) -> int:
     """Queue a run and return its id. For a key that was used before, return that run's id."""
-    # Stored hashes cannot be rewritten, and they leave these two out unless they are changed.
+    # Stored hashes cannot be rewritten, and they leave these out unless they are changed.
     unchanged = {"remedies": not request.remedies, "results": request.results}
+    unchanged["branch"] = request.branch is None
     body = request.model_dump_json(exclude={name for name in unchanged if unchanged[name]})
     request_hash = hashlib.sha256(body.encode()).hexdigest()
     if run_id := _run_with_key(service, idempotency_key, request_hash):
@@ -36,7 +37,7 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     _require_room(service)
     options = request.options(request.baseline)
     options = replace(options, remedies=request.remedies, results=request.results)
-    plan = plan_reviewed_run(service, request.builds, request.workloads, options, request.pool)
+    plan = plan_reviewed_run(service, request.builds, request.workloads, options, request.pool, branch=request.branch)
     plan.run.idempotency_key, plan.run.request_hash = idempotency_key, request_hash
     try:
         return _queue(service, plan)
@@ -56,7 +57,8 @@ def measure_again(service: Service, regression: RegressionDetail, *, remedies: b
         check = runs.get(session, regression.run)
     builds = [regression.baseline, regression.candidate]
     options = replace(check.options, remedies=remedies)
-    plan = plan_reviewed_run(service, builds, [regression.comparison.case], options, check.pool)
+    cases, branch = [regression.comparison.case], check.branch and check.branch.name
+    plan = plan_reviewed_run(service, builds, cases, options, check.pool, branch=branch)
     _repeat_testbed(plan.run, check)
     plan.run.regression_id = regression.id
     return _queue(service, plan)
@@ -70,9 +72,21 @@ def measure_on(
     plain = Plain(hardware.own_threads, cards=testbed.device == "cpu" and hardware.gpu is not None)
     threads = 1 if hardware.own_threads else hardware.threads
     options = Options(testbed.device, threads, hold_heap=testbed.hold_heap, plain=plain)
-    plan = plan_reviewed_run(service, builds, cases, options)
+    branch = testbed.branch.name if testbed.branch else None
+    plan = plan_reviewed_run(service, builds, cases, options, branch=branch)
     plan.run.testbed = hardware
     return _queue(service, plan)
+
+
+def plan_watched_run(service: Service, watch: WatchRow, builds: Sequence[str]) -> Plan:
+    """Plan a watch's run, which sets the last of the builds against each of the others."""
+    plain = Plain(watch.plain_threads, watch.plain_cards)
+    options = Options(device=watch.device, threads=watch.threads, plain=plain)
+    plan = plan_reviewed_run(service, builds, watch.workloads, options, watch.pool, branch=watch.branch)
+    *baselines, new = (build.name for build in plan.run.builds)
+    plan.run.options = replace(plan.run.options, chosen_pairs=[(old, new) for old in baselines])
+    plan.run.watch_id = watch.id
+    return plan
 
 
 def plan_reviewed_run(
@@ -82,13 +96,15 @@ def plan_reviewed_run(
     options: Options,
     pool: str | None = None,
     workers: int | None = None,
+    branch: str | None = None,
 ) -> Plan:
     """Plan a run that can open regressions, with the thresholds that rules give its cases."""
     settings, catalog = service.settings, service.catalog
     with service.database.read() as session:
         all_rules = rows.list_all(session, RuleRow)
         workers = workers or queue.count_able_workers(session, options, pool)
-    plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=workers)
+        known = series.builds(session).values()
+    plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=workers, branch=branch, known=known)
     thresholds = {
         case.name: threshold
         for job in plan.jobs
@@ -110,6 +126,8 @@ def bisect(service: Service, request: BisectionRequest) -> int:
 
 def bisect_regression(service: Service, regression: RegressionDetail) -> int:
     """Start a bisection of a regression, unless the same one is under way. Return its id."""
+    if regression.branch:
+        raise UsageError("Commits are bisected before their regression opens.")
     with service.database.read() as session:
         check = runs.get(session, regression.run)
     ends = [regression.baseline, regression.candidate]

@@ -50,6 +50,7 @@ def from_rows(
                 status=_status(row, of.name_in_runs, checks.get(row.run_id, ())),
                 testbed_id=of.testbed_id,
                 run=row.run_id,
+                branch=builds[row.candidate_id].request.branch,
                 blamed_ops=[row.blamed_op] if row.blamed_op else [],
             )
         )

@@ -1,5 +1,6 @@
 """Reading regressions."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -45,8 +46,15 @@ def within_upgrade(
         return filters
     with database.read() as session:
         builds = series.builds(session).values()
-    low, high = _parse_version(after or "0", builds), _parse_version(up_to or "9999", builds)
-    ids = [build.id for build in builds if low < build.public <= high]
+    commits = {build.name: build.commit for build in builds if build.commit}
+    first, last = commits.get(after or ""), commits.get(up_to or "")
+    if known := first or last:
+        depths = range(first.depth + 1 if first else 0, last.depth + 1 if last else sys.maxsize)
+        on_branch = (build for build in builds if build.request.branch == known.branch)
+        ids = [build.id for build in on_branch if build.commit and build.commit.depth in depths]
+    else:
+        low, high = _parse_version(after or "0", builds), _parse_version(up_to or "9999", builds)
+        ids = [build.id for build in builds if low < build.public <= high and not build.commit]
     return replace(filters, candidate_ids=ids)
 
 
@@ -213,6 +221,9 @@ def _regression(
         commits=commits_link(baseline.git, candidate.git),
         used_by=sorted({user.case for user in row.users}),
         own=row.series.own,
+        branch=testbed.branch,
+        commit=candidate.commit if candidate.follows(baseline) else None,
+        blame=formatting.blame(baseline, candidate),
         blamed_ops=comparison.blamed_ops if row.kind in LOSES_TIME else [],
     )
 

@@ -8,7 +8,6 @@ from torchtrend.store import regressions
 from torchtrend.store.database import Database
 from torchtrend.store.tables import EventRow, RegressionRow
 
-LOCK = "regressions"  # held while any regression is changed
 EVENTS_THAT_KEEP_THE_STATE = ("note", "measured", "edited", "narrowed", "released", "recovering")
 
 
@@ -36,7 +35,7 @@ def update(
 
     The others of a group get the note even where it stays as it is.
     """
-    with database.alone(LOCK), database.write() as session:
+    with database.alone(regressions.LOCK), database.write() as session:
         row = regressions.get(session, regression_id, lock=True)
         ids = regressions.siblings(session, row) if whole_group else ()
         siblings = [regressions.get(session, id, lock=True) for id in ids]

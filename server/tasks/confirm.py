@@ -24,7 +24,8 @@ from torchtrend.model.report import ACTIVE
 from torchtrend.releases.resolve import with_unique_names
 from torchtrend.runs.plan import split_into_jobs
 from torchtrend.server.service import Service
-from torchtrend.server.services import rules, triage, triage_changes
+from torchtrend.server.services import rules, triage
+from torchtrend.server.services.stored_commits import StoredCommits
 from torchtrend.server.services.submit import wake_workers
 from torchtrend.server.tasks import digests, unconfirmed
 from torchtrend.store import links, regressions, results, rows, runs, series
@@ -51,7 +52,7 @@ class _Outcome:
 
 def review(service: Service, run_id: int) -> None:
     database, new_checks = service.database, []
-    with database.alone(triage_changes.LOCK):
+    with database.alone(regressions.LOCK):
         with database.write() as session:
             run, check_runs = runs.get(session, run_id), runs.checks(session, run_id)
             if not run.unreviewed or any(row.state in ACTIVE for row in [run, *check_runs]):
@@ -61,7 +62,10 @@ def review(service: Service, run_id: int) -> None:
             # A user who cancels a check does not want it queued again.
             max_checks = 1 if any(row.state == "cancelled" for row in check_runs) else MAX_CHECKS
         with database.read() as session:
-            outcome = _decide(session, run, placed, checks, max_checks) if placed else _Outcome()
+            outcome = _Outcome()
+            if placed:
+                commits = StoredCommits(service, run) if run.branch and max_checks > 1 else None
+                outcome = _decide(session, run, placed, checks, max_checks, commits)
         with database.write() as session:
             builds, news, suspects = series.builds(session), [], []
             for ids, cases in outcome.to_check.items():
@@ -96,7 +100,12 @@ def _read_checks(session: Session, check_runs: Sequence[RunRow]) -> ChecksByCase
 
 
 def _decide(
-    session: Session, run: RunRow, placed: Placed, checks: ChecksByCase, max_checks: int
+    session: Session,
+    run: RunRow,
+    placed: Placed,
+    checks: ChecksByCase,
+    max_checks: int,
+    commits: StoredCommits | None,
 ) -> _Outcome:
     """Apply the rules for regressions to each case of a run, and write nothing."""
     outcome, all_rules, builds = _Outcome(), rows.list_all(session, RuleRow), series.builds(session)
@@ -107,7 +116,7 @@ def _decide(
     for name, comparisons in comparisons_by_case.items():
         placed_case = placed.cases[name]
         case = placed_case.in_history  # whose name is the one that people write rules for
-        tracked = tracked_on[placed_case.testbed_id][case.name]
+        tracked = [r for r in tracked_on[placed_case.testbed_id][case.name] if not r.candidate.dropped]
         muted = rules.muted_metrics(all_rules, case)
         threshold = rules.threshold(all_rules, case) or run.options.threshold_of(name)
         outcome.thresholds[name] = threshold
@@ -121,6 +130,7 @@ def _decide(
         before = [replace(regression) for regression in tracked]
         past = cache(partial(_read_past, session, placed_case, builds))
         case_review = Review([], observations, threshold, checks[name], past, max_checks, muted)
+        case_review.commits = commits
         case_review.is_silenced = partial(rules.silences, all_rules, case)
         # A regression that a user asks to have measured again is followed even if it is muted.
         followed = [r for r in tracked if run.regression_id or metric_of(r.kind) not in muted]
@@ -151,7 +161,7 @@ def _decide(
 
 def _read_past(session: Session, of: PlacedCase, builds: Mapping[int, KnownBuild]) -> Past:
     readings, name = series.readings(session, [of.series_id])[of.series_id], of.in_history.name
-    measured = [build for build in builds.values() if build.id in readings]
+    measured = [build for build in builds.values() if build.id in readings and not build.dropped]
     if of.case.program:  # whose leading metric may not be its time
         edges = [
             Edge.of_change((link.baseline_id, link.candidate_id), link.comparison.time)

@@ -46,8 +46,9 @@ def _errors_to_mail(session: Session, run: RunRow) -> list[str]:
     if run.watch_id is None or run.state == "cancelled":
         return []
     if run.error:
-        return [run.error]
-    errors = [job.error for job in jobs.of_run(session, run.id) if job.error]
+        return [*_failing_commit(session, run), run.error]
+    errors = _failing_commit(session, run)
+    errors += [job.error for job in jobs.of_run(session, run.id) if job.error]
     environments = results.environments(session, run.id)
     errors += [f"{row.build} was left out: {row.error}" for row in environments if row.error]
     for check in runs.checks(session, run.id):
@@ -55,3 +56,13 @@ def _errors_to_mail(session: Session, run: RunRow) -> list[str]:
             cases = formatting.count(len(check.selectors), "case")
             errors.append(f"{cases} could not be measured again in run {check.id}: {error}")
     return list(dict.fromkeys(errors))
+
+
+def _failing_commit(session: Session, run: RunRow) -> list[str]:
+    """Return a sentence for each case that fails in a branch's new head. No regression tells it."""
+    head = run.builds[-1]
+    return [
+        f"{side.case} does not run in {formatting.commit(head.commit)}. {side.failure.reason}"
+        for side in results.measurements(session, run.id, results.Only(builds=[head.name]))
+        if head.commit and side.failure
+    ]

@@ -16,11 +16,13 @@ from torchtrend.releases import variants
 from torchtrend.releases.index import fetch_releases
 from torchtrend.releases.index_config import torch_index
 from torchtrend.releases.resolve import available_versions
+from torchtrend.runs import commits
 from torchtrend.runs.plan import Plan
 from torchtrend.server.api.schemas import WatchRequest
 from torchtrend.server.mail import compose, enqueue
 from torchtrend.server.service import Service
-from torchtrend.server.services.submit import plan_reviewed_run, wake_workers
+from torchtrend.server.services.submit import plan_watched_run, wake_workers
+from torchtrend.server.tasks import branch_watching
 from torchtrend.settings import Settings
 from torchtrend.store import rows, runs, watches
 from torchtrend.store.columns import now
@@ -34,9 +36,11 @@ Offers = Mapping[Version, date | None]  # oldest first, with the upload date if 
 
 
 def create(service: Service, request: WatchRequest) -> int:
-    """Add a watch and poll the index at once, even if paused, so that later builds count as new."""
+    """Add a watch and poll at once, even if it is paused, so that later builds count as new."""
     options = Options(device=request.device.lower(), threads=request.threads)
-    select(service.catalog, request.workloads, options.device_type)
+    cases = select(service.catalog, request.workloads, options.device_type)
+    if request.branch:
+        commits.log_of(cases, request.branch)
     with service.database.write() as session:
         watch = WatchRow(**request.model_dump() | {"device": options.device})
         watch.plain_threads, watch.plain_cards = request.plain().threads, request.plain().cards
@@ -55,27 +59,35 @@ def poll_due(service: Service) -> None:
 
 
 def poll(service: Service, watch_id: int, *, just_created: bool = False) -> None:
-    """Ask the index for new builds and queue them. A paused watch queues and mails nothing."""
+    """Look for new builds and queue them. A paused watch queues and mails nothing."""
     with service.database.read() as session:
         watch = watches.get(session, watch_id)
     try:
-        offers = _read_index(service.settings, watch)
-        new = _new_versions(service, watch_id, offers, just_created)
-        plans = {version: _plan(service, watch, version, list(offers)) for version in new}
+        if watch.branch:
+            queued = branch_watching.queue_new_head(service, watch, watch.branch)
+        else:
+            queued = _queue_new_versions(service, watch, just_created)
     except TorchtrendError as error:
         _record_failure(service, watch_id, str(error))
         return
+    for run in queued:
+        wake_workers(service, run)
+
+
+def _queue_new_versions(service: Service, watch: WatchRow, just_created: bool) -> list[RunRow]:
+    offers = _read_index(service.settings, watch)
+    new = _new_versions(service, watch.id, offers, just_created)
+    plans = {version: _plan(service, watch, version, list(offers)) for version in new}
     end_reason = variants.ended_message(max(offers), service.settings) if offers else None
     with service.database.write() as session:
-        watch = watches.get(session, watch_id, lock=True)
+        watch = watches.get(session, watch.id, lock=True)
         queued = [] if watch.paused else _queue(session, watch, plans)
         watch.failure_told = False
         if end_reason:
             _record_end(session, service.settings, watch, max(offers), end_reason)
         else:
             watch.error, watch.failing_since = None, None
-    for run in queued:
-        wake_workers(service, run)
+    return queued
 
 
 def _read_index(settings: Settings, watch: WatchRow) -> Offers:
@@ -121,14 +133,7 @@ def _plan(
     """Plan the run of a new version. Return None if there is no older one to compare it with."""
     if not (older := _baselines(service.settings, version, listed)):
         return None
-    plain = Plain(watch.plain_threads, watch.plain_cards)
-    options = Options(device=watch.device, threads=watch.threads, plain=plain)
-    builds = list(map(str, [*older, version]))
-    plan = plan_reviewed_run(service, builds, watch.workloads, options, watch.pool)
-    *baselines, new = (build.name for build in plan.run.builds)
-    plan.run.options = replace(plan.run.options, chosen_pairs=[(old, new) for old in baselines])
-    plan.run.watch_id = watch.id
-    return plan
+    return plan_watched_run(service, watch, list(map(str, [*older, version])))
 
 
 def _baselines(settings: Settings, version: Version, listed: Sequence[Version]) -> list[Version]:

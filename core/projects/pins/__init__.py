@@ -5,6 +5,6 @@ which the project can be installed. `install_diff` compares one such way before 
 change, and `change` turns all the differences into the two builds to measure.
 """
 
-from torchtrend.projects.pins.change import Upgrade, upgrade
+from torchtrend.projects.pins.change import Upgrade, torch_at, upgrade
 
-__all__ = ["Upgrade", "upgrade"]
+__all__ = ["Upgrade", "torch_at", "upgrade"]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchtrend.errors import UsageError
@@ -52,6 +53,16 @@ def upgrade(project: Project, commit: str, files: Sequence[str], device_type: st
     return Upgrade(build, build)
 
 
+def torch_at(project: Project, commit: str, device_type: str) -> tuple[str | None, SpecifierSet]:
+    """Return the build that a commit pins, if any, and the versions that it allows."""
+    side, allowed = Side(read_trees(project.folder, commit)[0], []), SpecifierSet()
+    holder = side.pin_holder(_file_in_project(side))
+    for install in [holder] if holder else side.installs.values():
+        for package in install.torch if holder or install.is_main else ():
+            allowed &= "" if package.condition else package.versions
+    return _current_build(side, device_type) if holder or side.problems else None, allowed
+
+
 def _doubts_from_other_files(after: Side) -> Iterator[Doubt]:
     """Yield a doubt for each changed file that can change torch without declaring a package."""
     for path in sorted(after.tree.changed & after.tree.paths):
@@ -93,10 +104,13 @@ def _release(build: str) -> str:
     return build.partition("+")[0]
 
 
+def _file_in_project(side: Side) -> Install:
+    return Install(str(side.tree.project / "-"), "")
+
+
 def _current_build(side: Side, device_type: str) -> str:
-    """Return the build that the project pins, for the message that torch is unchanged."""
-    file_in_project = Install(str(side.tree.project / "-"), "")
-    holder = side.pin_holder(file_in_project)
+    """Return the build that the project pins."""
+    holder = side.pin_holder(_file_in_project(side))
     builds = holder.builds if holder else side.builds
     if not builds:
         if side.problems:

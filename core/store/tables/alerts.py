@@ -33,6 +33,9 @@ class WatchRow(Base):
     id: Mapped[Id]
     channel: Mapped[Channel]
     variant: Mapped[str | None]
+    branch: Mapped[str | None]  # of a project, which it follows in place of a channel
+    head: Mapped[str | None]  # the last commit of that which it has dealt with
+    notice: Mapped[str | None]  # what it did about the branch being rewritten
     workloads: Mapped[list[str]]
     device: Mapped[str]
     pool: Mapped[str | None]

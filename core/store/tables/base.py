@@ -9,6 +9,7 @@ from sqlalchemy.orm import DeclarativeBase, mapped_column
 from torchtrend.model.build_specs import Channel
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
+from torchtrend.model.commits import Branch
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.decisions import Decision
 from torchtrend.model.deltas import Mark
@@ -46,7 +47,7 @@ class Base(DeclarativeBase):
             kind: Document(kind)
             for kind in [
                 *(BuildFacts, Case, Comparison, Measurement, Options, Sample, Testbed),
-                *(Build, Decision, MailContent, Reading),
+                *(Branch, Build, Decision, MailContent, Reading),
                 *(list[Build], list[Finding], list[Summary], list[int], list[str]),
             ]
         },

@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Annotated
 
-from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy import ForeignKey, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
+from torchtrend.model.commits import Branch
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.deltas import Mark
 from torchtrend.model.regressions import RegressionState
@@ -30,6 +31,7 @@ class BuildRow(Base):
     version: Mapped[str]
     git: Mapped[str | None]
     request: Mapped[Build]
+    dropped: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class TestbedRow(Base):
@@ -41,6 +43,7 @@ class TestbedRow(Base):
     device: Mapped[str]
     hold_heap: Mapped[bool]
     hardware: Mapped[Testbed] = mapped_column("testbed")
+    branch: Mapped[Branch | None]  # its builds are the commits of that, and not versions of torch
 
 
 class SeriesRow(Base):

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
+from torchtrend.model.commits import Branch
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.decisions import Decision
 from torchtrend.model.findings import Finding
@@ -29,6 +30,7 @@ class RunRow(Base):
     id: Mapped[Id]
     state: Mapped[State] = mapped_column(default="queued", index=True)
     local: Mapped[bool]  # measured by `torchtrend compare` itself; no worker may take its jobs
+    imported: Mapped[bool] = mapped_column(default=False, server_default=false())  # so it is local
     builds: Mapped[list[Build]]
     selectors: Mapped[list[str]]
     options: Mapped[Options]
@@ -55,6 +57,11 @@ class RunRow(Base):
     request_hash: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
+
+    @property
+    def branch(self) -> Branch | None:
+        """The branch whose commits are its builds."""
+        return self.builds[0].branch
 
 
 class JobRow(Base):

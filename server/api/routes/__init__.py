@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from torchtrend.server.api.routes import (
     alerts,
     bisections,
+    bundles,
     exports,
     history,
     listings,
@@ -15,5 +16,5 @@ from torchtrend.server.api.routes.common import PREFIX
 from torchtrend.server.api.schemas import Refusal
 
 router = APIRouter(prefix=PREFIX, responses={422: {"model": Refusal}})
-for module in (runs, exports, bisections, regressions, history, alerts, listings):
+for module in (runs, exports, bundles, bisections, regressions, history, alerts, listings):
     router.include_router(module.router)
