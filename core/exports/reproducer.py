@@ -65,7 +65,9 @@ def reproducer(
             )
         else:
             stored = results.reproducer(session, run_id, name)
-            program = stored or _program_from_source(settings, run, case, own_files and not run.imported)
+            program = stored or _program_from_source(
+                settings, run, case, own_files and not run.imported
+            )
             lines = [f"{name}, to be saved as {FILE} and run on each build:"]
         environments = {
             row.build: row

@@ -71,7 +71,9 @@ def list_all(database: Database) -> list[KnownTestbed]:
         testbeds = []
         for id, build_ids in charts.placed_builds(session).items():
             row, builds = by_id[id], [build for build in known.values() if build.id in build_ids]
-            testbeds.append(KnownTestbed(id, row.device, row.hold_heap, row.hardware, builds, row.branch))
+            testbeds.append(
+                KnownTestbed(id, row.device, row.hold_heap, row.hardware, builds, row.branch)
+            )
         return sorted(testbeds, key=lambda testbed: testbed.branch is not None)
 
 

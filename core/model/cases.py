@@ -47,6 +47,11 @@ class Case:
     def built_in(self) -> bool:
         return self.source.startswith(BUILT_IN_PACKAGE)
 
+    @property
+    def is_one_op(self) -> bool:
+        """True of a row of the built-in tables of ops."""
+        return self.source.startswith(f"{BUILT_IN_PACKAGE}.ops")
+
     def size(self, parameter: str) -> float:
         """Return the parameter's value if it can be the size of a sweep, and else zero."""
         value = self.params.get(parameter)

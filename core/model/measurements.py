@@ -121,6 +121,7 @@ class Measurement:
     program: ProgramRun | None = None
     calls: Calls | None = None
     doubt: str | None = None  # why its times cannot clear the build
+    lent_spread: float | None = None  # of a round's log ratio, in the typical case of its job
 
     @property
     def trial_count(self) -> int:

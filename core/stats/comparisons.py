@@ -17,7 +17,8 @@ from torchtrend.stats.pairing import round_values
 
 def paired_estimate(baseline: Record, candidate: Record) -> Estimate | None:
     log_ratios = round_values(baseline.samples, candidate.samples)
-    return estimate(list(log_ratios.values())) if log_ratios else None
+    lent_spread = baseline.measurement.lent_spread
+    return estimate(list(log_ratios.values()), lent_spread) if log_ratios else None
 
 
 def compare(
@@ -110,7 +111,8 @@ def _time_change(
     if not log_ratios or not before or not after:
         return None
     middle = math.sqrt(before.seconds * after.seconds)
-    change = rounds.change_in_rounds("time", log_ratios, middle, threshold, strict_same, floor)
+    log_ratio = estimate(log_ratios, baseline.measurement.lent_spread)
+    change = rounds.change_in_rounds("time", log_ratio, middle, threshold, strict_same, floor)
     return rounds.screened(change, log_ratios, case.screen) if case.screen else change
 
 

@@ -1,19 +1,23 @@
-"""A log ratio, and an interval that holds however often it is looked at. See docs/method.md."""
+"""A log ratio, and an interval that allows for a look after each round. See docs/method.md."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from statistics import fmean
+from statistics import fmean, median
 
 LEVEL = 0.95
+# A case is looked at after each round, and stops at the first verdict, so a t interval at LEVEL
+# would miss too often. One at this level holds the truth in more than 95 % of the cases that stop.
+LEVEL_OF_A_LOOK = 0.99
+EARLY_ROUNDS, EARLY_LEVEL = 8, 0.995  # rounds that share an import agree more than others
 MAX_LOG_RATIO = 50.0  # keeps the bounds of a hopeless interval within a float
-# The mixture's prior precision. A larger one would narrow late intervals a little more, but
-# leave none after three rounds.
-PRIOR_PRECISION = 0.1
-# That interval allows for looking for ever, and a case has at most 40 rounds. From this round on, a
-# plain t interval at this level is narrower, and still holds the truth in 95 % of simulated runs.
-LATE_ROUNDS, LATE_LEVEL = 18, 0.99
+ROUNDS_FOR_AN_INTERVAL = 3  # two may agree by chance, and share an import
+# A run's typical spread counts as so many more rounds of each case (Smyth's moderated t). Cases
+# differ too much for more: his estimate on the suite `ops` is 1.5.
+LENT_DEGREES = 1.5
+MIN_LENDERS = 8
+MEDIAN_OF_A_DIFFERENCE = 0.954  # of the sizes of those between two standard normal values
 
 
 @dataclass(frozen=True)
@@ -23,16 +27,16 @@ class Estimate:
     centre: float
     error: float  # the centre's standard error
     rounds: int
+    lent_degrees: float = 0.0  # of freedom, which other cases have added to its own
 
     @property
     def radius(self) -> float:
-        if self.rounds >= LATE_ROUNDS:
-            return t_quantile(kept(self.rounds) - 1, LATE_LEVEL) * self.error
-        return self.radius_at(LEVEL)
+        return self.radius_at(EARLY_LEVEL if self.rounds <= EARLY_ROUNDS else LEVEL_OF_A_LOOK)
 
     def radius_at(self, level: float) -> float:
-        factor = critical_value(kept(self.rounds), level)
-        return factor * self.error if factor < math.inf else math.inf
+        if self.rounds < ROUNDS_FOR_AN_INTERVAL:
+            return math.inf
+        return t_quantile(kept(self.rounds) - 1 + self.lent_degrees, level) * self.error
 
     @property
     def low(self) -> float:
@@ -43,12 +47,18 @@ class Estimate:
         return self.centre + self.radius
 
 
-def estimate(values: Sequence[float]) -> Estimate:
+def estimate(values: Sequence[float], lent_spread: float | None = None) -> Estimate:
     """Return Tukey and McLaughlin's trimmed t, which one slow process cannot spoil."""
-    count = kept(len(values))
-    squares = sum(residual**2 for residual in residuals(values))
-    error = math.sqrt(squares / (count * (count - 1))) if count > 1 else math.inf
-    return Estimate(trimmed_mean(values), error, len(values))
+    count, lent = kept(len(values)), 0.0 if lent_spread is None else LENT_DEGREES
+    squares = sum(residual**2 for residual in residuals(values)) + lent * (lent_spread or 0) ** 2
+    error = math.sqrt(squares / (count * (count - 1 + lent))) if count > 1 else math.inf
+    return Estimate(trimmed_mean(values), error, len(values), lent)
+
+
+def typical_spread(cases: Iterable[Sequence[float]]) -> float | None:
+    """Return the standard deviation of a round in the middle case, if enough have two rounds."""
+    differences = [abs(values[1] - values[0]) for values in cases if len(values) > 1]
+    return median(differences) / MEDIAN_OF_A_DIFFERENCE if len(differences) >= MIN_LENDERS else None
 
 
 def ratio_bounds(centre: float, radius: float) -> tuple[float | None, float | None]:
@@ -78,14 +88,6 @@ def residuals(values: Sequence[float]) -> list[float]:
     clipped = [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in values]
     mean = fmean(clipped)
     return [value - mean for value in clipped]
-
-
-@cache
-def critical_value(count: int, level: float) -> float:
-    """Return the |t| at which the normal-mixture martingale reaches 1 / (1 - level)."""
-    share = PRIOR_PRECISION / (count + PRIOR_PRECISION)
-    bound = ((1 - level) ** 2 * share) ** (1 / count)
-    return math.sqrt((count - 1) * (1 - bound) / (bound - share)) if bound > share else math.inf
 
 
 @cache

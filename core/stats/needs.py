@@ -35,25 +35,30 @@ def of_case(
     done = min(len(record.samples) for record in records.values())
     fewest = SCREENING_ROUNDS if case.screen else MIN_ROUNDS
     counts, moved = [(ROUNDS_FOR_A_CHANGE if has_variants else fewest) - done], False
+    builds = set(records) if counts[0] > 0 else set()
     for baseline, candidate in pairs:
         if baseline not in records or candidate not in records:
             continue
         values = list(round_values(records[baseline].samples, records[candidate].samples).values())
-        if not values:
-            counts.append(ROUNDS_FOR_A_CHANGE - done)
-        elif case.screen and verdicts.passes_screen(values, case.screen):
+        if case.screen and verdicts.passes_screen(values, case.screen):
             continue
-        elif verdicts.judge_rounds(change := estimate(values), threshold, strict) == "unsure":
+        if values:
+            change = estimate(values, records[baseline].measurement.lent_spread)
+            if verdicts.judge_rounds(change, threshold, strict) != "unsure":
+                continue
             # One that is too noisy goes last: late rounds are longer, and may yet calm it.
             rounds = verdicts.rounds_to_decide(change, threshold, strict)
             counts.append(rounds or verdicts.MAX_ROUNDS - change.rounds)
             # A screening spends its time on changes of the size that it is looking for.
             sought = case.screen**SOUGHT_SHARE - 1 if case.screen else threshold
             moved |= bool(rounds) and verdicts.seems_moved(change, sought)
+        else:
+            counts.append(ROUNDS_FOR_A_CHANGE - done)
+        builds |= {baseline, candidate}
     nearest = min((rounds for rounds in counts if rounds > 0), default=0)
     if moved:  # or the others would be given the time that its verdict takes
         nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)
-    return Need(nearest, 0.0, moved) if nearest else None
+    return Need(nearest, 0.0, moved, frozenset(builds)) if nearest else None
 
 
 def of_command(comparisons: Sequence[Comparison], strict: bool) -> Need | None:

@@ -7,13 +7,13 @@ from statistics import median
 
 from torchtrend.model.changes import Change
 from torchtrend.model.metrics import METRICS, Metric, Trial
-from torchtrend.stats.estimates import estimate, ratio_bounds
+from torchtrend.stats.estimates import Estimate, estimate, ratio_bounds
 from torchtrend.stats.verdicts import judge_rounds, passes_screen, why_unsure
 
 
 def change_in_rounds(
     metric: Metric,
-    log_ratios: Sequence[float],
+    log_ratio: Estimate,
     middle: float,
     threshold: float,
     strict_same: bool,
@@ -24,7 +24,7 @@ def change_in_rounds(
     The paired ratio is more exact than either figure, so the two figures are made to give it.
     A `floor` takes the place of the metric's own, and of the threshold.
     """
-    definition, log_ratio = METRICS[metric], estimate(log_ratios)
+    definition = METRICS[metric]
     old, new = middle * math.exp(-log_ratio.centre / 2), middle * math.exp(log_ratio.centre / 2)
     if definition.share is None:
         floor, threshold = (floor, floor / old) if floor else (threshold * old, threshold)
@@ -63,7 +63,7 @@ def change_in_paired_trials(
     pairs = [(a.value + offset, b.value + offset) for a, b in zip(before, after, strict=False)]
     log_ratios = [math.log(new / old) for old, new in pairs]
     middle = median(math.sqrt(old * new) for old, new in pairs)
-    return change_in_rounds(metric, log_ratios, middle, threshold, strict_same, floor)
+    return change_in_rounds(metric, estimate(log_ratios), middle, threshold, strict_same, floor)
 
 
 def screened(change: Change, log_ratios: Sequence[float], bound: float) -> Change:

@@ -35,6 +35,7 @@ class Need:
     rounds: int
     round_seconds: float
     moved: bool = False  # it looks as if it had changed
+    builds: frozenset[str] | None = None  # that need them, if not all do
 
     @property
     def seconds(self) -> float:
@@ -58,7 +59,8 @@ class Turns:
 
     blocks: int  # at most
     calls: dict[str, int]  # in a block, by build
-    lead_in: int  # untimed calls before each block
+    lead_in: int  # untimed calls at the start of each turn
+    blocks_in_a_row: int = 1  # in each turn
 
 
 def plan_turns(
@@ -83,7 +85,9 @@ def plan_turns(
             calls[build] = math.ceil(max(calls[build], longest_cycle) / own) * own
     lead_in = math.ceil(block / 3 / slowest) if slowest < LEAD_IN_BELOW_SECONDS[device_type] else 0
     longest = max((calls[build] + lead_in) * per_call for build, per_call in call_seconds.items())
-    return Turns(block_count(seconds, longest, MAX_BLOCKS), calls, lead_in)
+    blocks = block_count(seconds, longest, MAX_BLOCKS)
+    # Passing the turn and refilling the caches take longer than a short block, so two share that.
+    return Turns(blocks, calls, lead_in, 2 if lead_in and device_type == "cpu" else 1)
 
 
 def block_count(turn_seconds: float, block_seconds: float, max_blocks: int) -> int:
@@ -93,7 +97,9 @@ def block_count(turn_seconds: float, block_seconds: float, max_blocks: int) -> i
 
 def within(turns: Turns, max_calls: float) -> Turns:
     """Cut the turns of a case that leaks or drifts down to equally many calls in each build."""
-    if turns.blocks * (max(turns.calls.values()) + turns.lead_in) <= max_calls:
+    if (turns.blocks + turns.blocks_in_a_row - 1) * (
+        max(turns.calls.values()) + turns.lead_in
+    ) <= max_calls:
         return turns
     calls = max(1, min(*turns.calls.values(), int(max_calls / 2 / STEADY_BLOCKS)))
     lead_in = min(turns.lead_in, calls)

@@ -10,7 +10,7 @@ from torchtrend.stats.estimates import Estimate, estimate, trimmed
 # Where processes come in a fast and a slow kind, a round favours one of two equal builds with a
 # chance of up to 1/4, and may do so very precisely. Six in a row, either way, is 1 in 2,048.
 ROUNDS_FOR_A_CHANGE = 6
-CHANGE_LEVEL = 0.99  # a false alarm costs more than a false `same`, so it needs more evidence
+CHANGE_LEVEL = 0.999  # a false alarm costs more than a false `same`, so it needs more evidence
 # A true change just under the threshold could never be shown to lie under it. So `same` has some
 # room, as `worse` has: its ratio lies within the threshold, and its interval a third beyond.
 SAME_THRESHOLDS, ROUNDS_FOR_ROOM = 4 / 3, 4
@@ -76,7 +76,12 @@ def rounds_to_decide(now: Estimate, threshold: float, strict_same: bool = False)
         error = now.error * math.sqrt(now.rounds / rounds)
         luck = 2 * now.error * math.sqrt(1 - now.rounds / rounds)  # how far the centre may move
         for centre in (max(0, abs(now.centre) - luck), abs(now.centre) + luck):
-            if judge_rounds(Estimate(centre, error, rounds), threshold, strict_same) != "unsure":
+            if (
+                judge_rounds(
+                    Estimate(centre, error, rounds, now.lent_degrees), threshold, strict_same
+                )
+                != "unsure"
+            ):
                 return rounds - now.rounds
     patience = range(now.rounds + 1, PATIENT_ROUNDS + 1)
     return next((n - now.rounds for n in patience if trimmed(n) > trimmed(now.rounds)), None)

@@ -5,7 +5,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import JSON, Select, Text, case, cast, delete, exists, func, or_, select, type_coerce
+from sqlalchemy import (
+    JSON,
+    Select,
+    Text,
+    case,
+    cast,
+    delete,
+    exists,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from torchtrend.model.builds import KnownBuild

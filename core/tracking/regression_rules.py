@@ -199,7 +199,10 @@ class Review:
     ) -> tuple[Span, Check, bool]:
         """Return the narrowest span that is confirmed, its check, and if it leaves a part over."""
         shas, metric = commits.between(span), None if kind == "differs" else metric_of(kind)
-        builds, steps = {0: span.older, len(shas) + 1: span.newer}, {len(shas) + 1: proof.comparison}
+        builds, steps = (
+            {0: span.older, len(shas) + 1: span.newer},
+            {len(shas) + 1: proof.comparison},
+        )
         outcomes: dict[int, bisection.Outcome] = {len(shas) + 1: "bad"}
         while len(outcomes) <= MAX_BISECTION_STEPS and (at := bisection.next_place(outcomes, ())):
             builds[at] = commits.build(shas[at - 1])

@@ -134,7 +134,9 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
     advice = f"Stay on {regression.baseline}, or bisect it to find the first bad build."
     if regression.branch:
         changes = f"{regression.baseline}..{regression.candidate}"
-        advice = f"See what changed with `git log -p {changes}`. A commit that mends it closes this."
+        advice = (
+            f"See what changed with `git log -p {changes}`. A commit that mends it closes this."
+        )
     if regression.fixed_in:
         advice = f"Move on to {regression.fixed_in}, which does not have it."
     elif regression.state == "fixed":

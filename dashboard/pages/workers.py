@@ -102,9 +102,13 @@ def _watches(visit: Visit) -> list[Panel]:
             button("Delete", "delete_watch", watch.id, about=name),
         )
         where = watch.pool or f"any {watch.device}"
-        rows.append([stack(subject, html.Small(watch.error or watch.notice)), where, state, polled, buttons])
+        rows.append(
+            [stack(subject, html.Small(watch.error or watch.notice)), where, state, polled, buttons]
+        )
     columns = ["Watch", "Where", "State", "Last asked", "Change"]
-    if_empty = "Add one, and each new torch version or commit is measured against the one before it."
+    if_empty = (
+        "Add one, and each new torch version or commit is measured against the one before it."
+    )
     form = _form(
         "watch",
         controls.picker("Channel", "watch", "channel", CHANNELS, "releases"),

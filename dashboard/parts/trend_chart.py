@@ -83,7 +83,10 @@ def _table(trend: Trend) -> Child:
             size = formatting.point_figure(trend.metric, point)
             figure = stack(size, html.Small(formatting.point_source(point)))
         about = point.commit and f"{point.commit.author}: {point.commit.subject}"
-        cells: list[Child] = [stack(point.build, html.Small(about)) if about else point.build, figure]
+        cells: list[Child] = [
+            stack(point.build, html.Small(about)) if about else point.build,
+            figure,
+        ]
         if delta := point.delta:
             verdict = badges.verdict(delta.mark, formatting.change_verdict(delta.change))
             source = html.Small([f"against {delta.baseline}, in ", run_link(delta.run)])

@@ -186,7 +186,9 @@ class WatchRequest(TestbedRequest):
     @model_validator(mode="after")
     def _follow_one_thing(self) -> Self:
         if self.branch and (self.variant or self.channel != "releases"):
-            raise ValueError("a branch has its project's own torch, and takes no channel or variant")
+            raise ValueError(
+                "a branch has its project's own torch, and takes no channel or variant"
+            )
         if self.branch and "workloads" not in self.model_fields_set:
             self.workloads = [PROGRAMS_SUITE]
         return self

@@ -37,7 +37,9 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     _require_room(service)
     options = request.options(request.baseline)
     options = replace(options, remedies=request.remedies, results=request.results)
-    plan = plan_reviewed_run(service, request.builds, request.workloads, options, request.pool, branch=request.branch)
+    plan = plan_reviewed_run(
+        service, request.builds, request.workloads, options, request.pool, branch=request.branch
+    )
     plan.run.idempotency_key, plan.run.request_hash = idempotency_key, request_hash
     try:
         return _queue(service, plan)
@@ -57,7 +59,7 @@ def measure_again(service: Service, regression: RegressionDetail, *, remedies: b
         check = runs.get(session, regression.run)
     builds = [regression.baseline, regression.candidate]
     options = replace(check.options, remedies=remedies)
-    cases, branch = [regression.comparison.case], check.branch and check.branch.name
+    cases, branch = [regression.comparison.case], check.branch.name if check.branch else None
     plan = plan_reviewed_run(service, builds, cases, options, check.pool, branch=branch)
     _repeat_testbed(plan.run, check)
     plan.run.regression_id = regression.id
@@ -82,7 +84,9 @@ def plan_watched_run(service: Service, watch: WatchRow, builds: Sequence[str]) -
     """Plan a watch's run, which sets the last of the builds against each of the others."""
     plain = Plain(watch.plain_threads, watch.plain_cards)
     options = Options(device=watch.device, threads=watch.threads, plain=plain)
-    plan = plan_reviewed_run(service, builds, watch.workloads, options, watch.pool, branch=watch.branch)
+    plan = plan_reviewed_run(
+        service, builds, watch.workloads, options, watch.pool, branch=watch.branch
+    )
     *baselines, new = (build.name for build in plan.run.builds)
     plan.run.options = replace(plan.run.options, chosen_pairs=[(old, new) for old in baselines])
     plan.run.watch_id = watch.id
@@ -104,7 +108,17 @@ def plan_reviewed_run(
         all_rules = rows.list_all(session, RuleRow)
         workers = workers or queue.count_able_workers(session, options, pool)
         known = series.builds(session).values()
-    plan = plan_run(settings, catalog, builds, selectors, options, local=False, workers=workers, branch=branch, known=known)
+    plan = plan_run(
+        settings,
+        catalog,
+        builds,
+        selectors,
+        options,
+        local=False,
+        workers=workers,
+        branch=branch,
+        known=known,
+    )
     thresholds = {
         case.name: threshold
         for job in plan.jobs

@@ -76,7 +76,9 @@ def _baselines(
 
     For one that never was, it is the oldest that a run was to measure, or else the last head.
     """
-    measured, failed, planned = defaultdict(list), defaultdict(set), list[Commit]()
+    measured: dict[str, list[Commit]] = defaultdict(list)
+    failed: dict[str, set[str]] = defaultdict(set)
+    planned: list[Commit] = []
     for run in recent:
         by_name = {b.name: b.commit for b in run.builds if b.commit and b.commit.sha in log.shas}
         planned += by_name.values()
@@ -88,7 +90,8 @@ def _baselines(
     chosen = set()
     for name in {case.workload for case in cases}:
         untried = [commit for commit in planned if commit.short not in failed[name]]
-        if commit := max(measured[name], key=_depth, default=min(untried, key=_depth, default=None)):
+        oldest = min(untried, key=_depth, default=None)
+        if commit := max(measured[name], key=_depth, default=oldest):
             chosen.add(commit)
         elif sha := log.fork_point(watch.head or log.head, log.head):
             chosen.add(log.commit(sha))

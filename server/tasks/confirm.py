@@ -116,7 +116,9 @@ def _decide(
     for name, comparisons in comparisons_by_case.items():
         placed_case = placed.cases[name]
         case = placed_case.in_history  # whose name is the one that people write rules for
-        tracked = [r for r in tracked_on[placed_case.testbed_id][case.name] if not r.candidate.dropped]
+        tracked = [
+            r for r in tracked_on[placed_case.testbed_id][case.name] if not r.candidate.dropped
+        ]
         muted = rules.muted_metrics(all_rules, case)
         threshold = rules.threshold(all_rules, case) or run.options.threshold_of(name)
         outcome.thresholds[name] = threshold

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date, timedelta
 
 from packaging.version import Version
@@ -11,7 +10,7 @@ from sqlalchemy.orm import Session
 from torchtrend.catalog import select
 from torchtrend.errors import NotFoundError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
-from torchtrend.model.options import Options, Plain, device_type
+from torchtrend.model.options import Options, device_type
 from torchtrend.releases import variants
 from torchtrend.releases.index import fetch_releases
 from torchtrend.releases.index_config import torch_index

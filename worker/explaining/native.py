@@ -17,6 +17,7 @@ from torchtrend.worker.subjects.workloads.probes import Probes
 
 TURN_SECONDS, MAX_TURNS, MAX_TRIES, MAX_SECONDS = 0.03, 24, 5, 4.0
 MIN_SAMPLES, ENOUGH_SAMPLES = 30, 400  # of each build
+SAMPLES_FOR_A_WHOLE_CHANGE = 100  # the count that is enough grows as the change's share shrinks
 NOT_SAMPLED = "Native code was not sampled: {}."
 
 
@@ -63,6 +64,8 @@ def _add_samples(
     cycle = max(cycles_of(results, case).values(), default=1)
     max_calls = call_limit(results, case) / MAX_TURNS
     addresses = {build: Counter[int]() for build in samples}
+    before, after = (side.call_seconds for side in samples.values())
+    enough = min(ENOUGH_SAMPLES, SAMPLES_FOR_A_WHOLE_CHANGE * after / max(after - before, 1e-12))
     with setup.held_by(list(samples)):
         pids = {b: probes.processes[b].pids[0] for b in samples if setup.can_run(case, b)}
         if error := next(filter(None, map(sampling.refusal, pids.values())), None):
@@ -72,9 +75,9 @@ def _add_samples(
                 calls = min(TURN_SECONDS / samples[build].call_seconds, max_calls)
                 calls = math.ceil(calls / cycle) * cycle
                 with sampling.sampling(pid, addresses[build]):
-                    if block := setup.ask(case, build, "block", calls=calls, lead_in=0):
-                        samples[build].turns.append(block["seconds"])
-            has_enough = all(counts.total() >= ENOUGH_SAMPLES for counts in addresses.values())
+                    if blocks := setup.ask(case, build, "blocks", calls=calls, lead_in=0):
+                        samples[build].turns.append(blocks[0]["seconds"])
+            has_enough = all(counts.total() >= enough for counts in addresses.values())
             if has_enough or setup.failures[case.name] or probes.context.now() > deadline:
                 break
         if setup.failures[case.name] or len(pids) < len(samples):

@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from torchtrend.diagnosis.causes import explain
 from torchtrend.diagnosis.profiles import Profiles
@@ -17,6 +18,7 @@ from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
 from torchtrend.stats import needs, pairing
 from torchtrend.stats.comparisons import compare
+from torchtrend.stats.estimates import typical_spread
 from torchtrend.stats.schedule import Need
 
 MAX_PRINTED_CHARACTERS = 4096  # stored for each case and build
@@ -132,6 +134,21 @@ class Results:
     def worst_first(self) -> list[tuple[Case, Comparison]]:
         rows = [(c, row) for c in self.cases for row in self.compare_with_causes(c, self.pairs)]
         return sorted(rows, key=lambda row: row[1].rank)
+
+    def lend_spread(self) -> None:
+        """Give each new case the spread of the job's first two rounds, which it then keeps."""
+        cases = [case for case in self.cases if case.name not in self.resumed]
+        samples = ([self.record(c, b).samples for b in pair] for c in cases for pair in self.pairs)
+        spread = typical_spread(list(pairing.round_values(*pair).values()) for pair in samples)
+        for case, build in product(cases, self.builds):
+            self.edit(case, build).lent_spread = spread
+
+    def undecided_builds(self, variants: Sequence[Case]) -> list[str]:
+        """Return the builds that need another round of a set-up. Of many, most soon need none."""
+        working = self.working_builds(*variants)
+        needs = self.rounds_needed(variants).values() if len(working) > 2 else ()
+        wanted = {build for need in needs for build in need.builds or working}
+        return [build for build in working if build in wanted] or working
 
     def rounds_needed(self, variants: Sequence[Case]) -> dict[str, Need]:
         """Return, by case, the further rounds that the undecided variants of one set-up need."""

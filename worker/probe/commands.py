@@ -125,18 +125,23 @@ class Commands:
         with self.stage.turn(variant) as call:
             return garbage.run_plain_loop(call, self.stage.device, calls, seconds, room_bytes)
 
-    def block(self, variant: str | None, calls: int, lead_in: int) -> dict[str, Any]:
-        """Time one block, after `lead_in` calls that refill the caches after another probe."""
+    def blocks(
+        self, variant: str | None, calls: int, lead_in: int, count: int = 1
+    ) -> list[dict[str, Any]]:
+        """Time blocks in a row, after `lead_in` calls that refill the caches after another probe."""
+        blocks: list[dict[str, Any]] = []
         with self.stage.turn(variant) as call:
             for _ in range(lead_in):
                 call()
-            while True:
+            while len(blocks) < count:
                 faults = heap.page_faults()
                 block = self._clock.block(call, calls)
                 if heap.page_faults() - faults < RETRY_PAGE_FAULTS or not self._retries_left:
-                    return block
-                self._retries_left -= 1
-                self.stage.collector.collect()
+                    blocks.append(block)
+                else:
+                    self._retries_left -= 1
+                    self.stage.collector.collect()
+        return blocks
 
     def on_device(self, variant: str | None) -> dict[str, Any]:
         """Return where a call waits for the device and how long its kernels take, if known."""

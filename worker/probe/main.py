@@ -21,6 +21,7 @@ from typing import Any, Iterator, NoReturn, TextIO
 from torchtrend.worker.probe import failures, imports, memory
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36  # from <sys/prctl.h>
+_TASKS = Path("/proc/self/task")
 
 
 def main(requests_fd: int, replies_fd: int, as_probe: int = 0) -> None:
@@ -136,9 +137,18 @@ def _run_probe(requests: Iterator[dict[str, Any]], replies: TextIO) -> NoReturn:
                 reply = {"failure": failures.describe(error)}
             if os.getpid() != probe_pid:  # a case has forked, and only the probe itself may answer
                 break
-            _reply(replies, reply)
+            _reply(replies, {**reply, "is_alone": _is_alone()})
     finally:
         os._exit(0)
+
+
+def _is_alone() -> bool:
+    """True if this process has no other thread and no child, so nothing runs while it waits."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return _TASKS.stat().st_nlink == 3  # two links are any folder's, and one is the thread
+    return False
 
 
 def _reply(replies: TextIO, reply: dict[str, Any]) -> None:

@@ -8,6 +8,10 @@ import resource
 from contextlib import suppress
 from pathlib import Path
 
+# Walking torch's pages takes 5 ms. The kernel's counters are quick, but before Linux 6.16 they
+# were off by some pages for each core, which is more than a leak's floor.
+HAS_EXACT_COUNTERS = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 16)
+
 
 def probe_bytes(pid: int, fork_server_pid: int) -> int | None:
     """Return the memory of a probe and its descendants, or None if the system does not say."""
@@ -18,7 +22,10 @@ def probe_bytes(pid: int, fork_server_pid: int) -> int | None:
 
 def own(pid: int) -> int:
     """Return the bytes that one process uses."""
-    sizes = _read_smaps(pid)
+    counters = _read_sizes(pid, "status") if HAS_EXACT_COUNTERS else {}
+    if counters.get("RssShmem") == 0:
+        return counters["RssAnon"]
+    sizes = _read_sizes(pid)
     return sizes.get("Anonymous", 0) + sizes.get("Pss_Shmem", 0)
 
 
@@ -26,7 +33,7 @@ def together(pids: list[int]) -> int:
     """Return the bytes that processes use. Sharers split a page, so all must be in the list."""
     return sum(
         sizes.get("Pss_Anon", sizes.get("Pss", 0)) + sizes.get("Pss_Shmem", 0)
-        for sizes in map(_read_smaps, pids)
+        for sizes in map(_read_sizes, pids)
     )
 
 
@@ -43,9 +50,9 @@ def children_snapshot() -> tuple[int, list[int]]:
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt, descendants(os.getpid())
 
 
-def _read_smaps(pid: int) -> dict[str, int]:
+def _read_sizes(pid: int, file: str = "smaps_rollup") -> dict[str, int]:
     try:
-        text = Path(f"/proc/{pid}/smaps_rollup").read_text()
+        text = Path(f"/proc/{pid}/{file}").read_text()
     except OSError:
         return {}
-    return {name: int(size) * 1024 for name, size in re.findall(r"(\w+): +(\d+) kB", text)}
+    return {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", text)}

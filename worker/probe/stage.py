@@ -49,7 +49,8 @@ class Stage:
         self.switches.restore(self._state_by_source.get(source, self.switches.defaults))
         self.seed()
         workloads = load(source)
-        self._state_by_source.setdefault(source, self.switches.read())
+        if source not in self._state_by_source:
+            self._state_by_source[source] = self.switches.read()
         return workloads
 
     def set_up(self, source: str, workload: str, params: dict[str, Any]) -> None:
@@ -67,7 +68,8 @@ class Stage:
                 f"{definition.file}:{definition.line}: {workload} must return a callable or a dict "
                 f"of them, not a {type(result).__name__}; write `return lambda: ...`"
             )
-        self._state_by_variant = dict.fromkeys(self.calls, self.switches.read())
+        if len(self.calls) > 1:
+            self._state_by_variant = dict.fromkeys(self.calls, self.switches.read())
 
     @contextmanager
     def turn(self, variant: str | None) -> Iterator[Call]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import stats
 
 from tests.support.samples import timed
 from torchtrend import formatting
@@ -82,20 +82,6 @@ def test_a_planted_slowdown_is_seldom_called_same(noise, ratio, at_most):
     assert sum(verdict == "same" for verdict, _ in trials(noise, ratio, 600)) <= 600 * at_most
 
 
-@pytest.mark.parametrize("count", [4, 6, 20])
-def test_the_critical_value_is_where_the_mixture_of_likelihood_ratios_reaches_its_bound(count):
-    t, prior = (
-        estimates.critical_value(count, 0.99),
-        stats.norm(scale=estimates.PRIOR_PRECISION**-0.5),
-    )
-
-    def weighted(effect):
-        return stats.nct.pdf(t, count - 1, effect * math.sqrt(count)) * prior.pdf(effect)
-
-    mixture = integrate.quad(weighted, -3, 45, points=[0, 5, 15])[0] / stats.t.pdf(t, count - 1)
-    assert mixture == pytest.approx(100, rel=0.01)
-
-
 @given(st.lists(st.floats(-3, 3), min_size=1, max_size=MAX_ROUNDS))
 def test_swapping_the_builds_mirrors_the_verdict(values):
     mirror = {"worse": "better", "better": "worse", "same": "same", "unsure": "unsure"}
@@ -143,7 +129,7 @@ def test_no_number_of_rounds_is_promised_for_a_hopeless_case():
     assert rounds_to_decide(Estimate(0.0, 0.1, 20), 0.05) is None
 
 
-@pytest.mark.parametrize("level", [0.95, 0.99])
+@pytest.mark.parametrize("level", [0.95, 0.99, 0.999])
 def test_the_t_quantile_is_scipys(level):
     for degrees in [*range(1, 41), 1.01, 2.5, 17.3, 200]:
         expected = stats.t.ppf((1 + level) / 2, degrees)

@@ -1,7 +1,7 @@
 """One set-up in one round: every build holds it, and builds and variants take turns at blocks."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
@@ -111,21 +111,25 @@ def _take_blocks(
     setup: LoadedSetup, cases: Sequence[Case], plans: Mapping[str, schedule.Turns]
 ) -> Mapping[Key, list[Any]]:
     """Take blocks in random order, until each case has its planned number or they are steady."""
-    card, done = setup.probes.context.machine.card, 0
+    card, done = setup.probes.context.machine.card, Counter[str]()
     blocks: dict[Key, list[Any]] = defaultdict(list)
-    while cases:
+
+    def needs_more(case: Case) -> bool:
+        plan, count = plans[case.name], done[case.name]
+        if count >= plan.blocks or count % 4:
+            return count < plan.blocks
+        series = ([block["seconds"] for block in blocks[case.name, b]] for b in plan.calls)
+        return not all(map(schedule.steady, series))
+
+    while cases := list(filter(needs_more, cases)):
         for case in _shuffled(cases):
             plan = plans[case.name]
+            turn = {"lead_in": plan.lead_in, "count": plan.blocks_in_a_row}
             for build, calls in _shuffled(list(plan.calls.items())):
-                if block := setup.ask(case, build, "block", calls=calls, lead_in=plan.lead_in):
+                for block in setup.ask(case, build, "blocks", calls=calls, **turn) or ():
                     block["disturbed"] = card is not None and card.disturbed()
                     blocks[case.name, build].append(block)
-        done += 1
-        cases = [case for case in cases if done < plans[case.name].blocks]
-        if done % 4 == 0:
-            times = {key: [block["seconds"] for block in blocks[key]] for key in blocks}
-            unsteady = {name for (name, _), series in times.items() if not schedule.steady(series)}
-            cases = [case for case in cases if case.name in unsteady]
+            done[case.name] += plan.blocks_in_a_row
     return blocks
 
 
@@ -170,7 +174,7 @@ def _group_builds(
     results: Results, cases: Sequence[Case], size: int, round: int
 ) -> list[list[str]]:
     """Return groups of at most `size` builds, to be timed one group after another."""
-    builds = results.working_builds(*cases)
+    builds = results.undecided_builds(cases)
     if len(builds) <= size:
         return [_shuffled(builds)]
     if size == 1:  # in alternating order, so that going first favours no build

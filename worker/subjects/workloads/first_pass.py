@@ -37,26 +37,42 @@ class FirstPass:
         self._context, self._results, self._failures = context, results, failures
         self._device_type = results.options.device_type
         self._digests: dict[Key, Digest] = {}
-        self._watch_seconds = WatchSeconds.for_trials(1)
+        self._watch_seconds, self._numbers = WatchSeconds.for_trials(1), count(1)
 
     def run(self, lanes: Sequence[Probes], budget_seconds: float | None) -> None:
+        """Try the tables' ops last, with the modules that torch imports late already there.
+
+        Each of hundreds would else wait for the same import, and be charged with it.
+        """
+        cases = self._new_cases()
+        self._watch_seconds = WatchSeconds.for_trials(len(cases) * len(self._results.builds))
+        self._run_stage(lanes, budget_seconds, of_ops=False)
+        for probes in lanes:
+            probes.preloads = True
+        self._run_stage(lanes, budget_seconds, of_ops=True)
+
+    def _run_stage(
+        self, lanes: Sequence[Probes], budget_seconds: float | None, of_ops: bool
+    ) -> None:
         context, results, started = self._context, self._results, self._context.now()
-        self._watch_seconds = WatchSeconds.for_trials(len(self._new_cases()) * len(results.builds))
-        numbers = count(1)
+
+        def cases() -> list[Case]:
+            return [case for case in self._new_cases() if case.is_one_op == of_ops]
 
         def visit(probes: Probes, case: Case) -> None:
             total = len(results.cases) - len(results.resumed)
-            context.progress(f"First calls, {min(next(numbers), total)} of {total}: {case.name}")
+            number = min(next(self._numbers), total)
+            context.progress(f"First calls, {number} of {total}: {case.name}")
             self._run_first_trials(probes, case, results.builds, crowded=len(lanes) > 1)
 
-        share_among_lanes(context, lanes, self._new_cases(), visit)
+        share_among_lanes(context, lanes, cases(), visit)
         self._settle(lanes[0], lambda probes, case, b: self._run_first_trials(probes, case, [b]))
         if budget_seconds is None:
             spent_seconds = context.now() - started
             seconds = max(MIN_UNBUDGETED_SECONDS, CONFIRMING_FIRST_PASSES * spent_seconds)
         else:
             seconds = max(MIN_BUDGETED_SECONDS, CONFIRMING_BUDGET_SHARE * budget_seconds)
-        self._confirm_metrics(lanes, context.now() + seconds)
+        self._confirm_metrics(lanes, cases(), context.now() + seconds)
 
     def _new_cases(self) -> list[Case]:
         return [case for case in self._results.cases if case.name not in self._results.resumed]
@@ -99,7 +115,12 @@ class FirstPass:
     ) -> TrialResult | None:
         """Return the trial's result, or report its failure and return None."""
         try:
-            return trial.run(probes, case, build, watch_seconds)
+            result = trial.run(probes, case, build, watch_seconds)
+            if case.is_one_op and watch_seconds and result.has_imported:
+                probes.note_late_imports(build)
+                probes.retire([build])
+                return trial.run(probes, case, build, watch_seconds)
+            return result
         except ProbeFailed as error:
             self._failures.report(Incident(case, build, error.failure, crowded=crowded))
             return None
@@ -108,7 +129,9 @@ class FirstPass:
             probes.note_late_imports(build)
             probes.clear([build])
 
-    def _confirm_metrics(self, lanes: Sequence[Probes], deadline: float) -> None:
+    def _confirm_metrics(
+        self, lanes: Sequence[Probes], tried: Sequence[Case], deadline: float
+    ) -> None:
         """Add trials to cases with an undecided metric, the largest change for the worse first."""
         context, results = self._context, self._results
 
@@ -121,7 +144,7 @@ class FirstPass:
         def floors_added(case: Case) -> float:
             return max(change.added / change.floor for _, change in self._undecided_metrics(case))
 
-        while cases := list(filter(self._builds_short_of_trials, self._new_cases())):
+        while cases := list(filter(self._builds_short_of_trials, tried)):
             cases.sort(key=floors_added, reverse=True)
             lane_count = count_probe_lanes(context, results, cases, len(results.cases))
             share_among_lanes(context, lanes[:lane_count], cases, confirm)

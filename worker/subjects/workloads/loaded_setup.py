@@ -17,7 +17,7 @@ from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.subjects.workloads.probe_process import ProbeFailed
 from torchtrend.worker.subjects.workloads.probes import Probes, setup_of
 
-WARM_UP_SECONDS = 0.001
+WARM_UP_SECONDS = 0.0005
 MAX_LEAK_ROOM_BYTES = 2**28  # that a held heap prepares for what calls will leak
 HELD_HEAP_GROWTH = 1.5  # a heap that is never given back grows beyond what is in use
 MAX_SHARED_BYTES = 6 * 2**30  # that more than two probes may hold of one set-up together

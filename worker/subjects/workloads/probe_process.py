@@ -30,19 +30,20 @@ class ProbeFailed(Exception):
 
 
 class ProbeProcess:
-    """A probe, which is stopped between requests so that its idle threads cannot spin."""
+    """A probe. If it has other threads, it is stopped between requests so that they cannot spin."""
 
     def __init__(self, context: Context, fork_server: ForkServer, imports: Sequence[str]) -> None:
         """Ask for a fork. The first `receive` waits for it, and for the imports."""
         self._context, self._fork_server, self._secrets = context, fork_server, context.secrets
         self._pid: int | None = None
         self._parent = self._idle_bytes = 0
-        self.alive = True
+        self.alive, self._is_stopped = True, False
         self.send("fork", imports=imports)
 
     def send(self, command: str, **arguments: object) -> None:
         if self.alive:
-            self._signal(signal.SIGCONT)
+            if self._is_stopped:
+                self._signal(signal.SIGCONT)
             self._fork_server.write({"command": command, **arguments})
 
     def receive(self, seconds: float, limit: str) -> Any:
@@ -57,7 +58,9 @@ class ProbeProcess:
         if self._pid is None and "value" in reply:
             self._pid, self._parent = reply["value"]
             self._idle_bytes = self._resident_bytes()
-        self._signal(signal.SIGSTOP)
+        self._is_stopped = not reply.get("is_alone")
+        if self._is_stopped:
+            self._signal(signal.SIGSTOP)
         if failure := reply.get("failure"):
             raise ProbeFailed(checked_failure(Failure(**failure), self._secrets))
         return reply["value"]

@@ -23,6 +23,7 @@ ONE_WORKSPACE = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
 class Probes:
     def __init__(self, context: Context, lane: int, lane_count: int, cold: bool) -> None:
         self.context, self._lane, self._lane_count, self._cold = context, lane, lane_count, cold
+        self.preloads = not cold  # its new probes start with the modules that cases have imported
         self.wear: dict[str, tuple[str, float]] = {}  # by build: the file that it ran, and how much
         self._start_failures: dict[str, Failure] = {}
         self.processes: dict[str, ProbeProcess] = {}
@@ -69,8 +70,8 @@ class Probes:
         if key not in context.fork_servers or not context.fork_servers[key].alive:
             command = [str(context.environments[build].python), str(context.probe_script)]
             context.fork_servers[key] = ForkServer(command, context.variables_of(*key, cold=False))
-        # All cold probes come before the others, for which the fork server imports more.
-        imports = [] if self._cold else context.late_imports.get(build, [])
+        # The fork server keeps these, so all probes without them come first.
+        imports = context.late_imports.get(build, []) if self.preloads else []
         return ProbeProcess(context, context.fork_servers[key], imports)
 
     def _await_start(self, builds: Sequence[str]) -> list[str]:

@@ -21,7 +21,7 @@ from torchtrend.model.measurements import Measurement, Profile
 from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
 from torchtrend.stats.schedule import Need
-from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
+from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE, SCREENING_ROUNDS
 from torchtrend.worker.measuring.budget import Budget
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.profiling import without_warm_up
@@ -65,7 +65,7 @@ class Workloads(Subject[Probes]):
     def __init__(self, context: Context, results: Results) -> None:
         super().__init__(context, results)
         self._first_pass = FirstPass(context, results, self.failures)
-        self._rounds_since_import = 0
+        self._rounds = self._rounds_since_import = 0
         self._turn_seconds: dict[str, float] = {}  # of each set-up's last round
 
     def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
@@ -111,6 +111,9 @@ class Workloads(Subject[Probes]):
         with self.open_lanes(builds, count) as lanes:
             yield lanes
         self._rounds_since_import += 1
+        before, self._rounds = self._rounds, self._rounds + count
+        if before < SCREENING_ROUNDS <= self._rounds:
+            self.results.lend_spread()
 
     @property
     def _must_import(self) -> bool:

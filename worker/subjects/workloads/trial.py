@@ -42,6 +42,7 @@ class TrialResult:
     digest: Digest
     trials: dict[Metric, Trial] = field(default_factory=dict)
     calls: Calls = field(default_factory=lambda: Calls(cycle=1, page_faults=0.0))
+    has_imported: bool = False
 
     def add_to(self, measurement: Measurement) -> None:
         """Add a further trial. The survey keeps the smaller first call and peak."""
@@ -133,7 +134,7 @@ def _watch_calls(
         compiled_by_call=watch.compiled_by_call or (2 if result.survey.recompilations else 0),
     )
     calls = Calls(1 if trials["drift"].value else cycle, watch.faults_per_call)
-    return TrialResult(survey, result.digest, trials, calls)
+    return TrialResult(survey, result.digest, trials, calls, early["imported"])
 
 
 def _wear(result: TrialResult, early: Any) -> float:
