@@ -27,7 +27,7 @@ def setups(device: str) -> Iterator[dict[str, Any]]:
 def time_case(probe: Commands, setup: dict[str, Any], variant: str) -> dict[str, Any]:
     probe.first_pass(setup, variant, False)
     calls = max(1, int(0.002 / probe.warm_up(variant, 0.05)))
-    blocks = [probe.block(variant, calls, 0) for _ in range(3)]
+    blocks = probe.blocks(variant, calls, 0, 3)
     row = {key: statistics.median(b[key] for b in blocks) for key in ("seconds", "host_seconds")}
     if probe.stage.device == "cuda":
         timed = probe.device_time(variant, 9 if row["seconds"] < 0.1 else 2)

@@ -22,6 +22,10 @@ def serve(
         bool,
         typer.Option("--demo", help="On an empty database, compare the two latest releases."),
     ] = False,
+    with_reference: Annotated[
+        bool,
+        typer.Option("--reference/--no-reference", help="Show the shipped history of releases."),
+    ] = True,
 ) -> None:
     """Start the REST API and the dashboard."""
     with _without_garbage_collection():
@@ -30,7 +34,9 @@ def serve(
 
     settings = load_settings()
     _log_to_stderr(settings.redacted)
-    run_server(settings, host, port, with_worker=with_worker, demo=demo)
+    run_server(
+        settings, host, port, with_worker=with_worker, demo=demo, with_reference=with_reference
+    )
 
 
 def worker(

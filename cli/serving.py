@@ -9,10 +9,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
 
 import uvicorn
 
+from torchtrend.bundles import reference
 from torchtrend.catalog import list_catalog
 from torchtrend.dashboard.app import create_dashboard
 from torchtrend.errors import TorchtrendError, UsageError
@@ -22,7 +24,7 @@ from torchtrend.server.service import Service
 from torchtrend.server.services.submit import queue_demo
 from torchtrend.settings import Settings
 from torchtrend.store import tokens
-from torchtrend.store.database import open_database
+from torchtrend.store.database import Database, open_database
 from torchtrend.worker.processes import die_with_parent
 
 RESTART_DELAY_SECONDS = 5  # so that a worker that cannot start does not fill the log
@@ -31,13 +33,16 @@ STOP_TIMEOUT_SECONDS = 15  # for a worker to hand its job back before it is kill
 log = logging.getLogger(__name__)
 
 
-def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, demo: bool) -> None:
+def run_server(
+    settings: Settings, host: str, port: int, *, with_worker: bool, demo: bool, with_reference: bool
+) -> None:
     listener = _listen(host, port)
     bound, port = listener.getsockname()[:2]
     hostname = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else host
     address = f"http://[{hostname}]:{port}" if ":" in hostname else f"http://{hostname}:{port}"
     exposed = not ipaddress.ip_address(bound).is_loopback
-    service = Service(settings, open_database(settings), address, exposed)
+    shipped = Future[Database | None]() if with_reference else None
+    service = Service(settings, open_database(settings), address, exposed, shipped)
     prepare_broker(service.celery)
     for problem in list_catalog(settings.workloads).problems:
         log.warning("%s", problem)
@@ -50,9 +55,20 @@ def run_server(settings: Settings, host: str, port: int, *, with_worker: bool, d
     if demo:
         _start_demo(service, address)
     gc.freeze()  # or each full collection would search all that was imported, for 0.3 s
+    if shipped:
+        threading.Thread(target=_open_reference, args=(settings, shipped), daemon=True).start()
     with suppress(KeyboardInterrupt), _background_worker() if with_worker else nullcontext():
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
         uvicorn.Server(config).run([listener])
+
+
+def _open_reference(settings: Settings, shipped: Future[Database | None]) -> None:
+    try:
+        packed = reference.BUNDLE.read_bytes()
+        shipped.set_result(reference.open_reference(settings.home / "reference", packed))
+    except Exception as error:  # the team's own results need no reference
+        log.error("The shipped reference is left out: %s", getattr(error, "orig", error))
+        shipped.set_result(None)
 
 
 def _access_notice(service: Service) -> str:

@@ -11,7 +11,7 @@ from torchtrend.dashboard.forms import ButtonPress, require_match, validation_me
 from torchtrend.dashboard.parts import next_step
 from torchtrend.dashboard.parts.layout import fingerprint
 from torchtrend.errors import TorchtrendError, UsageError
-from torchtrend.history import pairs, testbeds
+from torchtrend.history import pairs, search, testbeds
 from torchtrend.model.build_specs import split_label
 from torchtrend.model.builds import version_key
 from torchtrend.model.report import ACTIVE, State
@@ -92,9 +92,16 @@ def _measure_pair(press: ButtonPress) -> str:
     testbed = testbeds.get(press.service.database, int(testbed_id))
     names = [testbed.names[int(id)] for id in build_ids]
     pair = pairs.compare_builds(press.service.database, testbed, names[0], names[1])
-    if not (cases := next_step.cases_to_measure(press.service, pair)):
+    cases = next_step.cases_to_measure(press.service, pair)
+    if not pair.comparisons:
+        cases = sorted(search.matching_cases(press.service.database, testbed, "all") or ())
+    if not cases:
         raise UsageError("Nothing is left to measure for these two builds.")
     return f"/runs/{submit.measure_on(press.service, testbed, names, cases)}"
+
+
+def _measure_here(press: ButtonPress) -> str:
+    return f"/runs/{submit.submit(press.service, RunRequest.model_validate_json(press.target))}"
 
 
 def _triage(press: ButtonPress) -> None:
@@ -161,6 +168,7 @@ def _poll(press: ButtonPress) -> None:
 ACTIONS: dict[str, tuple[Callable[[ButtonPress], str | None], str]] = {
     "start": (_start_run, "The run is queued."),
     "measure_pair": (_measure_pair, "The run is queued."),
+    "measure_here": (_measure_here, "The run is queued."),
     "again": (_measure_again, "The run is queued."),
     "remedies": (lambda p: _measure_again(p, remedies=True), "The search is queued."),
     "bisect": (_bisect, "The bisection has begun."),

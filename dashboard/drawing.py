@@ -13,7 +13,7 @@ from torchtrend.dashboard import routing
 from torchtrend.dashboard.parts.layout import FormPanel, fingerprint
 from torchtrend.dashboard.visit import Visit
 
-SLOTS = 12  # as many as the longest page has panels
+SLOTS = 13  # as many as the longest page has panels
 
 
 @dataclass(frozen=True)

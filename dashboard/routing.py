@@ -1,7 +1,7 @@
 """Finds the page for an address, and says what went wrong if it cannot be drawn."""
 
 import logging
-from contextlib import suppress
+from dataclasses import replace
 
 from dash import html
 from sqlalchemy.exc import OperationalError
@@ -19,6 +19,7 @@ from torchtrend.dashboard.pages import (
     trend,
     workers,
 )
+from torchtrend.dashboard.parts import reference
 from torchtrend.dashboard.parts.layout import Page, button_link, message_page
 from torchtrend.dashboard.visit import NoHistory, Visit
 from torchtrend.errors import NotFoundError, TorchtrendError
@@ -41,12 +42,14 @@ log = logging.getLogger(__name__)
 def page(visit: Visit) -> Page:
     section, _, id = visit.path.strip("/").partition("/")
     try:
-        if id and section in DETAIL_PAGES:
-            return DETAIL_PAGES[section](visit, id)
-        if id or section not in PAGES:
+        if section not in (DETAIL_PAGES if id else PAGES):
             raise NotFoundError("There is no such page.")
-        with suppress(NoHistory):
-            return PAGES[section](visit)
+        visit = trend.on_its_testbed(visit) if section == "trend" else visit
+        shown = DETAIL_PAGES[section](visit, id) if id else PAGES[section](visit)
+        if visit.on_reference and (shipped := visit.service.reference_testbed):
+            return replace(shown, panels=[reference.banner(visit, shipped), *shown.panels])
+        return shown
+    except NoHistory:
         return runs.no_history_page(visit)
     except TorchtrendError as error:
         top = f"/{section}" if section in PAGES else "/"

@@ -13,6 +13,8 @@ from torchtrend.server.services import rules, triage
 from torchtrend.store.database import Database
 from torchtrend.store.rows import MAX_ID
 
+OWN_SECTIONS = ("runs", "workers")  # they never show the shipped reference
+
 
 class NoHistory(Exception):
     """A page needs the history, but no run has ended yet."""
@@ -35,9 +37,21 @@ class Visit:
     service: Service
     href: str
 
-    @property
+    @cached_property
     def database(self) -> Database:
-        return self.service.database
+        """The database that the page shows: the team's own, or that of the shipped reference."""
+        section, _, id = self.path.strip("/").partition("/")
+        if id := id or (self.get("run") if not section else ""):
+            return self.service.database_of(parse_id(section.removesuffix("s") or "run", id))
+        if section in OWN_SECTIONS:
+            return self.service.database
+        if self.get("testbed") or section == "regressions" or not self.testbeds:
+            return self.service.database_of(self.number("testbed"))
+        return self.service.database_of(self.testbed.id)
+
+    @property
+    def on_reference(self) -> bool:
+        return self.database is not self.service.database
 
     @cached_property
     def path(self) -> str:
@@ -49,10 +63,14 @@ class Visit:
 
     @cached_property
     def testbeds(self) -> list[KnownTestbed]:
-        """All testbeds. Those with the team's own cases lead, then those with more regressions."""
-        if len(known := testbeds.list_all(self.database)) < 2:
+        return [*self.own_testbeds, *filter(None, [self.service.reference_testbed])]
+
+    @cached_property
+    def own_testbeds(self) -> list[KnownTestbed]:
+        """Those with the team's own cases lead, and then those with more regressions."""
+        if len(known := testbeds.list_all(self.service.database)) < 2:
             return known
-        unfixed, cases = self.unfixed_by_testbed, testbeds.count_cases(self.database)
+        unfixed, cases = self.unfixed_by_testbed, testbeds.count_cases(self.service.database)
 
         def weight(testbed: KnownTestbed) -> tuple[int, ...]:
             own_unfixed, all_unfixed = unfixed.get(testbed.id, (0, 0))
@@ -63,7 +81,7 @@ class Visit:
 
     @cached_property
     def unfixed_by_testbed(self) -> dict[int, tuple[int, int]]:
-        return triage.unfixed_by_testbed(self.database)
+        return triage.unfixed_by_testbed(self.service.database)
 
     @cached_property
     def mutes(self) -> rules.Mutes:

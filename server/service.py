@@ -1,5 +1,6 @@
 """The settings, database, broker and address of a running server."""
 
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,11 @@ from functools import cached_property
 from celery import Celery
 from sqlalchemy.exc import OperationalError
 
+from torchtrend.bundles.reference import is_reference
 from torchtrend.catalog import Catalog, list_catalog
+from torchtrend.errors import UsageError
+from torchtrend.history import testbeds
+from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.cases import Case
 from torchtrend.runs import queue
 from torchtrend.server.services.available_builds import AvailableBuilds
@@ -22,6 +27,22 @@ class Service:
     database: Database
     address: str = "http://127.0.0.1:8000"
     exposed: bool = False  # true if it listens on more than loopback
+    reference: Future[Database | None] | None = None  # which takes a while at the first start
+
+    def database_of(self, id: int | None) -> Database:
+        """Return the database that has the run, job, regression or testbed of an id."""
+        shipped = self.reference.result() if self.reference and is_reference(id) else None
+        return shipped or self.database
+
+    def database_to_change(self, id: int) -> Database:
+        if self.database_of(id) is not self.database:
+            raise UsageError("The shipped reference cannot be changed. Start a run of your own.")
+        return self.database
+
+    @cached_property
+    def reference_testbed(self) -> KnownTestbed | None:
+        shipped = self.reference.result() if self.reference else None
+        return testbeds.get(shipped, None) if shipped else None
 
     @property
     def public_url(self) -> str:

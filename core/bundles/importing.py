@@ -116,7 +116,7 @@ def _add_regression(
         baseline,
         candidate,
         Check(run_ids[part.run_id], part.comparison),
-        fixed_in=part.fixed_in and _build(session, part.fixed_in),
+        fixed_in=_build(session, part.fixed_in) if part.fixed_in else None,
         **{name: getattr(part, name) for name in regressions.SHARED_FIELDS},
     )
     row = regressions.save(session, tracked, case.series_id, case.in_history)

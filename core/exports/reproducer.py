@@ -75,6 +75,8 @@ def reproducer(
             if row.job_id == job_id and row.facts and (not only or row.build in only)
         }
         lines += _instructions(run, case, environments, compact=minimal)
+        if run.testbed and run.testbed.shipped:
+            lines.append(f"It is from {run.testbed}.")
     # The first lines are fixed, because Python reads a file's encoding from its first two.
     heading = ["A reproducer from torchtrend.", "", *"\n".join(lines).splitlines()]
     return "".join(f"# {line}".rstrip() + "\n" for line in heading) + program

@@ -36,6 +36,7 @@ class Pair:
     """Two builds, as all the runs that had both show them."""
 
     testbed_id: int
+    testbed: Testbed
     decision: Decision
     runs: list[int]  # that measured both; none where they were never measured together
     summary: Summary
@@ -109,6 +110,7 @@ def compare_builds(
     count = len(selected if cases is None else selected.intersection(cases))
     return Pair(
         testbed_id=testbed.id,
+        testbed=testbed.hardware,
         decision=decide(baseline, candidate, named, count, [*dict.fromkeys(gaps)]),
         runs=sorted({run_id for run_id, _ in (kept or chosen.values())}, reverse=True),
         summary=_overall(baseline, candidate, kept, {id: read[id].summary for id in read}),

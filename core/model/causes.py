@@ -34,6 +34,14 @@ class OpChange:
     def added_seconds(self) -> float:
         return self.candidate_seconds - self.baseline_seconds
 
+    @property
+    def runs_more_often(self) -> bool:
+        """True if further calls account for at least half of the ratio of its times."""
+        if not (self.baseline_calls and self.baseline_seconds) or self.replaces:
+            return False
+        calls = self.candidate_calls / self.baseline_calls
+        return calls > 1 and calls**2 >= self.candidate_seconds / self.baseline_seconds
+
     def repeated(self, times: float) -> "OpChange":
         """Return the op's seconds and calls over that many calls or steps."""
         figures = "baseline_seconds", "candidate_seconds", "baseline_calls", "candidate_calls"

@@ -30,6 +30,7 @@ class Options:
     device: str = "cpu"
     threads: int = 1
     budget_seconds: float | None = None
+    unsure_share: float = 0.0  # of the cases may be left so, if none of them can hide harm
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
     threshold: float = DEFAULT_THRESHOLD
     hold_heap: bool = True

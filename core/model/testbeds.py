@@ -1,6 +1,7 @@
 """A testbed: what must be equal for two timings to be comparable."""
 
 from dataclasses import dataclass, replace
+from datetime import date
 
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options
@@ -16,6 +17,7 @@ class Testbed:
     driver: str | None = None
     own_threads: bool = False  # each program chooses them, and `threads` is the machine's default
     programs: "Testbed | None" = None  # theirs, where it is not that of workloads
+    shipped: date | None = None  # when it was measured, if it is the shipped reference
 
     def for_run(self, options: Options) -> "Testbed":
         """Return the testbed that a run gets on the machine that offers this one."""
@@ -34,6 +36,12 @@ class Testbed:
         return self.programs if case.program and self.programs else replace(self, programs=None)
 
     def __str__(self) -> str:
+        if self.shipped:
+            return f"the shipped reference of {self.shipped}: {self.machine}"
+        return self.machine
+
+    @property
+    def machine(self) -> str:
         text = f"{self._card}{self.cpu}, {self._threads}"
         if programs := self.programs:
             text += f"; for programs, {'' if self.gpu else programs._card}{programs._threads}"

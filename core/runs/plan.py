@@ -27,7 +27,8 @@ SCREENED_WEIGHT = 0.1  # most screened cases are done after two rounds
 # Unless it has a budget, a CPU run of `ops` gets so much for each case in each build: two builds
 # then take under 15 minutes. Two builds of `ops-wide` take under 30.
 WHOLE_SUITE_CASES, OPS_SECONDS, SCREENED_SECONDS = 1000, 0.21, 0.026
-QUICK_SECONDS = 30  # for each build, so that two take about a minute
+WHOLE_SUITE_UNSURE_SHARE = 0.05  # the last few lie at the threshold, and would take as long again
+QUICK_SECONDS = 60  # for each build. On a quiet machine it is done in half of that
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ def plan_run(
     named = [str(selector) for selector in selectors] or [DEFAULT_SUITE]
     if options.budget_seconds is None and (seconds := _default_budget(named, cases, options)):
         options = replace(options, budget_seconds=seconds * len(resolved))
+        is_large = len(cases) >= WHOLE_SUITE_CASES
+        options = replace(options, unsure_share=WHOLE_SUITE_UNSURE_SHARE if is_large else 0.0)
     secrets = secrets_of(settings, resolved, cases)
     stored_builds = [masked_build(build, secrets) for build in resolved]
     stored_cases = [masked_case(case, secrets) for case in cases]

@@ -17,7 +17,7 @@ ROUNDS_FOR_AN_INTERVAL = 3  # two may agree by chance, and share an import
 # differ too much for more: his estimate on the suite `ops` is 1.5.
 LENT_DEGREES = 1.5
 MIN_LENDERS = 8
-MEDIAN_OF_A_DIFFERENCE = 0.954  # of the sizes of those between two standard normal values
+MEDIAN_OF_A_DIFFERENCE = 1.235  # in spreads, of the sizes of those between two rounds in that model
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def estimate(values: Sequence[float], lent_spread: float | None = None) -> Estim
 
 
 def typical_spread(cases: Iterable[Sequence[float]]) -> float | None:
-    """Return the standard deviation of a round in the middle case, if enough have two rounds."""
+    """Return the typical standard deviation of a round, if enough cases have two rounds."""
     differences = [abs(values[1] - values[0]) for values in cases if len(values) > 1]
     return median(differences) / MEDIAN_OF_A_DIFFERENCE if len(differences) >= MIN_LENDERS else None
 

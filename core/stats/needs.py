@@ -1,9 +1,11 @@
 """How many more rounds a case needs."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 from torchtrend.model.cases import Case
+from torchtrend.model.changes import RULED_OUT_FLOORS
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Record
 from torchtrend.model.options import Options
@@ -35,7 +37,7 @@ def of_case(
     done = min(len(record.samples) for record in records.values())
     fewest = SCREENING_ROUNDS if case.screen else MIN_ROUNDS
     counts, moved = [(ROUNDS_FOR_A_CHANGE if has_variants else fewest) - done], False
-    builds = set(records) if counts[0] > 0 else set()
+    builds, is_harmless = set(records) if counts[0] > 0 else set(), counts[0] <= 0
     for baseline, candidate in pairs:
         if baseline not in records or candidate not in records:
             continue
@@ -49,16 +51,19 @@ def of_case(
             # One that is too noisy goes last: late rounds are longer, and may yet calm it.
             rounds = verdicts.rounds_to_decide(change, threshold, strict)
             counts.append(rounds or verdicts.MAX_ROUNDS - change.rounds)
-            # A screening spends its time on changes of the size that it is looking for.
-            sought = case.screen**SOUGHT_SHARE - 1 if case.screen else threshold
-            moved |= bool(rounds) and verdicts.seems_moved(change, sought)
+            if case.screen:  # whatever looks as large as is sought must be settled, however noisy
+                moved |= abs(change.centre) >= SOUGHT_SHARE * math.log(case.screen)
+            else:
+                moved |= bool(rounds) and verdicts.seems_moved(change, threshold)
+            is_harmless &= change.high < math.log1p(RULED_OUT_FLOORS * threshold)
         else:
             counts.append(ROUNDS_FOR_A_CHANGE - done)
+            is_harmless = False
         builds |= {baseline, candidate}
     nearest = min((rounds for rounds in counts if rounds > 0), default=0)
     if moved:  # or the others would be given the time that its verdict takes
         nearest = max(nearest, ROUNDS_FOR_A_CHANGE - done)
-    return Need(nearest, 0.0, moved, frozenset(builds)) if nearest else None
+    return Need(nearest, 0.0, moved, is_harmless, frozenset(builds)) if nearest else None
 
 
 def of_command(comparisons: Sequence[Comparison], strict: bool) -> Need | None:

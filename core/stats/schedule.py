@@ -35,6 +35,7 @@ class Need:
     rounds: int
     round_seconds: float
     moved: bool = False  # it looks as if it had changed
+    is_harmless: bool = False  # its interval rules out twice the threshold
     builds: frozenset[str] | None = None  # that need them, if not all do
 
     @property

@@ -161,4 +161,6 @@ def require_samples(run: RunRow) -> None:
     if run.pruned:
         raise NotFoundError(
             f"The raw samples of run {run.id} have outlived TORCHTREND_KEEP_SAMPLES_DAYS."
+            if not run.imported
+            else f"Run {run.id} has no raw samples: its bundle had none, or they were not kept."
         )

@@ -103,7 +103,9 @@ def _overall(summary: Summary) -> str:
 
 def _not_compared_header(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) -> Component:
     old, new = pair.summary.baseline, pair.summary.candidate
-    if pair.pruned:
+    if visit.on_reference:
+        title = f"The reference does not set {new} directly against {old}"
+    elif pair.pruned:
         title = f"The samples that could set {new} against {old} have been dropped"
     elif pair.runs:
         title = f"{old} and {new} were measured together, but not on these workloads"
@@ -121,6 +123,9 @@ def _not_compared_header(visit: Visit, testbed: KnownTestbed, pair: pairs.Pair) 
     threads = "" if hardware.own_threads else hardware.threads
     href = address("/runs", builds=[old, new], device=device, threads=threads, workloads=workloads)
     start = button_link(f"Measure {old} against {new}", href, main=True)
+    if testbed.branch:
+        target = f"{testbed.id}/{testbed.build(old).id}/{testbed.build(new).id}"
+        start = controls.button(f"Measure {old} against {new}", "measure_pair", target, main=True)
     return heading(title, lead(why), _missing_runs(pair), html.P(start))
 
 

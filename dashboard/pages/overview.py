@@ -11,7 +11,7 @@ from dash.development.base_component import Component
 from torchtrend import formatting
 from torchtrend.dashboard.pages import run
 from torchtrend.dashboard.parts import badges, controls, tables
-from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
+from torchtrend.dashboard.parts.heatmap import NO_FAMILY, columns, heatmap_table
 from torchtrend.dashboard.parts.layout import (
     Child,
     Page,
@@ -31,7 +31,7 @@ from torchtrend.dashboard.parts.layout import (
 )
 from torchtrend.dashboard.parts.next_step import next_step
 from torchtrend.dashboard.visit import Visit, address
-from torchtrend.history import heatmap, orders, pairs
+from torchtrend.history import heatmap, orders, pairs, testbeds
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import mark_of, other_harms
 from torchtrend.model.metrics import METRICS
@@ -44,6 +44,8 @@ def page(visit: Visit) -> Page:
     if run_id := visit.get("run"):
         return run.page(visit, run_id)
     testbed = visit.testbed
+    if visit.on_reference:
+        return Page("Overview", [_all_releases(visit), _heatmap(visit), _open_regressions(visit)])
     builds = pairs.newest(visit.database, testbed)
     pair = pairs.compare_builds(visit.database, testbed, *builds) if builds else None
     if pair and pair.comparisons:
@@ -58,6 +60,25 @@ def page(visit: Visit) -> Page:
         top = [heading(title, _other_testbeds(visit), start, above=above)]
     unconfirmed = tables.unconfirmed_panel(visit, Filter(testbed_id=testbed.id))
     return Page("Overview", [*top, _open_regressions(visit), unconfirmed, _heatmap(visit)])
+
+
+def _all_releases(visit: Visit) -> Component:
+    """Return the heading of the shipped reference, which is about all releases and not a pair."""
+    testbed = visit.testbed
+    first, last = testbed.builds[0].name, testbed.builds[-1].name
+    _, cases = testbeds.count_cases(visit.database)[testbed.id]
+    counts = triage.count(visit.database, Filter(testbed_id=testbed.id))
+    href = partial(visit.on_testbed, "/regressions")
+    return heading(
+        f"How {formatting.count(cases, 'case')} fared from torch {first} to {last}",
+        lead(
+            link(formatting.count(counts.total(), "regression"), href(state="all")),
+            " were confirmed by a second run, and ",
+            link(f"{counts['open']:,} are not known to be fixed", href()),
+            f" in {last}. Search for an op, or open a row.",
+        ),
+        above=controls.select_testbed(testbed, visit.testbeds) if visit.own_testbeds else None,
+    )
 
 
 def _other_testbeds(visit: Visit) -> Child:
@@ -119,7 +140,9 @@ def _unfixed(visit: Visit, up_to: str) -> list[Child]:
 
 def _open_regressions(visit: Visit) -> Component | None:
     query = Filter(states=["open"], testbed_id=visit.testbed.id)
-    if not (groups := triage.summaries(visit.database, query, limit=4)):
+    if not (
+        groups := triage.summaries(visit.database, query, limit=8 if visit.on_reference else 4)
+    ):
         return None
     count = triage.count(visit.database, query).total()
     aside = link(f"{count:,} open →", visit.on_testbed("/regressions", state="open"))
@@ -132,11 +155,12 @@ def _heatmap(visit: Visit) -> Component:
     builds = testbed.builds if visit.get("builds") == "all" else testbed.releases
     names = [testbed.names[build.id] for build in builds]
     end = names.index(visit.get("until")) + 1 if visit.get("until") in names else len(names)
-    columns, family = builds[max(0, end - COLUMNS) : end], visit.get("family")
-    tallies = None if family else heatmap.tallies(visit.database, testbed, columns, "family")
+    width = columns(visit)
+    shown, family = builds[max(0, end - width) : end], visit.get("family")
+    tallies = None if family else heatmap.tallies(visit.database, testbed, shown, "family")
     if tallies is None or len(tallies.rows) < 2:
         stored_family = "" if family == NO_FAMILY else family or None
-        tallies = heatmap.tallies(visit.database, testbed, columns, "op", family=stored_family)
+        tallies = heatmap.tallies(visit.database, testbed, shown, "op", family=stored_family)
 
     def row_href(name: str) -> str:
         if tallies.level == "family":
@@ -147,9 +171,9 @@ def _heatmap(visit: Visit) -> Component:
     if len(testbed.builds) > len(testbed.releases):
         options = {"": "Releases", "all": "All builds"}
         tools.append(controls.select("Builds", "builds", options, visit.get("builds"), "until"))
-    if end > COLUMNS + 1:
-        tools.append(button_link("← Older", visit.with_query(until=names[end - COLUMNS - 1])))
-    if newer := names[end : end + COLUMNS]:
+    if end > width + 1:
+        tools.append(button_link("← Older", visit.with_query(until=names[end - width - 1])))
+    if newer := names[end : end + width]:
         tools.append(button_link("Newer →", visit.with_query(until=newer[-1])))
     if_empty = [note("None of these builds has been compared yet.")]
     content = heatmap_table(visit, testbed, tallies, row_href) if tallies.rows else if_empty
@@ -178,9 +202,9 @@ def _largest_changes(
     logs = [math.log(ratio) for ratio in (1 / 1.25, 1.25, *ratios)]
     scale = min(logs) * 1.1, max(logs) * 1.1
     rows = ([_label(visit, g), _bar(g[0], *scale), badges.verdicts(g[0])] for g in groups)
-    columns = ["Op or case", "Faster to the left, slower to the right", "Change"]
+    titles = ["Op or case", "Faster to the left, slower to the right", "Change"]
     key = "A bar is the largest change of its row, on a log scale, and the line its 95 % interval. "
-    bars = table("Changes", columns, rows, "figures changes")
+    bars = table("Changes", titles, rows, "figures changes")
     return panel("The largest changes, by cause", bars, note(key, *footer))
 
 

@@ -12,7 +12,7 @@ from torchtrend import formatting
 from torchtrend.dashboard.figures import evidence
 from torchtrend.dashboard.pages import case_panels, regression_cause
 from torchtrend.dashboard.pages.trend import MAX_BUILDS
-from torchtrend.dashboard.parts import badges, controls, tables, trend_chart
+from torchtrend.dashboard.parts import badges, controls, reference, tables, trend_chart
 from torchtrend.dashboard.parts.layout import (
     Child,
     FormPanel,
@@ -61,7 +61,7 @@ def page(visit: Visit, id: str) -> Page:
         regression_cause.op_panel(regression),
         regression_cause.kernel_panel(regression, report),
         _what_to_do(visit, regression, report),
-        _triage_form(visit, regression, seen_event),
+        None if visit.on_reference else _triage_form(visit, regression, seen_event),
         _trials(visit, regression, change) if change else _samples(visit, regression),
         _history(regression),
     ]
@@ -132,6 +132,10 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
         controls.button("Measure again", "again", id),
     )
     advice = f"Stay on {regression.baseline}, or bisect it to find the first bad build."
+    if visit.on_reference:
+        builds = [regression.baseline, regression.candidate]
+        buttons = row(reference.measure_button(builds, [regression.case]))
+        advice = "See whether your machine has it too."
     if regression.branch:
         changes = f"{regression.baseline}..{regression.candidate}"
         advice = (
@@ -145,7 +149,7 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
     return panel(
         "What to do",
         html.P(advice),
-        *(_remedies(regression.comparison) if loses_time else ()),
+        *(_remedies(regression.comparison) if loses_time and not visit.on_reference else ()),
         buttons,
         tables.bisections(bisections) if bisections else None,
         html.H3("For an issue"),
@@ -214,6 +218,8 @@ def _triage_form(visit: Visit, regression: RegressionDetail, seen_event: int) ->
 
 
 def _samples(visit: Visit, regression: RegressionDetail) -> Component | None:
+    if visit.on_reference:
+        return None
     try:
         samples = reports.samples(visit.database, regression.run, regression.comparison)
     except NotFoundError as error:

@@ -26,7 +26,7 @@ STATE_FILTERS: dict[str, Sequence[RegressionState]] = {
 
 
 def page(visit: Visit) -> Page:
-    if not visit.testbeds:
+    if not (visit.own_testbeds or visit.on_reference):
         raise NoHistory
     query = _parse_filter(visit)
     header = _header(visit, replace(query, states=()))
@@ -61,11 +61,13 @@ def _toolbar(visit: Visit) -> Component:
     def select(label: str, name: str, options: dict[str, str]) -> Component:
         return controls.select(label, name, options, visit.get(name))
 
-    names = {build.name for testbed in visit.testbeds for build in testbed.builds}
+    shown = [visit.testbed] if visit.on_reference else visit.own_testbeds
+    names = {build.name for testbed in shown for build in testbed.builds}
     builds = {"": "Any"} | {name: name for name in sorted(names, key=version_key, reverse=True)}
     states = {state: state.capitalize() or "Open or acknowledged" for state in STATE_FILTERS}
     sizes = {"": "Any"} | {size: f"{size}x or more" for size in ("1.1", "1.5", "2", "5")}
-    testbeds = {"": "All"} | {str(testbed.id): testbed.name for testbed in visit.testbeds}
+    all_own = "All of yours" if visit.service.reference_testbed else "All"
+    testbeds = {"": all_own} | {str(testbed.id): testbed.name for testbed in visit.testbeds}
     return controls.toolbar(
         select("State", "state", states),
         select("After", "after", builds),
@@ -86,7 +88,7 @@ def _list(visit: Visit, query: Filter) -> Component:
 
     grouped = partial(triage.summaries, visit.database, query)
     groups, pager = fetch_page(visit, ungrouped if query.op else grouped)
-    mixes_testbeds = len(visit.testbeds) > 1 and query.testbed_id is None
+    mixes_testbeds = len(visit.own_testbeds) > 1 and query.testbed_id is None
     names = {testbed.id: testbed.name for testbed in visit.testbeds} if mixes_testbeds else None
     if_empty = note(
         "None fits. One opens when a check confirms what a run of the service showed. ",

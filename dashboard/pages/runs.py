@@ -6,7 +6,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, run_status, tables
+from torchtrend.dashboard.parts import controls, reference, run_status, tables
 from torchtrend.dashboard.parts.controls import field
 from torchtrend.dashboard.parts.layout import (
     FormPanel,
@@ -102,11 +102,13 @@ def _start_form(visit: Visit) -> FormPanel:
 
 def no_history_page(visit: Visit) -> Page:
     """Return the page that stands in for any page of history until a run has ended."""
+    shipped = reference.offer(visit, visit.path, "See those of the shipped reference →")
     if not (runs := reports.overviews(visit.database, 5)):
         return message_page(
             "No runs yet",
             html.P("Compare two torch versions, and this page will say what got slower."),
             html.P(button_link("Start a run", "/runs", main=True)),
+            shipped,
             note("Or in a terminal:"),
             copy_box("the command", EXAMPLE_COMMAND),
         )
@@ -115,4 +117,4 @@ def no_history_page(visit: Visit) -> Page:
         status = "waiting" if all(run.waiting for run in active) else "under way"
         title, advice = f"The first run is {status}", "This page fills in as it ends."
     listing = panel("Runs", run_status.runs_table(visit, runs))
-    return Page(title, [heading(title, html.P(advice)), listing], live=True)
+    return Page(title, [heading(title, html.P(advice), shipped), listing], live=True)

@@ -7,9 +7,10 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.pages import case_panels, search
-from torchtrend.dashboard.parts import badges, controls, tables, trend_chart
-from torchtrend.dashboard.parts.heatmap import COLUMNS, NO_FAMILY, heatmap_table
+from torchtrend.dashboard.parts import badges, controls, reference, tables, trend_chart
+from torchtrend.dashboard.parts.heatmap import NO_FAMILY, columns, heatmap_table
 from torchtrend.dashboard.parts.layout import (
+    Child,
     Page,
     button_link,
     heading,
@@ -36,15 +37,30 @@ from torchtrend.store.regressions import Filter
 MAX_BUILDS = 1000  # bounds the work that an address can ask for
 
 
+def on_its_testbed(visit: Visit) -> Visit:
+    """Return the visit with the first testbed that has its op or case, unless it names one."""
+    cases = {} if visit.get("testbed") else _cases_by_testbed(visit)
+    if first := next((testbed for testbed in visit.testbeds if testbed.id in cases), None):
+        return Visit(visit.service, visit.with_query(testbed=first.id, page=visit.get("page")))
+    return visit
+
+
+def _cases_by_testbed(visit: Visit) -> dict[int, list[str]]:
+    case, op = visit.get("case") or None, visit.get("op").removeprefix("aten::")
+    databases = {visit.service.database_of(testbed.id) for testbed in visit.testbeds}
+    found = (trends.cases_by_testbed(one, case, None if case else op) for one in databases)
+    return {id: cases for by_testbed in found for id, cases in by_testbed.items()}
+
+
 def page(visit: Visit) -> Page:
     case, op = visit.get("case"), visit.get("op").removeprefix("aten::")
     if not (case or op):
         if not visit.testbeds:
             raise NoHistory
         return search.page(visit)
-    cases = trends.cases_by_testbed(visit.database, case=case or None, op=None if case else op)
+    cases = _cases_by_testbed(visit)
     testbeds = [testbed for testbed in visit.testbeds if testbed.id in cases]
-    testbed = visit.testbed if visit.get("testbed") else next(iter(testbeds), None)
+    testbed = visit.testbed if visit.get("testbed") else None
     if testbed is None or testbed not in testbeds:
         return _not_measured_page(visit, case or op, testbed, testbeds)
     tools = [controls.select_testbed(testbed, testbeds)]
@@ -82,6 +98,7 @@ def _case_page(visit: Visit, history: CaseHistory, tools: list[Component]) -> Pa
     header = heading(
         [html.Code(name), badges.muted(visit, name)],
         lead(" ".join([*sentences, *_unfixed(regressions)])),
+        _measure_here(visit, trend, regressions),
         above=spread(_crumbs(visit, testbed, trend), row(*tools)),
     )
     panels = [
@@ -100,18 +117,26 @@ def _op_page(visit: Visit, testbed: KnownTestbed, trend: Trend, tools: list[Comp
     summary = lead(" ".join([formatting.trend_summary(trend), *_unfixed(regressions)]))
     above = spread(_crumbs(visit, testbed, trend), row(*tools))
     builds = [testbed.build(point.build) for point in trend.points if point.measured]
-    tallies = heatmap.tallies(visit.database, testbed, builds[-COLUMNS:], "case", op=name)
+    tallies = heatmap.tallies(visit.database, testbed, builds[-columns(visit) :], "case", op=name)
     cases = heatmap_table(
         visit, testbed, tallies, lambda case: address("/trend", case=case, testbed=testbed.id)
     )
     panels = [
-        heading(html.Code(name), summary, above=above),
+        heading(html.Code(name), summary, _measure_here(visit, trend, regressions), above=above),
         _chart(testbed, trend, regressions),
         panel("Its cases, each against an older build", *cases),
         _listing(visit, regressions),
         _blamed_panel(visit, name, trend.cases),
     ]
     return Page(name, panels)
+
+
+def _measure_here(visit: Visit, trend: Trend, regressions: Sequence[Regression]) -> Child:
+    """Return, on the reference, a button for the worst regression's builds, or the last two."""
+    builds = [point.build for point in trend.points][-2:]
+    if worst := min(regressions, key=lambda r: r.state not in UNFIXED, default=None):
+        builds = [worst.baseline, worst.candidate]
+    return html.P(reference.measure_button(builds, trend.cases)) if visit.on_reference else None
 
 
 def _regressions(visit: Visit, trend: Trend) -> list[Regression]:

@@ -59,7 +59,8 @@ def state(name: str) -> Component:
 
 def muted(visit: Visit, case: str) -> Component | None:
     why = "A rule mutes it, so it opens no regression and sends no mail"
-    return link("muted", "/workers", "state muted", title=why) if case in visit.mutes else None
+    is_muted = not visit.on_reference and case in visit.mutes
+    return link("muted", "/workers", "state muted", title=why) if is_muted else None
 
 
 def case_link(visit: Visit, case: str, href: str) -> Component:

@@ -19,6 +19,11 @@ COLUMNS = 10  # builds that fit across a laptop's screen
 NO_FAMILY = "models and others"
 
 
+def columns(visit: Visit) -> int:
+    """Return how many builds a page of the heat map has. The reference shows all its releases."""
+    return len(visit.testbed.builds) if visit.on_reference else COLUMNS
+
+
 def heatmap_table(
     visit: Visit, testbed: KnownTestbed, heatmap: Heatmap, row_href: Callable[[str], str]
 ) -> list[Child]:
@@ -37,7 +42,7 @@ def heatmap_table(
         body.append(html.Tr([html.Th([link(name or NO_FAMILY, href), muted], scope="row"), *cells]))
     table = html.Table(
         [html.Thead(html.Tr(head)), html.Tbody(body)],
-        className=f"heat {heatmap.level}",
+        className=f"heat {heatmap.level}{' dense' if len(heatmap.columns) > COLUMNS else ''}",
         style={"--columns": len(heatmap.columns)},
     )
     shown = (

@@ -278,6 +278,7 @@ class PairDocument:
     """Two builds, compared from all the runs that measured both."""
 
     testbed_id: int
+    testbed: Testbed
     decision: DecisionDocument
     runs: list[int]
     summary: Summary

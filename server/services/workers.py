@@ -24,11 +24,11 @@ def backlog(service: Service) -> Sequence[tuple[str | None, int, datetime]]:
 
 
 def run_jobs(service: Service, run_id: int) -> list[Job]:
-    with service.database.read() as session:
+    with service.database_of(run_id).read() as session:
         job_rows = jobs.of_run(session, runs.get(session, run_id).id)
         return [Job.model_validate(job, from_attributes=True) for job in job_rows]
 
 
 def job_log(service: Service, job_id: int) -> str:
-    with service.database.read() as session:
+    with service.database_of(job_id).read() as session:
         return rows.with_id(session, JobRow, "job", job_id).log

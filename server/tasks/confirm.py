@@ -187,7 +187,7 @@ def _check_run(
         local=False,
         builds=with_unique_names([build.request for build in builds], [None, None]),
         selectors=[case.name for case in cases],
-        options=replace(options, thresholds=thresholds, strict_same=True),
+        options=replace(options, thresholds=thresholds, strict_same=True, unsure_share=0.0),
         confirms_id=run.id,
         checked=[build.id for build in builds],
         pool=run.pool,

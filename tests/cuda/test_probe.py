@@ -76,7 +76,7 @@ def test_the_wait_is_the_hosts_and_the_work_the_devices(probe, case):
     probe.set_up(case("waits"), 0)
     probe.warm_up("reads", 0.01)
     on_host, on_device = (
-        probe.block("reads", 5, 1)["phases"],
+        probe.blocks("reads", 5, 1)[0]["phases"],
         probe.device_time("reads", 5)["phases"],
     )
     assert on_host["read"] > on_host["matmul"] and on_device["matmul"] > on_device["read"]
@@ -91,7 +91,7 @@ def test_a_profile_names_the_kernels_of_an_op(probe, case):
 def test_a_launch_bound_call_is_queued_whole_before_the_device_begins(probe, case):
     probe.set_up(case("launch_bound"), 0)
     probe.warm_up(None, 0.01)
-    on_device, block = probe.device_time(None, 9), probe.block(None, 5, 1)
+    on_device, block = probe.device_time(None, 9), probe.blocks(None, 5, 1)[0]
     assert on_device["ahead"] and on_device["seconds"] < block["host_seconds"] / 2
     assert 0 < probe.on_device(None)["kernel_seconds"] < block["host_seconds"] / 2
 

@@ -125,7 +125,7 @@ class Product:
     @contextmanager
     def serving(self, *flags):
         (self.folder / "serve.log").unlink(missing_ok=True)
-        with self.running("serve", "--port", "0", *flags) as process:
+        with self.running("serve", "--port", "0", "--no-reference", *flags) as process:
 
             def address():
                 assert process.poll() is None, self.log("serve")

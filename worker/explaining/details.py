@@ -15,6 +15,7 @@ from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
 
 MAX_CASES = 40  # of a job, since each takes a few seconds
 LEFT_OUT = f"only the {MAX_CASES} worst cases of a job get that. Run this one by itself"
+MORE_CALLS = "its op is called more often, which one call of it cannot show"
 
 Slowdown = tuple[Case, Comparison]
 
@@ -27,10 +28,13 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
         if comparison.losing_op
         or (comparison.is_slower and comparison.diagnosis.ops and subject.runs_in_probes)
     ]
-    for _, comparison in slowdowns[MAX_CASES:]:
-        diagnosis = Diagnosis(commits=_commits(context, comparison), minimal_missing=LEFT_OUT)
+    to_explain = [row for row in slowdowns if not _has_more_calls(row[1])][:MAX_CASES]
+    explained = {comparison.key for _, comparison in to_explain}
+    for comparison in (row for _, row in slowdowns if row.key not in explained):
+        why = MORE_CALLS if _has_more_calls(comparison) else LEFT_OUT
+        diagnosis = Diagnosis(commits=_commits(context, comparison), minimal_missing=why)
         results.add_diagnosis(comparison, diagnosis)
-    if not (slowdowns := slowdowns[:MAX_CASES]):
+    if not (slowdowns := to_explain):
         return
 
     def record_op_calls(lane: Lane, slowdown: Slowdown) -> None:
@@ -53,6 +57,10 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
         context = context.as_run_by({b: results.measurement(worst, b).program for b in builds})
     with open_probes(context, builds, count) as probe_lanes:
         share_among_lanes(context, probe_lanes, slowdowns, explain)
+
+
+def _has_more_calls(comparison: Comparison) -> bool:
+    return bool(comparison.losing_op and comparison.losing_op.runs_more_often)
 
 
 def _diagnose(

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from torchtrend.diagnosis.causes import has_lost_time
 from torchtrend.diagnosis.op_changes import Pair
@@ -19,6 +20,8 @@ from torchtrend.model.cases import Case
 from torchtrend.stats.verdicts import ROUNDS_FOR_A_CHANGE
 from torchtrend.worker.measuring.lanes import share_among_lanes
 from torchtrend.worker.measuring.subject import Lane, NoProfile, ProfilePlan, Subject
+
+PATIENT_CASES = 20  # more, at one time, share the patience of so many with unclear profiles
 
 
 def profile_slowdowns(subject: Subject[Lane], lanes: Sequence[Lane], cases: Sequence[Case]) -> None:
@@ -58,6 +61,8 @@ def _profile(
     """Carry out plans until `seconds` are up, and repeat some of them in fresh processes."""
     context, repeats = subject.context, list[ProfilePlan[Lane]]()
     deadline = context.budget_clock() + seconds
+    share = min(1.0, PATIENT_CASES / max(1, len(plans)))
+    plans = [replace(plan, patience_seconds=share * plan.patience_seconds) for plan in plans]
 
     def profile(lane: Lane, plan: ProfilePlan[Lane]) -> None:
         if context.budget_clock() < deadline:

@@ -115,7 +115,11 @@ class Rounds(Generic[Lane]):
                 rounds=min(need.rounds for need in by_case.values()),
                 round_seconds=self._setup_seconds.get(name, 0.0),
                 moved=any(need.moved for need in by_case.values()),
+                is_harmless=all(need.is_harmless for need in by_case.values()),
             )
+        may_stay = self._results.options.unsure_share * len(self._results.cases)
+        if sum(map(len, undecided.values())) <= may_stay:
+            needs = {name: need for name, need in needs.items() if not need.is_harmless}
         if budget.rounds_done:
             self._context.expect_seconds(budget.estimate_seconds_left(needs.values()))
         if budget.rounds_done < SCREENING_ROUNDS:

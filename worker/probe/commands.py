@@ -128,7 +128,7 @@ class Commands:
     def blocks(
         self, variant: str | None, calls: int, lead_in: int, count: int = 1
     ) -> list[dict[str, Any]]:
-        """Time blocks in a row, after `lead_in` calls that refill the caches after another probe."""
+        """Time blocks in a row. `lead_in` calls first refill the caches after another probe."""
         blocks: list[dict[str, Any]] = []
         with self.stage.turn(variant) as call:
             for _ in range(lead_in):

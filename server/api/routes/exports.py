@@ -20,7 +20,7 @@ router = APIRouter(tags=["exports"], responses=NOT_FOUND, default_response_class
 @router.get("/runs/{id}/report.md")
 def read_markdown(id: int, service: AppService, case: str | None = None) -> Response:
     """Return the report of a run, or of one `case`, as Markdown for an issue or a pull request."""
-    database = service.database
+    database = service.database_of(id)
     report = reports.report(database, id) if case is None else reports.of_case(database, id, case)
     text = markdown(database, service.settings, report)
     return Response(text, media_type="text/markdown")
@@ -29,7 +29,7 @@ def read_markdown(id: int, service: AppService, case: str | None = None) -> Resp
 @router.get("/runs/{id}/reproducer.py")
 def read_reproducer(id: int, case: str, service: AppService, minimal: bool = False) -> Response:
     """Return a Python file that reproduces the case, or with `minimal` only its blamed op."""
-    text = reproducer(service.database, service.settings, id, case, minimal=minimal)
+    text = reproducer(service.database_of(id), service.settings, id, case, minimal=minimal)
     return PlainTextResponse(text)
 
 
@@ -43,8 +43,10 @@ def export_comparisons(
     sort: Order | None = None,
 ) -> Response:
     """Return the run's comparisons. By default all are included, the worst first."""
-    comparisons = reports.report(service.database, id, measurements=False).comparisons
-    if (cases := search.matching_cases_in_run(service.database, id, workloads or "")) is not None:
+    comparisons = reports.report(service.database_of(id), id, measurements=False).comparisons
+    if (
+        cases := search.matching_cases_in_run(service.database_of(id), id, workloads or "")
+    ) is not None:
         comparisons = [comparison for comparison in comparisons if comparison.case in cases]
     if show or sort:
         comparisons = orders.filter_and_sort(comparisons, show, sort)
@@ -54,5 +56,5 @@ def export_comparisons(
 @router.get("/runs/{id}/samples.{format}")
 def export_samples(id: int, format: tables.Format, service: AppService) -> Response:
     """Return the seconds per call of all timed blocks. CSV has a row a block, JSON one a round."""
-    text = tables.table(service.database, id, "samples", format)
+    text = tables.table(service.database_of(id), id, "samples", format)
     return Response(text, media_type=MEDIA_TYPES[format])

@@ -29,12 +29,13 @@ def _pair(
     testbed_id: TestbedId = None,
     workloads: Annotated[str, Query(max_length=1000, description="Comma-separated.")] = "",
 ) -> pairs.Pair:
-    testbed = testbeds.get(service.database, testbed_id)
-    cases = search.matching_cases(service.database, testbed, workloads)
+    database = service.database_of(testbed_id)
+    testbed = testbeds.get(database, testbed_id)
+    cases = search.matching_cases(database, testbed, workloads)
     if cases == set():
         raise UsageError(f"No case that was measured on {testbed.name} matches {workloads!r}.")
     old, new = (testbed.names[testbed.build(name).id] for name in (baseline, candidate))
-    return pairs.compare_builds(service.database, testbed, old, new, cases)
+    return pairs.compare_builds(database, testbed, old, new, cases)
 
 
 RequestedPair = Annotated[pairs.Pair, Depends(_pair)]
@@ -42,10 +43,18 @@ RequestedPair = Annotated[pairs.Pair, Depends(_pair)]
 
 @router.get("/testbeds")
 def list_testbeds(service: AppService) -> Page[TestbedInfo]:
-    """List testbeds. The one used last comes first, and is the default of the other routes."""
+    """List testbeds. The one used last comes first, and is the default of the other routes.
+
+    The shipped reference comes last, and is never the default.
+    """
+    all_known = [*testbeds.list_all(service.database), *filter(None, [service.reference_testbed])]
     infos = [
-        TestbedInfo(**vars(known) | {"testbed": known.hardware, "builds": [*known.names.values()]})
-        for known in testbeds.list_all(service.database)
+        TestbedInfo(
+            **vars(known) | {"builds": [*known.names.values()]},
+            testbed=known.hardware,
+            reference=known is service.reference_testbed,
+        )
+        for known in all_known
     ]
     return Page(items=infos)
 
@@ -77,7 +86,8 @@ def list_findings(
     kind: FindingKind | None = None,
 ) -> Page[findings.FindingInBuilds]:
     """List the findings in one build, or by default in the last releases and the newest build."""
-    testbed = testbeds.get(service.database, testbed_id)
+    database = service.database_of(testbed_id)
+    testbed = testbeds.get(database, testbed_id)
     builds = [testbed.build(build)] if build else findings.recent_builds(testbed)
-    all_kinds = findings.find(service.database, testbed, builds)
+    all_kinds = findings.find(database, testbed, builds)
     return pager.slice([finding for finding in all_kinds if kind in (None, finding.kind)])

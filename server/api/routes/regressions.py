@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Query
 from torchtrend import formatting
 from torchtrend.errors import UsageError
 from torchtrend.history import testbeds, trends
+from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.comparisons import Kind
 from torchtrend.model.metrics import Metric
 from torchtrend.model.regressions import Group, Regression, RegressionState, Unconfirmed
@@ -44,7 +45,7 @@ def _filter(
     metric: Metric | None = None,
 ) -> Filter:
     filters = Filter(state or (), kind, op, case, device, testbed, min_ratio, metric=metric)
-    return triage.within_upgrade(service.database, filters, after, up_to)
+    return triage.within_upgrade(service.database_of(testbed), filters, after, up_to)
 
 
 Filters = Annotated[Filter, Depends(_filter)]
@@ -54,13 +55,13 @@ Pages = Annotated[Pager, paging(100)]
 @router.get("/regressions")
 def list_regressions(service: AppService, filters: Filters, pager: Pages) -> Page[Regression]:
     """List regressions, the worst first. `after` and `up_to` bound the first bad version."""
-    return pager.fetch(partial(triage.find, service.database, filters))
+    return pager.fetch(partial(triage.find, service.database_of(filters.testbed_id), filters))
 
 
 @router.get("/regressions/groups")
 def list_groups(service: AppService, filters: Filters, pager: Pages) -> Page[Group]:
     """List regressions in groups of the cases that got worse together."""
-    return pager.fetch(partial(triage.groups, service.database, filters))
+    return pager.fetch(partial(triage.groups, service.database_of(filters.testbed_id), filters))
 
 
 @router.get("/regressions/unconfirmed")
@@ -68,13 +69,15 @@ def list_unconfirmed(
     service: AppService, filters: Filters, pager: Pages, run: RowId = None
 ) -> Page[Unconfirmed]:
     """List the suspected regressions that no check has confirmed or refuted yet."""
-    read = partial(suspects.find, service.database, filters, run_id=run)
+    read = partial(
+        suspects.find, service.database_of(filters.testbed_id or run), filters, run_id=run
+    )
     return pager.fetch(lambda limit, offset: read(limit, offset)[0])
 
 
 @router.get("/regressions/{id}", responses=NOT_FOUND)
 def read_regression(id: int, service: AppService) -> RegressionDocument:
-    detail = triage.detail(service.database, id)
+    detail = triage.detail(service.database_of(id), id)
     documents: dict[str, Any] = {"comparison": formatting.comparison_document(detail.comparison)}
     return RegressionDocument(**vars(detail) | documents)
 
@@ -82,14 +85,15 @@ def read_regression(id: int, service: AppService) -> RegressionDocument:
 @router.patch("/regressions/{id}", responses=NOT_FOUND)
 def triage_regression(id: int, body: Triage, service: AppService) -> RegressionDocument:
     """Set the state, the note or both. Each change goes into the history."""
-    triage_changes.update(service.database, id, body.state, body.note)
+    triage_changes.update(service.database_to_change(id), id, body.state, body.note)
     return read_regression(id, service)
 
 
 @router.post("/regressions/{id}/remedies", status_code=202, responses=NOT_FOUND)
 def search_for_remedies(id: int, service: AppService) -> RunOverview:
     """Queue a run that measures a regression again, tries remedies, and updates it."""
-    run = submit.measure_again(service, triage.detail(service.database, id), remedies=True)
+    regression = triage.detail(service.database_to_change(id), id)
+    run = submit.measure_again(service, regression, remedies=True)
     return reports.overview(service.database, run)
 
 
@@ -102,13 +106,22 @@ def list_trends(
     last: Limit = trends.DEFAULT_BUILDS,
     metric: Metric = "time",
 ) -> Page[Trend]:
-    """Return, for each testbed, a metric of a case across its edits, or its mean over an op."""
+    """Return, for each testbed, a metric of a case across its edits, or its mean over an op.
+
+    The shipped reference is given only if `testbed` names it, or if no other has the trend.
+    """
     if (case is None) == (op is None):
         raise UsageError("Give either case or op. GET /api/v1/workloads lists both.")
-    database, items = service.database, list[Trend]()
-    for known in (known for known in testbeds.list_all(database) if testbed in (None, known.id)):
+
+    def on(known: KnownTestbed) -> list[Trend]:
+        database = service.database_of(known.id)
+        if testbed not in (None, known.id):
+            return []
         if case is not None:
-            items += (of.trend(metric) for of in trends.of_case(database, known, case, last))
-        elif mean := trends.of_op(database, known, op or "", metric, last):
-            items.append(mean)
+            return [of.trend(metric) for of in trends.of_case(database, known, case, last)]
+        return list(filter(None, [trends.of_op(database, known, op or "", metric, last)]))
+
+    items = [trend for known in testbeds.list_all(service.database) for trend in on(known)]
+    if not items and (reference := service.reference_testbed):
+        items = on(reference)
     return Page(items=items)

@@ -61,7 +61,7 @@ def _report(
     baseline: str | None = None,
     candidate: str | None = None,
 ) -> Report:
-    report = reports.report_of(service.database, id, baseline, candidate)
+    report = reports.report_of(service.database_of(id), id, baseline, candidate)
     response.headers.update(NO_STORE if report.state in ACTIVE else {})
     return report
 
@@ -81,7 +81,7 @@ def read_facts(report: Annotated[Report, Depends(_report)]) -> Report:
 @router.get("/runs/{id}/overview", responses=NOT_FOUND)
 def read_overview(id: int, service: AppService) -> RunOverview:
     """Return a run's state and progress without its results. It is cheap to poll."""
-    return reports.overview(service.database, id)
+    return reports.overview(service.database_of(id), id)
 
 
 @router.get("/runs/{id}/jobs", responses=NOT_FOUND)
@@ -98,13 +98,13 @@ def read_log(id: int, service: AppService) -> str:
 @router.post("/runs/{id}/cancel", responses=NOT_FOUND)
 def cancel_run(id: int, service: AppService) -> ReportDocument:
     """Stop a run and keep what it has measured. A run that has ended stays as it is."""
-    finish.cancel(service.database, id)
+    finish.cancel(service.database_to_change(id), id)
     return report_document(reports.report(service.database, id))
 
 
 @router.get("/runs/{id}/locks", responses=NOT_FOUND)
 def list_locks(id: int, service: AppService) -> Page[Lock]:
     """List the exact packages of each environment that the run used."""
-    rows = reports.locks(service.database, id)
+    rows = reports.locks(service.database_of(id), id)
     locks = [Lock(job=row.job_id, build=row.build, requirements=row.lock or "") for row in rows]
     return Page(items=locks)

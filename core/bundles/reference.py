@@ -1,0 +1,51 @@
+"""The shipped history of releases. It has a database of its own, so it can mix with nothing."""
+
+import hashlib
+from importlib.resources import files as package_files
+from pathlib import Path
+
+from sqlalchemy import URL, MetaData, text
+
+from torchtrend import __version__, files
+from torchtrend.bundles import importing, packing
+from torchtrend.store.database import Database
+from torchtrend.store.tables import Base, JobRow, RegressionRow, RunRow, TestbedRow
+
+BUNDLE = package_files(__package__) / "reference.bundle"
+# Its ids lie beyond any of a team's, so an id in an address says which database is meant.
+IDS_FROM = 10**9
+TABLES_IN_ADDRESSES = RunRow, JobRow, RegressionRow, TestbedRow
+
+
+def is_reference(id: int | None) -> bool:
+    return id is not None and id > IDS_FROM
+
+
+def open_reference(folder: Path, packed: bytes) -> Database:
+    """Return the database of a bundle. It is made once, and replaces any other in the folder."""
+    columns = [str(column) for table in Base.metadata.sorted_tables for column in table.columns]
+    digest = hashlib.sha256(packed + repr([__version__, columns]).encode()).hexdigest()
+    file = folder / f"{digest[:16]}.db"
+    with files.locked(folder / "lock"):
+        if not file.exists():
+            for old in folder.glob("*.db*"):
+                old.unlink()
+            _create(folder / "draft.db", packed)
+            (folder / "draft.db").rename(file)
+    return _database(file)
+
+
+def _create(file: Path, packed: bytes) -> None:
+    database, schema = _database(file), MetaData()
+    for table in Base.metadata.sorted_tables:
+        table.to_metadata(schema).dialect_options["sqlite"]["autoincrement"] = True
+    with database.engine.begin() as connection:
+        schema.create_all(connection)
+        starts = [{"name": table.__tablename__, "id": IDS_FROM} for table in TABLES_IN_ADDRESSES]
+        connection.execute(text("INSERT INTO sqlite_sequence VALUES (:name, :id)"), starts)
+    importing.add(database, packing.unpack(packed))
+    database.engine.dispose()  # which moves the write-ahead log into the file
+
+
+def _database(file: Path) -> Database:
+    return Database(URL.create("sqlite", database=str(file)))

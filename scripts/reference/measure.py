@@ -1,0 +1,84 @@
+"""Has a server measure the last patch of every minor release, and confirm the regressions."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import requests
+from packaging.version import Version
+
+from torchtrend.model.options import DEFAULT_THRESHOLD
+from torchtrend.releases.resolve import latest_releases
+from torchtrend.settings import load_settings
+from torchtrend.store import runs
+from torchtrend.store.database import Database, open_database
+
+OLDEST = Version("1.13")  # the first that can be profiled
+RELEASES_IN_A_RUN = 5  # each is measured once for both its neighbours, and all are on the disk
+SMALL_SUITES, SMALL_SUITES_SECONDS = ["known", "forum", "models"], 60  # for each release
+# Hundreds of ops move by a few percent with the layout of each release's code. So their verdicts
+# have a wider threshold, and only twice that is worth a check and a maintainer's time.
+OPS_SECONDS, OPS_THRESHOLD = 120, 0.1
+OPS_RULE = {"pattern": "ops", "threshold": 2 * OPS_THRESHOLD}
+
+
+def main() -> None:
+    settings = load_settings()
+    versions = [r.version for r in latest_releases(settings, 99) if Version(r.version) >= OLDEST]
+    database = open_database(settings)
+    with _server() as api:
+        for start in range(0, len(versions) - 1, RELEASES_IN_A_RUN - 1):
+            builds = versions[start : start + RELEASES_IN_A_RUN]
+            _queue(api, builds, SMALL_SUITES, SMALL_SUITES_SECONDS, DEFAULT_THRESHOLD)
+            _queue(api, builds, ["ops"], OPS_SECONDS, OPS_THRESHOLD)
+            _wait_for_reviews(database)
+
+
+@contextmanager
+def _server() -> Iterator[str]:
+    """Yield the address of a server's API, once its worker is there."""
+    command = [sys.executable, "-P", "-m", "torchtrend.cli", "serve", "--no-reference", "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            print(line := server.stdout.readline(), end="", flush=True)
+            api = re.findall(r"is at (\S+)", line)[0] + "/api/v1"
+            while not _send("GET", f"{api}/workers").json()["items"]:
+                time.sleep(1)
+            yield api
+        finally:
+            server.terminate()
+
+
+def _queue(
+    api: str, builds: Sequence[str], suites: Sequence[str], seconds: float, threshold: float
+) -> None:
+    """Queue a run, unless an earlier start has. The rule is to hold for its review alone."""
+    for rule in _send("GET", f"{api}/rules").json()["items"]:
+        _send("DELETE", f"{api}/rules/{rule['id']}")
+    body = {"builds": builds, "workloads": suites, "threshold": threshold}
+    body["budget_seconds"] = seconds * len(builds)
+    key = {"Idempotency-Key": " ".join([*builds, *suites])}
+    _send("POST", f"{api}/runs", json=body, headers=key)
+    _send("POST", f"{api}/rules", json=OPS_RULE)
+
+
+def _wait_for_reviews(database: Database) -> None:
+    while True:
+        with database.read() as session:
+            if not runs.unreviewed(session):
+                return
+        time.sleep(5)
+
+
+def _send(method: str, url: str, **arguments: object) -> requests.Response:
+    answer = requests.request(method, url, timeout=300, **arguments)
+    if not answer.ok:
+        raise SystemExit(f"{method} {url}: {answer.text}")
+    return answer
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Writes the runs of TORCHTREND_HOME as the shipped bundle: small, and with nothing of the host."""
+
+import lzma
+import re
+import tempfile
+from dataclasses import replace
+from datetime import date
+from functools import cache
+from pathlib import Path
+
+from torchtrend import formatting
+from torchtrend.bundles import exporting, packing
+from torchtrend.bundles.contents import Bundle, Job, Run
+from torchtrend.settings import load_settings
+from torchtrend.store.database import open_database
+
+FILE = Path(__file__).parents[2] / "core/bundles/reference.bundle"
+DIGITS = 4  # no figure is more exact, and further digits would not compress
+# What stands before a package, the standard library, or our own staged code in a path.
+HOST_FOLDERS = re.compile(r"/[^\s\"':]*/(?=(site-packages|python3\.\d+|torchtrend)/)")
+
+
+def slim(bundle: Bundle) -> Bundle:
+    day = max(run.finished_at for run in bundle.runs).date()
+    slimmed = replace(bundle, runs=[_slim_run(run, day) for run in bundle.runs])
+    return packing.with_values(slimmed, _slim_value)
+
+
+def _slim_run(run: Run, day: date) -> Run:
+    ends = run.builds[0].name, run.builds[-1].name
+    jobs = [_slim_job(job, ends) for job in run.jobs]
+    testbed = run.testbed and replace(run.testbed, shipped=day)
+    return replace(run, jobs=jobs, testbed=testbed, pruned=True, pool=None)
+
+
+def _slim_job(job: Job, ends: tuple[str, str]) -> Job:
+    """Of the pairs that a report leaves out, keep the run's ends, which shorten a trend's chain."""
+    return replace(
+        job,
+        worker=None,
+        log="",
+        samples=[],
+        environments=[replace(part, lock=_pins(part.lock)) for part in job.environments],
+        measurements=[
+            replace(side, results={}, printed="", calls=None, lent_spread=None)
+            for side in job.measurements
+        ],
+        unlisted_comparisons=[c for c in job.unlisted_comparisons if c.pair == ends],
+    )
+
+
+def _pins(lock: str | None) -> str | None:
+    return lock and "".join(f"{pin}\n" for pin in re.findall(r"(?m)^[\w.-]+==\S+", lock))
+
+
+def _slim_value(value: object) -> object:
+    if isinstance(value, float):
+        return float(f"{value:.{DIGITS}g}")
+    return _without_host_folders(value) if isinstance(value, str) else value
+
+
+@cache
+def _without_host_folders(text: str) -> str:
+    return HOST_FOLDERS.sub("", text)
+
+
+def main() -> None:
+    settings = load_settings()
+    bundle = slim(exporting.gather(open_database(settings), settings, []))
+    if len({run.testbed for run in bundle.runs if run.testbed}) != 1:
+        raise SystemExit("The runs were measured on several testbeds. Start in an empty folder.")
+    packed = packing.pack(bundle, 9 | lzma.PRESET_EXTREME)
+    lines = lzma.decompress(packed)
+    for folder in (Path.home(), settings.home, settings.envs, Path(tempfile.gettempdir())):
+        if (start := lines.find(bytes(folder) + b"/")) >= 0:
+            raise SystemExit(f"The bundle would name a folder here: {lines[start : start + 200]!r}")
+    FILE.write_bytes(packed)
+    print(
+        f"{FILE.name}: {formatting.size(len(packed))}, and {formatting.size(len(lines))} unpacked"
+    )
+
+
+if __name__ == "__main__":
+    main()
