@@ -10,7 +10,7 @@ LEVEL = 0.95
 # A case is looked at after each round, and stops at the first verdict, so a t interval at LEVEL
 # would miss too often. One at this level holds the truth in more than 95 % of the cases that stop.
 LEVEL_OF_A_LOOK = 0.99
-EARLY_ROUNDS, EARLY_LEVEL = 8, 0.995  # rounds that share an import agree more than others
+EARLY_ROUNDS, EARLY_LEVEL = 12, 0.995  # rounds that share an import agree more than others
 MAX_LOG_RATIO = 50.0  # keeps the bounds of a hopeless interval within a float
 ROUNDS_FOR_AN_INTERVAL = 3  # two may agree by chance, and share an import
 # A run's typical spread counts as so many more rounds of each case (Smyth's moderated t). Cases

@@ -68,7 +68,8 @@ def review(service: Service, run_id: int) -> None:
                 outcome = _decide(session, run, placed, checks, max_checks, commits)
         with database.write() as session:
             builds, news, suspects = series.builds(session), [], []
-            for ids, cases in outcome.to_check.items():
+            # In this order, a worker with little disk installs each old build once.
+            for ids, cases in sorted(outcome.to_check.items()):
                 new_checks.append(_check_run(run, [builds[id] for id in ids], cases, outcome))
                 runs.add(session, new_checks[-1], split_into_jobs(cases))
             if placed:
