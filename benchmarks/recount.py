@@ -1,46 +1,89 @@
-"""A run's worst slowdowns, timed again by their reproducers, with none of our measuring code.
+"""Slowdowns timed again with plain `timeit`, and with none of our measuring code.
 
-python -m benchmarks.recount RUN [HOW_MANY]
+python -m benchmarks.recount RUN [HOW_MANY]         a run's worst, one of each op
+python -m benchmarks.recount reference [HOW_MANY]   the shipped reference's, chosen at random
 """
 
+import math
 import os
+import random
 import re
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import SCRATCH
+from benchmarks.harness import SCRATCH, share
+from torchtrend.bundles import reference
 from torchtrend.exports.reproducer import reproducer
-from torchtrend.model.builds import Build
+from torchtrend.model.builds import Build, version_key
+from torchtrend.model.comparisons import Comparison
 from torchtrend.runs import reports
+from torchtrend.server.services import triage
 from torchtrend.settings import load_settings
-from torchtrend.store.database import open_database
+from torchtrend.store.database import Database, open_database
+from torchtrend.store.regressions import Filter
 from torchtrend.worker.environments import open_environments
 
-PROCESSES = 2
+PROCESSES = 3  # of each build, in turns. The quickest counts, as timeit's manual advises
 HELD_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(10**11)}
+TIMEIT = """
+import timeit, torch
+torch.set_num_threads(1)
+torch.manual_seed(0)
+timer = timeit.Timer({call})
+calls = max(1, int(0.01 / min(timer.repeat(3, 1))))
+print(min(timer.repeat(30, calls)) / calls)
+"""
+
+Slowdown = tuple[int, Comparison]  # with its run
 
 
-def millis(python: Path, program: Path) -> float:
-    done = subprocess.run([python, program], env=os.environ | HELD_HEAP, capture_output=True)
-    return float(re.findall(rb"(\S+) ms a call", done.stdout)[-1])
-
-
-def main(run_id: int, how_many: int = 5) -> None:
-    settings, program = load_settings(), Path(SCRATCH.name, "reproducer.py")
-    database = open_database(settings)
+def worst_of_run(database: Database, run_id: int, count: int) -> list[Slowdown]:
     slower = [c for c in reports.report(database, run_id).comparisons if c.is_slower]
     of_each_op = {row.op: row for row in reversed(slower)}
-    builds = [Build(version, version) for version in slower[0].pair]
+    return [(run_id, row) for row in sorted(of_each_op.values(), key=lambda row: row.rank)[:count]]
+
+
+def at_random(database: Database, count: int) -> list[Slowdown]:
+    ids = sorted(regression.id for regression in triage.find(database, Filter(kind="slower")))
+    chosen = [triage.detail(database, id) for id in random.Random(0).sample(ids, count)]
+    chosen.sort(key=lambda regression: version_key(regression.candidate))
+    return [(regression.run, regression.comparison) for regression in chosen]
+
+
+def ratio_by_timeit(database: Database, run_id: int, comparison: Comparison) -> float:
+    """Time the case's own code, which is the first part of its reproducer."""
+    settings, script = load_settings(), Path(SCRATCH.name, "with_timeit.py")
+    code, _, ours = reproducer(database, settings, run_id, comparison.case).partition(
+        "def time_the_case():"
+    )
+    script.write_text(code + TIMEIT.format(call=re.findall(r"    call = (.+)", ours)[0]))
+    builds = [Build(version, version) for version in comparison.pair]
     with open_environments(builds, settings, progress=lambda text: None) as opened:
-        pythons = [opened.ready[build.name].python for build in builds]
-        for row in sorted(of_each_op.values(), key=lambda row: row.rank)[:how_many]:
-            program.write_text(reproducer(database, settings, run_id, row.case))
-            times = [[millis(python, program) for python in pythons] for _ in range(PROCESSES)]
-            again = statistics.geometric_mean(after / before for before, after in times)
-            print(f"| `{row.case}` | {row.ratio:.1f} | {again:.1f} |", flush=True)
+        commands = [[opened.ready[build.name].python, script] for build in builds]
+        turns = [list(map(_seconds, commands)) for _ in range(PROCESSES)]
+    before, after = map(min, zip(*turns, strict=True))
+    return after / before
+
+
+def _seconds(command: list[Path]) -> float:
+    return float(subprocess.check_output(command, env=os.environ | HELD_HEAP).split()[-1])
+
+
+def main(what: str, count: str = "20") -> None:
+    if what == "reference":
+        database = reference.open_reference(Path(SCRATCH.name), reference.BUNDLE.read_bytes())
+        slowdowns = at_random(database, int(count))
+    else:
+        database = open_database(load_settings())
+        slowdowns = worst_of_run(database, int(what), int(count))
+    holds = []
+    for run_id, row in slowdowns:
+        again = ratio_by_timeit(database, run_id, row)
+        holds.append(again >= math.sqrt(row.ratio))
+        print(f"| `{row.case}` | {' → '.join(row.pair)} | {row.ratio:.2f} | {again:.2f} |", flush=True)
+    print(f"timeit shows at least half of the slowdown in {share(holds)}")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -120,7 +120,8 @@ def run_ids(ids: Sequence[int]) -> str:
     """Return a phrase such as "run 3", "runs 3 and 4" or "12 runs, from 3 to 20"."""
     if len(ids) > 4:
         return f"{len(ids):,} runs, from {min(ids)} to {max(ids)}"
-    return f"{'run' if len(ids) == 1 else 'runs'} {listed([str(id) for id in ids])}"
+    *others, last = map(str, ids)
+    return f"runs {', '.join(others)} and {last}" if others else f"run {last}"
 
 
 def imported(new: Sequence[int], known: Sequence[int], regressions: int) -> str:

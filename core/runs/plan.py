@@ -69,7 +69,7 @@ def plan_run(
     else:
         resolved = resolve_builds(builds, settings, allow_paths=local)
     _check_count(resolved)
-    resolved = (typed or BuildOptions()).apply_to(resolved)
+    resolved = typed.apply_to(resolved) if typed else resolved
     if any(build.settings.commit for build in resolved) and not any(c.project for c in cases):
         raise UsageError(
             "--ref changes the project, and none of the chosen cases is the project's."

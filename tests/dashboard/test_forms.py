@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import pick, title
+from torchtrend.bundles import exporting, packing
 
 TYPE_AND_SELECT_ALL_AT_ONCE = """async (search, text) => {
     search.focus();
@@ -134,3 +135,17 @@ def test_the_csv_is_the_table_a_page_starts_at_its_top_and_a_bad_link_gets_a_pag
             assert page.goto(server.address + path).status == 404
             expect(title(page)).to_have_text("That did not work")
             expect(page.locator("main")).to_contain_text(words)
+
+
+def test_a_bundle_is_imported_on_the_page_of_runs(product, history, watched, tmp_path):
+    page, service = watched, history.service
+    packed = packing.pack(exporting.gather(service.database, service.settings, [1]))
+    product.variables["TORCHTREND_HOME"] = str(tmp_path / "other")
+    with product.serving("--no-worker") as server:
+        page.goto(f"{server.address}/runs")
+        for content, said in [(packed[:-9], "cut short"), (packed, "Added")]:
+            with page.expect_file_chooser() as chooser:
+                page.get_by_role("button", name="Import a bundle").click()
+            chooser.value.set_files({"name": "b", "mimeType": "text/plain", "buffer": content})
+            expect(page.get_by_role("status")).to_contain_text(said)
+        expect(page.get_by_text("Imported from a bundle")).to_be_visible()

@@ -63,6 +63,9 @@ class World:
                 self.truths[key][version] = None if fails else seconds, leak
         return self.truths[key]
 
+    def truth_in(self, case, build):
+        return self.truth(case)[build.version]
+
     def set(self, case, *seconds, leaks=()):
         """Fix the truth of a case in the first versions."""
         values = [(time, 2**20 * (n in leaks)) for n, time in enumerate(seconds)]
@@ -151,7 +154,7 @@ class World:
             )
 
     def _record(self, case, build, rounds, weather, noise):
-        (seconds, leak), side = self.truth(case)[build.version], Measurement(case.name, build.name)
+        (seconds, leak), side = self.truth_in(case, build), Measurement(case.name, build.name)
         if seconds is None:
             side.failure = Failure("error", "No kernel.")
             return Record(side)

@@ -1,0 +1,125 @@
+"""Rewrites the tables of docs/results.md from the shipped bundle."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+from pathlib import Path
+
+from torchtrend import formatting
+from torchtrend.bundles import mathference
+from torchtrend.history import heatmap, testbeds
+from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.deltas import Tally
+from torchtrend.model.links import Edge
+from torchtrend.store import links
+from torchtrend.tracking.chains import Chain
+from torchtrend.model.regressions import Regression
+from torchtrend.server.services import triage
+from torchtrend.store.database import Database
+from torchtrend.store.regressions import Filter
+
+PAGE = Path(__file__).parents[2] / "docs/results.md"
+ROWS = 30
+STILL_SLOWER = 1.2  # the newest release must be shown to take so many times the last good one's
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        database = reference.open_reference(Path(folder), reference.BUNDLE.read_bytes())
+        testbed = testbeds.get(database, None)
+        regressions = triage.find(database, Filter())
+        unfixed = [regression for regression in regressions if regression.state == "open"]
+        parts = {
+            "scope": _scope(database, testbed, regressions),
+            "slower": _slower(database, testbed, unfixed),
+            "others": _others(unfixed),
+            "releases": _releases(database, testbed, regressions),
+        }
+        text = PAGE.read_text()
+        for name, lines in parts.items():
+            start, end = f"<!-- {name} -->\n", "<!-- end -->"
+            before, _, rest = text.partition(start)
+            text = before + start + "\n".join(lines) + "\n" + rest[rest.index(end) :]
+    PAGE.write_text(text)
+
+
+def _scope(
+    database: Database, testbed: KnownTestbed, regressions: Sequence[Regression]
+) -> Iterator[str]:
+    _, cases = testbeds.count_cases(database)[testbed.id]
+    first, *_, last = testbed.names.values()
+    fixed = sum(regression.state == "fixed" for regression in regressions)
+    yield (
+        f"It has {cases:,} cases in {len(testbed.builds)} releases, from {first} to {last}, and "
+        f"was measured on {testbed.hardware.shipped}, on {testbed.hardware.machine}. A second run "
+        f"confirmed {len(regressions):,} regressions, and a later release fixed {fixed:,} of them."
+    )
+
+
+def _slower(
+    database: Database, testbed: KnownTestbed, unfixed: Sequence[Regression]
+) -> Iterator[str]:
+    """Yield a row for each op and release, by how much slower the newest release still is."""
+    yield f"| case | still, in {testbed.builds[-1].name} | began in | then | more cases | cause |"
+    yield "|---|---|---|---|---|---|"
+    groups: dict[tuple[str, str], list[tuple[float, Regression]]] = defaultdict(list)
+    for regression in (regression for regression in unfixed if regression.kind == "slower"):
+        still = _since_last_good(database, testbed, regression)
+        if still and still.centre - still.below >= math.log(STILL_SLOWER):
+            groups[regression.op, regression.candidate].append((math.exp(still.centre), regression))
+
+    def lasting(member: tuple[float, Regression]) -> float:
+        return min(member[0], member[1].ratio or 1)
+
+    for group in nlargest(ROWS, groups.values(), key=lambda group: max(map(lasting, group))):
+        ratio, regression = max(group, key=lasting)
+        began, cause = f"[{regression.candidate}]({regression.commits})", _cause(database, regression)
+        sizes = f"{ratio:.1f}x | {began} | {regression.ratio:.1f}x"
+        yield f"| `{regression.case}` | {sizes} | {len(group) - 1 or ''} | {cause} |"
+
+
+def _since_last_good(database: Database, testbed: KnownTestbed, of: Regression) -> Edge | None:
+    builds = list(testbed.names)
+    with database.read() as session:
+        chain = Chain(builds, links.speeds(session, testbed.id, [of.case], builds)[of.case])
+    return chain.between(testbed.build(of.baseline).id, builds[-1])
+
+
+def _cause(database: Database, regression: Regression) -> str:
+    comparison = triage.detail(database, regression.id).comparison
+    grown = [f.function for f in comparison.diagnosis.native if f.added_seconds > 0]
+    named = [name for name in grown if name != "unnamed code"]
+    op = f"`{comparison.blamed_op}`" if comparison.blamed_op else "Not known"
+    return f"{op}, in `{named[0][:60]}`" if named else op
+
+
+def _others(unfixed: Sequence[Regression]) -> Iterator[str]:
+    yield "| case | began in | what | more cases |"
+    yield "|---|---|---|---|"
+    groups: dict[tuple[str, str], list[Regression]] = {}
+    for regression in (regression for regression in unfixed if regression.kind != "slower"):
+        groups.setdefault((regression.kind, regression.candidate), []).append(regression)
+    for worst, *rest in groups.values():
+        harm = formatting.harm(worst.kind, None, worst.change)
+        yield f"| `{worst.case}` | {worst.candidate} | {harm} | {len(rest) or ''} |"
+
+
+def _releases(
+    database: Database, testbed: KnownTestbed, regressions: Sequence[Regression]
+) -> Iterator[str]:
+    yield "| release | slower | faster | unsure | regressions | since fixed |"
+    yield "|---|---|---|---|---|---|"
+    families = heatmap.tallies(database, testbed, testbed.builds, "family").rows.values()
+    for build in testbed.builds[1:]:
+        total = Tally()
+        for tally in (one for cells in families for one in cells.get(build.id, {}).values()):
+            total.add(tally)
+        own = [regression for regression in regressions if regression.candidate == build.name]
+        counts = [total.marks[mark] for mark in ("slower", "faster", "unsure")]
+        counts += [len(own), sum(regression.state == "fixed" for regression in own)]
+        yield f"| {build.name} | {' | '.join(map(str, counts))} |"
+
+
+if __name__ == "__main__":
+    main()
