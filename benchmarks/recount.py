@@ -81,7 +81,9 @@ def main(what: str, count: str = "20") -> None:
     for run_id, row in slowdowns:
         again = ratio_by_timeit(database, run_id, row)
         holds.append(again >= math.sqrt(row.ratio))
-        print(f"| `{row.case}` | {' → '.join(row.pair)} | {row.ratio:.2f} | {again:.2f} |", flush=True)
+        print(
+            f"| `{row.case}` | {' → '.join(row.pair)} | {row.ratio:.2f} | {again:.2f} |", flush=True
+        )
     print(f"timeit shows at least half of the slowdown in {share(holds)}")
 
 

@@ -13,7 +13,7 @@ from torchtrend.server.services import rules, triage
 from torchtrend.store.database import Database
 from torchtrend.store.rows import MAX_ID
 
-OWN_SECTIONS = ("runs", "workers")  # they never show the shipped reference
+OWN_SECTIONS = ("runs", "workers")  # their lists never show the shipped reference
 
 
 class NoHistory(Exception):
@@ -27,9 +27,13 @@ def address(path: str, /, **query: object) -> str:
 
 
 def parse_id(noun: str, text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 12):
+    if not _is_id(text):
         raise NotFoundError(f"There is no such {noun}.")
     return int(text)
+
+
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isdecimal() and len(text) < 12
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,11 @@ class Visit:
     def database(self) -> Database:
         """The database that the page shows: the team's own, or that of the shipped reference."""
         section, _, id = self.path.strip("/").partition("/")
-        if id := id or (self.get("run") if not section else ""):
-            return self.service.database_of(parse_id(section.removesuffix("s") or "run", id))
-        if section in OWN_SECTIONS:
-            return self.service.database
-        if self.get("testbed") or section == "regressions" or not self.testbeds:
-            return self.service.database_of(self.number("testbed"))
-        return self.service.database_of(self.testbed.id)
+        if section not in OWN_SECTIONS:
+            id = id or ("" if section else self.get("run")) or self.get("testbed")
+        if id or section in (*OWN_SECTIONS, "regressions") or not self.testbeds:
+            return self.service.database_of(int(id) if _is_id(id) else None)
+        return self.service.database_of(self.testbeds[0].id)
 
     @property
     def on_reference(self) -> bool:

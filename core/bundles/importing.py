@@ -1,5 +1,6 @@
 """Adding a bundle's runs to a database, in one transaction. Nothing of it is ever run."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -14,6 +15,8 @@ from torchtrend.history import ingest
 from torchtrend.history.placing import Placed, PlacedCase, place
 from torchtrend.limits import MAX_BUILDS, MAX_CASES
 from torchtrend.model.builds import Build, KnownBuild, version_key
+from torchtrend.model.causes import COMMITS_URL
+from torchtrend.model.comparisons import Comparison
 from torchtrend.model.regressions import Check, TrackedRegression
 from torchtrend.store import regressions, results, rows, runs, series
 from torchtrend.store.database import Database
@@ -94,6 +97,8 @@ def _add_job(session: Session, run_id: int, job: contents.Job) -> None:
     id = rows.add(session, JobRow(run_id=run_id, **columns)).id
     runs.add_cases(session, id, job.cases)
     session.add_all(EnvironmentRow(job_id=id, **vars(part)) for part in job.environments)
+    for comparison in (*job.comparisons, *job.unlisted_comparisons):
+        _check_link(comparison)
     measurements = {(side.case, side.build): side for side in job.measurements}
     results.save_measurements(session, id, job.measurements)
     results.save_samples(session, id, ((measurements[c, b], s) for c, b, s in job.samples))
@@ -106,6 +111,7 @@ def _add_regression(
     session: Session, part: contents.Regression, case: PlacedCase, run_ids: Mapping[int, int]
 ) -> bool:
     """Add a regression and return True, unless the database tracks it already."""
+    _check_link(part.comparison)
     baseline, candidate = _build(session, part.baseline), _build(session, part.candidate)
     for other in regressions.of_case(session, case.testbed_id, case.in_history.name, part.kind):
         has_its_builds = (other.baseline_id, other.candidate_id) == (baseline.id, candidate.id)
@@ -146,10 +152,20 @@ def _build(session: Session, part: contents.NamedBuild) -> KnownBuild:
 
 
 def _check_build(request: Build, version: str) -> None:
-    """Refuse a build that asks for another torch than it was, since later checks repeat that."""
-    asked, met = (version_key(text)[1].base_version for text in (request.version or "", version))
-    if request.version and asked != met:
+    """Refuse a build that asks for more than it was, since a later check may repeat the request."""
+    is_label, asked, _ = version_key(request.version or version)
+    is_other_torch = is_label or asked.release != version_key(version)[1].release
+    if request.problem or (request.version and is_other_torch):
         raise ValueError(f"{request.version} is not {version}")
+    if request.commit and request != Build.of_commit(request.commit, request.version):
+        raise ValueError(f"{request.name} has more settings than its commit")
+
+
+def _check_link(comparison: Comparison) -> None:
+    """Refuse an address other than ours, since reports make a link of it."""
+    link = comparison.diagnosis.commits
+    if link and not re.fullmatch(rf"{re.escape(COMMITS_URL)}[0-9a-f.]+", link):
+        raise ValueError(f"{link} is no link to commits")
 
 
 def _columns(part: object, *left_out: str) -> dict[str, Any]:

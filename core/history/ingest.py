@@ -1,5 +1,6 @@
 """Adding a run that has ended to the history, so that no page has to read runs."""
 
+from sqlalchemy import ColumnElement, exists, literal_column
 from sqlalchemy.orm import Session
 
 from torchtrend.history import decision, linking
@@ -40,7 +41,13 @@ def _save_readings(
         {"series_id": series_id, "build_id": build_id, "run_id": run.id, "reading": reading}
         for (series_id, build_id), reading in readings.items()
     ]
-    rows.upsert(session, ReadingRow, reading_rows, ReadingRow.run_id.in_(runs.newer_than(run)))
+    rows.upsert(session, ReadingRow, reading_rows, _is_from_a_newer_run(ReadingRow, run))
+
+
+def _is_from_a_newer_run(table: type[ReadingRow | FindingRow], run: RunRow) -> ColumnElement[bool]:
+    # By its name, or the table would be joined anew, in place of the row that is in the way.
+    its_run = RunRow.id == literal_column(f"{table.__tablename__}.run_id")
+    return exists().where(its_run, runs.is_newer(run))
 
 
 def _reading(measurement: Measurement) -> Reading:
@@ -74,5 +81,5 @@ def _save_findings(session: Session, run: RunRow, placed: Placed) -> None:
         | {"message": finding.message, "variant": finding.variant, "code": finding.code}
         for (id, kind, build_id), finding in by_key.items()
     ]
-    rows.upsert(session, FindingRow, findings, FindingRow.run_id.in_(runs.newer_than(run)))
+    rows.upsert(session, FindingRow, findings, _is_from_a_newer_run(FindingRow, run))
     charts.forget_outdated_findings(session, placed.build_names)

@@ -35,7 +35,7 @@ def save_links(session: Session, run: RunRow, testbed_id: int, placed: Placed) -
     }
     # A check only backs its run up, unless it has been mailed already, as when links are made anew.
     backs_up = None if regressions.cite(session, run.id) else run.confirms_id
-    new, newer_runs = [], set(session.scalars(runs.newer_than(run)))
+    new, newer_runs = [], runs.newer_ids(session, run)
     for ends, stored, is_mirrored in _comparisons(session, run, placed, {k[1:] for k in standing}):
         case, comparison = placed.cases[stored.case], stored.mirrored() if is_mirrored else stored
         link = standing.get((case.in_history.name, *ends))

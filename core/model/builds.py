@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import Self
 
 from packaging.version import Version
 
@@ -52,6 +53,11 @@ class Build:
     problem: str | None = None  # why it is unavailable
     settings: BuildSettings = BuildSettings()
     commit: Commit | None = None  # that it stands for, where a run follows a project's branch
+
+    @classmethod
+    def of_commit(cls, commit: Commit, version: str | None, problem: str | None = None) -> Self:
+        settings = BuildSettings(ref=commit.branch.name, commit=commit.sha)
+        return cls(commit.short, version, problem=problem, settings=settings, commit=commit)
 
     @property
     def branch(self) -> Branch | None:

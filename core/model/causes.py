@@ -8,6 +8,8 @@ from torchtrend.model.op_calls import OpCall
 from torchtrend.model.programs import Part, Wait
 from torchtrend.model.results import Outputs
 
+COMMITS_URL = "https://github.com/pytorch/pytorch/compare/"
+
 
 @dataclass(frozen=True)
 class OpChange:
@@ -233,4 +235,4 @@ def commits_link(baseline_git: str | None, candidate_git: str | None) -> str | N
     known = all(re.fullmatch("[0-9a-f]{40}", git or "") for git in (baseline_git, candidate_git))
     if not known or baseline_git == candidate_git:
         return None
-    return f"https://github.com/pytorch/pytorch/compare/{baseline_git}...{candidate_git}"
+    return f"{COMMITS_URL}{baseline_git}...{candidate_git}"

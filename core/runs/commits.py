@@ -5,12 +5,10 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from packaging.version import Version
-
 from torchtrend import secrets
 from torchtrend.errors import UsageError
 from torchtrend.model.build_specs import IndexSpec, parse_spec, split_list
-from torchtrend.model.builds import Build, BuildSettings, KnownBuild
+from torchtrend.model.builds import Build, KnownBuild
 from torchtrend.model.cases import Case
 from torchtrend.model.commits import Commit
 from torchtrend.projects import pins
@@ -57,25 +55,25 @@ class CommitBuilds:
             return known
         commit = self.log.commit(sha)
         commit = replace(commit, subject=secrets.mask(commit.subject))
-        settings = BuildSettings(ref=commit.branch.name, commit=sha)
-        build = replace(self._torch(commit), name=commit.short, settings=settings, commit=commit)
+        build = Build.of_commit(commit, *self._torch(commit))
         if build.version:
             self._builds[commit] = build
         return build
 
-    def _torch(self, commit: Commit) -> Build:
-        """Return the commit's pin. Within a range, torch stays that of the nearest commit."""
+    def _torch(self, commit: Commit) -> tuple[str | None, str | None]:
+        """Return a commit's torch, or why it has none. In a range, it is the nearest commit's."""
         try:
             pin, allowed = pins.torch_at(self.log.project, commit.sha, self._device_type)
         except UsageError as error:
-            return Build("", problem=secrets.mask(f"Its torch is not known. {error}"))
+            return None, secrets.mask(f"Its torch is not known. {error}")
         spec = parse_spec(pin) if pin else IndexSpec()
         assert isinstance(spec, IndexSpec)
         if spec.exact:
-            return resolve_builds([str(spec)], self._settings, allow_paths=False)[0]
+            (pinned,) = resolve_builds([str(spec)], self._settings, allow_paths=False)
+            return pinned.version, pinned.problem
         nearest = min(self._builds, key=lambda known: abs(known.depth - commit.depth), default=None)
-        if nearest and (version := Version(self._builds[nearest].version or "")) in allowed:
-            return Build("", version=str(version))
+        if nearest and (version := self._builds[nearest].version) and version in allowed:
+            return version, None
         if offered := list(allowed.filter(available_versions(spec, self._settings))):
-            return Build("", version=str(offered[-1]))
-        return Build("", problem=f"The index has no torch{allowed} for this platform.")
+            return str(offered[-1]), None
+        return None, f"The index has no torch{allowed} for this platform."

@@ -13,7 +13,8 @@ ROUNDS_FOR_A_CHANGE = 6
 CHANGE_LEVEL = 0.999  # a false alarm costs more than a false `same`, so it needs more evidence
 # A true change just under the threshold could never be shown to lie under it. So `same` has some
 # room, as `worse` has: its ratio lies within the threshold, and its interval a third beyond.
-SAME_THRESHOLDS, ROUNDS_FOR_ROOM = 4 / 3, 4
+SAME_THRESHOLDS = 4 / 3
+ROUNDS_FOR_ROOM = 5  # counting those that other cases lend
 SCREENING_ROUNDS = 2  # every case gets these before any gets more
 VARIANT_THRESHOLD = 0.2  # less is not worth rewriting code for
 MAX_ROUNDS = 40
@@ -42,7 +43,7 @@ def judge_rounds(log_ratio: Estimate, threshold: float, strict_same: bool = Fals
     # Evidence must clear half the threshold, not merely zero: two installs of one build can
     # differ a little for as long as the machine stays up.
     to_show = floor / 2 if log_ratio.rounds >= ROUNDS_FOR_A_CHANGE else math.inf
-    strict = strict_same or log_ratio.rounds < ROUNDS_FOR_ROOM
+    strict = strict_same or log_ratio.rounds + log_ratio.lent_degrees < ROUNDS_FOR_ROOM
     to_rule_out = floor if strict else math.log1p(SAME_THRESHOLDS * threshold)
     return judge(log_ratio.centre, at_least, at_most, floor, to_show, to_rule_out)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Select, case, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, case, exists, func, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
 from torchtrend import __version__
@@ -62,12 +62,17 @@ def with_times(session: Session, created_at: datetime, finished_at: datetime) ->
     return session.scalar(select(RunRow.id).filter_by(**times).limit(1))
 
 
-def newer_than(run: RunRow) -> Select[int]:
-    """Return a query for the ids of the runs that are newer. An imported one may be old."""
+def is_newer(run: RunRow) -> ColumnElement[bool]:
+    """Return a condition on the runs that are newer than this one. An imported one may be old."""
     is_later: ColumnElement[bool] = RunRow.created_at > run.created_at
-    if not run.imported:  # hosts' clocks may differ, so the order of ids counts where it can
-        is_later = case((RunRow.imported, is_later), else_=RunRow.id > run.id)
-    return select(RunRow.id).where(is_later)
+    if run.imported:
+        return is_later
+    # Hosts' clocks may differ, so the order of ids counts where it can.
+    return case((RunRow.imported, is_later), else_=RunRow.id > run.id)
+
+
+def newer_ids(session: Session, run: RunRow) -> set[int]:
+    return set(session.scalars(select(RunRow.id).where(is_newer(run))))
 
 
 def newest(session: Session, limit: int, before: int | None = None) -> Sequence[RunRow]:

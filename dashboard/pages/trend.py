@@ -63,7 +63,7 @@ def page(visit: Visit) -> Page:
     testbed = visit.testbed if visit.get("testbed") else None
     if testbed is None or testbed not in testbeds:
         return _not_measured_page(visit, case or op, testbed, testbeds)
-    tools = [controls.select_testbed(testbed, testbeds)]
+    tools = [*_other_axes(visit, testbed, testbeds), controls.select_testbed(testbed, testbeds)]
     if len(testbed.builds) > 20:
         options = {"20": "Last 20", "": f"Last {trends.DEFAULT_BUILDS}", "300": "Last 300"}
         tools.append(controls.select("Builds", "last", options, visit.get("last")))
@@ -77,6 +77,21 @@ def page(visit: Visit) -> Page:
         return _op_page(visit, testbed, trend, tools)
     links = (html.P(badges.trend_link(visit, testbed.id, name)) for name in names[:PAGE_ROWS])
     return message_page(f"{formatting.count(len(names), 'case')} were run as {case}", *links)
+
+
+def _other_axes(
+    visit: Visit, current: KnownTestbed, testbeds: Sequence[KnownTestbed]
+) -> list[Component]:
+    """Return a link to the trend along each other branch, and from a branch to the versions."""
+    firsts = {testbed.branch: testbed.id for testbed in reversed(testbeds)}
+    return [
+        button_link(
+            f"By commit on {branch.name}" if branch else "By torch version",
+            visit.with_query(testbed=id),
+        )
+        for branch, id in firsts.items()
+        if branch != current.branch
+    ]
 
 
 def _case_page(visit: Visit, history: CaseHistory, tools: list[Component]) -> Page:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 import requests
 from packaging.version import Version
 
-from torchtrend.model.options import DEFAULT_THRESHOLD
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.settings import load_settings
 from torchtrend.store import runs
@@ -18,11 +17,12 @@ from torchtrend.store.database import Database, open_database
 
 OLDEST = Version("1.13")  # the first that can be profiled
 RELEASES_IN_A_RUN = 5  # each is measured once for both its neighbours, and all are on the disk
-SMALL_SUITES, SMALL_SUITES_SECONDS = ["known", "forum", "models"], 60  # for each release
-# Hundreds of ops move by a few percent with the layout of each release's code. So their verdicts
-# have a wider threshold, and only twice that is worth a check and a maintainer's time.
-OPS_SECONDS, OPS_THRESHOLD = 120, 0.1
-OPS_RULE = {"pattern": "ops", "threshold": 2 * OPS_THRESHOLD}
+# The seconds for each release. The few long cases have a run of their own, or they would get none.
+BUDGETS = {("known", "forum", "models"): 40, ("ops",): 70}
+# Hundreds of cases move by a few percent with the layout of each release's code. So verdicts have
+# a wide threshold, and only twice that is worth a check and a maintainer's time.
+THRESHOLD = 0.1
+RULE = {"pattern": "all", "threshold": 2 * THRESHOLD}
 
 
 def main() -> None:
@@ -32,8 +32,8 @@ def main() -> None:
     with _server() as api:
         for start in range(0, len(versions) - 1, RELEASES_IN_A_RUN - 1):
             builds = versions[start : start + RELEASES_IN_A_RUN]
-            _queue(api, builds, SMALL_SUITES, SMALL_SUITES_SECONDS, DEFAULT_THRESHOLD)
-            _queue(api, builds, ["ops"], OPS_SECONDS, OPS_THRESHOLD)
+            for suites, seconds in BUDGETS.items():
+                _queue(api, builds, suites, seconds)
             _wait_for_reviews(database)
 
 
@@ -52,17 +52,15 @@ def _server() -> Iterator[str]:
             server.terminate()
 
 
-def _queue(
-    api: str, builds: Sequence[str], suites: Sequence[str], seconds: float, threshold: float
-) -> None:
+def _queue(api: str, builds: Sequence[str], suites: Sequence[str], seconds: float) -> None:
     """Queue a run, unless an earlier start has. The rule is to hold for its review alone."""
     for rule in _send("GET", f"{api}/rules").json()["items"]:
         _send("DELETE", f"{api}/rules/{rule['id']}")
-    body = {"builds": builds, "workloads": suites, "threshold": threshold}
+    body = {"builds": builds, "workloads": suites, "threshold": THRESHOLD}
     body["budget_seconds"] = seconds * len(builds)
     key = {"Idempotency-Key": " ".join([*builds, *suites])}
     _send("POST", f"{api}/runs", json=body, headers=key)
-    _send("POST", f"{api}/rules", json=OPS_RULE)
+    _send("POST", f"{api}/rules", json=RULE)
 
 
 def _wait_for_reviews(database: Database) -> None:

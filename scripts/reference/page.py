@@ -1,5 +1,6 @@
 """Rewrites the tables of docs/results.md from the shipped bundle."""
 
+import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,17 +8,17 @@ from heapq import nlargest
 from pathlib import Path
 
 from torchtrend import formatting
-from torchtrend.bundles import mathference
+from torchtrend.bundles import reference
 from torchtrend.history import heatmap, testbeds
 from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.deltas import Tally
 from torchtrend.model.links import Edge
-from torchtrend.store import links
-from torchtrend.tracking.chains import Chain
 from torchtrend.model.regressions import Regression
 from torchtrend.server.services import triage
+from torchtrend.store import links
 from torchtrend.store.database import Database
 from torchtrend.store.regressions import Filter
+from torchtrend.tracking.chains import Chain
 
 PAGE = Path(__file__).parents[2] / "docs/results.md"
 ROWS = 30
@@ -74,7 +75,10 @@ def _slower(
 
     for group in nlargest(ROWS, groups.values(), key=lambda group: max(map(lasting, group))):
         ratio, regression = max(group, key=lasting)
-        began, cause = f"[{regression.candidate}]({regression.commits})", _cause(database, regression)
+        began, cause = (
+            f"[{regression.candidate}]({regression.commits})",
+            _cause(database, regression),
+        )
         sizes = f"{ratio:.1f}x | {began} | {regression.ratio:.1f}x"
         yield f"| `{regression.case}` | {sizes} | {len(group) - 1 or ''} | {cause} |"
 

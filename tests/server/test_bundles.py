@@ -12,8 +12,11 @@ from tests.support.lab import Lab
 from tests.support.pages import Shown
 from tests.support.ragged import BUILT_IN, OWN, TRAIN, VERSIONS, World
 from torchtrend.bundles import exporting, packing
+from torchtrend.bundles.contents import Bundle
 from torchtrend.errors import UsageError
 from torchtrend.limits import MAX_BUNDLE_BYTES
+from torchtrend.model.builds import BuildSettings
+from torchtrend.model.commits import Branch, Commit
 from torchtrend.model.programs import Program
 from torchtrend.store import jobs
 
@@ -129,6 +132,7 @@ def test_a_bad_bundle_is_refused_whole_with_the_reason(lab, node, slowdown, monk
         (edited(packed, b'"format":1', b'"format":2'), "newer format, 2"),
         (edited(packed, b'"state":"finished"', b'"state":"queued"'), "damaged at runs.0.state"),
         (edited(packed, b'"threads":1,"budget', b'"threads":0,"budget'), "threads must be"),
+        (edited(packed, b'"commits":null', b'"commits":"javascript:1"'), "do not fit"),
         (edited(packed, b'"confirms_id":1', b'"confirms_id":7'), "do not fit"),
         (edited(packed, b'"2.6.0","interpreter"', b'"6.6.6","interpreter"'), "do not fit"),
     ]:
@@ -140,6 +144,15 @@ def test_a_bad_bundle_is_refused_whole_with_the_reason(lab, node, slowdown, monk
     too_long = {"Content-Length": str(MAX_BUNDLE_BYTES + 1)}
     assert lab.client.post("/bundles", content=packed, headers=too_long).status_code == 413
     assert lab.items("/runs") == lab.items("/testbeds") == []
+
+
+def test_a_bundle_cannot_add_a_package_to_what_a_worker_will_run(lab, node, slowdown):
+    bundle = packing.unpack(export(node, 1))
+    commit = Commit("a" * 40, "", "", (), 1, Branch("acme", "main"))
+    old, new = bundle.runs[0].builds
+    settings = BuildSettings(packages=("other",), ref="main", commit=commit.sha)
+    run = replace(bundle.runs[0], builds=[old, replace(new, commit=commit, settings=settings)])
+    assert "do not fit" in send(lab, packing.pack(Bundle(runs=[run]))).text
 
 
 def test_a_bundle_needs_the_right_to_write(lab, node, slowdown):

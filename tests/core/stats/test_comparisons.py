@@ -133,3 +133,22 @@ def test_a_case_in_doubt_is_slower_only_by_a_full_verdict(rounds, harms):
     old, new = record(1.0, rounds=rounds), record(8.0, build="b", rounds=rounds)
     new.measurement.doubt = "It never imported torch."
     assert compare(Case("case"), old, new, 0.05).harms == harms
+
+
+def test_a_screening_settles_what_looks_large_however_noisy_it_is():
+    records = {"a": record(1.0, rounds=4), "b": record([0.9, 3.0, 0.9, 3.0], build="b")}
+    assert needs.of_case(Case("case", screen=1.5), records, [("a", "b")], Options(), False).moved
+
+
+def test_of_many_builds_only_those_of_an_undecided_pair_need_rounds():
+    records = {"a": record(1.0), "b": record(1.0, build="b")}
+    records["c"] = record([1.0, 1.1] * 3, build="c")
+    need = needs.of_case(CASE, records, [("a", "b"), ("b", "c")], Options(), False)
+    assert (need.builds, need.is_harmless) == ({"b", "c"}, False)
+
+
+@pytest.mark.parametrize(("spread", "verdict"), [(None, "unsure"), (0.01, "same"), (0.1, "unsure")])
+def test_a_calm_job_lets_a_case_be_the_same_after_three_rounds(spread, verdict):
+    old, new = record([1.0] * 3), record([0.99, 1.0, 1.01], build="b")
+    old.measurement.lent_spread = spread
+    assert compare(CASE, old, new, 0.05).time.verdict == verdict

@@ -23,6 +23,10 @@ def slower(device):
     return lambda: torch.op("aten::sinh", 3e-3 if SLOW else 1e-3)
 
 @workload()
+def twice(device):
+    return lambda: [torch.op("aten::sinh", 1e-3) for _ in range(1 + SLOW)]
+
+@workload()
 def slower_and_leaks(device):
     def call():
         KEPT.append(b"x" * 2**16 * SLOW)
@@ -64,6 +68,12 @@ def test_an_unsure_case_wholly_above_the_threshold_is_explained(compare, monkeyp
     assert formatting.cause(comparison).startswith("aten::sinh on [8, 8]: 1.00 ms → 3.00 ms")
     ratios = {remedy.description: remedy.ratio for remedy in comparison.diagnosis.remedies}
     assert ratios.get("set ATEN_CPU_CAPABILITY=avx2") == (pytest.approx(1) if remedies else None)
+
+
+def test_an_op_that_is_only_called_more_often_is_not_searched_further(compare):
+    diagnosis = compare("twice").diagnosis
+    assert diagnosis.ops[0].op == "aten::sinh" and "called more often" in diagnosis.minimal_missing
+    assert (diagnosis.native, diagnosis.native_missing) == ([], None)
 
 
 def test_a_case_that_is_slower_and_leaks_gets_its_op_reproducer_and_functions(compare, monkeypatch):

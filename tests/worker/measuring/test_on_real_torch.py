@@ -258,3 +258,11 @@ def test_the_builds_defaults_are_recorded(run):
     defaults = run.report["builds"][0]["defaults"]
     assert defaults["backends.cuda.matmul.allow_tf32"] == "False"
     assert defaults["optim.Optimizer.zero_grad(set_to_none)"] == "True"
+
+
+def test_a_late_import_is_not_charged_to_an_op_of_the_tables(tmp_path):
+    product = Product(tmp_path, {"TORCHTREND_HOME": str(tmp_path / "home")})
+    builds = real_torch(tmp_path, "old"), real_torch(tmp_path, "new")
+    case = "op_optim_AdamW[dtype=float32,shape=4x16384]"
+    report = product.compare(*builds, "-w", case, "--budget", "0.5").report
+    assert [side["survey"]["import_bytes"] for side in report["measurements"]] == [{}, {}]

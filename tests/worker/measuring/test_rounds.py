@@ -115,6 +115,13 @@ def now_and_then(device, period):
     calls = itertools.count(1)
     return lambda: torch.op("aten::mm", 1e-3 * (1 + period * (NEW and next(calls) % period == 0)))
 
+@workload(params={"size": ["1", "1.055", "1.3"]})
+def wobbles(device, size):
+    note(size, NEW)
+    set_ups = LOG.read_text().count(f"{size} True")
+    cost = 0.004 * (float(size) * (1.01, 0.99)[set_ups % 2] if NEW and size != "1" else 1)
+    return lambda: torch.spend(cost)
+
 @workload()
 def settles_late(device):
     kept = []
@@ -188,6 +195,19 @@ def test_an_import_serves_two_rounds_only_where_the_heap_is_held(
 def test_rounds_go_on_only_for_the_undecided(run):
     rounds = {one.case: one.rounds for one in run("noisy", threshold=0.02).comparisons}
     assert rounds["noisy[noise=0]"] == 3 < rounds["noisy[noise=0.03]"]
+
+
+@pytest.mark.slow
+def test_the_last_unsure_cases_are_left_so_only_if_they_can_hide_no_harm(run):
+    near, large, _ = sorted(run("wobbles", unsure_share=0.9).comparisons, key=lambda c: c.case)
+    assert (near.verdict, near.rounds < 6, large.verdict) == ("unsure", True, "slower")
+
+
+@pytest.mark.slow
+def test_only_a_job_of_many_cases_lends_them_a_spread(run):
+    for selectors, lends in [(["costly"], False), (["costly", "noisy"], True)]:
+        spreads = {side.lent_spread for side in run(*selectors).measurements}
+        assert len(spreads) == 1 and (spreads != {None}) == lends
 
 
 def test_an_idle_probes_threads_do_not_run_during_anothers_block(run):
