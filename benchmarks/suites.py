@@ -14,6 +14,7 @@ from benchmarks.harness import compare, share
 from torchtrend.catalog import list_catalog, select
 
 LANES_EVERY, LANES_SECONDS = 3, 60
+LARGE = 1.5  # the change that `ops-wide` is to decide
 
 
 def tally(report: dict[str, Any]) -> Counter[str]:
@@ -25,6 +26,8 @@ def suite(name: str, builds: list[str]) -> None:
     unsure = share(c["verdict"] == "unsure" and not c["screened"] for c in report["comparisons"])
     print(f"Run {report['id']}: {report['decision']['sentence']}")
     print(f"{seconds:.0f} s in all. Unsure: {unsure}. {dict(tally(report))}")
+    ratios = [c["ratio"] or 1 for c in report["comparisons"] if c["verdict"] == "unsure"]
+    print(f"Unsure, but they look {LARGE} times slower: {sum(r >= LARGE for r in ratios)}")
     print(f"Results: {dict(Counter(row['outputs'] for row in report['comparisons']))}")
     print(f"Findings: {dict(Counter(finding['kind'] for finding in report['findings']))}")
 

@@ -1,11 +1,13 @@
 """Has a server measure the last patch of every minor release, and confirm the regressions."""
 
+import math
 import re
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 import requests
 from packaging.version import Version
@@ -16,13 +18,18 @@ from torchtrend.store import runs
 from torchtrend.store.database import Database, open_database
 
 OLDEST = Version("1.13")  # the first that can be profiled
-RELEASES_IN_A_RUN = 5  # each is measured once for both its neighbours, and all are on the disk
+# A run's releases are all on the disk and in memory. Each is measured once for both its neighbours.
+MAX_STEPS_IN_A_RUN = 5
 # The seconds for each release. The few long cases have a run of their own, or they would get none.
 BUDGETS = {("known", "forum", "models"): 40, ("ops",): 70}
-# Hundreds of cases move by a few percent with the layout of each release's code. So verdicts have
-# a wide threshold, and only twice that is worth a check and a maintainer's time.
-THRESHOLD = 0.1
-RULE = {"pattern": "all", "threshold": 2 * THRESHOLD}
+THRESHOLD = 0.1  # hundreds of cases move by a few percent with the layout of each release's code
+# What is worth a check and a maintainer's time. Peaks and first calls grow with torch's imports.
+RULES = [
+    {"pattern": "all", "threshold": 0.25},
+    {"pattern": "suite:ops", "threshold": 0.5},
+    {"pattern": "all", "metric": "peak_memory", "muted": True},
+    {"pattern": "all", "metric": "first_call", "muted": True},
+]
 
 
 def main() -> None:
@@ -30,11 +37,18 @@ def main() -> None:
     versions = [r.version for r in latest_releases(settings, 99) if Version(r.version) >= OLDEST]
     database = open_database(settings)
     with _server() as api:
-        for start in range(0, len(versions) - 1, RELEASES_IN_A_RUN - 1):
-            builds = versions[start : start + RELEASES_IN_A_RUN]
+        for builds in _overlapping(versions):
             for suites, seconds in BUDGETS.items():
                 _queue(api, builds, suites, seconds)
             _wait_for_reviews(database)
+
+
+def _overlapping(versions: Sequence[str]) -> list[Sequence[str]]:
+    """Split the releases evenly into runs, each of which starts with the last of the one before."""
+    steps = len(versions) - 1
+    count = math.ceil(steps / MAX_STEPS_IN_A_RUN)
+    ends = [steps * number // count for number in range(count + 1)]
+    return [versions[first : last + 1] for first, last in pairwise(ends)]
 
 
 @contextmanager
@@ -53,14 +67,15 @@ def _server() -> Iterator[str]:
 
 
 def _queue(api: str, builds: Sequence[str], suites: Sequence[str], seconds: float) -> None:
-    """Queue a run, unless an earlier start has. The rule is to hold for its review alone."""
+    """Queue a run, unless an earlier start has. The rules are to hold for its review alone."""
     for rule in _send("GET", f"{api}/rules").json()["items"]:
         _send("DELETE", f"{api}/rules/{rule['id']}")
     body = {"builds": builds, "workloads": suites, "threshold": THRESHOLD}
     body["budget_seconds"] = seconds * len(builds)
     key = {"Idempotency-Key": " ".join([*builds, *suites])}
     _send("POST", f"{api}/runs", json=body, headers=key)
-    _send("POST", f"{api}/rules", json=RULE)
+    for rule in RULES:
+        _send("POST", f"{api}/rules", json=rule)
 
 
 def _wait_for_reviews(database: Database) -> None:
