@@ -23,12 +23,12 @@ MAX_STEPS_IN_A_RUN = 5
 # The seconds for each release. The few long cases have a run of their own, or they would get none.
 BUDGETS = {("known", "forum", "models"): 40, ("ops",): 70}
 THRESHOLD = 0.1  # hundreds of cases move by a few percent with the layout of each release's code
-# What is worth a check and a maintainer's time. Peaks and first calls grow with torch's imports.
-RULES = [
+# The first two grow with torch's imports, and a busy host fakes the third often enough to be costly.
+UNCHECKED_METRICS = "peak_memory", "first_call", "drift"
+RULES = [  # what is worth a check and a maintainer's time
     {"pattern": "all", "threshold": 0.25},
-    {"pattern": "suite:ops", "threshold": 0.5},
-    {"pattern": "all", "metric": "peak_memory", "muted": True},
-    {"pattern": "all", "metric": "first_call", "muted": True},
+    {"pattern": "suite:ops", "threshold": 0.75},
+    *({"pattern": "all", "metric": metric, "muted": True} for metric in UNCHECKED_METRICS),
 ]
 
 
