@@ -67,7 +67,7 @@ def _open_reference(settings: Settings, shipped: Future[Database | None]) -> Non
         packed = reference.BUNDLE.read_bytes()
         shipped.set_result(reference.open_reference(settings.home / "reference", packed))
     except Exception as error:  # the team's own results need no reference
-        log.error("The shipped reference is left out: %s", getattr(error, "orig", error))
+        log.error("The shipped reference is left out: %s", error)
         shipped.set_result(None)
 
 

@@ -1,6 +1,10 @@
 """The shipped history of releases. It has a database of its own, so it can mix with nothing."""
 
+import gc
 import hashlib
+import os
+import subprocess
+import sys
 from importlib.resources import files as package_files
 from pathlib import Path
 
@@ -8,6 +12,7 @@ from sqlalchemy import URL, MetaData, text
 
 from torchtrend import __version__, files
 from torchtrend.bundles import importing, packing
+from torchtrend.errors import TorchtrendError
 from torchtrend.store.database import Database
 from torchtrend.store.tables import Base, JobRow, RegressionRow, RunRow, TestbedRow
 
@@ -30,9 +35,18 @@ def open_reference(folder: Path, packed: bytes) -> Database:
         if not file.exists():
             for old in folder.glob("*.db*"):
                 old.unlink()
-            _create(folder / "draft.db", packed)
-            (folder / "draft.db").rename(file)
+            draft = folder / f"draft-{os.getpid()}.db"
+            _create_in_a_child(draft, packed)
+            draft.rename(file)
     return _database(file)
+
+
+def _create_in_a_child(file: Path, packed: bytes) -> None:
+    """Importing takes hundreds of megabytes, which a server's own process would never give back."""
+    command = [sys.executable, "-P", "-m", __name__, str(file)]
+    if (done := subprocess.run(command, input=packed, capture_output=True)).returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise TorchtrendError(reason or f"Its import ended with status {done.returncode}.")
 
 
 def _create(file: Path, packed: bytes) -> None:
@@ -49,3 +63,8 @@ def _create(file: Path, packed: bytes) -> None:
 
 def _database(file: Path) -> Database:
     return Database(URL.create("sqlite", database=str(file)))
+
+
+if __name__ == "__main__":
+    gc.disable()  # it would search millions of new objects for cycles, over and over
+    _create(Path(sys.argv[1]), sys.stdin.buffer.read())

@@ -20,10 +20,10 @@ from torchtrend.store.database import Database, open_database
 OLDEST = Version("1.13")  # the first that can be profiled
 # A run's releases are all on the disk and in memory. Each is measured once for both its neighbours.
 MAX_STEPS_IN_A_RUN = 5
-# The seconds for each release. The few long cases have a run of their own, or they would get none.
-BUDGETS = {("known", "forum", "models"): 40, ("ops",): 70}
-THRESHOLD = 0.1  # hundreds of cases move by a few percent with the layout of each release's code
-# The first two grow with torch's imports, and a busy host fakes the third often enough to be costly.
+# The seconds for each release, and the threshold. The few long cases have a run of their own, or
+# they would get no time. Hundreds of ops move with the layout of each release's code.
+RUNS = {("known", "forum", "models"): (40, 0.1), ("ops",): (70, 0.2)}
+# The first two grow with torch's imports, and a busy host often fakes the third for a while.
 UNCHECKED_METRICS = "peak_memory", "first_call", "drift"
 RULES = [  # what is worth a check and a maintainer's time
     {"pattern": "all", "threshold": 0.25},
@@ -38,8 +38,8 @@ def main() -> None:
     database = open_database(settings)
     with _server() as api:
         for builds in _overlapping(versions):
-            for suites, seconds in BUDGETS.items():
-                _queue(api, builds, suites, seconds)
+            for suites in RUNS:
+                _queue(api, builds, suites)
             _wait_for_reviews(database)
 
 
@@ -66,11 +66,12 @@ def _server() -> Iterator[str]:
             server.terminate()
 
 
-def _queue(api: str, builds: Sequence[str], suites: Sequence[str], seconds: float) -> None:
+def _queue(api: str, builds: Sequence[str], suites: tuple[str, ...]) -> None:
     """Queue a run, unless an earlier start has. The rules are to hold for its review alone."""
     for rule in _send("GET", f"{api}/rules").json()["items"]:
         _send("DELETE", f"{api}/rules/{rule['id']}")
-    body = {"builds": builds, "workloads": suites, "threshold": THRESHOLD}
+    seconds, threshold = RUNS[suites]
+    body = {"builds": builds, "workloads": suites, "threshold": threshold}
     body["budget_seconds"] = seconds * len(builds)
     key = {"Idempotency-Key": " ".join([*builds, *suites])}
     _send("POST", f"{api}/runs", json=body, headers=key)

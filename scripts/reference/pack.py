@@ -11,6 +11,9 @@ from pathlib import Path
 from torchtrend import formatting
 from torchtrend.bundles import exporting, packing
 from torchtrend.bundles.contents import Bundle, Job, Run
+from torchtrend.model.comparisons import Comparison
+from torchtrend.model.measurements import Measurement
+from torchtrend.model.metrics import METRICS
 from torchtrend.settings import load_settings
 from torchtrend.store.database import open_database
 
@@ -19,33 +22,51 @@ DIGITS = 4  # no figure is more exact, and further digits would not compress
 # What stands before a package, the standard library, or our own staged code in a path.
 HOST_FOLDERS = re.compile(r"/[^\s\"':]*/(?=(site-packages|python3\.\d+|torchtrend)/)")
 
+Kept = dict[str, set[str]]  # the metrics of each case
+
 
 def slim(bundle: Bundle) -> Bundle:
-    day = max(run.finished_at for run in bundle.runs).date()
-    slimmed = replace(bundle, runs=[_slim_run(run, day) for run in bundle.runs])
+    day, kept = max(run.finished_at for run in bundle.runs).date(), _metrics_to_keep(bundle)
+    slimmed = replace(bundle, runs=[_slim_run(run, day, kept) for run in bundle.runs])
     return packing.with_values(slimmed, _slim_value)
 
 
-def _slim_run(run: Run, day: date) -> Run:
+def _metrics_to_keep(bundle: Bundle) -> Kept:
+    """Of a single op, keep the time, and each metric that may have changed in some release."""
+    jobs = [job for run in bundle.runs for job in run.jobs]
+    kept = {c.name: {"time"} if c.is_one_op else set(METRICS) for job in jobs for c in job.cases}
+    for comparison in (c for job in jobs for c in job.comparisons + job.unlisted_comparisons):
+        seen = (change for change in comparison.changes.values() if not change.screened)
+        kept[comparison.case] |= {change.metric for change in seen if change.verdict != "same"}
+    return kept
+
+
+def _slim_run(run: Run, day: date, kept: Kept) -> Run:
     ends = run.builds[0].name, run.builds[-1].name
-    jobs = [_slim_job(job, ends) for job in run.jobs]
+    jobs = [_slim_job(job, ends, kept) for job in run.jobs]
     testbed = run.testbed and replace(run.testbed, shipped=day)
     return replace(run, jobs=jobs, testbed=testbed, pruned=True, pool=None)
 
 
-def _slim_job(job: Job, ends: tuple[str, str]) -> Job:
+def _slim_job(job: Job, ends: tuple[str, str], kept: Kept) -> Job:
     """Of the pairs that a report leaves out, keep the run's ends, which shorten a trend's chain."""
+
+    def measurement(side: Measurement) -> Measurement:
+        trials = {m: values for m, values in side.trials.items() if m in kept[side.case]}
+        return replace(side, trials=trials, results={}, printed="", calls=None, lent_spread=None)
+
+    def comparison(row: Comparison) -> Comparison:
+        return replace(row, changes={m: c for m, c in row.changes.items() if m in kept[row.case]})
+
     return replace(
         job,
         worker=None,
         log="",
         samples=[],
         environments=[replace(part, lock=_pins(part.lock)) for part in job.environments],
-        measurements=[
-            replace(side, results={}, printed="", calls=None, lent_spread=None)
-            for side in job.measurements
-        ],
-        unlisted_comparisons=[c for c in job.unlisted_comparisons if c.pair == ends],
+        measurements=list(map(measurement, job.measurements)),
+        comparisons=list(map(comparison, job.comparisons)),
+        unlisted_comparisons=[comparison(c) for c in job.unlisted_comparisons if c.pair == ends],
     )
 
 
@@ -72,8 +93,8 @@ def main() -> None:
     packed = packing.pack(bundle, 9 | lzma.PRESET_EXTREME)
     lines = lzma.decompress(packed)
     for folder in (Path.home(), settings.home, settings.envs, Path(tempfile.gettempdir())):
-        if (start := lines.find(bytes(folder) + b"/")) >= 0:
-            raise SystemExit(f"The bundle would name a folder here: {lines[start : start + 200]!r}")
+        if found := re.search(rb"[^\w/.-]%s/.{,200}" % re.escape(bytes(folder)), lines):
+            raise SystemExit(f"The bundle would name a folder here: {found[0]!r}")
     FILE.write_bytes(packed)
     print(
         f"{FILE.name}: {formatting.size(len(packed))}, and {formatting.size(len(lines))} unpacked"
