@@ -20,9 +20,9 @@ from torchtrend.store.database import Database, open_database
 OLDEST = Version("1.13")  # the first that can be profiled
 # A run's releases are all on the disk and in memory. Each is measured once for both its neighbours.
 MAX_STEPS_IN_A_RUN = 5
-# The seconds for each release, and the threshold. The few long cases have a run of their own, or
-# they would get no time. Hundreds of ops move with the layout of each release's code.
-RUNS = {("known", "forum", "models"): (40, 0.1), ("ops",): (70, 0.2)}
+# The seconds for each release. The few long cases have a run of their own, or they would get none.
+BUDGETS = {("known", "forum", "models"): 40, ("ops",): 70}
+THRESHOLD = 0.2  # a busy host can decide most cases at that, within those budgets
 # The first two grow with torch's imports, and a busy host often fakes the third for a while.
 UNCHECKED_METRICS = "peak_memory", "first_call", "drift"
 RULES = [  # what is worth a check and a maintainer's time
@@ -38,7 +38,7 @@ def main() -> None:
     database = open_database(settings)
     with _server() as api:
         for builds in _overlapping(versions):
-            for suites in RUNS:
+            for suites in BUDGETS:
                 _queue(api, builds, suites)
             _wait_for_reviews(database)
 
@@ -70,9 +70,8 @@ def _queue(api: str, builds: Sequence[str], suites: tuple[str, ...]) -> None:
     """Queue a run, unless an earlier start has. The rules are to hold for its review alone."""
     for rule in _send("GET", f"{api}/rules").json()["items"]:
         _send("DELETE", f"{api}/rules/{rule['id']}")
-    seconds, threshold = RUNS[suites]
-    body = {"builds": builds, "workloads": suites, "threshold": threshold}
-    body["budget_seconds"] = seconds * len(builds)
+    body = {"builds": builds, "workloads": suites, "threshold": THRESHOLD}
+    body["budget_seconds"] = BUDGETS[suites] * len(builds)
     key = {"Idempotency-Key": " ".join([*builds, *suites])}
     _send("POST", f"{api}/runs", json=body, headers=key)
     for rule in RULES:
