@@ -13,6 +13,7 @@ from torchtrend.bundles import exporting, packing, reference
 from torchtrend.catalog import select
 from torchtrend.dashboard import actions
 from torchtrend.dashboard.forms import ButtonPress
+from torchtrend.errors import TorchtrendError
 
 FIRST = reference.IDS_FROM + 1
 BANNER = "The shipped reference. It was measured on 20"
@@ -103,3 +104,9 @@ def test_its_database_is_made_once_and_a_new_bundle_replaces_it(packed, tmp_path
 
     assert (first := file_of(packed)) == file_of(packed)
     assert file_of(packing.pack(packing.unpack(packed), preset=0))[0] != first[0]
+
+
+def test_a_bundle_that_cannot_be_imported_gives_its_reason_and_leaves_no_database(packed, tmp_path):
+    with pytest.raises(TorchtrendError, match="cut short"):
+        reference.open_reference(tmp_path / "other", packed[:-9])
+    assert not list((tmp_path / "other").glob("[!d]*.db"))

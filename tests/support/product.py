@@ -123,9 +123,10 @@ class Product:
                 process.send_signal(signal.SIGCONT)
 
     @contextmanager
-    def serving(self, *flags):
+    def serving(self, *flags, reference=False):
         (self.folder / "serve.log").unlink(missing_ok=True)
-        with self.running("serve", "--port", "0", "--no-reference", *flags) as process:
+        flags = flags if reference else ("--no-reference", *flags)
+        with self.running("serve", "--port", "0", *flags) as process:
 
             def address():
                 assert process.poll() is None, self.log("serve")
