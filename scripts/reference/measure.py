@@ -19,15 +19,15 @@ from torchtrend.store.database import Database, open_database
 
 OLDEST = Version("1.13")  # the first that can be profiled
 # A run's releases are all on the disk and in memory. Each is measured once for both its neighbours.
-MAX_STEPS_IN_A_RUN = 5
+MAX_STEPS_IN_A_RUN = 4
 # The seconds for each release. The few long cases have a run of their own, or they would get none.
-BUDGETS = {("known", "forum", "models"): 40, ("ops",): 70}
-THRESHOLD = 0.2  # a busy host can decide most cases at that, within those budgets
-# The first two grow with torch's imports, and a busy host often fakes the third for a while.
-UNCHECKED_METRICS = "peak_memory", "first_call", "drift"
+BUDGETS = {("known", "forum", "models"): 30, ("ops",): 50}
+THRESHOLD = 0.1  # hundreds of cases move by less with the layout of each release's code
+UNCHECKED_METRICS = "peak_memory", "first_call"  # both grow with torch's imports
 RULES = [  # what is worth a check and a maintainer's time
-    {"pattern": "all", "threshold": 0.25},
-    {"pattern": "suite:ops", "threshold": 0.75},
+    {"pattern": "all", "threshold": 0.2},
+    {"pattern": "suite:ops", "threshold": 0.5},
+    {"pattern": "suite:ops", "metric": "drift", "muted": True},
     *({"pattern": "all", "metric": metric, "muted": True} for metric in UNCHECKED_METRICS),
 ]
 
