@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator, NoReturn, TextIO
 
-from torchtrend.worker.probe import failures, imports, memory
+from torchtrend.worker.probe import failures, file_pages, imports, memory
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36  # from <sys/prctl.h>
 _TASKS = Path("/proc/self/task")
@@ -36,6 +36,7 @@ def main(requests_fd: int, replies_fd: int, as_probe: int = 0) -> None:
             _preload([])
             _run_probe(requests, replies)
         _prctl(PR_SET_CHILD_SUBREAPER, 1)  # a case's daemon stays among our descendants
+        imported = 0
         for request in requests:
             if request["command"] != "fork":
                 continue  # it was meant for a probe that has died
@@ -48,11 +49,14 @@ def main(requests_fd: int, replies_fd: int, as_probe: int = 0) -> None:
             # When the worker is killed, nobody else is left to end what a case has started.
             signal.signal(signal.SIGTERM, _exit_with_children)
             _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+            if len(sys.modules) > imported:
+                imported, pages = len(sys.modules), file_pages.mapped()
             if (probe_pid := os.fork()) == 0:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
                 if _fork_broke_cuda():
                     _restart_as_probe(requests_fd, replies_fd)
+                file_pages.map_again(pages)
                 _run_probe(requests, replies)
             status = _wait_for(probe_pid)
             _kill_descendants()
