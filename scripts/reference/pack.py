@@ -3,6 +3,7 @@
 import lzma
 import re
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -28,14 +29,26 @@ Kept = dict[str, set[str]]  # the metrics of each case
 def slim(bundle: Bundle) -> Bundle:
     day, kept = max(run.finished_at for run in bundle.runs).date(), _metrics_to_keep(bundle)
     slimmed = replace(bundle, runs=[_slim_run(run, day, kept) for run in bundle.runs])
-    return packing.with_values(slimmed, _slim_value)
+    exact = _differing_values(bundle)
+    return packing.with_values(slimmed, lambda one: one if one in exact else _slim_value(one))
+
+
+def _comparisons(bundle: Bundle) -> Iterator[Comparison]:
+    for job in (job for run in bundle.runs for job in run.jobs):
+        yield from job.comparisons + job.unlisted_comparisons
+
+
+def _differing_values(bundle: Bundle) -> set[object]:
+    """Return the values by which results differ, which rounding could make equal."""
+    checks = [row.results for row in _comparisons(bundle) if row.outputs == "differ"]
+    return {value for check in checks for value in (check.baseline, check.candidate)}
 
 
 def _metrics_to_keep(bundle: Bundle) -> Kept:
     """Of a single op, keep the time, and each metric that may have changed in some release."""
     jobs = [job for run in bundle.runs for job in run.jobs]
     kept = {c.name: {"time"} if c.is_one_op else set(METRICS) for job in jobs for c in job.cases}
-    for comparison in (c for job in jobs for c in job.comparisons + job.unlisted_comparisons):
+    for comparison in _comparisons(bundle):
         seen = (change for change in comparison.changes.values() if not change.screened)
         kept[comparison.case] |= {change.metric for change in seen if change.verdict != "same"}
     return kept

@@ -3,14 +3,16 @@
 import math
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import nlargest
 from pathlib import Path
 
 from torchtrend import formatting
 from torchtrend.bundles import reference
+from torchtrend.formatting.results import first_difference
 from torchtrend.history import heatmap, testbeds
 from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.builds import version_key
 from torchtrend.model.deltas import Tally
 from torchtrend.model.links import Edge
 from torchtrend.model.regressions import Regression
@@ -33,7 +35,8 @@ def main() -> None:
         unfixed = [regression for regression in regressions if regression.state == "open"]
         parts = {
             "scope": _scope(database, testbed, regressions),
-            "slower": _slower(database, testbed, unfixed),
+            "slower": _slower(database, testbed, _of_the_same_work(unfixed, regressions)),
+            "results": _results(database, regressions),
             "others": _others(unfixed),
             "releases": _releases(database, testbed, regressions),
         }
@@ -58,11 +61,17 @@ def _scope(
     )
 
 
+def _of_the_same_work(some: Sequence[Regression], every: Sequence[Regression]) -> list[Regression]:
+    """Leave out what came with other results, since the faster release may have been wrong."""
+    differing = {(one.case, one.candidate) for one in every if one.kind == "differs"}
+    return [one for one in some if (one.case, one.candidate) not in differing]
+
+
 def _slower(
     database: Database, testbed: KnownTestbed, unfixed: Sequence[Regression]
 ) -> Iterator[str]:
     """Yield a row for each op and release, by how much slower the newest release still is."""
-    yield f"| case | still, in {testbed.builds[-1].name} | began in | then | more cases | cause |"
+    yield f"| case | still, in {testbed.builds[-1].name} | came with | then | more cases | cause |"
     yield "|---|---|---|---|---|---|"
     groups: dict[tuple[str, str], list[tuple[float, Regression]]] = defaultdict(list)
     for regression in (regression for regression in unfixed if regression.kind == "slower"):
@@ -75,12 +84,13 @@ def _slower(
 
     for group in nlargest(ROWS, groups.values(), key=lambda group: max(map(lasting, group))):
         ratio, regression = max(group, key=lasting)
-        began, cause = (
-            f"[{regression.candidate}]({regression.commits})",
-            _cause(database, regression),
-        )
-        sizes = f"{ratio:.1f}x | {began} | {regression.ratio:.1f}x"
-        yield f"| `{regression.case}` | {sizes} | {len(group) - 1 or ''} | {cause} |"
+        came = f"[{_span(regression)}]({regression.commits})"
+        sizes = f"{ratio:.1f}x | {came} | {regression.ratio:.1f}x | {len(group) - 1 or ''}"
+        yield f"| `{regression.case}` | {sizes} | {_cause(database, regression)} |"
+
+
+def _span(regression: Regression) -> str:
+    return f"{regression.baseline} → {regression.candidate}"
 
 
 def _since_last_good(database: Database, testbed: KnownTestbed, of: Regression) -> Edge | None:
@@ -94,19 +104,35 @@ def _cause(database: Database, regression: Regression) -> str:
     comparison = triage.detail(database, regression.id).comparison
     grown = [f.function for f in comparison.diagnosis.native if f.added_seconds > 0]
     named = [name for name in grown if name != "unnamed code"]
-    op = f"`{comparison.blamed_op}`" if comparison.blamed_op else "Not known"
-    return f"{op}, in `{named[0][:60]}`" if named else op
+    op = f"`{comparison.blamed_op}`" if comparison.blamed_op else "No one op"
+    return f"{op}, with more time in `{named[0][:60]}`" if named else op
+
+
+def _results(database: Database, regressions: Sequence[Regression]) -> Iterator[str]:
+    yield "| case | came with | what | as before in | more cases |"
+    yield "|---|---|---|---|---|"
+    for first, *rest in _grouped(r for r in regressions if r.kind in ("differs", "broken")):
+        comparison = triage.detail(database, first.id).comparison
+        what = comparison.failure.reason if comparison.failure else None
+        what = what or first_difference(comparison.results)
+        cells = f"`{first.case}`", _span(first), what, first.fixed_in or "", len(rest) or ""
+        yield f"| {' | '.join(map(str, cells))} |"
 
 
 def _others(unfixed: Sequence[Regression]) -> Iterator[str]:
-    yield "| case | began in | what | more cases |"
+    yield "| case | came with | what | more cases |"
     yield "|---|---|---|---|"
-    groups: dict[tuple[str, str], list[Regression]] = {}
-    for regression in (regression for regression in unfixed if regression.kind != "slower"):
-        groups.setdefault((regression.kind, regression.candidate), []).append(regression)
-    for worst, *rest in groups.values():
+    for worst, *rest in _grouped(regression for regression in unfixed if regression.change):
         harm = formatting.harm(worst.kind, None, worst.change)
-        yield f"| `{worst.case}` | {worst.candidate} | {harm} | {len(rest) or ''} |"
+        yield f"| `{worst.case}` | {_span(worst)} | {harm} | {len(rest) or ''} |"
+
+
+def _grouped(regressions: Iterable[Regression]) -> list[list[Regression]]:
+    """Return the cases that moved together, in the order of their releases."""
+    groups: dict[str, list[Regression]] = defaultdict(list)
+    for regression in sorted(regressions, key=lambda one: version_key(one.candidate)):
+        groups[regression.group].append(regression)
+    return list(groups.values())
 
 
 def _releases(
