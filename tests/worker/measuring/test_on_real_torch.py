@@ -142,6 +142,13 @@ def buried(device):
     return step
 
 @workload()
+def has_the_imported_pages(device):
+    statuses = [open(f"/proc/{pid}/status").read() for pid in (os.getpid(), os.getppid())]
+    own, imported = (int(status.split("RssFile:")[1].split()[0]) for status in statuses)
+    assert own > 0.9 * imported, (own, imported)
+    return lambda: None
+
+@workload()
 def in_python(device):
     x = torch.randn(100)
     return lambda: (sum(range(20_000 * NEW)), x.sin())[1]
@@ -181,6 +188,10 @@ def test_bad_cases_harm_no_other(run):
     failed = {one["case"] for one in run.report["comparisons"] if one["ratio"] is None}
     assert failed == {"raises", "exits", "aborts", "too_large", "lacks"}
     assert run.report["summaries"][0]["left_out"] == 5
+
+
+def test_a_fork_has_the_library_pages_that_a_plain_process_would(run):
+    assert run["has_the_imported_pages"]["error"] is None
 
 
 def test_a_missing_feature_is_unsupported(run):
