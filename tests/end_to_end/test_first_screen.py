@@ -22,4 +22,5 @@ def test_a_new_server_shows_every_release_and_each_regression_with_its_reproduce
         expect(page.get_by_label("Heat map").locator("thead th")).to_have_count(len(minors))
         page.locator("a[href^='/regressions/']").first.click()
         expect(page.get_by_role("button", name=re.compile("on your machine"))).to_be_visible()
-        expect(page.locator("a[href*='reproducer.py']").first).to_be_visible()
+        page.get_by_text("Reproducer: one Python file").click()
+        expect(page.get_by_text("def time_the_case").first).to_be_visible()
