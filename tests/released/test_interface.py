@@ -15,8 +15,12 @@ def test_every_released_command_line_still_means_the_same(released):
     for command, then in released["commands"].items():
         now = today["commands"][command]
         arguments = [[one for one in its if one["kind"] == "argument"] for its in (then, now)]
-        assert arguments[1][: len(arguments[0])] == arguments[0], command
-        for flag in then:
+        assert len(arguments[0]) <= len(arguments[1]), command
+        for old, new in zip(*arguments, strict=False):  # nobody types an argument's name
+            may_take_more = new is arguments[1][-1] and new["many"]
+            many = old["many"] if may_take_more else new["many"]
+            assert new | {"names": old["names"], "many": many} == old, command
+        for flag in (one for one in then if one["kind"] != "argument"):
             (same,) = [one for one in now if set(flag["names"]) <= set(one["names"])]
             assert same | {"names": flag["names"]} == flag, command
         assert sum(one["required"] for one in now) == sum(one["required"] for one in then)

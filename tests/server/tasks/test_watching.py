@@ -84,12 +84,12 @@ def test_a_paused_watch_queues_nothing_when_asked_and_catches_up_later(lab, inde
 def test_a_watch_that_is_paused_while_it_asks_queues_nothing(lab, index, monkeypatch):
     def pause_and_plan(*arguments):
         lab.client.patch("/watches/1", json={"paused": True})
-        return plan_reviewed_run(*arguments)
+        return plan_watched_run(*arguments)
 
     lab.post("/watches", workloads="step")
     add_scripted_torch(index, "2.9.1")
-    plan_reviewed_run = watching.plan_reviewed_run
-    monkeypatch.setattr(watching, "plan_reviewed_run", pause_and_plan)
+    plan_watched_run = watching.plan_watched_run
+    monkeypatch.setattr(watching, "plan_watched_run", pause_and_plan)
     lab.post("/watches/1/poll")
     assert queued(lab) == []
 
