@@ -21,7 +21,7 @@ ENTRY_BYTES = 8  # of a page in the pagemap. Its highest bit says that the page 
 def mapped() -> list[range]:
     """Return the addresses at which this process has mapped pages of read-only files."""
     ranges: list[range] = []
-    with suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+    with suppress(OSError), Path("/proc/self/pagemap").open("rb", buffering=0) as pagemap:
         for ends in READ_ONLY_FILE.findall(Path("/proc/self/maps").read_bytes()):
             start, end = (int(address, 16) for address in ends)
             pagemap.seek(start // PAGESIZE * ENTRY_BYTES)
