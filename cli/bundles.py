@@ -9,7 +9,6 @@ import typer
 
 from torchtrend.cli import outputs
 from torchtrend.errors import UsageError
-from torchtrend.limits import MAX_BUNDLE_BYTES
 
 
 def import_bundle(
@@ -53,6 +52,8 @@ def export_bundle(file: Path, run_ids: Sequence[int]) -> None:
 
 def _read(file: Path) -> bytes:
     """Return the file's bytes, but no more than it takes to tell that there are too many."""
+    from torchtrend.limits import MAX_BUNDLE_BYTES
+
     try:
         with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
             return stream.read(MAX_BUNDLE_BYTES + 1)

@@ -11,7 +11,7 @@ from torchtrend.cli.main import main
 main()
 """
 TYPERS_OWN = {"typer", "click", "annotated_doc", "shellingham", "typing_extensions"}
-SMALL_MODULES = {"authoring", "errors", "limits", "model", "model.metrics", "model.options"}
+SMALL_MODULES = {"authoring", "errors", "model", "model.metrics", "model.options"}
 
 
 def test_help_imports_no_library_but_typer_and_little_of_the_product():
