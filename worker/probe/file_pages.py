@@ -1,8 +1,8 @@
 """Gives a fork the pages of libraries that its parent has mapped, as a plain process has them.
 
-Linux leaves them out of a fork's page tables until they are used. But some code reaches for a page
-without ever faulting it in, and then pays for a walk of the tables each time: `exp2` of torch 2.8.0
-took 60 times as long in a fork on Zen 5.
+Linux leaves them out of a fork's page tables until they are used. Some code is slow while a page
+that it never faults in is missing, perhaps because the processor reads it ahead: `exp2` of torch
+2.8.0 took 60 times as long in a fork on Zen 5.
 """
 
 from __future__ import annotations
