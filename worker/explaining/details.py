@@ -49,7 +49,7 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
         results.add_diagnosis(slowdown[1], _diagnose(subject, probes, *slowdown))
 
     builds = list(dict.fromkeys(build for _, row in slowdowns for build in row.pair))
-    count = subject.count_lanes([[case] for case, _ in slowdowns]) if subject.runs_in_probes else 1
+    count = subject.count_lanes_for_causes(case for case, _ in slowdowns)
     with subject.open_lanes(builds, count) as lanes:
         share_among_lanes(context, lanes, slowdowns, record_op_calls)
     if not subject.runs_in_probes:  # an op by itself may be slow only as its program ran it

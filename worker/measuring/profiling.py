@@ -36,7 +36,9 @@ def profile_remaining(subject: Subject[Lane]) -> None:
     if not plans:
         return
     builds = list(dict.fromkeys(build for plan in plans for build in plan.comparison.pair))
-    with subject.open_lanes(builds) as lanes:
+    names = {plan.comparison.case for plan in plans}
+    count = subject.count_lanes_for_causes(c for c in subject.results.cases if c.name in names)
+    with subject.open_lanes(builds, count) as lanes:
         _profile(subject, lanes, [plan for plan in plans if plan.seeks_cause])
         others = [plan for plan in plans if not plan.seeks_cause]
         _profile(subject, lanes, others, subject.hidden_loss_seconds)

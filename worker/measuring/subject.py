@@ -10,7 +10,7 @@ Verdicts, budgets, failures and saving then come for free. Every other method ha
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -101,6 +101,11 @@ class Subject(ABC, Generic[Lane]):
     def count_lanes(self, setups: Sequence[Sequence[Case]]) -> int:
         """Return how many lanes may work on these groups of cases at once."""
         return 1
+
+    def count_lanes_for_causes(self, cases: Iterable[Case]) -> int:
+        """Return how many lanes may look into these cases at once. A program gets one."""
+        shares_cores = self.runs_in_probes and not self.failures.conflicts
+        return self.count_lanes([[case] for case in cases]) if shares_cores else 1
 
     def open_round(self, builds: Sequence[str], count: int) -> AbstractContextManager[list[Lane]]:
         return self.open_lanes(builds, count)
