@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from dash import html
@@ -140,13 +141,14 @@ def _unfixed(visit: Visit, up_to: str) -> list[Child]:
 
 def _open_regressions(visit: Visit) -> Component | None:
     query = Filter(states=["open"], testbed_id=visit.testbed.id)
-    if not (
-        groups := triage.summaries(visit.database, query, limit=8 if visit.on_reference else 4)
-    ):
+    title, shown, limit = "Worst open regressions", query, 4
+    if visit.on_reference:  # where other results are often torch's own fixes
+        title, shown, limit = "Largest unfixed slowdowns", replace(query, kind="slower"), 8
+    if not (groups := triage.summaries(visit.database, shown, limit=limit)):
         return None
     count = triage.count(visit.database, query).total()
     aside = link(f"{count:,} open →", visit.on_testbed("/regressions", state="open"))
-    return panel("Worst open regressions", tables.regression_groups(visit, groups), aside=aside)
+    return panel(title, tables.regression_groups(visit, groups), aside=aside)
 
 
 def _heatmap(visit: Visit) -> Component:
