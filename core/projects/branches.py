@@ -1,6 +1,7 @@
 """The commits of a branch that a project lets the service measure. Nothing is ever fetched."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -50,6 +51,16 @@ class BranchLog:
             problem = "names several commits" if matches else "is no commit"
             raise UsageError(f"{text} {problem} on {self.branch}.")
         return matches[0]
+
+    def require_heads(self, shas: Iterable[str]) -> None:
+        """Refuse a commit that a merge brought in, since it has no place in the branch's order."""
+        heads = set(self._git("rev-list", "--first-parent", self.head))
+        for sha in (sha for sha in shas if sha not in heads):
+            merge = [*self.between(sha, self.head), self.head][0]
+            raise UsageError(
+                f"{sha[:8]} came to {self.branch} with the merge {merge[:8]}, which counts as one "
+                "commit. Name the merge."
+            )
 
     def commit(self, sha: str) -> Commit:
         fields = "--no-show-signature", "--encoding=UTF-8", "--format=%P%x00%aN%x00%s"

@@ -31,11 +31,11 @@ class CommitBuilds:
     def __init__(
         self, settings: Settings, log: BranchLog, device_type: str, known: Iterable[KnownBuild]
     ) -> None:
-        """A commit that is among the `known` builds keeps the torch that it had."""
+        """A commit that is among the `known` builds keeps the torch that it had first."""
         self.log, self._settings, self._device_type = log, settings, device_type
-        self._builds = {
-            build.commit: build.request
-            for build in known
+        self._versions = {
+            build.commit: build.request.version
+            for build in sorted(known, key=lambda build: -build.id)
             if build.commit and build.commit.branch == log.branch and build.request.version
         }
 
@@ -51,13 +51,11 @@ class CommitBuilds:
         return list(map(self.build, shas))
 
     def build(self, sha: str) -> Build:
-        if known := next((b for commit, b in self._builds.items() if commit.sha == sha), None):
-            return known
         commit = self.log.commit(sha)
         commit = replace(commit, subject=secrets.mask(commit.subject))
         build = Build.of_commit(commit, *self._torch(commit))
         if build.version:
-            self._builds[commit] = build
+            self._versions[commit] = build.version
         return build
 
     def _torch(self, commit: Commit) -> tuple[str | None, str | None]:
@@ -66,14 +64,16 @@ class CommitBuilds:
             pin, allowed = pins.torch_at(self.log.project, commit.sha, self._device_type)
         except UsageError as error:
             return None, secrets.mask(f"Its torch is not known. {error}")
+        if (version := self._versions.get(commit)) and version in allowed:
+            return version, None
         spec = parse_spec(pin) if pin else IndexSpec()
         assert isinstance(spec, IndexSpec)
         if spec.exact:
             (pinned,) = resolve_builds([str(spec)], self._settings, allow_paths=False)
             return pinned.version, pinned.problem
-        nearest = min(self._builds, key=lambda known: abs(known.depth - commit.depth), default=None)
-        if nearest and (version := self._builds[nearest].version) and version in allowed:
-            return version, None
+        nearest = min(self._versions, key=lambda c: abs(c.depth - commit.depth), default=None)
+        if nearest and self._versions[nearest] in allowed:
+            return self._versions[nearest], None
         if offered := list(allowed.filter(available_versions(spec, self._settings))):
             return str(offered[-1]), None
         return None, f"The index has no torch{allowed} for this platform."

@@ -153,7 +153,8 @@ def pending_run(database: Database, builds: Sequence[str]) -> int | None:
     """Return a run of the service that has these builds and has not been reviewed yet."""
     with database.read() as session:
         for run in runs.unreviewed(session):
-            if set(builds) <= {build.version or build.alias or build.name for build in run.builds}:
+            names = {b.name if b.commit else b.version or b.alias or b.name for b in run.builds}
+            if set(builds) <= names:
                 return run.id
     return None
 

@@ -16,6 +16,11 @@ class Span:
     older: KnownBuild
     newer: KnownBuild
 
+    @property
+    def changes_only_code(self) -> bool:
+        """True of two commits under one torch, whose results may differ on purpose."""
+        return bool(self.newer.commit) and self.older.public == self.newer.public
+
     def contains(self, other: "Span") -> bool:
         return self.older.order <= other.older.order and other.newer.order <= self.newer.order
 

@@ -165,6 +165,8 @@ class Review:
         )
 
     def _open(self, span: Span, kind: Kind, gradual: bool = False) -> None:
+        if kind == "differs" and span.changes_only_code:
+            return
         if (check := self._confirmed(span, kind, is_news=True)) is None:
             return
         part = self._kind_of_slowdown(check.comparison) if kind == "slower" else None
@@ -175,6 +177,9 @@ class Review:
         whole, has_more = span, False
         if self.commits and not gradual:
             span, check, has_more = self._bisect(self.commits, span, kind, check)
+        if kind == "differs" and span.changes_only_code:
+            self._open(Span(span.newer, whole.newer), kind)
+            return
         regression = TrackedRegression(
             kind, span.older, span.newer, check, released=span.newer.released, gradual=gradual
         )

@@ -15,6 +15,7 @@ from torchtrend.model.options import Options, Plain
 from torchtrend.model.regressions import LOSES_TIME, RegressionDetail
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.runs import bisecting, queue, reports
+from torchtrend.runs.commits import log_of
 from torchtrend.runs.plan import Plan, plan_run
 from torchtrend.server.api.schemas import BisectionRequest, RunRequest
 from torchtrend.server.service import Service
@@ -40,6 +41,9 @@ def submit(service: Service, request: RunRequest, idempotency_key: str | None = 
     plan = plan_reviewed_run(
         service, request.builds, request.workloads, options, request.pool, branch=request.branch
     )
+    if request.branch:
+        shas = (build.commit.sha for build in plan.run.builds if build.commit)
+        log_of(plan.real_cases, request.branch).require_heads(shas)
     plan.run.idempotency_key, plan.run.request_hash = idempotency_key, request_hash
     try:
         return _queue(service, plan)

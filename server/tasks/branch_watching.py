@@ -59,7 +59,7 @@ def queue_new_head(service: Service, watch: WatchRow, branch: str) -> list[RunRo
 
 def _plan(service: Service, watch: WatchRow, shas: Sequence[str]) -> Plan:
     plan = plan_watched_run(service, watch, shas)
-    # Other code may compute other results, so only another torch is worth the check.
+    # Other results open a regression only under another torch.
     has_other_torch = len({build.version for build in plan.run.builds}) > 1
     plan.run.options = replace(plan.run.options, results=has_other_torch)
     return plan
@@ -75,6 +75,7 @@ def _baselines(
     """Return the last commit on the branch in which each program was measured, oldest first.
 
     For one that never was, it is the oldest that a run was to measure, or else the last head.
+    A commit that cannot be installed gives way to the next one that could.
     """
     measured: dict[str, list[Commit]] = defaultdict(list)
     failed: dict[str, set[str]] = defaultdict(set)
@@ -87,15 +88,29 @@ def _baselines(
             ran = comparison.pair if comparison.time else [failure.works_in] if failure else []
             measured[comparison.workload] += [by_name[name] for name in ran if name in by_name]
             failed[comparison.workload] |= set(failure.builds if failure else ())
-    chosen = set()
+    chosen, (installed, uninstallable) = set(), _installations(session, recent)
     for name in {case.workload for case in cases}:
         untried = [commit for commit in planned if commit.short not in failed[name]]
         oldest = min(untried, key=_depth, default=None)
-        if commit := max(measured[name], key=_depth, default=oldest):
+        commit = max(measured[name], key=_depth, default=oldest)
+        if commit and commit.short in uninstallable:
+            usable = (other for other in untried if other.short in installed - uninstallable)
+            commit = min((c for c in usable if c.depth > commit.depth), key=_depth, default=None)
+        if commit:
             chosen.add(commit)
         elif sha := log.fork_point(watch.head or log.head, log.head):
             chosen.add(log.commit(sha))
     return [commit.sha for commit in sorted(chosen, key=_depth) if commit.sha != log.head]
+
+
+def _installations(session: Session, recent: Sequence[RunRow]) -> tuple[set[str], set[str]]:
+    """Return the builds that were installed, and those that failed where another did not."""
+    installed, uninstallable = set[str](), set[str]()
+    for met in results.builds_met(session, [run.id for run in recent]).values():
+        if usable := {build for build, _, error in met if not error}:  # else the index may be down
+            installed |= usable
+            uninstallable |= {build for build, _, _ in met} - usable
+    return installed, uninstallable
 
 
 def _depth(commit: Commit) -> int:

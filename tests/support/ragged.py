@@ -131,6 +131,8 @@ class World:
     def _measure_case(self, session, run, job_id, case, rounds):
         weather, noise = self.random.uniform(1, 2), self.random.choice(self.noises)
         usable = [build for build in run.builds if build.version in VERSIONS]
+        if not usable:
+            return
         records = {b.name: self._record(case, b, rounds, weather, noise) for b in usable}
         results.save_measurements(session, job_id, [one.measurement for one in records.values()])
         samples = [(one.measurement, s) for one in records.values() for s in one.samples]

@@ -17,6 +17,7 @@ from torchtrend.projects.project import Project
 from torchtrend.projects.text_files import NotUtf8Error
 
 BY_HAND = "To choose the two builds yourself, run `torchtrend compare OLD NEW --strict`."
+_NO_INDEX = re.compile(r"^(git\+|file:|[./~])|\.(whl|zip|tar\.gz)(#|$)")  # as a package's origin
 _TORCH_FILE = re.compile(r"torch-\d.*\.(whl|tar\.gz)|(py)?torch")  # a wheel, or a submodule
 
 
@@ -59,6 +60,8 @@ def torch_at(project: Project, commit: str, device_type: str) -> tuple[str | Non
     holder = side.pin_holder(_file_in_project(side))
     for install in [holder] if holder else side.installs.values():
         for package in install.torch if holder or install.is_main else ():
+            if _NO_INDEX.search(package.origin):
+                raise UsageError(f"{install} asks for {package}, which is no release.")
             allowed &= "" if package.condition else package.versions
     return _current_build(side, device_type) if holder or side.problems else None, allowed
 

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support import ragged
 from tests.support.lab import write_team
 from tests.support.pages import Shown
 from tests.support.projects import git, write_project
 from tests.support.ragged import World
-from torchtrend.store import runs
+from torchtrend.model.results import ResultCheck
+from torchtrend.store import runs, series
 
 PYPROJECT = """
 [project]
@@ -150,6 +152,86 @@ def test_a_commit_that_does_not_run_is_told_and_passed_over(team):
     assert team.runs()[1] == [team.start, slow]
     assert team.regressions() == [(team.start, slow, "open", False)]
     assert "No one commit was shown to have brought it" in team.mail()["text"]
+
+
+@pytest.mark.parametrize("was_measured", [False, True])
+def test_a_baseline_that_cannot_be_installed_gives_way(lab, tmp_path, monkeypatch, was_measured):
+    team = Team(lab, tmp_path / "acme", "==2.8.0")
+    lab.post("/watches", branch="main")
+    if was_measured:
+        team.commit(0.002)
+        team.poll()
+    monkeypatch.setattr(ragged, "VERSIONS", ["2.10.0"])
+    commits = []
+    for seconds in (0.002, 0.004):
+        commits.append(team.commit(seconds, pin="==2.10.0"))
+        team.poll()
+    assert team.regressions() == [(*commits, "open", True)]
+
+
+def test_a_baseline_stays_while_nothing_can_be_installed(team, monkeypatch):
+    slow = team.commit(0.004)
+    with monkeypatch.context() as patch:
+        patch.setattr(ragged, "VERSIONS", [])
+        team.poll()
+    team.commit(0.004)
+    team.poll()
+    assert team.regressions() == [(team.start, slow, "open", True)]
+
+
+@pytest.mark.parametrize("torch_differs", [False, True])
+def test_other_results_are_blamed_only_on_a_commit_that_moves_torch(
+    team, monkeypatch, torch_differs
+):
+    retuned, upgraded = team.commit(0.002, "Retune"), team.commit(0.002, pin="==2.10.0")
+    losses, compare = {team.start: 0, retuned: 1, upgraded: 1 + torch_differs}, ragged.compare
+
+    def with_results(*arguments):
+        row = compare(*arguments)
+        agree = losses[row.baseline] == losses[row.candidate]
+        return replace(row, results=ResultCheck("identical" if agree else "changed"))
+
+    monkeypatch.setattr(ragged, "compare", with_results)
+    team.poll()
+    assert team.regressions() == [(retuned, upgraded, "open", True)] * torch_differs
+
+
+def test_a_commit_that_a_merge_brought_in_is_refused_for_the_merge(lab, team):
+    git(team.folder, "checkout", "-b", "feature")
+    side = team.commit(0.002)
+    git(team.folder, "checkout", "main")
+    git(team.folder, "merge", "--no-ff", "--no-edit", "feature")
+    merge = team.git("rev-parse", "HEAD")[:8]
+    team.commit(0.002)
+    answer = lab.client.post("/runs", json={"branch": "main", "builds": [team.start, side]})
+    assert answer.status_code == 422 and f"with the merge {merge}" in answer.json()["detail"]
+
+
+@pytest.mark.parametrize("pin", ["==2.8.0", ">=2"])
+def test_a_build_from_elsewhere_does_not_change_a_commits_torch(lab, tmp_path, pin):
+    team = Team(lab, tmp_path / "acme", pin)
+    lab.post("/watches", branch="main")
+    team.commit(0.002)
+    team.poll()
+    with lab.service.database.write() as session:
+        head = runs.get(session, 1).builds[1]
+        series.record_build(session, replace(head, version="2.11.0"), "2.11.0", None)
+    team.commit(0.002)
+    lab.post("/watches/1/poll")
+    assert [build["version"] for build in lab.items("/runs")[0]["builds"]] == [head.version] * 2
+
+
+def test_a_torch_that_is_no_release_is_not_replaced_by_one(lab, team):
+    team.commit(0.002, pin=" @ git+https://git.example/pytorch")
+    lab.post("/watches/1/poll")
+    assert "which is no release" in lab.items("/runs")[0]["builds"][1]["error"]
+
+
+def test_the_overview_waits_for_the_checks_of_commits(lab, team):
+    team.commit(0.004)
+    lab.post("/watches/1/poll")
+    team.measure(1)
+    assert "wait for run 1 and its checks" in Shown(lab, "/").text
 
 
 def test_commits_that_come_during_a_run_wait_and_a_cancelled_run_skips_none(lab, team):
