@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from torchtrend.bundles import contents, packing
 from torchtrend.errors import UsageError
 from torchtrend.model.builds import KnownBuild
+from torchtrend.model.cases import Case
 from torchtrend.model.report import ACTIVE
 from torchtrend.runs.masking import secrets_in
 from torchtrend.settings import Settings
@@ -135,8 +136,22 @@ def _copy(kind: type[Part], row: object, **given: Any) -> Part:
 
 
 def _without_secrets(bundle: contents.Bundle, settings: Settings) -> contents.Bundle:
-    """Mask every text again, since a release before 0.2.0 stored secrets as they were typed."""
+    """Mask every text again, since a release before 0.2.0 stored secrets as they were typed.
+
+    Names stay whole, even where a weak password such as "torchtrend" is a part of them.
+    """
     builds = [build for run in bundle.runs for build in run.builds]
     cases = [case for run in bundle.runs for job in run.jobs for case in job.cases]
     mask = cache((settings.secrets() | secrets_in(builds, cases)).mask)
-    return packing.with_values(bundle, lambda value: mask(value) if type(value) is str else value)
+    names = packing.words_of_the_format().union(*map(_names_of, cases))
+    return packing.with_values(
+        bundle, lambda value: mask(value) if type(value) is str and value not in names else value
+    )
+
+
+def _names_of(case: Case) -> set[object]:
+    """Return the values that identify a case, but for a test's id, which may hold a secret."""
+    if case.program:
+        return {case.workload}
+    parts = case.name, case.workload, case.variant, case.op, case.family
+    return {*parts, *case.params, *case.params.values(), case.built_in and case.source}

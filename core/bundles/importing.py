@@ -1,7 +1,7 @@
 """Adding a bundle's runs to a database, in one transaction. Nothing of it is ever run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -28,13 +28,17 @@ from torchtrend.store.tables import (
     RunRow,
     UnconfirmedRow,
 )
+from torchtrend.tracking.observations import Span
+from torchtrend.tracking.regression_rules import overlaps, span_of
 
 # A bundle that was edited can refer to what it lacks, or hold figures that no run gives.
 INCONSISTENCIES = (LookupError, ValueError, ArithmeticError, IntegrityError, DataError)
 
 
-def add(database: Database, bundle: contents.Bundle) -> contents.Imported:
+def add(database: Database, bundle: contents.Bundle, *, shipped: bool = False) -> contents.Imported:
     """Add what the database lacks. It sends no mail, and queues no check."""
+    if not shipped and any(run.testbed and run.testbed.shipped for run in bundle.runs):
+        raise BundleError("This is the shipped reference, which `torchtrend serve` shows itself.")
     with database.alone(regressions.LOCK):
         try:
             with database.write() as session:
@@ -66,13 +70,19 @@ def _add(session: Session, bundle: contents.Bundle) -> contents.Imported:
     def placed(run_id: int) -> Placed:
         return place(session, runs.get(session, ids[run_id])) or Placed({}, {})
 
-    added = [
-        _add_regression(session, part, placed(part.run_id).cases[part.comparison.case], ids)
-        for part in bundle.regressions
-    ]
-    for suspect in (part for part in bundle.unconfirmed if part.run_id not in known):
+    @cache
+    def tracked_before(testbed_id: int) -> Mapping[str, list[TrackedRegression]]:
+        return regressions.tracked(session, testbed_id, series.builds(session))
+
+    added = 0
+    for part in bundle.regressions:
+        case = placed(part.run_id).cases[part.comparison.case]
+        others = tracked_before(case.testbed_id).get(case.in_history.name, [])
+        added += _add_regression(session, part, case, others, ids)
+    with_news = {run.confirms_id or run.id for run in new}
+    for suspect in (part for part in bundle.unconfirmed if part.run_id in with_news):
         _add_unconfirmed(session, suspect, placed(suspect.run_id).cases[suspect.case], ids)
-    counted = [ids[run.id] for run in new], list(known.values()), sum(added)
+    counted = [ids[run.id] for run in new], list(known.values()), added
     return contents.Imported(*counted, formatting.imported(*counted))
 
 
@@ -108,29 +118,48 @@ def _add_job(session: Session, run_id: int, job: contents.Job) -> None:
 
 
 def _add_regression(
-    session: Session, part: contents.Regression, case: PlacedCase, run_ids: Mapping[int, int]
+    session: Session,
+    part: contents.Regression,
+    case: PlacedCase,
+    others: Sequence[TrackedRegression],
+    run_ids: Mapping[int, int],
 ) -> bool:
-    """Add a regression and return True, unless the database tracks it already."""
+    """Add a regression and return True, unless it is among the case's others."""
     _check_link(part.comparison)
     baseline, candidate = _build(session, part.baseline), _build(session, part.candidate)
-    for other in regressions.of_case(session, case.testbed_id, case.in_history.name, part.kind):
-        has_its_builds = (other.baseline_id, other.candidate_id) == (baseline.id, candidate.id)
-        if has_its_builds or other.created_at == part.created_at:
+    fixed_in = _build(session, part.fixed_in) if part.fixed_in else None
+    span = Span(baseline, candidate)
+    others = [other for other in others if other.kind == part.kind]
+    for other in others:
+        row = regressions.get(session, other.id or 0)
+        if span_of(other) == span or row.created_at == part.created_at:
+            if fixed_in and not (fixed_in.dropped or other.fixed_in):
+                row.state, row.fixed_in_id = "fixed", fixed_in.id
+                fixes = [event for event in part.events if event.what == "fixed"]
+                _add_events(session, row.id, fixes[-1:], run_ids)
             return False
+    if any(overlaps(other, span) for other in others if not other.marked_fixed):
+        return False
     tracked = TrackedRegression(
         part.kind,
         baseline,
         candidate,
         Check(run_ids[part.run_id], part.comparison),
-        fixed_in=_build(session, part.fixed_in) if part.fixed_in else None,
+        fixed_in=fixed_in,
         **{name: getattr(part, name) for name in regressions.SHARED_FIELDS},
     )
     row = regressions.save(session, tracked, case.series_id, case.in_history)
     row.note, row.created_at = part.note, part.created_at
-    for event in part.events:
-        run_id = run_ids.get(event.run_id or 0)
-        session.add(EventRow(regression_id=row.id, **vars(event) | {"run_id": run_id}))
+    _add_events(session, row.id, part.events, run_ids)
     return True
+
+
+def _add_events(
+    session: Session, id: int, events: Sequence[contents.Event], run_ids: Mapping[int, int]
+) -> None:
+    for event in events:
+        run_id = run_ids.get(event.run_id or 0)
+        session.add(EventRow(regression_id=id, **vars(event) | {"run_id": run_id}))
 
 
 def _add_unconfirmed(

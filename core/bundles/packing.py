@@ -1,6 +1,7 @@
 """A bundle as a file: two lines of JSON, a header and the contents, compressed with xz."""
 
 import lzma
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -77,6 +78,11 @@ def with_values(bundle: Bundle, change: Callable[[Any], Any]) -> Bundle:
         return list(map(changed, node)) if isinstance(node, list) else change(node)
 
     return _adapter().validate_python(changed(_adapter().dump_python(bundle, mode="json")))
+
+
+def words_of_the_format() -> set[object]:
+    """Return the names of a bundle's fields, and their fixed values such as "finished"."""
+    return set(re.findall(r'"(\w+)"', to_json(_adapter().json_schema()).decode()))
 
 
 def _decompress(packed: bytes) -> bytes:

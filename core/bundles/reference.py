@@ -13,6 +13,7 @@ from sqlalchemy import URL, MetaData, text
 from torchtrend import __version__, files
 from torchtrend.bundles import importing, packing
 from torchtrend.errors import TorchtrendError
+from torchtrend.model.metrics import Metric
 from torchtrend.store.database import Database
 from torchtrend.store.tables import Base, JobRow, RegressionRow, RunRow, TestbedRow
 
@@ -20,6 +21,9 @@ BUNDLE = package_files(__package__) / "reference.bundle"
 # Its ids lie beyond any of a team's, so an id in an address says which database is meant.
 IDS_FROM = 10**9
 TABLES_IN_ADDRESSES = RunRow, JobRow, RegressionRow, TestbedRow
+# What was worth a check, and a maintainer's time.
+CHECKED_SLOWDOWN, CHECKED_SLOWDOWN_IN_OPS = 0.2, 0.5
+UNCHECKED_METRICS: list[Metric] = ["peak_memory", "first_call"]  # both grow with torch's imports
 
 
 def is_reference(id: int | None) -> bool:
@@ -57,7 +61,7 @@ def _create(file: Path, packed: bytes) -> None:
         schema.create_all(connection)
         starts = [{"name": table.__tablename__, "id": IDS_FROM} for table in TABLES_IN_ADDRESSES]
         connection.execute(text("INSERT INTO sqlite_sequence VALUES (:name, :id)"), starts)
-    importing.add(database, packing.unpack(packed))
+    importing.add(database, packing.unpack(packed), shipped=True)
     database.engine.dispose()  # which moves the write-ahead log into the file
 
 

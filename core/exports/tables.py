@@ -12,6 +12,7 @@ from torchtrend import formatting
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.documents import ComparisonDocument
 from torchtrend.model.metrics import METRICS
+from torchtrend.model.testbeds import Testbed
 from torchtrend.runs import reports
 from torchtrend.store import results, runs
 from torchtrend.store.database import Database
@@ -45,7 +46,8 @@ RESULT_COLUMNS = ["verdict", "step", "what", "op", "source"]
 
 def table(database: Database, run_id: int, which: Table, form: Format) -> str:
     if which == "comparisons":
-        return comparisons(reports.report(database, run_id, measurements=False).comparisons, form)
+        report = reports.report(database, run_id, measurements=False)
+        return comparisons(report.comparisons, report.testbed, form)
     with database.read() as session:
         runs.require_samples(runs.get(session, run_id))
         samples = results.samples(session, run_id)
@@ -63,17 +65,17 @@ def table(database: Database, run_id: int, which: Table, form: Format) -> str:
         return _csv(["case", "build", "round", "block", "calls", "seconds", "disturbed"], blocks)
 
 
-def comparisons(rows: Sequence[Comparison], form: Format) -> str:
+def comparisons(rows: Sequence[Comparison], testbed: Testbed | None, form: Format) -> str:
     if form == "csv":
-        return comparisons_csv(rows)
+        return comparisons_csv(rows, testbed)
     return reports.as_json([formatting.comparison_document(comparison) for comparison in rows])
 
 
-def comparisons_csv(rows: Iterable[Comparison]) -> str:
+def comparisons_csv(rows: Iterable[Comparison], testbed: Testbed | None = None) -> str:
     columns = [*FIELD_COLUMNS, *map("_".join, METRIC_COLUMNS + LIMIT_COLUMNS)]
     columns += [f"program_{name}" for name in PROGRAM_COLUMNS]
     columns += [f"results_{name}" for name in RESULT_COLUMNS]
-    return _csv(columns, map(_cells, rows))
+    return _csv([*columns, "testbed"], ([*_cells(row), str(testbed or "")] for row in rows))
 
 
 def _cells(comparison: Comparison) -> list[object]:

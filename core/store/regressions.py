@@ -213,11 +213,6 @@ def cited_from(session: Session, run_ids: Collection[int]) -> list[RegressionRow
     return [row for row in rows.list_all(session, RegressionRow) if row.run_id in run_ids]
 
 
-def of_case(session: Session, testbed_id: int, name: str, kind: Kind) -> Sequence[RegressionRow]:
-    query = select(RegressionRow).join(SeriesRow).where(RegressionRow.kind == kind)
-    return session.scalars(query.filter_by(testbed_id=testbed_id, name=name)).all()
-
-
 def close_dropped(session: Session, build_ids: Collection[int], why: str) -> int:
     """Close the regressions of commits that their branch has lost, and return how many.
 

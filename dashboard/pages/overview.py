@@ -11,7 +11,7 @@ from dash.development.base_component import Component
 
 from torchtrend import formatting
 from torchtrend.dashboard.pages import run
-from torchtrend.dashboard.parts import badges, controls, tables
+from torchtrend.dashboard.parts import badges, controls, reference, tables
 from torchtrend.dashboard.parts.heatmap import NO_FAMILY, columns, heatmap_table
 from torchtrend.dashboard.parts.layout import (
     Child,
@@ -78,6 +78,7 @@ def _all_releases(visit: Visit) -> Component:
             link(f"{counts['open']:,} are not known to be fixed", href()),
             f" in {last}. Search for an op, or open a row.",
         ),
+        reference.what_was_checked(visit),
         above=controls.select_testbed(testbed, visit.testbeds) if visit.own_testbeds else None,
     )
 

@@ -8,7 +8,7 @@ from typing import get_args
 from dash.development.base_component import Component
 
 from torchtrend import formatting
-from torchtrend.dashboard.parts import controls, tables
+from torchtrend.dashboard.parts import controls, reference, tables
 from torchtrend.dashboard.parts.layout import Page, button_link, heading, lead, link, note, panel
 from torchtrend.dashboard.parts.paging import fetch_page
 from torchtrend.dashboard.visit import NoHistory, Visit, address
@@ -48,13 +48,14 @@ def _parse_filter(visit: Visit) -> Filter:
 
 
 def _header(visit: Visit, query: Filter) -> Component:
+    scope = reference.what_was_checked(visit)
     if not (counts := triage.count(visit.database, query)):
-        return heading(f"No confirmed regression{'s' if query == Filter() else ' fits'}")
+        return heading(f"No confirmed regression{'s' if query == Filter() else ' fits'}", scope)
     unfixed = sum(counts[state] for state in UNFIXED)
     totals = [f"{counts[state]:,} {state}" for state in get_args(RegressionState) if counts[state]]
     title = f"{unfixed:,} of {formatting.count(counts.total(), 'regression')} open"
     title += " or acknowledged" if counts["acknowledged"] else ""
-    return heading(title, lead(", ".join(totals)) if len(totals) > 1 else None)
+    return heading(title, lead(", ".join(totals)) if len(totals) > 1 else None, scope)
 
 
 def _toolbar(visit: Visit) -> Component:

@@ -6,10 +6,16 @@ from collections.abc import Sequence
 from dash import html
 from dash.development.base_component import Component
 
+from torchtrend.bundles.reference import (
+    CHECKED_SLOWDOWN,
+    CHECKED_SLOWDOWN_IN_OPS,
+    UNCHECKED_METRICS,
+)
 from torchtrend.dashboard.parts import controls
 from torchtrend.dashboard.parts.layout import Child, button_link, link, note, row
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.history.testbeds import KnownTestbed
+from torchtrend.model.metrics import METRICS
 from torchtrend.model.report import ACTIVE
 from torchtrend.runs import reports
 
@@ -25,6 +31,18 @@ def banner(visit: Visit, reference: KnownTestbed) -> Component:
         ]
     )
     return row(text, _to_own_results(visit), css="row apart panel next")
+
+
+def what_was_checked(visit: Visit) -> Child:
+    """Return a note for the reference's counts of regressions, which leave smaller ones out."""
+    if not visit.on_reference:
+        return None
+    usual, in_ops = (f"{100 * size:.0f} %" for size in (CHECKED_SLOWDOWN, CHECKED_SLOWDOWN_IN_OPS))
+    metrics = " and ".join(METRICS[metric].label for metric in UNCHECKED_METRICS)
+    return note(
+        f"Slowdowns were checked from {usual}, and for single ops from {in_ops}. "
+        f"Smaller ones show only in the heat map and the trends, as do {metrics}."
+    )
 
 
 def offer(visit: Visit, path: str, text: str) -> Child:

@@ -12,6 +12,11 @@ from itertools import pairwise
 import requests
 from packaging.version import Version
 
+from torchtrend.bundles.reference import (
+    CHECKED_SLOWDOWN,
+    CHECKED_SLOWDOWN_IN_OPS,
+    UNCHECKED_METRICS,
+)
 from torchtrend.releases.resolve import latest_releases
 from torchtrend.settings import load_settings
 from torchtrend.store import runs
@@ -23,10 +28,9 @@ MAX_STEPS_IN_A_RUN = 4
 # The seconds for each release. The few long cases have a run of their own, or they would get none.
 BUDGETS = {("known", "forum", "models"): 30, ("ops",): 50}
 THRESHOLD = 0.1  # hundreds of cases move by less with the layout of each release's code
-UNCHECKED_METRICS = "peak_memory", "first_call"  # both grow with torch's imports
-RULES = [  # what is worth a check and a maintainer's time
-    {"pattern": "all", "threshold": 0.2},
-    {"pattern": "suite:ops", "threshold": 0.5},
+RULES = [
+    {"pattern": "all", "threshold": CHECKED_SLOWDOWN},
+    {"pattern": "suite:ops", "threshold": CHECKED_SLOWDOWN_IN_OPS},
     {"pattern": "suite:ops", "metric": "drift", "muted": True},
     *({"pattern": "all", "metric": metric, "muted": True} for metric in UNCHECKED_METRICS),
 ]

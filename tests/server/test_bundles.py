@@ -94,6 +94,35 @@ def test_a_run_brings_its_checks_and_gets_new_ids_and_triage_here_stays(lab, nod
     assert [regression["state"] for regression in lab.items("/regressions")] == ["ignored"]
 
 
+def test_a_later_bundle_brings_a_fix(lab, node):
+    world = World(node, noises=(0.004,))
+    world.set(OWN, 0.01, 0.03, 0.01)
+    for versions in (VERSIONS[:2], VERSIONS[1:3]):
+        world.run(versions, [OWN])
+        send(lab, export(node))
+    regression = lab.client.get("/regressions/1").json()
+    assert (regression["state"], regression["fixed_in"]) == ("fixed", VERSIONS[2])
+    assert [event["what"] for event in regression["history"]] == ["opened", "fixed"]
+
+
+def test_a_later_bundle_brings_what_the_checks_left_unconfirmed(lab, node):
+    world = World(node, noises=(0.004,))
+    world.set(OWN, 0.01, 0.03)
+    world.measure(world.queue(VERSIONS[:2], [OWN]))
+    send(lab, export(node))
+    world.set(OWN, None, None)
+    world.settle()
+    send(lab, export(node))
+    assert len(lab.items("/regressions/unconfirmed")) == 1
+
+
+def test_a_slowdown_that_is_tracked_in_another_range_is_not_added_twice(lab, node, slowdown):
+    world = World(lab, noises=(0.004,))
+    world.set(OWN, 0.01, 0.03, 0.03)
+    world.run([VERSIONS[0], VERSIONS[2]], [OWN])
+    assert send(lab, export(node)).json()["regressions"] == 0
+
+
 def test_an_old_run_does_not_replace_the_figures_of_newer_code(lab, node, slowdown):
     world, mended = World(lab, noises=(0.004,)), replace(OWN, revision="2")
     world.set(mended, 0.01, 0.01)
@@ -111,6 +140,14 @@ def test_a_secret_that_an_old_release_stored_stays_behind(node):
         jobs.of_run(session, 1)[0].log = "correct-horse is wrong for https://me:staple99@index"
     lines = lzma.decompress(export(node))
     assert b"--password" in lines and b"correct-horse" not in lines and b"staple99" not in lines
+
+
+@pytest.mark.parametrize("password", ["torchtrend", "finished", "memory_growth"])
+def test_a_weak_password_leaves_names_whole(node, monkeypatch, password):
+    monkeypatch.setenv("POSTGRES_PASSWORD", password)
+    World(node).run(VERSIONS[:2], BUILT_IN[:1], local=True)
+    (job,) = packing.unpack(export(node)).runs[0].jobs
+    assert (job.state, job.cases) == ("finished", BUILT_IN[:1])
 
 
 def test_a_run_that_has_not_ended_is_not_exported(node, slowdown):

@@ -46,7 +46,9 @@ def test_a_new_server_shows_it_on_every_page_of_history_and_says_what_it_is(lab,
     for path in paths:
         assert Shown(lab, path).text.startswith(BANNER), path
     assert len(Shown(lab, "/").head("Heat map")) == len(VERSIONS)
-    for end in ("/report.md", f"/reproducer.py?case={case.name}"):
+    for path in ("/", f"/regressions?testbed={FIRST}"):
+        assert "Slowdowns were checked from 20 %" in Shown(lab, path).text
+    for end in ("/report.md", "/comparisons.csv", f"/reproducer.py?case={case.name}"):
         assert "the shipped reference of 20" in lab.client.get(f"/runs/{FIRST + 1}{end}").text
     (testbed,) = lab.items("/testbeds")
     assert testbed["reference"] and testbed["builds"] == VERSIONS and testbed["testbed"]["shipped"]
@@ -54,7 +56,8 @@ def test_a_new_server_shows_it_on_every_page_of_history_and_says_what_it_is(lab,
     assert [one["id"] for one in lab.items("/regressions", testbed=FIRST)] == [FIRST]
 
 
-def test_it_is_not_among_the_teams_runs_regressions_or_mail_and_cannot_be_changed(lab):
+def test_it_is_not_among_the_teams_runs_regressions_or_mail_and_cannot_be_changed(lab, packed):
+    assert "This is the shipped reference" in lab.client.post("/bundles", content=packed).text
     lab.settle()
     assert lab.items("/runs") == lab.items("/regressions") == lab.items("/mails") == []
     pair = {"baseline": "2.8.0", "candidate": "2.10.0"}

@@ -43,14 +43,15 @@ def export_comparisons(
     sort: Order | None = None,
 ) -> Response:
     """Return the run's comparisons. By default all are included, the worst first."""
-    comparisons = reports.report(service.database_of(id), id, measurements=False).comparisons
-    if (
-        cases := search.matching_cases_in_run(service.database_of(id), id, workloads or "")
-    ) is not None:
+    database = service.database_of(id)
+    report = reports.report(database, id, measurements=False)
+    comparisons = report.comparisons
+    if (cases := search.matching_cases_in_run(database, id, workloads or "")) is not None:
         comparisons = [comparison for comparison in comparisons if comparison.case in cases]
     if show or sort:
         comparisons = orders.filter_and_sort(comparisons, show, sort)
-    return Response(tables.comparisons(comparisons, format), media_type=MEDIA_TYPES[format])
+    text = tables.comparisons(comparisons, report.testbed, format)
+    return Response(text, media_type=MEDIA_TYPES[format])
 
 
 @router.get("/runs/{id}/samples.{format}")

@@ -74,7 +74,7 @@ def export_pair(
     pair: RequestedPair, show: Mark | None = None, sort: Order | None = None
 ) -> Response:
     comparisons = orders.filter_and_sort(pair.comparisons, show, sort)
-    return Response(comparisons_csv(comparisons), media_type="text/csv")
+    return Response(comparisons_csv(comparisons, pair.testbed), media_type="text/csv")
 
 
 @router.get("/findings")
