@@ -14,7 +14,7 @@ from torchtrend.server.services import rules
 
 DEFAULT_PLACE = "default"  # in the field `where`: as with no --device
 FIELD_LABELS = {
-    "backfill": "Also the last",
+    "backfill": "Past builds",
     "budget_seconds": "Budget",
     "builds": "Versions",
     "email": "Address",

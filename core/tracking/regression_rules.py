@@ -309,7 +309,9 @@ class Review:
         changes = [c for seen in into_build if (c := seen.comparison.change_of(regression.kind))]
         if (worse := regression.change) and regression.kind != "slower":
             halfway = worse.baseline + worse.added / 2
-            return any(not change.screened and change.candidate < halfway for change in changes)
+            # Figures of two runs are only a hint, which a verdict within one run overrules.
+            hints = (c for c in changes if not c.screened and c.verdict != "worse")
+            return any(change.candidate < halfway for change in hints)
         if (link := self.past().chain.between(regression.baseline.id, build.id)) is None:
             return any(change.verdict == "better" for change in changes)
         size = math.log(regression.evidence.comparison.ratio or 1)

@@ -144,7 +144,11 @@ def _open_regressions(visit: Visit) -> Component | None:
     query = Filter(states=["open"], testbed_id=visit.testbed.id)
     title, shown, limit = "Worst open regressions", query, 4
     if visit.on_reference:  # where other results are often torch's own fixes
-        title, shown, limit = "Largest unfixed slowdowns", replace(query, kind="slower"), 8
+        title, shown, limit = (
+            "The largest slowdowns that came and are still open",
+            replace(query, kind="slower"),
+            8,
+        )
     if not (groups := triage.summaries(visit.database, shown, limit=limit)):
         return None
     count = triage.count(visit.database, query).total()
@@ -172,7 +176,7 @@ def _heatmap(visit: Visit) -> Component:
 
     tools = [button_link("← All families", visit.with_query(family=None))] if family else []
     if len(testbed.builds) > len(testbed.releases):
-        options = {"": "Releases", "all": "All builds"}
+        options = {"": "On the branch" if testbed.branch else "Releases", "all": "All builds"}
         tools.append(controls.select("Builds", "builds", options, visit.get("builds"), "until"))
     if end > width + 1:
         tools.append(button_link("← Older", visit.with_query(until=names[end - width - 1])))
@@ -180,7 +184,7 @@ def _heatmap(visit: Visit) -> Component:
         tools.append(button_link("Newer →", visit.with_query(until=newer[-1])))
     if_empty = [note("None of these builds has been compared yet.")]
     content = heatmap_table(visit, testbed, tallies, row_href) if tallies.rows else if_empty
-    title = "Each version against an older one"
+    title = f"Each {'commit' if testbed.branch else 'version'} against an older one"
     return panel(f"{title}: {family}" if family else title, *content, aside=row(*tools))
 
 

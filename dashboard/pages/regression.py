@@ -33,7 +33,7 @@ from torchtrend.dashboard.parts.layout import (
     table,
     warning,
 )
-from torchtrend.dashboard.visit import Visit, parse_id
+from torchtrend.dashboard.visit import Visit, address, parse_id
 from torchtrend.errors import NotFoundError
 from torchtrend.exports.markdown import render
 from torchtrend.exports.reproducer import reproducer
@@ -80,6 +80,7 @@ def _header(visit: Visit, regression: RegressionDetail, report: Report) -> Compo
         link(f"run {regression.run}", f"/runs/{regression.run}"),
         f", and seen in {formatting.count(regression.seen, 'run')}.",
     )
+    back = address("/regressions", testbed=regression.testbed_id if visit.on_reference else None)
     return heading(
         title.removesuffix("."),
         history,
@@ -87,7 +88,7 @@ def _header(visit: Visit, regression: RegressionDetail, report: Report) -> Compo
         lead(badges.trend_link(visit, regression.testbed_id, regression.case)),
         warning(regression.disputed) if regression.disputed else None,
         status,
-        above=breadcrumbs("Regressions", f"#{regression.id}", regression.testbed),
+        above=breadcrumbs("Regressions", f"#{regression.id}", regression.testbed, back),
     )
 
 
@@ -131,17 +132,19 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
         None if regression.branch else controls.button("Bisect", "bisect", id),
         controls.button("Measure again", "again", id),
     )
-    advice = f"Stay on {regression.baseline}, or bisect it to find the first bad build."
+    advice: str | list[Child] = (
+        f"Stay on {regression.baseline}, or bisect it to find the first bad build."
+    )
     if visit.on_reference:
         builds = [regression.baseline, regression.candidate]
         buttons = row(reference.measure_button(builds, [regression.case]))
         advice = "See whether your machine has it too."
     if regression.branch:
-        changes = f"{regression.baseline}..{regression.candidate}"
-        advice = (
-            f"See what changed with `git log -p {changes}`. A commit that mends it closes this."
-        )
-    if regression.fixed_in:
+        command = html.Code(f"git log -p {regression.baseline}..{regression.candidate}")
+        advice = ["See what changed with ", command, ". A commit that mends it closes this."]
+    if _is_of_a_lost_commit(visit, regression):
+        advice, buttons = "Its commit is no longer on the branch, so it cannot be measured.", row()
+    elif regression.fixed_in:
         advice = f"Move on to {regression.fixed_in}, which does not have it."
     elif regression.state == "fixed":
         advice = "It is closed, and its history says why. If you doubt that, measure it again."
@@ -155,6 +158,11 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
         html.H3("For an issue"),
         *_issue_texts(visit, regression, report),
     )
+
+
+def _is_of_a_lost_commit(visit: Visit, regression: RegressionDetail) -> bool:
+    builds = (build for t in visit.testbeds if t.id == regression.testbed_id for build in t.builds)
+    return any(build.dropped and build.name == regression.candidate for build in builds)
 
 
 def _remedies(comparison: Comparison) -> list[Child]:

@@ -12,7 +12,7 @@ from torchtrend.dashboard.parts import controls, reference, tables
 from torchtrend.dashboard.parts.layout import Page, button_link, heading, lead, link, note, panel
 from torchtrend.dashboard.parts.paging import fetch_page
 from torchtrend.dashboard.visit import NoHistory, Visit, address
-from torchtrend.model.builds import version_key
+from torchtrend.model.builds import KnownBuild, version_key
 from torchtrend.model.metrics import METRICS
 from torchtrend.model.regressions import UNFIXED, GroupSummary, RegressionState
 from torchtrend.server.services import triage
@@ -63,8 +63,8 @@ def _toolbar(visit: Visit) -> Component:
         return controls.select(label, name, options, visit.get(name))
 
     shown = [visit.testbed] if visit.on_reference else visit.own_testbeds
-    names = {build.name for testbed in shown for build in testbed.builds}
-    builds = {"": "Any"} | {name: name for name in sorted(names, key=version_key, reverse=True)}
+    known = sorted((b for testbed in shown for b in testbed.builds), key=_place_in_a_list)
+    builds = {"": "Any"} | {build.name: build.name for build in reversed(known)}
     states = {state: state.capitalize() or "Open or acknowledged" for state in STATE_FILTERS}
     sizes = {"": "Any"} | {size: f"{size}x or more" for size in ("1.1", "1.5", "2", "5")}
     all_own = "All of yours" if visit.service.reference_testbed else "All"
@@ -80,6 +80,10 @@ def _toolbar(visit: Visit) -> Component:
         if len(visit.testbeds) > 1
         else controls.select_testbed(visit.testbeds[0], visit.testbeds),
     )
+
+
+def _place_in_a_list(build: KnownBuild) -> tuple[int, object]:
+    return build.commit.depth if build.commit else 0, version_key(build.name)
 
 
 def _list(visit: Visit, query: Filter) -> Component:
@@ -99,5 +103,6 @@ def _list(visit: Visit, query: Filter) -> Component:
     if query.op:
         back = button_link("All ops", visit.with_query(op=None))
         return panel(f"Cases of {query.op}", table, pager, aside=back)
-    title = "Your own and the worst first, with the cases of one op and pair of builds together"
+    first = "The worst" if visit.on_reference else "Your own and the worst"
+    title = f"{first} first, with the cases of one op and pair of builds together"
     return panel(title, table, pager)

@@ -80,7 +80,7 @@ def _testbeds(visit: Visit) -> Component | None:
         [
             link(testbed.name, address("/", testbed=testbed.id)),
             formatting.count(len(testbed.builds), "build"),
-            f"to {testbed.builds[-1].name}",
+            f"to {max(testbed.builds, key=lambda build: (not build.dropped, build.order)).name}",
         ]
         for testbed in visit.testbeds
     ]
@@ -113,9 +113,9 @@ def _watches(visit: Visit) -> list[Panel]:
         "watch",
         controls.picker("Channel", "watch", "channel", CHANNELS, "releases"),
         field("Or a branch", "watch", "branch", example="main"),
-        controls.workloads_picker(visit, "watch"),
+        controls.workloads_picker(visit, "watch", "a branch's programs"),
         controls.device_picker(visit, "watch"),
-        field("Also the last", "watch", "backfill", "0", mode="numeric"),
+        field("Past builds", "watch", "backfill", "0", mode="numeric"),
         button("Add a watch", "watch", main=True),
     )
     return [_table_panel("Watches", columns, rows, if_empty), form]

@@ -40,7 +40,8 @@ def text_filter(visit: Visit, label: str, example: str) -> Component:
 
 
 def build_options(testbed: KnownTestbed) -> dict[str, str]:
-    return {name: name for name in reversed(testbed.names.values())}
+    names = ((testbed.names[build.id], build.dropped) for build in reversed(testbed.builds))
+    return {name: f"{name} (rewritten away)" if dropped else name for name, dropped in names}
 
 
 def select_testbed(current: KnownTestbed, testbeds: Sequence[KnownTestbed]) -> Component:
@@ -118,7 +119,7 @@ def picker(
     return html.Div([html.Span(label), dropdown], className=css, role="group", **aria)
 
 
-def workloads_picker(visit: Visit, action: str) -> Component:
+def workloads_picker(visit: Visit, action: str, otherwise: str = "choose…") -> Component:
     """Return a dropdown of the suites, then the team's workloads, then the built-in ones."""
     cases = visit.service.runnable_cases
     cases.sort(key=lambda case: case.source.startswith(BUILT_IN_PACKAGE))
@@ -127,7 +128,7 @@ def workloads_picker(visit: Visit, action: str) -> Component:
     )
     options = {f"suite:{suite}": f"{suite} (suite)" for suite in suites}
     options |= {case.workload: case.workload for case in cases}
-    chosen, placeholder = visit.get_all("workloads"), f"The suite {DEFAULT_SUITE}, or choose…"
+    chosen, placeholder = visit.get_all("workloads"), f"The suite {DEFAULT_SUITE}, or {otherwise}"
     return picker("Workloads", action, "workloads", options, chosen, placeholder)
 
 

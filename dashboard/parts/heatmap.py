@@ -40,10 +40,9 @@ def heatmap_table(
             for column in heatmap.columns.items()
         )
         body.append(html.Tr([html.Th([link(name or NO_FAMILY, href), muted], scope="row"), *cells]))
-    is_dense = len(heatmap.columns) > COLUMNS  # which leaves no room for counts
     table = html.Table(
         [html.Thead(html.Tr(head)), html.Tbody(body)],
-        className=f"heat {heatmap.level}{' dense' if is_dense else ''}",
+        className=f"heat {heatmap.level}{' dense' if len(heatmap.columns) > COLUMNS else ''}",
         style={"--columns": len(heatmap.columns)},
     )
     shown = (
@@ -51,8 +50,9 @@ def heatmap_table(
     )
     used_marks = {mark for tally in shown for mark in tally.shown_marks}
     key = [badges.verdict(mark) for mark in MARKS if mark in used_marks]
-    counts = " among its cases" if is_dense else ", and how many cases have that mark"
-    hint = note(f"A cell has the largest change{counts}. Blank: not compared.")
+    hint = note(
+        "A cell has the worst change, and how many cases have that mark. Blank: not compared."
+    )
     return [scroll_box("Heat map", table), pager, row(*key, hint, css="row key")]
 
 

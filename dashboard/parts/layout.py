@@ -92,9 +92,9 @@ def testbed_label(testbed: object) -> Component:
     return html.P(f"On {testbed}", className="testbed")
 
 
-def breadcrumbs(section: str, name: str, testbed: object) -> Component:
+def breadcrumbs(section: str, name: str, testbed: object, href: str | None = None) -> Component:
     """Return the line above the heading of one run, regression or bisection."""
-    crumbs = row(link(section, f"/{section.lower()}"), html.Span(name), css="crumbs")
+    crumbs = row(link(section, href or f"/{section.lower()}"), html.Span(name), css="crumbs")
     return spread(crumbs, testbed_label(testbed))
 
 

@@ -56,11 +56,15 @@ def _if_not_safe(visit: Visit, pair: Pair, builds: list[str]) -> Advice:
     query = triage.within_upgrade(visit.database, query, old, new)
     if worst := triage.find(visit.database, replace(query, states=["open"]), limit=1):
         text = f"see why {worst[0].case} regressed, and bisect it or decide about it."
+        if worst[0].blame:
+            text = f"see why {worst[0].case} regressed. {worst[0].blame}"
         return text, button_link("Open the regression", f"/regressions/{worst[0].id}", main=True)
     if triage.count(visit.database, query):
         text = "nothing is left to triage between these two."
         href = visit.on_testbed("/regressions", after=old, up_to=new, state="all")
         return text, button_link("See the decisions", href)
+    if visit.testbed.branch and all(c.newly_fails for c in pair.comparisons if c.case in cases):
+        return f"mend what fails in {new}. A commit that does not run opens no regression.", None
     text = (
         f"confirm the {formatting.count(len(cases), 'case')} that regressed. "
         "Until a run of the service has, no regression is tracked and no mail is sent."

@@ -32,6 +32,8 @@ class Digest:
         if news or unconfirmed:
             builds = " → ".join(build.name for build in run.builds)
             lines.append(f"Run {run.id} measured {builds} on {run.testbed or run.options.device}.")
+        if self.decision.program and items and items[0].news == "new":  # it names only the head
+            lines[:0] = filter(None, [items[0].regression.blame])
         lines += _program_lines(self.decision)
         if news:
             subjects.append(_program_subject(self.decision, items[0]) or _subject(news, items[0]))
@@ -44,6 +46,8 @@ class Digest:
             build = formatting.build_on(run.branch, run.builds[-1].name)
             subjects.append(f"The scheduled run of {build} {ending}")
             lines += [f"{subjects[-1]}, so it may have missed regressions.", *_shorten(self.errors)]
+            if run.branch and (program := self.decision.program) and program.newly_fails:
+                subjects[-1] = f"{program.case} does not run in {build}"
         left_out = len(news) - sum(1 + item.others for item in items)
         decision = formatting.decision(self.decision)
         return MailContent(subjects[0], lines, items, left_out, run.id, decision)

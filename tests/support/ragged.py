@@ -51,6 +51,7 @@ class World:
         self.lab, self.random, self.truths = lab, random.Random(seed), {}
         self.cases, self.noises = [*BUILT_IN, OWN, TRAIN], noises
         self.blames = {OWN.name: "aten::exp"}  # the op that a case's slowdowns are blamed on
+        self.weather = iter(())  # how slow the machine is in the next measurements; later by chance
 
     def truth(self, case):
         """Return, by version, the seconds (None where it fails) and the bytes that it leaks."""
@@ -129,7 +130,8 @@ class World:
             finish.end(session, run, "cancelled") if rounds else finish.finish_if_done(session, run)
 
     def _measure_case(self, session, run, job_id, case, rounds):
-        weather, noise = self.random.uniform(1, 2), self.random.choice(self.noises)
+        weather = next(self.weather, self.random.uniform(1, 2))
+        noise = self.random.choice(self.noises)
         usable = [build for build in run.builds if build.version in VERSIONS]
         if not usable:
             return

@@ -94,7 +94,8 @@ def test_of_several_commits_the_slow_one_is_named_mailed_and_later_fixed(lab, te
     (mail,) = lab.items("/mails")
     assert mail["subject"].endswith(f"in commit {bad}") and blame in mail["text"]
     assert "<b>doubles" not in lab.client.get(f"/mails/{mail['id']}/html").text
-    assert blame in Shown(lab, "/regressions/1").text
+    assert blame in Shown(lab, "/regressions/1").text and blame in Shown(lab, "/").text
+    assert mail["text"].index(blame) < mail["text"].index("Run 1 measured")
     assert lab.items("/regressions", after=good, up_to=bad) and not lab.items(
         "/regressions", after=bad
     )
@@ -103,6 +104,13 @@ def test_of_several_commits_the_slow_one_is_named_mailed_and_later_fixed(lab, te
     team.poll()
     assert team.runs()[1:] == [[head, mended]]
     assert team.mail()["subject"].endswith(f"Fixed in commit {mended}: train")
+
+
+def test_a_bisection_ends_with_the_check_of_the_commit_to_blame(lab, team):
+    commits = [team.commit(seconds) for seconds in (0.002, 0.004, 0.004)]
+    team.weather = iter([1, 1, 1, 1, 3, 1])  # the last check has a slow machine
+    team.poll()
+    assert [build["name"] for build in lab.items("/runs")[0]["builds"]] == commits[:2]
 
 
 def test_commits_have_an_axis_of_their_own_in_their_order(lab, team):
@@ -140,6 +148,14 @@ def test_without_a_pin_all_commits_get_the_newest_torch_that_is_allowed(
     team.commit(0.002)
     lab.post("/watches", branch="main", backfill=5)
     assert [build["version"] for build in lab.items("/runs")[0]["builds"]] == [version] * 2
+
+
+def test_a_head_that_does_not_run_is_not_blamed_for_the_commits_before_it(lab, team):
+    head = [team.commit("broken") for _ in range(2)][-1]
+    team.poll()
+    assert team.mail()["subject"].endswith(f"train does not run in commit {head}")
+    assert f"Any commit after {team.start} may be to blame." in team.mail()["text"]
+    assert f"mend what fails in {head}" in Shown(lab, "/").text
 
 
 def test_a_commit_that_does_not_run_is_told_and_passed_over(team):
@@ -261,6 +277,8 @@ def test_a_rewritten_branch_is_told_and_its_lost_commits_are_no_baseline(lab, te
     assert [point["build"] for point in trend["points"]] == [team.start, head]
     for path in ("/", "/compare", "/trend?case=train", "/regressions/1", "/runs/1", "/workers"):
         assert "This page failed" not in Shown(lab, path).text
+    assert "so it cannot be measured" in Shown(lab, "/regressions/1").text
+    assert f"to {head}" in Shown(lab, "/workers").text
     slow_again = team.commit(0.004)
     assert team.poll()["notice"] is None
     assert team.regressions()[1:] == [(head, slow_again, "open", True)]
