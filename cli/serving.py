@@ -47,6 +47,9 @@ def run_server(
     for problem in list_catalog(settings.workloads).problems:
         log.warning("%s", problem)
     app = create_app(service, create_dashboard())
+    if shipped and demo:  # so that its first page is ready, and its run has the cores to itself
+        print("Opening the shipped reference, which takes a while the first time", file=sys.stderr)
+        _open_reference(settings, shipped)
     print(f"torchtrend is at {address} (API docs: {address}/docs)", flush=True)
     if exposed or settings.private or settings.public_url:
         print(_access_notice(service), flush=True)
@@ -55,7 +58,7 @@ def run_server(
     if demo:
         _start_demo(service, address)
     gc.freeze()  # or each full collection would search all that was imported, for 0.3 s
-    if shipped:
+    if shipped and not shipped.done():
         threading.Thread(target=_open_reference, args=(settings, shipped), daemon=True).start()
     with suppress(KeyboardInterrupt), _background_worker() if with_worker else nullcontext():
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
