@@ -150,8 +150,8 @@ def _without_secrets(bundle: contents.Bundle, settings: Settings) -> contents.Bu
 
 
 def _names_of(case: Case) -> set[object]:
-    """Return the values that identify a case, but for a test's id, which may hold a secret."""
-    if case.program:
+    """Return the values that identify a case, but for those in which a team may put a secret."""
+    if not case.built_in:
         return {case.workload}
-    parts = case.name, case.workload, case.variant, case.op, case.family
-    return {*parts, *case.params, *case.params.values(), case.built_in and case.source}
+    parts = case.name, case.workload, case.variant, case.op, case.family, case.source
+    return {*parts, *case.params, *case.params.values()}

@@ -135,7 +135,8 @@ def test_an_old_run_does_not_replace_the_figures_of_newer_code(lab, node, slowdo
 def test_a_secret_that_an_old_release_stored_stays_behind(node):
     command = "python", "train.py", "--password", "correct-horse"
     case = replace(TRAIN, program=Program(command), description=" ".join(command))
-    World(node).run(VERSIONS[:2], [case], local=True)
+    with_it = replace(OWN, params={"login": "correct-horse"})
+    World(node).run(VERSIONS[:2], [case, with_it], local=True)
     with node.service.database.write() as session:
         jobs.of_run(session, 1)[0].log = "correct-horse is wrong for https://me:staple99@index"
     lines = lzma.decompress(export(node))
