@@ -119,7 +119,7 @@ class KnownBuild:
 
     def follows(self, other: "KnownBuild") -> bool:
         """True if this is a commit that comes right after the other."""
-        return bool(self.commit and other.commit and other.commit.sha in self.commit.parents)
+        return self.commit is not None and self.commit.follows(other.commit)
 
     def precedes(self, other: "KnownBuild") -> bool:
         """True if this build is older than the other, and has the same settings.

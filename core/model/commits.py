@@ -26,3 +26,7 @@ class Commit:
     @property
     def short(self) -> str:
         return self.sha[:SHORT_SHA_DIGITS]
+
+    def follows(self, other: "Commit | None") -> bool:
+        """True if this commit comes right after the other."""
+        return other is not None and other.sha in self.parents

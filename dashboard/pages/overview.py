@@ -144,11 +144,8 @@ def _open_regressions(visit: Visit) -> Component | None:
     query = Filter(states=["open"], testbed_id=visit.testbed.id)
     title, shown, limit = "Worst open regressions", query, 4
     if visit.on_reference:  # where other results are often torch's own fixes
-        title, shown, limit = (
-            "The largest slowdowns that came and are still open",
-            replace(query, kind="slower"),
-            8,
-        )
+        title = "The largest slowdowns that came and are still open"
+        shown, limit = replace(query, kind="slower"), 8
     if not (groups := triage.summaries(visit.database, shown, limit=limit)):
         return None
     count = triage.count(visit.database, query).total()

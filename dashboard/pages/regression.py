@@ -38,6 +38,7 @@ from torchtrend.errors import NotFoundError
 from torchtrend.exports.markdown import render
 from torchtrend.exports.reproducer import reproducer
 from torchtrend.history import trends
+from torchtrend.history.testbeds import KnownTestbed
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.regressions import LOSES_TIME, RegressionDetail, RegressionState
@@ -108,9 +109,12 @@ def _what_changed(visit: Visit, regression: RegressionDetail) -> Component:
     return panel("What changed", *parts, aside=note("From ", run_link(regression.measured_in)))
 
 
+def _testbed_of(visit: Visit, regression: RegressionDetail) -> KnownTestbed | None:
+    return next((one for one in visit.testbeds if one.id == regression.testbed_id), None)
+
+
 def _trend(visit: Visit, regression: RegressionDetail) -> list[Child]:
-    testbeds = (testbed for testbed in visit.testbeds if testbed.id == regression.testbed_id)
-    if (testbed := next(testbeds, None)) is None:
+    if (testbed := _testbed_of(visit, regression)) is None:
         return []
     for last in (trends.DEFAULT_BUILDS, MAX_BUILDS):  # an old regression needs the longer trend
         if not (histories := trends.of_case(visit.database, testbed, regression.case, last)):
@@ -161,7 +165,7 @@ def _what_to_do(visit: Visit, regression: RegressionDetail, report: Report) -> C
 
 
 def _is_of_a_lost_commit(visit: Visit, regression: RegressionDetail) -> bool:
-    builds = (build for t in visit.testbeds if t.id == regression.testbed_id for build in t.builds)
+    builds = testbed.builds if (testbed := _testbed_of(visit, regression)) else []
     return any(build.dropped and build.name == regression.candidate for build in builds)
 
 

@@ -111,28 +111,26 @@ def _cause(database: Database, regression: Regression) -> str:
 def _results(database: Database, regressions: Sequence[Regression]) -> Iterator[str]:
     yield "| case | came with | what | as before in | more cases |"
     yield "|---|---|---|---|---|"
-    for first, *rest in _grouped(r for r in regressions if r.kind in ("differs", "broken")):
+    for first, more in _grouped(r for r in regressions if r.kind in ("differs", "broken")):
         comparison = triage.detail(database, first.id).comparison
         what = comparison.failure.reason if comparison.failure else None
         what = what or first_difference(comparison.results)
-        cells = f"`{first.case}`", _span(first), what, first.fixed_in or "", len(rest) or ""
+        cells = f"`{first.case}`", _span(first), what, first.fixed_in or "", more or ""
         yield f"| {' | '.join(map(str, cells))} |"
 
 
 def _others(unfixed: Sequence[Regression]) -> Iterator[str]:
     yield "| case | came with | what | more cases |"
     yield "|---|---|---|---|"
-    for worst, *rest in _grouped(regression for regression in unfixed if regression.change):
+    for worst, more in _grouped(regression for regression in unfixed if regression.change):
         harm = formatting.harm(worst.kind, None, worst.change)
-        yield f"| `{worst.case}` | {_span(worst)} | {harm} | {len(rest) or ''} |"
+        yield f"| `{worst.case}` | {_span(worst)} | {harm} | {more or ''} |"
 
 
-def _grouped(regressions: Iterable[Regression]) -> list[list[Regression]]:
-    """Return the cases that moved together, in the order of their releases."""
-    groups: dict[str, list[Regression]] = defaultdict(list)
-    for regression in sorted(regressions, key=lambda one: version_key(one.candidate)):
-        groups[regression.group].append(regression)
-    return list(groups.values())
+def _grouped(regressions: Iterable[Regression]) -> list[tuple[Regression, int]]:
+    """Return each group's worst case and its count of others, in the order of their releases."""
+    by_release = sorted(regressions, key=lambda one: version_key(one.candidate))
+    return [(group.worst, len(group.states) - 1) for group in triage.summarize(by_release)]
 
 
 def _releases(

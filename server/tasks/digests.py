@@ -61,11 +61,13 @@ def _errors_to_mail(session: Session, run: RunRow) -> list[str]:
 def _failing_commit(session: Session, run: RunRow) -> list[str]:
     """Return a sentence for each case that fails in a branch's new head. No regression tells it."""
     *_, before, head = run.builds
-    is_one_commit = before.commit and head.commit and before.commit.sha in head.commit.parents
+    if head.commit is None:
+        return []
+    is_one_commit = head.commit.follows(before.commit)
     doubt = "" if is_one_commit else f" Any commit after {before.name} may be to blame."
     return [
         f"{side.case} does not run in {formatting.commit(head.commit)}.{doubt} "
         + side.failure.reason
         for side in results.measurements(session, run.id, results.Only(builds=[head.name]))
-        if head.commit and side.failure
+        if side.failure
     ]
