@@ -14,7 +14,8 @@ def compare(
         list[str],
         typer.Argument(
             metavar="BUILD BUILD...",
-            help="2.8.0, 2.8, latest, 2.8.0+cpu, rc, nightly, a python's path, or LABEL=BUILD.",
+            help="current, latest, 2.8.0, 2.8, 2.8.0+cpu, rc, nightly, a python's path, "
+            "or LABEL=BUILD.",
         ),
     ],
     fail_on_regression: Annotated[
@@ -30,7 +31,7 @@ def compare(
 ) -> None:
     """Measure two or more builds, and say if the upgrade is safe.
 
-    Measure your own program by writing it last: compare 2.8.0 latest -- python train.py
+    Measure your own program by writing it last: compare current latest -- python train.py
     """
     from torchtrend.cli.measuring import run_comparison
     from torchtrend.cli.reporting import present_report

@@ -72,6 +72,14 @@ class Request:
         list[str] | None,
         Option("--with", metavar="[LABEL:]PACKAGE", help="Add or pin a package. May be repeated."),
     ] = None
+    packages_from: Annotated[
+        Path | None,
+        Option(
+            metavar="PATH",
+            help="The environment whose packages each build gets, or a file that lists them. "
+            "By default the active one, or the project's .venv, or else its files.",
+        ),
+    ] = None
     refs: Annotated[
         list[str] | None,
         Option("--ref", metavar="[LABEL:]REF", help="Run the project at this git ref."),

@@ -57,7 +57,7 @@ def open_catalog(
                 catalog = read_catalog()
         for problem in catalog.problems:
             print(problem, file=sys.stderr)
-        yield _with_network(catalog) if request.network else catalog, selectors
+        yield _with_flags(catalog, request.network, choice), selectors
 
 
 def run_options(request: Request) -> Options:
@@ -85,13 +85,16 @@ def _parse_threshold(text: str) -> float:
     return number / 100 if "%" in text else number
 
 
-def _with_network(catalog: Catalog) -> Catalog:
-    """Return the catalog with every program allowed to reach the network."""
+def _with_flags(catalog: Catalog, network: bool, choice: ProjectChoice) -> Catalog:
+    """Return the catalog with the network for every program, and the project's packages."""
 
-    def allow(case: Case) -> Case:
-        return replace(case, program=replace(case.program, network=True)) if case.program else case
+    def apply(case: Case) -> Case:
+        if case.program and network:
+            case = replace(case, program=replace(case.program, network=True))
+        is_own = choice.project and case.project == str(choice.project.folder)
+        return replace(case, packages_from=choice.packages_from) if is_own else case
 
-    by_device = {device: list(map(allow, cases)) for device, cases in catalog.cases.items()}
+    by_device = {device: list(map(apply, cases)) for device, cases in catalog.cases.items()}
     return replace(catalog, cases=by_device)
 
 

@@ -35,7 +35,7 @@ def run_comparison(request: Request) -> Report:
 
 def run_bisection(request: Request, metric: Metric | None) -> Bisection:
     """Search between the request's two builds for the first one that is worse."""
-    choice = choose_programs(request)
+    choice = choose_programs(request, bisects=True)
     if not (request.selects_workloads or choice.programs):
         raise UsageError("Say what to bisect, with -w or --stmt, --pytest or a command after --.")
     outputs.check_writable(request.files)

@@ -1,10 +1,11 @@
 """From the command after `--`, the flags and `[tool.torchtrend]` to programs and build settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchtrend.catalog.programs import COMMAND_NAME, TESTS_NAME, program_case
+from torchtrend.cli.current import choose_environment
 from torchtrend.cli.flags import Request
 from torchtrend.errors import UsageError
 from torchtrend.model import build_specs
@@ -20,10 +21,18 @@ class ProjectChoice:
     project: Project | None = None
     programs: Sequence[Case] = ()
     settings: BuildOptions = field(default_factory=BuildOptions)
+    packages_from: str | None = None  # as a case has it
 
 
-def choose_programs(request: Request) -> ProjectChoice:
+def choose_programs(request: Request, *, bisects: bool = False) -> ProjectChoice:
     """Return what the request names, or the project's own program if it names nothing."""
+    choice = _choose(request)
+    packages_from, current = choose_environment(request, choice.project, bisects=bisects)
+    settings = replace(choice.settings, current=current)
+    return replace(choice, settings=settings, packages_from=packages_from)
+
+
+def _choose(request: Request) -> ProjectChoice:
     project = _project(request)
     runs_own_command = project and project.table.command and not request.selects_workloads
     if request.whole and not (request.command or runs_own_command):
@@ -39,6 +48,7 @@ def choose_programs(request: Request) -> ProjectChoice:
 
 def _project(request: Request) -> Project | None:
     needs_project = request.project or request.command is not None or request.tests or request.refs
+    needs_project = needs_project or request.packages_from
     return read_project(request.folder) if needs_project or is_configured(request.folder) else None
 
 

@@ -129,7 +129,7 @@ def _run_body(request: Request) -> dict[str, object]:
     if request.setup is not None or request.stmt is not None:
         raise UsageError("A server takes no code: leave out --server, or --setup and --stmt.")
     program_flags = [request.project, request.tests, request.whole, request.network]
-    setting_flags = [request.variables, request.packages, request.refs]
+    setting_flags = [request.variables, request.packages, request.packages_from, request.refs]
     if request.command is not None or any(program_flags) or any(setting_flags):
         raise UsageError(
             "A server takes no command, tests or settings. Name the program in "

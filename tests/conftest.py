@@ -11,6 +11,7 @@ from tests.support import forked
 from tests.support.index import serve_index
 from tests.support.product import Product, add_scripted_torch
 from tests.support.services import launch_chromium, postgres_server, redis_server
+from torchtrend.projects.installed import ACTIVE_VARIABLES
 from torchtrend.settings import Settings
 from torchtrend.store.database import open_database
 from torchtrend.worker.processes import dropped
@@ -22,6 +23,8 @@ hypothesis_settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("TORCHTREND_")]:
     if name not in ("TORCHTREND_ENVS", "TORCHTREND_INDEX_URL"):
         del os.environ[name]
+for name in ACTIVE_VARIABLES:  # the tests' own environment has torch, and is no project's
+    os.environ.pop(name, None)
 for name in dropped({}):  # each would add a note to every report
     if name != "LD_LIBRARY_PATH":
         del os.environ[name]

@@ -17,9 +17,11 @@ from torchtrend.scratch import Scratch
 from torchtrend.settings import Settings
 from torchtrend.worker import gpu, probe
 from torchtrend.worker.environments import open_environments
+from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
 from torchtrend.worker.measuring.context import Context
+from torchtrend.worker.package_reader import PackageReader
 from torchtrend.worker.processes import dropped
 from torchtrend.worker.sides import prepare_sides
 from torchtrend.worker.subjects import subject_class
@@ -66,10 +68,18 @@ def open_context(
     with ExitStack() as stack:
         folder = stack.enter_context(Scratch()).folder
         sides = prepare_sides(builds, case.project, requirements, folder)
-        projects = {build: side.dependencies for build, side in sides.items()}
+        reader = PackageReader(Store(settings, progress), builds, case, stack)
+        assemblers = reader.assemblers(sides, requirements, folder)
+        projects = {build: assembler.project for build, assembler in assemblers.items()}
+        sides |= {build: replace(sides[build], dependencies=projects[build]) for build in projects}
         opened = stack.enter_context(
             open_environments(
-                builds, settings, packages=case.packages, projects=projects, progress=progress
+                builds,
+                settings,
+                packages=case.packages,
+                projects=projects,
+                assemblers=assemblers,
+                progress=progress,
             )
         )
         environments = {}

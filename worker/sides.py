@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchtrend.model.builds import Build
 from torchtrend.projects import build_settings, refs
-from torchtrend.projects.dependencies import Dependencies, dependencies
+from torchtrend.projects.dependencies import Dependencies
 from torchtrend.projects.project import Project, read_project
 from torchtrend.worker.probe.variables import PROJECT_VARIABLE
 
@@ -39,6 +39,7 @@ class Side:
 def prepare_sides(
     builds: Sequence[Build], project_folder: str | None, requirements: Requirements, scratch: Path
 ) -> dict[str, Side]:
+    """Return each build's side. Its dependencies are still to be read."""
     sides, by_commit = {}, dict[str | None, Side]()
     project = read_project(Path(project_folder)) if project_folder else None
     shared = build_settings.unlabelled(project.table.env) if project else []
@@ -47,15 +48,13 @@ def prepare_sides(
         variables = build_settings.values(requested)
         unset = tuple(name for name in requested if "=" not in name and name not in variables)
         if (commit := build.settings.commit) not in by_commit and project:
-            by_commit[commit] = _check_out(project, commit, requirements, scratch)
+            by_commit[commit] = _check_out(project, commit, scratch)
         side = by_commit.get(commit, Side({}))
         sides[build.name] = replace(side, variables=variables, unset=unset)
     return sides
 
 
-def _check_out(
-    project: Project, commit: str | None, requirements: Requirements, scratch: Path
-) -> Side:
+def _check_out(project: Project, commit: str | None, scratch: Path) -> Side:
     checkout = refs.check_out(project.folder, commit, scratch / commit) if commit else None
     project = replace(read_project(checkout.folder), table=project.table) if checkout else project
-    return Side({}, project, checkout, dependencies(project, for_tests=requirements.test_packages))
+    return Side({}, project, checkout)

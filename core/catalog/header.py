@@ -53,8 +53,8 @@ def _requirements(toml: str, line: int) -> tuple[str, ...]:
 def _refuse_other_sources(tools: Any, requirements: list[Requirement], line: int) -> None:
     """Raise if a package has a private source: a stranger may own its name on the public index."""
     # Few headers get here, and these imports would slow down the listing of every file.
-    from torchtrend.projects.dependencies import IN_EVERY_ENVIRONMENT, comes_with_torch
     from torchtrend.projects.sources import SourceReader, source_errors
+    from torchtrend.projects.torch_packages import IN_EVERY_ENVIRONMENT, comes_with_torch
 
     reader = SourceReader()
     try:

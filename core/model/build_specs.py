@@ -10,6 +10,7 @@ from packaging.version import Version
 from torchtrend.errors import UsageError, suggest_closest
 
 MAX_LABEL_LENGTH = 64
+CURRENT = "current"
 
 Channel = Literal["releases", "rc", "nightlies"]
 WORDS: dict[str, Channel] = {"latest": "releases", "rc": "rc", "nightly": "nightlies"}
@@ -59,7 +60,12 @@ class PathSpec:
     path: str  # as typed
 
 
-Spec = IndexSpec | AliasSpec | PathSpec
+@dataclass(frozen=True)
+class CurrentSpec:
+    """The torch of the environment in which the project runs today."""
+
+
+Spec = IndexSpec | AliasSpec | PathSpec | CurrentSpec
 
 
 def channel_of(version: Version) -> Channel:
@@ -95,6 +101,8 @@ def parse_spec(text: str, aliases: Collection[str] = ()) -> Spec:
     """Parse one build, given without its label."""
     if text in aliases:
         return AliasSpec(text)
+    if text.lower() == CURRENT:
+        return CurrentSpec()
     if match := _INDEX_SPEC.fullmatch(text):
         exact = Version(match["exact"]) if match["exact"] else None
         variant = match["variant"].lower() if match["variant"] else None
@@ -117,9 +125,9 @@ def _advice(text: str, aliases: Collection[str]) -> str:
         return "Put commas between builds."
     versions = re.findall(r"\d{1,4}\.\d{1,4}(?:\.\d{1,4})?", text[:MAX_LABEL_LENGTH], re.ASCII)
     return (
-        "Write a version (2.8.0, 2.8, 2.8.0+cpu), latest, rc, nightly "
+        "Write a version (2.8.0, 2.8, 2.8.0+cpu), current, latest, rc, nightly "
         "or a name in TORCHTREND_BUILDS."
-        + suggest_closest(text[:MAX_LABEL_LENGTH], [*WORDS, *aliases, *versions])
+        + suggest_closest(text[:MAX_LABEL_LENGTH], [CURRENT, *WORDS, *aliases, *versions])
     )
 
 

@@ -23,6 +23,8 @@ class Case:
     source: str = ""  # what `torchtrend.loading.load` takes
     screen: float | None = None  # only a change of so many times is looked for in this run
     project: str | None = None  # the folder whose packages it needs, and whose code it imports
+    # An interpreter whose packages the project gets, or a file if its files are to be read.
+    packages_from: str | None = None
     project_name: str | None = None  # as a program's project declares it
     program: Program | None = None  # in place of a function. The variant of tests is a test's id
 

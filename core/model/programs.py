@@ -41,6 +41,7 @@ class ProgramRun:
     unreached: list[str] = field(default_factory=list)  # lines that a plain run comes to
     threads: int | None = None  # torch's
     device: str | None = None
+    packages_from: str | None = None  # an environment such as ".venv", or the project's files
     ran: Literal["whole", "shortened", "stopped"] = "whole"  # follows from the two flags
 
     def __post_init__(self) -> None:

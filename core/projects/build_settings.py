@@ -27,6 +27,7 @@ class BuildOptions:
     packages: Sequence[str] = ()
     refs: Sequence[str] = ()
     project: Path | None = None  # the folder in which the refs are looked up
+    current: Build | None = None  # what the word `current` stands for
 
     @property
     def labels(self) -> set[str]:

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -70,6 +70,11 @@ class Table(ProgramTable):
     extras: Texts = []
     programs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]{0,99}$")], ProgramTable] = {}
 
+    @property
+    def lists_packages(self) -> bool:
+        """True if it says what to install, so that no environment is looked for."""
+        return bool(self.requirements or self.extras)
+
 
 class _Package(BaseModel):
     name: str = ""
@@ -96,7 +101,6 @@ class Project:
     document: dict[str, Any]  # empty where it has no pyproject.toml
     table: Table
     package: _Package  # the table `[project]`
-    groups: dict[str, list[Any]]  # the members of each extra and of each dependency group
 
     @property
     def name(self) -> str:
@@ -115,6 +119,13 @@ class Project:
     def roots(self) -> list[Path]:
         """The folders from which the project's modules are imported."""
         return [*(self.folder / name for name in self.source_folders), self.folder]
+
+    def with_packages_of(self, file: Path, top: Path) -> "Project":
+        """Return the project with that requirements file. Any other kind is read in any case."""
+        if file.suffix not in (".txt", ".in"):
+            return self
+        name = str(file.relative_to(top) if file.is_relative_to(top) else file)
+        return replace(self, table=self.table.model_copy(update={"requirements": [name]}))
 
     def value(self, *keys: str) -> Any:
         """Return the value under the nested keys of pyproject.toml, or None."""
@@ -149,8 +160,7 @@ def read_project(folder: Path) -> Project:
         key = ".".join(map(str, problem["loc"]))
         reason = "there is no such key" if problem["type"] == "extra_forbidden" else problem["msg"]
         raise PyprojectError(folder, f"{key}: {reason.removeprefix('Value error, ')}.") from None
-    groups = parsed.project.extras | parsed.groups
-    return Project(folder, document, parsed.tool.torchtrend, parsed.project, groups)
+    return Project(folder, document, parsed.tool.torchtrend, parsed.project)
 
 
 def _torchtrend_tables(document: dict[str, Any]) -> Iterator[str]:

@@ -76,7 +76,7 @@ class SourceReader:
 
     def read_project_files(self, top: Path, is_never_private: Callable[[str], bool]) -> None:
         """Read each tool's files in the project at `top`. Locks count only for private packages."""
-        folders = [top, *_uv_parents(top)]
+        folders = workspace_folders(top)
         for folder in folders:
             _read_file(folder / "uv.toml", self.read_uv_indexes)
             _read_tool(folder, "uv", self.read_uv_indexes)
@@ -98,7 +98,8 @@ class SourceReader:
         """Read one line of a requirements file. pip is assumed to run in the folder `top`."""
         if direct := re.match(r"([\w.-]+) *(?:\[.*\])? *@|.*#egg=([\w.-]+)", line):
             self._assign(direct[1] or direct[2], None)
-        if not line.startswith("-"):
+        package = re.match(r"([\w.-]+).*?\s+(?=--[a-z]|-[fi]\s)", line)
+        if not (package or line.startswith("-")) or re.match("-e|--editable", line):
             return
         parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
         parser.add_argument("-i", "--index-url")
@@ -106,7 +107,14 @@ class SourceReader:
         parser.add_argument("-f", "--find-links", action="append", default=[])
         parser.add_argument("--no-index", action="store_true")
         with source_errors(file):
-            options, _ = parser.parse_known_args(shlex.split(line))
+            options, _ = parser.parse_known_args(
+                shlex.split(line[package.end() if package else 0 :])
+            )
+            if package and options.index_url:  # it is meant for that package alone
+                source = Source(_absolute(options.index_url, top))
+                if not source.is_public:
+                    self._assign(package[1], source)
+                return
             is_beside_file = any((file.parent / link).exists() for link in options.find_links)
             table = {name.replace("_", "-"): value for name, value in vars(options).items()}
             self._read_pip_options(table, file.parent if is_beside_file else top)
@@ -256,9 +264,9 @@ def _read_tool(folder: Path, tool: str, read: Callable[[Table, Path], None]) -> 
         read(read_toml(file).get("tool", {}).get(tool, {}), folder)
 
 
-def _uv_parents(top: Path) -> list[Path]:
-    """Return the repository's folders above `top` that have uv settings, as a workspace has."""
-    folders, child = [], top.resolve()
+def workspace_folders(top: Path) -> list[Path]:
+    """Return `top`, and the repository's folders above it that have uv settings."""
+    folders, child = [top], top.resolve()
     for folder in child.parents:
         if (child / ".git").exists():
             break

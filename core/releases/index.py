@@ -1,4 +1,4 @@
-"""Fetch the torch releases that an index offers."""
+"""Fetch the releases of torch, or of another package, that an index offers."""
 
 import bisect
 import os
@@ -31,7 +31,7 @@ class IndexUnavailableError(TorchtrendError):
 
 @dataclass(frozen=True)
 class Release:
-    """One torch version, with its wheels for this platform."""
+    """One version, with its wheels for this platform."""
 
     version: str
     wheel_bytes: int | None = None
@@ -40,11 +40,11 @@ class Release:
     yanked: bool = False
 
 
-def fetch_releases(index: Index, *, keep_variants: bool) -> list[Release]:
+def fetch_releases(index: Index, *, keep_variants: bool, project: str = "torch") -> list[Release]:
     """Return the releases, oldest first. Without `keep_variants`, 2.8.0+cpu counts as 2.8.0."""
     wheels: dict[Version, list[pypi_simple.DistributionPackage]] = {}  # for this platform
     minors: dict[Version, set[int]] = defaultdict(set)
-    for file in _fetch_files(index):
+    for file in _fetch_files(index, project):
         with suppress(InvalidWheelFilename, InvalidVersion):
             _, version, _, wheel_tags = parse_wheel_filename(file.filename)
             version = version if keep_variants else Version(version.public)
@@ -76,15 +76,15 @@ def suggest_versions(wanted: Version | None, releases: Sequence[Release]) -> str
     return f" Nearest: {', '.join(map(str, neighbours))}." if neighbours else ""
 
 
-def _fetch_files(index: Index) -> list[pypi_simple.DistributionPackage]:
+def _fetch_files(index: Index, project: str) -> list[pypi_simple.DistributionPackage]:
     advice = "Check the network, TORCHTREND_INDEX_URL and TORCHTREND_TORCH_INDEX_URL."
     try:
         if str(index).startswith("file:"):
-            page = Path(unquote(urlsplit(str(index)).path), "torch", "index.html")
-            return pypi_simple.ProjectPage.from_html("torch", page.read_bytes()).packages
+            page = Path(unquote(urlsplit(str(index)).path), project, "index.html")
+            return pypi_simple.ProjectPage.from_html(project, page.read_bytes()).packages
         with pypi_simple.PyPISimple(str(index), auth=index.login) as client:
             client.s.verify = os.environ.get("SSL_CERT_FILE") or True  # which uv trusts too
-            return client.get_project_page("torch", timeout=TIMEOUT_SECONDS).packages
+            return client.get_project_page(project, timeout=TIMEOUT_SECONDS).packages
     except (pypi_simple.NoSuchProjectError, FileNotFoundError):
         return []
     except requests.HTTPError as error:

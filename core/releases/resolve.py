@@ -13,8 +13,10 @@ from packaging.version import Version
 
 from torchtrend.errors import TorchtrendError, UsageError, suggest_closest
 from torchtrend.model.build_specs import (
+    CURRENT,
     AliasSpec,
     Channel,
+    CurrentSpec,
     IndexSpec,
     PathSpec,
     Spec,
@@ -40,8 +42,10 @@ _IndexCache = dict[Index, list[Release] | IndexUnavailableError]
 log = logging.getLogger(__name__)
 
 
-def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: bool) -> list[Build]:
-    """Return the exact builds.
+def resolve_builds(
+    texts: Sequence[str], settings: Settings, *, allow_paths: bool, current: Build | None = None
+) -> list[Build]:
+    """Return the exact builds. Only a command line knows which one is `current`.
 
     A malformed one raises `UsageError`. A well-formed one that is unavailable gets a `problem`.
     """
@@ -59,7 +63,7 @@ def resolve_builds(texts: Sequence[str], settings: Settings, *, allow_paths: boo
             "Give it a name in TORCHTREND_BUILDS, on the server and the workers, and ask for that."
         )
     cache: _IndexCache = {}
-    return with_unique_names([_resolve(spec, settings, cache) for spec in specs], labels)
+    return with_unique_names([_resolve(spec, settings, cache, current) for spec in specs], labels)
 
 
 def find_build(text: str, builds: Sequence[Build]) -> Build:
@@ -124,7 +128,11 @@ def builds_between(good: Build, bad: Build, settings: Settings) -> list[Build]:
     return [Build(str(v), version=str(v)) for v in versions if low < Version(v.public) < high]
 
 
-def _resolve(spec: Spec, settings: Settings, cache: _IndexCache) -> Build:
+def _resolve(spec: Spec, settings: Settings, cache: _IndexCache, current: Build | None) -> Build:
+    if isinstance(spec, CurrentSpec):
+        if current is None:
+            raise UsageError(f"The build {CURRENT} works on the local command line only.")
+        return current
     if isinstance(spec, AliasSpec):
         return Build(spec.name, alias=spec.name)
     if isinstance(spec, PathSpec):

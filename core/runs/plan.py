@@ -67,7 +67,8 @@ def plan_run(
         commits = CommitBuilds(settings, log_of(cases, branch), options.device_type, known)
         resolved, cases = commits.named(builds), list(map(on_a_branch, cases))
     else:
-        resolved = resolve_builds(builds, settings, allow_paths=local)
+        current = typed.current if typed else None
+        resolved = resolve_builds(builds, settings, allow_paths=local, current=current)
     _check_count(resolved)
     resolved = typed.apply_to(resolved) if typed else resolved
     if any(build.settings.commit for build in resolved) and not any(c.project for c in cases):

@@ -2,6 +2,11 @@
 
 import subprocess
 import textwrap
+from pathlib import Path
+
+from torchtrend.projects.dependencies import dependencies
+from torchtrend.projects.metadata import Metadata, static_metadata
+from torchtrend.projects.project import read_project
 
 # A step of 2 ms, which takes 20 ms from torch 2.9 on.
 TRAIN = """
@@ -40,3 +45,14 @@ def snapshot(folder):
 def _state(path):
     status = path.lstat()
     return status.st_mode, status.st_mtime_ns, path.is_file() and hash(path.read_bytes())
+
+
+def dependencies_of(folder, files, **options):
+    """Read a project whose packages from paths all have their metadata in pyproject.toml."""
+
+    def backend(direct, sources):
+        if direct.kind == "path" and (metadata := static_metadata(Path(direct.address))):
+            return metadata
+        return Metadata(name=Path(direct.address).stem)
+
+    return dependencies(read_project(write_project(folder, files)), backend, **options)

@@ -18,7 +18,8 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.releases.candidates import wheel_version
 from torchtrend.worker.environments import eviction, routed_uv
 from torchtrend.worker.environments.disk import write_record
-from torchtrend.worker.environments.installer import UvError, index_variables, run_uv
+from torchtrend.worker.environments.fitting import NoWheelError, no_wheel
+from torchtrend.worker.environments.installer import UvError, run_uv
 from torchtrend.worker.environments.interpreters import Environment, Inspection, inspect
 from torchtrend.worker.environments.requirements import origins, pins
 from torchtrend.worker.environments.slots import Marker, Slot, all_slots
@@ -75,17 +76,15 @@ def _install(slot: Slot, source: Slot | None, target: Target, lock: str) -> None
     # uv would not notice that a cloned package came from another index.
     wanted, cloned = origins(lock), origins(source.lock() if source else "")
     sync += [f"--reinstall-package={n}" for n in pins(lock) if wanted.get(n) != cloned.get(n)]
-    store, indexes = slot.store, target.indexes
+    store = slot.store
     try:
         run_uv(store, [*create, slot.folder], "installing")
         if source:
             _clone(source, slot)
-        if target.routes:
-            routed_uv.sync(store, sync, describe_progress, lock, target.routes, indexes[0])
-        else:
-            variables = index_variables(indexes)
-            run_uv(store, sync, describe_progress, {"lock": lock}, variables, indexes)
+        routed_uv.sync(store, sync, describe_progress, lock, target.routes, target.indexes)
     except UvError as error:
+        if package := error.package_built_with_torch:
+            raise NoWheelError(f"{no_wheel(package, target)}.") from None
         if error.is_disk_full:
             eviction.discard(slot)
             raise TorchtrendError(

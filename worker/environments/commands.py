@@ -1,6 +1,7 @@
 """Run a command while the caller reports progress, and can stop it."""
 
 import os
+import select
 import signal
 import subprocess
 import tempfile
@@ -9,9 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from torchtrend.sandbox import offline
+from torchtrend.sandbox.plan import Plan
+from torchtrend.sandbox.process import Sandbox
 from torchtrend.scratch import Scratch
-from torchtrend.worker.environments.disk import TICK_SECONDS
-from torchtrend.worker.processes import die_with_parent
+from torchtrend.worker import awake
+from torchtrend.worker.environments.disk import TICK_SECONDS, Store
+from torchtrend.worker.processes import child_variables, die_with_parent
+
+CONFINED_SECONDS = 3600.0  # a large CUDA extension compiles for most of an hour
 
 
 def run_command(
@@ -54,6 +61,40 @@ def run_command(
         return subprocess.CompletedProcess(
             command, process.returncode, _read(stdout), _read(stderr)
         )
+
+
+def run_confined(
+    store: Store,
+    command: Sequence[str],
+    status: str,
+    variables: Mapping[str, str] = {},
+    *,
+    path: Sequence[Path] = (),
+    directory: Path | None = None,
+    writable: Sequence[Path] = (),
+    network: bool = False,
+) -> tuple[int, str]:
+    """Run a project's code in the sandbox. Return its exit status and the end of its output.
+
+    The folders in `path` come first in its PATH.
+    """
+    variables = {**child_variables(store.settings), **offline.variables(network), **variables}
+    variables["PATH"] = os.pathsep.join([*map(str, path), variables.get("PATH", os.defpath)])
+    with Sandbox(store.settings) as sandbox:
+        (temporary := sandbox.folder / "tmp").mkdir()
+        variables |= {"TMPDIR": str(temporary), "PYTHONDONTWRITEBYTECODE": "1"}
+        folders = [str(folder.resolve()) for folder in writable]
+        start = str((directory or temporary).resolve())
+        sandbox.start(Plan(list(command), variables, start, network=network, writable=folders))
+        os.kill(sandbox.pid, signal.SIGCONT)
+        deadline = awake.monotonic() + CONFINED_SECONDS
+        while sandbox.exit is None:
+            store.progress(status)
+            if awake.monotonic() > deadline:
+                return 1, f"It did not finish within {CONFINED_SECONDS:g} s."
+            select.select([sandbox], [], [], TICK_SECONDS)
+            sandbox.read_reports()
+        return sandbox.exit[0], sandbox.output.read().decode(errors="replace")
 
 
 def _read(file: IO[bytes]) -> str:

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,13 +44,36 @@ class Store:
         """The bytecode of existing interpreters, whose own folders are never written to."""
         return self.settings.envs / "bytecode"
 
+    @property
+    def builds(self) -> Path:
+        """The sources, tools and wheels of packages that are on no index."""
+        return self.settings.envs / "built"
+
+    def named(self, build: str) -> "Store":
+        """Return the store, with the build's name before each line of progress."""
+        return replace(self, progress=lambda line: self.progress(f"{build}: {line}"))
+
+    def built(self, kind: str, inputs: Iterable[object], fill: Callable[[Path], None]) -> Path:
+        """Return the folder that follows from the inputs. A missing one is filled first."""
+        if not (folder := self.builds / f"{kind}-{digest(*inputs)}").exists():
+            self.builds.mkdir(parents=True, exist_ok=True)
+            unfinished = Path(tempfile.mkdtemp(prefix="unfinished-", dir=self.builds)).resolve()
+            try:
+                unfinished.chmod(0o755)
+                fill(unfinished)
+                with suppress(OSError):  # another process was quicker
+                    unfinished.rename(folder)
+            finally:
+                shutil.rmtree(unfinished, ignore_errors=True)
+        return folder
+
     def record_file(self, kind: str, *question: object) -> Path:
         """Return where an answer of the index or resolver is saved, so reuse needs no network."""
         return self.settings.envs / "records" / f"{kind}-{digest(*question)}"
 
     def used_bytes(self) -> int:
         """Return the size of the environments and caches, which TORCHTREND_ENVS_MAX_SIZE limits."""
-        folders = [*self.environments.glob("*"), self.uv_cache, self.bytecode]
+        folders = [*self.environments.glob("*"), self.uv_cache, self.bytecode, self.builds]
         return sum(self.file_sizes(folders).values())
 
     def file_sizes(self, folders: Iterable[Path]) -> dict[int, int]:

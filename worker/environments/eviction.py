@@ -80,6 +80,7 @@ def delete_folder(slot: Slot) -> None:
 
 
 def clear_caches(store: Store) -> None:
-    """Empty uv's cache and the bytecode of existing interpreters. No environment needs either."""
+    """Empty uv's cache, and drop bytecode and wheels. No environment needs any of them."""
     run_uv(store, ["cache", "clean"], "emptying uv's cache")
-    shutil.rmtree(store.bytecode, ignore_errors=True)
+    for folder in (store.bytecode, store.builds):
+        shutil.rmtree(folder, ignore_errors=True)

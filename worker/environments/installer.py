@@ -1,6 +1,7 @@
 """Run uv with our cache and our choice of indexes, and without the user's other settings."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -29,6 +30,12 @@ class UvError(TorchtrendError):
     @property
     def is_conflict(self) -> bool:
         return "No solution found" in str(self)
+
+    @property
+    def package_built_with_torch(self) -> str | None:
+        """The package that has no wheel, and that failed to build for want of torch."""
+        failed = re.search(r"Failed to (?:download and )?build `([\w.-]+)", str(self))
+        return failed[1] if failed and re.search("['`]torch['`]", str(self)) else None
 
     @property
     def is_disk_full(self) -> bool:

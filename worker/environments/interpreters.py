@@ -14,7 +14,7 @@ from torchtrend.settings import Settings
 from torchtrend.worker import awake
 from torchtrend.worker.environments.commands import run_command
 from torchtrend.worker.environments.disk import Store
-from torchtrend.worker.environments.pythons import minor_of
+from torchtrend.worker.environments.pythons import markers_of
 from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.processes import child_variables
 
@@ -28,6 +28,9 @@ class Environment:
     facts: BuildFacts
     variables: dict[str, str] = field(default_factory=dict)  # for every process run in it
     package_folders: tuple[str, ...] = ()  # torch's, which lies elsewhere if it is built in place
+    # What a build adds to a source tree: each file's place, from the project's top, and its copy.
+    generated: tuple[tuple[str, str], ...] = ()
+    packages_from: str | None = None  # the project's environment or files
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,7 @@ def open_existing(store: Store, python: Path, packages: Sequence[Requirement]) -
 
 
 def missing_packages(environment: Environment, packages: Sequence[Requirement]) -> list[str]:
-    python, installed = environment.facts.python, pins(environment.lock)
-    markers = {"python_full_version": python, "python_version": minor_of(python)}
+    installed, markers = pins(environment.lock), markers_of(environment.facts.python)
 
     def is_met(package: Requirement) -> bool:
         if package.marker and not package.marker.evaluate(markers):

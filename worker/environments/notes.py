@@ -1,12 +1,17 @@
-"""Write the report's notes on what differs between a run's environments besides torch."""
+"""Write the report's notes on a run's packages: where they came from, and which differ."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
-from torchtrend.projects.dependencies import TIED_TO_TORCH
+from torchtrend.projects.dependencies import Dependencies
+from torchtrend.projects.installed import Installed, Package
+from torchtrend.projects.torch_packages import PART_OF_TORCH, TIED_TO_TORCH
 from torchtrend.worker.environments.interpreters import Environment
-from torchtrend.worker.environments.pythons import minor_of
+from torchtrend.worker.environments.moving import applies, is_met
+from torchtrend.worker.environments.pythons import allows, markers_of, minor_of
 from torchtrend.worker.environments.requirements import brought_by, pins
 from torchtrend.worker.environments.targets import Target
 
@@ -40,15 +45,68 @@ def differences(
     return notes
 
 
+def origin(project: Dependencies) -> list[str]:
+    """Return where a project's packages came from, and what reading its files left out."""
+    sentences = [f"The packages came from {project.origin}."] if project.origin else []
+    return [*sentences, *project.notes]
+
+
 def departures_from_pins(build: str, lock: str, target: Target) -> list[str]:
-    """Return a note if the project's packages are not at the versions that it has locked."""
-    locked, installed = pins("\n".join(target.preferred)), pins(lock)
-    changes = [
-        f"{name} {installed[name]} in place of {locked[name]}"
-        for name in sorted(brought_by(target.packages, lock) & locked.keys() & installed.keys())
-        if installed[name] != locked[name]
-    ]
+    """Return notes on the packages, and the Python, that are not as the project has pinned them."""
+    installed, markers = pins(lock), markers_of(target.python.version)
+    asked, locked = defaultdict(list), defaultdict(list)
+    for pin in map(Requirement, target.project.pins):
+        locked[pin.name].append(str(pin.specifier).lstrip("="))  # one for each Python
+    for requirement in [*target.packages, *map(Requirement, target.project.ranges)]:
+        if not requirement.marker or requirement.marker.evaluate(markers):
+            asked[requirement.name].append(requirement.specifier)
+    overridden = {Requirement(text).name for text in target.project.overrides}
+    changes = []
+    for name, version in sorted(installed.items()):
+        missed = [str(s).lstrip("=") for s in asked[name] if not s.contains(version, True)]
+        if locked[name] and Version(version) not in map(Version, locked[name]):
+            missed.append(max(locked[name], key=Version))
+        if missed and name not in overridden:
+            changes.append(f"{name} {version} in place of {missed[0]}")
+    for versions in target.project.pythons[:1]:
+        if not allows(versions, target.python.minor):
+            changes.append(f"Python {target.python.minor} in place of {versions.lstrip('=')}")
     return [f"{build} departs from the project's pins: {', '.join(changes)}."] if changes else []
+
+
+def moves(
+    build: str,
+    installed: Installed,
+    moved: Mapping[str, Package],
+    packages: Mapping[str, Package],
+    lacking: Iterable[str],
+) -> list[str]:
+    """Return notes on how a build's `packages` differ from the installed ones, beside torch."""
+    changed, added = [], []
+    for name, package in sorted(moved.items()):
+        if PART_OF_TORCH.fullmatch(name):
+            continue
+        if not (before := installed.packages.get(name)):
+            added.append(f"{name} {package.version}")
+        elif before.version != package.version:
+            changed.append(f"{name} from {before.version} to {package.version}")
+        elif package.direct:
+            changed.append(f"{name}, which was compiled anew")
+    capping = [
+        f"{name} ({requirement.name}{requirement.specifier})"
+        for name, package in sorted(packages.items())
+        for requirement in package.requirements
+        if requirement.name in moved and not package.direct and applies(requirement, installed)
+        if is_met(requirement, installed)
+        if not requirement.specifier.contains(moved[requirement.name].version, prereleases=True)
+    ]
+    lists = {
+        f"For {build}, these had to move": changed,
+        f"For {build}, these were added": added,
+        f"These stayed in {build}, though they ask for other versions": capping,
+    }
+    sentences = [f"{title}: {', '.join(items)}." for title, items in lists.items() if items]
+    return sentences + [f"{reason}, so it was left out." for reason in lacking]
 
 
 def _format_versions(versions: Mapping[str, str]) -> str:

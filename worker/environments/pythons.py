@@ -10,7 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from torchtrend.errors import TorchtrendError
+from torchtrend.projects.installed import Installed
 from torchtrend.releases.index import Release
 from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.environments.installer import UvError, run_uv
@@ -30,6 +33,30 @@ def minor_of(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def markers_of(version: str) -> dict[str, str]:
+    """Return what the markers of requirements see of a Python on this host."""
+    return {"python_full_version": version, "python_version": minor_of(version)}
+
+
+def allows(versions: str, minor: str) -> bool:
+    """True if some release of that Python meets a project's `requires-python`."""
+    try:
+        return any(f"{minor}.{patch}" in SpecifierSet(versions) for patch in range(30))
+    except InvalidSpecifier:
+        return False
+
+
+def python_of(installed: Installed, release: Release) -> Python:
+    """Return the Python of an installed environment, for which its packages were compiled."""
+    python = Python(installed.base_python, installed.python_version)
+    if python.minor not in release.pythons:
+        raise TorchtrendError(
+            f"torch {release.version} has no wheel for Python {python.minor}, which the installed "
+            f"environment has. It has wheels for {', '.join(release.pythons)}."
+        )
+    return python
+
+
 class Pythons:
     """Finds interpreters, and looks for each at most once."""
 
@@ -41,8 +68,13 @@ class Pythons:
             host = Python(Path(sys.executable).resolve(), platform.python_version())
             self._by_request[host.minor] = host
 
-    def choose(self, release: Release, among: Sequence[Release]) -> Python:
-        """Return the Python for `release`, in a run that has the releases `among`."""
+    def choose(
+        self, release: Release, among: Sequence[Release], asked: Sequence[str] = ()
+    ) -> Python:
+        """Return the Python for `release`, in a run that has the releases `among`.
+
+        Of the versions that the project has `asked` for, the first is met that can be.
+        """
         supported = f"torch {release.version} has wheels for Python {', '.join(release.pythons)}"
         if request := self._store.settings.python:
             python = self._obtain([os.path.expanduser(request)])  # noqa: PTH111
@@ -61,8 +93,11 @@ class Pythons:
         minors = sorted(release.pythons, key=lambda v: abs(int(v[2:]) - sys.version_info.minor))
         served = {minor: sum(minor in other.pythons for other in among) for minor in minors}
         for count in sorted(set(served.values()), reverse=True):
-            if python := self._obtain([minor for minor in minors if served[minor] == count]):
-                return python
+            shared = [minor for minor in minors if served[minor] == count]
+            for versions in [*asked, ""]:
+                allowed = [minor for minor in shared if allows(versions, minor)]
+                if allowed and (python := self._obtain(allowed)):
+                    return python
         raise TorchtrendError(
             f"{supported}, and none of those is installed or could be downloaded. "
             "Install one, or give its path in TORCHTREND_PYTHON."

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from torchtrend.releases.index_config import Index
 from torchtrend.worker.environments.disk import Store
-from torchtrend.worker.environments.installer import Status, UvError, run_uv
+from torchtrend.worker.environments.installer import Status, UvError, index_variables, run_uv
 from torchtrend.worker.environments.requirements import ORIGIN_LINE, origins, pins
 from torchtrend.worker.environments.routes import Origin, Routes
 
@@ -22,9 +22,16 @@ def compile_lock(
     status: Status,
     files: Mapping[str, str],
     wanted: Sequence[str],
-    routes: Routes,
+    routes: Routes | None,
+    indexes: Sequence[Index],
 ) -> str:
-    """Return a lock that labels each package with its origin, unless that is the default."""
+    """Return a lock that labels each package with its origin, unless that is the default.
+
+    Without routes, all packages come from the `indexes`.
+    """
+    if routes is None:
+        inputs, variables = {**files, "wanted": "\n".join(wanted)}, index_variables(indexes)
+        return run_uv(store, [*command, "wanted"], status, inputs, variables, indexes)
     wanted = list(dict.fromkeys([*wanted, *routes.implied]))
     listed = {Requirement(text).name for text in wanted}
     # uv looks for an unlisted package on the searched indexes, whichever one is assigned to it.
@@ -49,10 +56,10 @@ def compile_lock(
             raise
         if routes.assigned[needed] is None:
             raise UvError(
-                f"{needed} is needed, but the project does not take it from one index. Create the "
-                "environments yourself, and give the paths of their interpreters as the builds."
+                f"{needed} is needed, but the project does not take it from one index. Install "
+                "the project in an environment, and name that with --packages-from."
             ) from None
-        return compile_lock(store, command, status, files, [*wanted, needed], routes)
+        return compile_lock(store, command, status, files, [*wanted, needed], routes, indexes)
 
     def label_origin(line: re.Match[str]) -> str:
         origin = origin_at(line[1], routes.origins)
@@ -66,11 +73,14 @@ def sync(
     command: Sequence[str],
     status: Status,
     lock: str,
-    routes: Routes,
-    torch_index: Index,
+    routes: Routes | None,
+    indexes: Sequence[Index],
 ) -> None:
     """Install each package of `lock` from the origin that it was resolved on."""
-    by_label = {origin.label: origin for origin in [*routes.origins, Origin(torch_index)]}
+    if routes is None:
+        run_uv(store, command, status, {"lock": lock}, index_variables(indexes), indexes)
+        return
+    by_label = {origin.label: origin for origin in [*routes.origins, Origin(indexes[0])]}
     assigned = dict.fromkeys(pins(lock), routes.default)
     assigned |= {name: by_label[label] for name, label in origins(lock).items()}
     locked = Routes(routes.default, routes.searched, assigned)

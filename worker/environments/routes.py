@@ -98,13 +98,13 @@ def _is_torch_index(source: Source, settings: Settings) -> bool:
 
 
 def _origin(source: Source) -> Origin:
-    address = _expand_variables(source.address)
+    address = expand_variables(source.address)
     if "://" not in address:
         return _local_origin(Path(address), source.flat)
     hidden = tuple(os.environ[name] for name in VARIABLE.findall(source.address))
     index = Index(address, hidden)
     if login := login_from_variables(source.name) or source.login:
-        index = index.with_login(*map(_expand_variables, login))
+        index = index.with_login(*map(expand_variables, login))
     try:
         AnyUrl(str(index))
     except ValidationError:
@@ -126,7 +126,7 @@ def _local_origin(path: Path, flat: bool) -> Origin:
     return Origin(Index(path.as_uri()), flat, digest(*wheels))
 
 
-def _expand_variables(text: str) -> str:
+def expand_variables(text: str) -> str:
     """Replace each ${VARIABLE} by its value, as pip and PDM do in an address."""
     for name in VARIABLE.findall(text):
         if name.upper().startswith(PREFIX):

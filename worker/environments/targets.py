@@ -1,14 +1,16 @@
 """What an environment is to hold, and the look-up of its torch release on the index."""
 
 import platform
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.build_specs import IndexSpec, channel_of, parse_spec
+from torchtrend.projects.dependencies import Dependencies
+from torchtrend.projects.torch_packages import ranges_that_suit
 from torchtrend.releases.index import Release, suggest_versions
 from torchtrend.releases.index_config import Index, default_index, torch_index
 from torchtrend.releases.variants import on_channel
@@ -27,8 +29,12 @@ class Target:
     python: Python
     indexes: tuple[Index, ...]
     packages: Sequence[Requirement] = ()
-    preferred: Sequence[str] = ()  # the project's pins, which a lock keeps where it can
+    project: Dependencies = field(default_factory=Dependencies)
     routes: Routes | None = None  # None unless the project has indexes of its own
+    ranges: tuple[str, ...] = ()  # those of the project's preferred ranges that are kept
+    # The packages that were found to be tied to torch, each with the releases that may suit.
+    tied: Mapping[str, str] = field(default_factory=dict)
+    unsuited: frozenset[str] = frozenset()  # those of them that have no release left to try
 
     @property
     def version(self) -> str:
@@ -38,6 +44,28 @@ class Target:
     def key(self) -> str:
         """A hash of torch, Python and indexes. It has no login, since a password may change."""
         return digest(self.version, self.python.path, self.python.version, *self.indexes)
+
+    @property
+    def preferred(self) -> list[str]:
+        """The versions that a lock keeps where it can."""
+        if installed := self.project.installed:
+            present = (installed.packages.get(package.name) for package in self.packages)
+            return [f"{package.name}=={package.version}" for package in present if package]
+        return self.project.pins
+
+    @property
+    def constraints(self) -> list[str]:
+        tied = (name + versions for name, versions in sorted(self.tied.items()))
+        return [*self.ranges, *tied, *ranges_that_suit(Version(self.version))]
+
+    @property
+    def request(self) -> list[object]:
+        """All that its lock follows from."""
+        if not (self.packages or self.ranges or self.tied):
+            return [self.key, *self.preferred]
+        project, routes = self.project, self.routes and self.routes.key
+        limits = self.constraints, project.overrides, project.excluded, sorted(self.unsuited)
+        return [self.key, *self.packages, *self.preferred, *limits, routes]
 
     def environment_name(self, lock: str) -> str:
         """Return the folder's name, which depends on each package's version and index."""

@@ -1,8 +1,9 @@
 import pytest
 
+from tests.support.projects import dependencies_of as needs
 from tests.support.projects import write_project
 from torchtrend.errors import UsageError
-from torchtrend.projects.dependencies import Dependencies, dependencies
+from torchtrend.projects.direct import Direct
 from torchtrend.projects.project import is_configured, read_project
 from torchtrend.projects.sources import Source, Sources
 
@@ -21,10 +22,6 @@ sympy==1.13.1
 """
 
 
-def needs(folder, files, **options):
-    return dependencies(read_project(write_project(folder, files)), **options)
-
-
 @pytest.mark.parametrize(
     "saved",
     [
@@ -37,26 +34,141 @@ def needs(folder, files, **options):
 )
 def test_a_frozen_list_loses_what_ties_it_to_one_torch(tmp_path, saved):
     (tmp_path / "requirements.txt").write_bytes(saved(FROZEN))
-    assert needs(
+    result = needs(
         tmp_path,
         {"more/base.txt": "tqdm>=4\n-r ../requirements.txt\n-c pins", "more/pins": "six==1.16.0"},
-    ) == Dependencies(
-        ("nvidia-ml-py==12.560.30", "sympy", "torchvision", "tqdm>=4"),
-        ("six==1.16.0", "sympy==1.13.1"),
-        sources=Sources((Source("https://index.example/simple", default=True),)),
     )
+    assert result.required == ("nvidia-ml-py==12.560.30", "sympy", "torchvision", "tqdm>=4")
+    assert result.preferred == ("six==1.16.0", "sympy==1.13.1")
+    assert result.sources == Sources((Source("https://index.example/simple", default=True),))
 
 
-def test_a_lock_gives_the_versions_to_prefer(tmp_path):
+def toml_lock(table, more=""):
     locked = {"torch": "2.6.0", "torchaudio": "2.6.0", "tqdm": "4.60.0"}
-    entry = (
-        '[[package]]\nname = "{}"\nversion = "{}"\nsource.registry = "https://pypi.org/simple"\n'
+    return "".join(
+        f'[[{table}]]\nname = "{n}"\nversion = "{v}"\n{more}\n' for n, v in locked.items()
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("uv.lock", toml_lock("package", 'source.registry = "https://pypi.org/simple"')),
+        ("poetry.lock", toml_lock("package")),
+        ("pdm.lock", toml_lock("package")),
+        ("pylock.toml", toml_lock("packages")),
+        ("Pipfile.lock", '{"default": {"tqdm": {"version": "==4.60.0"}}}'),
+        ("requirements.txt", "--require-hashes\ntorch==2.6.0\ntqdm==4.60.0 --hash=sha256:00"),
+    ],
+)
+def test_a_lock_of_any_tool_gives_the_versions_to_prefer(tmp_path, name, text):
+    files = {"pyproject.toml": '[project]\ndependencies = ["torch==2.6.0", "tqdm"]', name: text}
+    result = needs(tmp_path, files)
+    assert (result.required, result.preferred) == (("tqdm",), ("tqdm==4.60.0",))
+    assert result.origin == f"pyproject.toml, {name}"
+
+
+def test_a_pylock_alone_says_what_to_install(tmp_path):
+    optional = '[[packages]]\nname = "ruff"\nmarker = "\'dev\' in dependency_groups"'
+    result = needs(tmp_path, {"pylock.toml": toml_lock("packages") + optional})
+    assert (result.required, result.preferred) == (("torchaudio", "tqdm"), ("tqdm==4.60.0",))
+
+
+def test_ranges_and_the_python_are_kept(tmp_path):
     files = {
-        "pyproject.toml": '[project]\ndependencies = ["torch==2.6.0", "tqdm"]',
-        "uv.lock": "".join(entry.format(*item) for item in locked.items()),
+        "requirements.txt": "-c limits.txt\ntqdm\nfsspec<2025",
+        "limits.txt": "tqdm<4.60\ntorch<2.7",
+        "pyproject.toml": '[project]\nrequires-python = ">=3.10"',
+        ".python-version": "# pinned\ncpython-3.12.4\n",
     }
-    assert needs(tmp_path, files) == Dependencies(("tqdm",), ("tqdm==4.60.0",))
+    result = needs(tmp_path, files)
+    assert result.ranges == ("fsspec<2025", "tqdm<4.60")
+    assert result.pythons == ("==3.12.*", ">=3.10")
+
+
+def test_an_index_on_a_packages_line_is_that_packages_alone(tmp_path):
+    lines = "torch==2.6.0 --index-url https://download.pytorch.org/whl/cpu\n"
+    lines += "acme==1 -i https://team.example/simple\ntqdm"
+    result = needs(tmp_path, {"requirements.txt": lines})
+    assert result.required == ("acme==1", "tqdm")
+    assert result.sources == Sources(assigned=(("acme", Source("https://team.example/simple")),))
+
+
+POETRY = """
+[tool.poetry]
+name = "acme"
+version = "1.2"
+readme = "missing.md"
+extras.plots = ["matplotlib"]
+scripts.acme-train = "acme.train:run"
+group.test.dependencies.pytest-mock = "*"
+[tool.poetry.dependencies]
+python = "^3.9"
+torch = ">=1.10,<1.13"
+tqdm = "^4.64"
+matplotlib = { version = "~3.8", optional = true }
+ours = { git = "https://git.example/ours.git", branch = "main" }
+"""
+
+
+def test_poetry_reads_its_own_table(tmp_path):
+    source = '{type = "git", url = "https://git.example/ours.git", resolved_reference = "abc"}'
+    lock = f'[[package]]\nname = "ours"\nversion = "1"\nsource = {source}'
+    result = needs(tmp_path, {"pyproject.toml": "\ufeff" + POETRY, "poetry.lock": lock})
+    assert result.required == ("tqdm<5.0,>=4.64",)
+    assert result.direct == (("ours", Direct("git", "https://git.example/ours.git", "abc")),)
+    assert result.pythons == (">=3.9,<4.0",)
+    assert result.metadata.scripts == {"acme-train": "acme.train:run"}
+    assert "pytest-mock" in needs(tmp_path, {}, for_tests=True).required
+    assert "matplotlib<3.9,>=3.8" in needs(tmp_path, {"requirements.txt": "-e .[plots]"}).required
+
+
+def test_a_member_of_a_uv_workspace_gets_its_siblings_and_the_roots_settings(tmp_path):
+    root = """
+        [tool.uv]
+        workspace.members = ["packages/*"]
+        override-dependencies = ["six==1.15.0", "torch==2.6.0"]
+        constraint-dependencies = ["tqdm<5"]
+        sources.shared.workspace = true
+        sources.fork = { git = "https://git.example/fork", tag = "v1", subdirectory = "py" }
+    """
+    shared = '[project]\nname = "shared"\ndependencies = ["six", "fork"]'
+    write_project(tmp_path, {"pyproject.toml": root, "packages/shared/pyproject.toml": shared})
+    own = '[project]\nname = "app"\ndependencies = ["shared"]'
+    result = needs(tmp_path / "packages/app", {"pyproject.toml": own})
+    assert dict(result.direct) == {
+        "fork": Direct("git", "https://git.example/fork", "v1", "py"),
+        "shared": Direct("path", str(tmp_path / "packages/shared"), editable=True),
+    }
+    assert (result.required, result.overrides) == (("six",), ("six==1.15.0",))
+    assert result.ranges == ("tqdm<5",)
+    assert result.excluded == ("app", "fork", "shared")
+
+
+def test_conda_packages_are_taken_only_where_their_names_are_no_guess(tmp_path):
+    listed = """
+        channels: [pytorch, defaults]
+        dependencies:
+          - python==3.10.4
+          - pytorch=2.6.0=py3.10_cuda12.4
+          - cudatoolkit=11.3
+          - ffmpeg
+          - numpy=1.26
+          - conda-forge::pint>=0.20
+          - our-channel::acme
+          - pip: ["tqdm==4.60.0"]
+    """
+    result = needs(tmp_path, {"environment.yml": listed, "a.py": "import pint\nimport acme"})
+    assert result.required == ("numpy", "pint", "tqdm==4.60.0")
+    assert (result.ranges, result.pythons) == (("numpy==1.26.*", "pint>=0.20"), ("==3.10.*",))
+    assert "left out" in result.notes[0] and ": ffmpeg, acme." in result.notes[0]
+
+
+def test_a_group_includes_others_by_any_spelling_and_a_missing_one_is_named(tmp_path):
+    groups = '[dependency-groups]\nMore_Tools = ["six"]\ntest = [{include-group = "more-tools"}]'
+    assert needs(tmp_path, {"pyproject.toml": groups}, for_tests=True).required == ("six",)
+    broken = {"pyproject.toml": groups.replace("More_", "")}
+    assert "more-tools" in needs(tmp_path, broken, for_tests=True).problem
 
 
 def test_only_tests_get_the_test_group(tmp_path):
@@ -68,16 +180,30 @@ def test_only_tests_get_the_test_group(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "files",
+    ("line", "kind"),
     [
-        {"requirements.txt": "ours @ git+https://me:secret@git.example/ours"},
-        {"requirements.txt": "-e ../ours"},
-        {"pyproject.toml": '[project]\ndependencies = ["ours"]\n[tool.uv.sources.ours]'},
+        ("ours @ git+https://me:secret@git.example/ours", "git"),
+        ("git+ssh://git@git.example/ours.git@v1 ; os_name == 'posix'", "git"),
+        ("-e git+https://git.example/ours@main#egg=ours", "git"),
+        ("https://files.example/ours.zip", "url"),
+        ("-e ../ours", "path"),
+        ('--editable="./libs/ours[x]"', "path"),
+        ("libs/ours", "path"),
     ],
 )
-def test_a_package_from_elsewhere_is_named_and_never_taken_from_the_index(tmp_path, files):
-    result = needs(tmp_path, files)
-    assert "ours" in result.problem and "secret" not in result.problem and not result.required
+def test_a_package_from_elsewhere_is_never_taken_from_the_index(tmp_path, line, kind):
+    for folder in ("ours", "app/libs/ours"):
+        write_project(tmp_path / folder, {"pyproject.toml": '[project]\nname = "ours"'})
+    result = needs(tmp_path / "app", {"requirements.txt": f"ours\n{line}"})
+    ((name, direct),) = result.direct
+    assert (name, direct.kind, direct.editable) == ("ours", kind, line[0] == "-" and kind == "path")
+    assert not result.required and "secret" not in f"{direct} {result}"
+
+
+@pytest.mark.parametrize("line", ["numpy=2.2", "hg+https://me:secret@hg.example/ours"])
+def test_a_line_that_cannot_be_installed_is_named(tmp_path, line):
+    problem = needs(tmp_path, {"requirements.txt": line}).problem
+    assert line[-9:] in problem and "secret" not in problem
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le", "utf-32"])

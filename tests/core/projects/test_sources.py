@@ -1,9 +1,7 @@
 import pytest
 
-from tests.support.projects import write_project
+from tests.support.projects import dependencies_of, write_project
 from torchtrend.catalog.header import HeaderError, declared_packages
-from torchtrend.projects.dependencies import dependencies
-from torchtrend.projects.project import read_project
 from torchtrend.projects.sources import Source, Sources
 
 URL = "https://team.example/simple"
@@ -17,7 +15,7 @@ NAMED, UNNAMED, DEFAULT = Source(URL, "team"), Source(URL), Source(URL, default=
 
 
 def needs(folder, files):
-    return dependencies(read_project(write_project(folder, {"pyproject.toml": NEEDS_ACME} | files)))
+    return dependencies_of(folder, {"pyproject.toml": NEEDS_ACME} | files)
 
 
 @pytest.mark.parametrize(

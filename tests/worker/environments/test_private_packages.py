@@ -3,12 +3,10 @@
 import pytest
 
 from tests.support.index import serve_index
-from tests.support.projects import write_project
+from tests.support.projects import dependencies_of
 from torchtrend.exports import reproducer
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.projects.dependencies import dependencies
-from torchtrend.projects.project import read_project
 from torchtrend.store.tables import EnvironmentRow
 from torchtrend.worker.environments import open_environments
 from torchtrend.worker.environments.requirements import pins
@@ -41,8 +39,10 @@ def install(private, settings, tmp_path):
 
     def install(files, version="2.8.0", url=None, folder="app"):
         files = {name: text.replace("URL", url or private.url()) for name, text in files.items()}
-        project = read_project(write_project(tmp_path / folder, files))
-        builds, needs = [Build("a", version=version)], {"a": dependencies(project)}
+        builds, needs = (
+            [Build("a", version=version)],
+            {"a": dependencies_of(tmp_path / folder, files)},
+        )
         with open_environments(builds, settings, projects=needs, progress=len) as opened:
             return opened.ready.get("a") or opened.failed["a"]
 

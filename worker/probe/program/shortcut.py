@@ -10,6 +10,7 @@ import importlib
 import mmap
 import os
 import sys
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, Callable
 
@@ -47,9 +48,15 @@ def take(descriptor: int, listing_bytes: int, installed: list[str], switch: str,
     original_get_data = machinery.FileLoader.get_data
     original_fill_cache = machinery.FileFinder._fill_cache
 
+    real_folder = lru_cache(maxsize=None)(os.path.realpath)
+
+    def kept_copy(path: str) -> str:
+        folder, _, name = path.rpartition("/__pycache__/")
+        return f"{kept}{real_folder(folder)}/__pycache__/{name}"
+
     def get_data(loader: object, path: str) -> Any:
         if applies(path):
-            for file in (kept + path, path) if path.endswith(".pyc") else (path,):
+            for file in (kept_copy(path), path) if path.endswith(".pyc") else (path,):
                 try:
                     with os.fdopen(os.open(file, os.O_RDONLY, dir_fd=descriptor), "rb") as stream:
                         return stream.read()

@@ -18,7 +18,7 @@ from torchtrend.worker.probe.program import channel, loops, seeds, shortcut, sou
 from torchtrend.worker.probe.program.check_steps import StepCounter
 from torchtrend.worker.probe.program.scouting import Scout
 from torchtrend.worker.probe.program.turns import Follower, TurnTaker
-from torchtrend.worker.probe.variables import PROJECT_VARIABLE
+from torchtrend.worker.probe.variables import GENERATED_VARIABLE, PROJECT_VARIABLE
 
 # It makes a program print its stack. Programs have their own uses for SIGUSR1 and SIGUSR2.
 DUMP_STACK_SIGNAL = signal.SIGVTALRM
@@ -28,12 +28,31 @@ def start(own_folder: str) -> None:
     """Set up this process, and then run the `sitecustomize` that ours in `own_folder` hides."""
     if project := os.environ.get(PROJECT_VARIABLE):
         sys.path.append(project)  # last, so that its files never replace an installed module
+    if generated := os.environ.get(GENERATED_VARIABLE):
+        sys.meta_path.insert(0, _GeneratedModules(generated))
     if channel.FOLDER_VARIABLE in os.environ:
         _install_hooks()
     other_folders = [folder for folder in sys.path if folder != own_folder]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", other_folders)
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+class _GeneratedModules:
+    """Finds the project's extensions as they were built for this torch, before any older copy."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        parent = "/".join([self._folder, *name.split(".")[:-1]])
+        spec = importlib.machinery.PathFinder.find_spec(name.rpartition(".")[2], [parent])
+        is_module = spec and spec.origin and not spec.submodule_search_locations
+        return (
+            importlib.util.spec_from_file_location(name, spec.origin)
+            if spec and is_module
+            else None
+        )
 
 
 def _install_hooks() -> None:

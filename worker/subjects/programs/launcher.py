@@ -12,13 +12,17 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.cases import Case
-from torchtrend.projects.project import Project
+from torchtrend.projects.metadata import Metadata
 from torchtrend.projects.refs import Checkout
 from torchtrend.sandbox import offline, shortcut
 from torchtrend.sandbox.plan import Plan
 from torchtrend.sandbox.process import Sandbox
+from torchtrend.worker.environments import Environment
+from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.subjects.programs.kept_files import KeptFiles
@@ -73,14 +77,10 @@ class Launcher:
         self._project, self._staged = Path(case.project), context.probe_script.parent
         self._shims = {b: self._staged / f"shims-{n}" for n, b in enumerate(context.environments)}
         for build, folder in self._shims.items():
-            project = context.sides[build].project
-            assert project is not None
-            _write_shims(folder, context.environments[build].python, project, self._staged)
+            metadata = context.sides[build].dependencies.metadata
+            _write_shims(folder, context.environments[build], metadata, self._staged)
         self.has_network = self.program.network or context.settings.unconfined
-        self._ref_replacements = {
-            build: _files_at(side.checkout, self._project) if side.checkout else []
-            for build, side in context.sides.items()
-        }
+        self._own_files = {build: self._files_of(build) for build in context.environments}
         self.kept_files = KeptFiles(self._staged / "kept", list(context.environments))
         if context.settings.unconfined:
             context.notes.append(UNCONFINED)
@@ -123,7 +123,7 @@ class Launcher:
                     network=self.program.network,
                     writable=[str(caches.folder), *map(str, extras.writable)],
                     unlisted=[str(self._staged)],
-                    replaced=[*self.kept_files.replacements(build), *self._ref_replacements[build]],
+                    replaced=[*self.kept_files.replacements(build), *self._own_files[build]],
                     packages=packages,
                     reports_reusable=lane.first,
                 )
@@ -132,6 +132,12 @@ class Launcher:
                 yield run
             if not run.failure and sandbox.reusable:
                 self.kept_files.add(build, sandbox.reusable, run.step_times)
+
+    def _files_of(self, build: str) -> list[tuple[str, str | None]]:
+        """Return the project's files that differ in a build, by its ref and its extension."""
+        checkout, environment = self.context.sides[build].checkout, self.context.environments[build]
+        generated = [(str(self._project / place), copy) for place, copy in environment.generated]
+        return [*(_files_at(checkout, self._project) if checkout else []), *generated]
 
     def _root(self, build: str) -> Path:
         """Return where the build finds the project. Only a sandbox can show a ref in its place."""
@@ -199,19 +205,29 @@ def _with_port(command: Sequence[str], port: int) -> Iterator[str]:
             yield str(port) if PORT_FLAG.fullmatch(before) else word
 
 
-def _write_shims(folder: Path, python: Path, project: Project, staged: Path) -> None:
+def _write_shims(folder: Path, environment: Environment, metadata: Metadata, staged: Path) -> None:
     """Make the project look installed, by a folder for PYTHONPATH with a `bin` for PATH."""
     (folder / "bin").mkdir(parents=True)
-    places = {"python": python, "staged": staged, "own": folder}
+    places = {"python": environment.python, "staged": staged, "own": folder}
     starter = PYTHON.format(**{name: shlex.quote(str(path)) for name, path in places.items()})
     texts = dict.fromkeys(["python", "python3"], starter)
-    for name, target in (STANDARD_SCRIPTS | project.package.scripts).items():
+    for name, target in (STANDARD_SCRIPTS | dict(metadata.scripts)).items():
         if match := re.match(r"(?P<module>[\w.]+):(?P<function>(?P<name>\w+)[\w.]*)", target):
             texts[Path(name).name] = SCRIPT.format(**match.groupdict())
     for name, text in texts.items():
         (folder / "bin" / name).write_text(text)
         (folder / "bin" / name).chmod(0o755)
-    if name := project.value("project", "name"):  # packages ask for their own version
-        version = project.value("project", "version") or "0"
-        (info := folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)}-0.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    if metadata.name and canonicalize_name(metadata.name) not in pins(environment.lock):
+        _write_dist_info(folder, metadata)
+
+
+def _write_dist_info(folder: Path, metadata: Metadata) -> None:
+    """Let a package find its own version and plug-ins."""
+    (info := folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', metadata.name)}-0.dist-info").mkdir()
+    fields = f"Metadata-Version: 2.1\nName: {metadata.name}\nVersion: {metadata.version or 0}\n"
+    (info / "METADATA").write_text(fields)
+    groups = (
+        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in entries.items())
+        for group, entries in metadata.entry_points.items()
+    )
+    (info / "entry_points.txt").write_text("".join(groups))

@@ -7,7 +7,6 @@ import yaml
 from packaging.requirements import InvalidRequirement, Requirement
 
 from torchtrend.errors import UsageError
-from torchtrend.projects.dependencies import INCLUDE_LINE, requirement_lines
 from torchtrend.projects.pins.declarations import (
     DEFAULT_GROUP,
     Declaration,
@@ -20,6 +19,7 @@ from torchtrend.projects.pins.declarations import (
     without_login,
 )
 from torchtrend.projects.pins.formats.scripts import read_script
+from torchtrend.projects.requirement_files import INCLUDE_LINE, requirement_lines
 
 _INDEX = re.compile(r"(?:--(?:extra-)?index-url|--find-links|-i|-f)[\s=]*[\"']?([^\s\"']+)[\"']?")
 _HARMLESS_OPTION = re.compile(r"--(trusted-host[\s=]+\S+|require-hashes|prefer-binary)")

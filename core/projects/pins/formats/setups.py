@@ -10,7 +10,6 @@ from contextlib import suppress
 from packaging.requirements import InvalidRequirement, Requirement
 
 from torchtrend.projects import syntax
-from torchtrend.projects.dependencies import requirement_lines
 from torchtrend.projects.pins.declarations import (
     DEFAULT_GROUP,
     Declaration,
@@ -21,6 +20,7 @@ from torchtrend.projects.pins.declarations import (
 )
 from torchtrend.projects.pins.formats.manifests import Entry, group_entries
 from torchtrend.projects.pins.formats.requirements import parse_requirements
+from torchtrend.projects.requirement_files import requirement_lines
 
 _KEYWORDS = ("install_requires", "extras_require", "dependency_links", None)  # None is `**more`
 _FILE_NAME = re.compile(r"[\w./-]*\w\.(txt|in|lock|toml|json|ya?ml)")
