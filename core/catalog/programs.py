@@ -12,7 +12,7 @@ from torchtrend.catalog.header import HeaderError, declared_packages
 from torchtrend.errors import UsageError
 from torchtrend.model.cases import Case
 from torchtrend.model.programs import Program
-from torchtrend.projects import build_settings
+from torchtrend.projects import build_settings, notebooks
 from torchtrend.projects.fingerprints import fingerprint, module_files, short_hash
 from torchtrend.projects.project import PYPROJECT, ProgramTable, Project, PyprojectError
 
@@ -21,7 +21,7 @@ PROGRAMS_SUITE = "programs"  # of those that have a name
 PYTHON = re.compile(r"python[\d.]*")
 RUNNERS = ("uv", "poetry", "pdm", "pipenv", "conda", "micromamba", "pixi", "hatch")
 SHELL_OPERATORS = ("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1")
-CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
+CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", notebooks.SUFFIX)
 
 
 def named_programs(project: Project) -> list[Case]:
@@ -57,6 +57,10 @@ def program_case(name: str, declared: ProgramTable, project: Project) -> Case:
     files = list(_command_files(program.command, project))
     own_packages = [package for file in files[:1] for package in _header_packages(file)]
     files += _test_files(program.tests, project)
+    if program.notebook:
+        cells = notebooks.read_cells(project.folder / program.notebook)
+        own_packages += ["ipython"] if notebooks.needs_ipython(cells.values()) else []
+        files = [project.folder / program.notebook]
     if program.tests:
         own_packages.append("pytest")
         if any(re.search(rb"\bbenchmark[(.]", file.read_bytes()) for file in files):
@@ -124,6 +128,11 @@ def _check_command(words: list[str], project: Project) -> tuple[str, ...]:
             f"{first} would bring its own torch. Start the command with plain `python`, so that "
             "each build runs it with its own torch."
         )
+    notebook, *arguments = words[1:] if PYTHON.fullmatch(first) and words[1:] else words
+    if notebook.endswith(notebooks.SUFFIX):
+        if arguments:
+            raise UsageError(f"A notebook takes no arguments. Write only {notebook}.")
+        return (notebook,)
     if PYTHON.fullmatch(first):
         return "python", *words[1:]
     return ("python", *words) if first.endswith(".py") else tuple(words)

@@ -25,6 +25,11 @@ class Program:
     network: bool = False  # it may reach servers that it did not start
     limits: tuple[Limit, ...] = ()
 
+    @property
+    def notebook(self) -> str | None:
+        """The Jupyter notebook that the command names in place of an executable."""
+        return next((word for word in self.command[:1] if word.endswith(".ipynb")), None)
+
 
 @dataclass(frozen=True)
 class ProgramRun:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from torchtrend.projects import syntax
+from torchtrend.errors import UsageError
+from torchtrend.projects import notebooks, syntax
 from torchtrend.projects.code_text import code_text, stable_repr
 
 Import = tuple[str, int]  # a module's name, and the number of dots before it
@@ -54,8 +55,10 @@ def _read(file: Path, mtime_ns: int) -> tuple[str, list[Import]]:
     """Return the file's hash and its imports. `mtime_ns` is only part of the cache's key."""
     content = file.read_bytes()
     try:
-        tree = syntax.parse(content) if file.suffix == ".py" else None
-    except (SyntaxError, ValueError):  # running the file reports the error
+        if file.suffix == notebooks.SUFFIX:
+            content = "\n".join(notebooks.read_cells(file).values()).encode()
+        tree = syntax.parse(content) if file.suffix in (".py", notebooks.SUFFIX) else None
+    except (SyntaxError, ValueError, UsageError):  # running the file reports the error
         tree = None
     if tree is None:
         return short_hash(content.splitlines()), []

@@ -1,5 +1,6 @@
 """A team's repository, made of a few files."""
 
+import json
 import subprocess
 import textwrap
 from pathlib import Path
@@ -25,6 +26,18 @@ def write_project(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(textwrap.dedent(text))
     return folder
+
+
+def notebook(*sources, **metadata):
+    """Return a notebook's text. A source that starts with "# " is a cell of Markdown."""
+    cells = [
+        {
+            "cell_type": "markdown" if source.startswith("# ") else "code",
+            "source": textwrap.dedent(source).strip("\n").splitlines(keepends=True),
+        }
+        for source in sources
+    ]
+    return json.dumps({"nbformat": 4, "cells": cells, "metadata": metadata})
 
 
 def git(folder, *arguments):

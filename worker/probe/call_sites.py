@@ -18,7 +18,7 @@ from typing import Any, Iterator, Optional, Tuple
 
 import torch
 
-from torchtrend.worker.probe import compiler
+from torchtrend.worker.probe import cells, compiler
 from torchtrend.worker.probe.variables import PROJECT_VARIABLE
 
 CallSite = Tuple[Optional[str], Optional[str]]  # "file:line", and a path such as "Net.blocks.1"
@@ -143,7 +143,8 @@ def _user_file(filename: str) -> str | None:
     staging = _PACKAGE_FOLDER.parent
     project = Path(os.environ.get(PROJECT_VARIABLE) or _START_FOLDER)
     in_project_copy = staging in project.parents and project in file.parents
-    if (staging in file.parents and not in_project_copy) or not os.path.isfile(file):  # noqa: PTH113
+    exists = os.path.isfile(cells.file_of(str(file)))  # noqa: PTH113
+    if (staging in file.parents and not in_project_copy) or not exists:
         return None
     tops = [top for top in (project, _START_FOLDER) if top in file.parents and top != top.parent]
     return str(file.relative_to(tops[0]) if tops else file)

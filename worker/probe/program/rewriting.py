@@ -38,11 +38,21 @@ def rewrite(
     return ast.fix_missing_locations(rewritten)
 
 
+def rewrite_cells(cells: dict[str, ast.Module], file: str, keys: Container[str] | None) -> None:
+    """Rewrite a notebook's cells in place, as one file. A key names no cell, but a line does."""
+    statements = [statement for tree in cells.values() for statement in tree.body]
+    rewriter = _Rewriter(ast.Module(statements, []), file, keys, None)
+    for name, tree in cells.items():
+        rewriter.place = name
+        ast.fix_missing_locations(rewriter.visit(tree))
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(
         self, tree: ast.AST, file: str, keys: Container[str] | None, allows: Filter | None
     ) -> None:
         self._file, self._keys, self._allows = file, keys, allows
+        self.place = file  # in which lines are counted
         self._function, self._in_loop = "", False
         self._seen: Counter[str] = Counter()
         self._compiled = {"forward"} | {
@@ -166,7 +176,7 @@ class _Rewriter(ast.NodeTransformer):
         is_allowed = self._allows is None or self._allows(self._function, node)
         if not is_allowed or (self._keys is not None and key not in self._keys):
             return None
-        site: Any = key, f"{self._file}:{node.lineno}", *facts
+        site: Any = key, f"{self.place}:{node.lineno}", *facts
         return ast.Constant(site)
 
 

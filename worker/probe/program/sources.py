@@ -18,7 +18,7 @@ from torchtrend.worker.probe.variables import PROJECT_VARIABLE
 
 _PROJECT = os.environ.get(PROJECT_VARIABLE, "")
 _OURS = str(Path(__file__).parents[3])
-_keys: list[str] | None = None
+_keys: list[str] | None = []
 
 
 def rewrite_as_loaded(keys: list[str] | None) -> None:
@@ -88,6 +88,15 @@ def _compile(source: bytes, path: str, mode: str) -> CodeType:
         tree = rewriting.rewrite(parsed, name, _keys, allows)
     code: CodeType = compile(tree, path, mode, dont_inherit=True)
     return code
+
+
+def parse_cells(notebook: str, cells: dict[str, str]) -> dict[str, ast.Module]:
+    """Return the rewritten tree of each cell, by the name under which it is compiled."""
+    trees = {name: ast.parse(code, name) for name, code in cells.items()}  # noqa: TID251
+    if file := _wanted_name(notebook):
+        shown = {file + name[len(notebook) :]: tree for name, tree in trees.items()}
+        rewriting.rewrite_cells(shown, file, _keys)
+    return trees
 
 
 class _MainScript:

@@ -25,6 +25,7 @@ from torchtrend.worker.environments import Environment
 from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.probe.program import channel
+from torchtrend.worker.subjects.programs import notebook
 from torchtrend.worker.subjects.programs.kept_files import KeptFiles
 from torchtrend.worker.subjects.programs.run import Run
 
@@ -81,6 +82,7 @@ class Launcher:
             _write_shims(folder, context.environments[build], metadata, self._staged)
         self.has_network = self.program.network or context.settings.unconfined
         self._own_files = {build: self._files_of(build) for build in context.environments}
+        self._commands = {b: self._command_of(b, n) for n, b in enumerate(context.environments)}
         self.kept_files = KeptFiles(self._staged / "kept", list(context.environments))
         if context.settings.unconfined:
             context.notes.append(UNCONFINED)
@@ -101,7 +103,7 @@ class Launcher:
     ) -> Iterator[Run]:
         """Yield a run that waits, stopped, for its first turn. `plan` is for our hooks in it."""
         caches, port = self.context.caches(lane.number, build), _free_port()
-        words = _with_port(extras.command or self.command, port)
+        words = _with_port(extras.command or self._commands[build], port)
         command = [self._redirect(word, build) for word in words]
         packages = self.context.environments[build].package_folders
         hash_seed = {"PYTHONHASHSEED": str(plan["seed"])} if "seed" in plan else {}
@@ -138,6 +140,12 @@ class Launcher:
         checkout, environment = self.context.sides[build].checkout, self.context.environments[build]
         generated = [(str(self._project / place), copy) for place, copy in environment.generated]
         return [*(_files_at(checkout, self._project) if checkout else []), *generated]
+
+    def _command_of(self, build: str, number: int) -> Sequence[str]:
+        if not self.program.notebook:
+            return self.command
+        checkout, cells = self.context.sides[build].checkout, self._staged / f"cells-{number}.json"
+        return notebook.stage(self._project / self.program.notebook, self._project, checkout, cells)
 
     def _root(self, build: str) -> Path:
         """Return where the build finds the project. Only a sandbox can show a ref in its place."""

@@ -194,7 +194,8 @@ class Run:
             errors = _ERROR_LINE.findall(self.output()) if status == 1 else []
             ending = f": {errors[-1][1][:300]}" if errors else "."
             kind: FailureKind = "killed" if status == -signal.SIGKILL else "code"
-            self._fail(f"The program {describe_exit(status)}{ending}", kind)
+            cell = "".join(f" at {event['source']}" for event in self.events["raised"][-1:])
+            self._fail(f"The program {describe_exit(status)}{cell}{ending}", kind)
         # An exit at the very end of a turn is heard only in the next, when our clock has moved on.
         self.seconds, self.ended = max(self.seconds, at), True
 

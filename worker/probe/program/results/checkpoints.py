@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import linecache
 import os
 import shutil
 import sys
@@ -14,6 +15,7 @@ from typing import Any, Iterator, Mapping
 
 import torch
 
+from torchtrend.worker.probe.cells import CELL
 from torchtrend.worker.probe.program import channel, sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_main_process
@@ -115,7 +117,9 @@ def _ways_of_loading() -> list[dict[str, Any]]:
     """Return the options of each `torch.load` in the user's modules, whether it ran or not."""
     files = {vars(m).get("__file__") for m in list(sys.modules.values()) if hasattr(m, "__dict__")}
     own = (f for f in files if isinstance(f, str) and f.endswith(".py") and sources.shown_name(f))
-    trees = (ast.parse(Path(file).read_bytes()) for file in own if Path(file).is_file())  # noqa: TID251
+    codes: list[Any] = [Path(file).read_bytes() for file in own if Path(file).is_file()]
+    codes += ["".join(linecache.getlines(name)) for name in list(linecache.cache) if CELL in name]
+    trees = (ast.parse(code) for code in codes)  # noqa: TID251
     calls: list[Any] = [node for tree in trees for node in ast.walk(tree) if _is_load(node)]
     # An option that only a run could tell is taken to be the one that opens most.
     ways = (
