@@ -36,6 +36,7 @@ from torchtrend.formatting.comparisons import (
     verdict,
     verdict_counts,
     verdicts,
+    with_advice,
 )
 from torchtrend.formatting.decisions import ANSWERS, beside_decision, decision, grounds, regressed
 from torchtrend.formatting.documents import (

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from torchtrend.formatting import results
+from torchtrend.formatting.advice import advice
 from torchtrend.formatting.causes import cause, cause_details, hidden_loss, used_by
 from torchtrend.formatting.changes import metric_change, why_unsure
 from torchtrend.formatting.programs import (
@@ -15,7 +16,7 @@ from torchtrend.formatting.programs import (
     how_it_ran,
     shown_changes,
 )
-from torchtrend.formatting.units import change, first_line, printable
+from torchtrend.formatting.units import as_sentence, change, first_line, printable
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.deltas import (
@@ -27,6 +28,7 @@ from torchtrend.model.deltas import (
     untold_by_time,
 )
 from torchtrend.model.documents import TimeVerdict
+from torchtrend.model.measurements import Failure
 from torchtrend.model.metrics import METRICS
 
 TRACEBACK_FRAME = re.compile(r'^  File "(.+)", line (\d+), in .+\n    (.+)', re.MULTILINE)
@@ -133,7 +135,17 @@ def error(comparison: Comparison) -> str | None:
     if (failed := comparison.failure) is None:
         return None
     builds = " and ".join(failed.builds)
-    return printable(f"In {builds}: {failed.failure.reason}\n{failed.failure.traceback}").strip()
+    return printable(
+        f"In {builds}: {with_advice(failed.failure)}\n{failed.failure.traceback}"
+    ).strip()
+
+
+def with_advice(failure: Failure) -> str:
+    """Return the reason for a failure, with what to do about it in its first line."""
+    first, newline, rest = failure.reason.partition("\n")
+    if failure.advice is None:
+        return failure.reason
+    return f"{as_sentence(first)} {advice(failure.advice)}{newline}{rest}"
 
 
 def error_places(comparison: Comparison) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from torchtrend.formatting.advice import advice
 from torchtrend.formatting.changes import metric_harm
 from torchtrend.formatting.program_decisions import program_grounds
 from torchtrend.formatting.programs import case_name
@@ -32,6 +33,10 @@ def decision(of: Decision, quote: Quote = str) -> str:
 
 def grounds(of: Decision, quote: Quote = str) -> str:
     """Return the part of the decision's sentence that follows the answer."""
+    return f"{_facts(of, quote)} {quote(advice(of.advice))}" if of.advice else _facts(of, quote)
+
+
+def _facts(of: Decision, quote: Quote) -> str:
     gaps = [_gap(gap, quote) for gap in of.gaps]
     if of.program:
         return program_grounds(of, of.program, gaps, quote)

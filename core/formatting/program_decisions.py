@@ -1,8 +1,8 @@
 """How the decision on one program reads. Its figures are those of `programs.figures`."""
 
-import re
 from collections.abc import Iterator, Sequence
 
+from torchtrend.diagnosis.last_words import EXCEPTION_LINE
 from torchtrend.formatting import results
 from torchtrend.formatting.changes import metric_harm
 from torchtrend.formatting.programs import (
@@ -14,7 +14,7 @@ from torchtrend.formatting.programs import (
     shown_changes,
 )
 from torchtrend.formatting.results import Quote
-from torchtrend.formatting.units import count, duration, first_line, listed, printable
+from torchtrend.formatting.units import as_sentence, count, duration, first_line, listed, printable
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import CaseFailure, Comparison
 from torchtrend.model.decisions import Decision
@@ -23,11 +23,6 @@ from torchtrend.model.metrics import METRICS
 from torchtrend.model.programs import ProgramRun
 
 MAX_ERROR_CHARACTERS = 240
-# An exception's own line. That of torchrun only says that a rank has failed.
-_EXCEPTION_LINE = re.compile(
-    r"^(?:\[rank\d+\]: |E +)?((?![\w.]*ChildFailedError)[\w.]*(?:Error|Exception)(?::.*)?)$",
-    re.MULTILINE,
-)
 
 
 def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quote: Quote) -> str:
@@ -37,7 +32,8 @@ def program_grounds(of: Decision, program: Comparison, gaps: Sequence[str], quot
     name, old, new = quote(short_command(run.command)), quote(of.baseline), quote(of.candidate)
     if failed := program.failure:
         clause = "; ".join([f"{name} {_fails(program, failed, quote)}", *gaps])
-        return f"{clause}. {quote(_last_words(failed.failure))}"
+        words = _last_words(failed.failure)
+        return f"{clause}. {quote(as_sentence(words) if of.advice else words)}"
     harms = list(_harms(program, run))
     if leading is None:
         start = f"{name} was not timed in both {old} and {new}"
@@ -156,7 +152,7 @@ def _fails(program: Comparison, failed: CaseFailure, quote: Quote) -> str:
 def _last_words(failure: Failure) -> str:
     """Return the reason for a failure, with the error's last line where the reason lacks that."""
     reason = first_line(printable(failure.reason))
-    lines = _EXCEPTION_LINE.findall(printable(failure.traceback))
+    lines = EXCEPTION_LINE.findall(printable(failure.traceback))
     if lines and not any(line[:80].strip() in reason for line in lines):
         reason = f"{reason} {lines[-1]}"
     return reason if len(reason) <= MAX_ERROR_CHARACTERS else f"{reason[:MAX_ERROR_CHARACTERS]}…"

@@ -117,3 +117,8 @@ def printable(text: str) -> str:
 
 def three_digits(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def as_sentence(text: str) -> str:
+    """Return another program's words with a full stop, so that a sentence can follow them."""
+    return text if text.endswith((".", "!", "?", "…")) else f"{text}."

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torchtrend.model.advice import Advice
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison, Kind
 from torchtrend.model.metrics import Metric
@@ -65,6 +66,7 @@ class Decision:
     bound: float = 1.0  # the highest ratio of a speed that any interval allows
     screened_cases: int = 0  # in which only a large change of another metric would have shown
     last_good: str | None = None  # the last build that is safe against the baseline
+    advice: Advice | None = None  # where every case failed, and all for one cause
     # The next three cover every pair of builds that a run reports, and not only these two.
     timed_cases: int = 0
     regressed_cases: int = 0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torchtrend.model.advice import Advice
 from torchtrend.model.metrics import Metric, Trial
 from torchtrend.model.programs import Part, ProgramRun, Wait
 from torchtrend.model.results import ResultCheck
@@ -96,6 +97,7 @@ class Failure:
     reason: str
     traceback: str = ""
     kind: FailureKind = "code"
+    advice: Advice | None = None  # for a program that ran under no build
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ def decide(
     # A program's start-up thins out a change in its steps, which a long run feels in full.
     speeds = [change for change in changes if METRICS[change.metric].is_speed]
     only = comparisons[0] if cases == len(comparisons) == 1 else None
+    advice = {c.failure.failure.advice if c.failure else None for c in comparisons}
     decision = Decision(
         answer=answer,
         baseline=baseline,
@@ -37,6 +38,7 @@ def decide(
         bound=max((change.ratio_high or 1 for change in speeds), default=1),
         screened_cases=sum(map(_has_a_screened_metric, comparisons)),
         last_good=candidate if answer == "safe" else None,
+        advice=advice.pop() if len(advice) == 1 else None,
     )
     return over_all_pairs(decision, comparisons, lacks_a_build=False)
 

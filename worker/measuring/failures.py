@@ -1,6 +1,7 @@
 """What a failure of measured code means, for every kind of subject.
 
 - A failure counts against a build only if it repeats when the case is retried alone.
+- A program that fails alike in every build, before anything has passed, has repeated it already.
 - A case that passes the retry is flaky. It gets a doubt, and no later failure of it counts.
 - The first SIGKILL leaves no doubt, because it may have come from outside. Nor does running out of
   memory while another lane held some.
@@ -108,6 +109,11 @@ class FailurePolicy:
         while self._pending:
             self._results.suspended -= self._pending.keys()
             incidents = [i for i in self._pending.values() if i.case in self._results.cases]
+            if self._fail_alike(incidents):
+                self._pending = {}
+                for incident in incidents:
+                    self._judge(incident, repeat=incident)
+                break
             retried = [i for i in incidents if not self._is_skip(i) and not self._is_flaky(i)]
             self._pending, self._repeats = {}, dict.fromkeys(i.key for i in retried)
             for build in dict.fromkeys(incident.build for incident in retried):
@@ -130,6 +136,17 @@ class FailurePolicy:
             self._killed.add(incident.key)
         elif not (incident.crowded and incident.failure.kind in ("killed", "out_of_memory")):
             self._note_flaky(incident)
+
+    def _fail_alike(self, incidents: Collection[Incident]) -> bool:
+        """True if a program, or each of its tests, failed its first run in all builds as one."""
+        cases, builds = self._results.cases, self._results.builds
+        return (
+            len(builds) > 1
+            and len(incidents) == len(cases) * len(builds)
+            and len({incident.failure.reason for incident in incidents}) == 1
+            and all(i.case.program and i.failure.kind != "killed" for i in incidents)
+            and not any(self._results.measurement(i.case, i.build).survey for i in incidents)
+        )
 
     def _is_skip(self, incident: Incident) -> bool:
         """True if the build declined the case from its first run on, which needs no retry."""

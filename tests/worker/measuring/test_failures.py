@@ -6,6 +6,7 @@ from torchtrend.errors import DISK_FULL, TorchtrendError
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure, Survey
 from torchtrend.model.options import Options
+from torchtrend.model.programs import Program
 from torchtrend.sandbox.disk import FULL_DISK
 from torchtrend.sandbox.plan import Refusal
 from torchtrend.worker.measuring.failures import MAX_FLAKY_FAILURES, FailurePolicy, Incident
@@ -142,3 +143,22 @@ def test_a_full_disk_or_a_refusal_of_the_only_case_ends_the_job(cases, refusal, 
     with pytest.raises(TorchtrendError, match=error):
         job.fail(BOOM, on_retry=BOOM, refusals=[refusal])
     assert job.new.failure is None
+
+
+@pytest.mark.parametrize(
+    ("program", "failures", "is_retried"),
+    [
+        (Program(("train",)), (BOOM, BOOM), False),
+        (Program(("train",)), (BOOM, NO_MEMORY), True),
+        (Program(("train",)), (KILLED, KILLED), True),
+        (None, (BOOM, BOOM), True),
+    ],
+)
+def test_a_program_that_fails_alike_in_every_build_is_not_retried(program, failures, is_retried):
+    case = Case("step", program=program)
+    job = Job([case], passed=False)
+    for build, failure in zip(("old", "new"), failures, strict=True):
+        job.policy.report(Incident(case, build, failure))
+    job.settle()
+    assert bool(job.retried) == is_retried
+    assert is_retried or job.old.failure == job.new.failure == BOOM

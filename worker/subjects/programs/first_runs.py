@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from torchtrend import formatting
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure, Survey
 from torchtrend.model.programs import ProgramRun
@@ -30,10 +31,8 @@ START_UP_METRICS = ("import", "first_step", "time")
 # These read a function's bytecode, and may refuse one that we have rewritten.
 COMPILERS = re.compile("_dynamo|numba|__torchtrend")
 USERS_FRAME = re.compile(r'File "(?!.*(?:site|dist)-packages|.*/lib/python)(.+)", line (\d+)')
-NEVER_RAN = (
-    "It ran under no build. A program gets only some of your variables, and the time of "
-    "--timeout. Pass a variable on with --env NAME."
-)
+# Shortening cannot cause these, whereas it may keep a file from being written.
+NOT_OF_SHORTENING = ("module", "version", "python", "library", "variable", "command", "gpu")
 
 
 class FirstRuns:
@@ -59,8 +58,8 @@ class FirstRuns:
             self._run_in(lane, build)
         self._subject.failures.settle(lambda build, _: self._run_in(lane, build))
         if not self.outlines:
-            self._context.notes.append(NEVER_RAN)
-        elif rewrote != self._rewrites:
+            return
+        if rewrote != self._rewrites:
             self.run(lane)
         elif self._late_failures.keys() == self.outlines.keys():
             self.shorten_less(lane, next(iter(self._late_failures.values())))
@@ -71,6 +70,12 @@ class FirstRuns:
 
     def shorten_less(self, lane: Lane, failure: Failure) -> None:
         """Make another plan, since with the last one the program has failed in every build."""
+        advised = self._subject.advised(failure, next(iter(self.outlines)))
+        if advised.advice and advised.advice.kind in NOT_OF_SHORTENING:
+            reason = formatting.with_advice(advised)
+            self._context.notes.append(f"It fails in every build before its end. {reason}")
+            self._make_plan(True, [self._line_of(failure)])
+            return
         loops = (loop for outline in self.outlines.values() for loop in outline.loops.values())
         cut = (loop for loop in loops if loop["cut"] or loop.key in self.plan.caps)
         if self._cuts == "all" and not all(loop["optimizer"] for loop in cut):

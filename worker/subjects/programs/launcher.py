@@ -141,6 +141,13 @@ class Launcher:
         generated = [(str(self._project / place), copy) for place, copy in environment.generated]
         return [*(_files_at(checkout, self._project) if checkout else []), *generated]
 
+    def variable_names(self, build: str) -> set[str]:
+        """Return the names of the variables that the program gets."""
+        passed = (
+            self.context.variables_of(0, build, cold=True) | self.context.sides[build].variables
+        )
+        return {*passed, *offline.variables(self.has_network), "PWD", "PYTHONPATH", "MASTER_PORT"}
+
     def _command_of(self, build: str, number: int) -> Sequence[str]:
         if not self.program.notebook:
             return self.command

@@ -1,7 +1,9 @@
 """What commands and tests share: their launcher, their lanes and the checks of their first runs."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -11,14 +13,16 @@ from torchtrend.formatting import printable
 from torchtrend.model.builds import version_key
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import UnknownCause
-from torchtrend.model.measurements import OpSample
+from torchtrend.model.measurements import Failure, OpSample
 from torchtrend.model.warnings import ProgramWarning
+from torchtrend.settings import PREFIX
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.lanes import host_turn, lanes_that_fit, note_other_users
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.subject import NoProfile, Subject
 from torchtrend.worker.sides import Requirements
+from torchtrend.worker.subjects.programs.advice import advise
 from torchtrend.worker.subjects.programs.launcher import Lane, Launcher
 from torchtrend.worker.subjects.programs.run import Run
 
@@ -61,6 +65,24 @@ class ProgramSubject(Subject[Lane]):
             yield [Lane(number, cores[number], first) for number in numbers]
         if first:
             context.notes += [*self.failures.refusals.notes(), *self.launcher.kept_files.notes()]
+            self._advise_on_what_never_ran()
+
+    def advised(self, failure: Failure, build: str) -> Failure:
+        """Return the failure with its likeliest cause, unless it is a skip or the sandbox's."""
+        if failure.verdict != "error" or failure.kind == "sandbox":
+            return failure
+        project, notebook = Path(self.launcher.case.project or ""), self.launcher.program.notebook
+        given = self.launcher.variable_names(build)
+        dropped = {name for name in os.environ.keys() - given if not name.startswith(PREFIX)}
+        start = (project / notebook).parent if notebook else project
+        return replace(failure, advice=advise(failure, project, start, dropped))
+
+    def _advise_on_what_never_ran(self) -> None:
+        for case in self.results.cases:
+            if not any(measurement.survey for measurement in self.results.measurements(case)):
+                for build in self.results.builds:
+                    if failure := self.results.measurement(case, build).failure:
+                        self.results.edit(case, build).failure = self.advised(failure, build)
 
     def _devices(self) -> set[str]:
         """Return the devices that the program has been seen to use."""
