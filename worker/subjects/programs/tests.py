@@ -169,7 +169,8 @@ class Tests(ProgramSubject):
                 blamed = self.failures.refusals.to_blame(COLLECTING, failure, refusals)
                 if FULL_DISK in blamed:
                     raise DiskFullError
-                reason = describe_refusals(build, failure, blamed) if blamed else failure.reason
+                reason = formatting.with_advice(self.advised(failure, build))
+                reason = describe_refusals(build, failure, blamed) if blamed else reason
                 detail = f"{reason}\n{failure.traceback}"
             raise TorchtrendError(f"pytest found no test to run. {detail}".strip())
         collected = {"", *(test.partition("::")[0] for test in tests)}
