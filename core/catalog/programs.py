@@ -129,7 +129,7 @@ def _check_command(words: list[str], project: Project) -> tuple[str, ...]:
             "each build runs it with its own torch."
         )
     notebook, *arguments = words[1:] if PYTHON.fullmatch(first) and words[1:] else words
-    if notebook.endswith(notebooks.SUFFIX):
+    if notebook.lower().endswith(notebooks.SUFFIX):
         if arguments:
             raise UsageError(f"A notebook takes no arguments. Write only {notebook}.")
         return (notebook,)

@@ -28,7 +28,7 @@ class Program:
     @property
     def notebook(self) -> str | None:
         """The Jupyter notebook that the command names in place of an executable."""
-        return next((word for word in self.command[:1] if word.endswith(".ipynb")), None)
+        return next((word for word in self.command[:1] if word.lower().endswith(".ipynb")), None)
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,9 @@ def _read(file: Path, mtime_ns: int) -> tuple[str, list[Import]]:
     """Return the file's hash and its imports. `mtime_ns` is only part of the cache's key."""
     content = file.read_bytes()
     try:
-        if file.suffix == notebooks.SUFFIX:
+        if is_notebook := file.suffix.lower() == notebooks.SUFFIX:
             content = "\n".join(notebooks.read_cells(file).values()).encode()
-        tree = syntax.parse(content) if file.suffix in (".py", notebooks.SUFFIX) else None
+        tree = syntax.parse(content) if is_notebook or file.suffix == ".py" else None
     except (SyntaxError, ValueError, UsageError):  # running the file reports the error
         tree = None
     if tree is None:

@@ -21,6 +21,12 @@ def test_the_command_is_the_notebook(tmp_path, command):
     assert (case.description, case.packages) == ("docs/demo.ipynb", ())
 
 
+def test_the_suffix_may_be_in_capitals(tmp_path):
+    plain = case_of(tmp_path, {"A.IPYNB": notebook("x = 1")}, "A.IPYNB")
+    titled = case_of(tmp_path, {"A.IPYNB": notebook("# Title", "x = 1")}, "A.IPYNB")
+    assert plain.program.notebook and plain.revision == titled.revision
+
+
 def test_a_named_program_may_be_a_notebook(tmp_path):
     table = {"pyproject.toml": "[tool.torchtrend.programs]\ndemo.command = 'A=1 docs/demo.ipynb'"}
     (case,) = named_programs(read_project(write_project(tmp_path, FILES | table)))

@@ -88,7 +88,7 @@ def _variables_read(output: str, project: Path) -> Iterator[str]:
     for file in {project / (plain or short) for plain, short in _FRAME.findall(output)}:
         if file.is_relative_to(project) and "site-packages" not in file.parts:
             try:
-                is_notebook = file.suffix == notebooks.SUFFIX
+                is_notebook = file.suffix.lower() == notebooks.SUFFIX
                 codes = notebooks.read_cells(file).values() if is_notebook else [read_text(file)]
             except UsageError:
                 continue
