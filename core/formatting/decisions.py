@@ -7,7 +7,7 @@ from torchtrend.formatting.changes import metric_harm
 from torchtrend.formatting.program_decisions import program_grounds
 from torchtrend.formatting.programs import case_name
 from torchtrend.formatting.results import Quote
-from torchtrend.formatting.units import at_most, change, count, listed
+from torchtrend.formatting.units import at_most, change, count, listed, printable
 from torchtrend.model.decisions import Answer, Decision, Doubt, Gap, GapKind, Harm
 from torchtrend.model.metrics import METRICS
 
@@ -24,6 +24,7 @@ GAPS: dict[GapKind, str] = {
     "unreadable_file": "a selected file could not be read",
     "unreadable_runs": "some runs of the two could not be read",
 }
+MAX_REASON_CHARACTERS = 100  # a longer one stands only among the builds, as this may be a subject
 
 
 def decision(of: Decision, quote: Quote = str) -> str:
@@ -33,7 +34,10 @@ def decision(of: Decision, quote: Quote = str) -> str:
 
 def grounds(of: Decision, quote: Quote = str) -> str:
     """Return the part of the decision's sentence that follows the answer."""
-    return f"{_facts(of, quote)} {quote(advice(of.advice))}" if of.advice else _facts(of, quote)
+    reasons = dict.fromkeys(gap.reason for gap in of.gaps if gap.reason)
+    short = [reason for reason in reasons if len(reason) <= MAX_REASON_CHARACTERS]
+    after = [*map(printable, short), *([advice(of.advice)] if of.advice else [])]
+    return " ".join([_facts(of, quote), *map(quote, after)])
 
 
 def _facts(of: Decision, quote: Quote) -> str:

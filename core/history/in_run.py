@@ -56,7 +56,8 @@ def gaps_of_run(session: Session, run: RunRow, baseline: str, candidate: str) ->
         idle: GapKind = "queued" if run.state == "queued" else "waiting"
         return [Gap("running" if "running" in states else idle)]
     unusable = unusable_builds(session, run)
-    gaps = [Gap("unusable_build", name) for name in (baseline, candidate) if name in unusable]
+    ends = (name for name in (baseline, candidate) if name in unusable)
+    gaps = [Gap("unusable_build", name, reason=unusable[name]) for name in ends]
     if any(job.disk_full for job in run_jobs):
         gaps.append(Gap("disk_full"))
     if run.state == "cancelled":
@@ -74,7 +75,8 @@ def typed_command(session: Session, run_id: int) -> Case | None:
     return next((case for case in cases if case.program and case.name == COMMAND_NAME), None)
 
 
-def unusable_builds(session: Session, run: RunRow) -> set[str]:
-    """Return the names of the builds that could not be resolved, or that a job could not open."""
+def unusable_builds(session: Session, run: RunRow) -> dict[str, str]:
+    """Return, by name, why builds could not be resolved, or why a job could not open them."""
     met = results.builds_met(session, [run.id])[run.id]
-    return {name for name, _, error in met if error} | {b.name for b in run.builds if b.problem}
+    problems = {build.name: build.problem for build in run.builds if build.problem}
+    return {name: error for name, _, error in met if error} | problems

@@ -50,6 +50,7 @@ class Gap:
     kind: GapKind
     build: str | None = None  # that could not be used
     among_runs: bool = False  # the decision rests on several runs, and this is a gap of one
+    reason: str | None = None  # why the build could not be used
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,8 +58,9 @@ class Dependencies:
     sources: Sources = field(default_factory=Sources)
     installed: Installed | None = None
     problem: str | None = None  # why they cannot be installed
-    folder: Path | None = None  # the project's
-    metadata: Metadata = field(default_factory=Metadata)  # the project's
+    # Two commits that differ only in these share the versions of their packages.
+    folder: Path | None = field(default=None, compare=False)
+    metadata: Metadata = field(default_factory=Metadata, compare=False)
     origin: str | None = None  # the environment or the files, as the report names them
     notes: tuple[str, ...] = ()
 
@@ -103,10 +104,14 @@ class _Reader:
         self._notes: list[str] = []
 
     def read_beside(self, installed: Installed) -> Dependencies:
-        self._read_sources(self._top)
-        for file in self._requirements_files():
-            list(file_lines(file, self._top, self._sources))
+        try:
+            self._read_sources(self._top)
+            for file in self._requirements_files():
+                list(file_lines(file, self._top, self._sources))
+        except UsageError as error:  # no package is taken from that file
+            self._notes.append(f"The project's own indexes, if it has any, are not known. {error}")
         return Dependencies(
+            notes=tuple(self._notes),
             sources=self._result_sources(installed.packages, only_direct=True),
             installed=installed,
             folder=self._top,
@@ -135,7 +140,14 @@ class _Reader:
 
         direct = {canonicalize_name(m.name): d for d, m in self._packages.items() if m.name}
         excluded = {*direct, *uv_tables.listed(folders, "exclude-dependencies")}
-        required = (text for text in self._required if Requirement(text).name not in excluded)
+        required = [text for text in self._required if Requirement(text).name not in excluded]
+        sources = self._result_sources(direct)
+        for name in (Requirement(text).name for text in required):
+            if (name, None) in sources.assigned:  # the index may have a stranger's of that name
+                raise UsageError(
+                    f"The project takes {name} neither from one index nor from a source that can "
+                    "be found. Install it in an environment, and name that with --packages-from."
+                )
         files = [*self._files, *([lock.file.name] if lock else [])]
         return Dependencies(
             required=tuple(sorted(required)),
@@ -144,7 +156,7 @@ class _Reader:
             excluded=tuple(sorted(name for name in excluded if not comes_with_torch(name))),
             direct=tuple((name, d) for name, d in sorted(direct.items()) if d != self._itself),
             pythons=tuple(filter(None, [self._pinned_python(), *self._pythons])),
-            sources=self._result_sources(direct),
+            sources=sources,
             folder=self._top,
             metadata=self.metadata,
             origin=", ".join(dict.fromkeys(files)) or None,

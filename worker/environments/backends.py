@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,12 @@ from pathlib import Path
 from typing import Literal
 
 from packaging.requirements import InvalidRequirement
-from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
+from pyproject_hooks import (
+    BackendUnavailable,
+    BuildBackendHookCaller,
+    BuildBackendWarning,
+    HookMissing,
+)
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.projects.direct import Direct
@@ -36,6 +42,8 @@ LEGACY = {"requires": ["setuptools<80"], "build-backend": "setuptools.build_meta
 # Objects that were compiled against the user's torch must not be found again.
 SETUPTOOLS_FOLDERS = "[build]\nbuild_base = {0}/build\n[egg_info]\negg_base = {0}\n"
 _IMPORTS_TORCH = re.compile(rb"^\s*(import|from) torch\b", re.MULTILINE)
+
+warnings.simplefilter("ignore", BuildBackendWarning)  # they are for whoever publishes a package
 
 
 class BackendError(TorchtrendError):

@@ -69,17 +69,19 @@ def _attempt(target: Target, resolve: Resolve, may_build: bool = True) -> str | 
 
 
 def _loosened(target: Target, conflict: UvError, resolve: Resolve) -> Target:
-    if target.ranges and isinstance(_attempt(replace(target, ranges=()), resolve), str):
-        ranges, target = target.ranges, replace(target, ranges=())
-        for text in ranges:
-            trial = replace(target, ranges=(*target.ranges, text))
-            target = trial if isinstance(_attempt(trial, resolve), str) else target
-        return target
+    if target.ranges:
+        bare = replace(target, ranges=())
+        if isinstance(outcome := _attempt(bare, resolve), UvError):
+            return replace(_loosened(bare, outcome, resolve), ranges=target.ranges)
+        for text in target.ranges:
+            trial = replace(bare, ranges=(*bare.ranges, text))
+            bare = trial if isinstance(_attempt(trial, resolve), str) else bare
+        return bare
     requested = {package.name: package for package in target.packages}
     named = set(re.findall(r"[\w.-]*\w", str(conflict)))
     for name in sorted({*target.tied, *TIED_TO_TORCH} & named):
         package = requested.get(name, Requirement(name))
-        if isinstance(_attempt(replace(target, packages=[package], ranges=()), resolve), UvError):
+        if isinstance(_attempt(replace(target, packages=[package]), resolve), UvError):
             return _without(name if not package.specifier else str(package), target)
     for name, version, torch in _PINS_TORCH.findall(str(conflict)):
         name = canonicalize_name(name)

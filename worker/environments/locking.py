@@ -112,15 +112,22 @@ def _resolve(
         *map(str, target.packages),
     ]
     constraints = [*target.constraints, *(f"{name}=={pinned}" for name, pinned in shared.items())]
-    files = {
-        "constraints": "\n".join(constraints),
-        "overrides": "\n".join(target.project.overrides),
-        "excluded": "\n".join(target.project.excluded if target.packages else ()),
-        "lock": "\n".join(target.preferred),  # uv keeps what it can of the file that it is to write
+    lists = {
+        "constraints": constraints,
+        "overrides": target.project.overrides,
+        "excludes": target.project.excluded if target.packages else (),
     }
-    command = ["pip", "compile", "--constraints", "constraints", "--generate-hashes", *options]
-    command += ["--overrides", "overrides", "--excludes", "excluded"]
-    command += ["--output-file", "lock", "--no-header", "--python", str(target.python.path)]
+    files = {flag: "\n".join(lines) for flag, lines in lists.items() if lines}
+    command = ["pip", "compile", *(f"--{flag}={flag}" for flag in files), "--generate-hashes"]
+    files["lock"] = "\n".join(target.preferred)  # uv keeps what it can of the file that it writes
+    command += [
+        *options,
+        "--output-file",
+        "lock",
+        "--no-header",
+        "--python",
+        str(target.python.path),
+    ]
     if version.is_devrelease:  # otherwise uv prefers an old companion that pins no torch
         command += [f"--prerelease-package={name}=allow" for name in sorted(TIED_TO_TORCH)]
     status = f"{target.version}: resolving packages"

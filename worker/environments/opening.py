@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -27,8 +27,6 @@ from torchtrend.worker.environments.interpreters import (
 from torchtrend.worker.environments.linkage import unloadable
 from torchtrend.worker.environments.requirements import overriding, parse_packages, pins
 from torchtrend.worker.environments.stored import Stored, StoredEnvironments, reason_of
-
-_Source = str | Path  # a version or an interpreter; several builds may share one
 
 
 @dataclass
@@ -89,124 +87,117 @@ class _Opener:
     explicit: Sequence[Requirement]  # the packages that even an existing interpreter must have
     assemblers: Mapping[str, Assembler]
     opened: OpenEnvironments
-    names: dict[_Source, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    @property
-    def _project(self) -> Dependencies:
-        return self.stored.project
 
     def open(self, builds: Sequence[Build]) -> None:
-        project = self._project
+        project, versions, pythons = self.stored.project, dict[str, str](), dict[str, Path]()
         for build in builds:
-            with self._failure_of([build.name]):
+            with self._failure_of(build.name):
                 if problem := build.problem or (build.version and project.problem):
                     raise TorchtrendError(problem)
-                source = build.version or interpreter_of(build, self.stored.store.settings)
-                self.names[source].append(build.name)
-        own = project.installed.python if project.installed else None
-        if any(isinstance(source, str) or source == own for source in self.names):
-            self.opened.notes += notes.origin(project)
-
-        versions = {source: n[0] for source, n in self.names.items() if isinstance(source, str)}
-        added = self._version_to_add_from() if own in self.names else None
-        wanted = ({added: self.names[own][0]} if own and added else {}) | versions
-        while True:
-            stored = self.stored.open(wanted)
-            assemblies = self._assemble_all({version: stored[version] for version in versions})
-            if not [v for v, assembly in assemblies.items() if self._rules_out(v, assembly)]:
-                break
-        for version, assembly in assemblies.items():
-            self._keep(version, assembly)
-        for python in (source for source in self.names if isinstance(source, Path)):
-            with self._failure_of(self.names[python]):
-                if python == own:
-                    self._open_own(python, stored[added] if added else None)
+                if build.version:
+                    versions[build.name] = build.version
                 else:
-                    self._open_existing(python)
+                    pythons[build.name] = interpreter_of(build, self.stored.store.settings)
+        own = project.installed and project.installed.python
+        current = [name for name, python in pythons.items() if python == own]
+        self.opened.notes += notes.origin(project) if versions or current else []
 
-    def _version_to_add_from(self) -> str | None:
-        """Return the installed torch's release, if its environment must supply a package."""
-        installed = self._project.installed
+        # What `current` lacks comes from an environment with the release of its torch.
+        donor = self._release_that_supplies() if current else None
+        wanted = {version: name for name, version in reversed(versions.items())}
+        stored = self._open_releases(({donor: current[0]} if donor else {}) | wanted, versions)
+        for name, python in pythons.items():
+            with self._failure_of(name):
+                if name in current:
+                    self._open_current(name, python, stored[donor] if donor else None)
+                else:
+                    self._open_existing(name, python)
+
+    def _release_that_supplies(self) -> str | None:
+        installed = self.stored.project.installed
         if installed and moving.unmet(self.explicit, installed):
             return Version(installed.packages["torch"].version).base_version
         return None
 
+    def _open_releases(
+        self, wanted: Mapping[str, str], versions: Mapping[str, str]
+    ) -> dict[str, Stored | str]:
+        """Open the builds again and again, until no package is left that fails to load in one."""
+        while True:
+            stored = self.stored.open(wanted)
+            assemblies = self._assemble_all({name: stored[v] for name, v in versions.items()})
+            one_each = {versions[name]: assembly for name, assembly in assemblies.items()}
+            if not [v for v, assembly in one_each.items() if self._rules_out(v, assembly)]:
+                break
+        for name, assembly in assemblies.items():
+            self._keep(name, assembly)
+        return stored
+
     def _assemble_all(self, stored: Mapping[str, Stored | str]) -> dict[str, Assembly]:
-        assemblies, errors = {}, {}
-        for version, outcome in stored.items():
-            with self._failure_of(self.names[version]):
+        assemblies, unbuilt = {}, {}
+        for name, outcome in stored.items():
+            with self._failure_of(name):
                 if isinstance(outcome, str):
                     raise TorchtrendError(outcome)
                 try:
-                    assemblies[version] = self._assemble(version, outcome)
+                    assemblies[name] = self._assemble(name, outcome)
                 except BackendError as error:
-                    errors[version] = outcome, error
+                    unbuilt[name] = outcome, error
                     raise
-        if not assemblies and not self._project.installed:  # the extension may be optional
-            for version, (outcome, reason) in errors.items():
-                with self._failure_of(self.names[version]):
-                    assemblies[version] = self._assemble(version, outcome, builds_project=False)
-                    assemblies[version].notes.append(f"The project was used unbuilt. {reason}")
+        if not assemblies and not self.stored.project.installed:  # its extension may be optional
+            for name, (outcome, reason) in unbuilt.items():
+                with self._failure_of(name):
+                    assemblies[name] = self._assemble(name, outcome, builds_project=False)
+                    assemblies[name].notes.append(f"The project ran unbuilt. {reason}")
         return assemblies
 
-    def _assemble(self, version: str, stored: Stored, builds_project: bool = True) -> Assembly:
-        name, target, environment = self.names[version][0], stored.target, stored.environment
-        if not self._project.installed:
-            sentences = notes.departures_from_pins(name, environment.lock, target)
-            if name not in self.assemblers:
-                return Assembly(environment, {}, notes=sentences)
-            assembly = self._assembler(version).from_files(environment, builds_project)
-            return replace(assembly, notes=sentences)
-        tied = target.tied.keys() & self._project.installed.packages.keys()
-        followers = (tied & pins(environment.lock).keys()) - target.unsuited
-        lacking = {package: no_wheel(package, target) for package in sorted(tied - followers)}
-        return self._assembler(version).with_other_torch(
-            environment, self.explicit, followers, lacking
-        )
+    def _assemble(self, name: str, stored: Stored, builds_project: bool = True) -> Assembly:
+        target, environment = stored.target, stored.environment
+        if installed := target.project.installed:
+            tied = target.tied.keys() & installed.packages.keys()
+            followers = (tied & pins(environment.lock).keys()) - target.unsuited
+            lacking = {package: no_wheel(package, target) for package in sorted(tied - followers)}
+            assembler = self.assemblers[name]
+            return assembler.with_other_torch(environment, self.explicit, followers, lacking)
+        assembly = Assembly(environment, {})
+        if name in self.assemblers:
+            assembly = self.assemblers[name].from_files(environment, builds_project)
+        return replace(assembly, notes=notes.departures_from_pins(name, environment.lock, target))
 
     def _rules_out(self, version: str, assembly: Assembly) -> bool:
         """Rule out the releases that were compiled for another torch. Return True if any was."""
-        installed = self._project.installed
+        installed, store = self.stored.project.installed, self.stored.store.named(version)
         if installed and moving.has_torch(installed, version):
             return False
-        store, packages = self._store_of(version), assembly.packages.values()
         ruled_out = [
             self.stored.rule_out(version, package, on_index=package.name not in assembly.direct)
-            for package in unloadable(store, assembly.environment, packages)
+            for package in unloadable(store, assembly.environment, assembly.packages.values())
         ]
         return any(ruled_out)
 
-    def _open_own(self, python: Path, stored: Stored | str | None) -> None:
-        if isinstance(stored, str):
-            raise TorchtrendError(f"Packages cannot be added to the installed torch. {stored}")
-        own = open_existing(self._store_of(python), python, ())
-        additions = stored.environment if stored else None
-        self._keep(python, self._assembler(python).with_own_torch(own, additions, self.explicit))
+    def _open_current(self, name: str, python: Path, donor: Stored | str | None) -> None:
+        if isinstance(donor, str):
+            raise TorchtrendError(f"No package can be added to the installed torch. {donor}")
+        own = open_existing(self.stored.store.named(name), python, ())
+        additions = donor.environment if donor else None
+        self._keep(name, self.assemblers[name].with_own_torch(own, additions, self.explicit))
 
-    def _open_existing(self, python: Path) -> None:
-        names = self.names[python]
-        environment = open_existing(self._store_of(python), python, self.explicit)
-        self.opened.ready |= dict.fromkeys(names, environment)
+    def _open_existing(self, name: str, python: Path) -> None:
+        environment = open_existing(self.stored.store.named(name), python, self.explicit)
+        self.opened.ready[name] = environment
         if missing := ", ".join(missing_packages(environment, self.stored.packages)):
-            self.opened.notes.append(f"{names[0]} is used as it is, without {missing}.")
+            self.opened.notes.append(f"{name} is used as it is, without {missing}.")
 
-    def _keep(self, source: _Source, assembly: Assembly) -> None:
-        environment = replace(assembly.environment, packages_from=self._project.origin)
-        for name in self.names[source]:
-            self.opened.ready[name] = environment
-            self.opened.failed.pop(name, None)  # of an earlier attempt
+    def _keep(self, name: str, assembly: Assembly) -> None:
+        origin = self.stored.project.origin
+        self.opened.ready[name] = replace(assembly.environment, packages_from=origin)
+        self.opened.failed.pop(name, None)  # of an earlier attempt
         self.opened.notes += assembly.notes
 
-    def _assembler(self, source: _Source) -> Assembler:
-        return self.assemblers[self.names[source][0]]
-
-    def _store_of(self, source: _Source) -> Store:
-        return self.stored.store.named(self.names[source][0])
-
     @contextmanager
-    def _failure_of(self, names: Sequence[str]) -> Iterator[None]:
-        """Record an error in the block as the outcome of the named builds, and go on."""
+    def _failure_of(self, name: str) -> Iterator[None]:
+        """Record an error in the block as the outcome of the build, and go on."""
         try:
             yield
         except (TorchtrendError, OSError) as error:
-            self.opened.failed |= dict.fromkeys(names, reason_of(error, self.stored.store))
+            self.opened.failed[name] = reason_of(error, self.stored.store)

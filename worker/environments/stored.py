@@ -11,6 +11,7 @@ from packaging.version import Version
 from torchtrend.errors import TorchtrendError
 from torchtrend.projects.dependencies import Dependencies
 from torchtrend.projects.installed import Package
+from torchtrend.projects.torch_packages import TIED_TO_TORCH
 from torchtrend.releases.index import Release
 from torchtrend.worker.environments import moving
 from torchtrend.worker.environments.building import load_or_build
@@ -87,13 +88,15 @@ class StoredEnvironments:
             following = [Requirement(name) for name in tied if name in installed.packages]
             typed = [package for package in packages if package.name in tied]
             packages = overriding(following, [*moving.unmet(packages, installed), *typed])
+        # The project's indexes never supply these, and may ask for a login that is not here.
+        asks_indexes = any(not (installed and p.name in TIED_TO_TORCH) for p in packages)
         return Target(
             release,
             python,
             indexes_of(version, settings),
             packages,
             project,
-            routes=routes_for(project.sources, settings) if packages else None,
+            routes=routes_for(project.sources, settings) if asks_indexes else None,
             ranges=project.ranges,
             tied=dict(tied),
             unsuited=frozenset(self._unsuited[version]),

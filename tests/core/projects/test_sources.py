@@ -65,20 +65,30 @@ def test_each_tools_sources_are_read(tmp_path, file, text, expected):
     assert (result.problem, result.required, result.sources) == (None, ("acme",), expected)
 
 
+@pytest.mark.parametrize("source", ['index = "undeclared"', "workspace = true"])
+def test_a_package_whose_source_cannot_be_found_is_refused(tmp_path, source):
+    files = {"pyproject.toml": f"{NEEDS_ACME}[tool.uv.sources]\nacme.{source}"}
+    assert "takes acme neither from one index" in needs(tmp_path, files).problem
+
+
 @pytest.mark.parametrize(
     "files",
     [
-        {"pyproject.toml": NEEDS_ACME + '[tool.uv.sources]\nacme.index = "undeclared"'},
-        {"pyproject.toml": NEEDS_ACME + "[tool.uv.sources]\nacme.workspace = true"},
-        {"pyproject.toml": NEEDS_ACME + '[tool.poetry.dependencies]\nacme.git = "x"'},
-        {"uv.lock": LOCKED + 'source.directory = "../acme"'},
-        {"poetry.lock": LOCKED + 'source = {type = "git", url = "x"}'},
+        {
+            "pyproject.toml": NEEDS_ACME
+            + '[tool.poetry.dependencies]\nacme.git = "https://a.test/acme"'
+        },
+        {"uv.lock": LOCKED + 'source.git = "https://git.example/acme?rev=main#abc"'},
+        {"poetry.lock": LOCKED + 'source = {type = "git", url = "acme"}'},
+        {"pdm.lock": LOCKED + 'git = "https://git.example/acme"'},
+        {"pylock.toml": '[[packages]]\nname = "acme"\nvcs = {type = "git", url = "acme"}'},
         {"requirements.txt": "-e git+https://git.example/acme#egg=acme"},
         {"requirements.txt": "acme[fast] @ https://files.example/acme.whl"},
     ],
 )
-def test_a_package_that_is_on_no_index_is_refused(tmp_path, files):
-    assert "'acme' is not a package on the index" in needs(tmp_path, files).problem
+def test_a_package_that_is_on_no_index_is_not_sought_there(tmp_path, files):
+    result = needs(tmp_path, files)
+    assert not result.required and [name for name, _ in result.direct] == ["acme"]
 
 
 def test_a_member_of_a_workspace_has_the_sources_of_its_root(tmp_path):

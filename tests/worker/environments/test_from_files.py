@@ -147,7 +147,8 @@ EXTENSION = {
     "setup.py": """
         import setuptools, torch
         options = {"libraries": ["c10"], "library_dirs": [torch.LIBRARY_FOLDER]}
-        ops = setuptools.Extension("acme._ops", ["ops.c"], define_macros=[("OF", torch.SYMBOL)], **options)
+        options["define_macros"] = [("OF", torch.SYMBOL)]
+        ops = setuptools.Extension("acme._ops", ["ops.c"], **options)
         setuptools.setup(name="acme", packages=["acme"], ext_modules=[ops])
     """,
     "ops.c": "int OF(void); int call(void) { return OF(); }",
@@ -181,9 +182,17 @@ def test_the_projects_extension_is_built_once_for_each_build(index, tmp_path, in
         assert not compare()["program"]["error"] and snapshot(tmp_path / "envs/built") == wheels
         only_old = f"\n#define {symbol_of('2.9.0')} 1 +\nint OF(void);"
         write_project(project, {"ops.c": EXTENSION["ops.c"] + only_old})
-        decision = compare().report["decision"]
-        assert decision["answer"] == "unknown"
-        assert (
-            "app cannot be built for torch 2.9.0. ops.c:" in decision["sentence"]
-            or "error" in decision["sentence"]
-        )
+        result = compare()
+        assert result.report["decision"]["answer"] == "unknown"
+        assert "app cannot be built for torch 2.9.0." in result.output
+
+
+def test_a_package_with_no_wheel_is_in_the_decision(index, tmp_path):
+    add_native_torch(index, "2.8.0", "2.9.0")
+    add_compiled(index, "flash-attn", "1.0", "2.8.0")
+    write_project(tmp_path, {"requirements.txt": "flash-attn", "a.py": "import flash_attn"})
+    report = (
+        Product(tmp_path, index.variables(tmp_path)).compare("2.8.0", "2.9.0", "--", "a.py").report
+    )
+    assert report["decision"]["answer"] == "unknown"
+    assert report["decision"]["sentence"].endswith("flash-attn has no wheel for 2.9.0.")

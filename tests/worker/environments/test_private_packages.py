@@ -176,7 +176,7 @@ def test_naming_pytorchs_index_for_torch_changes_nothing(install, index):
         {"requirements.txt": "-f URL/torch_stable.html\ntqdm"},
         {"pyproject.toml": explicit},
     ]:
-        assert install(files, url=index.url("whl/cpu")) == plain
+        assert install(files, url=index.url("whl/cpu")).python == plain.python
 
 
 @pytest.mark.parametrize("private", [{"login": LOGIN, "form": "html"}], indirect=True)

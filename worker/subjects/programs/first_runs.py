@@ -103,7 +103,8 @@ class FirstRuns:
     def _run_in(self, lane: Lane, build: str) -> None:
         self._context.progress(f"First run under {build}: {self._case.description}")
         measurement = self._results.edit(self._case, build)
-        measurement.program = self.program
+        packages_from = self._context.environments[build].packages_from
+        measurement.program = replace(self.program, packages_from=packages_from)
         run, outline = self._run_with_downloads(lane, build)
         if run.failure and self._rewrites and COMPILERS.search(run.failure.traceback):
             self._rewrites = False
@@ -175,6 +176,7 @@ class FirstRuns:
                 shortened=outline.is_shortened and not stops,
                 loop=main.source if main else None,
                 unreached=[line for line in lines if line],
+                packages_from=self._context.environments[build].packages_from,
                 **outline.torch_facts,
             )
 
