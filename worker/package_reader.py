@@ -55,7 +55,8 @@ class PackageReader:
         changed = (name for side in sides if side.checkout for name in side.checkout.changed)
         is_current = named and any(build.interpreter == str(named) for build in self.builds)
         # The environment has the packages of the working tree, and not those of another commit.
-        if not is_current and any(map(lists_dependencies, changed)):
+        follows_branch = any(build.commit for build in self.builds)
+        if follows_branch or (not is_current and any(map(lists_dependencies, changed))):
             return None
         if named:
             return chosen_installed(named) if is_environment(named) else None
