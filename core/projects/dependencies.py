@@ -106,8 +106,7 @@ class _Reader:
     def read_beside(self, installed: Installed) -> Dependencies:
         try:
             self._read_sources(self._top)
-            for file in self._requirements_files():
-                list(file_lines(file, self._top, self._sources))
+            list(self._requirement_lines())
         except UsageError as error:  # no package is taken from that file
             self._notes.append(f"The project's own indexes, if it has any, are not known. {error}")
         return Dependencies(
@@ -125,8 +124,13 @@ class _Reader:
             self._origins |= {p.name: p.direct for p in lock.packages if p.direct}
             pinned = (p for p in lock.packages if p.version and not p.direct)
             self._add_all(Line(f"{p.name}=={p.version}", is_constraint=True) for p in pinned)
+        # Beside `project.dependencies`, requirements.txt is taken to be compiled from them.
+        only_pins = self._project.package.dependencies and not self._project.table.requirements
+        lines = list(self._requirement_lines())
+        self._add_all(Line(line.text, True) for line in lines if only_pins or line.is_constraint)
         self._read_own_metadata()
-        self._read_requirements_files()
+        self._add_all(() if only_pins else lines)
+        self._files += map(self._name_of, self._requirements_files())
         if lock and lock.stands_alone and not self._declares_packages:
             # A marker on extras or groups says that a package is not installed by default.
             plain = (p for p in lock.packages if not re.search("extras|_groups", p.marker))
@@ -201,13 +205,9 @@ class _Reader:
         chosen = [self._top / name for name in self._project.table.requirements]
         return chosen or list(filter(Path.is_file, [self._top / "requirements.txt"]))
 
-    def _read_requirements_files(self) -> None:
-        # Beside `project.dependencies`, requirements.txt is taken to be compiled from them.
-        only_pins = self._project.package.dependencies and not self._project.table.requirements
+    def _requirement_lines(self) -> Iterator[Line]:
         for file in self._requirements_files():
-            lines = file_lines(file, self._top, self._sources)
-            self._add_all(Line(line.text, True) if only_pins else line for line in lines)
-            self._files.append(self._name_of(file))
+            yield from file_lines(file, self._top, self._sources)
 
     def _read_conda_file(self) -> None:
         for file in list(filter(Path.is_file, (self._top / name for name in conda.FILES)))[:1]:

@@ -106,12 +106,18 @@ class _Opener:
         donor = self._release_that_supplies() if current else None
         wanted = {version: name for name, version in reversed(versions.items())}
         stored = self._open_releases(({donor: current[0]} if donor else {}) | wanted, versions)
+        inspected: dict[Path, Environment] = {}
         for name, python in pythons.items():
             with self._failure_of(name):
-                if name in current:
-                    self._open_current(name, python, stored[donor] if donor else None)
+                if python not in inspected:
+                    store, needed = self.stored.store.named(name), self.explicit
+                    inspected[python] = open_existing(
+                        store, python, () if python == own else needed
+                    )
+                if python == own:
+                    self._keep_current(name, inspected[python], stored[donor] if donor else None)
                 else:
-                    self._open_existing(name, python)
+                    self._keep_existing(name, inspected[python])
 
     def _release_that_supplies(self) -> str | None:
         installed = self.stored.project.installed
@@ -175,15 +181,13 @@ class _Opener:
         ]
         return any(ruled_out)
 
-    def _open_current(self, name: str, python: Path, donor: Stored | str | None) -> None:
+    def _keep_current(self, name: str, own: Environment, donor: Stored | str | None) -> None:
         if isinstance(donor, str):
             raise TorchtrendError(f"No package can be added to the installed torch. {donor}")
-        own = open_existing(self.stored.store.named(name), python, ())
         additions = donor.environment if donor else None
         self._keep(name, self.assemblers[name].with_own_torch(own, additions, self.explicit))
 
-    def _open_existing(self, name: str, python: Path) -> None:
-        environment = open_existing(self.stored.store.named(name), python, self.explicit)
+    def _keep_existing(self, name: str, environment: Environment) -> None:
         self.opened.ready[name] = environment
         if missing := ", ".join(missing_packages(environment, self.stored.packages)):
             self.opened.notes.append(f"{name} is used as it is, without {missing}.")
