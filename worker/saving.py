@@ -40,6 +40,7 @@ class Saver:
         self._heartbeat, self._claim, self._context = heartbeat, claim, context
         self._earlier_evidence = _count_evidence(claim.earlier.records.values())
         self._has_saved = False
+        self._stored_cases = _listing(claim.cases)
         self._environments: list[EnvironmentRow] = []
 
     def save_builds(self) -> list[str]:
@@ -78,13 +79,14 @@ class Saver:
         findings = _findings_with_code(results, secrets)
         notes = list(dict.fromkeys(secrets.mask_each(self._context.notes)))
         ops = _used_ops(results) if last else {}
+        listing = _listing(results.cases)
 
         def write(session: Session) -> None:
             if self._has_saved:
                 jobs.hold(session, self._claim, notes=notes, findings=findings)
             else:
                 self._replace_builds(session, notes, findings)
-            if [case.name for case in results.cases] != [case.name for case in self._claim.cases]:
+            if listing != self._stored_cases:
                 masked = [masked_case(case, secrets) for case in results.cases]
                 store.replace_cases(session, job_id, masked)
             store.save_samples(session, job_id, results.unsaved_samples)
@@ -95,7 +97,7 @@ class Saver:
             used_ops.save(session, {named[case.name]: ops[case] for case in ops})
 
         self._heartbeat.write(write)
-        self._has_saved = True
+        self._has_saved, self._stored_cases = True, listing
         results.unsaved_cases, results.unsaved_samples = set(), []
         if last:
             self._save_reproducers(results)
@@ -123,6 +125,11 @@ class Saver:
 
         if masked:
             self._heartbeat.write(write)
+
+
+def _listing(cases: Iterable[Case]) -> list[tuple[str, float | None]]:
+    """Return what a job may change about its cases: which there are, and which are screened."""
+    return [(case.name, case.screen) for case in cases]
 
 
 def _count_evidence(records: Iterable[Record]) -> int:

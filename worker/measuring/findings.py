@@ -19,7 +19,8 @@ def collect_findings(results: Results) -> list[Finding]:
 def _in_build(results: Results, build: str) -> Iterator[Insight]:
     records = {case.name: results.record(case, build) for case in results.cases}
     compare_outputs = partial(_compare_outputs, results, build)
-    for variants in group_cases(results.cases):
+    workloads = [case for case in results.cases if not case.program]  # tests are no alternatives
+    for variants in group_cases(workloads):
         yield from findings.variant_findings(variants, records, compare_outputs)
     for sweep in group_cases(results.cases, lambda case: case.workload):
         yield from cliffs(sweep, records)
