@@ -60,7 +60,17 @@ def _facts(of: Decision, quote: Quote) -> str:
     though = f", though {listed(caveats)}" if caveats else ""
     return (
         f"Nothing is more than {at_most(of.bound)} slower in {candidate} than in "
-        f"{baseline}, in {count(of.cases, 'case')}{though}."
+        f"{baseline}, in {count(of.cases, 'case')}{though}.{_quick_tests(of)}"
+    )
+
+
+def _quick_tests(of: Decision) -> str:
+    if not of.quick_tests:
+        return ""
+    return (
+        f" Taken together, the {count(of.quick_tests, 'quick test')} that "
+        f"{'were' if of.quick_tests > 1 else 'was'} only screened "
+        f"{'are' if of.quick_tests > 1 else 'is'} at most {at_most(of.quick_tests_bound)} slower."
     )
 
 

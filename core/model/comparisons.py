@@ -65,6 +65,7 @@ class Comparison:
     candidate: str
     threshold: float
     changes: dict[Metric, Change] = field(default_factory=dict)  # in the order of METRICS
+    together: Change | None = None  # in the mean time of the tests that were screened with it
     causes: dict[Metric, Cause] = field(default_factory=dict)
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     results: ResultCheck | None = None  # None where they were not to be compared
@@ -96,6 +97,7 @@ class Comparison:
             baseline_timing=self.candidate_timing,
             candidate_timing=self.baseline_timing,
             changes={metric: change.mirrored() for metric, change in self.changes.items()},
+            together=self.together and self.together.mirrored(),
             causes={},
             diagnosis=Diagnosis(),
             results=self.results and self.results.mirrored(),
@@ -217,9 +219,18 @@ class Comparison:
         return bool(self.harms)
 
     @property
+    def is_cleared_together(self) -> bool:
+        """True if it has passed a screen, and the mean of those screened with it shows no harm."""
+        if not (self.time and self.time.screened and self.together):
+            return False
+        return not (self.together.has_worsened or self.together.leaves_doubt)
+
+    @property
     def doubtful_changes(self) -> list[Change]:
         """The changes that might hide harm, in a case that shows none."""
         doubtful = [change for change in self.changes.values() if change.leaves_doubt]
+        if self.is_cleared_together:
+            doubtful = [change for change in doubtful if change is not self.time]
         return [] if self.regressed else doubtful
 
     @property

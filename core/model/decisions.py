@@ -66,6 +66,8 @@ class Decision:
     gaps: list[Gap] = field(default_factory=list)
     bound: float = 1.0  # the highest ratio of a speed that any interval allows
     screened_cases: int = 0  # in which only a large change of another metric would have shown
+    quick_tests: int = 0  # that were each only screened, and are cleared together
+    quick_tests_bound: float = 1.0  # the highest ratio that the interval of their mean allows
     last_good: str | None = None  # the last build that is safe against the baseline
     advice: Advice | None = None  # where every case failed, and all for one cause
     # The next three cover every pair of builds that a run reports, and not only these two.

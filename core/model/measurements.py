@@ -124,6 +124,8 @@ class Measurement:
     calls: Calls | None = None
     doubt: str | None = None  # why its times cannot clear the build
     lent_spread: float | None = None  # of a round's log ratio, in the typical case of its job
+    # By round, the geometric mean of the seconds of the tests that were screened with this one.
+    together: dict[int, float] = field(default_factory=dict)
 
     @property
     def trial_count(self) -> int:

@@ -10,7 +10,7 @@ from torchtrend.model.measurements import Failure, Measurement, Record, Timing
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.results import ResultCheck
 from torchtrend.model.warnings import new_warnings
-from torchtrend.stats import limits, rounds, trials
+from torchtrend.stats import limits, rounds, together, trials
 from torchtrend.stats.estimates import Estimate, estimate
 from torchtrend.stats.pairing import round_values
 
@@ -44,10 +44,13 @@ def compare(
     if before.failure or after.failure:
         return replace(comparison, failure=_failure(before, after))
 
+    mean = together.change(before, after, threshold)
+    screen = together.screen_of(case, mean)
+
     def judge(metric: Metric, floor: float | None = None) -> Change | None:
         if metric != "time":
             return _trial_change(metric, before, after, threshold, strict_same, floor)
-        time = _time_change(case, baseline, candidate, threshold, strict_same, floor)
+        time = _time_change(screen, baseline, candidate, threshold, strict_same, floor)
         if time and comparison.doubt and time.verdict != "worse":
             return replace(
                 time, verdict="unsure", low=None, high=None, screened=False, unsettled=None
@@ -64,6 +67,7 @@ def compare(
     return replace(
         comparison,
         changes=changes,
+        together=mean,
         results=results,
         warnings=new_warnings(before.warnings, after.warnings),
         failure=_failure_to_resume(results, before.build, after.build) if results else None,
@@ -99,7 +103,7 @@ def _trial_change(
 
 
 def _time_change(
-    case: Case,
+    screen: float | None,
     baseline: Record,
     candidate: Record,
     threshold: float,
@@ -113,7 +117,7 @@ def _time_change(
     middle = math.sqrt(before.seconds * after.seconds)
     log_ratio = estimate(log_ratios, baseline.measurement.lent_spread)
     change = rounds.change_in_rounds("time", log_ratio, middle, threshold, strict_same, floor)
-    return rounds.screened(change, log_ratios, case.screen) if case.screen else change
+    return rounds.screened(change, log_ratios, screen) if screen else change
 
 
 def _phases(before: Measurement, after: Measurement) -> list[PhaseChange]:

@@ -25,6 +25,7 @@ def decide(
     speeds = [change for change in changes if METRICS[change.metric].is_speed]
     only = comparisons[0] if cases == len(comparisons) == 1 else None
     advice = {c.failure.failure.advice if c.failure else None for c in comparisons}
+    means = [c.together for c in comparisons if c.together and c.is_cleared_together]
     decision = Decision(
         answer=answer,
         baseline=baseline,
@@ -37,6 +38,8 @@ def decide(
         gaps=list(gaps),
         bound=max((change.ratio_high or 1 for change in speeds), default=1),
         screened_cases=sum(map(_has_a_screened_metric, comparisons)),
+        quick_tests=len(means),
+        quick_tests_bound=max((mean.ratio_high or 1 for mean in means), default=1),
         last_good=candidate if answer == "safe" else None,
         advice=advice.pop() if len(advice) == 1 else None,
     )

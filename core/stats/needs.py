@@ -9,7 +9,7 @@ from torchtrend.model.changes import RULED_OUT_FLOORS
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Record
 from torchtrend.model.options import Options
-from torchtrend.stats import verdicts
+from torchtrend.stats import together, verdicts
 from torchtrend.stats.comparisons import paired_estimate
 from torchtrend.stats.estimates import estimate
 from torchtrend.stats.pairing import round_values
@@ -42,7 +42,9 @@ def of_case(
         if baseline not in records or candidate not in records:
             continue
         values = list(round_values(records[baseline].samples, records[candidate].samples).values())
-        if case.screen and verdicts.passes_screen(values, case.screen):
+        sides = records[baseline].measurement, records[candidate].measurement
+        screen = together.screen_of(case, together.change(*sides, threshold))
+        if screen and verdicts.passes_screen(values, screen):
             continue
         if values:
             change = estimate(values, records[baseline].measurement.lent_spread)
@@ -51,8 +53,8 @@ def of_case(
             # One that is too noisy goes last: late rounds are longer, and may yet calm it.
             rounds = verdicts.rounds_to_decide(change, threshold, strict)
             counts.append(rounds or verdicts.MAX_ROUNDS - change.rounds)
-            if case.screen:  # whatever looks as large as is sought must be settled, however noisy
-                moved |= abs(change.centre) >= SOUGHT_SHARE * math.log(case.screen)
+            if screen:  # whatever looks as large as is sought must be settled, however noisy
+                moved |= abs(change.centre) >= SOUGHT_SHARE * math.log(screen)
             else:
                 moved |= bool(rounds) and verdicts.seems_moved(change, threshold)
             is_harmless &= change.high < math.log1p(RULED_OUT_FLOORS * threshold)
