@@ -22,10 +22,11 @@ from torchtrend.worker.probe import heap
 
 FOLDER_VARIABLE = "TORCHTREND_RUN"
 PLAN, EVENTS, ORDERS = "plan.json", "events", "orders"
-# The worker and all the program's processes map this file, which holds three floats: what the
-# host's clock is ahead of the program's, when a model first worked, and how often one has.
-SHARED, SHARED_BYTES = "shared", 24
-CLOCK_LEAD, FIRST_WORK_AT, WORK_COUNT = range(3)
+# The worker and all the program's processes map this file, which holds four floats: what the
+# host's clock is ahead of the program's, when a model first worked, how often one has, and which
+# turn of its order pytest has begun.
+SHARED, SHARED_BYTES = "shared", 32
+CLOCK_LEAD, FIRST_WORK_AT, WORK_COUNT, TURN_INDEX = range(4)
 LEADER_PATIENCE_SECONDS = 60.0
 SMALL_OBJECT_BYTES = 64  # a usual size; Python's own allocator only counts them
 

@@ -1,4 +1,4 @@
-"""A pytest plugin that runs the test which the worker orders, and times its body or benchmark."""
+"""A pytest plugin that runs the tests which the worker orders, and times each body or benchmark."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torchtrend.worker.probe.program import channel
 
 
 class _Turn:
-    """One order of the worker's, and the reply to it."""
+    """One run of a test that the worker has ordered, and the reply to it."""
 
     def __init__(self, order: dict[str, Any]) -> None:
         self.order = order
@@ -78,17 +78,32 @@ def pytest_runtestloop(session: Any) -> bool:
     """Replace pytest's loop over the tests with one over the worker's orders."""
     global _turn
     items = {item.nodeid: item for item in session.items}
-    _turn.reply = {"tests": list(items), "uncollected": _collection_failures}
+    order = channel.gate(
+        tests=list(items),
+        benchmarks=[test for test, item in items.items() if _uses_benchmark(item)],
+        uncollected=_collection_failures,
+        **channel.torch_facts(),
+    )
     while True:
-        _turn = _Turn(channel.gate(**_turn.reply, **channel.torch_facts()))
-        item = items.get(_turn.order["test"])
-        session._setupstate.teardown_exact(item)
-        if item is None:
-            return True
-        for _ in range(1 if _uses_benchmark(item) else 1 + _turn.order["lead_in"]):
-            # With its parent as the next item, wider fixtures stay for the next turn.
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
-        item._report_sections.clear()
+        replies = []
+        for index, turn in enumerate(order["turns"]):
+            channel.shared()[channel.TURN_INDEX] = float(index)
+            _turn, item = _Turn(turn), items.get(turn["test"])
+            session._setupstate.teardown_exact(item)
+            if item is None:
+                return True
+            _run(item)
+            replies.append(_turn.reply)
+            if "failure" in _turn.reply or "seconds" not in _turn.reply:
+                break
+        order = channel.gate(replies=replies, **channel.torch_facts())
+
+
+def _run(item: Any) -> None:
+    for _ in range(1 if _uses_benchmark(item) else 1 + _turn.order["lead_in"]):
+        # With its parent as the next item, wider fixtures stay for the next turn.
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+    item._report_sections.clear()
 
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)

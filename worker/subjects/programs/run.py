@@ -79,6 +79,15 @@ class Run:
         """Its time with that of the passes that were cut."""
         return float(self.seconds + sum(cut["seconds"] for cut in self.events["cut"]))
 
+    @property
+    def turn_index(self) -> int:
+        """Which turn of its order pytest began last. It is known even after a crash."""
+        return int(self._shared[channel.TURN_INDEX])
+
+    @turn_index.setter
+    def turn_index(self, index: int) -> None:
+        self._shared[channel.TURN_INDEX] = float(index)
+
     def import_seconds(self, until: float) -> float:
         spans = ((event["start"], event["at"]) for event in self.events["import"])
         return programs.covered(spans, until)

@@ -1,13 +1,12 @@
 """A project's tests as a subject. In a round each build has one pytest, and they take turns."""
 
 import math
-import random
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from itertools import groupby
 
 from torchtrend import formatting
 from torchtrend.errors import DiskFullError, TorchtrendError
@@ -27,7 +26,7 @@ from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import Incident, checked_failure
 from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.refusals import describe_refusals
-from torchtrend.worker.measuring.results import Results
+from torchtrend.worker.measuring.results import ComparisonKey, Results
 from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan, read_op_calls
 from torchtrend.worker.subjects.programs.launcher import Lane
 from torchtrend.worker.subjects.programs.program import (
@@ -36,15 +35,15 @@ from torchtrend.worker.subjects.programs.program import (
     missing_torch_doubt,
     read_ops,
 )
+from torchtrend.worker.subjects.programs.pytest_turns import Blocks, PytestTurns
+from torchtrend.worker.subjects.programs.quick_tests import QuickTests, RoundPlan
 from torchtrend.worker.subjects.programs.run import Event, Run
+from torchtrend.worker.subjects.programs.turns import advance_together
 
 PLUGIN = "torchtrend.worker.probe.program.pytest_plugin"
 PYTEST = "python", "-m", "pytest", "-p", PLUGIN, "--rootdir=.", "--tb=short"
-BLOCK_SECONDS, LEAD_IN_BELOW_SECONDS = 0.002, 0.01
-TURN_SECONDS, MAX_BLOCKS = 0.3, 24  # of a test in a round, with its fixtures
 COLLECTING = ""  # stands for a test's name while pytest imports the files
-
-Reply = dict[str, Any]
+MAX_EXPLAINED = 10  # of the slower tests that were screened. Each cause takes seconds
 
 
 @dataclass
@@ -67,7 +66,10 @@ class Tests(ProgramSubject):
         super().__init__(context, results, [*PYTEST, *(f"./{target}" for target in program.tests)])
         self._chosen = [case.variant for case in results.cases if case.variant]
         self._runs_all = len(self._chosen) < len(results.cases)
-        self._test_ids: dict[str, str] = {}  # by the case's name, which holds no secret
+        # A job's second attempt finds all its tests listed, and screens the same ones again.
+        self._named = {*program.tests, *(case.name for case in results.cases if not case.screen)}
+        self._turns, self._quick = PytestTurns(context, self.failures), QuickTests(results)
+        self._benchmarks: set[str] = set()  # the tests that use pytest-benchmark
         self._call_seconds: dict[str, float] = {}  # by test, in its slowest build
         self._block_seconds: dict[str, float] = {}  # the same, with its fixtures
         self._doubts: dict[str, str | None] = {}  # by build
@@ -107,6 +109,8 @@ class Tests(ProgramSubject):
             count = formatting.count(len(skipped), "test")
             names = ", ".join(case.name for case in skipped[:3])
             self.context.notes.append(f"Every build skipped {count}, such as {names}.")
+        plain = {name: s for name, s in self._block_seconds.items() if name not in self._benchmarks}
+        self._quick.choose(plain, self._turns.test_ids, self._named)
 
     def _run_twice_each(self, lane: Lane, build: str, only: Collection[str] = ()) -> _Collection:
         """Run each test twice, since its first call is not like the later ones."""
@@ -119,7 +123,7 @@ class Tests(ProgramSubject):
                 tests = [t for t in collection.tests if t not in done and (t in only or not only)]
                 for test in (test for test in tests if not run.ended):
                     self.context.progress(f"First run under {build}: {test}")
-                    self._run_twice(run, replace(self.launcher.case, variant=test), build)
+                    self._run_twice(run, self._case_of(test), build)
                     done.add(test)
                 run.group.sample_usage()
                 self.note_first_run(build, run)
@@ -139,17 +143,19 @@ class Tests(ProgramSubject):
         if not collection.failures:
             self.failures.refusals.note_pass(COLLECTING, collection.refusals)
         test_ids = self.context.secrets.mask_test_ids(run.gate["tests"])
-        self._test_ids |= test_ids
+        self._turns.test_ids |= test_ids
+        benchmarks = set(run.gate["benchmarks"])
+        self._benchmarks |= {name for name, test in test_ids.items() if test in benchmarks}
         collection.tests = [test for test in test_ids if self._runs_all or test in self._chosen]
         if (count := len(collection.tests)) > MAX_TESTS:
             raise TorchtrendError(f"There are {count:,} tests. Choose {MAX_TESTS:,} at most.")
         return collection
 
     def _run_twice(self, run: Run, case: Case, build: str) -> None:
-        first, started = self._ask(run, case, build), run.seconds
+        first, started = self._turns.ask(run, case, build), run.seconds
         if isinstance(first, Incident):
             self.failures.report(first)
-        elif isinstance(second := self._ask(run, case, build), Incident):
+        elif isinstance(second := self._turns.ask(run, case, build), Incident):
             reason = f"It passes once, but not when it is run again: {second.failure.reason}"
             self.failures.report(replace(second, failure=replace(second.failure, reason=reason)))
         else:
@@ -177,12 +183,16 @@ class Tests(ProgramSubject):
         for _, file, failure in failures if self._runs_all else ():
             if file not in collected and failure.verdict == "error":
                 tests.append(file)
-        return [replace(self.launcher.case, variant=test) for test in dict.fromkeys(tests)]
+        return list(map(self._case_of, dict.fromkeys(tests)))
+
+    def _case_of(self, test: str) -> Case:
+        return replace(self.launcher.case, variant=test, screen=None)
 
     def _report_missing(self, build: str, collection: _Collection, cases: Sequence[Case]) -> None:
         harmless = self.failures.refusals.harmless[COLLECTING]
         refusals = [refusal for refusal in collection.refusals if refusal not in harmless]
-        for case in (case for case in cases if case.name not in collection.tests):
+        collected = set(collection.tests)
+        for case in (case for case in cases if case.name not in collected):
             self.failures.report(Incident(case, build, collection.why_missing(case.name), refusals))
 
     def _is_skipped(self, case: Case) -> bool:
@@ -190,19 +200,40 @@ class Tests(ProgramSubject):
         return all(failure and failure.verdict == "unsupported" for failure in failures)
 
     def needs(self, cases: Sequence[Case]) -> dict[str, schedule.Need]:
+        for_the_mean = {case.name for case in self._quick.undecided_together()}
+        needs = {case.name: schedule.Need(1, 0.0) for case in cases if case.name in for_the_mean}
+        return needs | self._own_needs(cases)
+
+    def _own_needs(self, cases: Sequence[Case]) -> dict[str, schedule.Need]:
         paired = (case for case in cases if len(self.results.working_builds(case)) > 1)
         return {n: need for c in paired for n, need in self.results.rounds_needed([c]).items()}
 
     def take_turns(self, lane: Lane, cases: Sequence[Case], round: int, seconds: float) -> None:
-        groups = self.group_builds(self.results.builds, round)
+        results, groups = self.results, self.group_builds(self.results.builds, round)
+        plan = self._quick.plan_round(cases, self._own_needs(cases), round)
         for group, builds in enumerate(groups):
             with on_cores(lane.cores), self._start_pytest(lane, builds) as runs:
-                for case in cases:
-                    working = {b: runs[b] for b in self.results.working_builds(case) if b in runs}
-                    for build, blocks in self._take_blocks(working, case).items():
-                        times, calls = [block["seconds"] for block in blocks], blocks[0]["calls"]
+                for case, blocks in self._follow(plan, runs):
+                    self.context.progress(f"Round {round + 1}: {case.name}")
+                    for build, replies in blocks.items():
+                        times, calls = [reply["seconds"] for reply in replies], replies[0]["calls"]
                         sample = Sample(round, calls, times, group=group, alone=len(groups) > 1)
-                        self.results.add_sample(case, build, sample)
+                        results.add_sample(case, build, sample)
+        self._quick.add_mean(plan.sample, round)
+
+    def _follow(self, plan: RoundPlan, runs: Mapping[str, Run]) -> Iterator[tuple[Case, Blocks]]:
+        """Yield the blocks of each test, in the builds in which it works."""
+        working_builds = self.results.working_builds
+
+        def runs_of(builds: Sequence[str]) -> dict[str, Run]:
+            return {build: runs[build] for build in builds if build in runs}
+
+        for batch in plan.batches:
+            for builds, alike in groupby(batch, working_builds):
+                blocks = self._turns.take_batch(runs_of(builds), cases := list(alike))
+                yield from ((case, blocks[case.name]) for case in cases if case.name in blocks)
+        for case in plan.alone:
+            yield case, self._take_blocks(runs_of(working_builds(case)), case)
 
     def retry(self, lane: Lane, build: str, cases: Sequence[Case]) -> None:
         remaining = list(cases)
@@ -214,44 +245,46 @@ class Tests(ProgramSubject):
                 while remaining and not runs[build].ended:
                     self._take_blocks(runs, remaining.pop(0))
 
-    def _take_blocks(self, runs: Mapping[str, Run], case: Case) -> dict[str, list[Reply]]:
-        """Return each build's blocks of a test, or none at all if a build fails at it."""
-        call_seconds, block_seconds = self._call_seconds[case.name], self._block_seconds[case.name]
-        calls = math.ceil(BLOCK_SECONDS / call_seconds)
-        lead_in = call_seconds < LEAD_IN_BELOW_SECONDS
-        count = schedule.block_count(TURN_SECONDS, block_seconds, MAX_BLOCKS)
-        blocks: dict[str, list[Reply]] = {build: [] for build in runs}
-        for _ in range(1 + count):  # the first block warms up
-            for build in random.sample(list(runs), len(runs)):
-                if runs[build].ended:
-                    return {}
-                reply = self._ask(runs[build], case, build, calls=calls, lead_in=lead_in)
-                if isinstance(reply, Incident):
-                    self.failures.report_round(case, len(runs), [reply])
-                    return {}
-                blocks[build].append(reply)
-        self.failures.report_round(case, len(runs), [])
-        return {build: replies[1:] for build, replies in blocks.items()}
+    def _take_blocks(self, runs: Mapping[str, Run], case: Case) -> Blocks:
+        seconds = self._call_seconds[case.name], self._block_seconds[case.name]
+        return self._turns.take_blocks(runs, case, *seconds)
 
-    def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane]:
+    @cached_property
+    def _explained(self) -> set[ComparisonKey]:
+        """The worst slowdowns of screened tests, as they stand after the last round."""
+        rows = [row for case, row in self.results.worst_first() if case.screen and row.is_slower]
+        if len(rows) > MAX_EXPLAINED:
+            self.context.notes.append(
+                f"Causes were sought for the {MAX_EXPLAINED} worst of the quick tests. For that of "
+                "another, select it by its name."
+            )
+        return {row.key for row in rows[:MAX_EXPLAINED]}
+
+    def plan_profiles(self, case: Case, comparison: Comparison) -> ProfilePlan[Lane] | None:
+        if case.screen and comparison.key not in self._explained:
+            return None
         time = comparison.changes["time"]
         pairs = partial(self._profile_pairs, case, comparison.pair)
         return ProfilePlan(comparison, time, pairs, time.is_worse, MAX_PROFILE_PAIRS, math.inf)
 
     def _profile_pairs(self, case: Case, builds: Sequence[str], lane: Lane) -> Pairs:
         def profile(build: str) -> Profile:
-            plain = self._ask(self._profiled[build], case, build)
+            plain = self._turns.ask(self._profiled[build], case, build)
             if not isinstance(plain, Incident):
-                profiled = self._ask(self._profiled[build], case, build, profile=True)
+                profiled = self._turns.ask(self._profiled[build], case, build, profile=True)
                 if not isinstance(profiled, Incident):
                     return Profile(read_ops(profiled["ops"]), plain["seconds"])
             raise NoProfile(UnknownCause("profiling_failed", [build]))
 
         self.require_profiler(builds)
-        with self.context.off_budget():
-            pytests = self._start_pytest(lane, [b for b in builds if b not in self._profiled])
-            self._profiled |= self._profiled_stack.enter_context(pytests)
+        self._start_profiled(lane, builds)
         yield from without_warm_up(iter(lambda: (profile(builds[0]), profile(builds[1])), None))
+
+    def _start_profiled(self, lane: Lane, builds: Sequence[str]) -> None:
+        """Start a pytest for each of the builds that has none running."""
+        missing = [b for b in builds if b not in self._profiled or self._profiled[b].ended]
+        with self.context.off_budget():
+            self._profiled |= self._profiled_stack.enter_context(self._start_pytest(lane, missing))
 
     def restart(self, lane: Lane) -> None:
         self._profiled = {}
@@ -261,36 +294,15 @@ class Tests(ProgramSubject):
         self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
     ) -> list[OpCall]:
         build = comparison.candidate
-        with self._start_pytest(lane, [build]) as runs:
-            reply = self._ask(runs[build], case, build, calls_of=op)
+        self._start_profiled(lane, [build])
+        reply = self._turns.ask(self._profiled[build], case, build, calls_of=op)
         return [] if isinstance(reply, Incident) else read_op_calls(reply["ops"])
-
-    def _ask(self, run: Run, case: Case, build: str, **order: object) -> Reply | Incident:
-        """Have pytest run a test once. By default it makes one call of what the test benchmarks."""
-        if not run.ended:
-            run.set_time_limit(self.context.options.timeout_seconds)
-            test = self._test_ids.get(case.name, case.name)
-            run.order(**{"test": test, "calls": 1, "lead_in": 0} | order)
-            run.advance()
-        reply, refusals = {} if run.ended else run.gate or {}, run.sandbox.take_refusals()
-        if "failure" in reply:
-            failure = checked_failure(Failure(**reply["failure"]), self.context.secrets)
-        elif "seconds" not in reply:
-            reason = "It ended pytest." if run.ended else "It never calls its `benchmark` fixture."
-            failure = run.failure or Failure("error", reason)
-        else:
-            self.failures.refusals.note_pass(case.name, refusals)
-            return reply
-        return Incident(case, build, failure, refusals)
 
     @contextmanager
     def _start_pytest(self, lane: Lane, builds: Sequence[str]) -> Iterator[dict[str, Run]]:
         """Yield a run for each build, which has collected its tests or has ended."""
         with self.launcher.start_each(lane, builds) as runs:
-            for run in runs.values():
-                run.advance()
+            advance_together(runs.values())  # in a late round, starting is most of the time
             yield runs
-            for run in (run for run in runs.values() if not run.ended):
-                run.set_time_limit(self.context.options.timeout_seconds)
-                run.order(test=None)  # its fixtures may have things to clear away
-                run.advance()
+            for run in runs.values():
+                self._turns.end(run)

@@ -27,13 +27,13 @@ def take_turns(runs: Collection[Run], plan: Plan, before_turn: Callable[[], None
             run.order(steps=min(plan.turn_steps, plan.stop_after - run.steps))
         advance_to_gates(waiting, slice_seconds, before_turn)
     if not _is_spoilt(runs):
-        _advance_together(_released(runs, "exit"))
+        advance_together(_released(runs, "exit"))
 
 
 def start(runs: Collection[Run], plan: Plan, slice_seconds: float = math.inf) -> None:
     """Advance the runs to the end of their first steps. Until their loop, they may run at once."""
     if plan.start_gate:
-        _advance_together(runs)
+        advance_together(runs)
         _released(runs, "start")
     advance_to_gates(runs, slice_seconds)
 
@@ -57,7 +57,8 @@ def _released(runs: Collection[Run], place: str) -> list[Run]:
     return waiting
 
 
-def _advance_together(runs: Collection[Run]) -> None:
+def advance_together(runs: Collection[Run]) -> None:
+    """Advance all the runs at once, each to its next gate or its end."""
     for run in runs:
         run.resume()
     while active := [run for run in runs if not run.gate and not run.ended]:
