@@ -66,7 +66,6 @@ def unloadable(
             command = [str(environment.python), "-B", "-c", code, *modules]
             status, output = run_confined(store, command, f"importing {package.name}")
             loads = not (status and _FOR_ANOTHER_TORCH.search(output))
-            if not (status and loads):  # it may have lacked something else, which can be mended
-                write_record(record, loads)
+            write_record(record, loads)
         if not loads:
             yield package

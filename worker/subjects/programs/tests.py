@@ -101,7 +101,9 @@ class Tests(ProgramSubject):
             for build in results.builds:
                 measurement = results.edit(case, build)
                 command = shlex.join(["pytest", case.name])
-                measurement.program = ProgramRun(command, **self._torch_facts.get(build, {}))
+                origin = self.context.environments[build].packages_from
+                facts = self._torch_facts.get(build, {})
+                measurement.program = ProgramRun(command, packages_from=origin, **facts)
                 measurement.doubt = self._doubts.get(build) or measurement.doubt
         skipped = [case for case in cases if self._runs_all and self._is_skipped(case)]
         if 0 < len(skipped) < len(cases):
