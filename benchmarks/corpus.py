@@ -36,6 +36,7 @@ class Repository:
     pytest: str = ""
     folder: str = ""
     data: str = ""
+    candidate: str = "latest"  # another one where the program itself fails under that
     held_out: bool = False  # it was chosen after the others had passed
 
     @property
@@ -53,7 +54,7 @@ def compare(
         variables["VIRTUAL_ENV"] = str(clones / ".envs" / repository.short_name)
     (file := Path(SCRATCH.name, "report.json")).unlink(missing_ok=True)
     command = [sys.executable, "-P", "-m", "torchtrend.cli", "compare", "--json", str(file)]
-    command += ["current" if installed else "2.6.0", "latest"]
+    command += ["current" if installed else "2.6.0", repository.candidate]
     program = ["--", *shlex.split(repository.command)]
     command += ["--pytest", repository.pytest] if repository.pytest else program
     start, output, seconds = time.monotonic(), b"", None

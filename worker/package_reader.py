@@ -17,6 +17,7 @@ from torchtrend.projects.installed import (
 )
 from torchtrend.projects.metadata import Metadata
 from torchtrend.projects.pins.formats import lists_dependencies
+from torchtrend.projects.requirement_files import named_requirement
 from torchtrend.worker.environments import open_environments
 from torchtrend.worker.environments.assembling import Assembler
 from torchtrend.worker.environments.backends import Backends
@@ -45,7 +46,8 @@ class PackageReader:
             backends = Backends(store, side.variables, network, lambda: self._python_with_torch)
             if (commit := build.settings.commit) not in by_commit:
                 by_commit[commit] = self._read(side, backends, installed, requirements)
-            project = by_commit[commit]
+            typed = map(named_requirement, build.settings.packages)
+            project = by_commit[commit].from_index([r.name for r in typed if r.specifier])
             backends = replace(backends, sources=project.sources)
             assemblers[build.name] = Assembler(backends, project, build.name, scratch)
         return assemblers

@@ -73,6 +73,12 @@ class Dependencies:
     def ranges(self) -> tuple[str, ...]:
         return tuple(text for text in self.preferred if not _EXACT.fullmatch(text))
 
+    def from_index(self, names: Collection[str]) -> "Dependencies":
+        """Return them with those packages taken from an index, whatever source they have."""
+        direct = tuple((name, source) for name, source in self.direct if name not in names)
+        excluded = tuple(name for name in self.excluded if name not in names)
+        return replace(self, direct=direct, excluded=excluded)
+
 
 def dependencies(
     project: Project,
@@ -192,10 +198,8 @@ class _Reader:
     def _read_own_metadata(self) -> None:
         try:
             self.metadata = static_metadata(self._top) or self._describe(self._itself)
-        except TorchtrendError as error:
-            if not self._requirements_files():
-                raise
-            self._notes.append(f"Only the project's requirements files were read. {error}")
+        except TorchtrendError as error:  # the program may run without what that file lists
+            self._notes.append(f"Some of the project's packages may be missing. {error}")
         self._packages[self._itself] = self.metadata
         self._pythons.append(self.metadata.python)
         self._files += [self.metadata.file] if self.metadata.requires else []

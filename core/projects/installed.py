@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,12 +55,8 @@ class Package:
     def contents(self) -> str:
         """A hash of its files, by the list that its installer wrote."""
         record = self.distribution.read_text("RECORD") or ""
-        own_lines = (
-            line for line in record.splitlines() if "-info/" not in line and line[:1] != "."
-        )
-        return hashlib.sha256(
-            f"{self.name} {self.version} {sorted(own_lines)}".encode()
-        ).hexdigest()
+        lines = sorted(re.findall(r"^(?!\.|.*-info/).+", record, re.MULTILINE))  # without scripts
+        return hashlib.sha256(f"{self.name} {self.version} {lines}".encode()).hexdigest()
 
     @cached_property
     def requirements(self) -> list[Requirement]:
@@ -69,11 +66,15 @@ class Package:
                 requirements.append(named_requirement(text))
         return requirements
 
+    @property
+    def is_from_conda(self) -> bool:
+        return (self.distribution.read_text("INSTALLER") or "").startswith("conda")
+
     @cached_property
     def direct(self) -> Direct | None:
         """Where it was installed from, if that was no index and is still there."""
         text = self.distribution.read_text("direct_url.json")
-        if not text or (self.distribution.read_text("INSTALLER") or "").startswith("conda"):
+        if not text or self.is_from_conda:  # conda's names the folder in which it was built
             return None
         table = json.loads(text)
         table |= table.get("dir_info", {}) | (vcs := table.get("vcs_info", {}))

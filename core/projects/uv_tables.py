@@ -15,7 +15,8 @@ from torchtrend.projects.text_files import read_toml
 
 def listed(folders: Sequence[Path], key: str) -> list[str]:
     """Return the entries of a list, such as `override-dependencies`, in all the folders."""
-    return [str(text) for folder in folders for text in _table(folder).get(key, [])]
+    entries = (entry for folder in folders for entry in _table(folder).get(key, []))
+    return [entry for entry in entries if isinstance(entry, str)]
 
 
 def direct_sources(folders: Sequence[Path]) -> dict[str, Direct]:

@@ -11,7 +11,9 @@ from torchtrend.worker.environments.pythons import markers_of
 
 
 def has_torch(installed: Installed, version: str) -> bool:
-    return Version(installed.packages["torch"].version) == Version(version)
+    """True if the installed torch is that very wheel. conda compiles its own."""
+    torch = installed.packages["torch"]
+    return Version(torch.version) == Version(version) and not torch.is_from_conda
 
 
 def followers(installed: Installed, version: str) -> dict[str, str]:

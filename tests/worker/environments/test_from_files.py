@@ -57,10 +57,10 @@ def test_setup_py_is_read_in_the_sandbox(index, outcome, tmp_path):
 def test_a_setup_py_that_fails_is_named(index, outcome):
     index.add_torch("2.8.0")
     add_real_setuptools(index)
-    reason = outcome({"setup.py": "raise SystemExit('Needs nvcc')"}, [], "2.8.0").printed["2.8.0"]
-    assert reason.endswith("setup.py cannot be read. Needs nvcc")
-    result = outcome({"requirements.txt": "numpy<2"}, ["numpy"], "2.8.0")
-    assert result.printed == {"2.8.0": "1.26.4"} and "Needs nvcc" in result.notes[1]
+    files = {"setup.py": "raise SystemExit('Needs nvcc')", "requirements.txt": "numpy<2"}
+    result = outcome(files, ["numpy"], "2.8.0")
+    assert result.printed == {"2.8.0": "1.26.4"}
+    assert result.notes[1].endswith("setup.py cannot be read. Needs nvcc")
 
 
 def test_packages_come_from_git_paths_and_urls_and_never_from_a_namesake(index, outcome, tmp_path):
