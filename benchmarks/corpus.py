@@ -1,13 +1,13 @@
 """Whether public repositories run under torchtrend with no flag beyond the builds.
 
-    python -m benchmarks.corpus installed|files CLONES [NAME...]
+    python -m benchmarks.corpus installed|files|again CLONES [NAME...]
 
 cases/corpus.toml lists the repositories. The folder CLONES has a clone of each, at its commit and
 with its data. CLONES/.envs has the environment of each as its owner would have it, on torch 2.6.0.
 
-`installed` activates that environment and compares `current` with `latest`. It then starts again,
-to see how soon a second comparison begins to measure. `files` has no environment, as in CI, and
-stops once the program has run under both builds.
+`installed` activates that environment and compares `current` with `latest`. `files` has no
+environment, as in CI, and stops once the program has run under both builds. After those two,
+`again` tells how soon a second comparison begins to measure.
 """
 
 import json
@@ -93,26 +93,33 @@ def has_run(report: dict[str, Any]) -> bool:
     return len(passed) == 2
 
 
+def passes(repository: Repository, clones: Path, installed: bool) -> bool:
+    report, seconds = compare(repository, clones, installed, None if installed else FIRST_ROUND)
+    passed = is_decided(report) if installed else has_run(report)
+    print(f"{repository.name}: {'passed' if passed else 'FAILED'} in {seconds:.0f} s")
+    answer = [report["decision"]["sentence"]] if installed or not passed else []
+    errors = {(c["error"] or "").partition("\n")[0] for c in report["comparisons"]}
+    errors |= {build["error"] for build in report["builds"]}
+    for line in filter(None, [*answer, *errors, *report["notes"]]):
+        print(f"    {line}", flush=True)
+    return passed
+
+
 def main(mode: str, folder: str, *names: str) -> None:
-    clones, installed = Path(folder).resolve(), mode == "installed"
-    listed = tomllib.loads((CASES / "corpus.toml").read_text())["repository"]
-    repositories = [Repository(**fields) for fields in listed]
-    passed = {}
-    for repository in (r for r in repositories if r.short_name in names or not names):
+    clones, listed = Path(folder).resolve(), tomllib.loads((CASES / "corpus.toml").read_text())
+    repositories = [Repository(**fields) for fields in listed["repository"]]
+    chosen = [r for r in repositories if r.short_name in names or not names]
+    for repository in chosen:
         if commit_of(clones / repository.short_name, "HEAD") != repository.commit:
             raise SystemExit(f"Check out {repository.commit} of {repository.name}.")
-        report, seconds = compare(repository, clones, installed, None if installed else FIRST_ROUND)
-        passed[repository] = is_decided(report) if installed else has_run(report)
-        again = compare(repository, clones, installed, FIRST_RUN)[1]
-        outcome = "passed" if passed[repository] else "FAILED"
-        print(f"{repository.name}: {outcome} in {seconds:.0f} s, and starts again in {again:.1f} s")
-        answer = [report["decision"]["sentence"]] if installed or not passed[repository] else []
-        errors = {(c["error"] or "").partition("\n")[0] for c in report["comparisons"]}
-        errors |= {build["error"] for build in report["builds"]}
-        for line in filter(None, [*answer, *errors, *report["notes"]]):
-            print(f"    {line}", flush=True)
-    for title, held_out in ("Passed", False), ("Of those held out", True):
-        print(f"{title}: {share(passed[r] for r in passed if r.held_out or not held_out)}")
+    if mode == "again":
+        for repository in chosen:
+            own, files = (compare(repository, clones, i, FIRST_RUN)[1] for i in (True, False))
+            print(f"{repository.name}: {own:.1f} s, and from its files {files:.1f} s", flush=True)
+        return
+    passed = {repository: passes(repository, clones, mode == "installed") for repository in chosen}
+    print(f"Passed: {share(passed.values())}")
+    print(f"Of those held out: {share(passed[r] for r in chosen if r.held_out)}")
 
 
 if __name__ == "__main__":
