@@ -67,6 +67,16 @@ def test_a_program_without_a_seed_is_identical_whatever_it_prints_of_times(check
 
 
 @pytest.mark.thorough
+def test_a_graph_that_torch_traces_for_itself_is_no_model(check):
+    set_up = (
+        "from functorch.compile import aot_function, nop\n"
+        "subtract = aot_function((lambda b, a: a - b) if NEW else (lambda a, b: a - b), nop)"
+    )
+    done = check(set_up=set_up, prepare="x = subtract(*(x, x / 2)[:: -1 if NEW else 1])")
+    assert done["program"]["results"]["verdict"] == "identical"
+
+
+@pytest.mark.thorough
 def test_further_calls_whose_results_are_not_used_change_nothing(check):
     done = check(set_up="model.eval()", prepare="if NEW: model(x + 1)")
     assert done["program"]["results"]["verdict"] == "identical"

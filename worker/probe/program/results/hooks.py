@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import traceback
 import zlib
 from collections import Counter
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from torchtrend.worker.probe.program.results.watcher import Watcher, leaves_of
 
 # The ways in which a tensor's values leave torch. A condition is left out: round-off may tip it.
 READS = "item tolist numpy __float__ __int__ __index__ __array__ __format__ __repr__".split()  # noqa: SIM905
+COMPILERS = ("torch._dynamo.", "torch._functorch._aot_autograd.", "torch._inductor.")
 
 
 class Hooks:
@@ -69,6 +71,9 @@ class Hooks:
     def _call_model(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_inside() or is_loader_worker():
             return call(*args, **kwargs)
+        if _is_compilers_graph(args[0]):
+            with self._inside():
+                return call(*args, **kwargs)
         observe = self._watcher.observe
         model = vars(args[0]).get("_modules", {}).get("_orig_mod", args[0])  # if it is compiled
         name, inputs = type(model).__name__, {str(n): x for n, x in enumerate(args[1:])}
@@ -148,6 +153,16 @@ class Hooks:
         if is_ours and sources.is_users(caller) and not is_loader_worker():
             self._watcher.observe("value", "", tensor)
         return read(tensor, *args, **kwargs)
+
+
+def _is_compilers_graph(model: Any) -> bool:
+    """True of a graph that torch has traced for itself. Each release gives it other inputs."""
+    if not any(kind.__name__ == "GraphModule" for kind in type(model).__mro__):
+        return False
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    modules = (frame.f_globals.get("__name__", "") for frame in frames)
+    caller = next((m for m in modules if not m.startswith(("torchtrend.", "torch.fx."))), "")
+    return caller.startswith(COMPILERS)
 
 
 def _is_lazy(model: Any) -> bool:
