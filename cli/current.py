@@ -15,6 +15,7 @@ from torchtrend.projects.installed import (
     find_installed,
     is_environment,
 )
+from torchtrend.projects.locks import ALWAYS_READ
 from torchtrend.projects.project import Project
 from torchtrend.settings import load_settings
 
@@ -31,9 +32,7 @@ def choose_environment(
     """Return the `packages_from` of the project's cases, and the build `current` if it is typed."""
     texts = [split_label(text)[1] for text in split_list(request.builds)]
     asks_current = CURRENT in map(str.lower, texts) and CURRENT not in load_settings().builds
-    named = request.packages_from and Path(os.path.abspath(request.packages_from.expanduser()))  # noqa: PTH100
-    if named and not named.exists():
-        raise UsageError(f"--packages-from {request.packages_from} does not exist.")
+    named = _named(request)
     installed = None
     if named and is_environment(named):
         installed = chosen_installed(named)
@@ -45,6 +44,21 @@ def choose_environment(
     if named and not is_environment(named):
         return str(named), current
     return (str(installed.python) if installed else None), current
+
+
+def _named(request: Request) -> Path | None:
+    if not request.packages_from:
+        return None
+    path = Path(os.path.abspath(request.packages_from.expanduser()))  # noqa: PTH100
+    if not path.exists():
+        raise UsageError(f"--packages-from {request.packages_from} does not exist.")
+    is_own = path.name in ALWAYS_READ and path.parent.resolve() == request.folder
+    if (path.suffix == ".toml" or path.name in ALWAYS_READ) and not is_own:
+        raise UsageError(
+            "--packages-from takes an environment, a requirements file, an environment.yml, or "
+            f"the pyproject.toml, setup.py or lock in {request.folder}."
+        )
+    return path
 
 
 def _as_build(installed: Installed, bisects: bool) -> Build:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from torchtrend.model.builds import Build, BuildSettings
 from torchtrend.model.cases import Case
-from torchtrend.projects.dependencies import Dependencies, dependencies
+from torchtrend.projects.dependencies import Dependencies
+from torchtrend.projects.dependency_files import read_dependencies
 from torchtrend.projects.installed import (
     Installed,
     chosen_installed,
     find_installed,
     is_environment,
 )
+from torchtrend.projects.locks import ALWAYS_READ
 from torchtrend.projects.metadata import Metadata
 from torchtrend.projects.pins.formats import lists_dependencies
 from torchtrend.projects.requirement_files import named_requirement
@@ -74,13 +76,13 @@ class PackageReader:
     ) -> Dependencies:
         assert side.project and self.case.project
         project, named = side.project, Path(self.case.packages_from or "")
-        if named.is_file() and not is_environment(named):
+        if named.is_file() and not is_environment(named) and named.name not in ALWAYS_READ:
             project = project.with_packages_of(named, Path(self.case.project))
         for_tests = requirements.test_packages
         # An existing interpreter is used as it is, so nothing need be fetched or run for it.
         installs = any(build.version for build in self.builds)
         backend = backends.metadata if installs else lambda direct, sources: Metadata()
-        needs = dependencies(project, backend, for_tests=for_tests, installed=installed)
+        needs = read_dependencies(project, backend, for_tests=for_tests, installed=installed)
         return (
             replace(needs, origin=installed.shown_from(Path(self.case.project)))
             if installed

@@ -5,6 +5,7 @@ are well known, or that the project imports by that very name from a public chan
 """
 
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from torchtrend.projects.text_files import read_text
 from torchtrend.projects.torch_packages import IN_EVERY_ENVIRONMENT
 
 FILES = ("environment.yml", "environment.yaml")
+SUFFIXES = (".yml", ".yaml")
 _PUBLIC_CHANNELS = {"defaults", "nodefaults", "anaconda", "conda-forge", "pytorch", "nvidia", "pyg"}
 _RENAMED = {
     "matplotlib-base": "matplotlib",
@@ -28,6 +30,8 @@ _RENAMED = {
     "pytables": "tables",
     "python-graphviz": "graphviz",
 }
+# conda has a program or a C library under these names, though a module has them too.
+_NOT_PYTHON = {*sys.stdlib_module_names, "ffmpeg", "git", "graphviz", "sox", "zstd"}
 _KNOWN = {*PACKAGE_OF_MODULE.values(), *IN_EVERY_ENVIRONMENT}
 _COMES_WITH_A_BUILD = re.compile(r"pip|pytorch(-cpu|-gpu|-cuda|-mutex)?|cpuonly|cuda.*|cudnn|mkl.*")
 _SPEC = re.compile(r"(?:(?P<channel>\S+)::)?(?P<name>[\w.-]+)\s*(?P<versions>.*)")
@@ -41,16 +45,16 @@ class CondaFile:
     left_out: list[str] = field(default_factory=list)
 
 
-def read_conda_file(file: Path) -> CondaFile:
+def read_conda_file(file: Path, project: Path) -> CondaFile:
     try:
         document = yaml.safe_load(read_text(file)) or {}
-        return _read(document.get("dependencies") or [], document.get("channels") or [], file)
+        return _read(document.get("dependencies") or [], document.get("channels") or [], project)
     except (yaml.YAMLError, AttributeError, TypeError):
         raise UsageError(f"{file} cannot be read as a conda environment. Correct it.") from None
 
 
-def _read(entries: list[str | dict[str, list[str]]], channels: list[str], file: Path) -> CondaFile:
-    conda, imported = CondaFile(), _imported_modules(file.parent)
+def _read(entries: list[str | dict[str, list[str]]], channels: list[str], top: Path) -> CondaFile:
+    conda, imported = CondaFile(), _imported_modules(top) - _NOT_PYTHON
     for entry in entries:
         if isinstance(entry, dict):
             conda.pip_lines += map(str.strip, entry.get("pip") or [])

@@ -24,6 +24,10 @@ class Direct:
     def __str__(self) -> str:
         return mask(re.sub(r"(?<=://)[^/]*@", "", self.address))
 
+    @property
+    def is_wheel(self) -> bool:
+        return urlsplit(self.address).path.endswith(".whl")
+
     @classmethod
     def at(cls, path: Path, editable: bool = False) -> "Direct":
         return cls("path", str(path.resolve()), editable=editable and path.is_dir())
@@ -34,6 +38,8 @@ def from_address(address: str, folder: Path, editable: bool = False) -> Direct:
     address, _, fragment = address.partition("#")
     subdirectory = dict(parse_qsl(fragment)).get("subdirectory", "")
     if address.startswith("git+"):
+        if short := re.fullmatch(r"git\+([\w.-]+@[\w.-]+:[^@]+)@?(.*)", address):  # as for scp
+            return Direct("git", short[1], short[2], subdirectory)
         parts = urlsplit(address.removeprefix("git+"))
         path, _, revision = parts.path.partition("@")
         return Direct("git", parts._replace(path=path).geturl(), unquote(revision), subdirectory)

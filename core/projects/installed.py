@@ -48,7 +48,8 @@ class Package:
         """Its files in `site`. Where it has no list of them, its top modules stand for them."""
         record = self.distribution.read_text("RECORD") or ""
         names = [line.rsplit(",", 2)[0].strip('"') for line in record.splitlines() if line]
-        names = names or (self.distribution.read_text("top_level.txt") or "").split()
+        modules = (self.distribution.read_text("top_level.txt") or "").split()
+        names = names or [*modules, *(f"{module}.py" for module in modules)]
         return [PurePosixPath(name) for name in [*names, self.info.name] if name[0] not in "./"]
 
     @property

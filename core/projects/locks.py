@@ -14,6 +14,7 @@ from torchtrend.projects.direct import Direct, from_table
 from torchtrend.projects.text_files import read_text, read_toml
 
 LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock")
+ALWAYS_READ = ("pyproject.toml", "setup.py", "setup.cfg", *LOCKS)  # at the top of a project
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ class Metadata:
     # By group and name, the `module:function` of each entry point.
     entry_points: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
     file: str = ""  # that declares it
+    tree: Path | None = None  # its sources on this disk
+    is_package: bool = True  # a member of a workspace may only list dependencies
 
     @property
     def scripts(self) -> Mapping[str, str]:
@@ -44,7 +46,8 @@ def static_metadata(folder: Path) -> Metadata | None:
         return None if _setup_file(folder) else Metadata()
     if {"dependencies", "optional-dependencies"} & set(table.get("dynamic", [])):
         return None
-    return declared_metadata(table)
+    is_package = document.get("tool", {}).get("uv", {}).get("package") is not False
+    return replace(declared_metadata(table), is_package=is_package)
 
 
 def declared_metadata(table: Mapping[str, Any]) -> Metadata:
@@ -142,7 +145,18 @@ def _poetry_requirements(package: Any, group: str) -> Iterator[str]:
         for dependency in package.dependency_group(group).dependencies_for_locking:
             if not dependency.is_optional() or dependency.in_extras:
                 editable = "-e " if dependency.is_directory() and dependency.develop else ""
-                yield editable + dependency.to_pep_508()
+                yield editable + _without_gaps(dependency).to_pep_508()
+
+
+def _without_gaps(dependency: Any) -> Any:
+    """Widen `^1 || ^3` to one range, since a requirement cannot say "or"."""
+    from poetry.core.constraints.version import VersionRange
+
+    if "||" not in dependency.base_pep_508_name:
+        return dependency
+    first, *_, last = dependency.constraint.ranges
+    whole = VersionRange(first.min, last.max, first.include_min, last.include_max)
+    return dependency.with_constraint(whole)
 
 
 def _by_extra(

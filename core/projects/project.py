@@ -121,9 +121,7 @@ class Project:
         return [*(self.folder / name for name in self.source_folders), self.folder]
 
     def with_packages_of(self, file: Path, top: Path) -> "Project":
-        """Return the project with that requirements file. Any other kind is read in any case."""
-        if file.suffix not in (".txt", ".in"):
-            return self
+        """Return the project with that file as its list of requirements."""
         name = str(file.relative_to(top) if file.is_relative_to(top) else file)
         return replace(self, table=self.table.model_copy(update={"requirements": [name]}))
 

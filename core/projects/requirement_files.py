@@ -20,6 +20,8 @@ INCLUDE_LINE = re.compile(
     r"""(?P<quote>["']?)(?P<file>.+)(?P=quote)"""
 )
 _EDITABLE = re.compile(r"(-e|--editable)[\s=]*")
+# Under conda, `pip freeze` gives the folder in which a package was built in place of its version.
+_CONDA_BUILD = re.compile(r" @ file:///\S*_\d{13}/work\S*")
 _ADDRESS = re.compile(
     r"""(?P<quote>["']?)(?P<address>.+?)(\[(?P<extras>[^\]]*)\])?(?P=quote)(\s*;(?P<marker>.+))?"""
 )
@@ -68,9 +70,11 @@ def listed_lines(
     parents: tuple[Path, ...] = (),
 ) -> Iterator[Line]:
     """Yield the requirements among the lines of a file, in a project whose folder is `top`."""
-    for line in lines:
+    for line in (_CONDA_BUILD.sub("", line) for line in lines):
         if include := INCLUDE_LINE.fullmatch(line):
-            if (included := (file.parent / include["file"]).resolve()) not in parents:
+            if (
+                included := (file.parent / include["file"].removeprefix("file:")).resolve()
+            ) not in parents:
                 for inner in file_lines(included, top, reader, (*parents, included)):
                     yield Line(inner.text, inner.is_constraint or include["kind"].startswith("c"))
             continue

@@ -20,7 +20,7 @@ from torchtrend.projects.project import PYPROJECT
 from torchtrend.projects.text_files import read_text, read_toml
 
 PYPI = "https://pypi.org/simple"
-PYPI_HOSTS = ("pypi.org", "pypi.python.org")
+PYPI_HOSTS = ("pypi.org", "pypi.python.org", "files.pythonhosted.org")
 PYTORCH_HOSTS = ("download.pytorch.org", "download-r2.pytorch.org")
 
 Table = Mapping[str, Any]
@@ -36,6 +36,7 @@ class Source:
     default: bool = False  # it takes PyPI's place
     login: tuple[str, str] | None = field(default=None, repr=False)
     needs_login: bool = False  # without one it may pretend to have no packages
+    is_a_file: bool = False  # the address is that of one wheel, whose index is not known
 
     @property
     def bare_address(self) -> str:
@@ -91,8 +92,18 @@ class SourceReader:
         if (file := top / "pip.conf").is_file():
             with source_errors(file):
                 self._read_pip_settings(read_text(file), top)
+        _read_file(top / "pylock.toml", partial(self._read_pylock, is_ignored=is_never_private))
         for lock in (folder / name for folder in folders for name in ("uv.lock", "poetry.lock")):
             _read_file(lock, partial(self._read_lock, is_ignored=is_never_private))
+
+    def read_assignments(self, folder: Path) -> None:
+        """Read only which packages another project ties to one source."""
+        other = SourceReader()
+        _read_tool(folder, "uv", other.read_uv_indexes)
+        _read_tool(folder, "uv", lambda table, _: other.read_uv_sources(table))
+        _read_tool(folder, "poetry", other._read_poetry)
+        for package, source in other._assigned.items():
+            self._assign(package, source)
 
     def read_requirement_line(self, line: str, file: Path, top: Path) -> None:
         """Read one line of a requirements file. pip is assumed to run in the folder `top`."""
@@ -203,6 +214,17 @@ class SourceReader:
                 self._assign(package["name"], None)
             elif not (source := Source(_absolute(address, folder))).is_public:
                 self._assign(package["name"], self._source_for_lock(source))
+
+    def _read_pylock(self, lock: Table, folder: Path, is_ignored: Callable[[str], bool]) -> None:
+        """Read a pylock.toml, in which pip names no index and only the address of each file."""
+        for package in lock.get("packages", []):
+            files = [*package.get("wheels", []), package.get("sdist", {})]
+            address = package.get("index") or next((f["url"] for f in files if "url" in f), None)
+            if address and not is_ignored(canonicalize_name(package["name"])):
+                source = Source(_absolute(address, folder), is_a_file="index" not in package)
+                if not source.is_public:
+                    known = source if source.is_a_file else self._source_for_lock(source)
+                    self._assign(package["name"], known)
 
     def _source_for_lock(self, locked: Source) -> Source:
         """Return the declared source with that address, which may have a login, or else add it."""

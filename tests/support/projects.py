@@ -3,9 +3,10 @@
 import json
 import subprocess
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
-from torchtrend.projects.dependencies import dependencies
+from torchtrend.projects.dependency_files import read_dependencies
 from torchtrend.projects.metadata import Metadata, static_metadata
 from torchtrend.projects.project import read_project
 
@@ -65,7 +66,7 @@ def dependencies_of(folder, files, **options):
 
     def backend(direct, sources):
         if direct.kind == "path" and (metadata := static_metadata(Path(direct.address))):
-            return metadata
+            return replace(metadata, tree=Path(direct.address))
         return Metadata(name=Path(direct.address).stem)
 
-    return dependencies(read_project(write_project(folder, files)), backend, **options)
+    return read_dependencies(read_project(write_project(folder, files)), backend, **options)

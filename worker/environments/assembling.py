@@ -17,7 +17,7 @@ from torchtrend.projects.direct import Direct
 from torchtrend.projects.installed import Installed, Package, packages_in
 from torchtrend.projects.metadata import generates_files, has_extension
 from torchtrend.projects.source_files import source_files
-from torchtrend.projects.torch_packages import PART_OF_TORCH, TIED_TO_TORCH, caps_of
+from torchtrend.projects.torch_packages import caps_of
 from torchtrend.worker.environments import moving, notes, wheels
 from torchtrend.worker.environments.backends import BackendError, Backends
 from torchtrend.worker.environments.installer import run_uv
@@ -99,13 +99,8 @@ class Assembler:
         scripts: Sequence[Path],
     ) -> Assembly:
         installed = self._installed
-        without = {
-            name: package
-            for name, package in installed.packages.items()
-            if name in moved
-            or name in lacking
-            or ("torch" in moved and PART_OF_TORCH.fullmatch(name))
-        }
+        gone = {*moved, *lacking, *(moving.parts_of_torch(installed) if "torch" in moved else ())}
+        without = {name: package for name, package in installed.packages.items() if name in gone}
         modules = {
             m: reason for name, reason in lacking.items() for m in top_modules(without[name])
         }
@@ -134,8 +129,8 @@ class Assembler:
         """Return the sources of the installed packages that were compiled here against torch."""
         sources = []
         for name, package in self._installed.packages.items():
-            if name not in TIED_TO_TORCH and compiled_modules(self.backends.store, package):
-                if package.direct and not package.direct.address.endswith(".whl"):
+            if compiled_modules(self.backends.store, package):
+                if package.direct and not package.direct.is_wheel:
                     sources.append(package.direct)
                 elif self.project.folder and name == self._own_extension:
                     sources.append(Direct.at(self.project.folder))

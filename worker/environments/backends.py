@@ -33,6 +33,7 @@ from torchtrend.worker.environments import routed_uv
 from torchtrend.worker.environments.commands import run_confined
 from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.environments.fetching import fetch
+from torchtrend.worker.environments.installer import UvError
 from torchtrend.worker.environments.routes import routes_for
 
 Hook = Literal["prepare_metadata_for_build_wheel", "build_wheel", "build_editable"]
@@ -68,7 +69,7 @@ class Backends:
         if metadata := static_metadata(location):
             if not metadata.file:
                 raise TorchtrendError(f"{direct} is no package: it has no {PYPROJECT} or setup.py.")
-            return metadata
+            return replace(metadata, tree=location)
         backends, file = replace(self, sources=sources), declaring_file(location)
         reason = "It imports torch, and no build can be installed."
         for python in self._pythons(location / file):
@@ -76,7 +77,7 @@ class Backends:
                 try:
                     hook: Hook = "prepare_metadata_for_build_wheel"
                     info = backends.call(hook, location, python, scratch.folder)
-                    return built_metadata(PathDistribution(info), file)
+                    return replace(built_metadata(PathDistribution(info), file), tree=location)
                 except BackendError as error:
                     reason = str(error)
         raise BackendError(f"{location / file} cannot be read. {reason}")
@@ -167,7 +168,10 @@ class Backends:
                     script.write_bytes(b"#!/usr/bin/env python\n" + content)
 
         key = [python.resolve(), *wanted, *indexes, routes and routes.key]
-        return store.built("tools", key, install)
+        try:
+            return store.built("tools", key, install)
+        except UvError as error:
+            raise BackendError(f"Its build tools cannot be installed: {error}") from None
 
 
 def _wheel_metadata(wheel: Path) -> Metadata:
@@ -179,6 +183,7 @@ def _wheel_metadata(wheel: Path) -> Metadata:
 
 
 def _reason_in(output: str) -> str:
-    """Return the compiler's first error, or else the last line."""
-    errors = re.findall(r"^.*:\d+: (?:fatal )?error: .*", output, re.MULTILINE)
-    return str([*errors, output.strip().rpartition("\n")[2]][0][:400]) or "It printed nothing."
+    """Return the compiler's first error, or else the last line that says something."""
+    errors = re.findall(r"^.*:\d+: (?:fatal )?error: .*|^error in .*", output, re.MULTILINE)
+    lines = re.findall(r"^.*\w.*", output, re.MULTILINE)
+    return str([*errors, *lines[-1:], "It printed nothing."][0].strip()[:400])

@@ -57,7 +57,9 @@ def _clone(store: Store, direct: Direct) -> Path:
 
     commit = revision
     if not re.fullmatch("[0-9a-f]{40}", revision):  # a branch moves on
-        commit = [*git("ls-remote", "--", address, revision).split(), revision][0]
+        names = revision, f"refs/tags/{revision}", f"refs/heads/{revision}"
+        listed = map(str.split, git("ls-remote", "--", address, *names).splitlines())
+        commit = next((found for found, name in listed if name in names), revision)
     return store.built("git", [direct, commit], clone)
 
 

@@ -111,10 +111,15 @@ def _without(name: str, target: Target) -> Target:
 
 
 def _is_namesake(name: str, target: Target) -> bool:
-    """True if the index lacks the installed release, so that its package may be a stranger's."""
+    """True if the public index would supply the package, and lacks the installed release."""
     package = target.project.installed and target.project.installed.packages.get(name)
-    if not package or name in TIED_TO_TORCH or target.routes:
+    if not package or name in TIED_TO_TORCH:
         return False
+    if routes := target.routes:
+        own = (origin for origin in routes.searched if origin != routes.default)
+        is_searched = routes.default in routes.searched and name not in routes.assigned
+        if not is_searched or any(origin.offers(name) for origin in own):
+            return False
     releases = fetch_releases(target.indexes[-1], keep_variants=False, project=name)
     return Version(Version(package.version).public) not in {Version(r.version) for r in releases}
 

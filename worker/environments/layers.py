@@ -5,7 +5,7 @@ copied, nothing asked of an index, and neither of them changed.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,38 +57,44 @@ def site_of(python: Path) -> Path:
 
 
 def top_modules(package: Package) -> set[str]:
-    names = (
-        file.parts[0] for file in package.files if not _is_shared(package.site / file.parts[0])
-    )
+    names = (entry.name for entry in _entries_of(package) if entry.parent == package.site)
     return set(filter(str.isidentifier, (name.partition(".")[0] for name in names)))
 
 
-def _is_shared(top: Path) -> bool:
-    """True of a folder into which several packages may install."""
-    if top.name in NAMESPACES:
-        return True
-    return top.name.isidentifier() and top.is_dir() and not (top / "__init__.py").exists()
+def _is_shared(folder: Path, site: Path) -> bool:
+    """True of a folder into which several packages may install, such as `google/cloud`."""
+    if not (folder.name.isidentifier() and folder.is_dir()):
+        return False
+    if folder.parent == site:
+        return folder.name in NAMESPACES or not (folder / "__init__.py").exists()
+    return all(entry.is_dir() for entry in folder.iterdir())
 
 
 def _entries_of(package: Package) -> set[Path]:
-    starts = {file.parts[:2] for file in package.files}
-    shared = {top for top in {parts[0] for parts in starts} if _is_shared(package.site / top)}
-    return {package.site.joinpath(*parts[: 2 if parts[0] in shared else 1]) for parts in starts}
+    """Return the files and folders that are the package's alone."""
+    paths = {
+        file.parts[:depth] for file in package.files for depth in range(1, len(file.parts) + 1)
+    }
+    return _entries_in(package.site, lambda entry: entry.relative_to(package.site).parts in paths)
 
 
-def _entries_in(site: Path) -> set[Path]:
-    def entries(top: Path) -> Iterator[Path]:
-        yield from top.glob("*") if _is_shared(top) else [top]
+def _entries_in(site: Path, is_wanted: Callable[[Path], bool] = lambda entry: True) -> set[Path]:
+    def entries(folder: Path) -> Iterator[Path]:
+        for entry in filter(is_wanted, folder.glob("*")):
+            yield from entries(entry) if _is_shared(entry, site) else [entry]
 
-    return {entry for top in site.glob("*") for entry in entries(top)}
+    return set(entries(site))
 
 
 def _link_all(entries: Iterable[Path], source: Path, site: Path) -> None:
     for entry in entries:
         link = site / entry.relative_to(source)
         # Through a folder that is a link, we would write into the environment that it leads to.
-        if entry.exists() and not link.parent.is_symlink() and not os.path.lexists(link):
-            link.parent.mkdir(exist_ok=True)
+        is_behind_link = any(
+            folder.is_symlink() for folder in link.parents if site in folder.parents
+        )
+        if not is_behind_link and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(entry)
 
 

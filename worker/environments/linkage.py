@@ -8,7 +8,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-from torchtrend.projects.installed import Package
+from torchtrend.projects.installed import Installed, Package
 from torchtrend.projects.torch_packages import PART_OF_TORCH, pins_torch
 from torchtrend.worker.environments.commands import run_confined
 from torchtrend.worker.environments.disk import Store, read_record, write_record
@@ -50,22 +50,38 @@ def compiled_modules(store: Store, package: Package) -> list[str]:
     return modules
 
 
+def _is_made_for(package: Package, torch: str) -> bool:
+    needs = [requirement for requirement in package.requirements if requirement.name == "torch"]
+    return pins_torch(needs) and all(r.specifier.contains(torch, prereleases=True) for r in needs)
+
+
 def unloadable(
-    store: Store, environment: Environment, packages: Iterable[Package]
+    store: Store, environment: Environment, packages: Iterable[Package], installed: Installed | None
 ) -> Iterator[Package]:
-    """Yield the packages that pin no torch, and fail to import since they were made for another."""
+    """Yield the packages that fail to import, because they were compiled for another torch.
+
+    One that fails where it is installed does not count: the program does without it today.
+    """
     facts = environment.facts
     for package in packages:
-        if pins_torch(package.requirements) or not (modules := compiled_modules(store, package)):
+        if _is_made_for(package, facts.version) or not compiled_modules(store, package):
             continue
-        record = store.record_file(
-            "loads", package.contents, facts.version, facts.git, facts.python
-        )
-        if (loads := read_record(record, bool)) is None:
-            code = "import sys, torch\nfor name in sys.argv[1:]: __import__(name)"
-            command = [str(environment.python), "-B", "-c", code, *modules]
-            status, output = run_confined(store, command, f"importing {package.name}")
-            loads = not (status and _FOR_ANOTHER_TORCH.search(output))
-            write_record(record, loads)
-        if not loads:
-            yield package
+        torch = facts.version, facts.git, facts.python
+        if not _FOR_ANOTHER_TORCH.search(_import_error(store, package, environment.python, torch)):
+            continue
+        if installed and package is installed.packages.get(package.name):
+            own_torch = installed.packages["torch"].contents, installed.python_version
+            if _import_error(store, package, installed.python, own_torch):
+                continue
+        yield package
+
+
+def _import_error(store: Store, package: Package, python: Path, torch: Iterable[object]) -> str:
+    """Return the output of a failing import of the package under that torch, or else nothing."""
+    record = store.record_file("import", package.contents, *torch)
+    if (error := read_record(record, str)) is None:
+        code = "import sys, torch\nfor name in sys.argv[1:]: __import__(name)"
+        command = [str(python), "-c", code, *compiled_modules(store, package)]
+        status, output = run_confined(store, command, f"importing {package.name}")
+        write_record(record, error := output or "It failed." if status else "")
+    return error

@@ -6,7 +6,12 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from torchtrend.projects.installed import Installed, Package
-from torchtrend.projects.torch_packages import TIED_TO_TORCH, comes_with_torch, pins_torch
+from torchtrend.projects.torch_packages import (
+    PART_OF_TORCH,
+    TIED_TO_TORCH,
+    comes_with_torch,
+    pins_torch,
+)
 from torchtrend.worker.environments.pythons import markers_of
 
 
@@ -23,11 +28,18 @@ def followers(installed: Installed, version: str) -> dict[str, str]:
     def is_tied(package: Package) -> bool:
         pins = [r for r in package.requirements if r.name == "torch" and applies(r, installed)]
         suits = all(r.specifier.contains(own, prereleases=True) for r in pins)
-        is_plain = not (package.direct or comes_with_torch(package.name))
-        return package.name in TIED_TO_TORCH or (is_plain and suits and pins_torch(pins))
+        if package.name in TIED_TO_TORCH:  # one from git or a path is compiled anew
+            return not package.direct or package.direct.is_wheel
+        return not (package.direct or comes_with_torch(package.name)) and suits and pins_torch(pins)
 
     packages = () if has_torch(installed, version) else installed.packages.values()
     return {p.name: range_to_follow(p.version, own, version) for p in packages if is_tied(p)}
+
+
+def parts_of_torch(installed: Installed) -> set[str]:
+    """Return the installed torch and the parts that it has brought. The user may have others."""
+    brought = packages_to_move(installed, installed.packages, {"torch"}, ())
+    return set(filter(PART_OF_TORCH.fullmatch, brought))
 
 
 def range_to_follow(package_version: str, its_torch: Version, torch: str) -> str:

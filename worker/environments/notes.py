@@ -96,7 +96,8 @@ def moves(
         f"{name} ({requirement.name}{requirement.specifier})"
         for name, package in sorted(packages.items())
         for requirement in package.requirements
-        if requirement.name in moved and not package.direct and applies(requirement, installed)
+        if requirement.name in moved and applies(requirement, installed)
+        if not (package.direct and package.direct.editable)
         if is_met(requirement, installed)
         if not requirement.specifier.contains(moved[requirement.name].version, prereleases=True)
     ]

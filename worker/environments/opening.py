@@ -12,6 +12,7 @@ from packaging.version import Version
 from torchtrend.errors import TorchtrendError
 from torchtrend.model.builds import Build
 from torchtrend.projects.dependencies import Dependencies
+from torchtrend.projects.installed import Package
 from torchtrend.settings import Settings
 from torchtrend.worker.environments import moving, notes
 from torchtrend.worker.environments.assembling import Assembler, Assembly
@@ -132,8 +133,7 @@ class _Opener:
         while True:
             stored = self.stored.open(wanted)
             assemblies = self._assemble_all({name: stored[v] for name, v in versions.items()})
-            one_each = {versions[name]: assembly for name, assembly in assemblies.items()}
-            if not [v for v, assembly in one_each.items() if self._rules_out(v, assembly)]:
+            if not self._rules_out({versions[name]: each for name, each in assemblies.items()}):
                 break
         for name, assembly in assemblies.items():
             self._keep(name, assembly)
@@ -170,14 +170,29 @@ class _Opener:
             assembly = self.assemblers[name].from_files(environment, builds_project)
         return replace(assembly, notes=notes.departures_from_pins(name, environment.lock, target))
 
-    def _rules_out(self, version: str, assembly: Assembly) -> bool:
+    def _rules_out(self, assemblies: Mapping[str, Assembly]) -> bool:
         """Rule out the releases that were compiled for another torch. Return True if any was."""
-        installed, store = self.stored.project.installed, self.stored.store.named(version)
-        if installed and moving.has_torch(installed, version):
-            return False
+        installed, misfits = self.stored.project.installed, dict[str, dict[str, Package]]()
+        for version, assembly in assemblies.items():
+            if not (installed and moving.has_torch(installed, version)):
+                store, packages = self.stored.store.named(version), assembly.packages.values()
+                found = unloadable(store, assembly.environment, packages, installed)
+                misfits[version] = {package.name: package for package in found}
+        # What only another package has brought, and no build can load, no program here has used.
+        requested = {package.name for package in self.stored.packages}
+        unused = {
+            name
+            for found in misfits.values()
+            for name in found.keys() - requested
+            if not installed and all(name in each for each in misfits.values())
+            if not self.stored.is_following(name)
+        }
+        self.opened.notes += [f"{name} was compiled for none of these builds." for name in unused]
         ruled_out = [
-            self.stored.rule_out(version, package, on_index=package.name not in assembly.direct)
-            for package in unloadable(store, assembly.environment, assembly.packages.values())
+            self.stored.rule_out(version, package, on_index=name not in assemblies[version].direct)
+            for version, found in misfits.items()
+            for name, package in found.items()
+            if name not in unused
         ]
         return any(ruled_out)
 

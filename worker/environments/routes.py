@@ -5,12 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
+from packaging.utils import canonicalize_name
 from pydantic import AnyUrl, ValidationError
 
 from torchtrend.errors import UsageError
 from torchtrend.projects.sources import PYPI_HOSTS, PYTORCH_HOSTS, Source, Sources
+from torchtrend.releases.index import fetch_releases
 from torchtrend.releases.index_config import Index, default_index, login_from_variables
 from torchtrend.settings import PREFIX, Settings
 from torchtrend.worker.environments.disk import digest
@@ -34,6 +36,13 @@ class Origin:
         """The address without the login, spelt as uv spells it."""
         address = str(self.index)
         return str(AnyUrl(address if "://" in address else Path(address).absolute().as_uri()))
+
+    def offers(self, package: str) -> bool:
+        """True if it is known to have a wheel of the package. A page of links is not read."""
+        if not self.flat:
+            return bool(fetch_releases(self.index, keep_variants=False, project=package))
+        files = Path(unquote(urlsplit(self.address).path)).glob("*.whl") if self.contents else ()
+        return any(canonicalize_name(file.name.partition("-")[0]) == package for file in files)
 
     def is_at(self, address: str) -> bool:
         return self.address.rstrip("/") == address.rstrip("/")
@@ -80,7 +89,14 @@ def routes_for(sources: Sources, settings: Settings) -> Routes | None:
     is_replaced = sources.no_index or any(source.default for source in listed)
     if default in origins or not is_replaced:
         searched.append(default)
-    assigned = {name: origin_of(source) if source else None for name, source in sources.assigned}
+
+    def assigned_origin(source: Source | None) -> Origin | None:
+        if source is None or not source.is_a_file:
+            return origin_of(source) if source else None
+        server = urlsplit(source.bare_address).netloc
+        return next((o for o in [*searched, default] if urlsplit(o.address).netloc == server), None)
+
+    assigned = {name: assigned_origin(source) for name, source in sources.assigned}
     if searched == [default] and set(assigned.values()) <= {default}:
         return None
     return Routes(default, tuple(searched), assigned)

@@ -64,6 +64,10 @@ class StoredEnvironments:
         tied[package.name] = f"{tied.get(package.name, '')},{clause}".lstrip(",")
         return True
 
+    def is_following(self, package: str) -> bool:
+        """True if a release of the package has been ruled out for some torch."""
+        return any(package in tied for tied in self._tied.values())
+
     def _targets(self) -> list[Target]:
         releases, targets = {}, []
         for version, name in self._names.items():

@@ -268,3 +268,66 @@ def test_pip_freezes_line_for_the_project_itself_is_left_out(tmp_path):
     frozen = "-e git+https://git.example/acme@abc#egg=acme_model\nsix"
     files = {"pyproject.toml": '[project]\nname = "acme-model"', "requirements.txt": frozen}
     assert needs(tmp_path, files).required == ("six",)
+
+
+ACME = '[project]\nname = "acme"\ndependencies = ["six"]\noptional-dependencies.x = ["tqdm"]\n'
+OLD_POETRY = '[tool.poetry]\nname = "acme"\nversion = "1"\n[tool.poetry.dependencies]\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "required"),
+    [
+        ({"pyproject.toml": ACME, "requirements.txt": "-e .[x]\nruff\nnot=one"}, "six tqdm"),
+        (
+            {"pyproject.toml": ACME + '[tool.poetry.group.test.dependencies]\nruff = "*"'},
+            "ruff six",
+        ),
+        ({"pyproject.toml": OLD_POETRY + 'six = "^1.0 || ^3.0"'}, "six<4.0,>=1.0"),
+        ({"pyproject.toml": OLD_POETRY + 'six = "^2"', "requirements.txt": "six==1"}, "six==1"),
+        ({"pyproject.toml": ACME + '[tool.pdm.resolution.overrides]\nsix = "*"'}, "six"),
+        ({"requirements.txt": "six @ file:///tmp/build/80754af9/six_1644875935023/work"}, "six"),
+        ({"environment.yml": "dependencies: [pip: ['-r file:a.txt']]", "a.txt": "six"}, "six"),
+        (
+            {
+                "environment.yml": "dependencies: [zlib, ffmpeg]",
+                "a.py": "import zlib\nimport ffmpeg",
+            },
+            "",
+        ),
+    ],
+)
+def test_files_as_their_tools_write_them(tmp_path, files, required):
+    result = needs(tmp_path, files, for_tests=True)
+    assert (result.problem, " ".join(result.required)) == (None, required)
+
+
+@pytest.mark.parametrize(
+    ("files", "address"),
+    [
+        (
+            {"requirements.txt": "-e git+git@git.example:us/lib.git@a1"},
+            "git@git.example:us/lib.git",
+        ),
+        ({"requirements.txt": "torchvision @ git+https://a.test/vision"}, "https://a.test/vision"),
+        (
+            {
+                "pyproject.toml": '[dependency-groups]\ndev = ["-e file:///${PROJECT_ROOT}/lib#egg=lib"]',
+                "lib/pyproject.toml": '[project]\nname = "lib"',
+            },
+            "/lib",
+        ),
+    ],
+)
+def test_addresses_as_their_tools_write_them(tmp_path, files, address):
+    ((_, direct),) = needs(tmp_path, files, for_tests=True).direct
+    assert direct.address.removeprefix(str(tmp_path)) == address
+
+
+def test_a_member_that_is_no_package_gives_only_its_dependencies(tmp_path):
+    files = {
+        "pyproject.toml": '[project]\ndependencies = ["a"]\n[tool.uv.workspace]\nmembers = ["a"]',
+        "a/pyproject.toml": '[project]\nname = "a"\ndependencies = ["six"]\n'
+        "[tool.uv]\npackage = false",
+    }
+    result = needs(tmp_path, files)
+    assert (result.required, result.direct) == (("six",), ())

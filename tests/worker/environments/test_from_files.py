@@ -77,7 +77,7 @@ def test_packages_come_from_git_paths_and_urls_and_never_from_a_namesake(index, 
 
     (fork := tmp_path / "fork").mkdir()
     commit(fork, "pinned", tree("forked", "1.5", '"six"'))
-    commit(fork, "later", tree("forked", "1.6"))
+    commit(fork, "a/pinned", tree("forked", "1.6"))
     write_project(tmp_path / "sibling", tree("sibling", "2.0"))
     name, content = make_wheel(
         "bundled", "3.0", "py3-none-any", [], {"bundled.py": "__version__ = 3"}
@@ -141,6 +141,11 @@ def test_a_compiled_package_with_no_release_for_a_build_is_the_answer(index, out
     add_compiled(index, "flash-attn", "1.0", "2.8.0")
     result = outcome({"requirements.txt": "flash-attn==1.0"}, ["flash_attn"], "2.8.0", "2.9.0")
     assert result.printed == {"2.8.0": "1.0", "2.9.0": "flash-attn has no wheel for 2.9.0."}
+    add_compiled(index, "stale", "1.0", "2.1.0")
+    index.add("tools", "1.0", requires=["stale"])
+    result = outcome({"requirements.txt": "tools"}, ["tools"], "2.8.0", "2.9.0")
+    assert set(result.printed.values()) == {"1.0"}
+    assert "stale was compiled for none of these builds." in result.notes
 
 
 EXTENSION = {

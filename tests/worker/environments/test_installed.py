@@ -58,12 +58,14 @@ def test_only_torch_and_what_is_tied_to_it_change(index, project, run_in):
 
 def test_a_package_is_added_to_every_build_and_not_to_the_environment(index, project, run_in):
     index.add_torch("2.8.0", "2.9.0")
-    index.add("six", "1.0")
-    before = snapshot(install(index, project / ".venv", "torch==2.8.0", "six"))
+    index.add("six", "1.0", files={"google/cloud/a/__init__.py": ""})
+    index.add("triton", "0.5")
+    before = snapshot(install(index, project / ".venv", "torch==2.8.0", "six", "triton"))
     index.add("six", "2.0")
-    index.add("plots", "3.0", requires=["six"])
-    result = run_in(project, versions_of("plots", "six"), "current", "2.9.0", packages=["plots"])
-    assert set(result.printed.values()) == {"3.0 1.0"}
+    index.add("plots", "3.0", requires=["six"], files={"google/cloud/b/__init__.py": ""})
+    code = f"import google.cloud.a, google.cloud.b; {versions_of('plots', 'six', 'triton')}"
+    result = run_in(project, code, "current", "2.9.0", packages=["plots"])
+    assert set(result.printed.values()) == {"3.0 1.0 0.5"}
     assert "For current, these were added: plots 3.0." in result.notes
     assert snapshot(project / ".venv") == before
 
@@ -84,7 +86,11 @@ def test_a_compiled_package_follows_torch_by_what_loads(index, project, run_in):
     assert "flash-attn has no wheel for 2.10.0, so it was left out." in result.notes
 
 
-def test_a_strangers_package_never_follows_in_place_of_a_private_one(index, project, run_in):
+@pytest.mark.parametrize("sources", ["", "-f ."])
+def test_a_strangers_package_never_follows_in_place_of_a_private_one(
+    index, project, run_in, sources
+):
+    write_project(project, {"requirements.txt": sources})
     index.add_torch("2.8.0", "2.9.0")
     index.add("acme", "1.0", requires=["torch==2.8.0"])
     install(index, project / ".venv", "acme")
@@ -92,6 +98,14 @@ def test_a_strangers_package_never_follows_in_place_of_a_private_one(index, proj
     index.add("acme", "9.0")
     printed = run_in(project, versions_of("acme"), "2.9.0").printed
     assert printed["2.9.0"].endswith("acme has no wheel for 2.9.0")
+
+
+def test_a_package_that_is_broken_today_is_left_alone(index, project, run_in):
+    add_native_torch(index, "2.8.0", "2.9.0")
+    add_compiled(index, "stale", "1.0", "2.1.0")
+    install(index, project / ".venv", "torch==2.8.0", "stale")
+    result = run_in(project, "try: import stale\nexcept OSError: print('without')", "2.9.0")
+    assert (result.printed, result.notes[1:]) == ({"2.9.0": "without"}, [])
 
 
 def test_a_torch_for_other_pythons_is_named(index, project, run_in):

@@ -221,3 +221,10 @@ def test_a_reproducers_command_does_not_fetch_a_private_package_by_its_name(inst
     row = EnvironmentRow(facts=environment.facts, lock=environment.lock)
     command = reproducer._command(Build("a", version="2.8.0"), row, Case("w", packages=("acme",)))
     assert command == "python reproducer.py"
+
+
+def test_a_pylock_ties_its_packages_to_their_index(index, install):
+    locked = '[[packages]]\nname = "acme"\nversion = "1.0"\n'
+    assert owners(install({"pylock.toml": locked + 'index = "URL"'})) == {"acme": "team"}
+    unknown = install({"pylock.toml": locked + 'wheels = [{url = "URL/files/acme.whl"}]'})
+    assert "does not take it from one index" in unknown and not asked_for_acme(index)
