@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+from torchtrend.errors import UsageError
 from torchtrend.model.builds import Build, BuildSettings
 from torchtrend.model.cases import Case
 from torchtrend.projects.dependencies import Dependencies
 from torchtrend.projects.dependency_files import read_dependencies
+from torchtrend.projects.homes import packages_home
 from torchtrend.projects.installed import (
     Installed,
     chosen_installed,
@@ -19,6 +21,7 @@ from torchtrend.projects.installed import (
 from torchtrend.projects.locks import ALWAYS_READ
 from torchtrend.projects.metadata import Metadata
 from torchtrend.projects.pins.formats import lists_dependencies
+from torchtrend.projects.project import read_project
 from torchtrend.projects.requirement_files import named_requirement
 from torchtrend.worker.environments import open_environments
 from torchtrend.worker.environments.assembling import Assembler
@@ -75,19 +78,23 @@ class PackageReader:
         requirements: Requirements,
     ) -> Dependencies:
         assert side.project and self.case.project
-        project, named = side.project, Path(self.case.packages_from or "")
+        project, top = side.project, Path(self.case.project)
+        named = Path(self.case.packages_from or "")
         if named.is_file() and not is_environment(named) and named.name not in ALWAYS_READ:
-            project = project.with_packages_of(named, Path(self.case.project))
-        for_tests = requirements.test_packages
+            project = project.with_packages_of(named, top)
         # An existing interpreter is used as it is, so nothing need be fetched or run for it.
         installs = any(build.version for build in self.builds)
         backend = backends.metadata if installs else lambda direct, sources: Metadata()
-        needs = read_dependencies(project, backend, for_tests=for_tests, installed=installed)
-        return (
-            replace(needs, origin=installed.shown_from(Path(self.case.project)))
-            if installed
-            else needs
-        )
+        read = partial(read_dependencies, backend=backend, for_tests=requirements.test_packages)
+        if installed:
+            return replace(read(project, installed=installed), origin=installed.shown_from(top))
+        levels = len(top.parts) - len(packages_home(top).parts)
+        if not levels or project.table.lists_packages:
+            return read(project)
+        try:
+            return read(read_project(project.folder.parents[levels - 1])).seen_from_below(levels)
+        except UsageError as error:
+            return Dependencies(problem=str(error))
 
     @cached_property
     def _python_with_torch(self) -> Path | None:

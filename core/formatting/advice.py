@@ -39,7 +39,7 @@ def advice(of: Advice) -> str:
 
 def _module(of: Advice) -> str:
     start = f"The module {of.name} is not installed."
-    with_package = f"--with {shlex.quote(of.package or 'PACKAGE')}"
+    with_package = f"--with {shlex.quote(of.package or of.name or 'PACKAGE')}"
     if of.folder:
         path = f"--env {shlex.quote(f'PYTHONPATH={of.folder}')}"
         other = f" If the package is meant, add {with_package} instead." if of.package else ""
@@ -48,7 +48,7 @@ def _module(of: Advice) -> str:
         )
     if of.package:
         return f"{start} Add {with_package}."
-    return f"{start} Add its package by {with_package}, whose name may differ from the module's."
+    return f"{start} Add its package by {with_package}, if that has the module's name."
 
 
 def _version(of: Advice) -> str:

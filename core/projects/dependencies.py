@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from torchtrend.projects.direct import Direct
 from torchtrend.projects.installed import Installed
 from torchtrend.projects.metadata import (
@@ -42,6 +44,15 @@ class Dependencies:
     @property
     def ranges(self) -> tuple[str, ...]:
         return tuple(text for text in self.preferred if not _EXACT.fullmatch(text))
+
+    def seen_from_below(self, levels: int) -> "Dependencies":
+        """Return them for a subfolder, to which the package above is one more dependency."""
+        name = canonicalize_name(self.metadata.name)
+        is_package = name and self.metadata.is_package
+        own = [(name, Direct.at(self.folder, editable=True))] if self.folder and is_package else []
+        origin = self.origin and re.sub("(^|, )", rf"\1{'../' * levels}", self.origin)
+        direct = (*self.direct, *own)
+        return replace(self, direct=direct, folder=None, metadata=Metadata(), origin=origin)
 
     def from_index(self, names: Collection[str]) -> "Dependencies":
         """Return them with those packages taken from an index, whatever source they have."""

@@ -132,8 +132,9 @@ class _Reader:
             plain = (p for p in lock.packages if not re.search("extras|_groups", p.marker))
             self._set.add_all(Line(f"{p.name}; {p.marker}".removesuffix("; ")) for p in plain)
             self._files.append(lock.file.name)
-        for file in (self._top / name for name in conda.FILES):
-            if file.is_file() and not self._files:
+        # A setup.py lists what its package needs, and environment.yml what its programs need too.
+        if not (files or lock or self._project.package.dependencies):
+            for file in [*filter(Path.is_file, (self._top / name for name in conda.FILES))][:1]:
                 self._set.add_all(self._lines_of([file]))
                 self._files.append(file.name)
 

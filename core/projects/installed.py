@@ -18,10 +18,11 @@ from packaging.utils import canonicalize_name
 
 from torchtrend.errors import UsageError
 from torchtrend.projects.direct import Direct, from_table
+from torchtrend.projects.homes import ENVIRONMENT_FOLDERS, packages_home
 from torchtrend.projects.requirement_files import named_requirement
+from torchtrend.projects.sources import workspace_folders
 
 ACTIVE_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
-PROJECT_FOLDERS = (".venv", "venv")
 START_SECONDS = 120.0  # Python may start slowly from a network file system
 _DESCRIBE = """\
 import json, platform, site, sys
@@ -155,7 +156,10 @@ def read_installed(python: Path) -> Installed:
 
 def _pythons(project: Path, active: bool, on_path: bool) -> Iterator[Path]:
     prefixes = [os.environ.get(name) for name in ACTIVE_VARIABLES if active]
-    folders = [*map(Path, filter(None, prefixes)), *(project / name for name in PROJECT_FOLDERS)]
+    folders, homes = [*map(Path, filter(None, prefixes))], [packages_home(project)]
+    with suppress(UsageError):  # the members of a uv workspace share the environment of its root
+        homes = workspace_folders(homes[0])
+    folders += [home / name for home in homes for name in ENVIRONMENT_FOLDERS]
     yield from filter(Path.exists, (folder.absolute() / "bin" / "python" for folder in folders))
     if on_path and (python := shutil.which("python") or shutil.which("python3")):
         yield Path(python).absolute()

@@ -120,7 +120,10 @@ def _poetry_metadata(folder: Path, table: Mapping[str, Any], poetry: Mapping[str
     python = "" if "||" in (text := str(package.python_constraint)) else text.strip("*")
     python = f"=={python}" if python[:1].isdecimal() else python
     name = declared.name or poetry.get("name", "")
-    return Metadata(name, package.version.text, python, requires, extras, entry_points, PYPROJECT)
+    metadata = Metadata(
+        name, package.version.text, python, requires, extras, entry_points, PYPROJECT
+    )
+    return replace(metadata, is_package=poetry.get("package-mode") is not False)
 
 
 def _poetry_package(folder: Path) -> Any:

@@ -10,6 +10,7 @@ import hashlib
 import io
 import json
 import sys
+import tarfile
 import threading
 import zipfile
 from contextlib import contextmanager
@@ -105,6 +106,20 @@ class FakeIndex:
         module = {f"{name.replace('-', '_')}/__init__.py": f"__version__ = {version!r}\n"}
         filename, content = make_wheel(name, version, tag, requires, module | (files or {}))
         self.wheels.append(Wheel(folder, name, filename, content, uploaded, yanked, claimed_bytes))
+
+    def add_sources(self, name, version, backend):
+        """Add a release that has no wheel, with the code of its own build backend."""
+        system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+        content = io.BytesIO()
+        with tarfile.open(fileobj=content, mode="w:gz") as archive:
+            for path, text in ("pyproject.toml", system), ("backend.py", backend):
+                entry = tarfile.TarInfo(f"{name}-{version}/{path}")
+                entry.size = len(text)
+                archive.addfile(entry, io.BytesIO(text.encode()))
+        filename = f"{name.replace('-', '_')}-{version}.tar.gz"
+        self.wheels.append(
+            Wheel("simple", name, filename, content.getvalue(), "2025-08-06", False, None)
+        )
 
     def add_torch(self, *versions, source=None, ballast_bytes=0, **options):
         """A variant or a nightly goes where PyTorch's index has it."""

@@ -18,7 +18,7 @@ from torchtrend.errors import TorchtrendError
 from torchtrend.releases.candidates import wheel_version
 from torchtrend.worker.environments import eviction, routed_uv
 from torchtrend.worker.environments.disk import write_record
-from torchtrend.worker.environments.fitting import NoWheelError, no_wheel
+from torchtrend.worker.environments.fitting import raise_if_tied
 from torchtrend.worker.environments.installer import UvError, run_uv
 from torchtrend.worker.environments.interpreters import Environment, Inspection, inspect
 from torchtrend.worker.environments.requirements import origins, pins
@@ -83,8 +83,7 @@ def _install(slot: Slot, source: Slot | None, target: Target, lock: str) -> None
             _clone(source, slot)
         routed_uv.sync(store, sync, describe_progress, lock, target.routes, target.indexes)
     except UvError as error:
-        if package := error.package_built_with_torch:
-            raise NoWheelError(f"{no_wheel(package, target)}.") from None
+        raise_if_tied(error, target)
         if error.is_disk_full:
             eviction.discard(slot)
             raise TorchtrendError(

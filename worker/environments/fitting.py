@@ -5,7 +5,7 @@ that has no wheel for the build's Python, and a range that is only preferred.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -18,8 +18,9 @@ from packaging.version import Version
 from torchtrend.errors import TorchtrendError
 from torchtrend.projects.torch_packages import TIED_TO_TORCH
 from torchtrend.releases.index import IndexUnavailableError, Release, fetch_releases
-from torchtrend.worker.environments.installer import UvError
+from torchtrend.worker.environments.installer import BuildFailedError, UvError
 from torchtrend.worker.environments.moving import range_to_follow
+from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.environments.targets import Target
 
 Resolve = Callable[[Target, bool], str]  # the flag allows packages that have to be built
@@ -41,6 +42,12 @@ def no_wheel(package: str, target: Target) -> str:
     return f"{package} has no wheel for {target.version}{among}"
 
 
+def raise_if_tied(error: UvError, target: Target) -> None:
+    """Raise `NoWheelError` if uv has failed at a package that must be compiled against torch."""
+    if isinstance(error, BuildFailedError) and error.needs_torch:
+        raise NoWheelError(f"{no_wheel(error.package, target)}.") from None
+
+
 def fit(target: Target, resolve: Resolve) -> tuple[Target, str]:
     """Return a target that can be resolved, and its lock."""
     for name, versions in target.tied.items():
@@ -50,7 +57,13 @@ def fit(target: Target, resolve: Resolve) -> tuple[Target, str]:
         else:
             target = _unpinned(name, target)
     if isinstance(lock := _attempt(target, resolve, may_build=False), str):
-        return target, lock
+        # For a locked version with no wheel, uv takes the newest, and not the next.
+        chosen, locked = pins(lock), pins("\n".join(target.project.pins))
+        missed = [f"{name}=={v}" for name, v in locked.items() if chosen.get(name, v) != v]
+        if not (moved := _moved_to_wheels(missed, target)):
+            return target, lock
+        target = replace(target, moved_pins=moved)
+        return target, resolve(target, False)
     target = _with_wheels(target)
     while isinstance(lock := _attempt(target, resolve), UvError):
         target = _loosened(target, lock, resolve)
@@ -61,8 +74,7 @@ def _attempt(target: Target, resolve: Resolve, may_build: bool = True) -> str | 
     try:
         return resolve(target, may_build)
     except UvError as error:
-        if name := error.package_built_with_torch:
-            raise NoWheelError(f"{no_wheel(name, target)}.") from None
+        raise_if_tied(error, target)
         if not error.is_conflict:
             raise
         return error
@@ -125,28 +137,29 @@ def _is_namesake(name: str, target: Target) -> bool:
 
 
 def _with_wheels(target: Target) -> Target:
-    """Move each pin that only other Pythons have wheels for, to the next release that has one."""
+    required = (text for text in map(str, target.packages) if text in target.project.required)
+    moved = _moved_to_wheels([*required, *target.ranges, *target.project.pins], target)
+    packages = [Requirement(moved.get(text, text)) for text in map(str, target.packages)]
+    ranges = tuple(moved.get(text, text) for text in target.ranges)
+    return replace(target, packages=packages, ranges=ranges, moved_pins=moved)
+
+
+def _moved_to_wheels(texts: Sequence[str], target: Target) -> dict[str, str]:
+    """Return, for each pin that only other Pythons have wheels for, the next release with one."""
     routes = target.routes
     if routes and routes.searched != (routes.default,):  # the names may be private
-        return target
+        return {}
 
-    def moved(text: str) -> str:
+    def moved(text: str) -> str | None:
         requirement = Requirement(text)
         has_cap = any(clause.operator not in (">", ">=", "!=") for clause in requirement.specifier)
-        is_private = routes and requirement.name in routes.assigned
-        version = (
-            has_cap and not is_private and next(_releases_to_move_to(requirement, target), None)
-        )
-        return str(_with_versions(requirement, f"=={version}")) if version else text
+        if not has_cap or (routes and requirement.name in routes.assigned):
+            return None
+        version = next(_releases_to_move_to(requirement, target), None)
+        return version and str(_with_versions(requirement, f"=={version}"))
 
-    texts = [
-        *(str(p) for p in target.packages if str(p) in target.project.required),
-        *target.ranges,
-    ]
     with ThreadPoolExecutor(8) as pool:
-        changes = dict(zip(texts, pool.map(moved, texts), strict=True))
-    packages = [Requirement(changes.get(str(package), str(package))) for package in target.packages]
-    return replace(target, packages=packages, ranges=tuple(map(changes.__getitem__, target.ranges)))
+        return {text: new for text, new in zip(texts, pool.map(moved, texts), strict=True) if new}
 
 
 def _releases_to_move_to(requirement: Requirement, target: Target) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from torchtrend.errors import TorchtrendError
+from torchtrend.errors import TorchtrendError, is_disk_full
 from torchtrend.releases.index_config import Index
 from torchtrend.worker.environments.commands import run_command
 from torchtrend.worker.environments.disk import Store
@@ -22,6 +22,10 @@ _PASSED_ON = (
     *("UV_PYTHON_DOWNLOADS*", "UV_PYTHON_INSTALL_*", "XDG_DATA_HOME"),
 )
 _LOG_PREFIXES = ("Using ", "Resolved ", "Download", "Prepared ", "Installed ")
+_MISSING = re.compile(
+    r"^.*(?:fatal error:|\bnot found\b|No package '|Unable to run).*", re.MULTILINE
+)
+_RAISED = re.compile(r"^ *(?:\w+Error|error): (?!Failed to).*", re.MULTILINE)
 
 
 class UvError(TorchtrendError):
@@ -32,14 +36,21 @@ class UvError(TorchtrendError):
         return "No solution found" in str(self)
 
     @property
-    def package_built_with_torch(self) -> str | None:
-        """The package that has no wheel, and that failed to build for want of torch."""
-        failed = re.search(r"Failed to (?:download and )?build `([\w.-]+)", str(self))
-        return failed[1] if failed and re.search("['`]torch['`]", str(self)) else None
-
-    @property
     def is_disk_full(self) -> bool:
         return any(text in str(self) for text in ("No space left", "quota exceeded"))
+
+
+class BuildFailedError(UvError):
+    """A package of an index has no wheel, and uv could not make one from its sources."""
+
+    def __init__(self, package: str, log: str) -> None:
+        self.package = package.partition("==")[0]
+        self.needs_torch = bool(re.search("named 'torch'|depends on `torch`", log))
+        causes = [*_MISSING.findall(log), *_RAISED.findall(log)[::-1], "It gave no reason."]
+        super().__init__(
+            f"{package} has no wheel for this Python, and cannot be built here. Install what it "
+            f"lacks, or choose another release by --with. Its build says: {causes[0].strip()[:300]}"
+        )
 
 
 def run_uv(
@@ -73,6 +84,9 @@ def run_uv(
 
     uv = run_command([find_uv_bin(), *arguments], variables, tick, files)
     if uv.returncode != 0:
+        unbuilt = re.search(r"Failed to build `([^`]+)`", uv.stderr)
+        if unbuilt and not is_disk_full(uv.stderr):
+            raise BuildFailedError(unbuilt[1], scrub(uv.stderr))
         lines = (line.strip() for line in scrub(uv.stderr).splitlines())
         message = " ".join(line for line in lines if line and not line.startswith(_LOG_PREFIXES))
         if len(message) > 1200:  # keep mostly the end, where uv puts its conclusion

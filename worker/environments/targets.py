@@ -35,6 +35,7 @@ class Target:
     # The packages that were found to be tied to torch, each with the releases that may suit.
     tied: Mapping[str, str] = field(default_factory=dict)
     unsuited: frozenset[str] = frozenset()  # those of them that have no release left to try
+    moved_pins: Mapping[str, str] = field(default_factory=dict)  # that lack a wheel for its Python
 
     @property
     def version(self) -> str:
@@ -51,7 +52,7 @@ class Target:
         if installed := self.project.installed:
             present = (installed.packages.get(package.name) for package in self.packages)
             return [f"{package.name}=={package.version}" for package in present if package]
-        return self.project.pins
+        return [self.moved_pins.get(pin, pin) for pin in self.project.pins]
 
     @property
     def constraints(self) -> list[str]:

@@ -148,6 +148,46 @@ def test_a_compiled_package_with_no_release_for_a_build_is_the_answer(index, out
     assert "stale was compiled for none of these builds." in result.notes
 
 
+@pytest.mark.parametrize(
+    ("backend", "reason"),
+    [
+        ("import torch", "fast-ops has no wheel for 2.8.0."),
+        ("print('cairo not found'); raise OSError('failed')", "Its build says: cairo not found"),
+    ],
+)
+def test_sources_that_cannot_be_built_are_named(index, outcome, backend, reason):
+    index.add_torch("2.8.0")
+    index.add_sources("fast-ops", "1.0", backend)
+    assert outcome({"requirements.txt": "fast-ops"}, [], "2.8.0").printed["2.8.0"].endswith(reason)
+
+
+def test_a_locked_version_without_a_wheel_moves_to_the_next(index, outcome):
+    index.add_torch("2.8.0")
+    for version in ("1.0", "2.0", "3.0"):
+        index.add("scipy", version, tag=tag_for("3.8") if version == "1.0" else "py3-none-any")
+    files = {
+        "requirements.txt": "scipy",
+        "pdm.lock": '[[package]]\nname = "scipy"\nversion = "1.0"',
+    }
+    assert outcome(files, ["scipy"], "2.8.0").printed == {"2.8.0": "2.0"}
+
+
+def test_a_subfolder_gets_the_packages_of_its_repository(index, run_in, tmp_path):
+    index.add_torch("2.8.0")
+    add_real_setuptools(index)
+    index.add("six", "1.0")
+    table = '[project]\nname = "acme"\nversion = "1"\ndependencies = ["six"]'
+    (top := tmp_path / "acme").mkdir()
+    commit(
+        top, "main", {"pyproject.toml": table, "acme.py": "__version__ = 3", "examples/a.py": ""}
+    )
+    result = run_in(top / "examples", versions_of("acme", "six"), "2.8.0")
+    assert result.printed == {"2.8.0": "3 1.0"}
+    assert result.notes == ["The packages came from ../pyproject.toml."]
+    install(index, top / ".venv", "torch")
+    assert run_in(top / "examples", "", "2.8.0").notes == [f"The packages came from {top}/.venv."]
+
+
 EXTENSION = {
     "setup.py": """
         import setuptools, torch

@@ -31,7 +31,7 @@ def output_of(project, *command):
     ("code", "words"),
     [
         ("import sklearn.metrics", "sklearn is not installed. Add --with scikit-learn."),
-        ("import absent", "--with PACKAGE, whose name may differ"),
+        ("import absent", "--with absent, if that has the module's name"),
         (WRAPPED, "The module absent is not installed"),
         ("import layers", "Add --env PYTHONPATH={}/lib."),
         ("import hidden", "The module hidden is not installed"),
