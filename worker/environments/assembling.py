@@ -83,7 +83,9 @@ class Assembler:
         if built := self._install(self._compiled_sources(), assembly.environment):
             scripts = [*_script_folders(built), *scripts]
             assembly = self._over_installed(stored, moved | built, lacking, scripts)
-        environment = self._with_generated(assembly.environment, list(self._compiled_trees()))
+        trees = list(self._compiled_trees())
+        environment = self._with_generated(assembly.environment, trees)
+        assembly.notes.extend(f"For {self.build}, {tree.name} was compiled anew." for tree in trees)
         return replace(assembly, environment=environment)
 
     @property

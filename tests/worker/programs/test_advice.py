@@ -126,3 +126,11 @@ def test_tests_get_the_advice_too(product, tmp_path, test):
     done = compare(product, tmp_path, {"test_it.py": test}, "--pytest", "test_it.py", builds=builds)
     assert "Add --with scikit-learn." in " ".join(done.output.split())
     assert "def" not in test or "scikit-learn" in done.report["decision"]["sentence"]
+
+
+@pytest.mark.slow
+def test_an_error_that_names_each_builds_own_folder_is_one_failure(product, tmp_path):
+    project = write_project(tmp_path / "acme", {"train.py": "from numpy import absent"})
+    report = product.compare("2.8.0", "2.9.0", "--project", project, "--", "train.py").report
+    sentence = report["decision"]["sentence"]
+    assert "fails in 2.8.0 and 2.9.0" in sentence and "site-packages" not in sentence

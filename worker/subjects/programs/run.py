@@ -26,7 +26,8 @@ POLL_SECONDS, ASLEEP_POLL_SECONDS = 0.1, 0.002
 USAGE_SAMPLE_SECONDS = 0.25  # sampling memory takes milliseconds
 _OUR_FILES = r".*/torchtrend/worker/probe/|<frozen (?:importlib|runpy)|.*/runpy\.py"
 _OUR_FRAMES = re.compile(rf'^(.*)  File "({_OUR_FILES}).*\n(\1    .*\n)*', re.MULTILINE)
-_SITE_FOLDER = re.compile(r"/[^\s'\"(]*/site-packages/")
+# In a message, this would make one failure look like another in each build.
+_SITE_FOLDER = re.compile(r"(?<=[ (])/\S*/site-packages/")
 # The last line of a traceback. torchrun's own only says that a rank has failed.
 _ERROR_LINE = re.compile(
     r"^(.*)  File .*\n(?:\1    .*\n)*\1(?!\S*ChildFailedError)(\w.*)", re.MULTILINE
@@ -143,7 +144,7 @@ class Run:
     def output(self) -> str:
         """Return the end of its output, without our hooks' lines in a traceback."""
         text = self.sandbox.output.read().decode(errors="replace").replace("\r", "\n")
-        mask = self._context.secrets.mask_output
+        text, mask = _SITE_FOLDER.sub("", text), self._context.secrets.mask_output
         # A secret may hold colour codes, or be split by one.
         return _OUR_FRAMES.sub("", mask(formatting.printable(mask(text)))).strip()
 
@@ -202,8 +203,7 @@ class Run:
     def _exited(self, at: float, status: int) -> None:
         if status:
             errors = _ERROR_LINE.findall(self.output()) if status == 1 else []
-            # The folder of packages differs between builds, which would seem to fail differently.
-            ending = f": {_SITE_FOLDER.sub('', errors[-1][1])[:300]}" if errors else "."
+            ending = f": {errors[-1][1][:300]}" if errors else "."
             kind: FailureKind = "killed" if status == -signal.SIGKILL else "code"
             cell = "".join(f" at {event['source']}" for event in self.events["raised"][-1:])
             self._fail(f"The program {describe_exit(status)}{cell}{ending}", kind)
