@@ -88,6 +88,9 @@ def open_context(
             paths = side.import_variables(side.project.folder, folder) if side.project else {}
             variables = environment.variables | side.variables | paths
             environments[build] = replace(environment, variables=variables)
+        # Where the packages came from and which moved is one matter, and so one note.
+        is_installed = any(project.installed for project in projects.values())
+        notes = [" ".join(opened.notes)] if is_installed and opened.notes else list(opened.notes)
         context = Context(
             settings=settings,
             machine=machine,
@@ -101,7 +104,7 @@ def open_context(
             progress=progress,
             raise_if_cancelled=heartbeat.raise_if_cancelled,
             expect_seconds=heartbeat.expect_seconds,
-            notes=list(opened.notes),
+            notes=notes,
             run_id=run_id,
             subject=heartbeat.secrets.mask(_subject(case, builds)),
         )

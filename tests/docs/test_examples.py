@@ -46,6 +46,7 @@ NOT_RUN = {
     "docker compose": "test_compose.py runs its services without containers",
     "--device cuda:0": "It needs a GPU",
     "pip install .": "test_package.py installs it",
+    "-- demo.ipynb": "tests/worker/programs/test_notebooks.py runs notebooks",
     "plural_harm=": "It is a part of a table",
     "gpu_check.py": "It needs a GPU",
     "torchtrend-backup.db": "tests/server/test_backup.py runs it",
