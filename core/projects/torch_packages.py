@@ -71,7 +71,8 @@ def ranges_that_suit(torch: Version) -> list[str]:
     return [*_FLOORS, "torchaudio<2.11", f"torchcodec{_TORCHCODEC.get(minor, '<0')}"]
 
 
-def pins_torch(requirements: Iterable[Requirement]) -> bool:
-    """True if a package with those requirements asks for one release of torch."""
-    clauses = (clause for r in requirements if r.name == "torch" for clause in r.specifier)
-    return any(clause.operator in ("==", "===") for clause in clauses)
+def pins_torch(requirements: Iterable[Requirement], torch: Version | str) -> bool:
+    """True if a package with those requirements asks for that very release of torch."""
+    specifiers = [r.specifier for r in requirements if r.name == "torch"]
+    is_exact = any(clause.operator in ("==", "===") for each in specifiers for clause in each)
+    return is_exact and all(each.contains(torch, prereleases=True) for each in specifiers)

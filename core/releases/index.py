@@ -76,6 +76,11 @@ def suggest_versions(wanted: Version | None, releases: Sequence[Release]) -> str
     return f" Nearest: {', '.join(map(str, neighbours))}." if neighbours else ""
 
 
+def trusted_certificates() -> str | bool:
+    """Return what `requests` is to verify servers with, so that it trusts those that uv does."""
+    return os.environ.get("SSL_CERT_FILE") or True
+
+
 def _fetch_files(index: Index, project: str) -> list[pypi_simple.DistributionPackage]:
     advice = "Check the network, TORCHTREND_INDEX_URL and TORCHTREND_TORCH_INDEX_URL."
     try:
@@ -83,7 +88,7 @@ def _fetch_files(index: Index, project: str) -> list[pypi_simple.DistributionPac
             page = Path(unquote(urlsplit(str(index)).path), project, "index.html")
             return pypi_simple.ProjectPage.from_html(project, page.read_bytes()).packages
         with pypi_simple.PyPISimple(str(index), auth=index.login) as client:
-            client.s.verify = os.environ.get("SSL_CERT_FILE") or True  # which uv trusts too
+            client.s.verify = trusted_certificates()
             return client.get_project_page(project, timeout=TIMEOUT_SECONDS).packages
     except (pypi_simple.NoSuchProjectError, FileNotFoundError):
         return []

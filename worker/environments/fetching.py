@@ -12,6 +12,7 @@ import requests
 
 from torchtrend.errors import TorchtrendError
 from torchtrend.projects.direct import Direct
+from torchtrend.releases.index import trusted_certificates
 from torchtrend.secrets import mask
 from torchtrend.worker.environments.commands import run_command
 from torchtrend.worker.environments.disk import Store
@@ -68,7 +69,7 @@ def _download(store: Store, direct: Direct) -> Path:
     name = Path(unquote(urlsplit(address).path)).name
 
     def download(folder: Path) -> None:
-        verify = os.environ.get("SSL_CERT_FILE") or True  # which uv trusts too
+        verify = trusted_certificates()
         try:
             with (
                 requests.get(address, stream=True, timeout=TIMEOUT_SECONDS, verify=verify) as reply,

@@ -50,11 +50,6 @@ def compiled_modules(store: Store, package: Package) -> list[str]:
     return modules
 
 
-def _is_made_for(package: Package, torch: str) -> bool:
-    needs = [requirement for requirement in package.requirements if requirement.name == "torch"]
-    return pins_torch(needs) and all(r.specifier.contains(torch, prereleases=True) for r in needs)
-
-
 def unloadable(
     store: Store, environment: Environment, packages: Iterable[Package], installed: Installed | None
 ) -> Iterator[Package]:
@@ -64,7 +59,7 @@ def unloadable(
     """
     facts = environment.facts
     for package in packages:
-        if _is_made_for(package, facts.version) or not compiled_modules(store, package):
+        if pins_torch(package.requirements, facts.version) or not compiled_modules(store, package):
             continue
         torch = facts.version, facts.git, facts.python
         if not _FOR_ANOTHER_TORCH.search(_import_error(store, package, environment.python, torch)):

@@ -26,11 +26,10 @@ def followers(installed: Installed, version: str) -> dict[str, str]:
     own = Version(installed.packages["torch"].version)
 
     def is_tied(package: Package) -> bool:
-        pins = [r for r in package.requirements if r.name == "torch" and applies(r, installed)]
-        suits = all(r.specifier.contains(own, prereleases=True) for r in pins)
         if package.name in TIED_TO_TORCH:  # one from git or a path is compiled anew
             return not package.direct or package.direct.is_wheel
-        return not (package.direct or comes_with_torch(package.name)) and suits and pins_torch(pins)
+        pins = (r for r in package.requirements if r.name == "torch" and applies(r, installed))
+        return not (package.direct or comes_with_torch(package.name)) and pins_torch(pins, own)
 
     packages = () if has_torch(installed, version) else installed.packages.values()
     return {p.name: range_to_follow(p.version, own, version) for p in packages if is_tied(p)}
