@@ -27,7 +27,7 @@ Selectors = Annotated[
         help="A workload, case, glob, suite, file or folder. May be repeated.",
     ),
 ]
-Device = Annotated[str, Option(metavar="cpu|cuda|cuda:N", help="Where to measure.")]
+Device = Annotated[str, Option(metavar="cpu|cuda[:N,M]", help="Where to measure.")]
 Unconfined = Annotated[
     bool,
     Option(
@@ -90,7 +90,7 @@ class Request:
     device: Annotated[
         str,
         Option(
-            metavar="cpu|cuda|cuda:N",
+            metavar="cpu|cuda[:N,M]",
             help="Where to measure. By default cpu, and a program sees your cards.",
             show_default=False,
         ),

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from torchtrend.errors import UsageError
-from torchtrend.model.options import Options, check_device, device_type
+from torchtrend.model.options import Options, card_numbers, check_device, device_type
 from torchtrend.model.testbeds import Testbed
 from torchtrend.worker.gpu import Card, NoDeviceError
 
@@ -25,31 +25,40 @@ USABLE_MEMORY_SHARE = 0.7  # of what is free, for processes that run side by sid
 @dataclass(frozen=True)
 class Machine:
     device: str
-    card: Card | None
+    cards: tuple[Card, ...]  # that measured code sees. With no --device, a program sees all
     cores: list[int]  # ours to use, the best for timing first
-    plain_cards: tuple[Card, ...] = ()  # in place of `card`: all that a plain run sees
+    is_whole_host: bool = False  # so no other card's worker may measure meanwhile
 
     @classmethod
     def open(cls, device: str) -> "Machine":
         check_device(device)
         cores = _cores()
         if device_type(device) == "cpu":
-            return cls(device, None, cores)
-        card = Card(device)
+            return cls(device, (), cores)
+        card, named = Card(device), [_any_card(number) for number in card_numbers(device)]
+        cards = card, *(named or visible_cards())[1:]
         # The workers of a host's cards share out its cores, and so can measure at the same time.
-        cores = cores[card.index :: card.count] or cores
+        indexes = {each.index for each in cards}
+        cores = [core for n, core in enumerate(cores) if n % card.count in indexes] or cores
         # In a container each card is the only one. Its worker starts at a core of its own instead.
         first = card.number_on_host % len(cores) if card.count == 1 else 0
-        return cls(device, card, sorted(cores[first:] + cores[:first], key=_is_sibling))
+        return cls(device, cards, sorted(cores[first:] + cores[:first], key=_is_sibling))
 
-    def for_options(self, options: Options) -> "Machine":
-        """Return what a job may use. A plain run has all cores and cards, and not our share."""
-        machine = self
-        if options.plain.threads or options.threads > len(self.cores):
-            machine = replace(machine, cores=_cores())
-        if self.card is None and options.device_type == "cuda":  # for a program's op by itself
-            return replace(machine, device=options.device, card=Card(options.device, any_mode=True))
-        return replace(machine, plain_cards=visible_cards() if options.plain.cards else ())
+    @property
+    def card(self) -> Card | None:
+        """The card that workloads run on."""
+        return self.cards[0] if device_type(self.device) == "cuda" else None
+
+    def for_workloads(self, options: Options) -> "Machine":
+        """Return what workloads may use: one card at most, and our share of the cores."""
+        cores = _cores() if options.threads > len(self.cores) else self.cores
+        cards = [_any_card(number) for number in card_numbers(options.device)] or self.cards
+        return Machine(options.device, (cards[0],) if options.device_type == "cuda" else (), cores)
+
+    def for_programs(self, options: Options) -> "Machine":
+        """Return what a program may use: all our cards, and every core, as its loader needs."""
+        cards = self.cards or (visible_cards() if options.plain.cards else ())
+        return Machine(self.device, cards, _cores(), is_whole_host=True)
 
     def testbed(self, threads: int) -> Testbed:
         if threads > len(self.cores):
@@ -57,18 +66,13 @@ class Machine:
                 f"{threads} threads need as many cores, and {self.device} has {len(self.cores)}. "
                 "Choose a smaller --threads."
             )
-        return Testbed(cpu_model(), threads, *_gpu_and_driver([self.card] if self.card else []))
+        return Testbed(cpu_model(), threads, *_gpu_and_driver(self.cards[:1]))
 
     def offer(self, threads: int) -> Testbed:
         """Return our testbed with that of a plain run. `Testbed.for_run` chooses from them."""
-        gpu, driver = _gpu_and_driver([self.card] if self.card else visible_cards())
+        gpu, driver = _gpu_and_driver(self.cards or visible_cards())
         plain = Testbed(cpu_model(), plain_threads(), gpu, driver, own_threads=True)
         return replace(self.testbed(threads), programs=plain)
-
-    @property
-    def plain_devices(self) -> dict[str, Card]:
-        """The cards of a plain run, by torch's names for them."""
-        return {f"cuda:{number}": card for number, card in enumerate(self.plain_cards)}
 
     @cached_property
     def physical_cores(self) -> int:
@@ -76,7 +80,7 @@ class Machine:
 
     @property
     def default_pool(self) -> str:
-        model = self.card.name if self.card else cpu_model()
+        model = _gpu_and_driver(self.cards)[0] or cpu_model()
         return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", model.lower())))[:100]
 
     def near(self, core: int) -> list[int]:
@@ -90,8 +94,12 @@ def visible_cards() -> tuple[Card, ...]:
     cards: list[Card] = []
     with suppress(NoDeviceError):
         while True:
-            cards.append(Card(f"cuda:{len(cards)}", any_mode=True))
+            cards.append(_any_card(len(cards)))
     return tuple(cards)
+
+
+def _any_card(number: int) -> Card:
+    return Card(f"cuda:{number}", any_mode=True)
 
 
 def plain_threads() -> int:

@@ -12,12 +12,14 @@ from torchtrend.catalog.programs import COMMAND_NAME
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options, Plain
+from torchtrend.projects.torch_packages import cuda_packages
 from torchtrend.sandbox.process import protection
 from torchtrend.scratch import Scratch
 from torchtrend.settings import Settings
 from torchtrend.worker import gpu, probe
-from torchtrend.worker.environments import open_environments
+from torchtrend.worker.environments import Environment, open_environments
 from torchtrend.worker.environments.disk import Store
+from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.heartbeat import Heartbeat
 from torchtrend.worker.machine import Machine
 from torchtrend.worker.measuring.context import Context
@@ -59,7 +61,7 @@ def open_context(
         heartbeat.progress(text)
 
     options = options if case.program else replace(options, plain=Plain())
-    machine = machine.for_options(options)
+    machine = machine.for_programs(options) if case.program else machine.for_workloads(options)
     # NVML may be missing where CUDA works, so a plain run gets the driver even with no known card.
     needs_driver = machine.card or options.plain.cards
     requirements = subject_class(case).requirements(case)
@@ -87,7 +89,7 @@ def open_context(
             side = sides[build]
             paths = side.import_variables(side.project.folder, folder) if side.project else {}
             variables = environment.variables | side.variables | paths
-            environments[build] = replace(environment, variables=variables)
+            environments[build] = replace(_with_cuda_libraries(environment), variables=variables)
         # Where the packages came from and which moved is one matter, and so one note.
         is_installed = any(project.installed for project in projects.values())
         notes = [" ".join(opened.notes)] if is_installed and opened.notes else list(opened.notes)
@@ -111,6 +113,14 @@ def open_context(
         with closing(context):
             context.notes += _warnings(context)
             yield context
+
+
+def _with_cuda_libraries(environment: Environment) -> Environment:
+    """Add NVIDIA's libraries to the facts, in the versions that are installed beside torch."""
+    facts, versions = environment.facts, pins(environment.lock)
+    packages = cuda_packages(facts.libraries.get("cuda"), versions)
+    libraries = facts.libraries | {name: versions[package] for name, package in packages.items()}
+    return replace(environment, facts=replace(facts, libraries=libraries))
 
 
 def _subject(case: Case, builds: Sequence[Build]) -> str:

@@ -16,7 +16,7 @@ from torchtrend.settings import PREFIX, Settings
 _ALLOWED = (
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "XDG_CACHE_HOME"),
     *("LANG", "LANGUAGE", "LC_*"),
-    *("CUDA_*", "NVIDIA_*", "CUBLAS_*", "CUDNN_*"),
+    *("CUDA_*", "NVIDIA_*", "CUBLAS_*", "CUDNN_*", "NCCL_*"),
     *("PYTORCH_*", "TORCH_*", "TORCHINDUCTOR_*", "TORCHDYNAMO_*", "TRITON_*", "HF_*"),
     *("CC", "CXX"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -29,7 +29,7 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 _AFFECT_SPEED = (
     *("OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*"),
     *("DNNL_*", "ONEDNN_*", "MKLDNN_*", "ATEN_*"),
-    *("NCCL_*", "GLOO_*", "THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM"),
+    *("GLOO_*", "THP_MEM_ALLOC_ENABLE", "TOKENIZERS_PARALLELISM"),
     *("LD_PRELOAD", "LD_LIBRARY_PATH", "MALLOC_*", "GLIBC_TUNABLES"),
     *("PYTHONMALLOC", "PYTHONOPTIMIZE"),
 )

@@ -1,7 +1,7 @@
 """What a job writes, and keeps of an earlier attempt. Each write first proves its claim."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sqlalchemy.orm import Session
@@ -79,13 +79,15 @@ class Saver:
         findings = _findings_with_code(results, secrets)
         notes = list(dict.fromkeys(secrets.mask_each(self._context.notes)))
         ops = _used_ops(results) if last else {}
-        listing = _listing(results.cases)
+        listing, changed_builds = _listing(results.cases), list(self._update_facts())
 
         def write(session: Session) -> None:
             if self._has_saved:
                 jobs.hold(session, self._claim, notes=notes, findings=findings)
             else:
                 self._replace_builds(session, notes, findings)
+            for row in changed_builds:
+                store.save_environment(session, row)
             if listing != self._stored_cases:
                 masked = [masked_case(case, secrets) for case in results.cases]
                 store.replace_cases(session, job_id, masked)
@@ -101,6 +103,14 @@ class Saver:
         results.unsaved_cases, results.unsaved_samples = set(), []
         if last:
             self._save_reproducers(results)
+
+    def _update_facts(self) -> Iterator[EnvironmentRow]:
+        """Yield the rows that have changed. A program's switches are known once it has run."""
+        for row in self._environments:
+            environment = self._context.environments.get(row.build)
+            if environment and row.facts != environment.facts:
+                row.facts = environment.facts
+                yield row
 
     def _replace_builds(self, session: Session, notes: list[str], findings: list[Finding]) -> None:
         """Store the builds as this attempt met them, in place of all that the job has stored."""

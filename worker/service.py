@@ -1,4 +1,4 @@
-"""The Celery worker: one for each device."""
+"""The Celery worker: one for each CPU host, card or set of cards."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from sqlalchemy.exc import DBAPIError
 
 from torchtrend.catalog import list_catalog
 from torchtrend.errors import UsageError
+from torchtrend.model.options import device_of
 from torchtrend.runs import queue
 from torchtrend.settings import Settings
 from torchtrend.store import workers
@@ -34,8 +35,9 @@ log = logging.getLogger(__name__)
 def work(settings: Settings, device: str, pool: str | None, alive_file: Path | None) -> None:
     """Take jobs until SIGTERM or Ctrl-C, on which the job in hand goes back to the queue."""
     machine = Machine.open(device)
-    card = machine.card
-    with host_lock.only_worker(settings.turns, card.uuid) if card else nullcontext():
+    with ExitStack() as locks:
+        for card in machine.cards:
+            locks.enter_context(host_lock.only_worker(settings.turns, card.uuid))
         _work(settings, machine, pool, alive_file)
 
 
@@ -48,7 +50,7 @@ def _work(settings: Settings, machine: Machine, pool: str | None, alive_file: Pa
         log.warning("%s", problem)
     name = f"{device}@{socket.gethostname()}:{os.getpid()}"
     testbed = machine.offer(len(machine.cores))
-    device = "cuda:0" if device == "cuda" else device
+    device = device_of(card.number for card in machine.cards)
     row = WorkerRow(name=name, pool=pool, device=device, testbed=testbed)
     database, find_cases = open_database(settings), partial(claim.own_cases, settings)
     cut_in = partial(claim.cut_in, database, row)

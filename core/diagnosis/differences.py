@@ -6,15 +6,18 @@ from typing import Literal
 from torchtrend.model.report import BuildReport, Difference
 
 LIBRARY_NAMES = {
+    "cublas": "cuBLAS",
     "cuda": "CUDA",
     "cudnn": "cuDNN",
     "hip": "HIP",
     "mkl": "MKL",
+    "nccl": "NCCL",
     "numpy": "NumPy",
     "onednn": "oneDNN",
     "triton": "Triton",
 }
-FOR_A_GPU = re.compile(r"cuda|cudnn|cusparse|nccl|nvcc|hip|rocm|triton|_sdp_|xccl|xpu", re.I)
+FOR_A_GPU = re.compile(r"cu(da|dnn|blas|sparse)|nccl|nvcc|hip|rocm|triton|_sdp_|xccl|xpu", re.I)
+FROM_PACKAGES = ("cuBLAS", "NCCL")  # a wheel that bundles these does not tell their versions
 CONFIG_LINES = {
     "compiler": r"- ((?:GCC|clang) [\d.]+)",
     "C++ version": r"- C\+\+ Version: (\d+)",
@@ -47,7 +50,7 @@ def differences(before: BuildReport, after: BuildReport, device_type: str) -> li
         for kind, a, b, one_sided in kinds
         for name in {**a, **b}
         if a.get(name) != b.get(name)
-        and (one_sided or (name in a and name in b))
+        and ((one_sided and name not in FROM_PACKAGES) or (name in a and name in b))
         and (device_type == "cuda" or not FOR_A_GPU.search(name))
     ]
 

@@ -20,6 +20,7 @@ _IN_ERRORS: list[tuple[AdviceKind, str]] = [
     ("gpu", r"not compiled with CUDA enabled|Found no NVIDIA driver|No CUDA GPUs are available"),
     ("gpu", r"no CUDA-capable device|but torch\.cuda\.is_available\(\) is False"),
     ("gpu", r"No supported gpu backend|NCCL is only supported with GPUs|have NCCL built in"),
+    ("cards", r"CUDA error: invalid device ordinal"),
 ]
 # The last lines of Python's launcher, of a shell, and of argparse or click.
 _IN_LAST_LINES: list[tuple[AdviceKind, str]] = [

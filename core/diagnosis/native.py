@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from torchtrend.diagnosis.op_changes import Pair, kernels
-from torchtrend.model.causes import NativeChange
+from torchtrend.model.causes import ON_THE_CARD, NativeChange
 
 Function = tuple[str, str]  # its name, and its library's
 
@@ -14,7 +14,6 @@ KEPT_GAINED, KEPT_LOST = 6, 4
 STANDARD_ERRORS = 3
 SMALLEST_SHARE = 0.03  # of the time of the build in which the function takes longer
 MAX_NAME_LENGTH = 100
-ON_THE_CARD = "CUDA kernel"
 
 _INNERMOST = re.compile(r"<[^<>(){}]*>|\([^<>(){}]*\)|\{[^<>(){}]*\}")
 # In a mangled name: what has digits that are no length, or else the length of an identifier.

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
-from torchtrend.model.causes import OpChange
+from torchtrend.model.causes import OpChange, RelatedChange
 from torchtrend.model.op_calls import OpCall
 
 # Each variable and switch comes with a pattern for the names of the ops that it acts on.
@@ -54,6 +54,9 @@ OTHER_DTYPES = {
     "int32": ["int64"],
     "int64": ["int32"],
 }
+# Without it, torch refuses a cuDNN of a lower minor version than it was compiled against (`_init`
+# in torch/backends/cudnn/__init__.py).
+OLDER_CUDNN = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1"
 CHANNELS_LAST = {4: "channels_last", 5: "channels_last_3d"}
 
 
@@ -62,6 +65,7 @@ class Candidate:
     description: str
     version: str | None = None  # in place of the slower build's
     variable: str | None = None  # "NAME=value"
+    package: str | None = None  # "name==version", in place of the one that torch brings
     inside: str | None = None  # what the process does to its torch, for `probe/remedy.py`
     above_ops: bool = False  # it may choose other ops, so one op by itself says nothing of it
 
@@ -78,13 +82,31 @@ def candidates(
     return [
         *(Candidate(f"use torch {version}", version=version) for version in versions),
         *(Candidate(f"set {variable}", variable=variable) for variable in variables),
-        *(
-            Candidate(f"add {setting}", inside=json.dumps({"statement": setting}), above_ops=True)
-            for setting, pattern in SWITCHES[device_type].items()
-            if bears(pattern)
-        ),
+        *(_adding(setting) for setting, pattern in SWITCHES[device_type].items() if bears(pattern)),
         *(_rewrites(call) if call and call.dtype else ()),
     ]
+
+
+def undoing(related: Sequence[RelatedChange], packages: Mapping[str, str]) -> Iterator[Candidate]:
+    """Yield what sets each change back. `packages` are those that both builds get a library from.
+
+    torch loads a library by its major version, as in libcudnn.so.9, so that must be the same.
+    """
+    for change in related:
+        is_same_major = change.before.partition(".")[0] == change.after.partition(".")[0]
+        if change.switch:
+            yield _adding(change.switch)
+        elif change.library and change.library in packages and is_same_major:
+            package = f"{packages[change.library]}=={change.before}"
+            variable = OLDER_CUDNN if change.library == "cudnn" else None
+            description = f"install {package}" + (f", and set {variable}" if variable else "")
+            yield Candidate(description, variable=variable, package=package)
+
+
+def _adding(statement: str) -> Candidate:
+    return Candidate(
+        f"add {statement}", inside=json.dumps({"statement": statement}), above_ops=True
+    )
 
 
 def nearby_versions(

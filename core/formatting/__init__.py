@@ -9,6 +9,7 @@ from torchtrend.formatting.causes import (
     op_change,
     op_place,
     op_share,
+    related_changes,
     sampled_time,
     summed_steps,
     used_by,

@@ -18,6 +18,14 @@ SENTENCES: dict[AdviceKind, str] = {
         "It needs a GPU, and had none. Run it on a machine with a card and with builds for CUDA, "
         "or tell the program to use the CPU."
     ),
+    "cards": (
+        "It asks for a card that it was not given. Start one rank for each card, or give it all "
+        "your cards by leaving --device out."
+    ),
+    "device": (
+        "--device only sets which cards a program sees. Have the program use those, in builds "
+        "that suit the card and its driver, or leave --device out."
+    ),
     "timeout": "If it needs longer, raise --timeout, or give it less work.",
     "memory": "Give it less work, or run it on a machine with more memory.",
     "unknown": "No cause is known beyond that. Run it by hand to see whether it fails there too.",

@@ -3,6 +3,7 @@
 from torchtrend.formatting.changes import amount
 from torchtrend.formatting.units import change, count, duration, interval, printable
 from torchtrend.model.causes import (
+    ON_THE_CARD,
     Attempt,
     CompileCause,
     Diagnosis,
@@ -118,7 +119,7 @@ def attempt(tried: Attempt) -> str:
 def cause_details(comparison: Comparison) -> list[str]:
     """Return a line each on the native code, the best remedies and the minimal reproducer."""
     diagnosis = comparison.diagnosis
-    lines = [_native_code(diagnosis)]
+    lines = [_native_code(diagnosis), *related_changes(diagnosis)]
     lines += (
         f"Remedy: {remedy.description}. The ratio to {comparison.baseline} is then "
         f"{interval(remedy)}, and {OUTPUTS[remedy.outputs]}."
@@ -129,6 +130,15 @@ def cause_details(comparison: Comparison) -> list[str]:
     if diagnosis.tried and not diagnosis.remedies:
         lines.append(f"No remedy was found. Tried: {'; '.join(map(attempt, diagnosis.tried))}.")
     return [line for line in lines if line]
+
+
+def related_changes(diagnosis: Diagnosis) -> list[str]:
+    """Return a line for each changed library or default of the blamed op, which proves nothing."""
+    return [
+        _one_line(f"Also changed for this op: {each.name} {each.before} → {each.after}.")
+        + (f" To set it back: {_one_line(each.switch)}" if each.switch else "")
+        for each in diagnosis.related
+    ]
 
 
 def summed_steps(comparison: Comparison) -> str | None:
@@ -198,7 +208,8 @@ def _part(known: PartCause) -> str:
 
 def _blamed_op(op: OpChange) -> str:
     share = f"{op_share(op)} of the time added" if (op.share or 0) < 0.995 else None
-    return ", ".join(filter(None, [op_change(op), share, op_place(op)]))
+    text = ", ".join(filter(None, [op_change(op), share, op_place(op)]))
+    return f"{text} (a collective, so with any wait for slower ranks)" if op.is_collective else text
 
 
 def _gain(gain: Gain) -> str:
@@ -220,9 +231,27 @@ def _one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+def _kernels(diagnosis: Diagnosis) -> str:
+    kept = [k for k in diagnosis.native if k.baseline_seconds and k.candidate_seconds]
+    groups = {
+        "{} came": [k for k in diagnosis.native if not k.baseline_seconds],
+        "{} went": [k for k in reversed(diagnosis.native) if not k.candidate_seconds],
+        "more time in {}": [k for k in kept if k.added_seconds > 0],
+        "less time in {}": [k for k in reversed(kept) if k.added_seconds < 0],
+    }
+    clauses = (
+        words.format(" and ".join(kernel.function for kernel in kernels[:2]))
+        for words, kernels in groups.items()
+        if kernels
+    )
+    return f"Kernels of {diagnosis.native_op}: {'; '.join(clauses)}."
+
+
 def _native_code(diagnosis: Diagnosis) -> str | None:
     if not diagnosis.native:
         return diagnosis.native_missing
+    if diagnosis.native[0].library == ON_THE_CARD:
+        return _kernels(diagnosis)
     named = [(f"{n.function} ({n.library})", n.added_seconds) for n in diagnosis.native]
     slower = [name for name, added in named if added > 0][:2]
     faster = [name for name, added in named if added < 0][-1:]

@@ -13,6 +13,8 @@ AdviceKind = Literal[
     "command",
     "arguments",
     "gpu",
+    "cards",  # more than it has
+    "device",  # it did not use the one that was asked for
     "timeout",
     "memory",
     "unknown",

@@ -9,6 +9,8 @@ from torchtrend.model.programs import Part, Wait
 from torchtrend.model.results import Outputs
 
 COMMITS_URL = "https://github.com/pytorch/pytorch/compare/"
+ON_THE_CARD = "CUDA kernel"  # stands for the library of a kernel
+COLLECTIVE = r"c10d|^nccl:|^gloo:"  # in the names of the ops by which ranks exchange tensors
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class OpChange:
         return self.candidate_seconds - self.baseline_seconds
 
     @property
+    def is_collective(self) -> bool:
+        return bool(re.search(COLLECTIVE, self.op))
+
+    @property
     def runs_more_often(self) -> bool:
         """True if further calls account for at least half of the ratio of its times."""
         if not (self.baseline_calls and self.baseline_seconds) or self.replaces:
@@ -62,6 +68,17 @@ class NativeChange:
     @property
     def added_seconds(self) -> float:
         return self.candidate_seconds - self.baseline_seconds
+
+
+@dataclass(frozen=True)
+class RelatedChange:
+    """A library or a default that the blamed op uses, and that differs between the builds."""
+
+    name: str
+    before: str
+    after: str
+    library: str | None = None  # its key among a build's libraries
+    switch: str | None = None  # a statement that sets the default back
 
 
 @dataclass(frozen=True)
@@ -102,6 +119,7 @@ class Diagnosis:
     native: list[NativeChange] = field(default_factory=list)  # by time added
     native_op: str | None = None  # that was sampled by itself; else all of the case was
     native_missing: str | None = None  # why there are none
+    related: list[RelatedChange] = field(default_factory=list)  # on a card
     commits: str | None = None  # a link to those between the two builds
     minimal: Minimal | None = None
     minimal_missing: str | None = None  # why there is none

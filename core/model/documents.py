@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpChange, Remedy
+from torchtrend.model.causes import Attempt, Minimal, NativeChange, OpChange, RelatedChange, Remedy
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import PhaseChange
 from torchtrend.model.decisions import Answer
@@ -63,6 +63,7 @@ class ComparisonDocument:
     native: list[NativeChange]
     native_op: str | None
     native_missing: str | None
+    related: list[RelatedChange]
     commits: str | None
     minimal: Minimal | None
     minimal_missing: str | None

@@ -10,7 +10,7 @@ from torchtrend.model.results import ResultCheck
 from torchtrend.model.warnings import ProgramWarning
 
 # `code` is an exception, an exit status or a crash, and `killed` a SIGKILL that we did not send.
-FailureKind = Literal["code", "timeout", "out_of_memory", "killed", "sandbox"]
+FailureKind = Literal["code", "timeout", "out_of_memory", "killed", "sandbox", "wrong_device"]
 
 
 @dataclass(frozen=True)

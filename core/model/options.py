@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ class Plain:
     threads: bool = False
     cards: bool = False
     only_programs: bool = False  # the run has no workload, for which those two would still hold
+    has_programs: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,11 @@ class Options:
         """Return the options that give a workload the threads and device that a program used."""
         if program is None:
             return self
-        # With --device, the program saw only that card, and called it cuda:0.
-        device = program.device if self.plain.cards else None
+        numbers = card_numbers(program.device or "cpu")
         return replace(
             self,
             threads=min(program.threads or self.threads, MAX_THREADS),
-            device=device if device and device_type(device) == "cuda" else self.device,
+            device=device_of(numbers[:1]) if numbers else self.device,
             plain=Plain(),
         )
 
@@ -91,9 +92,22 @@ class Options:
 
 
 def check_device(device: str) -> None:
-    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", device):
-        raise UsageError(f"{device!r} is not a device. Use cpu, cuda or cuda:N.")
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3}(,[0-9]{1,3}){0,63})?", device):
+        raise UsageError(f"{device!r} is not a device. Use cpu, cuda, cuda:N or cuda:N,M.")
+    if len(set(numbers := card_numbers(device))) < len(numbers):
+        raise UsageError(f"{device!r} names one card twice.")
 
 
 def device_type(device: str) -> str:
     return device.partition(":")[0]
+
+
+def card_numbers(device: str) -> list[int]:
+    """Return the numbers in "cuda:0,2". Plain "cuda" has none, and stands for all cards."""
+    return [int(number) for number in device.partition(":")[2].split(",") if number]
+
+
+def device_of(numbers: Iterable[int]) -> str:
+    """Return the device that consists of those cards, which is the CPU if there are none."""
+    listed = ",".join(map(str, numbers))
+    return f"cuda:{listed}" if listed else "cpu"

@@ -25,7 +25,7 @@ class Testbed:
         plain = self.programs or self
         if options.plain.threads:
             of_programs = replace(of_programs, threads=plain.threads, own_threads=True)
-        if options.plain.cards:
+        if options.plain.cards or (options.plain.has_programs and options.device_type == "cuda"):
             of_programs = replace(of_programs, gpu=plain.gpu, driver=plain.driver)
         if options.plain.only_programs or of_programs == of_workloads:
             return of_programs
@@ -44,7 +44,8 @@ class Testbed:
     def machine(self) -> str:
         text = f"{self._card}{self.cpu}, {self._threads}"
         if programs := self.programs:
-            text += f"; for programs, {'' if self.gpu else programs._card}{programs._threads}"
+            card = "" if self.gpu == programs.gpu else programs._card
+            text += f"; for programs, {card}{programs._threads}"
         return text
 
     @property

@@ -1,7 +1,7 @@
 """The packages that are a part of torch, that it needs, or that are compiled against it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -12,6 +12,8 @@ PART_OF_TORCH = re.compile(
     r"(cublas|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink|nvshmem|nvtx)"
     r"(-cu\d+)?)"
 )
+# torch pins these too, but finds them by their major version, so that another release may serve.
+CUDA_LIBRARY = re.compile(r"nvidia-(cublas|cudnn|nccl)(?:-cu(\d+))?")
 # Each torch needs its own range of these, so a project's pin on one is only a preference.
 NEEDED_BY_TORCH = frozenset(
     {
@@ -54,6 +56,18 @@ _TORCHCODEC = {
 def comes_with_torch(name: str) -> bool:
     """True if each build brings its own version of the package, whatever the project says."""
     return name in TIED_TO_TORCH or bool(PART_OF_TORCH.fullmatch(name))
+
+
+def cuda_packages(cuda: str | None, packages: Collection[str]) -> dict[str, str]:
+    """Return the package of each of NVIDIA's libraries that a torch for that CUDA version loads."""
+    matches = filter(None, map(CUDA_LIBRARY.fullmatch, packages if cuda else ()))
+    return {m[1]: m[0] for m in matches if m[2] in (None, (cuda or "").partition(".")[0])}
+
+
+def replaces_cuda_library(requirement: Requirement) -> bool:
+    """True if it asks for one release of such a library, which then overrules torch's own pin."""
+    is_exact = any(clause.operator == "==" for clause in requirement.specifier)
+    return is_exact and bool(CUDA_LIBRARY.fullmatch(requirement.name))
 
 
 def caps_of(torch: Version) -> list[str]:

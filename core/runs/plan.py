@@ -94,7 +94,7 @@ def plan_run(
 def _plain(asked: Plain, cases: Sequence[Case]) -> Plain:
     if not any(case.program for case in cases):
         return Plain()
-    return replace(asked, only_programs=all(case.program for case in cases))
+    return replace(asked, has_programs=True, only_programs=all(case.program for case in cases))
 
 
 def _default_budget(named: Sequence[str], cases: Sequence[Case], options: Options) -> float | None:

@@ -56,7 +56,7 @@ def report_of(
             comparisons=_worst_first(session, comparisons),
             decision=decision.of_pair(session, run, baseline, candidate, comparisons),
             summaries=[summary_in_run(session, run, baseline, candidate)],
-            differences=_differences(run, whole.builds, [(baseline, candidate)]),
+            differences=_differences(run, whole.builds, [(baseline, candidate)], comparisons),
         )
 
 
@@ -183,16 +183,21 @@ def _report(session: Session, run: RunRow, measurements: bool) -> Report:
         notes=[note for note in dict.fromkeys(notes) if note and note != run.error],
         summaries=run.summaries,
         comparisons=_worst_first(session, comparisons),
-        differences=_differences(run, overview.builds, pairs),
+        differences=_differences(run, overview.builds, pairs, comparisons),
         findings=[finding for job in run_jobs for finding in job.findings],
         measurements=results.measurements(session, run.id) if measurements else [],
     )
 
 
 def _differences(
-    run: RunRow, builds: Sequence[BuildReport], pairs: Sequence[tuple[str, str]]
+    run: RunRow,
+    builds: Sequence[BuildReport],
+    pairs: Sequence[tuple[str, str]],
+    comparisons: Sequence[Comparison],
 ) -> list[Difference]:
-    named, kind = {build.name: build for build in builds}, run.options.device_type
+    devices = {run.options.as_run_by(c.program).device_type for c in comparisons if c.program}
+    kind = "cuda" if "cuda" in devices else run.options.device_type
+    named = {build.name: build for build in builds}
     return [item for old, new in pairs for item in differences(named[old], named[new], kind)]
 
 

@@ -15,6 +15,8 @@ OFFLINE_TRACKERS = {
     "CLEARML_OFFLINE_MODE": "1",
 }
 OFFLINE_HUBS = dict.fromkeys(["HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"], "1")
+# The sandbox may have no other interface (NCCL manual, "NCCL_SOCKET_IFNAME").
+ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo"}
 # An offline hub client makes no call that could be refused, so only its error text shows the cause.
 OFFLINE_HUB_ERRORS = (
     *("OfflineModeIsEnabled", "LocalEntryNotFoundError", "HF_HUB_OFFLINE"),
@@ -23,7 +25,7 @@ OFFLINE_HUB_ERRORS = (
 
 
 def variables(network: bool) -> dict[str, str]:
-    return OFFLINE_TRACKERS if network else OFFLINE_TRACKERS | OFFLINE_HUBS
+    return OFFLINE_TRACKERS if network else OFFLINE_TRACKERS | OFFLINE_HUBS | ON_LOOPBACK
 
 
 def hosts_file_content() -> bytes:

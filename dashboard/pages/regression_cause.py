@@ -52,7 +52,8 @@ def kernel_panel(regression: RegressionDetail, check: Report) -> Component:
     if not is_profiled(regression):
         return panel("What else changed", differences, aside=aside)
     others = collapsible("What else changed: libraries, compiler and defaults", differences)
-    return panel("The kernel", *_native_code(regression.comparison), others, aside=aside)
+    related = map(html.P, formatting.related_changes(regression.comparison.diagnosis))
+    return panel("The kernel", *_native_code(regression.comparison), *related, others, aside=aside)
 
 
 def _lines(comparison: Comparison) -> Component | None:

@@ -178,6 +178,7 @@ def _completed(link: Comparison, check: Comparison) -> Comparison:
     if not own.ops or check.blamed_op not in (None, link.blamed_op) or lacks_the_line:
         return replace(link, causes=link.causes | causes, diagnosis=other)
     own = replace(own, remedies=other.remedies or own.remedies, tried=other.tried or own.tried)
+    own = replace(own, related=own.related or other.related)
     if not own.native:
         own = replace(own, native=other.native, native_op=other.native_op)
         own = replace(own, native_missing=other.native_missing)

@@ -7,6 +7,7 @@ A workload says what a call costs with `torch.spend(seconds)` on the host, or wi
 import contextlib
 import itertools
 import os
+import runpy
 import sys
 import time
 import warnings
@@ -232,3 +233,5 @@ if __name__ == "torch":
     sys.modules["torch.utils.data.dataloader"] = SimpleNamespace(
         _BaseDataLoaderIter=_BaseDataLoaderIter
     )
+    if "TORCHTREND_RUN" in os.environ and (script := os.environ.get("TORCH_SCRIPTED_CARD")):
+        runpy.run_path(script)

@@ -7,7 +7,12 @@ from datetime import timedelta
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from torchtrend.projects.torch_packages import IN_EVERY_ENVIRONMENT, TIED_TO_TORCH, caps_of
+from torchtrend.projects.torch_packages import (
+    IN_EVERY_ENVIRONMENT,
+    TIED_TO_TORCH,
+    caps_of,
+    replaces_cuda_library,
+)
 from torchtrend.releases.candidates import wheel_version
 from torchtrend.worker.environments import routed_uv
 from torchtrend.worker.environments.disk import Store, read_record, write_record
@@ -112,9 +117,10 @@ def _resolve(
         *map(str, target.packages),
     ]
     constraints = [*target.constraints, *(f"{name}=={pinned}" for name, pinned in shared.items())]
+    libraries = filter(replaces_cuda_library, target.packages)
     lists = {
         "constraints": constraints,
-        "overrides": target.project.overrides,
+        "overrides": [*target.project.overrides, *map(str, libraries)],
         "excludes": target.project.excluded if target.packages else (),
     }
     files = {flag: "\n".join(lines) for flag, lines in lists.items() if lines}

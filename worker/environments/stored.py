@@ -11,7 +11,7 @@ from packaging.version import Version
 from torchtrend.errors import TorchtrendError
 from torchtrend.projects.dependencies import Dependencies
 from torchtrend.projects.installed import Package
-from torchtrend.projects.torch_packages import TIED_TO_TORCH
+from torchtrend.projects.torch_packages import TIED_TO_TORCH, replaces_cuda_library
 from torchtrend.releases.index import Release
 from torchtrend.worker.environments import moving
 from torchtrend.worker.environments.building import load_or_build
@@ -90,7 +90,7 @@ class StoredEnvironments:
         if installed := project.installed:
             tied = self._tied[version] = moving.followers(installed, version) | tied
             following = [Requirement(name) for name in tied if name in installed.packages]
-            typed = [package for package in packages if package.name in tied]
+            typed = [p for p in packages if p.name in tied or replaces_cuda_library(p)]
             packages = overriding(following, [*moving.unmet(packages, installed), *typed])
         # The project's indexes never supply these, and may ask for a login that is not here.
         asks_indexes = any(not (installed and p.name in TIED_TO_TORCH) for p in packages)

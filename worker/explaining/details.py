@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from torchtrend.diagnosis.native import of_kernels
 from torchtrend.diagnosis.profiles import is_on_device
+from torchtrend.diagnosis.related import related_changes
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Diagnosis, NativeChange, commits_link
 from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.explaining import minimal, native
-from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.lanes import share_among_lanes
 from torchtrend.worker.measuring.subject import Lane, Subject
 from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
@@ -16,6 +16,7 @@ from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
 MAX_CASES = 40  # of a job, since each takes a few seconds
 LEFT_OUT = f"only the {MAX_CASES} worst cases of a job get that. Run this one by itself"
 MORE_CALLS = "its op is called more often, which one call of it cannot show"
+NEEDS_RANKS = "its op is a collective, which takes several ranks"
 
 Slowdown = tuple[Case, Comparison]
 
@@ -28,11 +29,11 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
         if comparison.losing_op
         or (comparison.is_slower and comparison.diagnosis.ops and subject.runs_in_probes)
     ]
-    to_explain = [row for row in slowdowns if not _has_more_calls(row[1])][:MAX_CASES]
+    to_explain = [row for row in slowdowns if not _why_not_alone(row[1])][:MAX_CASES]
     explained = {comparison.key for _, comparison in to_explain}
     for comparison in (row for _, row in slowdowns if row.key not in explained):
-        why = MORE_CALLS if _has_more_calls(comparison) else LEFT_OUT
-        diagnosis = Diagnosis(commits=_commits(context, comparison), minimal_missing=why)
+        why = _why_not_alone(comparison) or LEFT_OUT
+        diagnosis = replace(_from_profiles(subject, comparison), minimal_missing=why)
         results.add_diagnosis(comparison, diagnosis)
     if not (slowdowns := to_explain):
         return
@@ -59,26 +60,46 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
         share_among_lanes(context, probe_lanes, slowdowns, explain)
 
 
-def _has_more_calls(comparison: Comparison) -> bool:
-    return bool(comparison.losing_op and comparison.losing_op.runs_more_often)
+def _why_not_alone(comparison: Comparison) -> str | None:
+    """Return why one call of the blamed op cannot show the slowdown, if that is known."""
+    op = comparison.losing_op
+    return (
+        NEEDS_RANKS
+        if op and op.is_collective
+        else MORE_CALLS
+        if op and op.runs_more_often
+        else None
+    )
+
+
+def _from_profiles(subject: Subject[Lane], comparison: Comparison) -> Diagnosis:
+    """Return what takes no further run: the commits, and the op's kernels and their libraries."""
+    before, after = (subject.context.environments[build].facts for build in comparison.pair)
+    diagnosis = Diagnosis(commits=commits_link(before.git, after.git))
+    op, pairs = comparison.losing_op, subject.results.profiles[comparison.key].pairs
+    if op and any(sample.kernels for sample in pairs[0][1].ops):
+        diagnosis = replace(diagnosis, related=related_changes(op, before, after, pairs))
+    if op and is_on_device(comparison, pairs):
+        seconds = op.baseline_seconds, op.candidate_seconds
+        kernels = of_kernels(pairs, [op.op, op.replaces or op.op], seconds)
+        diagnosis = replace(diagnosis, native=kernels, native_op=op.op)
+    return diagnosis
 
 
 def _diagnose(
     subject: Subject[Lane], probes: Probes, case: Case, comparison: Comparison
 ) -> Diagnosis:
     results, op, alone = subject.results, comparison.losing_op, None
-    diagnosis = Diagnosis(commits=_commits(subject.context, comparison))
+    diagnosis = _from_profiles(subject, comparison)
     try:
         reproducer, alone = minimal.verify(probes, results, case, comparison)
         diagnosis = replace(diagnosis, minimal=reproducer)
     except minimal.NotReproduced as reason:
         diagnosis = replace(diagnosis, minimal_missing=str(reason))
+    if diagnosis.native_op:  # its kernels stand for its native functions
+        return diagnosis
     functions: list[NativeChange] | str
-    pairs = results.profiles[comparison.key].pairs
-    if op and is_on_device(comparison, pairs):
-        seconds = op.baseline_seconds, op.candidate_seconds
-        functions = of_kernels(pairs, [op.op, op.replaces or op.op], seconds)
-    elif op and alone:
+    if op and alone:
         # By itself the op gets all the samples, and no neighbour's new name is taken for its own.
         scale = op.added_seconds / alone.comparison.changes["time"].added
         functions = native.sample(probes, alone.results, alone.case, alone.comparison, scale)
@@ -91,8 +112,3 @@ def _diagnose(
     if isinstance(functions, str):
         return replace(diagnosis, native_missing=functions)
     return replace(diagnosis, native=functions, native_op=op.op if op else None)
-
-
-def _commits(context: Context, comparison: Comparison) -> str | None:
-    before, after = (context.environments[build].facts.git for build in comparison.pair)
-    return commits_link(before, after)

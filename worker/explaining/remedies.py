@@ -9,7 +9,7 @@ from typing import Any
 from packaging.version import Version
 
 from torchtrend.diagnosis.causes import has_lost_time
-from torchtrend.diagnosis.remedies import Candidate, candidates, nearby_versions
+from torchtrend.diagnosis.remedies import Candidate, candidates, nearby_versions, undoing
 from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
@@ -18,9 +18,11 @@ from torchtrend.model.causes import Attempt, Remedy
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
+from torchtrend.projects.torch_packages import cuda_packages
 from torchtrend.releases.index import IndexUnavailableError
 from torchtrend.releases.resolve import available_versions
 from torchtrend.stats.verdicts import MAX_ROUNDS, SCREENING_ROUNDS
+from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.explaining import minimal
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.results import Results
@@ -73,7 +75,9 @@ class _Search:
         reproducer = slowdown.diagnosis.minimal
         call = reproducer.call if reproducer else next(iter(recorded), None)
         device_type, op = self._options_of_ops().device_type, slowdown.losing_op
-        cases = dict.fromkeys(candidates(device_type, op, call, self._nearby_versions()), self.case)
+        general = candidates(device_type, op, call, self._nearby_versions())
+        undone = undoing(slowdown.diagnosis.related, self._library_packages())
+        cases = dict.fromkeys([*undone, *general], self.case)
         if reproducer and not self.subject.runs_in_probes:  # its op's rounds are far shorter
             workload = minimal.as_workload(context, reproducer.call, self.case)
             cases |= {candidate: workload for candidate in cases if not candidate.above_ops}
@@ -113,6 +117,14 @@ class _Search:
 
     def _wins_back(self, ratio: float) -> bool:
         return ratio <= math.pow(self._change(self.slowdown).ratio, -MIN_WON_SHARE)
+
+    def _library_packages(self) -> dict[str, str]:
+        """Return NVIDIA's packages that can be swapped. An interpreter is never written to."""
+        environments = (self.subject.context.environments[end.name] for end in self.ends)
+        old, new = (
+            cuda_packages(e.facts.libraries.get("cuda"), pins(e.lock)) for e in environments
+        )
+        return dict(old.items() & new.items()) if self.ends[1].version else {}
 
     def _nearby_versions(self) -> list[str]:
         context = self.subject.context
@@ -156,9 +168,10 @@ class _Search:
         slower = self.ends[1]
         inside = candidate.inside and f"{REMEDY_VARIABLE}={candidate.inside}"
         variables = *slower.settings.variables, *filter(None, [candidate.variable, inside])
+        packages = *slower.settings.packages, *filter(None, [candidate.package])
         return replace(
             slower,
             name=f"remedy: {candidate.description}",
             version=candidate.version or slower.version,
-            settings=replace(slower.settings, variables=variables),
+            settings=replace(slower.settings, variables=variables, packages=packages),
         )

@@ -1,7 +1,7 @@
-"""The folders in which torch.compile keeps its work. No build or probe finds another's there.
+"""The folders in which torch keeps what it compiles. No build finds another's code there.
 
-One thing is handed on to the rounds: the libraries that the C++ compiler made for that build.
-They are named by a hash of their source, and making them again would take minutes a round.
+Two things are handed on to the rounds: a build's extensions, and the libraries that the C++
+compiler made for torch.compile. Making them again would take minutes a round.
 """
 
 import os
@@ -17,11 +17,15 @@ class CompileCaches:
         self.folder = folder
         self._own, self._libraries = folder / f"lane-{lane}", folder / "kept"
         self._headers = folder / "headers"
+        # `cpp_extension.load` has one folder for all versions of torch (`_get_build_directory`).
+        # This one lies outside `folder`, so that a sandbox gives each run a copy of its own.
+        self._extensions = folder.parent / "torch_extensions" / folder.name
 
     def variables(self, cold: bool) -> dict[str, str]:
         return {
             "TORCHINDUCTOR_CACHE_DIR": str(self._own / "inductor"),
             "TRITON_CACHE_DIR": str(self._own / "triton"),
+            "TORCH_EXTENSIONS_DIR": str(self._extensions),
             "INDUCTOR_HEADERS": str(self._own / "headers" if cold else self._headers),
         }
 
@@ -35,6 +39,8 @@ class CompileCaches:
     def discard(self) -> None:
         """Drop the caches of a process that has died, perhaps with a library half written."""
         shutil.rmtree(self._own, ignore_errors=True)
+        for lock in self._extensions.glob("*/lock"):  # torch would wait for it for ever
+            lock.unlink(missing_ok=True)
 
 
 def _link_libraries(source: Path, target: Path) -> None:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchtrend.errors import Stopped
-from torchtrend.model.options import Options, Plain
+from torchtrend.model.options import Options, Plain, card_numbers
 from torchtrend.model.programs import ProgramRun
 from torchtrend.secrets import Secrets
 from torchtrend.settings import Settings
-from torchtrend.worker import awake
+from torchtrend.worker import awake, gpu
 from torchtrend.worker.environments import Environment
 from torchtrend.worker.machine import Machine, plain_threads
 from torchtrend.worker.measuring.compile_caches import CompileCaches
@@ -67,12 +67,12 @@ class Context:
 
     def variables_of(self, lane: int, build: str, cold: bool) -> dict[str, str]:
         """Return the environment of a measured process. The build's own settings win."""
-        plain, card = self.options.plain, self.machine.card
+        plain = self.options.plain
         threads = dict.fromkeys(THREAD_VARIABLES, str(self.threads_of(build)))
         variables = {
             **child_variables(self.settings),
             **(own_variables(THREAD_VARIABLES) if plain.threads else threads),
-            **({} if plain.cards else {"CUDA_VISIBLE_DEVICES": card.uuid if card else ""}),
+            **({} if plain.cards else gpu.visibility(self.machine.cards)),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would disturb the timing
             "PYTHONIOENCODING": "utf-8:replace",
             **self.caches(lane, build).variables(cold),
@@ -101,12 +101,12 @@ class Context:
             threads = (program and program.threads) or self.threads_of(build)
             variables = environments[build].variables | {"OMP_NUM_THREADS": str(threads)}
             environments[build] = replace(environments[build], variables=variables)
-            if options.device_type == "cpu":
+            if options.device == self.options.device:
                 options = self.options.as_run_by(program)
-        if self.options.plain.cards and options.device not in self.machine.plain_devices:
+        if not set(card_numbers(options.device)) <= {card.number for card in self.machine.cards}:
             options = replace(options, device=self.options.device)  # NVML does not know its card
         options = replace(options, plain=Plain())
-        machine = self.machine.for_options(options)
+        machine = self.machine.for_workloads(options)
         return replace(self, environments=environments, options=options, machine=machine)
 
     def run_the_same_code(self, *builds: str) -> bool:

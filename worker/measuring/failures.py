@@ -6,6 +6,7 @@
 - The first SIGKILL leaves no doubt, because it may have come from outside. Nor does running out of
   memory while another lane held some.
 - If builds fail twice side by side and never pass so, they conflict, and run one after the other.
+  So they do at once if one runs out of memory beside another, and not alone.
 - A failure that the sandbox may have caused is no verdict on any build. A full disk ends the job.
 """
 
@@ -16,6 +17,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from torchtrend import formatting
+from torchtrend.diagnosis.last_words import EXCEPTION_LINE
 from torchtrend.errors import DiskFullError, TorchtrendError, is_disk_full
 from torchtrend.model.cases import Case
 from torchtrend.model.measurements import Failure
@@ -27,9 +29,15 @@ from torchtrend.worker.measuring.results import Key, Results
 
 MAX_FLAKY_FAILURES = 4  # then it is no longer run, since each may take a whole timeout
 OUTPUT_TAIL_CHARACTERS = 2000
+OF_CROWDING = ("out_of_memory", "wrong_device")  # a program may leave a card that it finds full
 # A traceback down to its exception. Each line may start with a rank's name, or be indented.
 _TRACEBACK = re.compile(
     r"^(.*)Traceback \(most recent call last\):\n(?:\1  .*\n)+\1\S.*\n?", re.MULTILINE
+)
+# A full card, in the words of torch's allocator, the CUDA runtime, cuBLAS, cuDNN and NCCL.
+_CARD_IS_FULL = re.compile(
+    r"CUDA out of memory|CUDA (driver )?error: out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED"
+    r"|Cuda failure \d* ?'out of memory'"
 )
 
 
@@ -46,7 +54,11 @@ def checked_failure(failure: Failure, secrets: Secrets) -> Failure:
     headline, _, details = reason.partition("\n")
     if details.strip() and details.strip() in traceback:
         reason = headline
-    return replace(failure, reason=reason, traceback=_without_repeats(traceback))
+    # Once one rank has run out of memory, the last error may be another's that has lost it.
+    errors = [reason, *EXCEPTION_LINE.findall(traceback), *traceback.splitlines()[-1:]]
+    is_card_full = failure.kind == "code" and any(map(_CARD_IS_FULL.search, errors))
+    kind = "out_of_memory" if is_card_full else failure.kind
+    return replace(failure, reason=reason, traceback=_without_repeats(traceback), kind=kind)
 
 
 def _without_repeats(output: str) -> str:
@@ -128,9 +140,10 @@ class FailurePolicy:
             return
         measurement = self._results.edit(incident.case, incident.build)
         rounds = self._passed_together.get(incident.case.name, [])
+        is_of_crowding = incident.failure.kind in OF_CROWDING
         if repeat or self._is_skip(incident):
             measurement.failure = measurement.failure or (repeat or incident).failure
-        elif incident.side_by_side and len(rounds) > 1 and not any(rounds):
+        elif incident.side_by_side and (is_of_crowding or (len(rounds) > 1 and not any(rounds))):
             self._note_conflict(incident)
         elif incident.failure.kind == "killed" and incident.key not in self._killed:
             self._killed.add(incident.key)

@@ -24,14 +24,18 @@ Item = TypeVar("Item")
 TORCH_PROCESS_BYTES = 2**30  # with a small case
 HOLDER_SECONDS = 1.0  # between two looks at who is waited for, since each lists all of /tmp
 SHARED_CORES = "Another card's worker was using the same cores: expect noise."
+THROTTLED = (
+    "The {} slowed itself down at times, for heat or lack of power. Those timings were left out."
+)
 
 
 def lanes_that_fit(context: Context, case_bytes: float) -> int:
     """Return 2 if there are cores and memory for a second lane, and otherwise 1."""
+    machine = context.machine
     needed_bytes = 2 * len(context.environments) * (TORCH_PROCESS_BYTES + case_bytes)
     has_memory = needed_bytes < USABLE_MEMORY_SHARE * available_bytes()
-    has_cores = context.machine.physical_cores >= 2 * context.threads
-    is_allowed = context.settings.lanes > 1 and not (context.machine.card or _is_plain(context))
+    has_cores = machine.physical_cores >= 2 * context.threads
+    is_allowed = context.settings.lanes > 1 and not (machine.cards or context.options.plain.threads)
     return 2 if is_allowed and has_cores and has_memory else 1
 
 
@@ -40,7 +44,7 @@ def host_turn(context: Context) -> Iterator[None]:
     """Wait until no other measurement has the host or the card. Waiting is outside the budget."""
     card, cores, folder = context.machine.card, context.machine.cores, context.settings.turns
     # Whoever holds the whole host keeps all others off its cores and off its cards.
-    only_card = card.uuid if card and not _is_plain(context) else None
+    only_card = card.uuid if card and not context.machine.is_whole_host else None
     holder = holders.Holder(os.getpid(), context.run_id, context.subject, only_card)
     started = context.now()
 
@@ -65,11 +69,6 @@ def note_other_users(context: Context, card: Card | None) -> None:
     """Warn if the card is in use. No process of ours may be running."""
     if card and card.users():
         context.notes.append(f"Another process was using the {card.name}: expect noise.")
-
-
-def _is_plain(context: Context) -> bool:
-    """True if a program may take any core, or any card."""
-    return context.options.plain.threads or bool(context.machine.plain_cards)
 
 
 def run_in_lanes(context: Context, lanes: Sequence[Lane], work: Callable[[Lane], None]) -> None:

@@ -11,6 +11,9 @@ CALLS_MARK = "torchtrend::calls"  # the name of the event around the calls that 
 BACKWARD_PREFIX = "autograd::engine"
 RUNTIME_CALL = re.compile(r"cu(da)?[A-Z]")
 KERNEL_LAUNCH = re.compile(r"cu(da)?Launch(Cooperative)?Kernel")
+GRAPH_LAUNCH, GRAPH = re.compile(r"cu(da)?GraphLaunch"), "CUDA graph"
+# NCCL's kernels belong to this event, within the op (torch/csrc/distributed/c10d/ParamCommsUtils).
+COLLECTIVE_DETAILS = "record_param_comms"
 RANDOM_OP = re.compile(
     r"aten::_?(rand|normal|uniform|bernoulli|multinomial|exponential|geometric|cauchy|poisson"
     r"|log_normal|binomial|native_dropout|fused_dropout|standard_gamma|sample_dirichlet|rrelu)"
@@ -71,20 +74,29 @@ class Trace:
         """Return each op's own time in one of the calls, by input shapes and call site."""
         rows: dict[tuple[object, ...], dict[str, Any]] = {}
         for event, (source, module), backward in _with_call_sites(self.host_events):
+            name, kernels = _op_name(event), [(k.name, k.duration) for k in event.kernels]
+            if GRAPH_LAUNCH.match(name) and not any(e.kernels for e in with_parents(event)):
+                name, kernels = GRAPH, self._kernels_of_launch(event)
             # A call of the CUDA runtime is a launch, or a wait for work that other ops own.
-            if RUNTIME_CALL.match(event.name) or event.name in PROFILER_OVERHEAD:
+            if RUNTIME_CALL.match(name) or name in PROFILER_OVERHEAD:
                 continue
-            key = {"op": event.name, "shapes": input_shapes(event), "inside": _outer_op(event)}
-            key.update(source=source, module=module, backward=backward)
+            key: dict[str, Any] = {"op": name, "shapes": input_shapes(event)}
+            key.update(inside=_outer_op(event, name), source=source, module=module)
+            key.update(backward=backward)
             row = rows.setdefault(
                 tuple(key.values()), {**key, "calls": 0, "host_seconds": 0.0, "kernels": {}}
             )
-            row["calls"] += 1 / calls
+            row["calls"] += 0 if event.name == COLLECTIVE_DETAILS else 1 / calls
             row["host_seconds"] += event.self_cpu_time_total / 1e6 / calls
-            for kernel in event.kernels:
-                name = kernel.name[:200]
-                row["kernels"][name] = row["kernels"].get(name, 0.0) + kernel.duration / 1e6 / calls
+            for kernel, microseconds in kernels:
+                seconds = row["kernels"].get(kernel[:200], 0.0) + microseconds / 1e6 / calls
+                row["kernels"][kernel[:200]] = seconds
         return list(rows.values())
+
+    def _kernels_of_launch(self, launch: Any) -> list[tuple[str, float]]:
+        """Return a graph's kernels with their microseconds. No op runs when it is replayed."""
+        kernels = (event for event in self.device_events if event.id == launch.id)
+        return [(k.name, k.time_range.end - k.time_range.start) for k in kernels]
 
 
 def input_shapes(event: Any) -> str:
@@ -119,8 +131,13 @@ def _with_call_sites(events: list[Any]) -> Iterator[tuple[Any, call_sites.CallSi
         yield event, forward_site or site, forward_site is not None
 
 
-def _outer_op(event: Any) -> str | None:
+def _op_name(event: Any) -> str:
+    parents = with_parents(event) if event.name == COLLECTIVE_DETAILS else ()
+    return str(next((parent for parent in parents if "c10d" in parent.name), event).name)
+
+
+def _outer_op(event: Any, own_name: str) -> str | None:
     """Return the op around this one that the user's code, or the autograd engine, called."""
     names = (parent.name for parent in with_parents(event))
     ops = [name for name in names if name != CALLS_MARK and not name.startswith(BACKWARD_PREFIX)]
-    return ops[-1] if ops and ops[-1] != event.name else None
+    return ops[-1] if ops and ops[-1] not in (event.name, own_name) else None

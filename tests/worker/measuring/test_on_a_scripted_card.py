@@ -1,6 +1,7 @@
 """The whole CUDA path, with a scripted torch in the probes and a scripted NVML beside them."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -11,11 +12,11 @@ from tests.support.scripted_nvml import ScriptedNvml
 from torchtrend import formatting
 from torchtrend.catalog import list_catalog
 from torchtrend.errors import TorchtrendError
-from torchtrend.model.options import Options
+from torchtrend.model.options import Options, Plain
 from torchtrend.store import results
 from torchtrend.store.database import open_database
 from torchtrend.worker import machine
-from torchtrend.worker.gpu import Card, NoDeviceError
+from torchtrend.worker.gpu import Card, NoDeviceError, visibility
 from torchtrend.worker.local import LocalWorker
 from torchtrend.worker.measuring.host_lock import free_cores
 
@@ -24,7 +25,7 @@ NEW = torch.__version__ == "2.9.0"
 
 @workload()
 def step(device):
-    assert device == "cuda" and os.environ["CUDA_VISIBLE_DEVICES"] == "GPU-scripted-1"
+    assert device == "cuda" and os.environ["CUDA_VISIBLE_DEVICES"] == "1"
     def call():
         with phase("conv"):
             torch.op("aten::conv1d", 0.002 if NEW else 0.001, "direct" if NEW else "winograd")
@@ -205,6 +206,30 @@ def test_a_cards_number_counts_within_the_visible_ones(nvml, monkeypatch):
     assert Card("cuda:0", nvml).uuid == "GPU-scripted-1"
     with pytest.raises(NoDeviceError, match="can see 1"):
         Card("cuda:1", nvml)
+
+
+def test_a_card_is_named_by_its_place_on_the_bus_unless_mps_numbers_it_anew(
+    nvml, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    nvml.buses.reverse()
+    cards = machine.Machine.open("cuda").cards
+    assert visibility(cards) == {"CUDA_VISIBLE_DEVICES": "1,0", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    (tmp_path / "control").touch()
+    assert visibility(cards[1:])["CUDA_VISIBLE_DEVICES"] == "GPU-scripted-1"
+
+
+def test_a_worker_with_several_cards_gives_programs_all_and_workloads_the_first(nvml, monkeypatch):
+    monkeypatch.setattr(machine, "_cores", lambda: [3, 2, 1, 0])
+    owner, options = machine.Machine.open("cuda:1,0"), Options("cuda")
+    assert (owner.default_pool, len(owner.cores)) == ("2-x-scripted-gpu", 4)
+    assert [card.number for card in owner.for_programs(options).cards] == [1, 0]
+    assert [card.number for card in owner.for_workloads(options).cards] == [1]
+    offer, mixed = owner.offer(1), replace(options, plain=Plain(has_programs=True))
+    assert offer.for_run(options) == owner.testbed(1)
+    assert str(offer.for_run(mixed)).endswith("programs, 2 x Scripted GPU (driver 580.1), 1 thread")
+    with pytest.raises(TorchtrendError, match="names one card twice"):
+        machine.Machine.open("cuda:1,1")
 
 
 def test_the_workers_of_two_cards_get_different_cores(nvml, monkeypatch):

@@ -11,7 +11,7 @@ from tests.support.projects import write_project
 from tests.support.scripted_nvml import ScriptedNvml
 from torchtrend.cli.flags import Request
 from torchtrend.cli.pin_check import wheel_device
-from torchtrend.model.builds import Build
+from torchtrend.model.builds import Build, BuildFacts
 from torchtrend.model.cases import Case
 from torchtrend.model.options import Options, Plain
 from torchtrend.model.programs import Program, ProgramRun
@@ -26,6 +26,8 @@ from torchtrend.worker.processes import THREAD_VARIABLES
 
 PLAIN, CORES = Plain(threads=True, cards=True), list(range(8))
 PROGRAM = Case("program", program=Program(("python", "train.py", "--token", "hunter2")))
+FACTS = BuildFacts("2.8.0", None, "3.11.0", "", {"cuda": "12.8", "cudnn": "91.0.2"})
+LOCK = "nvidia-cublas-cu11==11.11.3.6\nnvidia-cudnn-cu12==9.10.2.21\nnvidia-nccl-cu12==2.27.3\n"
 NAMES = (*THREAD_VARIABLES, "CUDA_VISIBLE_DEVICES")
 
 
@@ -43,7 +45,7 @@ def host(monkeypatch):
 def prepare(tmp_path, monkeypatch):
     @contextmanager
     def open_environments(*_, **__):
-        yield SimpleNamespace(ready={"a": Environment(tmp_path, "", None)}, failed={}, notes=[])
+        yield SimpleNamespace(ready={"a": Environment(tmp_path, LOCK, FACTS)}, failed={}, notes=[])
 
     monkeypatch.setattr(preparing, "open_environments", open_environments)
     monkeypatch.setattr(preparing, "protection", lambda settings: None)
@@ -70,7 +72,7 @@ def given(context):
         (PROGRAM, Options(plain=PLAIN), [None] * 4, 8),
         (PROGRAM, Options(), ["1", "1", "1", ""], 1),
         (PROGRAM, Options(plain=Plain(cards=True)), ["1", "1", "1", None], 1),
-        (PROGRAM, Options("cuda:1", plain=Plain(True)), [None, None, None, "GPU-scripted-1"], 8),
+        (PROGRAM, Options("cuda:1", plain=Plain(True)), [None, None, None, "1"], 8),
         (Case("workload"), Options(plain=PLAIN), ["1", "1", "1", ""], 1),
     ],
 )
@@ -91,10 +93,21 @@ def test_the_users_own_settings_are_passed_on_with_the_driver(prepare, monkeypat
         assert "OMP_NUM_THREADS" not in str(context.notes)
 
 
+def test_with_a_card_of_its_own_it_still_has_every_core_for_its_loader(prepare):
+    with prepare(PROGRAM, Options("cuda:1")) as context:
+        assert (context.machine.cores, context.machine.is_whole_host) == (CORES, True)
+
+
+def test_nvidias_libraries_are_those_that_are_installed_for_its_cuda(prepare):
+    with prepare(PROGRAM, Options()) as context:
+        libraries = context.environments["a"].facts.libraries
+    assert libraries == {"cuda": "12.8", "cudnn": "9.10.2.21", "nccl": "2.27.3"}
+
+
 def test_its_op_runs_by_itself_with_the_threads_and_the_card_that_it_used(prepare):
     with prepare(PROGRAM, Options(plain=PLAIN)) as context:
         alone = context.as_run_by({"a": ProgramRun("", threads=6, device="cuda:1")})
-        assert given(alone) == ["6", "6", "6", "GPU-scripted-1"]
+        assert given(alone) == ["6", "6", "6", "1"]
         assert (alone.options.device_type, len(alone.cores_of(0))) == ("cuda", 6)
         assert context.as_run_by({"a": ProgramRun("", device="cuda:5")}).machine.card is None
 

@@ -19,14 +19,16 @@ from time import monotonic, sleep
 from typing import Any
 
 from torchtrend.worker.probe import heap
+from torchtrend.worker.probe.program import cards
 
 FOLDER_VARIABLE = "TORCHTREND_RUN"
 PLAN, EVENTS, ORDERS = "plan.json", "events", "orders"
-# The worker and all the program's processes map this file, which holds four floats: what the
-# host's clock is ahead of the program's, when a model first worked, how often one has, and which
-# turn of its order pytest has begun.
-SHARED, SHARED_BYTES = "shared", 32
-CLOCK_LEAD, FIRST_WORK_AT, WORK_COUNT, TURN_INDEX = range(4)
+# The worker and all the program's processes map this file, which holds floats: what the host's
+# clock is ahead of the program's, when a model first worked, how often one has, which turn of its
+# order pytest has begun, and the steps of each rank.
+CLOCK_LEAD, FIRST_WORK_AT, WORK_COUNT, TURN_INDEX, STEPS_BY_RANK = range(5)
+MAX_RANKS = 256
+SHARED, SHARED_BYTES = "shared", 8 * (STEPS_BY_RANK + MAX_RANKS)
 LEADER_PATIENCE_SECONDS = 60.0
 SMALL_OBJECT_BYTES = 64  # a usual size; Python's own allocator only counts them
 
@@ -76,6 +78,7 @@ def send(what: str, **fields: object) -> None:
 
 def gate(**fields: object) -> dict[str, Any]:
     """Report the end of a turn to the worker, and wait for its next order."""
+    cards.wait()  # kernels would go on while the process is stopped, in another build's turn
     with (_FOLDER / ORDERS).open("rb") as orders:
         send("gate", **fields)
         order: dict[str, Any] = json.loads(orders.readline())
@@ -116,35 +119,18 @@ def _create(name: str) -> bool:
     return True
 
 
-def sync_device() -> int:
-    """Wait for the CUDA device, if the program uses one, and return its peak bytes there."""
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is None or not cuda.is_initialized():
-        return 0
-    cuda.synchronize()
-    return int(cuda.max_memory_allocated())
-
-
 def memory_facts() -> dict[str, int]:
     """Return the bytes that this process has in use, has resident, and has in use on its device."""
-    cuda = sys.modules.get("torch.cuda")
     return {
         "used_bytes": heap.allocated_bytes() + SMALL_OBJECT_BYTES * sys.getallocatedblocks(),
         "resident_bytes": heap.anonymous_bytes(),
-        "device_bytes": int(cuda.memory_allocated()) if cuda and cuda.is_initialized() else 0,
+        "device_bytes": cards.allocated_bytes(),
     }
 
 
-def device_type() -> str:
-    """Return the kind of device that this process has begun to use, or else that of the plan."""
-    cuda = sys.modules.get("torch.cuda")
-    return "cuda" if cuda and cuda.is_initialized() else str(read_plan()["device"])
-
-
 def torch_facts() -> dict[str, Any]:
-    """Return the threads and the device that torch has in this process, if it is imported."""
-    torch, cuda = sys.modules.get("torch"), sys.modules.get("torch.cuda")
+    """Return the threads and the cards that torch has in this process, if it is imported."""
+    torch = sys.modules.get("torch")
     if not hasattr(torch, "get_num_threads") or torch is None:
         return {}
-    device = f"cuda:{cuda.current_device()}" if cuda and cuda.is_initialized() else "cpu"
-    return {"threads": torch.get_num_threads(), "device": device}
+    return {"threads": torch.get_num_threads(), "cards": cards.describe(), "pid": os.getpid()}

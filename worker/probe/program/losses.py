@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import atexit
 import sys
+from functools import partial
 from typing import Any
 
 import torch
 
 from torchtrend.worker.probe import kernels
-from torchtrend.worker.probe.program import channel, sources
+from torchtrend.worker.probe.program import channel, graphs, sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_main_process, progress
 
@@ -26,15 +27,18 @@ def watch() -> None:
             channel.send("losses", values=[float(loss.cpu()) for loss in unsent])
         unsent.clear()
 
-    def record(backward: Call, loss: Any, *args: Any, **kwargs: Any) -> Any:
-        is_due = len(lines) < MAX_LOSSES and not progress.cuts
-        if is_due and kernels.is_dense(loss) and loss.numel() == 1:
-            line = sources.user_line(sys._getframe())
-            if line == next(iter(lines), line):
-                lines.append(line)
-                unsent.append(loss.detach().clone())
+    def add(loss: Any, line: str | None) -> None:
+        if graphs.defer(partial(add, loss, line)) or graphs.is_capturing():
+            return
+        if len(lines) < MAX_LOSSES and not progress.cuts and line == next(iter(lines), line):
+            lines.append(line)
+            unsent.append(loss.clone())
         if len(unsent) >= min(BATCH, len(lines) / 2):
             send()
+
+    def record(backward: Call, loss: Any, *args: Any, **kwargs: Any) -> Any:
+        if kernels.is_dense(loss) and loss.numel() == 1:
+            add(loss.detach(), sources.user_line(sys._getframe()))
         return backward(loss, *args, **kwargs)
 
     if kernels.is_available():

@@ -2,6 +2,7 @@
 
 Marks tell which loop is the main one. Where that loop is a library's and so not rewritten, the
 marks of one kind are themselves the steps: "optimizer", "loader", or "module" and a class's name.
+Work that is captured in a CUDA graph is marked at each replay.
 """
 
 from __future__ import annotations
@@ -15,10 +16,10 @@ from typing import Any, Callable
 
 import torch
 
-from torchtrend.worker.probe.program import channel, costs, waits
-from torchtrend.worker.probe.program.progress import is_main_process, progress
+from torchtrend.worker.probe.program import channel, costs, graphs, waits
+from torchtrend.worker.probe.program.progress import is_loader_worker, is_main_process, progress
 
-OnStep = Callable[[str, float], None]  # takes the kind of a step, and its seconds inside a module
+OnStep = Callable[[str, float], object]  # takes the kind of a step, and its seconds inside a module
 Call = Callable[..., Any]
 
 
@@ -64,15 +65,19 @@ class MarkCounter:
         shared[channel.FIRST_WORK_AT] = shared[channel.FIRST_WORK_AT] or now
         shared[channel.WORK_COUNT] += 1
         sent_count, sent_at = self._last_sent.get(kind, (0, 0.0))
-        if (tally["count"] > 1.1 * sent_count or now - sent_at > 0.1) and is_main_process():
-            self._last_sent[kind] = tally["count"], now
+        if tally["count"] <= 1.1 * sent_count and now - sent_at <= 0.1:
+            return
+        self._last_sent[kind] = tally["count"], now
+        if is_main_process():
             channel.send(
                 "marks", kind=kind, **tally, in_loop=bool(progress.visits), **channel.torch_facts()
             )
             waits.start_sampling()
+        elif not is_loader_worker():
+            channel.send("rank", **channel.torch_facts())
 
     def _send_final_counts(self) -> None:
-        for kind in self._last_sent:
+        for kind in self._last_sent if is_main_process() else ():
             channel.send("marks", kind=kind, **self._tallies[kind], in_loop=False)
 
 
@@ -118,7 +123,7 @@ def _hook_optimizers(on_step: OnStep | None) -> None:
 
     def after_step(optimizer: object, *_: object) -> None:
         nonlocal first
-        if is_compiling():
+        if is_compiling() or graphs.defer(functools.partial(after_step, optimizer)):
             return
         _count("optimizer")
         if first() is None:
@@ -167,6 +172,12 @@ def _hook_modules(on_step: OnStep, class_name: str) -> None:
     is_compiling, thread = progress.is_compiling, threading.local()
     base_class: Any = torch.nn.Module
 
+    def mark(kind: str, seconds: float) -> None:
+        is_replay_in_module = getattr(thread, "in_module", False)
+        if not (is_replay_in_module or graphs.defer(functools.partial(mark, kind, seconds))):
+            _count("module")
+            on_step(kind, seconds)
+
     def hook_class(module_class: Any) -> None:
         call = module_class.__call__
 
@@ -178,8 +189,7 @@ def _hook_modules(on_step: OnStep, class_name: str) -> None:
                 result = call(self, *arguments, **options)
             finally:
                 thread.in_module = False
-            _count("module")
-            on_step(f"module {type(self).__name__}", channel.clock() - start)
+            mark(f"module {type(self).__name__}", channel.clock() - start)
             return result
 
         module_class.__call__ = __call__

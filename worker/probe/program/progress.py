@@ -49,6 +49,10 @@ def rank() -> int | None:
     return int(distributed.get_rank()) if distributed.get_world_size() > 1 else None
 
 
+def world_size() -> int:
+    return 1 if rank() is None else int(sys.modules["torch.distributed"].get_world_size())
+
+
 def is_loader_worker() -> bool:
     data: Any = sys.modules.get("torch.utils.data")
     return hasattr(data, "get_worker_info") and data.get_worker_info() is not None

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator
 
 import pytest
 
-from torchtrend.worker.probe.program import channel
+from torchtrend.worker.probe.program import cards, channel
 
 
 class _Turn:
@@ -21,16 +21,16 @@ class _Turn:
 
     @contextmanager
     def timing(self, calls: int) -> Iterator[None]:
-        stop_recording = None
+        stop_recording, numbers = None, cards.in_use()
         if self.order.get("profile") or self.order.get("calls_of"):
             from torchtrend.worker.probe import recording  # only now, since it imports torch
 
-            stop_recording = recording.start(channel.device_type(), self.order)
-        channel.sync_device()
+            stop_recording = recording.start(channel.read_plan()["device"], self.order)
+        cards.wait(numbers)
         start = perf_counter()
         try:
             yield
-            channel.sync_device()
+            cards.wait(numbers)
             self.reply.update(seconds=(perf_counter() - start) / calls, calls=calls)
         finally:
             self.reply["ops"] = stop_recording and stop_recording(calls)

@@ -134,7 +134,8 @@ class Scout(Guide):
             if loop["sums"]["with_work"] or loop["sums"]["seconds"] >= NOTABLE_SECONDS
         ]
         if loops:
-            channel.send("loops", loops=loops, pid=os.getpid(), **channel.memory_facts())
+            facts = {"pid": os.getpid(), **channel.memory_facts(), **channel.torch_facts()}
+            channel.send("loops", loops=loops, **facts)
         self._reported_at = channel.clock()
         if any(loop["sums"]["with_work"] for loop in loops):
             waits.start_sampling()

@@ -14,7 +14,17 @@ from functools import lru_cache
 from typing import Any
 
 from torchtrend.worker.probe import heap, imports
-from torchtrend.worker.probe.program import channel, loops, seeds, shortcut, sources, warned
+from torchtrend.worker.probe.program import (
+    cards,
+    channel,
+    graphs,
+    loops,
+    ranks,
+    seeds,
+    shortcut,
+    sources,
+    warned,
+)
 from torchtrend.worker.probe.program.check_steps import StepCounter
 from torchtrend.worker.probe.program.scouting import Scout
 from torchtrend.worker.probe.program.turns import Follower, TurnTaker
@@ -94,14 +104,25 @@ def _report_import(name: str, start: float, added_bytes: int) -> None:
 
 def _report_peak() -> None:
     with suppress(Exception):
-        peaks = {"bytes": heap.peak_without_files(), "device_bytes": channel.sync_device()}
+        cards.wait()
+        peaks = {"bytes": heap.peak_without_files(), "device_bytes": cards.peak_bytes()}
         channel.send("peak", **peaks, **channel.torch_facts())
+
+
+def _report_switches() -> None:
+    """Send torch's switches as the program leaves them, since a default that it sets is moot."""
+    with suppress(Exception):
+        from torchtrend.worker.probe.switches import Switches
+
+        channel.send("switches", values=Switches().describe_defaults())
 
 
 def _patch_module(name: str, module: Any) -> None:
     plan = channel.read_plan()
     if name == "torch.distributed.rendezvous" and plan.get("port"):
-        _redirect_port(module, plan["port"])
+        ranks.redirect_port(module, plan["port"])
+    if name == "torch.distributed.distributed_c10d" and not plan["is_first"]:
+        ranks.lengthen_timeouts(module)
     if name == "torch":
         facts = {"version": str(module.__version__), "file": module.__file__, "prefix": sys.prefix}
         channel.send("torch", **facts, computes=hasattr(module, "default_generator"))
@@ -113,6 +134,10 @@ def _hook_torch(plan: dict[str, Any]) -> None:
     from torchtrend.worker.probe.program import losses, marks
 
     remedy.apply()
+    if graph_class := getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None):
+        graphs.watch(graph_class)
+    if plan["is_first"]:
+        atexit.register(_report_switches)
     if profiles.is_available() and (stop_recording := recording.start(plan["device"], plan)):
         atexit.register(lambda: channel.send("profile", ops=stop_recording(1)))
     if "first" in plan:
@@ -125,16 +150,3 @@ def _hook_torch(plan: dict[str, Any]) -> None:
         roles.play(plan["results"], _step_counter())
     elif "main" in plan:
         marks.watch(plan["marks"], _turn_taker().on_step)
-
-
-def _redirect_port(rendezvous: Any, run_port: int) -> None:
-    """Use this run's own port, since a fixed MASTER_PORT would join the ranks of two builds."""
-    create_store = getattr(rendezvous, "_create_c10d_store", None)
-
-    def create_on_run_port(hostname: str, port: int, *arguments: Any, **options: Any) -> Any:
-        is_local = hostname in ("localhost", "127.0.0.1", "0.0.0.0", "::1")
-        if is_local and "TORCHELASTIC_RUN_ID" not in os.environ:  # torchrun has chosen its own
-            port = run_port
-        return create_store and create_store(hostname, port, *arguments, **options)
-
-    rendezvous._create_c10d_store = create_on_run_port

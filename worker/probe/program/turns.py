@@ -10,9 +10,15 @@ from time import thread_time
 from typing import Any, Callable
 
 from torchtrend.worker.probe import imports
-from torchtrend.worker.probe.program import channel, cores
+from torchtrend.worker.probe.program import cards, channel, cores, graphs, ranks
 from torchtrend.worker.probe.program.costs import IN_STEPS, PASSES, SECONDS, STEPS
-from torchtrend.worker.probe.program.progress import is_main_process, progress, rank
+from torchtrend.worker.probe.program.progress import (
+    is_loader_worker,
+    is_main_process,
+    progress,
+    rank,
+    world_size,
+)
 from torchtrend.worker.probe.program.visits import Shortener, Visit
 
 MEMORY_SECONDS = 0.2  # between readings within a turn, since they take a millisecond
@@ -27,7 +33,9 @@ class TurnTaker:
     def __init__(self, plan: dict[str, Any]) -> None:
         self._device, self._block_steps = plan["device"], plan["block"]
         self._steps = self._turn_start = 0
-        self._block_end = self._turn_end = plan["warm_up"]
+        self._block_end = self._turn_end = self._warm_up = plan["warm_up"]
+        self._settled_at: float | None = None  # when the cards and ranks last caught up
+        self._stragglers: ranks.Stragglers | None = None
         self._is_owner: dict[int, bool] = {}  # by process
         self._memory_at = 0.0
         self._lock = threading.Lock()
@@ -46,30 +54,54 @@ class TurnTaker:
         """Wait where the builds stop running at the same time, or begin to again."""
         channel.gate(place=place, device_bytes=0, ops=None)
 
-    def on_step(self, *_: object) -> None:
+    def on_step(self, *_: object) -> float:
+        """Count a step. Return the seconds for which it has then waited for cards and ranks."""
         self._steps += 1
-        if self._steps < self._block_end:
-            return
-        if not self.is_owner():
+        if self._steps < self._block_end or graphs.is_capturing():
+            return 0.0
+        if own_rank := _later_rank():  # whose first block never ends, so it comes here at each step
+            if (self._steps - self._warm_up) % self._block_steps == 0:
+                cards.wait()
+            ranks.report_steps(own_rank, self._steps)
+        elif not self.is_owner():
             self._block_end = math.inf
         elif self._lock.acquire(blocking=False):  # a server's threads may end steps at once
             try:
-                self._end_block()
+                return self._end_block()
             finally:
                 self._lock.release()
+        return 0.0
 
-    def _end_block(self) -> None:
+    def on_loop(self, is_inside: bool) -> None:
+        """Hear that the main loop begins or is over. Outside it, a rank is not waited for."""
+        self._settled_at = channel.clock()
+        if own_rank := _later_rank():
+            ranks.report_steps(own_rank, self._steps if is_inside else math.inf)
+
+    def settle(self) -> float:
+        """Wait until the cards and the other ranks have done the steps. Return the seconds."""
+        started, in_vain = channel.clock(), 0.0
+        cards.wait()
+        if rank() is not None:
+            self._stragglers = self._stragglers or ranks.Stragglers(world_size())
+            block_seconds = channel.clock() - (self._settled_at or started)
+            in_vain = self._stragglers.wait(self._steps, block_seconds)
+            progress.skipped_seconds -= in_vain
+        self._settled_at = channel.clock()
+        return self._settled_at - started - in_vain
+
+    def _end_block(self) -> float:
         thread = threading.get_ident()
         if self._stop_recording and thread != self._thread:
-            return  # only the thread that has started a profiler can stop it
-        ends_turn = self._steps >= self._turn_end
-        device_bytes, at = channel.sync_device() if ends_turn else 0, channel.clock()
+            return 0.0  # only the thread that has started a profiler can stop it
+        ends_turn, waited, at = self._steps >= self._turn_end, self.settle(), channel.clock()
         if not progress.is_warm:
             progress.warm_at = progress.plain_clock()
         block = {
             "count": self._steps,
             "at": at,
             "plain_at": at + progress.skipped_seconds,
+            "rank_seconds": self._stragglers.seconds if self._stragglers else 0.0,
             "cpu_seconds": thread_time() if thread == progress.thread else None,
             **(self._memory() if ends_turn or at - self._memory_at > MEMORY_SECONDS else {}),
             "pid": os.getpid(),
@@ -78,7 +110,7 @@ class TurnTaker:
         channel.send("block", **block)
         if ends_turn:
             ops = self._stop_recording and self._stop_recording(self._steps - self._turn_start)
-            order = channel.gate(at=at, device_bytes=device_bytes, ops=ops)
+            order = channel.gate(at=at, device_bytes=cards.peak_bytes(), ops=ops)
             _move_to_first_core()
             self._turn_start, self._turn_end = self._steps, self._steps + order["steps"]
             self._stop_recording = None
@@ -88,6 +120,7 @@ class TurnTaker:
                 self._stop_recording = recording.start(self._device, order)
             self._thread = thread
         self._block_end = min(self._steps + self._block_steps, self._turn_end)
+        return waited
 
     def _memory(self) -> dict[str, int]:
         self._memory_at = channel.clock()
@@ -121,8 +154,15 @@ class Follower(Shortener):
         super().enter(visit)
         if visit.loop.key in self._main:
             visit.on_pass = self._on_main_pass
+            self._turns.on_loop(is_inside=True)
+
+    def settle(self, visit: Visit) -> None:
+        if visit.is_steps:
+            visit.add_wait(self._turns.settle())
 
     def leave(self, visit: Visit) -> None:
+        if visit.loop.key in self._main:
+            self._turns.on_loop(is_inside=False)
         self._warm_up_steps += visit.warm_up_passes
         if not progress.visits and is_main_process():
             totals = progress.totals
@@ -144,12 +184,19 @@ class Follower(Shortener):
             if self._needs_optimizer and not visit.count_of("optimizer"):
                 return
             if not self._turns.is_owner():
-                visit.on_pass = None
+                visit.on_pass = self._turns.on_step if _later_rank() else None
+                self._turns.on_step()
                 return
             visit.is_steps = True
-        if not progress.is_warm:
+        was_warm = progress.is_warm
+        visit.add_wait(self._turns.on_step())
+        if not was_warm:
             visit.restart_after_warm_up()
-        self._turns.on_step()
+
+
+def _later_rank() -> int | None:
+    """Return the rank of a process whose steps the leader waits for."""
+    return None if not (own_rank := rank()) or is_loader_worker() else own_rank
 
 
 def _move_to_first_core() -> None:

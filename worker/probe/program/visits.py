@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Callable
 
-from torchtrend.worker.probe.program import channel, costs
+from torchtrend.worker.probe.program import cards, channel, costs, graphs
 from torchtrend.worker.probe.program.conditions import Condition, Track
 from torchtrend.worker.probe.program.costs import (
     EVALUATIONS,
@@ -44,6 +44,9 @@ class Guide:
     def wants_cut(self, visit: Visit) -> bool:
         return False
 
+    def settle(self, visit: Visit) -> None:
+        """Wait for what the visit's passes have set going, before its cost is added up."""
+
     def leave(self, visit: Visit) -> None:
         """Hear that the visit is over."""
 
@@ -65,7 +68,7 @@ class Visit:
     def __init__(self, loop: Loop, length: int | None, guide: Guide) -> None:
         self.loop, self.length, self._guide = loop, length, guide
         self.passes, self.number = 0, loop.visits
-        self.on_pass: Callable[[Visit], None] | None = None
+        self.on_pass: Callable[[Visit], object] | None = None
         self.next_check: float = math.inf
         self.is_few_things = False  # each of which may be another kind of work
         self.needs_ending = False  # a trainer's loop, whose counters do not see our cuts
@@ -96,10 +99,29 @@ class Visit:
 
     def end_pass(self) -> bool:
         """Count the pass that has just ended. Return True if the loop is to end here."""
+        if self.passes + 1 >= min(self.next_check, self.length or math.inf) and self._is_exact():
+            cards.wait()
         self._count_pass()
         if self.on_pass:
             self.on_pass(self)
-        return self.passes >= self.next_check and self._should_end()
+        return self.passes >= self.next_check and not graphs.is_capturing() and self._should_end()
+
+    def add_wait(self, seconds: float) -> None:
+        """Charge the finished passes with a wait that has followed them, for a card or a rank."""
+        self._pass_start = self._pass_start[0] + seconds, self._pass_start[1]
+
+    def _is_exact(self) -> bool:
+        """True if a pass after which the loop may end is timed until the cards have done it.
+
+        The host runs ahead of them, and what it has queued would count for the code that follows.
+        Within a step nothing waits, and among ranks a wait could keep a send from its receive.
+        """
+        outers = progress.visits[:-1]
+        if self.passes + 1 < self.next_check and any(outer.is_steps for outer in outers):
+            return False
+        if self.count_of("optimizer") or self.count_of("loader"):
+            return True
+        return bool(self.count_of("module") or not outers) and rank() is None
 
     def _now(self) -> tuple[float, Cost]:
         return channel.clock() + progress.skipped_seconds, progress.totals
@@ -189,6 +211,7 @@ class Visit:
 
     def close(self, was_left: bool) -> None:
         """Add what a plain run spends here. `was_left` means by `break`, `return` or an error."""
+        self._guide.settle(self)
         fired = set(self.fired)
         is_whole_pass = 2 * self.passes * (self._now()[0] - self._pass_start[0]) >= self.seconds
         if was_left and is_whole_pass:

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from torchtrend.worker.probe.program import channel, sources
+from torchtrend.worker.probe.program import cards, channel, sources
 from torchtrend.worker.probe.program.progress import rank
 
 SAMPLE_SECONDS, REPORT_SECONDS = 0.003, 0.5
@@ -48,8 +48,8 @@ class _Sampler:
                 time.sleep(SAMPLE_SECONDS)
                 now, now_busy = channel.clock(), self._busy_seconds()
                 waited = (now - at) - (now_busy - busy)
-                if waited > WAITING_SHARE * (now - at):
-                    self._places[self._place()] += waited  # type: ignore[assignment]
+                if waited > WAITING_SHARE * (now - at) and (place := self._place())[0] != "card":
+                    self._places[place] += waited  # type: ignore[assignment]
                 if now - reported_at > REPORT_SECONDS:
                     self._line, reported_at = self._place()[1], now
                     self._report()
@@ -92,6 +92,9 @@ class _Sampler:
             return "loader", source
         if self._read(1).rpartition(b") ")[2].startswith(b"D"):
             return "disk", source
+        # On a card another thread runs the backward pass (`Engine::thread_init` in engine.cpp).
+        if cards.were_used() and "/torch/" in files[0] and "/torch/distributed/" not in files[0]:
+            return "card", source
         in_collective = any(
             f"/torch/{part}/" in files[0] for part in ("distributed", "autograd", "nn/parallel")
         )

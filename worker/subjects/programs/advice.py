@@ -11,21 +11,26 @@ from pathlib import Path
 
 from torchtrend.diagnosis import last_words
 from torchtrend.errors import UsageError
-from torchtrend.model.advice import Advice
-from torchtrend.model.measurements import Failure
+from torchtrend.model.advice import Advice, AdviceKind
+from torchtrend.model.measurements import Failure, FailureKind
 from torchtrend.projects import notebooks
 from torchtrend.projects.package_names import PACKAGE_OF_MODULE
 from torchtrend.projects.text_files import read_text
 
 MAX_FOLDERS = 2000  # that are searched for a module, since a project may hold a data set
+_BY_FAILURE: dict[FailureKind, AdviceKind] = {
+    "timeout": "timeout",
+    "out_of_memory": "memory",
+    "wrong_device": "device",
+}
 _FRAME = re.compile(r'File "(.+?)(?::cell \d+)?", line \d|^(\S+\.py):\d+: ', re.MULTILINE)
 _READ_VARIABLE = re.compile(r"""\b(?:environ(?:\.get\(|\[)|getenv\()\s*["'](\w+)["']""")
 
 
 def advise(failure: Failure, project: Path, start: Path, dropped: Collection[str]) -> Advice:
     """`start` is where the program runs, and `dropped` has our variables that it does not get."""
-    if failure.kind in ("timeout", "out_of_memory"):
-        return Advice("timeout" if failure.kind == "timeout" else "memory")
+    if kind := _BY_FAILURE.get(failure.kind):
+        return Advice(kind)
     advice = last_words.read(failure.traceback)
     if advice.kind in ("module", "version"):
         return _of_import(advice, project)

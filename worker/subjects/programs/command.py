@@ -12,13 +12,13 @@ from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Sample
 from torchtrend.model.metrics import Trial
 from torchtrend.model.op_calls import OpCall
-from torchtrend.model.programs import Part, ProgramRun
+from torchtrend.model.programs import Part, ProgramRun, Wait
 from torchtrend.stats import needs, programs
 from torchtrend.stats.schedule import Need
 from torchtrend.worker.machine import on_cores
 from torchtrend.worker.measuring.budget import Budget
 from torchtrend.worker.measuring.context import Context
-from torchtrend.worker.measuring.failures import Incident
+from torchtrend.worker.measuring.failures import OF_CROWDING, Incident
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.subject import ProfilePlan
 from torchtrend.worker.subjects.programs import figures, turns
@@ -66,7 +66,9 @@ class Command(ProgramSubject):
         groups = self.group_builds(self.results.working_builds(self._case), round)
         by_group = [self._run_in_turns(lane, builds, plan, seed) for builds in groups]
         runs = {build: run for group in by_group for build, run in group.items()}
+        of_crowding = OF_CROWDING if len(groups) == 1 else ()
         failures = [run.failure for run in runs.values() if run.failure and run.is_shortened]
+        failures = [failure for failure in failures if failure.kind not in of_crowding]
         with self._lock:
             if plan is not self._first_runs.plan:  # the other lane has had to change it
                 return
@@ -75,7 +77,11 @@ class Command(ProgramSubject):
                 return
             for group in by_group:
                 self._report(group)
-            if not any(run.failure for run in runs.values()) and len(runs) > 1:
+            if any(run.failure for run in runs.values()) or len(runs) < 2:
+                return
+            if any(map(figures.was_throttled, runs.values())):
+                self._drop_round(round, runs)
+            else:
                 self._add_round(round, runs, plan, alone=len(groups) > 1)
 
     def retry(self, lane: Lane, build: str, cases: Sequence[Case]) -> None:
@@ -112,8 +118,10 @@ class Command(ProgramSubject):
             for run in runs.values() if len(runs) > 1 else ():
                 run.set_time_limit(min(seconds, self.context.options.timeout_seconds))
             turns.take_turns(list(runs.values()), plan, self._neighbours.wait)
-            for run in runs.values():
+            for build, run in runs.items():
                 run.group.sample_usage()
+                if plan.can_be_paused and run.steps:  # its blocks then tell of all its cards
+                    run.failure = run.failure or self.card_use.failure(build, run)
         return runs
 
     def _report(self, runs: Mapping[str, Run]) -> None:
@@ -123,6 +131,13 @@ class Command(ProgramSubject):
             if run.failure
         ]
         self.failures.report_round(self._case, len(runs), incidents)
+
+    def _drop_round(self, round: int, runs: Mapping[str, Run]) -> None:
+        """Keep only that the card throttled. A step's mean cannot leave some of its steps out."""
+        self.note_throttling()
+        for build, run in runs.items():
+            sample = Sample(round, 1, [run.plain_seconds], disturbed=[0])
+            self.results.add_sample(self._case, build, sample)
 
     def _add_round(self, round: int, runs: Mapping[str, Run], plan: Plan, alone: bool) -> None:
         steps = {b: each for b, run in runs.items() if (each := figures.steps_of(run, plan))}
@@ -160,6 +175,11 @@ class Command(ProgramSubject):
         measurement, main = self.results.edit(self._case, build), self._first_runs.main_loop(build)
         # A client waits for its server all the time, which says nothing.
         wait_seconds = figures.wait_seconds(run) if steps and not (main and main.is_remote) else 0.0
+        waits = list(self._first_runs.outlines[build].waits)
+        if steps and (for_ranks := figures.rank_wait_seconds(run)):
+            waits.append(Wait("rank", main.source if main else None, for_ranks / steps.seconds))
+        if steps and run.cards:  # where its thread also sleeps through the backward pass
+            wait_seconds = min(wait_seconds, steps.seconds * sum(wait.share for wait in waits))
         rounds = self._surveys.setdefault(build, [])
         rounds.append((figures.parts_of(run), wait_seconds))
         parts = {
@@ -170,6 +190,7 @@ class Command(ProgramSubject):
         }
         assert measurement.survey
         survey = replace(measurement.survey, **figures.imports_of(run, steps), parts=parts)
+        survey = replace(survey, waits=sorted(waits, key=lambda wait: -wait.share))
         measurement.survey = replace(survey, wait_seconds=median(wait for _, wait in rounds))
 
     def _with_facts(

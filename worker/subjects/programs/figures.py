@@ -117,6 +117,18 @@ def wait_seconds(run: Run) -> float:
     return float(max(0.0, waited) / (last["count"] - first["count"]))
 
 
+def rank_wait_seconds(run: Run) -> float:
+    """Return the time by which a step of the slowest rank outlasts the leader's own."""
+    first, last = run.events["block"][0], run.events["block"][-1]
+    steps = last["count"] - first["count"]
+    return float((last["rank_seconds"] - first["rank_seconds"]) / steps) if steps else 0.0
+
+
+def was_throttled(run: Run) -> bool:
+    """True if a card throttled during the steps, or during a run that has none."""
+    return run.was_throttled(since=run.events["block"][0]["at"] if run.steps else 0.0)
+
+
 def sandbox_doubt(run: Run) -> str | None:
     """Return why a run's time cannot clear a build, if much of it went into waiting for us."""
     in_run = _busy_doubt(run.seconds, run.group.supervisor_seconds, BUSY_IN_RUN_SECONDS)

@@ -32,7 +32,16 @@ START_UP_METRICS = ("import", "first_step", "time")
 COMPILERS = re.compile("_dynamo|numba|__torchtrend")
 USERS_FRAME = re.compile(r'File "(?!.*(?:site|dist)-packages|.*/lib/python)(.+)", line (\d+)')
 # Shortening cannot cause these, whereas it may keep a file from being written.
-NOT_OF_SHORTENING = ("module", "version", "python", "library", "variable", "command", "gpu")
+NOT_OF_SHORTENING = (
+    "module",
+    "version",
+    "python",
+    "library",
+    "variable",
+    "command",
+    "gpu",
+    "cards",
+)
 
 
 class FirstRuns:
@@ -56,6 +65,9 @@ class FirstRuns:
         self.outlines, self._late_failures, rewrote = {}, {}, self._rewrites
         for build in self._results.builds:
             self._run_in(lane, build)
+        for build in list(self.outlines):  # only a later build may have shown that it needs a card
+            if failure := self._subject.card_use.fallback(build):
+                self._discard(Incident(self._case, build, failure))
         self._subject.failures.settle(lambda build, _: self._run_in(lane, build))
         if not self.outlines:
             return
@@ -111,16 +123,23 @@ class FirstRuns:
             plain, plain_outline = self._run_once(lane, build)
             self._rewrites = bool(plain.failure)
             run, outline = (run, outline) if plain.failure else (plain, plain_outline)
-        if run.failure and not run.is_shortened:
-            refusals = run.sandbox.take_refusals()
-            self._subject.failures.report(Incident(self._case, build, run.failure, refusals))
+        if run.failure and (not run.is_shortened or run.failure.kind == "wrong_device"):
+            self._discard(Incident(self._case, build, run.failure, run.sandbox.take_refusals()))
             return
+        self._subject.note_switches(build, run)
         if run.failure:
             self._late_failures[build] = run.failure
         self.outlines[build] = outline
         measurement.survey = Survey(run.seconds, waits=list(outline.waits))
         measurement.doubt = missing_torch_doubt(build, run)
         measurement.warnings = self._subject.warnings_of(run)
+
+    def _discard(self, incident: Incident) -> None:
+        """Report a failure, and forget what an earlier run of that build has shown."""
+        self._subject.failures.report(incident)
+        if self.outlines.pop(incident.build, None):
+            self._late_failures.pop(incident.build, None)
+            self._results.edit(self._case, incident.build).survey = None
 
     def _run_with_downloads(self, lane: Lane, build: str) -> tuple[Run, Outline]:
         """Run it alone. After downloads it runs again, which shows that it can start from them."""
@@ -140,6 +159,7 @@ class FirstRuns:
             idle_share = self._watch(run)
             self._results.add_printed(self._case, build, run.output()[-OUTPUT_TAIL_CHARACTERS:])
         self._subject.note_first_run(build, run)
+        run.failure = run.failure or self._subject.card_use.failure(build, run)
         if not run.failure:
             self._subject.failures.refusals.note_pass(self._case.name, run.sandbox.take_refusals())
         return run, outlines.outline(run, idle_share)
@@ -164,6 +184,7 @@ class FirstRuns:
         self.steps = steps.choose(self.outlines)
         whole_seconds = math.inf if self._cuts == "none" else self._whole_seconds
         self.plan = plans.make(self.outlines, self.steps, whole_seconds, stops)
+        self._subject.can_be_paused = self.plan.can_be_paused
         if self._starts_at_once():
             self.plan = replace(self.plan, start_gate=plans.start_gate(self.outlines, self.steps))
         for build, outline in self.outlines.items():

@@ -26,6 +26,7 @@ from torchtrend.worker.environments.requirements import pins
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.subjects.programs import notebook
+from torchtrend.worker.subjects.programs.cards import CardUse
 from torchtrend.worker.subjects.programs.kept_files import KeptFiles
 from torchtrend.worker.subjects.programs.run import Run
 
@@ -84,6 +85,7 @@ class Launcher:
         self._own_files = {build: self._files_of(build) for build in context.environments}
         self._commands = {b: self._command_of(b, n) for n, b in enumerate(context.environments)}
         self.kept_files = KeptFiles(self._staged / "kept", list(context.environments))
+        self.card_use = CardUse(context)
         if context.settings.unconfined:
             context.notes.append(UNCONFINED)
 
@@ -111,8 +113,8 @@ class Launcher:
         caches.empty(cold=lane.first)
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
-            plan = {"device": self.context.options.device_type, "place": (0, 1), **plan}
-            plan["port"] = not lane.first and port
+            plan = {"device": "cuda" if self.card_use.is_seen else "cpu", "place": (0, 1), **plan}
+            plan |= {"is_first": lane.first, "port": not lane.first and port}
             kept = str(self.kept_files.trees[build])
             plan["shortcut"] = shortcut.open_in(str(sandbox.folder), packages, kept)
             (sandbox.folder / channel.PLAN).write_text(json.dumps(plan))
@@ -130,7 +132,7 @@ class Launcher:
                     reports_reusable=lane.first,
                 )
             )
-            with closing(Run(sandbox, self.context)) as run:
+            with closing(Run(sandbox, self.context, self.card_use.cards)) as run:
                 yield run
             if not run.failure and sandbox.reusable:
                 self.kept_files.add(build, sandbox.reusable, run.step_times)

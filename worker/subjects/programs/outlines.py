@@ -1,6 +1,6 @@
 """What a command's first run shows of it: its loops, the work of its models, and its waits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median
@@ -79,6 +79,7 @@ class Outline:
     waits: Sequence[Wait] = ()
     python_starts: Sequence[float] = ()  # when each of its Python processes began
     torch_facts: Event = field(default_factory=dict)
+    card_pids: Collection[int] = ()  # of the processes that have used a card
     can_compute: bool = False  # it has imported a torch with tensors
     losses: Sequence[float] = ()  # until a loop was cut
 
@@ -129,6 +130,7 @@ def outline(run: Run, idle_share: float = 0.0) -> Outline:
         waits=[Wait(*place) for place in waits["places"]],
         python_starts=[event["at"] for event in run.events["python"]],
         torch_facts=run.torch_facts,
+        card_pids={use.pid for use in run.cards.values()},
         can_compute=any(event["computes"] for event in run.events["torch"]),
         losses=losses_of(run.events),
     )

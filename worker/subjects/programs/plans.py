@@ -41,6 +41,7 @@ class Plan:
     takes_slices: bool = True  # kernels and waits go on while their process is stopped
     start_gate: Collection[str] = ()  # the loops until which the builds start at once
     device: str = "cpu"
+    can_be_paused: bool = True  # or else its cards are never known to be idle, and it runs alone
 
     @property
     def is_stopped(self) -> bool:
@@ -79,7 +80,9 @@ def make(
     main_keys = {loop.key for loop in mains.values()}
     if main_caps := [caps[key] for key in main_keys if key in caps]:
         caps |= dict.fromkeys(main_keys, min(main_caps))
-    plan = Plan(sites=sorted(sites), caps=caps, device=device)
+    plan = Plan(sites=sorted(sites), caps=caps, device=device, takes_slices=device == "cpu")
+    if device == "cuda":
+        plan = replace(plan, can_be_paused=_idles_at_steps(outlines, steps))
     if steps is None:
         return plan
     plan = replace(plan, main=sorted(main_keys), marks=None if mains else steps.kind)
@@ -88,10 +91,10 @@ def make(
 
 
 def start_gate(outlines: Mapping[str, Outline], steps: Steps | None) -> list[str]:
-    """Return each build's outermost loop of steps, if all that comes before needs only one core."""
+    """Return each build's outermost loop of steps, if all before needs one core and no card."""
     firsts = []
     for build, outline in outlines.items():
-        if not steps or not (main := steps.loops.get(build)) or main.is_remote:
+        if not steps or not (main := steps.loops.get(build)) or main.is_remote or outline.card_pids:
             return []
         first = [main, *outline.around(main)][-1]
         is_alone = sum(at < first.entered_at for at in outline.python_starts) == 1
@@ -130,6 +133,22 @@ def for_profiles(
     if any(each.is_remote for each in loops):  # the ops are in the process that answers
         plan = replace(plan, main=(), marks=steps.kind if steps.kind != "loop" else None)
     return replace(plan, caps=caps, block_steps=count, turn_steps=count, stop_after=math.inf)
+
+
+def _idles_at_steps(outlines: Mapping[str, Outline], steps: Steps | None) -> bool:
+    """True if only the process that ends the steps uses cards, so that it can wait for them.
+
+    Launches return before their kernels have run (CUDA programming guide, "Asynchronous Concurrent
+    Execution"). A rank that is paused would leave the others' NCCL kernels spinning for it.
+    """
+    if steps is None:
+        return False
+    return all(
+        set(outline.card_pids) <= {main.pid}
+        if (main := steps.loops.get(build))
+        else len(outline.card_pids) <= 1
+        for build, outline in outlines.items()
+    )
 
 
 def _fits(outline: Outline, main: Loop | None, whole_seconds: float) -> bool:
@@ -240,5 +259,5 @@ def _with_pace(
         block_steps=block,
         turn_steps=turn,
         stop_after=count if stop_seconds else math.inf,
-        takes_slices=plan.device == "cpu" and not waits,
+        takes_slices=plan.takes_slices and not waits,
     )

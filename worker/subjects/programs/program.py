@@ -18,7 +18,7 @@ from torchtrend.model.warnings import ProgramWarning
 from torchtrend.settings import PREFIX
 from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
 from torchtrend.worker.measuring.context import Context
-from torchtrend.worker.measuring.lanes import host_turn, lanes_that_fit, note_other_users
+from torchtrend.worker.measuring.lanes import THROTTLED, host_turn, lanes_that_fit, note_other_users
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.subject import NoProfile, Subject
 from torchtrend.worker.sides import Requirements
@@ -37,8 +37,10 @@ class ProgramSubject(Subject[Lane]):
         super().__init__(context, results)
         self.launcher = Launcher(context, results.cases[0], command)
         self.failures.refusals.offline = not self.launcher.has_network
+        self.card_use = self.launcher.card_use
+        self.can_be_paused = True  # so that another build may run meanwhile
         self._peak_bytes = 0
-        self._needs_all_cores = False  # as ranks and the workers of loaders do
+        self._needs_all_cores = False  # as ranks, loaders' workers and a card's threads do
 
     @staticmethod
     def requirements(case: Case) -> Requirements:
@@ -59,12 +61,14 @@ class ProgramSubject(Subject[Lane]):
         context, is_pinned = self.context, not (first or self._needs_all_cores)
         numbers = range(1 if first else count)
         with host_turn(context):
-            for device in self._devices():
-                note_other_users(context, context.machine.plain_devices.get(device))
+            for card in self.card_use.cards:
+                note_other_users(context, card)
             cores = [context.cores_of(n) if is_pinned else context.machine.cores for n in numbers]
             yield [Lane(number, cores[number], first) for number in numbers]
         if first:
             context.notes += [*self.failures.refusals.notes(), *self.launcher.kept_files.notes()]
+            if any(record.measurement.survey for record in self.results.records.values()):
+                context.notes += self.card_use.notes()
             self._advise_on_what_never_ran()
 
     def advised(self, failure: Failure, build: str) -> Failure:
@@ -84,15 +88,11 @@ class ProgramSubject(Subject[Lane]):
                     if failure := self.results.measurement(case, build).failure:
                         self.results.edit(case, build).failure = self.advised(failure, build)
 
-    def _devices(self) -> set[str]:
-        """Return the devices that the program has been seen to use."""
-        runs = (record.measurement.program for record in self.results.records.values())
-        return {run.device for run in runs if run and run.device}
-
     def group_builds(self, builds: Sequence[str], round: int = 0) -> list[Sequence[str]]:
         """Return all builds as one group, or else each alone, in an order that alternates."""
         fit = len(builds) * self._peak_bytes < USABLE_MEMORY_SHARE * available_bytes()
-        if fit and not self.failures.conflicts:
+        fit = fit and self.card_use.fit(len(builds))
+        if fit and self.can_be_paused and not self.failures.conflicts:
             return [builds]
         return [[build] for build in builds[:: -1 if round % 2 else 1]]
 
@@ -112,6 +112,18 @@ class ProgramSubject(Subject[Lane]):
         self._peak_bytes = max(self._peak_bytes, group.peak_bytes)
         own_cpu_seconds = (self.context.threads + SPARE_CORES) * run.seconds
         self._needs_all_cores |= group.busy_processes > 1 or group.cpu_seconds > own_cpu_seconds
+        self._needs_all_cores |= bool(run.cards)
+        self.card_use.add(build, run)
+
+    def note_switches(self, build: str, run: Run) -> None:
+        """Give the build's facts the switches that the first process to end has left behind."""
+        environments = self.context.environments
+        for event in run.events["switches"][:1]:
+            facts = replace(environments[build].facts, defaults=event["values"])
+            environments[build] = replace(environments[build], facts=facts)
+
+    def note_throttling(self) -> None:
+        self.context.notes.append(THROTTLED.format(self.card_use.cards[0].name))
 
     def warnings_of(self, run: Run) -> list[ProgramWarning]:
         mask = self.context.secrets.mask_output

@@ -94,12 +94,14 @@ class PytestTurns:
 
     def _order(self, run: Run, turns: Sequence[Mapping[str, object]]) -> list[Reply]:
         """Return the replies up to that of the first turn that fails, or none if pytest ended."""
+        started = run.seconds
         if not run.ended:
             run.set_time_limit(self._context.options.timeout_seconds)
             run.turn_index = 0
             run.order(turns=turns)
             run.advance()
-        return [] if run.ended or not run.gate else list(run.gate["replies"])
+        replies = [] if run.ended or not run.gate else run.gate["replies"]
+        return [reply | {"disturbed": run.was_throttled(started)} for reply in replies]
 
     def _failure(self, run: Run, reply: Reply) -> Failure:
         if "failure" in reply:

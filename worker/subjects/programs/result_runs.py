@@ -82,7 +82,9 @@ class Tape:
 
     def run(self, *orders: Order) -> list[Outcome]:
         """Run the orders, at once where the program allows that."""
-        if len(self._subject.group_builds([order.build for order in orders])) == 1:
+        # On a card, another run could change what cuDNN's autotuning chooses, and so the results.
+        is_one_group = len(self._subject.group_builds([order.build for order in orders])) == 1
+        if is_one_group and not self._subject.card_use.is_seen:
             return self._run_at_once(orders)
         return [outcome for order in orders for outcome in self._run_at_once([order])]
 

@@ -7,14 +7,18 @@ import re
 import select
 import signal
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
 from torchtrend import formatting
 from torchtrend.model.measurements import Failure, FailureKind
+from torchtrend.model.options import device_of
 from torchtrend.sandbox.process import Sandbox
 from torchtrend.stats import programs
+from torchtrend.worker.gpu import Card
 from torchtrend.worker.machine import MEMORY_RESERVE_BYTES, available_bytes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import checked_failure
@@ -24,6 +28,7 @@ from torchtrend.worker.subjects.programs.process_group import ProcessGroup
 
 POLL_SECONDS, ASLEEP_POLL_SECONDS = 0.1, 0.002
 USAGE_SAMPLE_SECONDS = 0.25  # sampling memory takes milliseconds
+THROTTLED_SHARE = 0.05  # of the readings. Less than that is lost in the scatter of rounds
 _OUR_FILES = r".*/torchtrend/worker/probe/|<frozen (?:importlib|runpy)|.*/runpy\.py"
 _OUR_FRAMES = re.compile(rf'^(.*)  File "({_OUR_FILES}).*\n(\1    .*\n)*', re.MULTILINE)
 # In a message, this would make one failure look like another in each build.
@@ -36,21 +41,35 @@ _ERROR_LINE = re.compile(
 Event = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class UsedCard:
+    """A card on which one of a run's processes has computed."""
+
+    pid: int
+    number: int  # as --device counts
+    card: Card | None  # None unless it is one of ours, and NVML knows it
+    is_foreign: bool  # it is another of the host's
+    reserved_bytes: int  # at the most, or 0 where its allocator does not tell
+
+
 class Run:
     """A program that is stopped except within `advance`. Its own clock stands still meanwhile."""
 
-    def __init__(self, sandbox: Sandbox, context: Context) -> None:
+    def __init__(self, sandbox: Sandbox, context: Context, watched: Sequence[Card] = ()) -> None:
+        """The `watched` cards are asked whether they throttle while it runs."""
         self.seconds = 0.0  # on its own clock
         self.gate: Event | None = None  # where it waits for an order
         self.events: dict[str, list[Event]] = defaultdict(list)  # by kind
         self.step_times: list[float] = []  # of its marks of any kind, by our clock
-        self.torch_facts: Event = {}  # the threads and the device with which it worked
+        self.threads: int | None = None  # torch's
+        self.cards: dict[tuple[int, int], UsedCard] = {}  # by process and its number for the card
         self.event_count = 0
         self.ended = False
         self.failure: Failure | None = None
         self.sandbox, self.group = sandbox, ProcessGroup(sandbox.supervisor_pid)
         self._deadline = self._limit_seconds = context.options.timeout_seconds
-        self._context = context
+        self._context, self._watched = context, watched
+        self._throttling: list[tuple[float, bool]] = []  # readings, by its own clock
         self._sampled_at = self._checked_at = 0.0
         self._unread = b""
         (sandbox.folder / channel.SHARED).write_bytes(bytes(channel.SHARED_BYTES))
@@ -67,6 +86,12 @@ class Run:
     def steps_made(self) -> int:
         """The steps that it has made, with those after its last block if it has told of them."""
         return max([self.steps, *(event["count"] for event in self.events["steps"])])
+
+    @property
+    def torch_facts(self) -> Event:
+        """The threads and the device with which it worked, if it has reported any."""
+        device = device_of(sorted({use.number for use in self.cards.values()}))
+        return {} if self.threads is None else {"threads": self.threads, "device": device}
 
     @property
     def is_between_steps(self) -> bool:
@@ -93,6 +118,10 @@ class Run:
     def import_seconds(self, until: float) -> float:
         spans = ((event["start"], event["at"]) for event in self.events["import"])
         return programs.covered(spans, until)
+
+    def was_throttled(self, since: float) -> bool:
+        readings = [is_throttled for at, is_throttled in self._throttling if at > since]
+        return sum(readings) > THROTTLED_SHARE * len(readings)
 
     def order(self, **order: object) -> None:
         """Send an order, which the program reads at its next turn."""
@@ -125,6 +154,7 @@ class Run:
         self._read(seconds)
         if (now := monotonic()) - self._checked_at >= POLL_SECONDS:
             self._checked_at = now
+            self._read_throttling(self._own_time(now))
             self._read(0)  # it may have come to its gate long ago, while we were suspended
             if not (self.gate or self.ended):
                 self._check_limits(self._own_time(now), sample_seconds=2 * USAGE_SAMPLE_SECONDS)
@@ -133,6 +163,7 @@ class Run:
         stopped = monotonic()
         self.group.stop()
         self._read(0)
+        self._read_throttling(self._own_time(stopped))
         if not self.ended:
             self.seconds = self.gate["at"] if self.gate else self._own_time(stopped)
             self._check_limits(self.seconds, sample_seconds=USAGE_SAMPLE_SECONDS)
@@ -177,10 +208,27 @@ class Run:
         elif event["what"] == "gate":
             self.gate = event
         # A launcher's own torch does no work, so it counts only where no other has been seen.
-        if "threads" in event and (event["what"] != "peak" or not self.torch_facts):
-            self.torch_facts = {name: event[name] for name in ("threads", "device")}
+        if "threads" in event and (event["what"] not in ("peak", "loops") or not self.threads):
+            self.threads = event["threads"]
+        for card in event.get("cards", ()):
+            self.cards[event["pid"], card["number"]] = self._used_card(event["pid"], **card)
         self.events[event["what"]].append(event)
         self.event_count += 1
+
+    def _used_card(
+        self, pid: int, number: int, uuid: str | None, reserved_bytes: int | None
+    ) -> UsedCard:
+        """Find a card by its UUID, since a program may set CUDA_VISIBLE_DEVICES itself."""
+        ours = self._context.machine.cards
+        is_named = bool(ours) and {uuid, ours[0].uuid} <= set(ours[0].host_uuids)  # no MIG slice is
+        matches = [card for card in ours if card.uuid == uuid] if is_named else ours[number:]
+        card = matches[0] if matches else None
+        is_foreign = is_named and card is None
+        return UsedCard(pid, card.number if card else number, card, is_foreign, reserved_bytes or 0)
+
+    def _read_throttling(self, own_seconds: float) -> None:
+        if self._watched:
+            self._throttling.append((own_seconds, any(card.disturbed() for card in self._watched)))
 
     def _own_time(self, moment: float) -> float:
         return float(moment - self._shared[channel.CLOCK_LEAD])

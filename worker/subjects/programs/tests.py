@@ -35,7 +35,7 @@ from torchtrend.worker.subjects.programs.program import (
     missing_torch_doubt,
     read_ops,
 )
-from torchtrend.worker.subjects.programs.pytest_turns import Blocks, PytestTurns
+from torchtrend.worker.subjects.programs.pytest_turns import Blocks, PytestTurns, Reply
 from torchtrend.worker.subjects.programs.quick_tests import QuickTests, RoundPlan
 from torchtrend.worker.subjects.programs.run import Event, Run
 from torchtrend.worker.subjects.programs.turns import advance_together
@@ -74,6 +74,7 @@ class Tests(ProgramSubject):
         self._block_seconds: dict[str, float] = {}  # the same, with its fixtures
         self._doubts: dict[str, str | None] = {}  # by build
         self._torch_facts: dict[str, Event] = {}  # by build
+        self._foreign_cards: dict[str, Failure] = {}  # by build
         self._profiled: dict[str, Run] = {}  # by build: the pytest that serves all profiles
         self._profiled_stack = ExitStack()
 
@@ -105,6 +106,8 @@ class Tests(ProgramSubject):
                 facts = self._torch_facts.get(build, {})
                 measurement.program = ProgramRun(command, packages_from=origin, **facts)
                 measurement.doubt = self._doubts.get(build) or measurement.doubt
+                if measurement.survey and (failure := self._wrong_device(build)):
+                    measurement.failure, measurement.survey = measurement.failure or failure, None
         skipped = [case for case in cases if self._runs_all and self._is_skipped(case)]
         if 0 < len(skipped) < len(cases):
             results.cases[:] = [case for case in cases if case not in skipped]
@@ -113,6 +116,10 @@ class Tests(ProgramSubject):
             self.context.notes.append(f"Every build skipped {count}, such as {names}.")
         plain = {name: s for name, s in self._block_seconds.items() if name not in self._benchmarks}
         self._quick.choose(plain, self._turns.test_ids, self._named)
+
+    def _wrong_device(self, build: str) -> Failure | None:
+        """Return why none of the build's tests counts. One test alone need not use a card."""
+        return self._foreign_cards.get(build) or self.card_use.fallback(build)
 
     def _run_twice_each(self, lane: Lane, build: str, only: Collection[str] = ()) -> _Collection:
         """Run each test twice, since its first call is not like the later ones."""
@@ -129,7 +136,10 @@ class Tests(ProgramSubject):
                     done.add(test)
                 run.group.sample_usage()
                 self.note_first_run(build, run)
-                self._torch_facts[build] = run.torch_facts or self._torch_facts.get(build, {})
+                if run.cards or not self._torch_facts.get(build):
+                    self._torch_facts[build] = run.torch_facts
+                if run.cards and (failure := self.card_use.failure(build, run)):
+                    self._foreign_cards[build] = failure
                 if run.events["torch"] or build not in self._doubts:
                     self._doubts[build] = missing_torch_doubt(build, run)
                 if done.issuperset(tests):
@@ -218,10 +228,15 @@ class Tests(ProgramSubject):
                 for case, blocks in self._follow(plan, runs):
                     self.context.progress(f"Round {round + 1}: {case.name}")
                     for build, replies in blocks.items():
-                        times, calls = [reply["seconds"] for reply in replies], replies[0]["calls"]
-                        sample = Sample(round, calls, times, group=group, alone=len(groups) > 1)
+                        sample = self._as_sample(round, replies)
+                        sample = replace(sample, group=group, alone=len(groups) > 1)
                         results.add_sample(case, build, sample)
         self._quick.add_mean(plan.sample, round)
+
+    def _as_sample(self, round: int, replies: Sequence[Reply]) -> Sample:
+        if disturbed := [index for index, reply in enumerate(replies) if reply["disturbed"]]:
+            self.note_throttling()
+        return Sample(round, replies[0]["calls"], [r["seconds"] for r in replies], disturbed)
 
     def _follow(self, plan: RoundPlan, runs: Mapping[str, Run]) -> Iterator[tuple[Case, Blocks]]:
         """Yield the blocks of each test, in the builds in which it works."""
@@ -306,5 +321,6 @@ class Tests(ProgramSubject):
         with self.launcher.start_each(lane, builds) as runs:
             advance_together(runs.values())  # in a late round, starting is most of the time
             yield runs
-            for run in runs.values():
+            for build, run in runs.items():
                 self._turns.end(run)
+                self.note_switches(build, run)

@@ -2,7 +2,8 @@
 
 They take turns at the ends of steps, so that the machine's noise hits them alike. Before the first
 step, after the last and within a long one they take slices of time. Where a start-up needs only one
-core, the builds go through that at once, and through Python's exit too.
+core, the builds go through that at once, and through Python's exit too. On a card there are no
+slices, since kernels go on while their process is stopped.
 """
 
 import math
@@ -18,13 +19,15 @@ WATCH_SECONDS = 0.05  # between two looks at each of the runs that go on at once
 
 def take_turns(runs: Collection[Run], plan: Plan, before_turn: Callable[[], None]) -> None:
     """Advance the runs in turns until they end, or have made the steps after which they stop."""
-    start(runs, plan, SLICE_SECONDS)
+    on_a_card = plan.device == "cuda"
+    start(runs, plan, math.inf if on_a_card else SLICE_SECONDS)
+    turn_steps = math.inf if on_a_card and len(runs) == 1 else plan.turn_steps
     slice_seconds = SLICE_SECONDS if plan.takes_slices else math.inf
     while waiting := [run for run in runs if run.is_between_steps]:
         if _is_spoilt(runs) or any(run.steps >= plan.stop_after for run in waiting):
             return
         for run in waiting:
-            run.order(steps=min(plan.turn_steps, plan.stop_after - run.steps))
+            run.order(steps=min(turn_steps, plan.stop_after - run.steps))
         advance_to_gates(waiting, slice_seconds, before_turn)
     if not _is_spoilt(runs):
         advance_together(_released(runs, "exit"))

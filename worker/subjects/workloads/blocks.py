@@ -12,14 +12,12 @@ from torchtrend.model.measurements import Sample, Timing
 from torchtrend.stats import schedule
 from torchtrend.stats.pairing import round_values
 from torchtrend.worker.measuring.failures import FailurePolicy, Incident
+from torchtrend.worker.measuring.lanes import THROTTLED
 from torchtrend.worker.measuring.results import Key, Results
 from torchtrend.worker.subjects.workloads.loaded_setup import LoadedSetup, call_limit, cycles_of
 from torchtrend.worker.subjects.workloads.probes import Probes
 
 DEVICE_TIME_CALLS = 9  # each flushes the device's cache, so there are few
-THROTTLED = (
-    "The {} slowed itself down at times, for heat or lack of power. Those timings were left out."
-)
 
 
 @dataclass

@@ -13,7 +13,7 @@ import torch
 
 from torchtrend.worker.probe import call_sites, kernels, op_calls
 from torchtrend.worker.probe.failures import result_or_none
-from torchtrend.worker.probe.program import channel
+from torchtrend.worker.probe.program import channel, graphs
 from torchtrend.worker.probe.program.progress import progress
 from torchtrend.worker.probe.program.results.watcher import Watcher, is_being_captured, leaves_of
 
@@ -31,7 +31,7 @@ _seeds = random.Random(1)
 def reseed() -> None:
     """Give torch's generators other seeds, which reach only the draws that are not replayed."""
     torch.default_generator.manual_seed(_seeds.getrandbits(32))
-    if torch.cuda.is_initialized():
+    if torch.cuda.is_initialized() and not graphs.is_capturing():  # which allows no new seed
         torch.cuda.manual_seed_all(_seeds.getrandbits(32))
 
 

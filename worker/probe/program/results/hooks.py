@@ -16,7 +16,7 @@ from typing import Any, Iterator
 import torch
 
 from torchtrend.worker.probe import kernels
-from torchtrend.worker.probe.program import sources
+from torchtrend.worker.probe.program import graphs, sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_loader_worker, progress
 from torchtrend.worker.probe.program.results import state
@@ -78,8 +78,8 @@ class Hooks:
         model = vars(args[0]).get("_modules", {}).get("_orig_mod", args[0])  # if it is compiled
         name, inputs = type(model).__name__, {str(n): x for n, x in enumerate(args[1:])}
         inputs.update(kwargs)
-        if threading.get_ident() != progress.thread:  # requests come in any order
-            with self._watcher.busy():
+        if threading.get_ident() != progress.thread and not graphs.is_capturing():
+            with self._watcher.busy():  # requests come in any order
                 name += f" {_fingerprint(inputs)}"
         self._called_a_model = True
         if self._state.add_model(model) and not _is_lazy(model):

@@ -133,10 +133,10 @@ class Follower(Observer):
         for path, tensor in leaves() if replays else ():
             if (place := entry["leaves"][path])[-1] != 1:
                 return {"outcome": "unmatched"}
-            reference = self._tape.read(place).to(tensor.device).view(tensor.shape)
-            difference = differences.of_values(reference, tensor)
+            reference = self._tape.read(place).view(tensor.shape)
+            difference = differences.of_values(reference, own := tensor.cpu())
             if difference and difference.get("size", 1.0) > MAX_ROUNDED_DRAW:
-                if not differences.are_of_one_distribution(reference, tensor):
+                if not differences.are_of_one_distribution(reference, own):
                     return None  # no matter of the stream, and what follows from it will show
                 values = {side: difference[side] for side in ("baseline", "candidate")}
                 outcome = {"outcome": "replayed", **values}
@@ -157,8 +157,9 @@ class Follower(Observer):
         known = [(path, tensor, places[path]) for path, tensor in leaves() if path in places]
         for path, tensor, place in known:
             if not (difference := differences.of_form(place, tensor)):
-                reference = self._tape.read(place).to(tensor.device)
-                difference = differences.of_values(reference, tape.sample(tensor, place[-1]))
+                # They are compared on the host, since the program may have filled its card.
+                reference, own = self._tape.read(place), tape.sample(tensor, place[-1]).cpu()
+                difference = differences.of_values(reference, own)
                 value = self._adopt(entry["kind"], reference)
                 if place[-1] == 1 and (difference or value is not reference):
                     adopted.append((tensor, value))

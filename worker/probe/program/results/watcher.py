@@ -17,7 +17,7 @@ from typing import Any, Iterator
 import torch
 
 from torchtrend.worker.probe import digest, kernels, nudges
-from torchtrend.worker.probe.program import channel
+from torchtrend.worker.probe.program import channel, graphs
 from torchtrend.worker.probe.program.check_steps import StepCounter
 from torchtrend.worker.probe.program.progress import is_loader_worker
 from torchtrend.worker.probe.program.results.observers import (
@@ -68,8 +68,10 @@ class Watcher:
             self.thread.is_busy = False
 
     def observe(self, kind: str, name: str, value: object) -> None:
-        """Report a value, or a function that gives its leaves."""
-        if self.is_busy or self.steps.is_over or is_being_captured():
+        """Report a value, or a function that gives its leaves. A graph's come at each replay."""
+        if self.is_busy or self.steps.is_over:
+            return
+        if graphs.defer(partial(self.observe, kind, name, value)) or is_being_captured():
             return
         with self.busy():
             leaves: Leaves = value if callable(value) else partial(leaves_of, value)
@@ -115,8 +117,7 @@ class Watcher:
 def is_being_captured() -> bool:
     """True while ops go into a trace, a CUDA graph or a transform such as vmap, as ours would."""
     transforms = getattr(torch._C, "_are_functorch_transforms_active", bool)
-    in_graph = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-    return bool(torch._C._get_tracing_state() or transforms() or in_graph)
+    return bool(torch._C._get_tracing_state() or transforms() or graphs.is_capturing())
 
 
 def leaves_of(value: object) -> Iterator[tuple[str, Any]]:
