@@ -14,6 +14,13 @@ x-torchtrend: &torchtrend
     TORCHTREND_INDEX_URL: "${TORCHTREND_INDEX_URL:-}"
     TORCHTREND_TORCH_INDEX_URL: "${TORCHTREND_TORCH_INDEX_URL:-}"
     TORCHTREND_UNCONFINED: "${TORCHTREND_UNCONFINED:-}"
+    # A name without a value is passed on from .env or the shell, and left out if neither has it.
+    HTTP_PROXY:
+    HTTPS_PROXY:
+    NO_PROXY:
+    http_proxy:
+    https_proxy:
+    no_proxy:
   volumes:
     - "${TEAM_WORKLOADS:-workloads}:/workloads:ro"
     - envs:/envs
@@ -25,7 +32,17 @@ x-torchtrend: &torchtrend
 x-worker: &worker
   <<: *torchtrend
   stop_grace_period: 30s
-  shm_size: 2gb
+  environment:
+    <<: *settings
+    HF_TOKEN:
+    HF_ENDPOINT:
+  volumes:
+    - "${TEAM_WORKLOADS:-workloads}:/workloads:ro"
+    - "${MODEL_CACHE:-models}:/models"
+    - envs:/envs
+    - turns:/turns
+  # Loaders and NCCL exchange tensors there. It is a limit, and takes no memory by itself.
+  shm_size: 16gb
   healthcheck:
     # Run seldom and kept tiny, since it shares the cores that are being timed.
     test: ["CMD-SHELL", 'test -n "$$(find "$$HOME/.torchtrend-worker" -mmin -1)"']
@@ -73,7 +90,7 @@ services:
       TORCHTREND_KEEP_SAMPLES_DAYS: "${TORCHTREND_KEEP_SAMPLES_DAYS:-}"
     ports: ["${WEB_ADDRESS:-127.0.0.1}:8000:8000"]
     healthcheck:
-      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/healthz')"]
       interval: 60s
       start_period: 60s
 
@@ -106,5 +123,6 @@ services:
 volumes:
   postgres:
   envs:
+  models:
   turns:
   workloads:

@@ -1,6 +1,7 @@
 """The whole CUDA path in one short visit to a host that has Python, torch, NumPy and pytest.
 
 python benchmarks/gpu_check.py [--device cpu] [--wheels FOLDER] [--out FILE] [--minutes 8]
+                               [--steps NAME ...] [--unconfined]
 
 It needs no network and installs nothing: the wheels from gpu_wheels.py are unpacked into a
 temporary folder. `--device cpu` tries this script itself on a host with no card.
@@ -10,103 +11,24 @@ import argparse
 import json
 import os
 import re
-import shlex
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-import tomllib
 import urllib.request
-import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-CASES = ROOT / "benchmarks/cases/on_a_card.py"
-SIDES = ["baseline", "candidate"]
+from gpu_host import CASES, ENDING_SECONDS, ROOT, SIDES, Host
+
+TRAINING = ROOT / "benchmarks/cases/card_training.py"
 THRESHOLD, BUDGET_SECONDS = 0.25, 60  # the planted changes are about threefold
 AGREEMENT, ABOVE_SECONDS = 0.03, 50e-6  # with do_bench
-ENDING_SECONDS = 5  # for a process that has been asked to end
+ONE_ROUND = "--budget", 0.01
 TORCHTREND = ["-P", "-m", "torchtrend.cli"]
 
 Figures = dict[str, Any]  # with "problems", a list that is empty if the step has passed
-
-
-class Host:
-    """This Python with the product laid beside it, and the deadline of the step in hand."""
-
-    def __init__(self, folder: Path, wheels: list[Path], device: str) -> None:
-        self.folder, self.device, self.deadline = folder, device, 0.0
-        site = folder / "site"
-        for wheel in wheels:
-            with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(site)
-        _copy_product(site)
-        for side in SIDES:
-            python = shlex.quote(sys.executable)
-            (folder / side).write_text(f'#!/bin/sh\nPLANTED_SIDE={side} exec {python} "$@"\n')
-            (folder / side).chmod(0o755)
-        dropped = ("TORCHTREND_", "PYTHONDONTWRITEBYTECODE")
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
-        self._variables = inherited | {
-            "PYTHONPATH": str(site),
-            "TORCHTREND_HOME": str(folder / "home"),
-            "TORCHTREND_ENVS": str(folder / "envs"),
-            "TORCHTREND_TURNS": str(folder / "turns"),
-            "TORCHTREND_UNCONFINED": "1",  # the cases are ours, so any kernel will do
-            "TORCHTREND_WORKLOADS": str(CASES),
-            "TORCHTREND_BUILDS": ",".join(f"{side}={folder / side}" for side in SIDES),
-        }
-
-    @contextmanager
-    def running(self, name: str, *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
-        with (self.folder / f"{name}.log").open("w") as log:
-            process = subprocess.Popen(
-                [sys.executable, *map(str, arguments)],
-                stdout=log,
-                stderr=log,
-                cwd=self.folder,
-                env=self._variables,
-                start_new_session=True,
-            )
-        try:
-            yield process
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(ENDING_SECONDS)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-    def run(self, name: str, *arguments: object) -> int | None:
-        """Return the exit status, or None if the step's time ran out."""
-        with self.running(name, *arguments) as process, suppress(subprocess.TimeoutExpired):
-            return process.wait(max(0, self.deadline - time.monotonic()))
-        return None
-
-    def wait_for(self, condition: Callable[[], Any], *needed: subprocess.Popen[bytes]) -> Any:
-        while not (value := condition()):
-            if any(process.poll() is not None for process in needed):
-                raise RuntimeError("The server or the worker has ended")
-            if time.monotonic() > self.deadline:
-                raise TimeoutError("The time ran out")
-            time.sleep(0.5)
-        return value
-
-    def log(self, name: str) -> str:
-        return (self.folder / f"{name}.log").read_text(errors="replace")[-20_000:]
-
-
-def _copy_product(site: Path) -> None:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    for package, source in project["tool"]["setuptools"]["package-dir"].items():
-        ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(ROOT / source, site.joinpath(*package.split(".")), ignore=ignore)
 
 
 def compare(host: Host) -> Figures:
@@ -145,6 +67,62 @@ def tests(host: Host) -> Figures:
     if host.device == "cuda" and "passed" not in summary:
         problems.append("No test ran on the card")
     return {"problems": problems, "summary": summary}
+
+
+def program(host: Host) -> Figures:
+    source = TRAINING.read_text().splitlines()
+    line = next(n for n, text in enumerate(source, 1) if text.endswith("# the planted line"))
+    reports = {
+        "itself": _train(host, "program-itself"),
+        "work": _train(host, "program-work", "--env=candidate:PLANTED=work", "--no-results"),
+        "tf32": _train(host, "program-tf32", "--env=candidate:PLANTED=tf32", *ONE_ROUND),
+    }
+    answers = {name: report["decision"]["answer"] for name, report in reports.items()}
+    itself, work, tf32 = (report["comparisons"][0] for report in reports.values())
+    op = next(iter(work["ops"]), {})
+    expected = {
+        "Against itself it is not safe": answers["itself"] == "safe",
+        "Its steps are not the optimizer's": itself["program"]["steps_of"] == "optimizer",
+        "The builds took no turns": itself["took_turns"],
+        "The planted work is not found": answers["work"] == "not_safe",
+        "Its op is not named": "aten::sort" in (op.get("op"), op.get("inside")),
+        "Its line is not named": op.get("source") == f"{TRAINING.name}:{line}",
+        "TF32 is not seen in the results": tf32["results"]["verdict"] in ("round_off", "changed"),
+    }
+    summary = f"itself {answers['itself']}, planted work {answers['work']}"
+    summary += f", with TF32 {tf32['results']['verdict']}"
+    problems = [problem for problem, holds in expected.items() if not holds]
+    return {"problems": problems, "summary": summary, "reports": reports}
+
+
+def ranks(host: Host) -> Figures:
+    count = min(2, host.cards) or 2
+    launcher = ["torchrun", "--nproc-per-node", count]
+    report = _train(host, "ranks", *ONE_ROUND, "--no-results", launcher=launcher)
+    (row,) = report["comparisons"]
+    device = ["cpu", "cuda:0", "cuda:0,1"][min(2, host.cards)]
+    is_timed = any(metric["metric"] == "step" for metric in row["metrics"])
+    problems = [] if is_timed else [row["error"] or "No step was timed"]
+    problems += [] if row["program"]["device"] == device else [f"It did not run on {device}"]
+    return {"problems": problems, "summary": f"{count} on {device}", "report": report}
+
+
+def _train(host: Host, name: str, *flags: object, launcher: Sequence[object] = ("python",)) -> Any:
+    """Return the report on the training loop."""
+    (project := host.folder / "training").mkdir(exist_ok=True)
+    shutil.copy(TRAINING, project)
+    file = host.folder / f"{name}.json"
+    flags += "--project", project, "--device", host.device, "--threshold", THRESHOLD, "--json", file
+    status = host.run(name, *TORCHTREND, "compare", *SIDES, *flags, "--", *launcher, TRAINING.name)
+    if status != 0:
+        raise RuntimeError(f"{name}: {_describe_exit(status)}")
+    return json.loads(file.read_text())
+
+
+def bundle(host: Host) -> Figures:
+    status = host.run("bundle", *TORCHTREND, "export", "--bundle", host.folder / "runs.bundle")
+    problems = [_describe_exit(status)] if status != 0 else []
+    return {"problems": problems, "summary": host.log("bundle").strip()}
 
 
 def forum(host: Host) -> Figures:
@@ -194,7 +172,7 @@ def _describe_exit(status: int | None) -> str:
 
 
 # Each step must end by this share of the whole time, so one that hangs leaves time for the rest.
-STEPS = [(compare, 0.4), (service, 0.7), (tests, 0.85), (forum, 1.0)]
+STEPS = {compare: 0.2, service: 0.3, tests: 0.4, program: 0.82, ranks: 0.9, forum: 0.98, bundle: 1}
 
 
 def main() -> int:
@@ -203,20 +181,28 @@ def main() -> int:
     parser.add_argument("--wheels", type=Path, default=ROOT / "build/wheels")
     parser.add_argument("--out", type=Path, default=Path("gpu_check.json"))
     parser.add_argument("--minutes", type=float, default=8)
+    names = [step.__name__ for step in STEPS]
+    parser.add_argument("--steps", nargs="+", choices=names, default=names)
+    parser.add_argument("--unconfined", action="store_true", help="where no sandbox can be had")
     flags, started = parser.parse_args(), time.monotonic()
     if not (wheels := sorted(flags.wheels.glob("*.whl"))):
         parser.error(f"There are no wheels in {flags.wheels}. Gather them with gpu_wheels.py.")
     seconds, steps = 60 * flags.minutes - 2 * ENDING_SECONDS, dict[str, Figures]()
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
-        host = Host(Path(folder), wheels, flags.device)
+        host = Host(Path(folder), wheels, flags.device, flags.unconfined)
         host.deadline = started + seconds
-        finding = "import torch; print(torch.cuda.get_device_name())"
+        finding = "import torch; print(torch.cuda.get_device_name(), torch.cuda.device_count())"
         if flags.device == "cuda" and host.run("card", "-c", finding) != 0:
             reason = host.log("card").strip().rpartition("\n")[2]
             print(f"This Python's torch finds no CUDA device: {reason}", file=sys.stderr)
             return 3
-        for step, share in STEPS:
-            name, before = step.__name__, time.monotonic()
+        card = host.log("card").strip().rpartition("\n")[2] if flags.device == "cuda" else " 0"
+        card, _, count = card.rpartition(" ")
+        host.cards = int(count)
+        for step, share in STEPS.items():
+            if (name := step.__name__) not in flags.steps:
+                continue
+            before = time.monotonic()
             host.deadline = started + share * seconds
             try:
                 figures = step(host)
@@ -224,11 +210,14 @@ def main() -> int:
                 figures = {"problems": [f"{type(error).__name__}: {error}"]}
             logs = {log.stem: host.log(log.stem) for log in host.folder.glob(f"{name}*.log")}
             steps[name] = figures | {"seconds": time.monotonic() - before, "logs": logs}
-            whole = {"device": flags.device, "seconds": time.monotonic() - started, "steps": steps}
+            whole = {"device": flags.device, "card": card, "seconds": time.monotonic() - started}
+            whole["steps"] = steps
             flags.out.write_text(json.dumps(whole, indent=1))
             outcome = "FAIL" if figures["problems"] else "ok"
             line = f"{outcome:5}{name:9}{figures.get('summary', '')}"
             print(line, *figures["problems"], sep="\n     ", flush=True)
+        if (runs := host.folder / "runs.bundle").exists():
+            print(f"The runs are in {shutil.copy(runs, flags.out.with_suffix('.bundle'))}.")
     print(f"The figures and logs are in {flags.out}.")
     return int(any(figures["problems"] for figures in steps.values()))
 

@@ -47,6 +47,19 @@ def test_it_has_no_default_password_and_publishes_on_loopback_only(services):
     assert "\nUSER torchtrend\n" in (ROOT / "Dockerfile").read_text()
 
 
+def test_workers_get_the_hubs_token_the_proxies_a_cache_for_models_and_git(services):
+    given = {"HF_TOKEN": "hf_secret", "https_proxy": "http://proxy.example:3128"}
+    done = config(**PASSWORDS, **given, GPU="0,1", MODEL_CACHE="/srv/models")
+    chosen = yaml.safe_load(done.stdout)["services"]
+    for name in ("worker", "gpu-worker"):
+        assert given.items() <= chosen[name]["environment"].items()
+        assert services[name]["environment"].get("HF_TOKEN") is None
+        assert any("/srv/models" in str(volume) for volume in chosen[name]["volumes"])
+    assert "HF_TOKEN" not in chosen["server"]["environment"]
+    assert "0,1" in str(chosen["gpu-worker"]["deploy"])
+    assert re.search(r"apt-get install .* git ", (ROOT / "Dockerfile").read_text())
+
+
 def test_no_two_services_build_one_tag(services):
     tags = [service["image"] for service in services.values() if "build" in service]
     assert len(set(tags)) == len(tags) == 3

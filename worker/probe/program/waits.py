@@ -90,11 +90,12 @@ class _Sampler:
             frame = frame.f_back
         if any("/torch/utils/data/" in file for file in files):
             return "loader", source
+        # It may sleep in the driver, or while another thread runs the backward pass on the card
+        # (`Engine::thread_init` in torch/csrc/autograd/engine.cpp). Profiles explain those.
+        if cards.were_used() and "/torch/distributed/" not in files[0]:
+            return "card", source
         if self._read(1).rpartition(b") ")[2].startswith(b"D"):
             return "disk", source
-        # On a card another thread runs the backward pass (`Engine::thread_init` in engine.cpp).
-        if cards.were_used() and "/torch/" in files[0] and "/torch/distributed/" not in files[0]:
-            return "card", source
         in_collective = any(
             f"/torch/{part}/" in files[0] for part in ("distributed", "autograd", "nn/parallel")
         )
