@@ -31,7 +31,9 @@ def main() -> int:
     tags = [*(f"manylinux_{version}" for version in GLIBC), "manylinux2014"]
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
     command += [f"--platform={tag}_{asked.machine}" for tag in tags]
-    command += [f"--python-version={asked.python}", f"--dest={asked.wheels}"]
+    # pip reads 3.11 as 3.11.0, for which some of the locked versions are too new.
+    python = asked.python if asked.python.count(".") > 1 else f"{asked.python}.99"
+    command += [f"--python-version={python}", f"--dest={asked.wheels}"]
     command += [f"--constraint={ROOT / 'requirements.lock'}"]
     command += [need for need in needs if re.split(r"[^\w-]", need)[0] not in LEFT_OUT]
     if failed := subprocess.run(command).returncode:
