@@ -89,6 +89,20 @@ def test_its_own_processes_reach_each_other(shell):
     assert (result.output, result.refusals) == ("hello\n" * 4, [])
 
 
+def test_a_file_is_passed_between_ranks_as_nccl_does_it(shell):
+    """It sends to an abstract name that fills the whole address (src/misc/ipcsocket.cc)."""
+    result = shell.python("""
+        import array, os, socket
+        name = lambda rank: f"\\0tmp/nccl-socket-{rank}-{os.getpid():x}".ljust(108, "\\0")
+        first, second = (socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in range(2))
+        first.bind(name(0)), second.bind(name(1))
+        files = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0]))]
+        first.sendmsg([b"."], files, 0, name(1))
+        print(len(socket.recv_fds(second, 1, 1)[1]))
+    """)
+    assert (result.output, result.refusals) == ("1\n", [])
+
+
 def test_a_port_that_nobody_serves_is_not_blamed_on_the_sandbox(shell):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

@@ -16,6 +16,7 @@ from torchtrend.model.options import Options, Plain
 from torchtrend.store import results
 from torchtrend.store.database import open_database
 from torchtrend.worker import machine
+from torchtrend.worker.explaining import remedies
 from torchtrend.worker.gpu import Card, NoDeviceError, visibility
 from torchtrend.worker.local import LocalWorker
 from torchtrend.worker.measuring.host_lock import free_cores
@@ -163,6 +164,33 @@ def test_a_torch_that_starts_cuda_as_it_is_imported_is_measured_all_the_same(tmp
         worker = LocalWorker(settings, open_database(settings), Options(device="cuda:1"), len)
         report = worker.compare(catalog, ["1.12.0", "1.12.0"], ["step"])
     assert (report.error, report.comparisons[0].time.verdict) == (None, "same")
+
+
+@pytest.mark.slow
+def test_the_older_cudnn_is_named_and_tried_in_the_newer_torch(tmp_path, nvml, monkeypatch):
+    source = """
+        from importlib.metadata import version
+        @workload()
+        def conv(device):
+            is_old = version("nvidia-cudnn-cu12") == "9.1.0.70"
+            return lambda: torch.op("aten::cudnn_convolution", 0.001 if is_old else 0.003, "fprop")
+    """
+    catalog = list_catalog([write_workloads(tmp_path / "w.py", source)], built_in=False)
+    monkeypatch.setattr(remedies, "candidates", lambda *_: [])  # which other tests try
+    with serve_index() as index:
+        for torch, cudnn in [("2.6.0", "9.1.0.70"), ("2.7.1", "9.5.1.17")]:
+            add_scripted_torch(index, torch, requires=[f"nvidia-cudnn-cu12=={cudnn}"])
+            index.add("nvidia-cudnn-cu12", cudnn)
+        settings, options = index.settings(tmp_path), Options("cuda:1", remedies=True)
+        worker = LocalWorker(settings, open_database(settings), options, len)
+        (conv,) = worker.compare(catalog, ["2.6.0", "2.7.1"], ["conv"]).comparisons
+    assert formatting.cause_details(conv)[:2] == [
+        "Kernels of aten::cudnn_convolution: more time in fprop.",
+        "Also changed for this op: cuDNN 9.1.0.70 → 9.5.1.17.",
+    ]
+    (remedy,) = conv.diagnosis.remedies
+    assert remedy.description.startswith("install nvidia-cudnn-cu12==9.1.0.70, and set PYTORCH_")
+    assert remedy.ratio == pytest.approx(1, rel=0.01)
 
 
 @pytest.mark.parametrize(
