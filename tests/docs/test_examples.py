@@ -45,6 +45,7 @@ NOT_RUN = {
     "scripts/start": "It is what runs these tests",
     "docker compose": "test_compose.py runs its services without containers",
     "--device cuda:0": "It needs a GPU",
+    "--nproc-per-node 2": "It needs two GPUs",
     "pip install .": "test_package.py installs it",
     "-- demo.ipynb": "tests/worker/programs/test_notebooks.py runs notebooks",
     "plural_harm=": "It is a part of a table",

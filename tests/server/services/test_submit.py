@@ -165,7 +165,8 @@ def test_a_program_is_plain_in_what_a_run_or_a_watch_leaves_out(lab, tmp_path):
     lab.post("/watches", workloads="train", device="cpu", backfill=1)
     with lab.service.database.read() as session:
         plain = [runs.get(session, id).options.plain for id in (1, 2, 3, 4)]
-    assert plain == [Plain(), Plain(True, True), Plain(False, True, True), Plain(True, False, True)]
+    with_programs = [(True, True, False), (False, True, True), (True, False, True)]
+    assert plain == [Plain(), *(Plain(*flags, has_programs=True) for flags in with_programs)]
 
 
 def test_a_queued_run_says_which_run_it_waits_for(lab):
