@@ -8,6 +8,7 @@ import pytest
 from tests.support.interpreters import scripted_build_with_pytest
 from tests.support.projects import write_project
 from tests.support.scripted_nvml import HostWithCards
+from tests.support.services import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -126,8 +127,12 @@ def test_a_program_that_never_uses_the_card_is_not_timed_as_if_it_did(compare):
     assert plain["program"]["program"]["device"] == "cpu" and "used no card" in plain.output
 
 
+def test_a_card_that_one_build_touches_in_passing_fails_no_other(compare):
+    assert compare(f"cuda.allocate(0 if NEW else 4096)\n{STEPS}")["program"]["error"] is None
+
+
 def test_tests_that_fall_back_have_failed(compare, product, tmp_path):
-    test = "def test_it():\n    cuda.allocate(0 if NEW else 2**20)"
+    test = "def test_it():\n    cuda.allocate(0 if NEW else 2**30)"
     project = write_project(tmp_path / "project", {"test_it.py": HEADER + test})
     builds = (scripted_build_with_pytest(tmp_path, version) for version in BUILDS)
     done = product.compare(*builds, "--project", project, "--pytest", "test_it.py", *ONE_ROUND)
@@ -192,3 +197,27 @@ def test_a_round_in_which_the_card_throttles_gives_no_time(compare, product):
     done = compare(TRAIN)
     assert done["program"]["ratio"] is None and done.report["decision"]["answer"] == "unknown"
     assert "The card throttled throughout" in done.output
+
+
+@pytest.mark.thorough
+def test_a_worker_with_two_cards_measures_and_confirms_a_program_on_both(compare, product):
+    source = """
+from types import SimpleNamespace as Space
+torch.backends = Space(cuda=Space(matmul=Space(allow_tf32=not NEW)))
+cuda.allocate(2**30, 0), cuda.allocate(2**30, 1)
+for _ in range(14):
+    cuda.kernel(0.02 if NEW else 0.002, name="sgemm" if NEW else "tf32gemm", number=1)
+    torch.optimizer_step()
+"""
+    table = '[tool.torchtrend.programs]\ntrain.command = "python train.py"'
+    files = {"train.py": HEADER + source, "pyproject.toml": table}
+    project = write_project(product.folder / "acme", files)
+    product.variables["TORCHTREND_WORKLOADS"] = str(project / "pyproject.toml")
+    with product.serving("--no-worker") as server, product.running("worker", "--device", "cuda"):
+        (worker,) = wait_for(lambda: server.get("/workers")["items"])
+        assert (worker["device"], worker["pool"]) == ("cuda:0,1", "2-x-scripted-gpu")
+        run = server.post("/runs", builds=BUILDS, workloads="train", device="cuda", threshold=0.5)
+        assert server.outcome(run["id"])["testbed"]["gpu"] == "2 x Scripted GPU"
+        (regression,) = wait_for(lambda: server.get("/regressions")["items"], 120)
+        details = server.get(f"/regressions/{regression['id']}")["details"]
+        assert "Kernels of aten::mm: sgemm came; tf32gemm went." in details

@@ -97,13 +97,14 @@ class TurnTaker:
         ends_turn, waited, at = self._steps >= self._turn_end, self.settle(), channel.clock()
         if not progress.is_warm:
             progress.warm_at = progress.plain_clock()
+        is_paused = ends_turn or self._device == "cuda"  # its card is idle until we go on
         block = {
             "count": self._steps,
             "at": at,
             "plain_at": at + progress.skipped_seconds,
             "rank_seconds": self._stragglers.seconds if self._stragglers else 0.0,
             "cpu_seconds": thread_time() if thread == progress.thread else None,
-            **(self._memory() if ends_turn or at - self._memory_at > MEMORY_SECONDS else {}),
+            **(self._memory() if is_paused or at - self._memory_at > MEMORY_SECONDS else {}),
             "pid": os.getpid(),
             **channel.torch_facts(),
         }
@@ -119,6 +120,8 @@ class TurnTaker:
 
                 self._stop_recording = recording.start(self._device, order)
             self._thread = thread
+        elif is_paused:
+            progress.skipped_seconds -= channel.clock() - at
         self._block_end = min(self._steps + self._block_steps, self._turn_end)
         return waited
 

@@ -13,6 +13,9 @@ from torchtrend.worker.subjects.programs.run import Run
 # A process takes up to about so much for its context, its kernels and NCCL's buffers, which
 # torch's allocator does not count (torch's notes on CUDA, "Memory management").
 CONTEXT_BYTES = 2**30
+# One segment of torch's allocator (`kSmallBuffer` in c10). A library may take so much in passing,
+# so it takes more to show that a program is meant for a card.
+PASSING_BYTES = 2 * 2**20
 ON_THE_CPU = "It ran on the CPU: it put no tensors on a card."
 NO_CUDA = "It ran on the CPU: this torch was built without CUDA."
 ON_ANOTHER_CARD = "It chose a card by itself, and not one that --device gave it."
@@ -24,6 +27,7 @@ class CardUse:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._builds: set[str] = set()  # that have used a card
+        self._is_meant_for_cards = context.machine.card is not None
         self._needed_bytes: dict[Card | None, float] = {}  # None is one that NVML does not know
 
     @property
@@ -39,6 +43,7 @@ class CardUse:
         needs = Counter[Card | None]()
         for use in run.cards.values():
             self._builds.add(build)
+            self._is_meant_for_cards |= use.reserved_bytes > PASSING_BYTES
             needs[use.card if use.reserved_bytes else None] += use.reserved_bytes + CONTEXT_BYTES
         for card, size in needs.items():
             self._needed_bytes[card] = max(size, self._needed_bytes.get(card, 0))
@@ -70,7 +75,7 @@ class CardUse:
     def _fallback(self, build: str, output: str) -> Failure | None:
         context = self._context
         is_chosen = "CUDA_VISIBLE_DEVICES" in context.sides[build].variables
-        if not (context.machine.card or (self.is_seen and not is_chosen)):
+        if not self._is_meant_for_cards or (is_chosen and not context.machine.card):
             return None
         has_cuda = {"cuda", "hip"} & context.environments[build].facts.libraries.keys()
         return self._failure(ON_THE_CPU if has_cuda else NO_CUDA, output)
