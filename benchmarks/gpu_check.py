@@ -17,6 +17,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,16 @@ TRAINING = ROOT / "benchmarks/cases/card_training.py"
 THRESHOLD, BUDGET_SECONDS = 0.25, 60  # the planted changes are about threefold
 AGREEMENT, ABOVE_SECONDS = 0.03, 50e-6  # with do_bench
 ONE_ROUND = "--budget", 0.01
+FIRST_WITH_TF32 = 8  # Ampere's compute capability
+FIND_CARDS = """
+import json
+from torch import cuda
+print(json.dumps([cuda.get_device_name(), cuda.device_count(), cuda.get_device_capability()[0]]))
+"""
 TORCHTREND = ["-P", "-m", "torchtrend.cli"]
 
 Figures = dict[str, Any]  # with "problems", a list that is empty if the step has passed
+Trial = tuple[Any, dict[str, bool]]  # a report, and by each possible problem whether it is absent
 
 
 def compare(host: Host) -> Figures:
@@ -70,29 +78,48 @@ def tests(host: Host) -> Figures:
 
 
 def program(host: Host) -> Figures:
-    source = TRAINING.read_text().splitlines()
-    line = next(n for n, text in enumerate(source, 1) if text.endswith("# the planted line"))
-    reports = {
-        "itself": _train(host, "program-itself"),
-        "work": _train(host, "program-work", "--env=candidate:PLANTED=work", "--no-results"),
-        "tf32": _train(host, "program-tf32", "--env=candidate:PLANTED=tf32", *ONE_ROUND),
+    trials = {"itself": _against_itself, "work": _with_planted_work, "tf32": _with_tf32}
+    if host.cards and host.capability < FIRST_WITH_TF32:
+        del trials["tf32"]
+    reports, problems = {}, []
+    for name, trial in trials.items():
+        try:
+            reports[name], expected = trial(host)
+            problems += [problem for problem, holds in expected.items() if not holds]
+        except Exception as error:  # the reports so far are worth keeping
+            problems.append(f"{type(error).__name__}: {error}")
+    summary = ", ".join(
+        f"{name} {report['decision']['answer']} ({report['comparisons'][0]['results']['verdict']})"
+        for name, report in reports.items()
+    )
+    return {"problems": problems, "summary": summary, "reports": reports}
+
+
+def _against_itself(host: Host) -> Trial:
+    report = _train(host, "program-itself")
+    (row,) = report["comparisons"]
+    return report, {
+        "Against itself it is not called safe": report["decision"]["answer"] == "safe",
+        "Its steps are not the optimizer's": row["program"]["steps_of"] == "optimizer",
+        "The builds took no turns": row["took_turns"],
     }
-    answers = {name: report["decision"]["answer"] for name, report in reports.items()}
-    itself, work, tf32 = (report["comparisons"][0] for report in reports.values())
-    op = next(iter(work["ops"]), {})
-    expected = {
-        "Against itself it is not safe": answers["itself"] == "safe",
-        "Its steps are not the optimizer's": itself["program"]["steps_of"] == "optimizer",
-        "The builds took no turns": itself["took_turns"],
-        "The planted work is not found": answers["work"] == "not_safe",
+
+
+def _with_planted_work(host: Host) -> Trial:
+    report = _train(host, "program-work", "--env=candidate:PLANTED=work", "--no-results")
+    op, source = next(iter(report["comparisons"][0]["ops"]), {}), TRAINING.read_text()
+    line = source[: source.index("# the planted line")].count("\n") + 1
+    return report, {
+        "The planted work is not found": report["decision"]["answer"] == "not_safe",
         "Its op is not named": "aten::sort" in (op.get("op"), op.get("inside")),
         "Its line is not named": op.get("source") == f"{TRAINING.name}:{line}",
-        "TF32 is not seen in the results": tf32["results"]["verdict"] in ("round_off", "changed"),
     }
-    summary = f"itself {answers['itself']}, planted work {answers['work']}"
-    summary += f", with TF32 {tf32['results']['verdict']}"
-    problems = [problem for problem, holds in expected.items() if not holds]
-    return {"problems": problems, "summary": summary, "reports": reports}
+
+
+def _with_tf32(host: Host) -> Trial:
+    report = _train(host, "program-tf32", "--env=candidate:PLANTED=tf32", *ONE_ROUND)
+    verdict = report["comparisons"][0]["results"]["verdict"]
+    return report, {"TF32 does not show in the results": verdict in ("round_off", "changed")}
 
 
 def ranks(host: Host) -> Figures:
@@ -171,8 +198,9 @@ def _describe_exit(status: int | None) -> str:
     return "The time ran out" if status is None else f"It exited with status {status}"
 
 
-# Each step must end by this share of the whole time, so one that hangs leaves time for the rest.
-STEPS = {compare: 0.2, service: 0.3, tests: 0.4, program: 0.82, ranks: 0.9, forum: 0.98, bundle: 1}
+# Each step's part of the time. One that hangs leaves the later ones theirs, and one that is quick
+# leaves them more.
+STEPS = {compare: 8, service: 7, tests: 5, ranks: 12, program: 58, forum: 9, bundle: 1}
 
 
 def main() -> int:
@@ -191,19 +219,18 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
         host = Host(Path(folder), wheels, flags.device, flags.unconfined)
         host.deadline = started + seconds
-        finding = "import torch; print(torch.cuda.get_device_name(), torch.cuda.device_count())"
-        if flags.device == "cuda" and host.run("card", "-c", finding) != 0:
-            reason = host.log("card").strip().rpartition("\n")[2]
-            print(f"This Python's torch finds no CUDA device: {reason}", file=sys.stderr)
-            return 3
-        card = host.log("card").strip().rpartition("\n")[2] if flags.device == "cuda" else " 0"
-        card, _, count = card.rpartition(" ")
-        host.cards = int(count)
-        for step, share in STEPS.items():
-            if (name := step.__name__) not in flags.steps:
-                continue
-            before = time.monotonic()
-            host.deadline = started + share * seconds
+        card = None
+        if flags.device == "cuda":
+            status = host.run("card", "-c", FIND_CARDS)
+            answer = host.log("card").strip().rpartition("\n")[2]
+            if status != 0:
+                print(f"This Python's torch finds no CUDA device: {answer}", file=sys.stderr)
+                return 3
+            card, host.cards, host.capability = json.loads(answer)
+        chosen = {step: part for step, part in STEPS.items() if step.__name__ in flags.steps}
+        for step, parts in zip(chosen, accumulate(chosen.values()), strict=True):
+            name, before = step.__name__, time.monotonic()
+            host.deadline = started + seconds * parts / sum(chosen.values())
             try:
                 figures = step(host)
             except Exception as error:  # a visit is short, so the other steps still get their turn

@@ -25,7 +25,7 @@ class Host:
 
     def __init__(self, folder: Path, wheels: list[Path], device: str, unconfined: bool) -> None:
         self.folder, self.device, self.deadline = folder, device, 0.0
-        self.cards = 0
+        self.cards = self.capability = 0
         site = folder / "site"
         for wheel in wheels:
             with zipfile.ZipFile(wheel) as archive:

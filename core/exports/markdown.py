@@ -187,8 +187,8 @@ def _findings(report: Report) -> Iterator[str]:
 def _environment(report: Report) -> Iterator[str]:
     yield "### Environment"
     yield (
-        f"Measured on {_code(str(report.testbed or report.device))} by torchtrend, with the builds "
-        f"taking turns in fresh processes. A change counts from {report.threshold * 100:g} %."
+        f"Measured on {_code(str(report.testbed or report.device))} by torchtrend, in rounds of "
+        f"fresh processes. A change counts from {report.threshold * 100:g} %."
     )
     rows = (map(_code, (b.name, b.version, b.git, b.python)) for b in report.builds)
     yield _table(["build", "torch", "git", "Python"], rows)

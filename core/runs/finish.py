@@ -56,6 +56,9 @@ def _summaries(session: Session, run: RunRow) -> list[Summary]:
 def _why_nothing(session: Session, run: RunRow) -> str:
     if errors := [job.error for job in jobs.of_run(session, run.id) if job.error]:
         return errors[0]
-    if any(comparison.failure for comparison in results.comparisons(session, run.id)):
+    comparisons = results.comparisons(session, run.id)
+    if any(comparison.failure for comparison in comparisons):
         return "No case ran in two builds."
+    if any(comparison.throttled for comparison in comparisons):
+        return "The card throttled throughout, so nothing was timed. Let it cool, and run again."
     return "The budget ran out before a case was timed. Give the run a larger one."

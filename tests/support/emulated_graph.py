@@ -4,7 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torchtrend.worker.probe.program import graphs
+from torchtrend.worker.probe import graphs
 
 
 class Graph(TorchDispatchMode):

@@ -17,7 +17,7 @@ from typing import Any, Callable
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchtrend.worker.probe import kernels, profiles, traces
+from torchtrend.worker.probe import graphs, kernels, profiles, traces
 
 MARK_PREFIX = "torchtrend::call "
 REPRODUCER_NAMES = {"torch", "timeit", "timer", "calls", "min", "print", "float"}
@@ -61,7 +61,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not str(op).startswith("aten."):
+        if not str(op).startswith("aten.") or graphs.is_capturing():
             return op(*args, **kwargs)
         signature = json.dumps([str(op), args, kwargs], default=_signature)
         mark = self._marks.setdefault(signature, f"{MARK_PREFIX}{len(self._marks)}")

@@ -120,7 +120,8 @@ def test_a_build_that_only_tries_the_card_has_failed(compare, flags, new_falls_b
 
 
 def test_a_program_that_never_uses_the_card_is_not_timed_as_if_it_did(compare):
-    source = f"cuda.get_device_name()\n{STEPS}"
+    compiles = "sys.modules['torch._inductor.fx_passes.fuse_attention'] = cuda.allocate(14 * 512)"
+    source = f"cuda.get_device_name()\n{compiles}\n{STEPS}"
     asked = compare(source, "--device", "cuda", *ONE_ROUND)
     assert asked["program"]["ratio"] is None and "leave --device out" in asked.output
     plain = compare(source)
@@ -132,11 +133,14 @@ def test_a_card_that_one_build_touches_in_passing_fails_no_other(compare):
 
 
 def test_tests_that_fall_back_have_failed(compare, product, tmp_path):
-    test = "def test_it():\n    cuda.allocate(0 if NEW else 2**30)"
+    test = "def test_it():\n    cuda.allocate(0 if NEW else 2**30)\ndef test_on_the_cpu(): pass"
     project = write_project(tmp_path / "project", {"test_it.py": HEADER + test})
-    builds = (scripted_build_with_pytest(tmp_path, version) for version in BUILDS)
+    builds = [scripted_build_with_pytest(tmp_path, version) for version in BUILDS]
     done = product.compare(*builds, "--project", project, "--pytest", "test_it.py", *ONE_ROUND)
     assert done["test_it.py::test_it"]["newly_fails"] and "It ran on the CPU" in done.output
+    one = "--pytest", "test_it.py::test_on_the_cpu", "--device", "cuda"
+    done = product.compare(*builds, "--project", project, *one, *ONE_ROUND)
+    assert done["test_it.py::test_on_the_cpu"]["ratio"] and "used no card" in done.output
 
 
 def test_a_program_reads_its_cards_as_numbers_and_may_not_take_another(compare):
@@ -144,8 +148,13 @@ def test_a_program_reads_its_cards_as_numbers_and_may_not_take_another(compare):
     done = compare(reads + TRAIN, "--device", "cuda:1", *ONE_ROUND)
     assert done.measurement("program", "2.9.0")["printed"] == "[1]"
     assert done["program"]["program"]["device"] == "cuda:1"
-    takes = "os.environ['CUDA_VISIBLE_DEVICES'] = '0'\n"
-    assert "It chose a card by itself" in compare(takes + TRAIN, "--device", "cuda:1").output
+    takes = """
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+if not NEW:
+    cuda.get_device_properties = lambda number: "as before torch 2.5, with no UUID"
+"""
+    done = compare(takes + TRAIN, "--device", "cuda:1")
+    assert "It chose a card by itself" in done.output and not done["program"]["newly_fails"]
 
 
 def test_builds_that_fill_the_card_run_one_after_the_other_in_alternating_order(
@@ -186,6 +195,40 @@ for _ in range(14):
     assert done["program"]["cause"].startswith("It waits for another rank at train.py:7")
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(("late_seconds", "is_timed"), [(1.3, True), (7, False)])
+def test_a_rank_that_starts_late_is_timed_or_else_leaves_a_doubt(compare, late_seconds, is_timed):
+    source = f"""
+rank = int(os.environ["RANK"])
+cuda.allocate(2**30, rank)
+time.sleep(rank * {late_seconds})
+for epoch in range(2):
+    for _ in range(14 - 2 * rank):
+        time.sleep(0.02 if rank else 0.001)
+        torch.optimizer_step()
+"""
+    done = compare(source, "--whole", *ONE_ROUND, command=TWO_RANKS)
+    assert ("Rank 1 did not keep step" in done.output) != is_timed
+    assert not is_timed or min(step_seconds(done)) > 0.012
+
+
+@pytest.mark.thorough
+def test_a_shortened_evaluation_is_estimated_from_the_cards_time(compare):
+    source = """
+cuda.allocate(2**30)
+class Model(torch.nn.Module):
+    def forward(self): time.sleep(0.001), cuda.kernel(0.004)
+for epoch in range(2):
+    for _ in range(14):
+        Model()()
+        torch.optimizer_step()
+    for _ in range(10_000):
+        Model()()
+"""
+    (outside,) = compare(source).measurement("program", "2.9.0")["trials"]["outside_steps"]
+    assert outside["value"] > 60
+
+
 def test_more_ranks_than_cards_get_advice(compare):
     source = "cuda.allocate(2**30, int(os.environ['RANK']))"
     done = compare(source, "--device", "cuda:0", command=TWO_RANKS)
@@ -194,7 +237,8 @@ def test_more_ranks_than_cards_get_advice(compare):
 
 def test_a_round_in_which_the_card_throttles_gives_no_time(compare, product):
     product.host.reasons = 0x40
-    done = compare(TRAIN)
+    done = compare(TRAIN, "--threshold", "50%")
+    assert "Round 5" not in done.output and "budget" not in done.output
     assert done["program"]["ratio"] is None and done.report["decision"]["answer"] == "unknown"
     assert "The card throttled throughout" in done.output
 

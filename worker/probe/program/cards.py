@@ -6,11 +6,14 @@ import os
 import sys
 from typing import Any, Collection
 
-from torchtrend.worker.probe.program import graphs
+from torchtrend.worker.probe import graphs
 
 # One block of torch's allocator (`kMinBlockSize` in c10). A program takes so much to try whether
 # the card works, and may then go on without it.
 TRIAL_BYTES = 512
+# torch.compile puts some dozens of constants on any card that it finds, whatever it compiles
+# (`_get_sfdp_patterns` in torch/_inductor/fx_passes/fuse_attention.py).
+COMPILER, COMPILER_BYTES = "torch._inductor.fx_passes.fuse_attention", 2**16
 
 _used: set[int] = set()
 os.register_at_fork(after_in_child=_used.clear)
@@ -24,9 +27,10 @@ def in_use() -> list[int]:
     """
     if not (cuda := _initialized_cuda()):
         return []
+    idle_bytes = COMPILER_BYTES if COMPILER in sys.modules else TRIAL_BYTES
     for number in set(range(cuda.device_count())) - _used:
         peak = _statistics(number).get("allocated_bytes.all.peak")
-        if number == cuda.current_device() if peak is None else peak > TRIAL_BYTES:
+        if number == cuda.current_device() if peak is None else peak > idle_bytes:
             _used.add(number)
     return sorted(_used)
 
@@ -57,7 +61,7 @@ def describe() -> list[dict[str, Any]]:
     return [
         {
             "number": number,
-            "uuid": _uuid(number),
+            "name": _name(number),
             "reserved_bytes": _statistics(number).get("reserved_bytes.all.peak"),
         }
         for number in in_use()
@@ -84,7 +88,8 @@ def _statistics(number: int) -> dict[str, int]:
         return {}
 
 
-def _uuid(number: int) -> str | None:
-    """Return the UUID as NVML writes it. torch has it from 2.5."""
+def _name(number: int) -> str:
+    """Return the card's UUID, which torch has from 2.5, or else the host's number for it."""
     uuid = getattr(sys.modules["torch.cuda"].get_device_properties(number), "uuid", None)
-    return f"GPU-{uuid}" if uuid else None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[number:]
+    return f"GPU-{uuid}" if uuid else (visible and visible[0].strip()) or str(number)

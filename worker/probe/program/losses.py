@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from torchtrend.worker.probe import kernels
-from torchtrend.worker.probe.program import channel, graphs, sources
+from torchtrend.worker.probe import graphs, kernels
+from torchtrend.worker.probe.program import channel, sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_main_process, progress
 

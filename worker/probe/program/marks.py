@@ -16,7 +16,8 @@ from typing import Any, Callable
 
 import torch
 
-from torchtrend.worker.probe.program import channel, costs, graphs, waits
+from torchtrend.worker.probe import graphs
+from torchtrend.worker.probe.program import channel, costs, waits
 from torchtrend.worker.probe.program.progress import is_loader_worker, is_main_process, progress
 
 OnStep = Callable[[str, float], object]  # takes the kind of a step, and its seconds inside a module

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from datetime import timedelta
 from time import sleep
@@ -11,42 +12,56 @@ from torchtrend.worker.probe.program import channel
 
 # A rank that makes no step for so long, and for so many times the leader's last block, has other
 # work or is itself waiting for the leader.
-PATIENCE_SECONDS, PATIENCE_BLOCKS = 1.0, 3
+PATIENCE_SECONDS, PATIENCE_BLOCKS = 5.0, 3
 POLL_SECONDS = 1e-4
+VISIT_STEPS = 2**32  # more than a loop makes
 LONG_TIMEOUT = timedelta(days=1)  # the worker's own limit ends a run that hangs
+# The functions that make every group, each with the place of its argument `timeout`.
+GROUP_MAKERS = {"_new_process_group_helper": 7, "split_group": 2}
 
 
-def report_steps(rank: int, steps: float) -> None:
-    """Tell the leader how many steps a later rank has made."""
-    if rank < channel.MAX_RANKS:
-        channel.shared()[channel.STEPS_BY_RANK + rank] = float(steps)
-
-
-class Stragglers:
+class Ranks:
     """Has the leader wait until all ranks have made its steps, so that it times the slowest.
 
     Ranks that meet in a collective at each step are there already. None waits for the leader.
+    Steps count within a visit to the main loop, since ranks may have epochs of different lengths.
     """
 
-    def __init__(self, world_size: int) -> None:
-        last = channel.STEPS_BY_RANK + min(world_size, channel.MAX_RANKS)
-        self._counts = channel.shared()[channel.STEPS_BY_RANK + 1 : last]
-        self.seconds = 0.0  # for which it has waited in all
+    def __init__(self) -> None:
+        self.waited_seconds = 0.0
+        self._visits = self._visit_start = 0
+        self._met_at = 0.0
+        self._has_given_up = False
 
-    def wait(self, steps: int, block_seconds: float) -> float:
+    def on_loop(self, steps: int) -> None:
+        """Hear that the main loop begins or is over, after so many steps in all."""
+        self._visits += steps > self._visit_start
+        self._visit_start = steps
+
+    def report(self, rank: int, steps: int) -> None:
+        if rank < channel.MAX_RANKS:
+            channel.shared()[channel.STEPS_BY_RANK + rank] = self._position(steps)
+
+    def wait(self, steps: int, world_size: int) -> float:
         """Return the seconds that were waited in vain. After that it never waits again."""
-        patience = max(PATIENCE_SECONDS, PATIENCE_BLOCKS * block_seconds)
+        positions = channel.shared()[channel.STEPS_BY_RANK :][1:world_size]
         started = moved_at = channel.clock()
-        slowest = min(self._counts, default=steps)
-        while slowest < steps:
+        patience = max(PATIENCE_SECONDS, PATIENCE_BLOCKS * (started - self._met_at))
+        slowest = min(positions)
+        while slowest < self._position(steps) and not self._has_given_up:
             sleep(POLL_SECONDS)
-            if (count := min(self._counts)) != slowest:
-                slowest, moved_at = count, channel.clock()
+            if (position := min(positions)) != slowest:
+                slowest, moved_at = position, channel.clock()
             elif channel.clock() - moved_at > patience:
-                self._counts = ()
+                self._has_given_up = True
+                channel.send("lost_rank", rank=1 + positions.tolist().index(min(positions)))
                 return channel.clock() - started
-        self.seconds += channel.clock() - started
+        self._met_at = channel.clock()
+        self.waited_seconds += self._met_at - started
         return 0.0
+
+    def _position(self, steps: int) -> float:
+        return float(self._visits * VISIT_STEPS + steps - self._visit_start)
 
 
 def redirect_port(rendezvous: Any, run_port: int) -> None:
@@ -65,14 +80,21 @@ def redirect_port(rendezvous: Any, run_port: int) -> None:
 def lengthen_timeouts(c10d: Any) -> None:
     """Keep a collective from timing out while we pause a rank, profile it or read its values.
 
-    Time-outs go by the wall clock (`WorkNCCL::checkTimeout` in ProcessGroupNCCL.cpp), and every
-    group gets its own through this one function of torch/distributed/distributed_c10d.py.
+    Time-outs go by the wall clock (`WorkNCCL::checkTimeout` in ProcessGroupNCCL.cpp), and are set
+    where a group is made (torch/distributed/distributed_c10d.py).
     """
-    new_group = getattr(c10d, "_new_process_group_helper", None)
 
-    def new_patient_group(*arguments: Any, **options: Any) -> Any:
-        if options.get("timeout"):
-            options["timeout"] = max(options["timeout"], LONG_TIMEOUT)
-        return new_group and new_group(*arguments, **options)
+    def patient(make_group: Any, place: int) -> Any:
+        @functools.wraps(make_group)
+        def make_patient_group(*arguments: Any, **options: Any) -> Any:
+            if len(arguments) > place:
+                arguments = (*arguments[:place], LONG_TIMEOUT, *arguments[place + 1 :])
+            else:
+                options["timeout"] = LONG_TIMEOUT
+            return make_group(*arguments, **options)
 
-    c10d._new_process_group_helper = new_patient_group
+        return make_patient_group
+
+    for name, place in GROUP_MAKERS.items():
+        if hasattr(c10d, name):
+            setattr(c10d, name, patient(getattr(c10d, name), place))

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchtrend.worker.probe.program import channel, costs, waits
 from torchtrend.worker.probe.program.costs import Cost
-from torchtrend.worker.probe.program.progress import is_main_process, progress
+from torchtrend.worker.probe.program.progress import is_main_process, progress, rank
 from torchtrend.worker.probe.program.visits import Guide, Visit
 
 REPORT_SECONDS = 0.1
@@ -70,6 +70,12 @@ class Scout(Guide):
         return bool(
             trains or visit.holds_a_cut or visit.loop.was_cut or seconds > UNKNOWN_LENGTH_SECONDS
         )
+
+    def times_exactly(self, visit: Visit) -> bool:
+        """True of a loop of a model's work. Among ranks, a wait in another could block a send."""
+        if visit.count_of("optimizer") or visit.count_of("loader"):
+            return True
+        return bool(visit.count_of("module") or len(progress.visits) == 1) and rank() is None
 
     def leave(self, visit: Visit) -> None:
         loop = self._loops[visit.loop.key] = self._with_visit(visit)

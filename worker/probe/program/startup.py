@@ -13,11 +13,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from torchtrend.worker.probe import heap, imports
+from torchtrend.worker.probe import graphs, heap, imports
 from torchtrend.worker.probe.program import (
     cards,
     channel,
-    graphs,
     loops,
     ranks,
     seeds,

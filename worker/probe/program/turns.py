@@ -9,8 +9,8 @@ import threading
 from time import thread_time
 from typing import Any, Callable
 
-from torchtrend.worker.probe import imports
-from torchtrend.worker.probe.program import cards, channel, cores, graphs, ranks
+from torchtrend.worker.probe import graphs, imports
+from torchtrend.worker.probe.program import cards, channel, cores, ranks
 from torchtrend.worker.probe.program.costs import IN_STEPS, PASSES, SECONDS, STEPS
 from torchtrend.worker.probe.program.progress import (
     is_loader_worker,
@@ -34,8 +34,7 @@ class TurnTaker:
         self._device, self._block_steps = plan["device"], plan["block"]
         self._steps = self._turn_start = 0
         self._block_end = self._turn_end = self._warm_up = plan["warm_up"]
-        self._settled_at: float | None = None  # when the cards and ranks last caught up
-        self._stragglers: ranks.Stragglers | None = None
+        self._ranks = ranks.Ranks()
         self._is_owner: dict[int, bool] = {}  # by process
         self._memory_at = 0.0
         self._lock = threading.Lock()
@@ -62,7 +61,7 @@ class TurnTaker:
         if own_rank := _later_rank():  # whose first block never ends, so it comes here at each step
             if (self._steps - self._warm_up) % self._block_steps == 0:
                 cards.wait()
-            ranks.report_steps(own_rank, self._steps)
+            self._ranks.report(own_rank, self._steps)
         elif not self.is_owner():
             self._block_end = math.inf
         elif self._lock.acquire(blocking=False):  # a server's threads may end steps at once
@@ -72,23 +71,19 @@ class TurnTaker:
                 self._lock.release()
         return 0.0
 
-    def on_loop(self, is_inside: bool) -> None:
-        """Hear that the main loop begins or is over. Outside it, a rank is not waited for."""
-        self._settled_at = channel.clock()
+    def on_loop(self) -> None:
+        """Hear that the main loop begins or is over."""
+        self._ranks.on_loop(self._steps)
         if own_rank := _later_rank():
-            ranks.report_steps(own_rank, self._steps if is_inside else math.inf)
+            self._ranks.report(own_rank, self._steps)
 
     def settle(self) -> float:
         """Wait until the cards and the other ranks have done the steps. Return the seconds."""
-        started, in_vain = channel.clock(), 0.0
+        started = progress.plain_clock()
         cards.wait()
         if rank() is not None:
-            self._stragglers = self._stragglers or ranks.Stragglers(world_size())
-            block_seconds = channel.clock() - (self._settled_at or started)
-            in_vain = self._stragglers.wait(self._steps, block_seconds)
-            progress.skipped_seconds -= in_vain
-        self._settled_at = channel.clock()
-        return self._settled_at - started - in_vain
+            progress.skipped_seconds -= self._ranks.wait(self._steps, world_size())
+        return progress.plain_clock() - started
 
     def _end_block(self) -> float:
         thread = threading.get_ident()
@@ -102,7 +97,7 @@ class TurnTaker:
             "count": self._steps,
             "at": at,
             "plain_at": at + progress.skipped_seconds,
-            "rank_seconds": self._stragglers.seconds if self._stragglers else 0.0,
+            "rank_seconds": self._ranks.waited_seconds,
             "cpu_seconds": thread_time() if thread == progress.thread else None,
             **(self._memory() if is_paused or at - self._memory_at > MEMORY_SECONDS else {}),
             "pid": os.getpid(),
@@ -157,7 +152,12 @@ class Follower(Shortener):
         super().enter(visit)
         if visit.loop.key in self._main:
             visit.on_pass = self._on_main_pass
-            self._turns.on_loop(is_inside=True)
+            self._turns.on_loop()
+
+    def times_exactly(self, visit: Visit) -> bool:
+        """True unless the loop lies within a step, whose host and card must be free to overlap."""
+        is_cut = visit.passes + 1 >= visit.next_check
+        return is_cut or not any(outer.is_steps for outer in progress.visits[:-1])
 
     def settle(self, visit: Visit) -> None:
         if visit.is_steps:
@@ -165,7 +165,7 @@ class Follower(Shortener):
 
     def leave(self, visit: Visit) -> None:
         if visit.loop.key in self._main:
-            self._turns.on_loop(is_inside=False)
+            self._turns.on_loop()
         self._warm_up_steps += visit.warm_up_passes
         if not progress.visits and is_main_process():
             totals = progress.totals

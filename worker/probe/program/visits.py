@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, Callable
 
-from torchtrend.worker.probe.program import cards, channel, costs, graphs
+from torchtrend.worker.probe import graphs
+from torchtrend.worker.probe.program import cards, channel, costs
 from torchtrend.worker.probe.program.conditions import Condition, Track
 from torchtrend.worker.probe.program.costs import (
     EVALUATIONS,
@@ -42,6 +43,13 @@ class Guide:
         """Set the visit's `on_pass` and `next_check`."""
 
     def wants_cut(self, visit: Visit) -> bool:
+        return False
+
+    def times_exactly(self, visit: Visit) -> bool:
+        """True if a pass after which the loop may end is timed until the cards have done it.
+
+        The host runs ahead of them, and what it has queued would count for the code that follows.
+        """
         return False
 
     def settle(self, visit: Visit) -> None:
@@ -99,7 +107,8 @@ class Visit:
 
     def end_pass(self) -> bool:
         """Count the pass that has just ended. Return True if the loop is to end here."""
-        if self.passes + 1 >= min(self.next_check, self.length or math.inf) and self._is_exact():
+        may_end = self.passes + 1 >= min(self.next_check, self.length or math.inf)
+        if may_end and self._guide.times_exactly(self):
             cards.wait()
         self._count_pass()
         if self.on_pass:
@@ -109,19 +118,6 @@ class Visit:
     def add_wait(self, seconds: float) -> None:
         """Charge the finished passes with a wait that has followed them, for a card or a rank."""
         self._pass_start = self._pass_start[0] + seconds, self._pass_start[1]
-
-    def _is_exact(self) -> bool:
-        """True if a pass after which the loop may end is timed until the cards have done it.
-
-        The host runs ahead of them, and what it has queued would count for the code that follows.
-        Within a step nothing waits, and among ranks a wait could keep a send from its receive.
-        """
-        outers = progress.visits[:-1]
-        if self.passes + 1 < self.next_check and any(outer.is_steps for outer in outers):
-            return False
-        if self.count_of("optimizer") or self.count_of("loader"):
-            return True
-        return bool(self.count_of("module") or not outers) and rank() is None
 
     def _now(self) -> tuple[float, Cost]:
         return channel.clock() + progress.skipped_seconds, progress.totals

@@ -68,8 +68,7 @@ class CardUse:
         return None if build in self._builds else self._fallback(build, "")
 
     def notes(self) -> Iterator[str]:
-        machine = self._context.machine
-        if machine.cards and not machine.card and not self.is_seen:
+        if self._context.machine.cards and not self.is_seen:
             yield "The program used no card, though this machine has one. Its times are the CPU's."
 
     def _fallback(self, build: str, output: str) -> Failure | None:

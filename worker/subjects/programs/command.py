@@ -34,6 +34,7 @@ from torchtrend.worker.subjects.programs.run import Run
 # Beside another build a program may hang on a lock. It gets this multiple of its first run's time,
 # but at least these seconds.
 TIME_LIMIT_FACTOR, MIN_SIDE_BY_SIDE_SECONDS = 5, 30.0
+MAX_DROPPED_ROUNDS = 4  # a card that throttles in so many in a row will not cool by more of them
 
 
 class Command(ProgramSubject):
@@ -48,6 +49,7 @@ class Command(ProgramSubject):
         self._neighbours = Neighbours(context.options.budget_seconds)
         self._lock = threading.Lock()  # each round's trials must have one index in all builds
         self._surveys: dict[str, list[tuple[dict[str, Part], float]]] = {}  # parts and waits
+        self._dropped_in_a_row = 0
 
     def run_first(self, lanes: Sequence[Lane], budget: Budget) -> None:
         self._first_runs.run(lanes[0], budget.seconds)
@@ -58,6 +60,7 @@ class Command(ProgramSubject):
         can_be_timed = not any(
             c.program and c.program.stopped and not c.program.steps_of for c in comparisons
         )
+        can_be_timed &= self._dropped_in_a_row < MAX_DROPPED_ROUNDS
         need = needs.of_command(comparisons, results.options.strict_same)
         return {case.name: need} if need and can_be_timed else {}
 
@@ -135,6 +138,7 @@ class Command(ProgramSubject):
     def _drop_round(self, round: int, runs: Mapping[str, Run]) -> None:
         """Keep only that the card throttled. A step's mean cannot leave some of its steps out."""
         self.note_throttling()
+        self._dropped_in_a_row += 1
         for build, run in runs.items():
             sample = Sample(round, 1, [run.plain_seconds], disturbed=[0])
             self.results.add_sample(self._case, build, sample)
@@ -144,6 +148,7 @@ class Command(ProgramSubject):
         steps = steps if len(steps) == len(runs) else {}
         if plan.is_stopped and not steps:
             return
+        self._dropped_in_a_row = 0
         drifts = figures.drifts(runs, steps) if steps else {}
         is_shortened = any(run.is_shortened for run in runs.values()) and not plan.is_stopped
         for group, (build, run) in enumerate(runs.items()):
@@ -158,7 +163,7 @@ class Command(ProgramSubject):
             assert measurement.program
             program = self._with_facts(measurement.program, build, run, steps.get(build))
             measurement.program = replace(program, shortened=is_shortened)
-            doubt = figures.sandbox_doubt(run)
+            doubt = figures.sandbox_doubt(run) or figures.rank_doubt(run)
             measurement.doubt = measurement.doubt or doubt
             seconds = steps[build].seconds if plan.is_stopped else run.plain_seconds
             sample = Sample(round, 1, [seconds], group=group if alone else 0, alone=alone)

@@ -129,6 +129,12 @@ def was_throttled(run: Run) -> bool:
     return run.was_throttled(since=run.events["block"][0]["at"] if run.steps else 0.0)
 
 
+def rank_doubt(run: Run) -> str | None:
+    if run.lost_rank is None:
+        return None
+    return f"Rank {run.lost_rank} did not keep step with rank 0, so its steps were not timed."
+
+
 def sandbox_doubt(run: Run) -> str | None:
     """Return why a run's time cannot clear a build, if much of it went into waiting for us."""
     in_run = _busy_doubt(run.seconds, run.group.supervisor_seconds, BUSY_IN_RUN_SECONDS)

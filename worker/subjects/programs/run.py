@@ -115,6 +115,12 @@ class Run:
     def turn_index(self, index: int) -> None:
         self._shared[channel.TURN_INDEX] = float(index)
 
+    @property
+    def lost_rank(self) -> int | None:
+        """A rank that makes steps too, but for which the leader has given up waiting."""
+        ranks = (event["rank"] for event in self.events["lost_rank"])
+        return next((rank for rank in ranks if self._shared[channel.STEPS_BY_RANK + rank]), None)
+
     def import_seconds(self, until: float) -> float:
         spans = ((event["start"], event["at"]) for event in self.events["import"])
         return programs.covered(spans, until)
@@ -215,12 +221,12 @@ class Run:
         self.events[event["what"]].append(event)
         self.event_count += 1
 
-    def _used_card(
-        self, pid: int, number: int, uuid: str | None, reserved_bytes: int | None
-    ) -> UsedCard:
+    def _used_card(self, pid: int, number: int, name: str, reserved_bytes: int | None) -> UsedCard:
         """Find a card by its UUID, since a program may set CUDA_VISIBLE_DEVICES itself."""
         ours = self._context.machine.cards
-        is_named = bool(ours) and {uuid, ours[0].uuid} <= set(ours[0].host_uuids)  # no MIG slice is
+        uuids = ours[0].host_uuids if ours else []
+        uuid = dict(enumerate(uuids)).get(int(name)) if name.isdecimal() else name
+        is_named = uuid in uuids and ours[0].uuid in uuids  # which no MIG slice is
         matches = [card for card in ours if card.uuid == uuid] if is_named else ours[number:]
         card = matches[0] if matches else None
         is_foreign = is_named and card is None

@@ -119,6 +119,9 @@ class Tests(ProgramSubject):
 
     def _wrong_device(self, build: str) -> Failure | None:
         """Return why none of the build's tests counts. One test alone need not use a card."""
+        names_tests = not self._runs_all or any("::" in t for t in self.launcher.program.tests)
+        if names_tests and not self.card_use.is_seen:
+            return None
         return self._foreign_cards.get(build) or self.card_use.fallback(build)
 
     def _run_twice_each(self, lane: Lane, build: str, only: Collection[str] = ()) -> _Collection:

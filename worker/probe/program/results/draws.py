@@ -11,9 +11,9 @@ from typing import Any, Callable
 
 import torch
 
-from torchtrend.worker.probe import call_sites, kernels, op_calls
+from torchtrend.worker.probe import call_sites, graphs, kernels, op_calls
 from torchtrend.worker.probe.failures import result_or_none
-from torchtrend.worker.probe.program import channel, graphs
+from torchtrend.worker.probe.program import channel
 from torchtrend.worker.probe.program.progress import progress
 from torchtrend.worker.probe.program.results.watcher import Watcher, is_being_captured, leaves_of
 

@@ -15,8 +15,8 @@ from typing import Any, Iterator
 
 import torch
 
-from torchtrend.worker.probe import kernels
-from torchtrend.worker.probe.program import graphs, sources
+from torchtrend.worker.probe import graphs, kernels
+from torchtrend.worker.probe.program import sources
 from torchtrend.worker.probe.program.marks import Call, wrap
 from torchtrend.worker.probe.program.progress import is_loader_worker, progress
 from torchtrend.worker.probe.program.results import state

@@ -12,7 +12,7 @@ from typing import Any
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchtrend.worker.probe import call_sites, digest, kernels, op_calls, traces
+from torchtrend.worker.probe import call_sites, digest, graphs, kernels, op_calls, traces
 from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.program import channel
 from torchtrend.worker.probe.program.results.observers import Leaves
@@ -65,7 +65,7 @@ class OpTrace(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, watcher, entry = kwargs or {}, self._watcher, None
-        if watcher.is_busy or watcher.steps.is_over or _is_view(op):
+        if watcher.is_busy or watcher.steps.is_over or _is_view(op) or graphs.is_capturing():
             return op(*args, **kwargs)
         with watcher.busy():
             entry = self._describe_call(op, args, kwargs)

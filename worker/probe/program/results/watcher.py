@@ -16,8 +16,8 @@ from typing import Any, Iterator
 
 import torch
 
-from torchtrend.worker.probe import digest, kernels, nudges
-from torchtrend.worker.probe.program import channel, graphs
+from torchtrend.worker.probe import digest, graphs, kernels, nudges
+from torchtrend.worker.probe.program import channel
 from torchtrend.worker.probe.program.check_steps import StepCounter
 from torchtrend.worker.probe.program.progress import is_loader_worker
 from torchtrend.worker.probe.program.results.observers import (
