@@ -35,8 +35,8 @@ class Machine:
         cores = _cores()
         if device_type(device) == "cpu":
             return cls(device, (), cores)
-        card, named = Card(device), [_any_card(number) for number in card_numbers(device)]
-        cards = card, *(named or visible_cards())[1:]
+        card, numbers = Card(device), card_numbers(device)
+        cards = card, *(map(_any_card, numbers[1:]) if numbers else visible_cards()[1:])
         # The workers of a host's cards share out its cores, and so can measure at the same time.
         indexes = {each.index for each in cards}
         cores = [core for n, core in enumerate(cores) if n % card.count in indexes] or cores

@@ -63,13 +63,9 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
 def _why_not_alone(comparison: Comparison) -> str | None:
     """Return why one call of the blamed op cannot show the slowdown, if that is known."""
     op = comparison.losing_op
-    return (
-        NEEDS_RANKS
-        if op and op.is_collective
-        else MORE_CALLS
-        if op and op.runs_more_often
-        else None
-    )
+    if op and op.is_collective:
+        return NEEDS_RANKS
+    return MORE_CALLS if op and op.runs_more_often else None
 
 
 def _from_profiles(subject: Subject[Lane], comparison: Comparison) -> Diagnosis:

@@ -46,9 +46,14 @@ def watch(graph_class: Any) -> None:
 
 def is_capturing() -> bool:
     """True while any thread captures with torch, or this one's stream with another library."""
+    stream_is_capturing = getattr(initialized_cuda(), "is_current_stream_capturing", bool)
+    return bool(_captures or stream_is_capturing())
+
+
+def initialized_cuda() -> Any:
+    """Return `torch.cuda` if this process has begun to use it, and otherwise None."""
     cuda: Any = sys.modules.get("torch.cuda")
-    can_tell = hasattr(cuda, "is_current_stream_capturing") and cuda.is_initialized()
-    return bool(_captures or (can_tell and cuda.is_current_stream_capturing()))
+    return cuda if hasattr(cuda, "is_initialized") and cuda.is_initialized() else None
 
 
 def defer(callback: Callback) -> bool:

@@ -80,9 +80,13 @@ class Trace:
             # A call of the CUDA runtime is a launch, or a wait for work that other ops own.
             if RUNTIME_CALL.match(name) or name in PROFILER_OVERHEAD:
                 continue
-            key: dict[str, Any] = {"op": name, "shapes": input_shapes(event)}
-            key.update(inside=_outer_op(event, name), source=source, module=module)
-            key.update(backward=backward)
+            site = {"source": source, "module": module, "backward": backward}
+            key = {
+                "op": name,
+                "shapes": input_shapes(event),
+                "inside": _outer_op(event, name),
+                **site,
+            }
             row = rows.setdefault(
                 tuple(key.values()), {**key, "calls": 0, "host_seconds": 0.0, "kernels": {}}
             )

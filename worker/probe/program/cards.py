@@ -25,7 +25,7 @@ def in_use() -> list[int]:
     That CUDA is initialized says nothing: asking for a card's name does that too (`_lazy_init` in
     torch/cuda/__init__.py). Nor need a program make its card the current one.
     """
-    if not (cuda := _initialized_cuda()):
+    if not (cuda := graphs.initialized_cuda()):
         return []
     idle_bytes = COMPILER_BYTES if COMPILER in sys.modules else TRIAL_BYTES
     for number in set(range(cuda.device_count())) - _used:
@@ -66,11 +66,6 @@ def describe() -> list[dict[str, Any]]:
         }
         for number in in_use()
     ]
-
-
-def _initialized_cuda() -> Any:
-    cuda: Any = sys.modules.get("torch.cuda")
-    return cuda if hasattr(cuda, "is_initialized") and cuda.is_initialized() else None
 
 
 def _largest(statistic: str) -> int:

@@ -27,17 +27,20 @@ def watch() -> None:
             channel.send("losses", values=[float(loss.cpu()) for loss in unsent])
         unsent.clear()
 
+    def is_due() -> bool:
+        return len(lines) < MAX_LOSSES and not progress.cuts
+
     def add(loss: Any, line: str | None) -> None:
         if graphs.defer(partial(add, loss, line)) or graphs.is_capturing():
             return
-        if len(lines) < MAX_LOSSES and not progress.cuts and line == next(iter(lines), line):
+        if is_due() and line == next(iter(lines), line):
             lines.append(line)
             unsent.append(loss.clone())
         if len(unsent) >= min(BATCH, len(lines) / 2):
             send()
 
     def record(backward: Call, loss: Any, *args: Any, **kwargs: Any) -> Any:
-        if kernels.is_dense(loss) and loss.numel() == 1:
+        if is_due() and kernels.is_dense(loss) and loss.numel() == 1:
             add(loss.detach(), sources.user_line(sys._getframe()))
         return backward(loss, *args, **kwargs)
 

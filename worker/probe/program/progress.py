@@ -50,7 +50,8 @@ def rank() -> int | None:
 
 
 def world_size() -> int:
-    return 1 if rank() is None else int(sys.modules["torch.distributed"].get_world_size())
+    """Return the number of ranks, in a process that has a `rank`."""
+    return int(sys.modules["torch.distributed"].get_world_size())
 
 
 def is_loader_worker() -> bool:

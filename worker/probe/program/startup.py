@@ -118,7 +118,7 @@ def _report_switches() -> None:
 
 def _patch_module(name: str, module: Any) -> None:
     plan = channel.read_plan()
-    if name == "torch.distributed.rendezvous" and plan.get("port"):
+    if name == "torch.distributed.rendezvous" and not plan["is_first"]:
         ranks.redirect_port(module, plan["port"])
     if name == "torch.distributed.distributed_c10d" and not plan["is_first"]:
         ranks.lengthen_timeouts(module)

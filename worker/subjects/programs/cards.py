@@ -60,24 +60,26 @@ class CardUse:
     def failure(self, build: str, run: Run) -> Failure | None:
         """Return how a run that has passed failed to use the cards that it should."""
         if self._context.machine.card and any(use.is_foreign for use in run.cards.values()):
-            return self._failure(ON_ANOTHER_CARD, run.output())
-        return None if run.cards else self._fallback(build, run.output())
+            return _wrong_device(ON_ANOTHER_CARD, run)
+        return None if run.cards else self._fallback(build, run)
 
     def fallback(self, build: str) -> Failure | None:
         """Return a failure if none of the build's first runs has used a card, though it should."""
-        return None if build in self._builds else self._fallback(build, "")
+        return None if build in self._builds else self._fallback(build, None)
 
     def notes(self) -> Iterator[str]:
         if self._context.machine.cards and not self.is_seen:
             yield "The program used no card, though this machine has one. Its times are the CPU's."
 
-    def _fallback(self, build: str, output: str) -> Failure | None:
+    def _fallback(self, build: str, run: Run | None) -> Failure | None:
         context = self._context
         is_chosen = "CUDA_VISIBLE_DEVICES" in context.sides[build].variables
         if not self._is_meant_for_cards or (is_chosen and not context.machine.card):
             return None
         has_cuda = {"cuda", "hip"} & context.environments[build].facts.libraries.keys()
-        return self._failure(ON_THE_CPU if has_cuda else NO_CUDA, output)
+        return _wrong_device(ON_THE_CPU if has_cuda else NO_CUDA, run)
 
-    def _failure(self, reason: str, output: str) -> Failure:
-        return Failure("error", reason, output[-OUTPUT_TAIL_CHARACTERS:], "wrong_device")
+
+def _wrong_device(reason: str, run: Run | None) -> Failure:
+    output = run.output()[-OUTPUT_TAIL_CHARACTERS:] if run else ""
+    return Failure("error", reason, output, "wrong_device")

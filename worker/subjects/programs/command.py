@@ -194,9 +194,13 @@ class Command(ProgramSubject):
             for key, part in rounds[-1][0].items()
         }
         assert measurement.survey
-        survey = replace(measurement.survey, **figures.imports_of(run, steps), parts=parts)
-        survey = replace(survey, waits=sorted(waits, key=lambda wait: -wait.share))
-        measurement.survey = replace(survey, wait_seconds=median(wait for _, wait in rounds))
+        measurement.survey = replace(
+            measurement.survey,
+            **figures.imports_of(run, steps),
+            parts=parts,
+            waits=sorted(waits, key=lambda wait: -wait.share),
+            wait_seconds=median(wait for _, wait in rounds),
+        )
 
     def _with_facts(
         self, program: ProgramRun, build: str, run: Run, steps: figures.Steps | None

@@ -114,7 +114,7 @@ class Launcher:
         caches.folder.mkdir(parents=True, exist_ok=True)
         with Sandbox(self.context.settings) as sandbox:
             plan = {"device": "cuda" if self.card_use.is_seen else "cpu", "place": (0, 1), **plan}
-            plan |= {"is_first": lane.first, "port": not lane.first and port}
+            plan |= {"is_first": lane.first, "port": port}
             kept = str(self.kept_files.trees[build])
             plan["shortcut"] = shortcut.open_in(str(sandbox.folder), packages, kept)
             (sandbox.folder / channel.PLAN).write_text(json.dumps(plan))

@@ -101,7 +101,8 @@ class PytestTurns:
             run.order(turns=turns)
             run.advance()
         replies = [] if run.ended or not run.gate else run.gate["replies"]
-        return [reply | {"disturbed": run.was_throttled(started)} for reply in replies]
+        was_throttled = run.was_throttled(since=started)
+        return [reply | {"disturbed": was_throttled} for reply in replies]
 
     def _failure(self, run: Run, reply: Reply) -> Failure:
         if "failure" in reply:

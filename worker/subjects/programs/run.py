@@ -9,6 +9,7 @@ import signal
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -126,7 +127,8 @@ class Run:
         return programs.covered(spans, until)
 
     def was_throttled(self, since: float) -> bool:
-        readings = [is_throttled for at, is_throttled in self._throttling if at > since]
+        recent = takewhile(lambda reading: reading[0] > since, reversed(self._throttling))
+        readings = [is_throttled for _, is_throttled in recent]
         return sum(readings) > THROTTLED_SHARE * len(readings)
 
     def order(self, **order: object) -> None:
