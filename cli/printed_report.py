@@ -78,6 +78,10 @@ def _print_pair(console: Console, report: Report, pair: layout.BuildPair) -> Non
         console.print_text(f"Also changed: {', '.join(differences)}.", "dim")
     if commits := next(filter(None, (c.diagnosis.commits for c in comparisons)), None):
         console.print_text(f"The commits between them: {commits}", "dim")
+    best = (next((r for r in c.diagnosis.remedies[:3] if r.code), None) for c in comparisons)
+    for title, code in {formatting.remedy_code_title(r): r.code for r in best if r}.items():
+        console.print_text(f"\n{title}:", "bold")
+        console.print_text(str(code))
 
 
 def _print_program(console: Console, comparison: Comparison, decision: Decision) -> None:

@@ -142,6 +142,13 @@ def kernels(ops: Iterable[OpSample]) -> dict[str, float]:
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
+def shapes_vary(op: str, pairs: Sequence[Pair]) -> bool:
+    """True if half of the candidate's later profiles have the op with shapes that are new."""
+    shapes = [{sample.shapes for sample in new.ops if sample.op == op} for _, new in pairs]
+    are_new = [bool(later - set().union(*shapes[:at])) for at, later in enumerate(shapes) if at]
+    return bool(are_new) and sum(are_new) >= len(are_new) / 2
+
+
 def _most(moved: dict[Key, float], share: float) -> list[Key]:
     """Return the fewest keys that together hold that share of the change."""
     keys, left = [], share * sum(seconds for seconds in moved.values() if seconds > 0)

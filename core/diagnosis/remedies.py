@@ -1,12 +1,12 @@
 """The changes that are worth trying as remedies. None of them is known to help any one case."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
+from torchtrend.diagnosis.stand_ins import stand_ins
 from torchtrend.model.causes import OpChange, RelatedChange
 from torchtrend.model.op_calls import OpCall
 
@@ -42,22 +42,9 @@ SWITCHES = {
         "torch.backends.mha.set_fastpath_enabled(False)": _ATTENTION,
     },
 }
-OTHER_DTYPES = {
-    "float16": ["float32"],
-    "bfloat16": ["float32"],
-    "float32": ["float64"],
-    "float64": ["float32"],
-    "complex64": ["complex128"],
-    "complex128": ["complex64"],
-    "bool": ["uint8"],
-    **{name: ["int32", "int64"] for name in ("uint8", "int8", "int16")},
-    "int32": ["int64"],
-    "int64": ["int32"],
-}
 # Without it, torch refuses a cuDNN of a lower minor version than it was compiled against (`_init`
 # in torch/backends/cudnn/__init__.py).
 OLDER_CUDNN = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1"
-CHANNELS_LAST = {4: "channels_last", 5: "channels_last_3d"}
 
 
 @dataclass(frozen=True)
@@ -66,14 +53,12 @@ class Candidate:
     version: str | None = None  # in place of the slower build's
     variable: str | None = None  # "NAME=value"
     package: str | None = None  # "name==version", in place of the one that torch brings
-    inside: str | None = None  # what the process does to its torch, for `probe/remedy.py`
+    code: str | None = None  # lines for the top of the program
     above_ops: bool = False  # it may choose other ops, so one op by itself says nothing of it
 
 
-def candidates(
-    device_type: str, op: OpChange | None, call: OpCall | None, versions: Sequence[str]
-) -> list[Candidate]:
-    """Return the changes to try. With no blamed `op` that is every switch; rewrites need a call."""
+def candidates(device_type: str, op: OpChange | None, versions: Sequence[str]) -> list[Candidate]:
+    """Return the versions, variables and switches to try. With no blamed `op` that is all."""
 
     def bears(pattern: str) -> bool:
         return op is None or bool(re.search(pattern, f"{op.op} {op.inside}", re.IGNORECASE))
@@ -83,8 +68,13 @@ def candidates(
         *(Candidate(f"use torch {version}", version=version) for version in versions),
         *(Candidate(f"set {variable}", variable=variable) for variable in variables),
         *(_adding(setting) for setting, pattern in SWITCHES[device_type].items() if bears(pattern)),
-        *(_rewrites(call) if call and call.dtype else ()),
     ]
+
+
+def replacing(call: OpCall, device_type: str, has_numpy: bool) -> Iterator[Candidate]:
+    """Yield the other ways to compute the op of a recorded call."""
+    for stand_in in stand_ins(call, device_type, has_numpy):
+        yield Candidate(stand_in.description, code=stand_in.code)
 
 
 def undoing(related: Sequence[RelatedChange], packages: Mapping[str, str]) -> Iterator[Candidate]:
@@ -104,9 +94,7 @@ def undoing(related: Sequence[RelatedChange], packages: Mapping[str, str]) -> It
 
 
 def _adding(statement: str) -> Candidate:
-    return Candidate(
-        f"add {statement}", inside=json.dumps({"statement": statement}), above_ops=True
-    )
+    return Candidate(f"add {statement}", code=f"import torch\n{statement}\n", above_ops=True)
 
 
 def nearby_versions(
@@ -122,18 +110,3 @@ def nearby_versions(
 
 def _public(version: Version) -> Version:
     return Version(version.public)
-
-
-def _rewrites(call: OpCall) -> Iterator[Candidate]:
-    def rewrite(description: str, **to: str) -> Candidate:
-        """Return a candidate that converts the inputs of the op."""
-        order = {"op": call.op, "overload": call.overload, "dtype": call.dtype, "to": to}
-        return Candidate(description, inside=json.dumps(order))
-
-    for dtype in OTHER_DTYPES.get(call.dtype or "", []):
-        cast = f"convert the {call.dtype} inputs of {call.op} to {dtype}, and its result back"
-        yield rewrite(cast, dtype=dtype)
-    if not call.contiguous:
-        yield rewrite(f"make the inputs of {call.op} contiguous", layout="contiguous_format")
-    elif layout := CHANNELS_LAST.get(call.dimensions):
-        yield rewrite(f"give {call.op} its inputs as {layout}", layout=layout)

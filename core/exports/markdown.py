@@ -135,6 +135,9 @@ def _case_section(comparison: Comparison) -> Iterator[str]:
     if diagnosis.native:
         table = _table(["function", "library", "time"], map(_native_row, diagnosis.native))
         yield _folded("Native functions", table)
+    for remedy in diagnosis.remedies:
+        if remedy.code:
+            yield _folded(formatting.remedy_code_title(remedy), _fenced(remedy.code, "python"))
     if diagnosis.remedies and diagnosis.tried:
         items = (f"- {_code(formatting.attempt(attempt))}" for attempt in diagnosis.tried)
         yield _folded("Tried without success", "\n".join(items))

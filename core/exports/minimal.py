@@ -11,7 +11,7 @@ import torch
 torch.set_num_threads({threads})
 torch.manual_seed(0)
 {setup}timer = timeit.Timer(lambda: {timed})
-calls, _ = timer.autorange()
+calls = {calls}
 print(f"torch {{torch.__version__}}: {{min(timer.repeat(5, calls)) / calls * 1e3:.4g}} ms a call")
 """
 RESULTS_PROGRAM = """\
@@ -28,6 +28,7 @@ def program(call: OpCall, options: Options) -> str:
     return PROGRAM.format(
         threads=options.threads,
         setup="".join(f"{line}\n" for line in call.setup),
+        calls=1 if call.new_shapes else "timer.autorange()[0]",  # or the shapes would come again
         timed=f"({call.statement}, torch.cuda.synchronize())" if on_cuda else call.statement,
     )
 

@@ -10,11 +10,13 @@ from torchtrend.model.causes import (
     Gain,
     HiddenLoss,
     ImportCause,
+    Minimal,
     OpCause,
     OpChange,
     OverheadCause,
     PartCause,
     RecordedCause,
+    Remedy,
     UnknownCause,
     WaitCause,
 )
@@ -28,6 +30,10 @@ OUTPUTS = {
     "unchecked": "the results were not compared",
 }
 OUTCOMES = {"no_gain": "no gain seen", "unsure": "unsure", "failed": "did not run"}
+TRIGGERS = {
+    "shape": ("once for each new shape of its input", "With the same shape again"),
+    "threads": ("when it has several threads", "With one thread"),
+}
 WAITS = {
     "loader": " for its loader",
     "rank": " for another rank",
@@ -126,10 +132,22 @@ def cause_details(comparison: Comparison) -> list[str]:
         for remedy in diagnosis.remedies[:3]
     )
     if diagnosis.minimal:
-        lines.append(f"The op is {change(diagnosis.minimal.ratio)} in a minimal reproducer.")
+        lines.append(minimal(diagnosis.minimal))
     if diagnosis.tried and not diagnosis.remedies:
         lines.append(f"No remedy was found. Tried: {'; '.join(map(attempt, diagnosis.tried))}.")
     return [line for line in lines if line]
+
+
+def minimal(reproducer: Minimal) -> str:
+    slower = f"The op is {change(reproducer.ratio)} in a minimal reproducer"
+    if reproducer.trigger == "call":
+        return f"{slower}, at each call."
+    when, without = TRIGGERS[reproducer.trigger]
+    return f"{slower}, {when}. {without}, its ratio is {reproducer.ratio_without:.2f}."
+
+
+def remedy_code_title(remedy: Remedy) -> str:
+    return f"To {remedy.description}, put this at the top of the program"
 
 
 def related_changes(diagnosis: Diagnosis) -> list[str]:

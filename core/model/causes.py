@@ -12,6 +12,9 @@ COMMITS_URL = "https://github.com/pytorch/pytorch/compare/"
 ON_THE_CARD = "CUDA kernel"  # stands for the library of a kernel
 COLLECTIVE = r"c10d|^nccl:|^gloo:"  # in the names of the ops by which ranks exchange tensors
 
+# What it takes to meet a loss: any call, a shape not seen before, or several threads.
+Trigger = Literal["call", "shape", "threads"]
+
 
 @dataclass(frozen=True)
 class OpChange:
@@ -89,6 +92,8 @@ class Minimal:
     ratio: float
     baseline_seconds: float
     candidate_seconds: float
+    trigger: Trigger = "call"
+    ratio_without: float | None = None  # with one shape throughout, or with one thread
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,7 @@ class Remedy:
     outputs: Outputs
     low: float | None = None
     high: float | None = None
+    code: str | None = None  # for the top of the program, exactly as it was measured
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,7 @@ class Diagnosis:
     commits: str | None = None  # a link to those between the two builds
     minimal: Minimal | None = None
     minimal_missing: str | None = None  # why there is none
-    remedies: list[Remedy] = field(default_factory=list)  # the best first
+    remedies: list[Remedy] = field(default_factory=list)  # the best first, other results last
     tried: list[Attempt] = field(default_factory=list)
 
 

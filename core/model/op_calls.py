@@ -1,6 +1,19 @@
-"""A call of one op, from which reproducers are written."""
+"""A call of one op, from which reproducers and remedies are written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a stand-in for the op must know of a call whose first argument is a tensor."""
+
+    dtypes: list[str | None]  # of the arguments up to the last tensor. None for any other value
+    results: list[str]  # their dtypes
+    keywords: dict[str, str] = field(default_factory=dict)  # as source code, without a generator
+    in_place: bool = False
+    broadcasts: bool = False
+    generic_key: str | None = None  # the dispatch key of its kernel, if one serves all devices
+    has_decomposition: bool = False
 
 
 @dataclass(frozen=True)
@@ -14,3 +27,5 @@ class OpCall:
     dtype: str | None = None  # these three describe its first tensor
     dimensions: int = 0
     contiguous: bool = True
+    signature: Signature | None = None
+    new_shapes: bool = False  # each run of its statement has a shape that no earlier one had

@@ -181,7 +181,12 @@ def _remedies(comparison: Comparison) -> list[Child]:
     if_empty = note("Nothing that was tried was shown to win the time back.")
     failures = collapsible(f"{len(attempts)} tried without success", html.Ul(attempts))
     successes = table("Remedies", columns, rows, "wrapping") if rows else if_empty
-    return [successes, failures if attempts else None]
+    lines = (
+        collapsible(formatting.remedy_code_title(remedy), copy_box(f"remedy {number}", remedy.code))
+        for number, remedy in enumerate(comparison.diagnosis.remedies, 1)
+        if remedy.code
+    )
+    return [successes, *lines, failures if attempts else None]
 
 
 def _issue_texts(visit: Visit, regression: RegressionDetail, report: Report) -> list[Component]:

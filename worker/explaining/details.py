@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from torchtrend.diagnosis.native import of_kernels
+from torchtrend.diagnosis.op_changes import shapes_vary
 from torchtrend.diagnosis.profiles import is_on_device
 from torchtrend.diagnosis.related import related_changes
 from torchtrend.model.cases import Case
@@ -10,7 +11,7 @@ from torchtrend.model.causes import Diagnosis, NativeChange, commits_link
 from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.explaining import minimal, native
 from torchtrend.worker.measuring.lanes import share_among_lanes
-from torchtrend.worker.measuring.subject import Lane, Subject
+from torchtrend.worker.measuring.subject import CallsRequest, Lane, Subject
 from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
 
 MAX_CASES = 40  # of a job, since each takes a few seconds
@@ -42,8 +43,13 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
         case, comparison = slowdown
         if op := comparison.losing_op:
             context.progress(f"Recording calls of {op.op} in {case.name}")
-            request = {"op": op.op, "shapes": next(iter(op.shapes), "")}
-            results.op_calls[comparison.key] = subject.record_op_calls(lane, *slowdown, request)
+            varies = shapes_vary(op.op, results.profiles[comparison.key].pairs)
+            request = CallsRequest(op.op, next(iter(op.shapes), ""), op.inside, varies)
+            calls = subject.record_op_calls(lane, *slowdown, request)
+            # A remedy may also replace the op where another calls it.
+            if results.options.remedies and calls and all(call.op != op.op for call in calls):
+                calls += subject.record_op_calls(lane, *slowdown, replace(request, nested=True))[:1]
+            results.op_calls[comparison.key] = calls
 
     def explain(probes: Probes, slowdown: Slowdown) -> None:
         context.progress(f"Sampling the native code of {slowdown[0].name}")
@@ -65,7 +71,7 @@ def _why_not_alone(comparison: Comparison) -> str | None:
     op = comparison.losing_op
     if op and op.is_collective:
         return NEEDS_RANKS
-    return MORE_CALLS if op and op.runs_more_often else None
+    return MORE_CALLS if op and op.runs_more_often and not op.inside else None
 
 
 def _from_profiles(subject: Subject[Lane], comparison: Comparison) -> Diagnosis:

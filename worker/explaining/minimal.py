@@ -3,12 +3,14 @@
 import math
 import tempfile
 import textwrap
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchtrend import formatting
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Minimal
+from torchtrend.model.causes import Minimal, Trigger
+from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.op_calls import OpCall
 from torchtrend.worker.measuring.context import Context
@@ -26,10 +28,24 @@ def minimal(device):
     return lambda: {statement}
 """
 TURN_SECONDS = 0.01  # one op needs few blocks
+ONE_THREAD = "torch.set_num_threads(1)"
+LEFT_SHARE = 0.25  # of the loss, at most, remains without its trigger
 
 
 class NotReproduced(Exception):
     """No call of one op shows the slowdown. The message is a clause that says why."""
+
+
+@dataclass(frozen=True)
+class _Run:
+    call: OpCall
+    rerun: Rerun
+    time: Change | None
+    shows: bool  # the slowdown
+
+    def as_minimal(self) -> Minimal:
+        assert self.time is not None
+        return Minimal(self.call, self.time.ratio, self.time.baseline, self.time.candidate)
 
 
 def as_workload(context: Context, call: OpCall, origin: Case) -> Case:
@@ -46,21 +62,59 @@ def verify(
     """Return the first of the calls that is slower by itself, and the run that showed it."""
     if comparison.losing_op is None:
         raise NotReproduced("no one op is to blame")
-    reason = (
-        f"no call of {comparison.losing_op.op} could be recorded. It must run uncompiled, within "
-        "an op of torch's own, on dense tensors"
-    )
     originals = [replace(side, calls=None) for side in results.measurements(case, comparison.pair)]
-    for call in results.op_calls.get(comparison.key, []):
-        workload = as_workload(probes.context, call, case)
-        rerun = Rerun(probes, workload, originals, probes.context.options)
-        alone = rerun.measure(TURN_SECONDS)
-        if (time := alone.time) is None:
-            error = (formatting.failure(alone) or "").removesuffix(".")
-            reason = f"{call.op} did not run by itself. {error}"
-        elif time.is_worse and time.ratio >= math.sqrt(comparison.ratio or 1):
-            return Minimal(call, time.ratio, time.baseline, time.candidate), rerun
-        else:
+
+    def run(call: OpCall) -> _Run:
+        rerun = Rerun(
+            probes, as_workload(probes.context, call, case), originals, probes.context.options
+        )
+        time = rerun.measure(TURN_SECONDS).time
+        shows = bool(time and time.is_worse and time.ratio >= math.sqrt(comparison.ratio or 1))
+        return _Run(call, rerun, time, shows)
+
+    calls = results.op_calls.get(comparison.key, [])
+    repeated = _until_one_shows(run(call) for call in calls if not call.new_shapes)
+    varied = next((run(call) for call in calls if call.new_shapes), None)
+    if varied and (minimal := _needing(varied, "shape", repeated[0])):
+        return minimal, varied.rerun
+    if not (repeated and repeated[-1].shows):
+        raise NotReproduced(_why_not(comparison.losing_op.op, repeated[:1]))
+    slow = repeated[-1]
+    if probes.context.threads > 1 and probes.context.options.device_type == "cpu":
+        one_thread = run(replace(slow.call, setup=[ONE_THREAD, *slow.call.setup]))
+        if minimal := _needing(slow, "threads", one_thread):
+            return minimal, slow.rerun
+    return slow.as_minimal(), slow.rerun
+
+
+def _until_one_shows(runs: Iterable[_Run]) -> list[_Run]:
+    done = []
+    for run in runs:
+        done.append(run)
+        if run.shows:
+            break
+    return done
+
+
+def _needing(run: _Run, trigger: Trigger, without: _Run) -> Minimal | None:
+    """Return the run's reproducer if it shows the loss, and most of that goes with the trigger."""
+    if not (run.shows and run.time and without.time):
+        return None
+    if trigger == "shape":  # the two runs do about the same work
+        left = run.time.added * LEFT_SHARE
+    else:
+        left = without.time.baseline * (run.time.ratio**LEFT_SHARE - 1)
+    if not without.time.is_below(left):
+        return None
+    return replace(run.as_minimal(), trigger=trigger, ratio_without=without.time.ratio)
+
+
+def _why_not(op: str, runs: Sequence[_Run]) -> str:
+    for run in runs:
+        alone = run.rerun.comparison
+        if run.time:
             ratio = formatting.interval(alone)
-            reason = f"{call.op} by itself did not show the slowdown: its ratio was {ratio}"
-    raise NotReproduced(reason)
+            return f"{run.call.op} by itself did not show the slowdown: its ratio was {ratio}"
+        error = (formatting.failure(alone) or "").removesuffix(".")
+        return f"{run.call.op} did not run by itself. {error}"
+    return f"no call of {op} could be recorded. It must run uncompiled, within an op of torch's own"

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.version import Version
 
 from torchtrend.diagnosis.causes import has_lost_time
-from torchtrend.diagnosis.remedies import Candidate, candidates, nearby_versions, undoing
+from torchtrend.diagnosis.remedies import Candidate, candidates, nearby_versions, replacing, undoing
 from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
@@ -55,7 +55,8 @@ def search_remedies(subject: Subject[Any], builds: Sequence[Build], prepare: Pre
     for case, slowdown in slowdowns[:MAX_CASES]:
         ends = by_name[slowdown.baseline], by_name[slowdown.candidate]
         outcomes = list(_Search(subject, prepare, case, slowdown, ends).outcomes())
-        remedies = sorted((o for o in outcomes if isinstance(o, Remedy)), key=lambda o: o.ratio)
+        remedies = [outcome for outcome in outcomes if isinstance(outcome, Remedy)]
+        remedies.sort(key=lambda remedy: (remedy.outputs == "differ", remedy.ratio))
         tried = [outcome for outcome in outcomes if isinstance(outcome, Attempt)]
         results.add_diagnosis(slowdown, replace(slowdown.diagnosis, remedies=remedies, tried=tried))
 
@@ -73,9 +74,17 @@ class _Search:
         slowdown, context = self.slowdown, self.subject.context
         recorded = self.subject.results.op_calls.get(slowdown.key, [])
         reproducer = slowdown.diagnosis.minimal
-        call = reproducer.call if reproducer else next(iter(recorded), None)
         device_type, op = self._options_of_ops().device_type, slowdown.losing_op
-        general = candidates(device_type, op, call, self._nearby_versions())
+        general = candidates(device_type, op, self._nearby_versions())
+        has_numpy = "numpy" in context.environments[slowdown.candidate].facts.libraries
+        # One call of each op will do, and the reproducer's comes first.
+        calls = {call.op: call for call in reversed(recorded) if call.signature}
+        calls |= (
+            {reproducer.call.op: reproducer.call}
+            if reproducer and reproducer.call.signature
+            else {}
+        )
+        general += (c for call in calls.values() for c in replacing(call, device_type, has_numpy))
         undone = undoing(slowdown.diagnosis.related, self._library_packages())
         cases = dict.fromkeys([*undone, *general], self.case)
         if reproducer and not self.subject.runs_in_probes:  # its op's rounds are far shorter
@@ -106,7 +115,8 @@ class _Search:
             # A report's ratios are of the whole time, unless only the steps are slower.
             left = rest.changes["time"] if self.slowdown.is_slower else self._change(rest)
             bounds = left.ratio_low, left.ratio_high
-            return Remedy(candidate.description, left.ratio, rest.outputs, *bounds)
+            code = None if candidate.above_ops else candidate.code  # its description has that
+            return Remedy(candidate.description, left.ratio, rest.outputs, *bounds, code)
         may_help = change.verdict == "unsure" and self._wins_back(change.ratio_low or 0.0)
         return Attempt(candidate.description, "unsure" if may_help else "no_gain")
 
@@ -166,8 +176,8 @@ class _Search:
 
     def _as_build(self, candidate: Candidate) -> Build:
         slower = self.ends[1]
-        inside = candidate.inside and f"{REMEDY_VARIABLE}={candidate.inside}"
-        variables = *slower.settings.variables, *filter(None, [candidate.variable, inside])
+        code = candidate.code and f"{REMEDY_VARIABLE}={candidate.code}"
+        variables = *slower.settings.variables, *filter(None, [candidate.variable, code])
         packages = *slower.settings.packages, *filter(None, [candidate.package])
         return replace(
             slower,

@@ -33,6 +33,8 @@ from torchtrend.worker.sides import Requirements
 Lane = TypeVar("Lane")  # what a subject needs to run its builds on one set of cores
 Pairs = Generator[Pair, None, None]
 
+STEPS_FOR_SHAPES = 3  # show which dimensions vary
+
 read_op_calls = TypeAdapter(list[OpCall]).validate_python  # from a probe's reply
 
 
@@ -52,6 +54,21 @@ class ProfilePlan(Generic[Lane]):
     max_pairs: int
     patience_seconds: float  # after which the fewest pairs will do
     repeats_if_unclear: bool = False  # in a second pair of processes
+
+
+@dataclass(frozen=True)
+class CallsRequest:
+    """Which calls to record. The fields are the arguments of the probe's `start_recording`."""
+
+    op: str
+    shapes: str
+    inside: str | None
+    shapes_vary: bool  # from one step to the next
+    nested: bool = False
+
+    @property
+    def steps(self) -> int:
+        return STEPS_FOR_SHAPES if self.shapes_vary else 1
 
 
 class Subject(ABC, Generic[Lane]):
@@ -135,7 +152,7 @@ class Subject(ABC, Generic[Lane]):
         """End the processes that the lane keeps from one profile to the next."""
 
     def record_op_calls(
-        self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
+        self, lane: Lane, case: Case, comparison: Comparison, request: CallsRequest
     ) -> list[OpCall]:
-        """Run the case in the candidate, and record its calls of an `op` with certain `shapes`."""
+        """Run the case in the candidate, and record its calls of an op."""
         return []

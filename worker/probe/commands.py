@@ -170,7 +170,7 @@ class Commands:
             profile = profiles.profile_calls(call, calls, self._clock, self.stage.device)
         return {**profile, "plain_seconds": plain_seconds}
 
-    def op_calls(self, variant: str | None, calls: int, calls_of: dict[str, str]) -> object:
+    def op_calls(self, variant: str | None, calls: int, calls_of: dict[str, Any]) -> object:
         """Return source code for the slowest calls of the op that `calls_of` names."""
         with self.stage.turn(variant) as call:
             stop_recording = recording.start(self.stage.device, {"calls_of": calls_of})

@@ -18,6 +18,7 @@ from torchtrend.worker.probe import compiler
 _GENERIC_KEYS = "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"
 _libraries: dict[Any, Any] = {}  # by op. A kernel stays registered while its library lives
 _kernels: dict[Any, Callable[..., Any]] = {}
+_remedies: dict[Any, Any] = {}  # the libraries that a remedy has made, by op
 
 
 def is_available() -> bool:
@@ -29,13 +30,33 @@ def overloads(names: str) -> list[Any]:
     """Return those of some names, such as "mm sum.dim_IntList", that this torch has kernels for."""
     paths = (f"{name}.default".split(".")[:2] for name in names.split())
     ops = (getattr(getattr(torch.ops.aten, op, None), overload, None) for op, overload in paths)
-    return [op for op in ops if op and not _has_kernel(op, "CompositeImplicitAutograd")]
+    return [op for op in ops if op and not is_composite(op)]
+
+
+def is_composite(op: Any) -> bool:
+    """True if an op, such as `linear`, is taken apart before it reaches a dispatch mode."""
+    return _has_kernel(op, "CompositeImplicitAutograd")
+
+
+def all_overloads(name: str) -> list[Any]:
+    """Return those of an op in a profile that the dispatcher knows. It may know none."""
+    packet = getattr(torch.ops.aten, name[len("aten::") :], None) if "aten::" in name else None
+    ops = (getattr(packet, overload) for overload in (packet.overloads() if packet else ()))
+    return [op for op in ops if torch._C._dispatch_has_kernel(op.name())]
+
+
+def adopt(op: Any, kernel: Callable[..., Any], library: Any) -> None:
+    """Keep a remedy's kernel in its place, until one of ours takes that and calls it."""
+    _kernels[op], _remedies[op] = kernel, library
 
 
 def register(op: Any, kernel: Callable[..., Any]) -> None:
     """Put the kernel in the op's place, or in that of the one that was registered before."""
     _kernels[op] = kernel
     if op not in _libraries:
+        _remedies.pop(
+            op, None
+        )  # torch allows one kernel from Python, and drops it with its library
         _libraries[op] = torch.library.Library("aten", "IMPL")
         run = compiler.never_compiled(lambda *args, **kwargs: _kernels[op](*args, **kwargs))
         _libraries[op].impl(op, run, "BackendSelect")
@@ -47,12 +68,27 @@ def kernel_of(op: Any) -> Callable[..., Any]:
 
 
 def run_original(op: Any, args: Any, kwargs: Any) -> Any:
-    keys = reduce(or_, map(torch._C._dispatch_keys, tensors_in([args, list(kwargs.values())])))
-    backend_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    key = (keys & backend_keys).highestPriorityTypeId()
+    key = _backend_key(tensors_in([args, list(kwargs.values())]))
     if torch._C._meta_in_tls_dispatch_include():  # the compiler's fake tensors have no memory
         key = torch._C.DispatchKey.Meta
     return op._op_dk(_key_of(op, key), *args, **kwargs)
+
+
+def generic_key(op: Any, tensor: Any) -> str | None:
+    """Return the name of the key whose kernel serves the tensor, unless that is its backend's."""
+    backend_key = _backend_key([tensor])
+    names = (name for name in _GENERIC_KEYS if hasattr(torch._C.DispatchKey, name))
+    return (
+        None
+        if _has_kernel(op, backend_key)
+        else next((n for n in names if _has_kernel(op, n)), None)
+    )
+
+
+def _backend_key(tensors: list[Any]) -> Any:
+    keys = reduce(or_, map(torch._C._dispatch_keys, tensors))
+    backend_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    return (keys & backend_keys).highestPriorityTypeId()
 
 
 @lru_cache(maxsize=None)

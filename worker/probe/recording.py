@@ -14,7 +14,7 @@ def start(device: str, order: dict[str, Any]) -> Stop | None:
     if op_and_shapes := order.get("calls_of"):
         if compiler.graph_count():  # under a dispatch mode, compiled code runs other ops than usual
             return lambda calls: []
-        from torchtrend.worker.probe import op_calls  # torch has dispatch modes from 1.13
+        from torchtrend.worker.probe import op_recorder  # torch has dispatch modes from 1.13
 
-        return op_calls.start_recording(device, **op_and_shapes)
+        return op_recorder.start_recording(device, **op_and_shapes)
     return profiles.start_recording(device) if order.get("profile") else None

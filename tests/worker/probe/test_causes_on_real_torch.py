@@ -1,15 +1,13 @@
-"""Call sites, recorded calls and rewrites, with the tests' own torch in this process."""
-
-import json
+"""Call sites and recorded calls, with the tests' own torch in this process."""
 
 import pytest
 import torch
 from torch import nn
 
 from torchtrend.exports.minimal import program
-from torchtrend.model.op_calls import OpCall
 from torchtrend.model.options import Options
-from torchtrend.worker.probe import kernels, op_calls, profiles, remedy, traces
+from torchtrend.worker.measuring.subject import read_op_calls
+from torchtrend.worker.probe import kernels, op_recorder, profiles, traces
 from torchtrend.worker.probe.clocks import Clock
 
 
@@ -74,7 +72,7 @@ def shapes_in(call, op):
 @pytest.mark.parametrize("op", CALLS)
 def test_a_recorded_call_runs_the_same_op_on_the_same_shapes(op):
     (shapes,) = shapes_in(CALLS[op], op)
-    stop = op_calls.start_recording("cpu", op, shapes)
+    stop = op_recorder.start_recording("cpu", op, shapes)
     CALLS[op]()
     call, scope = stop(1)[0], {"torch": torch}
     exec("\n".join(call["setup"]), scope)
@@ -83,39 +81,72 @@ def test_a_recorded_call_runs_the_same_op_on_the_same_shapes(op):
         assert (scope["x"].stride(), scope["x"].dtype) == ((2, 9), torch.complex64)
 
 
-@pytest.mark.parametrize("op", ["sinh", "sinh_"])
-def test_a_rewrite_converts_that_op_alone_and_gives_the_result_back_as_it_was(op, monkeypatch):
-    order = {
-        "op": f"aten::{op}",
-        "overload": "default",
-        "dtype": "float32",
-        "to": {"dtype": "float64"},
-    }
-    monkeypatch.setenv(remedy.REMEDY_VARIABLE, json.dumps(order))
-    remedy.apply()
-    try:
-        assert len(shapes_in(lambda: getattr(TABLE.clone(), op)(), "aten::to")) >= 1
-        assert shapes_in(lambda: getattr(TABLE.double(), op)().cosh(), "aten::to") == ["[50, 8]"]
-        result = getattr(TABLE.clone(), op)()
-    finally:
-        kernels._libraries.popitem()[1]._destroy()
-    assert torch.equal(result, TABLE.double().sinh().float())
-
-
-def test_a_rewrite_leaves_indices_their_dtype(monkeypatch):
-    order = {"op": "aten::sort", "overload": "default", "dtype": "uint8", "to": {"dtype": "int64"}}
-    monkeypatch.setenv(remedy.REMEDY_VARIABLE, json.dumps(order))
-    remedy.apply()
-    try:
-        values, indices = torch.ops.aten.sort.default(torch.zeros(1000, dtype=torch.uint8))
-    finally:
-        kernels._libraries.popitem()[1]._destroy()
-    assert (values.dtype, indices.max().item()) == (torch.uint8, 999)
-
-
 def test_the_exported_program_runs_and_leaves_its_inputs_as_they_were():
-    stop = op_calls.start_recording("cpu", "aten::clamp_", "")
+    stop = op_recorder.start_recording("cpu", "aten::clamp_", "")
     (TABLE + 9).masked_fill(TABLE > 1, float("inf")).clamp_(min=TABLE - 1, max=TABLE + 1)
-    text = program(OpCall(**stop(1)[0]), Options(threads=torch.get_num_threads()))
-    exec(text.replace("timer.autorange()", "1, 0"), scope := {})
+    text = program(read_op_calls(stop(1))[0], Options(threads=torch.get_num_threads()))
+    exec(text.replace("timer.autorange()[0]", "1"), scope := {})
     assert scope["x"].min() > 4
+
+
+def recorded(call, op, **request):
+    stop = op_recorder.start_recording("cpu", op, "", **request)
+    call()
+    return read_op_calls(stop(1))
+
+
+def inputs_of(call):
+    exec("\n".join(call.setup), scope := {"torch": torch})
+    return scope
+
+
+def test_a_reproducer_has_the_spread_the_ties_and_the_order_of_the_real_values():
+    def like(x):
+        return inputs_of(recorded(x.cosh, "aten::cosh")[0])["x"]
+
+    torch.manual_seed(0)
+    bell = 16 * torch.randn(256, 256)
+    assert like(bell).std().item() == pytest.approx(16, rel=0.05)  # uniform values would have 40
+    assert like(torch.rand(256, 256)).std().item() == pytest.approx(0.29, rel=0.05)
+    assert len(like(torch.randint(8, (256, 256)).float()).unique()) == 8
+    assert (like(bell.sort().values).diff() >= 0).all()
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_call_on_a_sparse_matrix_is_recorded(layout):
+    matrix = torch.eye(50).to_sparse(layout=layout)
+    call = recorded(lambda: torch.mm(matrix, TABLE), "aten::mm")[0]
+    scope = inputs_of(call)
+    assert (scope["x"].layout, eval(call.statement, scope).shape) == (layout, TABLE.shape)
+
+
+def test_the_composite_around_an_op_is_recorded_too():
+    index = torch.randint(8, (50, 3))
+    *_, outer = recorded(
+        lambda: torch.take_along_dim(TABLE, index, 1), "aten::gather", inside="aten::take_along_dim"
+    )
+    assert outer.statement == "torch.take_along_dim(x, y, 1)"
+    assert eval(outer.statement, inputs_of(outer)).shape == (50, 3)
+
+
+def test_an_op_is_recorded_where_another_calls_it(monkeypatch):
+    monkeypatch.setattr(kernels, "_libraries", {})
+    monkeypatch.setattr(kernels, "_kernels", {})
+    weights = TABLE.abs()
+    (call,) = recorded(lambda: weights.multinomial(2), "aten::exponential_", nested=True)
+    assert (call.op, call.signature.in_place) == ("aten::exponential_", True)
+
+
+def test_calls_with_new_shapes_vary_only_the_dimension_that_the_program_varies():
+    weight = torch.ones(2, 40, 3)
+
+    def steps():
+        for length in (100, 120, 140):
+            nn.functional.conv1d(torch.randn(1, 40, length), weight)
+
+    assert not any(call.new_shapes for call in recorded(steps, "aten::convolution"))
+    *_, call = recorded(steps, "aten::convolution", shapes_vary=True)
+    scope = inputs_of(call)
+    shapes = {tuple(eval(call.statement, scope).shape) for _ in range(50)}
+    assert len(shapes) == 50 and {shape[:2] for shape in shapes} == {(1, 2)}

@@ -20,7 +20,7 @@ from torchtrend.worker.measuring.budget import Budget
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.failures import OF_CROWDING, Incident
 from torchtrend.worker.measuring.results import Results
-from torchtrend.worker.measuring.subject import ProfilePlan
+from torchtrend.worker.measuring.subject import CallsRequest, ProfilePlan
 from torchtrend.worker.subjects.programs import figures, turns
 from torchtrend.worker.subjects.programs.first_runs import FirstRuns
 from torchtrend.worker.subjects.programs.launcher import Lane
@@ -104,9 +104,9 @@ class Command(ProgramSubject):
         return self._profiler.plan(case, comparison)
 
     def record_op_calls(
-        self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
+        self, lane: Lane, case: Case, comparison: Comparison, request: CallsRequest
     ) -> list[OpCall]:
-        return self._profiler.record_op_calls(lane, case, comparison, op)
+        return self._profiler.record_op_calls(lane, case, comparison, request)
 
     def _run_in_turns(
         self, lane: Lane, builds: Sequence[str], plan: Plan, seed: int

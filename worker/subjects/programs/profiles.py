@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 
@@ -17,7 +17,13 @@ from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Profile
 from torchtrend.model.op_calls import OpCall
 from torchtrend.worker.measuring.profiling import without_warm_up
-from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan, read_op_calls
+from torchtrend.worker.measuring.subject import (
+    CallsRequest,
+    NoProfile,
+    Pairs,
+    ProfilePlan,
+    read_op_calls,
+)
 from torchtrend.worker.subjects.programs import plans, turns
 from torchtrend.worker.subjects.programs.first_runs import FirstRuns
 from torchtrend.worker.subjects.programs.launcher import Lane
@@ -53,15 +59,16 @@ class Profiler:
         return None
 
     def record_op_calls(
-        self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
+        self, lane: Lane, case: Case, comparison: Comparison, request: CallsRequest
     ) -> list[OpCall]:
         """Record the calls of one pass, or of the whole run if that is what was profiled."""
         plan = self._plan_for(case, comparison, comparison.changes[comparison.profiled_metric])
+        op = asdict(request)
         hooks = plan.for_hooks() if plan else self._whole_run() | {"calls_of": op}
         with self._launcher.start(lane, comparison.candidate, **hooks) as run:
             turns.start([run], plan or Plan())
             if run.is_between_steps:
-                run.order(steps=1, calls_of=op)
+                run.order(steps=request.steps, calls_of=op)
                 run.advance()
         events = [*run.events["gate"], *run.events["profile"]]
         return read_op_calls(next((event["ops"] for event in events if event["ops"]), []))

@@ -4,7 +4,7 @@ import math
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 
@@ -27,7 +27,13 @@ from torchtrend.worker.measuring.failures import Incident, checked_failure
 from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.refusals import describe_refusals
 from torchtrend.worker.measuring.results import ComparisonKey, Results
-from torchtrend.worker.measuring.subject import NoProfile, Pairs, ProfilePlan, read_op_calls
+from torchtrend.worker.measuring.subject import (
+    CallsRequest,
+    NoProfile,
+    Pairs,
+    ProfilePlan,
+    read_op_calls,
+)
 from torchtrend.worker.subjects.programs.launcher import Lane
 from torchtrend.worker.subjects.programs.program import (
     MAX_PROFILE_PAIRS,
@@ -311,11 +317,11 @@ class Tests(ProgramSubject):
         self._profiled_stack.close()
 
     def record_op_calls(
-        self, lane: Lane, case: Case, comparison: Comparison, op: dict[str, str]
+        self, lane: Lane, case: Case, comparison: Comparison, request: CallsRequest
     ) -> list[OpCall]:
         build = comparison.candidate
         self._start_profiled(lane, [build])
-        reply = self._turns.ask(self._profiled[build], case, build, calls_of=op)
+        reply = self._turns.ask(self._profiled[build], case, build, calls_of=asdict(request))
         return [] if isinstance(reply, Incident) else read_op_calls(reply["ops"])
 
     @contextmanager

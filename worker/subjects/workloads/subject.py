@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 from pydantic import TypeAdapter
@@ -28,6 +28,7 @@ from torchtrend.worker.measuring.profiling import without_warm_up
 from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.measuring.rounds import Rounds
 from torchtrend.worker.measuring.subject import (
+    CallsRequest,
     NoProfile,
     Pairs,
     ProfilePlan,
@@ -222,12 +223,12 @@ class Workloads(Subject[Probes]):
         lane.retire(lane.processes)
 
     def record_op_calls(
-        self, lane: Probes, case: Case, comparison: Comparison, op: dict[str, str]
+        self, lane: Probes, case: Case, comparison: Comparison, request: CallsRequest
     ) -> list[OpCall]:
         setup, build = LoadedSetup(lane, self.results, [case]), comparison.candidate
-        calls = cycles_of(self.results, case).get(build, 1)
+        calls = max(request.steps, cycles_of(self.results, case).get(build, 1))
         with setup.held_by([build]):
-            reply = setup.ask(case, build, "op_calls", calls=calls, calls_of=op)
+            reply = setup.ask(case, build, "op_calls", calls=calls, calls_of=asdict(request))
         lane.retire([build])  # a failure leaves the dispatch mode on
         return read_op_calls(reply or [])
 
