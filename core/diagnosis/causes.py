@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from torchtrend.diagnosis import parts
+from torchtrend.diagnosis import compiled, parts
+from torchtrend.diagnosis.compiled import Compilations
 from torchtrend.diagnosis.profiles import (
     Breakdown,
     Profiles,
@@ -13,7 +14,7 @@ from torchtrend.diagnosis.profiles import (
 )
 from torchtrend.model.causes import (
     Cause,
-    CompileCause,
+    CompiledCause,
     ImportCause,
     OpCause,
     PartCause,
@@ -23,9 +24,11 @@ from torchtrend.model.causes import (
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.measurements import Survey
+from torchtrend.model.metrics import Metric
 
 # Profiles of whole runs cannot take turns, so they show only a change that is far above the noise.
 SHOWN_SHARE = 0.25  # of the time outside imports
+FIRST_METRICS: tuple[Metric, ...] = "first_call", "first_step"  # which hold the time to compile
 
 
 def explain(
@@ -33,6 +36,7 @@ def explain(
     before: Survey | None,
     after: Survey | None,
     profiles: Profiles | None = None,
+    compilations: Compilations | None = None,
 ) -> Comparison:
     """Return the comparison with its causes. `profiles` are those of `change_to_profile`."""
     causes = {
@@ -41,14 +45,20 @@ def explain(
         if change.has_worsened and before and after
         if (cause := _surveyed_cause(comparison, change, before, after))
     }
+    for first in filter(None, map(comparison.changes.get, FIRST_METRICS)):
+        is_open = first.has_worsened and first.metric not in causes
+        if is_open and compilations and (compiling := compiled.compile_time(first, compilations)):
+            causes[first.metric] = compiling
     if cause := _cause_outside_profiles(comparison):
         return replace(comparison, causes=causes | {"time": cause})
     change = change_to_profile(comparison, before, after)
     if change is None or profiles is None:
         return replace(comparison, causes=causes)
     breakdown = _break_down(comparison, change, profiles)
-    if breakdown.cause and (isinstance(breakdown.cause, OpCause) or change.metric not in causes):
-        causes[change.metric] = breakdown.cause
+    cause = breakdown.cause
+    cause = compiled.lost_time(cause, compilations, profiles.pairs) if compilations else cause
+    if cause and (isinstance(cause, OpCause | CompiledCause) or change.metric not in causes):
+        causes[change.metric] = cause
     # The ops add up to the case's time, which for a program holds all of its steps.
     run, unexplained = comparison.program, breakdown.unexplained_seconds
     steps = run.steps_in_time if run and change.metric == "step" else 1
@@ -133,8 +143,7 @@ def _surveyed_cause(
     if change.metric == "import":
         return _slower_import(change, before.imports, after.imports)
     if change.metric == "first_call":
-        compiling = CompileCause(before.graphs, after.graphs) if after.graphs else None
-        return _all_imports(change, before.imports, after.imports) or compiling
+        return _all_imports(change, before.imports, after.imports)
     return None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from torchtrend.diagnosis.stand_ins import stand_ins
-from torchtrend.model.causes import OpChange, RelatedChange
+from torchtrend.model.causes import CompiledCause, OpChange, RelatedChange
 from torchtrend.model.op_calls import OpCall
 
 # Each variable and switch comes with a pattern for the names of the ops that it acts on.
@@ -42,6 +42,23 @@ SWITCHES = {
         "torch.backends.mha.set_fastpath_enabled(False)": _ATTENTION,
     },
 }
+_RECOMPILES = [
+    "torch._dynamo.config.allow_unspec_int_on_nn_module = True",
+    "torch._dynamo.config.cache_size_limit = 64",
+]
+COMPILER_SWITCHES = {
+    "breaks": [
+        "torch._dynamo.config.capture_scalar_outputs = True",
+        "torch._dynamo.config.capture_dynamic_output_shape_ops = True",
+    ],
+    "recompiles": _RECOMPILES[:1],
+    "recompile_limit": _RECOMPILES,
+    "fusion": ["torch._inductor.config.aggressive_fusion = True"],
+    "wrappers": ["torch._inductor.config.size_asserts = False"],
+}
+NO_EFFECT_ON_STEPS = r"_cache$|caching|debug|warn|\.trace\.|timeout|autotune|aot_inductor|_names$"
+FOR_CARDS = r"|triton|cuda|rocm|xpu|cutlass|gemm"
+MAX_CHANGED_DEFAULTS = 6
 # Without it, torch refuses a cuDNN of a lower minor version than it was compiled against (`_init`
 # in torch/backends/cudnn/__init__.py).
 OLDER_CUDNN = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1"
@@ -57,15 +74,18 @@ class Candidate:
     above_ops: bool = False  # it may choose other ops, so one op by itself says nothing of it
 
 
-def candidates(device_type: str, op: OpChange | None, versions: Sequence[str]) -> list[Candidate]:
-    """Return the versions, variables and switches to try. With no blamed `op` that is all."""
+def using(versions: Sequence[str]) -> list[Candidate]:
+    return [Candidate(f"use torch {version}", version=version) for version in versions]
+
+
+def switching(device_type: str, op: OpChange | None) -> list[Candidate]:
+    """Return the variables and switches that bear on the op. With no blamed `op` that is all."""
 
     def bears(pattern: str) -> bool:
         return op is None or bool(re.search(pattern, f"{op.op} {op.inside}", re.IGNORECASE))
 
     variables = [name for name, pattern in VARIABLES[device_type].items() if bears(pattern)]
     return [
-        *(Candidate(f"use torch {version}", version=version) for version in versions),
         *(Candidate(f"set {variable}", variable=variable) for variable in variables),
         *(_adding(setting) for setting, pattern in SWITCHES[device_type].items() if bears(pattern)),
     ]
@@ -75,6 +95,26 @@ def replacing(call: OpCall, device_type: str, has_numpy: bool) -> Iterator[Candi
     """Yield the other ways to compute the op of a recorded call."""
     for stand_in in stand_ins(call, device_type, has_numpy):
         yield Candidate(stand_in.description, code=stand_in.code)
+
+
+def for_compiled_code(
+    cause: CompiledCause, before: Mapping[str, str], after: Mapping[str, str], device_type: str
+) -> Iterator[Candidate]:
+    """Yield the switches for such a cause, and those whose defaults differ, alone and together."""
+    unrelated = NO_EFFECT_ON_STEPS + ("" if device_type == "cuda" else FOR_CARDS)
+    changed = [
+        f"{name} = {old}"
+        for name, old in before.items()
+        if after.get(name, old) != old and not re.search(unrelated, name)
+    ]
+    # Each takes a compilation, so those of the part that is to blame come first.
+    part = "_inductor" if cause.what in ("fusion", "fallback", "kernel") else "_dynamo"
+    changed.sort(key=lambda statement: part not in statement)
+    known = [s for s in COMPILER_SWITCHES.get(cause.what, []) if s.partition(" ")[0] in after]
+    yield from map(_adding, [*changed[:MAX_CHANGED_DEFAULTS], *known])
+    if len(changed) > 1:
+        description = f"set {len(changed)} defaults of Dynamo and Inductor back"
+        yield Candidate(description, code=_code(changed), above_ops=True)
 
 
 def undoing(related: Sequence[RelatedChange], packages: Mapping[str, str]) -> Iterator[Candidate]:
@@ -94,7 +134,14 @@ def undoing(related: Sequence[RelatedChange], packages: Mapping[str, str]) -> It
 
 
 def _adding(statement: str) -> Candidate:
-    return Candidate(f"add {statement}", code=f"import torch\n{statement}\n", above_ops=True)
+    return Candidate(f"add {statement}", code=_code([statement]), above_ops=True)
+
+
+def _code(statements: Sequence[str]) -> str:
+    """Return the statements after their imports. `import torch` leaves the compiler's out."""
+    configs = re.findall(r"torch\._\w+\.config", " ".join(statements))
+    imports = (f"import {module}" for module in sorted({"torch", *configs}))
+    return "".join(f"{line}\n" for line in [*imports, *statements])
 
 
 def nearby_versions(

@@ -1,11 +1,15 @@
 """How causes, native code and remedies read."""
 
+from dataclasses import replace
+
 from torchtrend.formatting.changes import amount
+from torchtrend.formatting.compiled import compile_time, compiled_change
 from torchtrend.formatting.units import change, count, duration, interval, printable
 from torchtrend.model.causes import (
     ON_THE_CARD,
     Attempt,
     CompileCause,
+    CompiledCause,
     Diagnosis,
     Gain,
     HiddenLoss,
@@ -64,8 +68,9 @@ def cause(comparison: Comparison, metric: Metric | None = None) -> str | None:
         case ImportCause():
             return _imports(known, metric)
         case CompileCause():
-            graphs = count(known.candidate_graphs, "graph")
-            return f"It compiles {graphs}, against {known.baseline_graphs}."
+            return _one_line(compile_time(known))
+        case CompiledCause():
+            return _compiled(comparison, known)
         case WaitCause():
             return _wait(known)
         case PartCause():
@@ -198,6 +203,15 @@ def _lost_time(comparison: Comparison, known: OpCause | OverheadCause | UnknownC
     if not isinstance(known, UnknownCause) or known.seconds:
         return f"{text}{_of_one_step(comparison)}"
     return f"{text} {known.error}" if known.error else text
+
+
+def _compiled(comparison: Comparison, known: CompiledCause) -> str:
+    text = _one_line(compiled_change(known))
+    if known.op is None:
+        return text
+    # Its line would be the one that calls the compiled function, and its shapes one kernel's name.
+    op = replace(known.op, shapes=[], source=None, other_sources=[], module=None)
+    return f"{text} In the profile, {_blamed_op(op)}.{_of_one_step(comparison)}"
 
 
 def _of_one_step(comparison: Comparison) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from torchtrend.model.compilations import Stage
 from torchtrend.model.op_calls import OpCall
 from torchtrend.model.programs import Part, Wait
 from torchtrend.model.results import Outputs
@@ -205,11 +206,36 @@ class ImportCause:
 
 
 @dataclass(frozen=True)
+class CompiledCause:
+    """What has changed in compiled code that got slower."""
+
+    what: Literal[
+        "breaks",
+        "recompiles",
+        "recompile_limit",
+        "fusion",
+        "fallback",
+        "kernel",
+        "guards",
+        "wrappers",
+    ]
+    ops: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    reason: str | None = None  # Dynamo's words on a break, or the guard that fails
+    counts: tuple[int, int] | None = None  # of graphs or loops, in the baseline and the candidate
+    op: OpChange | None = None  # where the profiles show the time
+    kind: Literal["compiled"] = "compiled"
+
+
+@dataclass(frozen=True)
 class CompileCause:
-    """The graphs that torch.compile makes in a slower first call."""
+    """The work of torch.compile in a slower first call or step."""
 
     baseline_graphs: int
     candidate_graphs: int
+    more_graphs: CompiledCause | None = None  # why the candidate has them
+    stage: Stage | None = None  # that holds most of the time added
+    stage_seconds: tuple[float, float] | None = None
     kind: Literal["compile"] = "compile"
 
 
@@ -248,6 +274,7 @@ Cause = (
     | HiddenLoss
     | ImportCause
     | CompileCause
+    | CompiledCause
     | WaitCause
     | PartCause
     | UnknownCause

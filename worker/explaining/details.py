@@ -7,7 +7,7 @@ from torchtrend.diagnosis.op_changes import shapes_vary
 from torchtrend.diagnosis.profiles import is_on_device
 from torchtrend.diagnosis.related import related_changes
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Diagnosis, NativeChange, commits_link
+from torchtrend.model.causes import CompiledCause, Diagnosis, NativeChange, commits_link
 from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.explaining import minimal, native
 from torchtrend.worker.measuring.lanes import share_among_lanes
@@ -17,6 +17,7 @@ from torchtrend.worker.subjects.workloads.probes import Probes, open_probes
 MAX_CASES = 40  # of a job, since each takes a few seconds
 LEFT_OUT = f"only the {MAX_CASES} worst cases of a job get that. Run this one by itself"
 MORE_CALLS = "its op is called more often, which one call of it cannot show"
+IS_COMPILED = "its time is lost in compiled code, which no call of one op can show"
 NEEDS_RANKS = "its op is a collective, which takes several ranks"
 
 Slowdown = tuple[Case, Comparison]
@@ -69,6 +70,8 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
 def _why_not_alone(comparison: Comparison) -> str | None:
     """Return why one call of the blamed op cannot show the slowdown, if that is known."""
     op = comparison.losing_op
+    if isinstance(comparison.cause, CompiledCause):
+        return IS_COMPILED
     if op and op.is_collective:
         return NEEDS_RANKS
     return MORE_CALLS if op and op.runs_more_often and not op.inside else None

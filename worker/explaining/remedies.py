@@ -9,12 +9,20 @@ from typing import Any
 from packaging.version import Version
 
 from torchtrend.diagnosis.causes import has_lost_time
-from torchtrend.diagnosis.remedies import Candidate, candidates, nearby_versions, replacing, undoing
+from torchtrend.diagnosis.remedies import (
+    Candidate,
+    for_compiled_code,
+    nearby_versions,
+    replacing,
+    switching,
+    undoing,
+    using,
+)
 from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Attempt, Remedy
+from torchtrend.model.causes import Attempt, CompiledCause, Remedy
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
@@ -30,6 +38,7 @@ from torchtrend.worker.measuring.rounds import Rounds
 from torchtrend.worker.measuring.subject import Subject
 from torchtrend.worker.probe.variables import REMEDY_VARIABLE
 from torchtrend.worker.subjects import subject_class
+from torchtrend.worker.subjects.workloads.probes import open_probes
 
 MAX_CASES = 5  # of a job, since each takes minutes
 CANDIDATES_AT_ONCE = 5  # each holds a torch in memory
@@ -72,21 +81,8 @@ class _Search:
     def outcomes(self) -> Iterator[Remedy | Attempt]:
         """Screen all candidates in two rounds, and judge the promising ones in fresh processes."""
         slowdown, context = self.slowdown, self.subject.context
-        recorded = self.subject.results.op_calls.get(slowdown.key, [])
         reproducer = slowdown.diagnosis.minimal
-        device_type, op = self._options_of_ops().device_type, slowdown.losing_op
-        general = candidates(device_type, op, self._nearby_versions())
-        has_numpy = "numpy" in context.environments[slowdown.candidate].facts.libraries
-        # One call of each op will do, and the reproducer's comes first.
-        calls = {call.op: call for call in reversed(recorded) if call.signature}
-        calls |= (
-            {reproducer.call.op: reproducer.call}
-            if reproducer and reproducer.call.signature
-            else {}
-        )
-        general += (c for call in calls.values() for c in replacing(call, device_type, has_numpy))
-        undone = undoing(slowdown.diagnosis.related, self._library_packages())
-        cases = dict.fromkeys([*undone, *general], self.case)
+        cases = dict.fromkeys([*self._changes(), *using(self._nearby_versions())], self.case)
         if reproducer and not self.subject.runs_in_probes:  # its op's rounds are far shorter
             workload = minimal.as_workload(context, reproducer.call, self.case)
             cases |= {candidate: workload for candidate in cases if not candidate.above_ops}
@@ -100,6 +96,26 @@ class _Search:
                     yield Attempt(candidate.description, "no_gain" if effect else "failed")
         for candidate, effect in self._measure(self.case, promising, MAX_ROUNDS):
             yield self._outcome(candidate, effect)
+
+    def _changes(self) -> Iterator[Candidate]:
+        """Yield the candidates that keep the slower build's torch."""
+        slowdown, context = self.slowdown, self.subject.context
+        device_type = self._options_of_ops().device_type
+        if isinstance(slowdown.cause, CompiledCause):
+            with open_probes(context, slowdown.pair) as (probes,):
+                defaults = probes.broadcast(slowdown.pair, "compiler_defaults")
+            context.end_fork_servers()
+            before, after = (defaults.get(build, {}) for build in slowdown.pair)
+            yield from for_compiled_code(slowdown.cause, before, after, device_type)
+            return
+        yield from undoing(slowdown.diagnosis.related, self._library_packages())
+        has_numpy = "numpy" in context.environments[slowdown.candidate].facts.libraries
+        # The first recorded call of each op will do, unless another is the reproducer.
+        calls = self.subject.results.op_calls.get(slowdown.key, [])[::-1]
+        calls += [slowdown.diagnosis.minimal.call] if slowdown.diagnosis.minimal else []
+        for call in {call.op: call for call in calls if call.signature}.values():
+            yield from replacing(call, device_type, has_numpy)
+        yield from switching(device_type, slowdown.losing_op)
 
     def _options_of_ops(self) -> Options:
         """Return the options, with the threads and the device that the case's ops ran with."""
@@ -115,8 +131,7 @@ class _Search:
             # A report's ratios are of the whole time, unless only the steps are slower.
             left = rest.changes["time"] if self.slowdown.is_slower else self._change(rest)
             bounds = left.ratio_low, left.ratio_high
-            code = None if candidate.above_ops else candidate.code  # its description has that
-            return Remedy(candidate.description, left.ratio, rest.outputs, *bounds, code)
+            return Remedy(candidate.description, left.ratio, rest.outputs, *bounds, candidate.code)
         may_help = change.verdict == "unsure" and self._wins_back(change.ratio_low or 0.0)
         return Attempt(candidate.description, "unsure" if may_help else "no_gain")
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 from itertools import product
 
 from torchtrend.diagnosis.causes import explain
+from torchtrend.diagnosis.compiled import Compilations
 from torchtrend.diagnosis.profiles import Profiles
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Diagnosis
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.compilations import Compilation
 from torchtrend.model.digests import Digest
 from torchtrend.model.findings import Finding
 from torchtrend.model.measurements import Measurement, Record, Sample
@@ -42,6 +44,7 @@ class Results:
         self.digests: dict[Key, Digest] = {}  # of the results of calls, once they are confirmed
         self.findings: list[Finding] = []  # those that cannot be derived from the records
         self.profiles: dict[ComparisonKey, Profiles] = {}
+        self.compilations: dict[Key, Compilation] = {}
         self.op_calls: dict[ComparisonKey, list[OpCall]] = {}  # recorded calls of the blamed op
         self._diagnoses: dict[ComparisonKey, Diagnosis] = defaultdict(Diagnosis)
         self.suspended: set[Key] = set()  # what the failure policy keeps from running
@@ -127,9 +130,14 @@ class Results:
                 self.measurement(case, plain.baseline).survey,
                 self.measurement(case, plain.candidate).survey,
                 self.profiles.get(plain.key),
+                self.compilations_of(plain),
             )
             for plain in self.compare(case, pairs)
         ]
+
+    def compilations_of(self, comparison: Comparison) -> Compilations | None:
+        before, after = (self.compilations.get((comparison.case, b)) for b in comparison.pair)
+        return (before, after) if before and after else None
 
     def worst_first(self) -> list[tuple[Case, Comparison]]:
         rows = [(c, row) for c in self.cases for row in self.compare_with_causes(c, self.pairs)]

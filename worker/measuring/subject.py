@@ -12,7 +12,7 @@ Verdicts, budgets, failures and saving then come for free. Every other method ha
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
@@ -22,7 +22,9 @@ from torchtrend.model.cases import Case
 from torchtrend.model.causes import UnknownCause
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.compilations import Compilation
 from torchtrend.model.op_calls import OpCall
+from torchtrend.secrets import Secrets
 from torchtrend.stats.schedule import Need
 from torchtrend.worker.measuring.budget import Budget
 from torchtrend.worker.measuring.context import Context
@@ -36,6 +38,18 @@ Pairs = Generator[Pair, None, None]
 STEPS_FOR_SHAPES = 3  # show which dimensions vary
 
 read_op_calls = TypeAdapter(list[OpCall]).validate_python  # from a probe's reply
+_read_compilation = TypeAdapter(Compilation).validate_python
+
+
+def read_compilation(fields: object, secrets: Secrets) -> Compilation:
+    """Return a probe's reply as a compilation. A guard may quote any of the user's values."""
+    found = _read_compilation(fields)
+    mask = secrets.mask_output
+    return replace(
+        found,
+        breaks=[replace(each, reason=mask(each.reason)) for each in found.breaks],
+        recompiles=[replace(each, guard=mask(each.guard)) for each in found.recompiles],
+    )
 
 
 class NoProfile(Exception):

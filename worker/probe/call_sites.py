@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
-from typing import Any, Iterator, Optional, Tuple
+from typing import Any, Iterator, Optional, Sequence, Tuple
 
 import torch
 
@@ -41,12 +41,15 @@ def read_mark(event_name: str) -> CallSite:
     return source, module
 
 
+def innermost_line(stack: Sequence[tuple[str, object]]) -> str | None:
+    """Return the last of some files and line numbers that is the user's."""
+    places = ((_user_file(filename), number) for filename, number in reversed(stack))
+    return next((f"{file}:{number}" for file, number in places if file), None)
+
+
 @contextmanager
 def marking() -> Iterator[None]:
-    """Mark call sites, unless torch.compile is in use: it would compile the trace function too."""
-    if compiler.graph_count():
-        yield
-        return
+    """Mark call sites. The ops of a compiled function get the line that calls it."""
     tracer, previous_trace = _Tracer(), sys.gettrace()
     open_frames = [frame for frame in _stack(sys._getframe()) if frame.f_trace is None]
     for frame in open_frames:  # a program's main loop is under way already
@@ -65,9 +68,12 @@ class _Tracer:
     def __init__(self) -> None:
         self._site, self._marks_left = UNKNOWN, MAX_MARKS
         self._sites = Sites()
+        self._is_compiled = compiler.watch_from(self.enter_frame, self._trace)
 
     def enter_frame(self, frame: FrameType, event: str = "", _: object = None) -> Any:
         """Return the trace function for a frame of the user's or of a module's call, else None."""
+        if self._is_compiled():
+            return None
         if self._marks_left > 0 and _user_file(frame.f_code.co_filename):
             return self._trace
         if self._marks_left <= 0 or frame.f_code.co_name != MODULE_CALL:
@@ -81,7 +87,7 @@ class _Tracer:
         if self._marks_left <= 0:
             frame.f_trace = None
             return None
-        if event in ("line", "return"):
+        if event in ("line", "return") and not self._is_compiled():
             self.mark(frame if event == "line" else frame.f_back)
         return self._trace
 

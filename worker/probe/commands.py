@@ -12,7 +12,16 @@ from typing import Any
 
 import torch
 
-from torchtrend.worker.probe import compiler, garbage, heap, profiles, recording, remedy, syncs
+from torchtrend.worker.probe import (
+    compile_log,
+    compiler,
+    garbage,
+    heap,
+    profiles,
+    recording,
+    remedy,
+    syncs,
+)
 from torchtrend.worker.probe.clocks import Clock, CudaClock
 from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.first_pass import call_with_a_nudge, run_first_pass
@@ -29,6 +38,7 @@ class Commands:
         torch.set_num_threads(threads)
         if device == "cuda":
             _require_cuda()
+        compile_log.install()
         remedy.apply()
         self._clock = CudaClock() if device == "cuda" else Clock()
         self._retries_left = 0
@@ -42,6 +52,12 @@ class Commands:
 
     def defaults(self) -> dict[str, str]:
         return self.stage.switches.describe_defaults()
+
+    def compilation(self, variant: str | None) -> dict[str, Any] | None:
+        return result_or_none(compile_log.read)
+
+    def compiler_defaults(self) -> dict[str, str]:
+        return result_or_none(compile_log.switch_defaults) or {}
 
     def late_imports(self) -> list[str]:
         """Return the slow modules that cases have imported, for the fork server to preload."""

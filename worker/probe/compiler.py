@@ -27,6 +27,25 @@ def never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return holder()  # type: ignore[no-any-return]
 
 
+def watch_from(*functions: Any) -> Callable[[], bool]:
+    """Return a test for whether a compiled function is running, which those functions may call.
+
+    Dynamo would compile a trace function too. It now leaves these alone, but not what they call.
+    """
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    if frames is None:
+        return bool
+    set_hook = sys.modules["torch"]._C._dynamo.eval_frame.set_eval_frame
+
+    def is_compiled() -> bool:
+        set_hook(hook := set_hook(None))
+        return hook is not None
+
+    for function in (*functions, is_compiled):
+        frames.skip_code(function.__code__)
+    return is_compiled
+
+
 def reset() -> None:
     """Forget compiled code, or the next size of a model would be compiled with dynamic shapes."""
     dynamo = sys.modules.get("torch._dynamo")

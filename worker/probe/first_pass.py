@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from torchtrend.worker.probe import (
+    compile_log,
     compiler,
     digest,
     heap,
@@ -57,6 +58,7 @@ def run_first_pass(
         rng_after_set_up = digest.rng_states(device)
         result, survey = _time_first_call(call, clock)
         imported, graphs = len(sys.modules) > module_count, compiler.graph_count()
+        compiles = result_or_none(compile_log.read)
         unstable = digest.rng_states(device) != rng_after_set_up
         with meter.pause():
             outputs = result_or_none(digest.describe_outputs, result) or []
@@ -79,6 +81,7 @@ def run_first_pass(
             trace = result_or_none(profiles.trace_calls, call, 1, clock, device)
             unstable = unstable or (trace is not None and trace.draws_random_numbers())
     return {
+        "compiles": compiles,
         "survey": survey,
         "trial": trial,
         "digest": {
@@ -108,6 +111,7 @@ def _time_first_call(call: Call, clock: Clock) -> tuple[object, dict[str, Any]]:
     """Return the call's result, and its time with the imports and graphs that may explain it."""
     graphs = compiler.graph_count()
     imports.seconds_by_module.clear()
+    compile_log.forget_seconds()
     clock.synchronize()
     start = perf_counter()
     result = call()

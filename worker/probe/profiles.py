@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from torchtrend.worker.probe import call_sites
+from torchtrend.worker.probe import call_sites, compile_log
 from torchtrend.worker.probe.clocks import Call, Clock, Preemption
 from torchtrend.worker.probe.traces import CALLS_MARK, Trace
 
@@ -39,7 +39,7 @@ def trace_calls(
 ) -> Trace:
     """Return the profiler's events during the calls, trying again if it loses a kernel."""
     for settling_seconds in SETTLING_SECONDS:
-        marking = call_sites.marking() if mark_sites else nullcontext()
+        marking = _marking() if mark_sites else nullcontext()
         clock.synchronize()
         with tracing(device) as trace:
             if settling_seconds:
@@ -63,7 +63,7 @@ def start_recording(device: str) -> Callable[[int], list[dict[str, Any]]]:
     trace = contexts.enter_context(tracing(device))
     if device == "cuda":
         sleep(SETTLING_SECONDS[1])
-    contexts.enter_context(call_sites.marking())
+    contexts.enter_context(_marking())
 
     def stop(calls: int) -> list[dict[str, Any]]:
         contexts.close()
@@ -71,6 +71,12 @@ def start_recording(device: str) -> Callable[[int], list[dict[str, Any]]]:
         return trace.op_times(calls)
 
     return stop
+
+
+@contextmanager
+def _marking() -> Iterator[None]:
+    with compile_log.marking_kernels(), call_sites.marking():
+        yield
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import torch
 
 from torchtrend.authoring import Workload
 from torchtrend.loading import load
-from torchtrend.worker.probe import compiler, heap, memory
+from torchtrend.worker.probe import compile_log, compiler, heap, memory
 from torchtrend.worker.probe.clocks import Call
 from torchtrend.worker.probe.garbage import Collector
 from torchtrend.worker.probe.switches import State, Switches
@@ -89,6 +89,7 @@ class Stage:
         self.calls, self._state_by_variant = {}, {}
         self.collector = Collector(self.device)
         compiler.reset()
+        compile_log.clear()
         gc.collect()
         gc.freeze()  # what is left has been imported, and need never be searched again
         heap.release()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, Iterator
 
-from torchtrend.worker.probe import call_sites
+from torchtrend.worker.probe import call_sites, compiled_parts
+from torchtrend.worker.probe.compile_log import KERNEL_MARK
 
 CALLS_MARK = "torchtrend::calls"  # the name of the event around the calls that count
 BACKWARD_PREFIX = "autograd::engine"
@@ -14,6 +15,10 @@ KERNEL_LAUNCH = re.compile(r"cu(da)?Launch(Cooperative)?Kernel")
 GRAPH_LAUNCH, GRAPH = re.compile(r"cu(da)?GraphLaunch"), "CUDA graph"
 # NCCL's kernels belong to this event, within the op (torch/csrc/distributed/c10d/ParamCommsUtils).
 COLLECTIVE_DETAILS = "record_param_comms"
+CACHE_LOOKUP = "TorchDynamo Cache Lookup"
+COMPILED_WRAPPER = re.compile(
+    r"^Torch-Compiled Region|CompiledFunction|Call CompiledFxGraph|^AOTDispatcher |^Pregraph "
+)
 RANDOM_OP = re.compile(
     r"aten::_?(rand|normal|uniform|bernoulli|multinomial|exponential|geometric|cauchy|poisson"
     r"|log_normal|binomial|native_dropout|fused_dropout|standard_gamma|sample_dirichlet|rrelu)"
@@ -80,11 +85,12 @@ class Trace:
             # A call of the CUDA runtime is a launch, or a wait for work that other ops own.
             if RUNTIME_CALL.match(name) or name in PROFILER_OVERHEAD:
                 continue
+            is_part = name == _compiled_part(event)
             site = {"source": source, "module": module, "backward": backward}
             key = {
                 "op": name,
-                "shapes": input_shapes(event),
-                "inside": _outer_op(event, name),
+                "shapes": _compiled_detail(event, name) if is_part else input_shapes(event),
+                "inside": None if is_part else _outer_op(event, name),
                 **site,
             }
             row = rows.setdefault(
@@ -135,13 +141,30 @@ def _with_call_sites(events: list[Any]) -> Iterator[tuple[Any, call_sites.CallSi
         yield event, forward_site or site, forward_site is not None
 
 
+def _compiled_part(event: Any) -> str | None:
+    """Return the part of torch.compile's work that an event belongs to, unless it is an op."""
+    if any(parent.name == compiled_parts.COMPILING for parent in with_parents(event)):
+        return compiled_parts.COMPILING
+    if event.name.startswith(KERNEL_MARK):
+        return compiled_parts.KERNELS
+    if event.name == CACHE_LOOKUP:  # up to 2.1 it goes on until the function returns
+        return compiled_parts.WRAPPERS if event.cpu_children else compiled_parts.GUARDS
+    return compiled_parts.WRAPPERS if COMPILED_WRAPPER.search(event.name) else None
+
+
+def _compiled_detail(event: Any, part: str) -> str:
+    return str(event.name)[len(KERNEL_MARK) :] if part == compiled_parts.KERNELS else ""
+
+
 def _op_name(event: Any) -> str:
+    if part := _compiled_part(event):
+        return part
     parents = with_parents(event) if event.name == COLLECTIVE_DETAILS else ()
     return str(next((parent for parent in parents if "c10d" in parent.name), event).name)
 
 
 def _outer_op(event: Any, own_name: str) -> str | None:
     """Return the op around this one that the user's code, or the autograd engine, called."""
-    names = (parent.name for parent in with_parents(event))
+    names = (parent.name for parent in with_parents(event) if not _compiled_part(parent))
     ops = [name for name in names if name != CALLS_MARK and not name.startswith(BACKWARD_PREFIX)]
     return ops[-1] if ops and ops[-1] not in (event.name, own_name) else None

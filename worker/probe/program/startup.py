@@ -129,9 +129,14 @@ def _patch_module(name: str, module: Any) -> None:
 
 
 def _hook_torch(plan: dict[str, Any]) -> None:
-    from torchtrend.worker.probe import profiles, recording, remedy
+    from torchtrend.worker.probe import compile_log, profiles, recording, remedy
+    from torchtrend.worker.probe.failures import result_or_none
     from torchtrend.worker.probe.program import losses, marks
 
+    compile_log.install(channel.clock)
+    compile_log.listeners.append(
+        lambda: channel.send("compiled", pid=os.getpid(), fields=result_or_none(compile_log.read))
+    )
     remedy.apply()
     if graph_class := getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None):
         graphs.watch(graph_class)

@@ -160,6 +160,7 @@ class Command(ProgramSubject):
             for metric, trial in trials.items():
                 measurement.trials.setdefault(metric, []).append(trial)
             self._add_survey(build, run, steps.get(build))
+            self._add_compilation(build, run)
             assert measurement.program
             program = self._with_facts(measurement.program, build, run, steps.get(build))
             measurement.program = replace(program, shortened=is_shortened)
@@ -201,6 +202,12 @@ class Command(ProgramSubject):
             waits=sorted(waits, key=lambda wait: -wait.share),
             wait_seconds=median(wait for _, wait in rounds),
         )
+
+    def _add_compilation(self, build: str, run: Run) -> None:
+        """Keep the round's, whose time is judged. Only the first run, with no cache, has loops."""
+        key, known = (self._case.name, build), self.results.compilations
+        if (compilation := self.compilation_of(run)) and key in known:
+            known[key] = replace(compilation, loops=known[key].loops)
 
     def _with_facts(
         self, program: ProgramRun, build: str, run: Run, steps: figures.Steps | None

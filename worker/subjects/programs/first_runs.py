@@ -131,6 +131,8 @@ class FirstRuns:
             self._late_failures[build] = run.failure
         self.outlines[build] = outline
         measurement.survey = Survey(run.seconds, waits=list(outline.waits))
+        if compilation := self._subject.compilation_of(run):
+            self._results.compilations[self._case.name, build] = compilation
         measurement.doubt = missing_torch_doubt(build, run)
         measurement.warnings = self._subject.warnings_of(run)
 

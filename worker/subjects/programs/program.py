@@ -13,6 +13,7 @@ from torchtrend.formatting import printable
 from torchtrend.model.builds import version_key
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import UnknownCause
+from torchtrend.model.compilations import Compilation
 from torchtrend.model.measurements import Failure, OpSample
 from torchtrend.model.warnings import ProgramWarning
 from torchtrend.settings import PREFIX
@@ -20,7 +21,7 @@ from torchtrend.worker.machine import USABLE_MEMORY_SHARE, available_bytes
 from torchtrend.worker.measuring.context import Context
 from torchtrend.worker.measuring.lanes import THROTTLED, host_turn, lanes_that_fit, note_other_users
 from torchtrend.worker.measuring.results import Results
-from torchtrend.worker.measuring.subject import NoProfile, Subject
+from torchtrend.worker.measuring.subject import NoProfile, Subject, read_compilation
 from torchtrend.worker.sides import Requirements
 from torchtrend.worker.subjects.programs.advice import advise
 from torchtrend.worker.subjects.programs.launcher import Lane, Launcher
@@ -121,6 +122,12 @@ class ProgramSubject(Subject[Lane]):
         for event in run.events["switches"][:1]:
             facts = replace(environments[build].facts, defaults=event["values"])
             environments[build] = replace(environments[build], facts=facts)
+
+    def compilation_of(self, run: Run) -> Compilation | None:
+        """Return what the process that has compiled most has compiled."""
+        latest = {event["pid"]: event["fields"] for event in run.events["compiled"]}
+        found = (read_compilation(each, self.context.secrets) for each in latest.values() if each)
+        return max(found, key=lambda each: each.graphs, default=None)
 
     def note_throttling(self) -> None:
         self.context.notes.append(THROTTLED.format(self.card_use.cards[0].name))

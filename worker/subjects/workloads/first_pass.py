@@ -119,7 +119,9 @@ class FirstPass:
             if case.is_one_op and watch_seconds and result.has_imported:
                 probes.note_late_imports(build)
                 probes.retire([build])
-                return trial.run(probes, case, build, watch_seconds)
+                result = trial.run(probes, case, build, watch_seconds)
+            if watch_seconds and result.compilation:
+                self._results.compilations[case.name, build] = result.compilation
             return result
         except ProbeFailed as error:
             self._failures.report(Incident(case, build, error.failure, crowded=crowded))

@@ -6,10 +6,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from torchtrend.model.cases import Case
+from torchtrend.model.compilations import Compilation
 from torchtrend.model.digests import Digest, Leaf
 from torchtrend.model.measurements import Calls, Measurement, Survey, Sync
 from torchtrend.model.metrics import METRICS, Metric, Trial
 from torchtrend.stats import growth
+from torchtrend.worker.measuring.subject import read_compilation
 from torchtrend.worker.subjects.workloads.probe_process import ProbeFailed
 from torchtrend.worker.subjects.workloads.probes import Probes, setup_of
 from torchtrend.worker.subjects.workloads.watch import Watch, WatchSeconds
@@ -43,6 +45,7 @@ class TrialResult:
     trials: dict[Metric, Trial] = field(default_factory=dict)
     calls: Calls = field(default_factory=lambda: Calls(cycle=1, page_faults=0.0))
     has_imported: bool = False
+    compilation: Compilation | None = None
 
     def add_to(self, measurement: Measurement) -> None:
         """Add a further trial. The survey keeps the smaller first call and peak."""
@@ -76,6 +79,10 @@ def run(probes: Probes, case: Case, build: str, seconds: WatchSeconds | None) ->
     if seconds and watched:
         result = _watch_calls(probes, case, build, seconds, result, reply["trial"])
         probes.wear[build] = case.source, wear + _wear(result, reply["trial"])
+    # Later calls may compile again, but the seconds are those of the first call.
+    if reply["compiles"] and (fields := probes.ask(build, case, "compilation")):
+        fields["stage_seconds"] = reply["compiles"]["stage_seconds"]
+        result = replace(result, compilation=read_compilation(fields, probes.context.secrets))
     if probes.context.machine.card:
         reply = probes.ask(build, case, "on_device")
         figures = {"syncs": _read_syncs(reply["syncs"]), "kernel_seconds": reply["kernel_seconds"]}
