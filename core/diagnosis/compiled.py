@@ -41,6 +41,8 @@ def lost_time(cause: Cause | None, both: Compilations, pairs: Sequence[Pair]) ->
     if op and is_own_op and not (op.change == "appeared" or op.runs_more_often):
         return cause  # it was there before, and has got slower itself
     found = next(_changes(op, part, both, pairs), None)
+    if found is None and op and part in (GUARDS, WRAPPERS):  # which an old profiler does not show
+        return UnknownCause("not_in_profile", seconds=op.added_seconds)
     return replace(found, op=op) if found else cause
 
 
@@ -70,7 +72,7 @@ def _changes(
         yield from _graph_changes(both, recompiles=part == COMPILING)
     if part == KERNELS:
         yield _kernel_change(both, pairs)
-    elif part in (GUARDS, WRAPPERS):
+    elif op and part in (GUARDS, WRAPPERS) and op.change != "appeared":
         yield CompiledCause("guards" if part == GUARDS else "wrappers")
 
 

@@ -110,7 +110,9 @@ class Sites:
         source, callees = None, []
         for frame in _stack(innermost):
             if source is None and (file := _user_file(frame.f_code.co_filename)):
-                source = f"{file}:{frame.f_lineno}"
+                source = (
+                    None if compiler.has_rewritten(frame.f_code) else f"{file}:{frame.f_lineno}"
+                )
             elif frame.f_code.co_name == MODULE_CALL:
                 callees.append(frame.f_locals.get("self"))
         modules = [callee for callee in callees if hasattr(callee, "named_modules")]
@@ -143,6 +145,7 @@ def _user_file(filename: str) -> str | None:
         if "ops" not in workload_file.parts:  # those are compiled from text, so lines say nothing
             return str(workload_file)
     libraries = {Path(sysconfig.get_path("stdlib")), Path(torch.__file__).parent}
+    libraries |= {Path(folder) for folder in [os.environ.get("TORCHINDUCTOR_CACHE_DIR")] if folder}
     if {"site-packages", "dist-packages"} & set(file.parts) or libraries & set(file.parents):
         return None
     # The folder around this package holds our start-up scripts, and maybe a copy of the project.

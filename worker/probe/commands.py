@@ -183,7 +183,9 @@ class Commands:
             if calls > 1:  # a short call would be timed with the caches of another probe's turn
                 call()
             plain_seconds = self._clock.unpreempted_seconds(call, calls)
-            profile = profiles.profile_calls(call, calls, self._clock, self.stage.device)
+            profile = profiles.profile_calls(
+                call, calls, self._clock, self.stage.device, plain_seconds
+            )
         return {**profile, "plain_seconds": plain_seconds}
 
     def op_calls(self, variant: str | None, calls: int, calls_of: dict[str, Any]) -> object:

@@ -122,8 +122,10 @@ def marking_kernels() -> Iterator[None]:
 
 
 def _marked(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    mark = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
+
     def run(*arguments: Any) -> Any:
-        with torch.profiler.record_function(name):
+        with mark(name):
             return kernel(*arguments)
 
     return run
@@ -224,7 +226,7 @@ def _recompiles(code: Any, guards: list[Any]) -> dict[str, Any]:
     return {
         "source": call_sites.innermost_line([(code.co_filename, code.co_firstlineno)]),
         "function": code.co_name,
-        "guard": _first_sentence(re.sub(r"^\d+/\d+: ", "", str(guards[-1])).partition(" #")[0]),
+        "guard": _first_sentence(re.sub(r"^\d+/\d+: |  +[#(].*", "", str(guards[-1]))),
         "graphs": graphs,
         "is_at_limit": graphs >= config.cache_size_limit,
     }

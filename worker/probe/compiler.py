@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from types import CodeType
 from typing import Any, Callable
 
 from torchtrend.worker.probe import imports
@@ -44,6 +45,11 @@ def watch_from(*functions: Any) -> Callable[[], bool]:
     for function in (*functions, is_compiled):
         frames.skip_code(function.__code__)
     return is_compiled
+
+
+def has_rewritten(code: CodeType) -> bool:
+    """True of the code that Dynamo runs in place of a function. Its line numbers mean little."""
+    return code in getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", ())
 
 
 def reset() -> None:

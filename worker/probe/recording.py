@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable
 
 from torchtrend.worker.probe import compiler, profiles
@@ -17,4 +18,5 @@ def start(device: str, order: dict[str, Any]) -> Stop | None:
         from torchtrend.worker.probe import op_recorder  # torch has dispatch modes from 1.13
 
         return op_recorder.start_recording(device, **op_and_shapes)
-    return profiles.start_recording(device) if order.get("profile") else None
+    step_seconds = order.get("step_seconds", math.inf)
+    return profiles.start_recording(device, step_seconds) if order.get("profile") else None

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, Iterator
 
+import torch
+
 from torchtrend.worker.probe import call_sites, compiled_parts
 from torchtrend.worker.probe.compile_log import KERNEL_MARK
 
@@ -148,7 +150,7 @@ def _compiled_part(event: Any) -> str | None:
     if event.name.startswith(KERNEL_MARK):
         return compiled_parts.KERNELS
     if event.name == CACHE_LOOKUP:  # up to 2.1 it goes on until the function returns
-        return compiled_parts.WRAPPERS if event.cpu_children else compiled_parts.GUARDS
+        return compiled_parts.WRAPPERS if torch.__version__ < "2.2" else compiled_parts.GUARDS
     return compiled_parts.WRAPPERS if COMPILED_WRAPPER.search(event.name) else None
 
 

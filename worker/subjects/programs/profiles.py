@@ -144,7 +144,7 @@ def _profile_next_steps(run: Run, count: int) -> Profile | None:
     """Run some steps as they are, and as many under the profiler. Return None if it ends."""
     started, plain_seconds = run.seconds, 0.0
     for profile in (False, True):
-        run.order(steps=count, profile=profile)
+        run.order(steps=count, profile=profile, step_seconds=plain_seconds)
         run.advance()
         plain_seconds = plain_seconds or (run.seconds - started) / count
         if not run.is_between_steps:
