@@ -12,6 +12,7 @@ from functools import partial
 from sqlalchemy.orm import Session
 
 from torchtrend import formatting
+from torchtrend.catalog import one_op
 from torchtrend.errors import DISK_FULL, Stopped, TorchtrendError, is_disk_full
 from torchtrend.model.cases import Case
 from torchtrend.model.report import State
@@ -55,7 +56,7 @@ def run_job(worker: Worker, claim: Claim) -> None:
     with heartbeat, heartbeat.suspendable() if worker.suspendable else nullcontext():
         heartbeat.note(f"Attempt {claim.attempt} on {worker.name}")
         try:
-            cases = worker.find_cases(claim)
+            cases = _own_cases(worker, claim)
             heartbeat.secrets = secrets_of(worker.settings, claim.builds, cases)
             _measure(worker, heartbeat, claim, cases)
         except Stopped:
@@ -80,6 +81,12 @@ def run_job(worker: Worker, claim: Claim) -> None:
 
     with suppress(Stopped):
         heartbeat.write(end, brief=False)  # summing up a large run takes a while
+
+
+def _own_cases(worker: Worker, claim: Claim) -> list[Case]:
+    if claim.in_bisection and claim.cases[0].is_reproducer:
+        return [one_op.find(worker.settings, claim.cases[0])]
+    return worker.find_cases(claim)
 
 
 def _measure(worker: Worker, heartbeat: Heartbeat, claim: Claim, cases: list[Case]) -> None:
@@ -115,6 +122,9 @@ def _measure(worker: Worker, heartbeat: Heartbeat, claim: Claim, cases: list[Cas
             subject.add_findings()
             profiling.profile_remaining(subject)
             details.explain_slowdowns(subject)
+            for _, slowdown in results.worst_first() if claim.in_bisection else ():
+                if minimal := slowdown.diagnosis.minimal:
+                    one_op.keep(worker.settings, minimal.call)
             if claim.options.remedies:
                 saver.save_results(results)
                 search_remedies(subject, claim.builds, prepare)

@@ -106,7 +106,7 @@ def _with_secrets(claim: Claim, plan: Plan) -> Claim:
         for stored, real in zip(claim.builds, plan.real_builds, strict=True)
     ]
     programs = {case.workload: case.program for case in plan.real_cases}
-    cases = [replace(case, program=programs[case.workload]) for case in claim.cases]
+    cases = [replace(case, program=programs.get(case.workload)) for case in claim.cases]
     return replace(claim, builds=builds, cases=cases)
 
 

@@ -91,7 +91,8 @@ def _result(check: Comparison, kind: Kind) -> str:
 
 
 def step_result(step: BisectionStep) -> str:
-    return step.reason or (metric_step(step.change) if step.change else interval(step))
+    result = step.reason or (metric_step(step.change) if step.change else interval(step))
+    return f"{result} (the op by itself)" if step.of_reproducer else result
 
 
 def has_moved(of: Summary | Point) -> bool:

@@ -52,7 +52,7 @@ def place(session: Session, run: RunRow) -> Placed | None:
         for build in run.builds
         if (met := facts.get(build.name))
     }
-    with_jobs = results.cases(session, run.id)
+    with_jobs = [row for row in results.cases(session, run.id) if not row[1].is_reproducer]
     if any(case.program for _, case in with_jobs):
         series.lock_names(session)
     renamed = case_names.in_history(session, [case for _, case in with_jobs], local=run.local)

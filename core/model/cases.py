@@ -7,6 +7,8 @@ from torchtrend.authoring import Params
 from torchtrend.loading import BUILT_IN_PACKAGE
 from torchtrend.model.programs import Program
 
+REPRODUCER = "torchtrend_reproducer"  # the workload that stands in for a case in a bisection
+
 
 @dataclass(frozen=True)
 class Case:
@@ -53,6 +55,10 @@ class Case:
     def is_one_op(self) -> bool:
         """True of a row of the built-in tables of ops."""
         return self.source.startswith(f"{BUILT_IN_PACKAGE}.ops")
+
+    @property
+    def is_reproducer(self) -> bool:
+        return self.workload == REPRODUCER
 
     def size(self, parameter: str) -> float:
         """Return the parameter's value if it can be the size of a sweep, and else zero."""

@@ -127,6 +127,7 @@ class BisectionStep:
     high: float | None = None
     reason: str | None = None  # why it was skipped
     change: ChangeDocument | None = None  # where it is not time that is followed
+    of_reproducer: bool = False  # one op stood in for the case, so it only guided the search
 
 
 @dataclass(frozen=True, kw_only=True)

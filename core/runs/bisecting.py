@@ -1,12 +1,18 @@
-"""A bisection: a chain of runs, each of one build against the good one."""
+"""A bisection: a chain of runs, each of one build against the good one.
 
-from collections.abc import Collection, Sequence
+Where one op shows the loss by itself, its quick runs say where to look. Only runs of the real case
+give the answer.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
 from torchtrend import formatting
+from torchtrend.catalog import one_op
 from torchtrend.errors import DISK_FULL, UsageError
+from torchtrend.model.cases import REPRODUCER
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.documents import ChangeDocument
 from torchtrend.model.metrics import METRICS, Metric
@@ -30,6 +36,12 @@ class _Progress:
     comparisons: dict[int, Comparison]
     outcomes: dict[int, search.Outcome]
     kind: Kind | None = None  # what is followed
+    guide: "_Progress | None" = None  # the runs of the reproducer, if it is used
+
+    @property
+    def all_runs(self) -> list[RunRow]:
+        every = [*self.runs.values(), *(self.guide.runs.values() if self.guide else ())]
+        return sorted(every, key=lambda run: run.id)
 
     def change(self, at: int) -> ChangeDocument | None:
         """Return the change that is followed at a place, unless that is time."""
@@ -70,8 +82,7 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
     with database.write() as session:
         bisection = bisections.get(session, bisection_id, lock=True)
         progress = _progress(session, bisection)
-        steps = list(progress.runs.values())
-        first, last = steps[0], steps[-1]
+        first, last = progress.all_runs[0], progress.all_runs[-1]
         if bisection.state != "running" or last.state in ACTIVE:
             return None
         if _met_a_full_disk(session, last):  # which must not pass for a build to skip
@@ -82,15 +93,17 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
             bisection.state = last.state if is_timed or last.state == "cancelled" else "failed"
             return None
         ready = [at for at, b in enumerate(bisection.builds) if b.version in bisection.ready]
-        place = search.next_place(progress.outcomes, ready)
+        place, is_guiding = _next_step(progress, ready)
         if place is None:
             bisection.state = "finished"
             return None
         cases = [c for _, c in results.cases(session, first.id) if c.name == progress.ends.case]
+        if is_guiding and (minimal := progress.ends.diagnosis.minimal):
+            cases = [one_op.as_case(minimal.call)]
         run = RunRow(
             local=first.local,
             builds=[bisection.builds[0], bisection.builds[place]],
-            selectors=[progress.ends.case],
+            selectors=[cases[0].name if is_guiding else progress.ends.case],
             options=first.options,
             bisection_id=bisection.id,
             pool=first.pool,
@@ -98,6 +111,17 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
         )
         runs.add(session, run, [[replace(case, screen=None) for case in cases]])
         return run
+
+
+def _next_step(progress: _Progress, ready: Collection[int]) -> tuple[int | None, bool]:
+    """Return the place to measure next, and whether it is the reproducer that runs there."""
+    if guide := progress.guide:
+        can_run = all(run.state == "finished" for run in guide.runs.values())
+        if can_run and (place := search.next_place(guide.outcomes, ready)):
+            return place, True
+        if place := search.next_to_confirm(progress.outcomes, guide.outcomes):
+            return place, False
+    return search.next_place(progress.outcomes, ready), False
 
 
 def cancel(database: Database, bisection_id: int) -> State:
@@ -123,7 +147,7 @@ def report(database: Database, bisection_id: int) -> Bisection:
             case=progress.ends.case if progress.ends else None,
             metric=metric_of(progress.kind) if progress.kind else bisection.metric,
             message=_without_an_answer(session, bisection, progress),
-            steps=[_step(names[place], place, progress) for place in progress.runs],
+            steps=sorted(_steps(names, progress), key=lambda step: step.run),
         )
         if bisection.state == "finished" and progress.ends:
             return _with_the_answer(document, names, progress, progress.ends)
@@ -140,26 +164,44 @@ def newest(
 
 def _progress(session: Session, bisection: BisectionRow) -> _Progress:
     places = {build.name: place for place, build in enumerate(bisection.builds)}
-    steps = {places[run.builds[1].name]: run for run in bisections.steps(session, bisection.id)}
-    over = {place: run for place, run in steps.items() if run.state in ("finished", "failed")}
+    steps: dict[int, RunRow] = {}
+    guiding: dict[int, RunRow] = {}
+    for run in bisections.steps(session, bisection.id):
+        (guiding if run.selectors == [REPRODUCER] else steps)[places[run.builds[1].name]] = run
+    last = len(bisection.builds) - 1
 
     def rank(comparison: Comparison) -> tuple[object, ...]:
         return not search.followed(comparison, bisection.metric), comparison.rank
 
-    worst = {
-        place: min(comparisons, key=rank)
-        for place, run in over.items()
-        if (comparisons := results.comparisons(session, run.id))
-    }
-    ends = worst.get(len(bisection.builds) - 1)
+    def worst_of(runs: dict[int, RunRow]) -> dict[int, Comparison]:
+        compared = {place: results.comparisons(session, runs[place].id) for place in _over(runs)}
+        return {place: min(each, key=rank) for place, each in compared.items() if each}
+
+    worst = worst_of(steps)
+    ends = worst.get(last)
     if ends is None or not (kind := search.followed(ends, bisection.metric)):
         return _Progress(steps, None, worst, {})
-    outcomes = {place: search.outcome(worst.get(place), ends, bisection.metric) for place in over}
-    return _Progress(steps, ends, worst, outcomes, kind)
+    outcomes = {at: search.outcome(worst.get(at), ends, bisection.metric) for at in _over(steps)}
+    guide = None
+    if minimal := search.reproducer_of(ends, kind, between=last - 1):
+        alone = worst_of(guiding)
+        hints = {at: search.outcome_of_reproducer(alone.get(at), minimal) for at in _over(guiding)}
+        guide = _Progress(guiding, ends, alone, hints | {last: "bad"})
+    return _Progress(steps, ends, worst, outcomes, kind, guide)
+
+
+def _over(runs: dict[int, RunRow]) -> list[int]:
+    return [place for place, run in runs.items() if run.state in ("finished", "failed")]
 
 
 def _met_a_full_disk(session: Session, run: RunRow) -> bool:
     return any(job.disk_full for job in jobs.of_run(session, run.id))
+
+
+def _steps(names: Sequence[str], progress: _Progress) -> Iterator[BisectionStep]:
+    yield from (_step(names[place], place, progress) for place in progress.runs)
+    if guide := progress.guide:
+        yield from (replace(step, of_reproducer=True) for step in _steps(names, guide))
 
 
 def _step(name: str, place: int, progress: _Progress) -> BisectionStep:
@@ -181,7 +223,7 @@ def _step(name: str, place: int, progress: _Progress) -> BisectionStep:
 def _without_an_answer(session: Session, bisection: BisectionRow, progress: _Progress) -> str:
     good, bad = bisection.builds[0].name, bisection.builds[-1].name
     first = progress.runs[len(bisection.builds) - 1]
-    if any(_met_a_full_disk(session, run) for run in progress.runs.values()):
+    if any(_met_a_full_disk(session, run) for run in progress.all_runs):
         return f"The bisection could not go on. {DISK_FULL}"
     if progress.ends:
         low, high = (bisection.builds[place].name for place in search.bracket(progress.outcomes))

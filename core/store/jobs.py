@@ -50,6 +50,7 @@ class Claim:
     version: str
     log: str  # of earlier attempts
     earlier: Earlier = field(default_factory=Earlier)
+    in_bisection: bool = False
 
 
 def of_run(session: Session, run_id: int) -> Sequence[JobRow]:
@@ -85,6 +86,7 @@ def claim(session: Session, job: JobRow, run: RunRow, worker: str, testbed: Test
         version=run.version,
         log=job.log,
         earlier=earlier,
+        in_bisection=run.bisection_id is not None,
     )
 
 

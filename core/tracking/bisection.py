@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Literal
 
+from torchtrend.model.causes import Minimal
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison, Kind, metric_of
 from torchtrend.model.metrics import METRICS, Metric
+from torchtrend.model.regressions import LOSES_TIME
 
 Outcome = Literal["good", "bad", "skipped"]
 
 # Shares of the whole change, for a speed in log ratios.
 BAD_SHARE = 0.25  # a smaller step is not what the user is looking for
 WHOLE_SHARE = 0.8  # one step that holds this much is the change
+CONFIRMING_RUNS = 2  # of the real case: in the reproducer's first bad build, and in the one before
 
 
 def followed(ends: Comparison, metric: Metric | None = None) -> Kind | None:
@@ -39,6 +43,23 @@ def outcome(step: Comparison | None, ends: Comparison, metric: Metric | None = N
     if step.time is None or (kind == "differs" and step.outputs == "unchecked"):
         return "skipped"
     return "bad" if kind in step.harms else "good"
+
+
+def reproducer_of(ends: Comparison, kind: Kind | None, between: int) -> Minimal | None:
+    """Return the reproducer that can guide the search, if it shows the loss and saves runs."""
+    minimal, is_time = ends.diagnosis.minimal, kind in LOSES_TIME
+    if not (minimal and is_time) or ends.op or between <= CONFIRMING_RUNS:
+        return None
+    return None if ends.program and minimal.trigger == "threads" else minimal  # it would get one
+
+
+def outcome_of_reproducer(step: Comparison | None, minimal: Minimal) -> Outcome:
+    if step is None or step.time is None:
+        return "skipped"
+    whole = replace(
+        step.time, baseline=minimal.baseline_seconds, candidate=minimal.candidate_seconds
+    )
+    return _outcome_of_change(step.time, whole)
 
 
 def _outcome_of_change(part: Change, whole: Change) -> Outcome:
@@ -73,6 +94,13 @@ def next_place(outcomes: Mapping[int, Outcome], ready: Collection[int]) -> int |
         key=lambda at: (not (at in ready and abs(at - middle) <= near), abs(at - middle)),
         default=None,
     )
+
+
+def next_to_confirm(outcomes: Mapping[int, Outcome], hints: Mapping[int, Outcome]) -> int | None:
+    """Return an end of the reproducer's answer that the case itself has yet to confirm."""
+    good, bad = bracket(outcomes)
+    ends = reversed(bracket(hints))
+    return next((at for at in ends if good < at < bad and at not in outcomes), None)
 
 
 def several_steps(

@@ -2,12 +2,12 @@
 
 import math
 import tempfile
-import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchtrend import formatting
+from torchtrend.catalog.one_op import workload_source
 from torchtrend.model.cases import Case
 from torchtrend.model.causes import Minimal, Trigger
 from torchtrend.model.changes import Change
@@ -18,15 +18,6 @@ from torchtrend.worker.measuring.results import Results
 from torchtrend.worker.subjects.workloads.probes import Probes
 from torchtrend.worker.subjects.workloads.subject import Rerun
 
-WORKLOAD = """\
-import torch
-from torchtrend import workload
-
-@workload()
-def minimal(device):
-{setup}
-    return lambda: {statement}
-"""
 TURN_SECONDS = 0.01  # one op needs few blocks
 ONE_THREAD = "torch.set_num_threads(1)"
 LEFT_SHARE = 0.25  # of the loss, at most, remains without its trigger
@@ -51,8 +42,7 @@ class _Run:
 def as_workload(context: Context, call: OpCall, origin: Case) -> Case:
     """Return a workload that makes the call, in the environments of the case that it came from."""
     file = Path(tempfile.mkdtemp(dir=context.probe_script.parent), "minimal.py")
-    setup = textwrap.indent("\n".join(call.setup), "    ")
-    file.write_text(WORKLOAD.format(setup=setup, statement=call.statement), encoding="utf-8")
+    file.write_text(workload_source(call, "minimal"), encoding="utf-8")
     return Case("minimal", source=str(file), packages=origin.packages, project=origin.project)
 
 
