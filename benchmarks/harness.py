@@ -13,6 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.cases.statements import STATEMENTS
+from torchtrend.catalog import Catalog
+from torchtrend.model.options import Options
+from torchtrend.model.report import Report
+from torchtrend.settings import Settings
+from torchtrend.store.database import open_database
+from torchtrend.worker.local import LocalWorker, Selectors
 
 CASES = Path(__file__).with_name("cases")
 TORCH = version("torch").partition("+")[0]  # the peers use this environment's, and we the same
@@ -48,6 +54,15 @@ def compare(
     if done.returncode:
         raise SystemExit(done.stderr)
     return json.loads(done.stdout), time.monotonic() - start
+
+
+def compare_here(
+    catalog: Catalog, builds: Sequence[str], selectors: Selectors, **options: Any
+) -> Report:
+    """Compare in this process, where causes are typed facts and not yet sentences."""
+    settings = Settings(home=HOME)
+    worker = LocalWorker(settings, open_database(settings), Options(**options), lambda _: None)
+    return worker.compare(catalog, builds, selectors)
 
 
 def compare_planted(

@@ -6,22 +6,17 @@ python -m benchmarks.recount reference [HOW_MANY]   the shipped reference's, cho
 
 import math
 import os
-import random
-import re
 import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks import history
 from benchmarks.harness import SCRATCH, share
-from torchtrend.bundles import reference
-from torchtrend.exports.reproducer import reproducer
-from torchtrend.model.builds import Build, version_key
+from torchtrend.model.builds import Build
 from torchtrend.model.comparisons import Comparison
 from torchtrend.runs import reports
-from torchtrend.server.services import triage
 from torchtrend.settings import load_settings
 from torchtrend.store.database import Database, open_database
-from torchtrend.store.regressions import Filter
 from torchtrend.worker.environments import open_environments
 
 PROCESSES = 3  # of each build, in turns. The quickest counts, as timeit's manual advises
@@ -44,20 +39,11 @@ def worst_of_run(database: Database, run_id: int, count: int) -> list[Slowdown]:
     return [(run_id, row) for row in sorted(of_each_op.values(), key=lambda row: row.rank)[:count]]
 
 
-def at_random(database: Database, count: int) -> list[Slowdown]:
-    ids = sorted(regression.id for regression in triage.find(database, Filter(kind="slower")))
-    chosen = [triage.detail(database, id) for id in random.Random(0).sample(ids, count)]
-    chosen.sort(key=lambda regression: version_key(regression.candidate))
-    return [(regression.run, regression.comparison) for regression in chosen]
-
-
 def ratio_by_timeit(database: Database, run_id: int, comparison: Comparison) -> float:
-    """Time the case's own code, which is the first part of its reproducer."""
+    """Time the case's own code in plain processes."""
     settings, script = load_settings(), Path(SCRATCH.name, "with_timeit.py")
-    code, _, ours = reproducer(database, settings, run_id, comparison.case).partition(
-        "def time_the_case():"
-    )
-    script.write_text(code + TIMEIT.format(call=re.findall(r"    call = (.+)", ours)[0]))
+    code, call = history.own_code(database, run_id, comparison.case)
+    script.write_text(code + TIMEIT.format(call=call))
     builds = [Build(version, version) for version in comparison.pair]
     with open_environments(builds, settings, progress=lambda text: None) as opened:
         commands = [[opened.ready[build.name].python, script] for build in builds]
@@ -72,8 +58,8 @@ def _seconds(command: list[Path]) -> float:
 
 def main(what: str, count: str = "20") -> None:
     if what == "reference":
-        database = reference.open_reference(Path(SCRATCH.name), reference.BUNDLE.read_bytes())
-        slowdowns = at_random(database, int(count))
+        database = history.reference_database()
+        slowdowns = [(each.run, each.comparison) for each in history.at_random(int(count), seed=0)]
     else:
         database = open_database(load_settings())
         slowdowns = worst_of_run(database, int(what), int(count))

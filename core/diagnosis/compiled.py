@@ -20,9 +20,16 @@ from torchtrend.model.causes import (
     UnknownCause,
 )
 from torchtrend.model.changes import Change
-from torchtrend.model.compilations import Compilation, Loop, Recompiled
+from torchtrend.model.compilations import (
+    COMPILING,
+    GUARDS,
+    KERNELS,
+    WRAPPERS,
+    Compilation,
+    Loop,
+    Recompiled,
+)
 from torchtrend.model.measurements import OpSample
-from torchtrend.worker.probe.compiled_parts import COMPILING, GUARDS, KERNELS, WRAPPERS
 
 Compilations = tuple[Compilation, Compilation]  # of the baseline and the candidate
 

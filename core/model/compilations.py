@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+# A profile lists these parts of compiled code as ops (`worker/probe/compiled_parts.py`).
+GUARDS, WRAPPERS = "torch.compile's guards", "torch.compile's wrappers"
+KERNELS, COMPILING = "generated kernels", "compiling"
+
 # Dynamo's tracing, AOTAutograd, Inductor's own work, the compiler of its kernels, and the trial
 # programs by which Inductor finds the processor's instruction sets.
 Stage = Literal["tracing", "autograd", "inductor", "kernels", "processor"]

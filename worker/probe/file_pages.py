@@ -2,7 +2,7 @@
 
 Linux leaves them out of a fork's page tables until they are used. Some code is slow while a page
 that it never faults in is missing, perhaps because the processor reads it ahead: `exp2` of torch
-2.8.0 took 60 times as long in a fork on Zen 5.
+2.8.0 took 60 times as long in a fork on Zen 5, and `cosh` of 2.13.0 13 times.
 """
 
 from __future__ import annotations

@@ -229,12 +229,12 @@ def test_a_slow_webhook_holds_up_neither_the_others_nor_mail(lab, receiver, inbo
     ids=["status", "headers", "body"],
 )
 def test_an_answer_that_trickles_is_cut_off(lab, monkeypatch, start, state, said):
-    monkeypatch.setattr(webhooks, "ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(webhooks, "ANSWER_SECONDS", 1.5)  # the start must arrive within it
     with trickling(start) as slow:
         lab.set(slack_url=slow)
         sender = threading.Thread(target=tell, args=[lab], daemon=True)
         sender.start()
-        sender.join(3)
+        sender.join(30)
         mail = lab.items("/mails")[0]
     assert mail["state"] == state and said in (mail["error"] or "")
 
