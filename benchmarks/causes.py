@@ -107,9 +107,7 @@ def main(seed: str = "0", count: str = "30") -> None:
                 minimal = buried.diagnosis.minimal
                 plain = plain_ratio(pythons, minimal) if minimal else 0
                 rows.append((buried, is_right(buried, alone[id]), plain))
-                print(
-                    f"{alone[id].case} {' → '.join(builds)} {alone[id].ratio:.2f}, in {cases[id][0]}"
-                )
+                print(f"{alone[id].case} {' → '.join(builds)}, in the {cases[id][0]}")
                 print(f"  {formatting.verdicts(buried)}. Truth: {alone[id].blamed_ops}")
                 said = formatting.cause(buried) or formatting.hidden_loss(buried)
                 print(f"  right: {rows[-1][1]}. {said}")

@@ -29,7 +29,7 @@ from torchtrend.model.compilations import (
     Loop,
     Recompiled,
 )
-from torchtrend.model.measurements import OpSample
+from torchtrend.model.measurements import OpSample, Profile
 
 Compilations = tuple[Compilation, Compilation]  # of the baseline and the candidate
 
@@ -43,10 +43,9 @@ def lost_time(cause: Cause | None, both: Compilations, pairs: Sequence[Pair]) ->
     is_spread = isinstance(cause, UnknownCause) and cause.why == "spread"
     if not (op or is_spread or isinstance(cause, OverheadCause)):
         return cause
-    part = None if op is None else KERNELS if KERNEL_NAME.match(op.op) else op.op
-    is_own_op = part not in (COMPILING, GUARDS, KERNELS, WRAPPERS)
-    if op and is_own_op and not (op.change == "appeared" or op.runs_more_often):
-        return cause  # it was there before, and has got slower itself
+    part = _part_of(op) if op else None
+    if op and part is None and not _was_compiled_away(op, both[0]):
+        return cause
     found = next(_changes(op, part, both, pairs), None)
     if found is None and op and part in (GUARDS, WRAPPERS):  # which an old profiler does not show
         return UnknownCause("not_in_profile", seconds=op.added_seconds)
@@ -69,13 +68,37 @@ def compile_time(change: Change, both: Compilations) -> CompileCause | None:
     return replace(cause, stage=stage, stage_seconds=seconds)
 
 
+def _part_of(op: OpChange) -> str | None:
+    """Return the part of compiled code that an op of the profile is, or None if it is torch's."""
+    if KERNEL_NAME.match(op.op) or (op.op == WRAPPERS and op.candidate_kernels):  # on a card
+        return KERNELS
+    return op.op if op.op in (COMPILING, GUARDS, KERNELS, WRAPPERS) else None
+
+
+def _was_compiled_away(op: OpChange, baseline: Compilation) -> bool:
+    """True if the op has new calls, and the baseline generates code for it."""
+    generated = {f"aten::{name}" for loop in baseline.loops if loop.kernel for name in loop.ops}
+    return (op.change == "appeared" or op.runs_more_often) and bool({op.op, op.inside} & generated)
+
+
+def _runs_other_graphs(pairs: Sequence[Pair]) -> bool:
+    """True if a call checks more or fewer guards, or runs more or fewer generated kernels."""
+
+    def counts(profile: Profile) -> list[float]:
+        guards = (op.calls for op in profile.ops if op.op == GUARDS)
+        kernels = (op.calls for op in profile.ops if op.op == KERNELS or KERNEL_NAME.match(op.op))
+        return [round(sum(calls), 2) for calls in (guards, kernels)]
+
+    return all(counts(before) != counts(after) for before, after in pairs)
+
+
 def _changes(
     op: OpChange | None, part: str | None, both: Compilations, pairs: Sequence[Pair]
 ) -> Iterator[CompiledCause]:
     """Yield the changes that would put the time where it went, the most telling first."""
     if op and (fallback := _fallback(op, both)):
         yield fallback
-    if part != KERNELS or both[1].graphs != both[0].graphs:
+    if both[1].graphs != both[0].graphs and (part == COMPILING or _runs_other_graphs(pairs)):
         yield from _graph_changes(both, recompiles=part == COMPILING)
     if part == KERNELS:
         yield _kernel_change(both, pairs)

@@ -1,4 +1,4 @@
-"""Other ways to compute an op, by kind. For finite inputs each equals the op up to round-off.
+"""Other ways to compute an op, by kind. Where all values are finite, they differ by round-off.
 
 A formula is the text of a function that takes the op's arguments. For those that it does not cover
 it calls `original`, which is the op itself.
@@ -138,8 +138,11 @@ _IDENTITIES = [
 ]
 
 
-def _of_uniform(op: str, parameters: str, result: str) -> Formula:
-    draw = """
+def _of_uniform(op: str, parameters: str, is_valid: str, result: str) -> Formula:
+    names = ", ".join(each.partition("=")[0] for each in parameters.split(", "))
+    draw = f"""
+        if not ({is_valid}):
+            return original(x, {names}, generator=generator)  # which raises
         dtype = torch.promote_types(x.dtype, torch.float32)
         u = torch.rand(x.shape, dtype=dtype, generator=generator)
     """
@@ -151,13 +154,16 @@ def _of_uniform(op: str, parameters: str, result: str) -> Formula:
 
 
 _RANDOM_FROM_UNIFORM = [
-    _of_uniform("exponential_.default", "lambd=1", "u.log_().div_(-lambd)"),
-    _of_uniform("bernoulli_.float", "p=0.5", "u.lt_(p)"),
-    _of_uniform("bernoulli_.Tensor", "p", "u.lt_(p)"),
-    _of_uniform("geometric_.default", "p", "u.log_().div_(torch.tensor(-p).log1p()).ceil_()"),
+    _of_uniform("exponential_.default", "lambd=1", "lambd > 0", "u.log_().div_(-lambd)"),
+    _of_uniform("bernoulli_.float", "p=0.5", "0 <= p <= 1", "u.lt_(p)"),
+    _of_uniform("bernoulli_.Tensor", "p", "((p >= 0) & (p <= 1)).all()", "u.lt_(p)"),
+    _of_uniform(
+        "geometric_.default", "p", "0 < p < 1", "u.log_().div_(torch.tensor(-p).log1p()).ceil_()"
+    ),
     _of_uniform(
         "cauchy_.default",
         "median=0, sigma=1",
+        "sigma > 0",
         "u.sub_(0.5).mul_(3.1415925).tan_().mul_(sigma).add_(median)",
     ),
 ]
@@ -203,7 +209,7 @@ def _by_slices(op: str, step: str, parameters: str = "dim, keepdim=False, dtype=
         result, *others = x.unbind(dims[0])
         for other in others:
             result = torch.{step}(result, other)
-        return result.unsqueeze(dims[0]) if keepdim else result
+        return (result.unsqueeze(dims[0]) if keepdim else result).contiguous()
     """
     how = "slice by slice, where the dimension is short"
     return Formula(op, how, f"x, {parameters}", _body(body), NUMPY_FLOATS)

@@ -15,10 +15,9 @@ STAGES = {
 }
 CHANGES = {
     "breaks": "The graph breaks anew at {lines}, which leaves {graphs}, against {old}: {reason}",
-    "recompiles": "The function at {lines} is compiled {new} times, against {old}. "
-    "This guard fails: {reason}",
+    "recompiles": "The function at {lines} is compiled {new} times, against {old}{guard}",
     "recompile_limit": "The function at {lines} reaches the limit of {new} compilations, and then "
-    "runs uncompiled. This guard fails: {reason}",
+    "runs uncompiled{guard}",
     "fusion": "A fusion is lost: {ops}{at} now run in {new} loops, against {old}",
     "fallback": "Inductor no longer generates code for {ops}{at}, and falls back on torch's op",
     "kernel": "The time is in generated code{of}{at}",
@@ -39,6 +38,7 @@ def compiled_change(cause: CompiledCause) -> str:
         new=new,
         graphs=count(new, "graph"),
         reason=(cause.reason or "").removesuffix("."),
+        guard=f". This guard fails: {cause.reason}" if cause.reason else "",
     )
     return f"{text}."
 

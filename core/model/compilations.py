@@ -26,9 +26,9 @@ class Recompiled:
 
     source: str | None
     function: str
-    guard: str  # the last that failed
+    guard: str  # the last that failed, if this release tells
     graphs: int
-    is_at_limit: bool  # calls that fit none of its graphs now run uncompiled
+    is_at_limit: bool  # a call that fitted none of its graphs has run uncompiled
 
 
 @dataclass(frozen=True)

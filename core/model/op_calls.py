@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 class Signature:
     """What a stand-in for the op must know of a call whose first argument is a tensor."""
 
-    dtypes: list[str | None]  # of the arguments up to the last tensor. None for any other value
+    types: list[str]  # of the arguments up to the last operand, as source code: a dtype, or a type
     results: list[str]  # their dtypes
     keywords: dict[str, str] = field(default_factory=dict)  # as source code, without a generator
     in_place: bool = False
     broadcasts: bool = False
-    generic_key: str | None = None  # the dispatch key of its kernel, if one serves all devices
     has_decomposition: bool = False
 
 
@@ -28,4 +27,4 @@ class OpCall:
     dimensions: int = 0
     contiguous: bool = True
     signature: Signature | None = None
-    new_shapes: bool = False  # each run of its statement has a shape that no earlier one had
+    new_shapes: bool = False  # its statement goes round at least 16 shapes, one for each run

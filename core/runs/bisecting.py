@@ -116,7 +116,7 @@ def advance(database: Database, bisection_id: int) -> RunRow | None:
 def _next_step(progress: _Progress, ready: Collection[int]) -> tuple[int | None, bool]:
     """Return the place to measure next, and whether it is the reproducer that runs there."""
     if guide := progress.guide:
-        can_run = all(run.state == "finished" for run in guide.runs.values())
+        can_run = "skipped" not in guide.outcomes.values()
         if can_run and (place := search.next_place(guide.outcomes, ready)):
             return place, True
         if place := search.next_to_confirm(progress.outcomes, guide.outcomes):

@@ -15,6 +15,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache, wraps
 from operator import attrgetter
 from time import monotonic
+from types import CodeType
 from typing import Any, Callable, Iterable, Iterator
 
 import torch
@@ -37,7 +38,8 @@ KERNEL_MARK = "torchtrend::kernel "
 MAX_TEXT_CHARACTERS = 200
 
 listeners: list[Callable[[], None]] = []  # are called whenever a compilation has ended
-_breaks: dict[int, tuple[str | None, str]] = {}  # by the id of Dynamo's exception
+_breaks: dict[object, tuple[str | None, str]] = {}  # by a key of Dynamo's exception
+_attempts: Counter[CodeType] = Counter()  # to compile each function
 _loops: Counter[tuple[str | None, tuple[str, ...], tuple[str, ...]]] = Counter()
 _kernel_names: dict[int, str] = {}  # by the id of a node of Inductor's scheduler
 _seconds: dict[str, float] = defaultdict(float)  # by stage
@@ -73,7 +75,7 @@ def read() -> dict[str, Any] | None:
     return {
         "graphs": compiler.graph_count(),
         "breaks": [{"source": line, "reason": reason} for line, reason in breaks.items() if line],
-        "recompiles": [_recompiles(*item) for item in utils.guard_failures.items() if item[1]],
+        "recompiles": [_recompiled(code, count) for code, count in _attempts.items() if count > 1],
         "loops": [
             {"kernel": kernel, "ops": ops, "lines": lines, "count": count}
             for (kernel, ops, lines), count in _loops.items()
@@ -87,7 +89,7 @@ def forget_seconds() -> None:
 
 
 def clear() -> None:
-    for record in (_breaks, _loops, _seconds):
+    for record in (_breaks, _attempts, _loops, _seconds):
         record.clear()
 
 
@@ -168,17 +170,28 @@ def _run_stage(
         if outer:
             _seconds[outer] -= seconds
         for listener in () if outer else listeners:
-            listener()
+            with suppress(OSError):
+                listener()
 
 
 def _add_break(function: Any, args: Any, kwargs: Any) -> Any:
     with suppress(Exception):
-        _breaks[id(args[0])] = _line_of(args[0].real_stack), _first_sentence(args[0].msg)
+        _breaks[_key_of(args[0])] = _line_of(args[0].real_stack), _first_sentence(args[0].msg)
     return function(*args, **kwargs)
 
 
 def _remove_break(function: Any, args: Any, kwargs: Any) -> Any:
-    _breaks.pop(id(args[0]), None)  # Dynamo has found a way round, or will add it again
+    _breaks.pop(_key_of(args[0]), None)  # Dynamo has found a way round, or will add it again
+    return function(*args, **kwargs)
+
+
+def _key_of(exception: Exception) -> object:
+    """Return what tells an exception from later ones. Keeping it would keep its frames too."""
+    return vars(exception).setdefault("torchtrend_key", object())
+
+
+def _add_attempt(function: Any, args: Any, kwargs: Any) -> Any:
+    _attempts.update(code for code in args[:1] if isinstance(code, CodeType))
     return function(*args, **kwargs)
 
 
@@ -216,19 +229,20 @@ def _ops_and_lines(origins: Iterable[Any]) -> tuple[tuple[str, ...], tuple[str, 
     return tuple(sorted(ops)), tuple(sorted(filter(None, lines)))
 
 
-def _recompiles(code: Any, guards: list[Any]) -> dict[str, Any]:
-    """Describe the failed guards of a function. Each recompilation tries all its older graphs."""
-    config = sys.modules["torch._dynamo.config"]
-    dynamo = sys.modules["torch._dynamo.eval_frame"]
-    graphs = 0
-    with suppress(Exception):
-        graphs = len(dynamo._debug_get_cache_entry_list(code))
+def _recompiled(code: CodeType, attempts: int) -> dict[str, Any]:
+    dynamo = sys.modules["torch._dynamo"]
+    graphs, limit = attempts, dynamo.config.cache_size_limit
+    is_refused = attempts >= limit
+    if torch.__version__ >= "2.2":  # from when a refusal is an attempt too
+        graphs = len(dynamo.eval_frame._debug_get_cache_entry_list(code))
+        is_refused = attempts > graphs >= limit
+    guards = dynamo.utils.guard_failures.get(code) or [""]
     return {
         "source": call_sites.innermost_line([(code.co_filename, code.co_firstlineno)]),
         "function": code.co_name,
         "guard": _first_sentence(re.sub(r"^\d+/\d+: |  +[#(].*", "", str(guards[-1]))),
         "graphs": graphs,
-        "is_at_limit": graphs >= config.cache_size_limit,
+        "is_at_limit": is_refused,
     }
 
 
@@ -241,6 +255,7 @@ def _first_sentence(text: str) -> str:
 
 
 _HOOKS: dict[str, dict[str, Callable[..., Any]]] = {
+    "torch._dynamo.convert_frame": {"_compile": _add_attempt},
     "torch._dynamo.exc": {
         "Unsupported.add_to_stats": _add_break,
         "Unsupported.remove_from_stats": _remove_break,

@@ -68,27 +68,12 @@ def kernel_of(op: Any) -> Callable[..., Any]:
 
 
 def run_original(op: Any, args: Any, kwargs: Any) -> Any:
-    key = _backend_key(tensors_in([args, list(kwargs.values())]))
+    keys = reduce(or_, map(torch._C._dispatch_keys, tensors_in([args, list(kwargs.values())])))
+    backend_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    key = (keys & backend_keys).highestPriorityTypeId()
     if torch._C._meta_in_tls_dispatch_include():  # the compiler's fake tensors have no memory
         key = torch._C.DispatchKey.Meta
     return op._op_dk(_key_of(op, key), *args, **kwargs)
-
-
-def generic_key(op: Any, tensor: Any) -> str | None:
-    """Return the name of the key whose kernel serves the tensor, unless that is its backend's."""
-    backend_key = _backend_key([tensor])
-    names = (name for name in _GENERIC_KEYS if hasattr(torch._C.DispatchKey, name))
-    return (
-        None
-        if _has_kernel(op, backend_key)
-        else next((n for n in names if _has_kernel(op, n)), None)
-    )
-
-
-def _backend_key(tensors: list[Any]) -> Any:
-    keys = reduce(or_, map(torch._C._dispatch_keys, tensors))
-    backend_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    return (keys & backend_keys).highestPriorityTypeId()
 
 
 @lru_cache(maxsize=None)

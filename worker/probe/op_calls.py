@@ -47,18 +47,20 @@ def describe_signature(op: Any, args: Any, kwargs: Any, result: Any) -> dict[str
     is_view = any(value.alias_info for value in op._schema.returns) and not written
     if not (first and results and kernels.is_available()) or written - {first} or is_view:
         return None
+    if not all(type(arg).__module__ == "builtins" or kernels.is_dense(arg) for arg in args):
+        return None
     tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-    count = 1 + max(place for place, arg in enumerate(args) if isinstance(arg, torch.Tensor))
+    kinds = (str(argument.type) for argument in op._schema.arguments[: len(args)])
+    count = 1 + max(at for at, kind in enumerate(kinds) if re.search("Tensor|number|Scalar", kind))
     shapes = {tuple(tensor.shape) for tensor in tensors}
     is_pointwise = getattr(torch.Tag, "pointwise", None) in op.tags
     has_dtype = any(arg.name == "dtype" and arg.kwarg_only for arg in op._schema.arguments)
     return {
-        "dtypes": [_dtype(arg) if isinstance(arg, torch.Tensor) else None for arg in args[:count]],
+        "types": [_type_source(arg) for arg in args[:count]],
         "results": [_dtype(tensor) for tensor in results],
         "keywords": {"dtype": repr(kwargs.get("dtype"))} if has_dtype else {},
         "in_place": bool(written),
         "broadcasts": is_pointwise and not written and count == len(tensors) == len(shapes) == 2,
-        "generic_key": kernels.generic_key(op, args[0]),
         "has_decomposition": op in torch._decomp.decomposition_table,
     }
 
@@ -127,6 +129,12 @@ def _describe(
 
 def _written(op: Any) -> set[str]:
     return {arg.name for arg in op._schema.arguments if arg.alias_info and arg.alias_info.is_write}
+
+
+def _type_source(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return str(value.dtype)
+    return "type(None)" if value is None else type(value).__name__
 
 
 def _dtype(tensor: Any) -> str:

@@ -1,6 +1,8 @@
 """The lines of each remedy that replaces an op, run with the tests' own torch in this process."""
 
 import gc
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -143,6 +145,42 @@ def test_a_call_that_asks_for_another_dtype_is_left_alone():
     with applied(code_for("in float32", aten.mean.dim, x, [1])):
         assert x.mean(1, dtype=torch.float64).dtype == torch.float64
         assert x.mean(1).dtype == torch.bfloat16
+
+
+def test_scalars_sparse_tensors_and_other_layouts_give_what_they_gave_before():
+    counts, sparse = torch.arange(4, dtype=torch.int32), torch.eye(4).to_sparse()
+    with applied(code_for("in int64", aten.mul.Tensor, counts, 2)):
+        assert (counts * 0.5).tolist() == [0, 0.5, 1, 1.5]
+    with applied(code_for("in float64", aten.add.Tensor, REAL, REAL)):
+        assert torch.add(1, torch.ones(2)).tolist() == [2, 2]
+        assert (torch.ones(4, 4) + sparse).trace() == 8
+    with applied(code_for("from exp", aten.cosh.default, REAL)):
+        assert REAL.t().cosh().stride() == REAL.t().stride()
+        with pytest.raises((NotImplementedError, RuntimeError)):
+            sparse.cosh()
+    images = REAL.view(1, 5, 8, 8)
+    with applied(code_for("channels_last", aten.avg_pool2d.default, images, [2, 2])):
+        assert aten.avg_pool2d(images, [2, 2]).is_contiguous()
+
+
+def test_a_probability_that_is_not_one_still_raises():
+    code = code_for("uniform", aten.bernoulli_.float, REAL, 0.3)
+    with applied(code), pytest.raises(RuntimeError):
+        torch.empty(3).bernoulli_(float("nan"))
+
+
+def test_nothing_is_offered_that_narrows_a_dtype_or_would_lose_running_statistics():
+    assert not any("int32" in text for text in offered(aten.neg.default, torch.arange(9)))
+    statistics = torch.zeros(64), torch.ones(64)
+    assert not offered(aten.native_batch_norm.default, REAL, None, None, *statistics, True, 0.1, 1)
+
+
+@pytest.mark.slow
+def test_a_program_still_compiles_the_op_that_is_replaced():
+    code = code_for("from exp", aten.cosh.default, REAL)
+    compiling = "torch.compile(lambda v: v.cosh() + 1, backend='aot_eager')(torch.zeros(2)).sum()"
+    printed = subprocess.check_output([sys.executable, "-c", f"{code}print({compiling}.item())"])
+    assert float(printed) == 4
 
 
 def test_the_check_of_results_can_take_the_place_of_a_remedy_and_still_runs_it(monkeypatch):

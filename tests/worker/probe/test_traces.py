@@ -42,5 +42,5 @@ def test_a_graphs_kernels_count_once_whether_or_not_an_op_replays_it():
     launches = [event("cudaGraphLaunch", id=7), compiled, event("cudaGraphLaunch", compiled, id=8)]
     assert rows_of(launches, kernels) == [
         ("CUDA graph", 1, {"gemm": 0.0005}),
-        ("CompiledFunction", 1, {"gemm": 0.0005}),
+        ("torch.compile's wrappers", 1, {"gemm": 0.0005}),
     ]

@@ -207,7 +207,10 @@ class Command(ProgramSubject):
         """Keep the round's, whose time is judged. Only the first run, with no cache, has loops."""
         key, known = (self._case.name, build), self.results.compilations
         if (compilation := self.compilation_of(run)) and key in known:
-            known[key] = replace(compilation, loops=known[key].loops)
+            blocks = run.events["block"]
+            at_first_step = self.compilation_of(run, blocks[0]["at"]) if blocks else compilation
+            seconds = at_first_step.stage_seconds if at_first_step else {}
+            known[key] = replace(compilation, loops=known[key].loops, stage_seconds=seconds)
 
     def _with_facts(
         self, program: ProgramRun, build: str, run: Run, steps: figures.Steps | None

@@ -1,5 +1,6 @@
 """What commands and tests share: their launcher, their lanes and the checks of their first runs."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -123,9 +124,13 @@ class ProgramSubject(Subject[Lane]):
             facts = replace(environments[build].facts, defaults=event["values"])
             environments[build] = replace(environments[build], facts=facts)
 
-    def compilation_of(self, run: Run) -> Compilation | None:
+    def compilation_of(self, run: Run, until: float = math.inf) -> Compilation | None:
         """Return what the process that has compiled most has compiled."""
-        latest = {event["pid"]: event["fields"] for event in run.events["compiled"]}
+        latest = {
+            event["pid"]: event["fields"]
+            for event in run.events["compiled"]
+            if event["at"] <= until
+        }
         found = (read_compilation(each, self.context.secrets) for each in latest.values() if each)
         return max(found, key=lambda each: each.graphs, default=None)
 
