@@ -7,6 +7,13 @@ import pytest
 from tests.support.index import serve_index
 from tests.support.product import Product, add_scripted_torch, write_workloads
 from tests.support.services import wait_for
+from torchtrend.catalog import list_catalog, one_op
+from torchtrend.model.op_calls import OpCall
+from torchtrend.model.options import Options
+from torchtrend.runs import reports
+from torchtrend.store.database import open_database
+from torchtrend.worker.local import LocalWorker
+from torchtrend.worker.subjects.workloads.subject import Workloads
 
 RELEASES = ["1.12.1", "2.1.0", "2.1.1", "2.1.2", "2.2.0", "2.3.0"]
 NIGHTLIES = [f"2.4.0.dev2026010{day}+cpu" for day in range(1, 5)]
@@ -106,3 +113,38 @@ def test_a_metric_in_which_the_ends_do_not_differ_is_not_bisected(product):
 def test_ends_that_cannot_be_compared_in_the_metric_fail_the_bisection(product):
     done = product.run("bisect", "2.1.0", "2.3.0", "-w", "breaks", "--metric", "drift")
     assert done.returncode == 3 and "The ends could not be compared. In 2.3.0" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("op_is_slow_from", "is_kept", "real_steps"),
+    [
+        ("2.1.2", True, ["2.3.0", "2.1.2", "2.1.1"]),
+        pytest.param(
+            "2.3.0", True, ["2.3.0", "2.2.0", "2.1.1", "2.1.2"], marks=pytest.mark.thorough
+        ),
+        ("2.1.2", False, None),
+    ],
+    ids=["agrees", "misleads", "on another worker"],
+)
+def test_a_reproducer_guides_the_search_and_the_case_gives_the_answer(
+    tmp_path, index, scripted_envs, monkeypatch, op_is_slow_from, is_kept, real_steps
+):
+    setup = [f"slow = torch.__version__ >= '{op_is_slow_from}'", f"# {tmp_path.name}"]
+    call = OpCall("aten::sort", "default", setup, "torch.op('aten::sort', 3e-3 if slow else 1e-3)")
+    monkeypatch.setattr(Workloads, "record_op_calls", lambda *_: [call])
+    if not is_kept:
+        monkeypatch.setattr(one_op, "keep", lambda *_: None)
+    settings = index.settings(tmp_path, envs=scripted_envs)
+    catalog = list_catalog([write_workloads(tmp_path / "w.py", WORKLOADS)], built_in=False)
+    database = open_database(settings)
+    worker = LocalWorker(settings, database, Options(), len)
+    bisection = worker.bisect(catalog, ["2.1.0", "2.3.0"], ["in_a_patch"])
+    assert (bisection.last_good, bisection.first_bad) == ("2.1.1", "2.1.2")
+    guiding = [step for step in bisection.steps if step.of_reproducer]
+    assert guiding and not any(reports.in_history(database, step.run).cases for step in guiding)
+    if is_kept:
+        real = [step.build for step in bisection.steps if not step.of_reproducer]
+        assert (real[:2], set(real)) == (real_steps[:2], set(real_steps))
+    else:
+        assert [step.outcome for step in guiding] == ["skipped"]

@@ -39,7 +39,7 @@ SLOWER = replace(
         ops=[OP],
         native=[causes.NativeChange("expm1f", "libm.so.6", 0, 2)],
         minimal=causes.Minimal(CALL, 4.0, 1, 4),
-        remedies=[causes.Remedy("Write it with exp", 1.02, "differ", 1.0, 1.04)],
+        remedies=[causes.Remedy("Write it with exp", 1.02, "differ", 1.0, 1.04, "y = x<y\n")],
         tried=[causes.Attempt("Use float64", "no_gain")],
     ),
 )

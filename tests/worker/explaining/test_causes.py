@@ -1,5 +1,7 @@
 """Which cases get a cause, a reproducer and remedies, in runs on a scripted torch."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.product import write_workloads
@@ -84,3 +86,31 @@ def test_a_case_that_is_slower_and_leaks_gets_its_op_reproducer_and_functions(co
     assert (diagnosis.minimal.call, diagnosis.minimal.ratio) == (SINH, pytest.approx(3))
     assert (diagnosis.native_op, diagnosis.native_missing) == ("aten::sinh", None)
     assert diagnosis.native[0].added_seconds > 0
+
+
+def costing(is_slow, **more):
+    statement = f"torch.op('aten::sinh', 3e-3 if new and {is_slow} else 1e-3)"
+    return replace(SINH, statement=statement, **more)
+
+
+@pytest.mark.parametrize(
+    ("calls", "threads", "ending"),
+    [
+        ([costing(True), costing(True, new_shapes=True)], 1, "reproducer, at each call."),
+        (
+            [costing(False), costing(True, new_shapes=True)],
+            1,
+            "once for each new shape of its input. With the same shape again, its ratio is 1.00.",
+        ),
+        (
+            [costing("torch.get_num_threads() > 1")],
+            2,
+            "when it has several threads. With one thread, its ratio is 1.00.",
+        ),
+    ],
+    ids=["call", "shape", "threads"],
+)
+def test_what_triggers_the_loss_is_told(compare, monkeypatch, calls, threads, ending):
+    monkeypatch.setattr(Workloads, "record_op_calls", lambda *_: calls)
+    reproducer = compare("slower", threads=threads).diagnosis.minimal
+    assert formatting.minimal(reproducer).endswith(ending)
