@@ -25,6 +25,7 @@ from torchtrend.model.causes import (
     WaitCause,
 )
 from torchtrend.model.comparisons import Comparison
+from torchtrend.model.compilations import WRAPPERS
 from torchtrend.model.metrics import METRICS, Metric
 from torchtrend.model.regressions import Regression
 
@@ -211,6 +212,8 @@ def _compiled(comparison: Comparison, known: CompiledCause) -> str:
         return text
     # Its line would be the one that calls the compiled function, and its shapes one kernel's name.
     op = replace(known.op, shapes=[], source=None, other_sources=[], module=None)
+    if op.op == WRAPPERS:  # of which each release marks other ones
+        op = replace(op, baseline_calls=0, candidate_calls=0)
     return f"{text} In the profile, {_blamed_op(op)}.{_of_one_step(comparison)}"
 
 

@@ -153,13 +153,17 @@ def get_rng_state():
     return SimpleNamespace(tolist=list)
 
 
+_threads = []
+
+
 def set_num_threads(threads):
+    _threads[:] = [threads]
     if heap := sys.modules.get("torchtrend.worker.probe.heap"):
         heap.HEADROOM_BYTES = 0  # it is for tensors, and would take a fifth of a scripted run
 
 
 def get_num_threads():
-    return int(os.environ.get("OMP_NUM_THREADS", 1))
+    return _threads[0] if _threads else int(os.environ.get("OMP_NUM_THREADS", 1))
 
 
 manual_seed = save = set_flush_denormal = _nothing

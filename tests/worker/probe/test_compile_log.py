@@ -1,6 +1,7 @@
 """What the probe reads of torch.compile, with the tests' own torch in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -44,8 +45,9 @@ call()
 
 def run(folder, code, *arguments):
     (folder / "m.py").write_text(PROGRAM.format(code=code))
+    caches = dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "INDUCTOR_HEADERS"], str(folder / "cache"))
     command = [sys.executable, "-W", "ignore", "m.py", *arguments]
-    return json.loads(subprocess.check_output(command, cwd=folder))
+    return json.loads(subprocess.check_output(command, cwd=folder, env=os.environ | caches))
 
 
 @pytest.mark.slow
@@ -64,8 +66,7 @@ def test_breaks_recompiles_and_the_lines_of_eager_ops_are_seen(tmp_path, names):
 
 
 @pytest.mark.thorough
-def test_a_generated_kernel_has_its_ops_lines_and_time(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+def test_a_generated_kernel_has_its_ops_lines_and_time(tmp_path):
     log, ops, _ = run(tmp_path, GENERATES)
     extern, fused = sorted(log["loops"], key=lambda loop: bool(loop["kernel"]))
     assert (extern["ops"], extern["lines"]) == (["mm"], ["m.py:9"])
