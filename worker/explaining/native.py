@@ -41,16 +41,18 @@ def sample(
     for _ in range(MAX_TRIES):  # a small change takes more samples, and other processes
         if obstacle := _add_samples(LoadedSetup(probes, results, [case]), samples, deadline):
             return NOT_SAMPLED.format(obstacle)
-        if min(before.functions.total(), after.functions.total()) < MIN_SAMPLES:
-            return NOT_SAMPLED.format("its calls gave too few samples")
+        are_few = min(before.functions.total(), after.functions.total()) < MIN_SAMPLES
         ratio = median(new / old for old, new in zip(before.turns, after.turns, strict=True))
         was_slower = ratio >= math.sqrt(comparison.ratio or 1)
         seconds = before.call_seconds * scale, after.call_seconds * scale
-        if was_slower and (changes := native.sampled([before.functions, after.functions], seconds)):
+        sides = [before.functions, after.functions]
+        if was_slower and not are_few and (changes := native.sampled(sides, seconds)):
             return changes
         if probes.context.now() > deadline:
             break
         probes.retire(samples)
+    if are_few:
+        return NOT_SAMPLED.format("its calls gave too few samples")
     if was_slower:
         return "No one native function stands out."
     return "Nothing is known of its native code: it was not slower while it was sampled."
