@@ -16,7 +16,7 @@ from torchtrend.projects.torch_packages import cuda_packages
 from torchtrend.sandbox.process import protection
 from torchtrend.scratch import Scratch
 from torchtrend.settings import Settings
-from torchtrend.worker import gpu, page_cache, probe
+from torchtrend.worker import gpu, probe
 from torchtrend.worker.environments import Environment, open_environments
 from torchtrend.worker.environments.disk import Store
 from torchtrend.worker.environments.requirements import pins
@@ -86,7 +86,6 @@ def open_context(
         )
         environments = {}
         for build, environment in opened.ready.items():
-            page_cache.load_torch(environment)
             side = sides[build]
             paths = side.import_variables(side.project.folder, folder) if side.project else {}
             variables = environment.variables | side.variables | paths

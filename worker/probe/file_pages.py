@@ -1,8 +1,9 @@
-"""Gives a fork the pages of libraries that its parent has mapped, as a plain process has them.
+"""Maps pages of libraries ahead of their use, so that no time depends on which ones are there.
 
-Linux leaves them out of a fork's page tables until they are used. Some code is slow while a page
-that it never faults in is missing, perhaps because the processor reads it ahead: `exp2` of torch
-2.8.0 took 60 times as long in a fork on Zen 5, and `cosh` of 2.13.0 13 times.
+Some of torch's kernels are slow while a page of constants is missing that they never fault in,
+perhaps because the processor reads it ahead. On Zen 5, `cosh` then takes 13 times as long, and
+`exp2` 60 times. A plain process has such a page or not, as the state of the page cache has it, and
+a fork starts without it.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from pathlib import Path
 
 MADV_POPULATE_READ = 22  # from <sys/mman.h>, since Linux 5.14
 READ_ONLY_FILE = re.compile(rb"(?m)^(\w+)-(\w+) r-.p \S+ \S+ \d+ +/(?!dev/)")
+# Of the library's read-only parts, the one at offset 0 holds only its symbols.
+TORCH_CONSTANTS = re.compile(rb"(?m)^(\w+)-(\w+) r--p (?!0+ ).*/libtorch_cpu\.so$")
 ENTRY_BYTES = 8  # of a page in the pagemap. Its highest bit says that the page is mapped
 
 
@@ -30,6 +33,12 @@ def mapped() -> list[range]:
                 first, last = (start + page * PAGESIZE for page in pages.span())
                 ranges.append(range(first, last))
     return ranges
+
+
+def map_torch_constants() -> None:
+    with suppress(OSError):
+        parts = TORCH_CONSTANTS.findall(Path("/proc/self/maps").read_bytes())
+        map_again([range(int(start, 16), int(end, 16)) for start, end in parts])
 
 
 def map_again(ranges: list[range]) -> None:

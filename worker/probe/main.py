@@ -50,6 +50,7 @@ def main(requests_fd: int, replies_fd: int, as_probe: int = 0) -> None:
             signal.signal(signal.SIGTERM, _exit_with_children)
             _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
             if len(sys.modules) > imported:
+                file_pages.map_torch_constants()
                 imported, pages = len(sys.modules), file_pages.mapped()
             if (probe_pid := os.fork()) == 0:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from torchtrend.worker.probe import graphs, heap, imports
+from torchtrend.worker.probe import file_pages, graphs, heap, imports
 from torchtrend.worker.probe.program import (
     cards,
     channel,
@@ -133,6 +133,7 @@ def _hook_torch(plan: dict[str, Any]) -> None:
     from torchtrend.worker.probe.failures import result_or_none
     from torchtrend.worker.probe.program import losses, marks
 
+    file_pages.map_torch_constants()
     compile_log.install(channel.clock)
     compile_log.listeners.append(
         lambda: channel.send("compiled", pid=os.getpid(), fields=result_or_none(compile_log.read))
