@@ -62,6 +62,9 @@ def changes_unsaid(pythons: Sequence[Path], regression: RegressionDetail, remedy
         torch.testing.assert_close(after, before, equal_nan=True, check_stride=False)
     except AssertionError as error:
         print(f"    in plain processes: {' '.join(str(error).split())}")
+        if isinstance(before, torch.Tensor) and before.is_floating_point():
+            step = torch.finfo(before.dtype).eps * before.abs().max()
+            print(f"    that is {(after - before).abs().max() / step:.2f} eps of the largest value")
         return True
     return False
 

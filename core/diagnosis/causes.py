@@ -56,7 +56,10 @@ def explain(
         return replace(comparison, causes=causes)
     breakdown = _break_down(comparison, change, profiles)
     cause = breakdown.cause
-    cause = compiled.lost_time(cause, compilations, profiles.pairs) if compilations else cause
+    if compilations:
+        is_in_steps = change.metric == "step" and change.is_worse
+        recompiles = compiled.compiling_in_steps(change, compilations) if is_in_steps else None
+        cause = recompiles or compiled.lost_time(cause, compilations, profiles.pairs)
     if cause and (isinstance(cause, OpCause | CompiledCause) or change.metric not in causes):
         causes[change.metric] = cause
     # The ops add up to the case's time, which for a program holds all of its steps.

@@ -52,6 +52,13 @@ def lost_time(cause: Cause | None, both: Compilations, pairs: Sequence[Pair]) ->
     return replace(found, op=op) if found else cause
 
 
+def compiling_in_steps(step: Change, both: Compilations) -> CompiledCause | None:
+    """Return why the timed steps compile, if that holds their loss. Profiles may come too late."""
+    if both[1].step_seconds - both[0].step_seconds < STAGE_SHARE * step.added:
+        return None
+    return next(_graph_changes(both, recompiles=True), None)
+
+
 def compile_time(change: Change, both: Compilations) -> CompileCause | None:
     """Return the stage that holds a slower first call or step, with any further graphs."""
     before, after = (each.stage_seconds for each in both)

@@ -1,7 +1,6 @@
 """The one layer that turns results into words, for every view."""
 
 from torchtrend.formatting.causes import (
-    OUTPUTS,
     attempt,
     cause,
     cause_details,
@@ -12,6 +11,7 @@ from torchtrend.formatting.causes import (
     op_share,
     related_changes,
     remedy_code_title,
+    remedy_results,
     sampled_time,
     summed_steps,
     used_by,

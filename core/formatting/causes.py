@@ -134,7 +134,7 @@ def cause_details(comparison: Comparison) -> list[str]:
     lines = [_native_code(diagnosis), *related_changes(diagnosis)]
     lines += (
         f"Remedy: {remedy.description}. The ratio to {comparison.baseline} is then "
-        f"{interval(remedy)}, and {OUTPUTS[remedy.outputs]}."
+        f"{interval(remedy)}, and {remedy_results(remedy)}."
         for remedy in diagnosis.remedies[:3]
     )
     if diagnosis.minimal:
@@ -150,6 +150,11 @@ def minimal(reproducer: Minimal) -> str:
         return f"{slower}, at each call."
     when, without = TRIGGERS[reproducer.trigger]
     return f"{slower}, {when}. {without}, its ratio is {reproducer.ratio_without:.2f}."
+
+
+def remedy_results(remedy: Remedy) -> str:
+    apart = ", apart from the random numbers that a seed gives" if remedy.other_draws else ""
+    return OUTPUTS[remedy.outputs] + apart
 
 
 def remedy_code_title(remedy: Remedy) -> str:

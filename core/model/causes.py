@@ -107,6 +107,7 @@ class Remedy:
     low: float | None = None
     high: float | None = None
     code: str | None = None  # for the top of the program, exactly as it was measured
+    other_draws: bool = False  # a seed gives other random numbers than in the baseline
 
 
 @dataclass(frozen=True)

@@ -47,4 +47,5 @@ class Compilation:
     breaks: list[Break] = field(default_factory=list)
     recompiles: list[Recompiled] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
-    stage_seconds: dict[Stage, float] = field(default_factory=dict)
+    stage_seconds: dict[Stage, float] = field(default_factory=dict)  # of the first call or step
+    step_seconds: float = 0.0  # of compiling, in a program's mean step

@@ -33,6 +33,7 @@ from torchtrend.dashboard.parts.layout import (
     table,
     warning,
 )
+from torchtrend.dashboard.parts.remedies import code_boxes
 from torchtrend.dashboard.visit import Visit, address, parse_id
 from torchtrend.errors import NotFoundError
 from torchtrend.exports.markdown import render
@@ -171,7 +172,7 @@ def _is_of_a_lost_commit(visit: Visit, regression: RegressionDetail) -> bool:
 
 def _remedies(comparison: Comparison) -> list[Child]:
     rows = [
-        [remedy.description, formatting.interval(remedy), formatting.OUTPUTS[remedy.outputs]]
+        [remedy.description, formatting.interval(remedy), formatting.remedy_results(remedy)]
         for remedy in comparison.diagnosis.remedies
     ]
     attempts = [html.Li(formatting.attempt(attempt)) for attempt in comparison.diagnosis.tried]
@@ -181,12 +182,7 @@ def _remedies(comparison: Comparison) -> list[Child]:
     if_empty = note("Nothing that was tried was shown to win the time back.")
     failures = collapsible(f"{len(attempts)} tried without success", html.Ul(attempts))
     successes = table("Remedies", columns, rows, "wrapping") if rows else if_empty
-    lines = (
-        collapsible(formatting.remedy_code_title(remedy), copy_box(f"remedy {number}", remedy.code))
-        for number, remedy in enumerate(comparison.diagnosis.remedies, 1)
-        if remedy.code
-    )
-    return [successes, *lines, failures if attempts else None]
+    return [successes, *code_boxes(comparison), failures if attempts else None]
 
 
 def _issue_texts(visit: Visit, regression: RegressionDetail, report: Report) -> list[Component]:

@@ -19,6 +19,7 @@ from torchtrend.dashboard.parts.layout import (
     table,
 )
 from torchtrend.dashboard.parts.paging import paginate
+from torchtrend.dashboard.parts.remedies import code_boxes
 from torchtrend.dashboard.visit import Visit, address
 from torchtrend.exports.layout import INTERVAL_TITLE
 from torchtrend.history import orders
@@ -89,6 +90,7 @@ def comparisons(
     for comparison in comparisons:
         remarks = [*formatting.remarks(comparison), *formatting.error_places(comparison)]
         lines = [case_link(comparison.case), *map(html.Small, remarks), *context(comparison)]
+        lines += code_boxes(comparison)
         if has_figures := formatting.has_figures(comparison):
             lines.insert(1, figures(comparison))
         name, command = comparison.case, formatting.case_name(comparison)
@@ -135,6 +137,7 @@ def program_panel(
         figures(comparison) if comparison.changes else None,
         copy_box("the error", error) if error else None,
         *(note(line) for line in formatting.remarks(comparison) if line != failure),
+        *code_boxes(comparison),
         *context,
         *results.evidence(comparison),
         aside=aside,

@@ -131,7 +131,15 @@ class _Search:
             # A report's ratios are of the whole time, unless only the steps are slower.
             left = rest.changes["time"] if self.slowdown.is_slower else self._change(rest)
             bounds = left.ratio_low, left.ratio_high
-            return Remedy(candidate.description, left.ratio, rest.outputs, *bounds, candidate.code)
+            other_draws = bool(rest.results and rest.results.verdict == "random_stream")
+            return Remedy(
+                candidate.description,
+                left.ratio,
+                rest.outputs,
+                *bounds,
+                candidate.code,
+                other_draws,
+            )
         may_help = change.verdict == "unsure" and self._wins_back(change.ratio_low or 0.0)
         return Attempt(candidate.description, "unsure" if may_help else "no_gain")
 

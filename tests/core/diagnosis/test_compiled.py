@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.samples import change, comparison
 from torchtrend import formatting
-from torchtrend.diagnosis.compiled import compile_time, lost_time
+from torchtrend.diagnosis.compiled import compile_time, compiling_in_steps, lost_time
 from torchtrend.diagnosis.remedies import for_compiled_code
 from torchtrend.model import compilations
 from torchtrend.model.causes import CompiledCause, OpCause, OpChange, UnknownCause
@@ -145,3 +145,11 @@ def test_the_defaults_that_differ_are_set_back_alone_and_together():
         "import torch\nimport torch._dynamo.config\nimport torch._inductor.config\n"
         f"{padding} = False\n{inline} = False\n"
     )
+
+
+@pytest.mark.parametrize(("step_seconds", "what"), [(1.5, "recompiles"), (0.5, None)])
+def test_recompiles_within_the_timed_steps_are_the_cause_if_they_hold_half(step_seconds, what):
+    again = Recompiled("m.py:2", "forward", "x.size(0) == 7", 5, False)
+    after = Compilation(5, recompiles=[again], step_seconds=step_seconds)
+    cause = compiling_in_steps(change("step", "worse", 1, 3), (BEFORE, after))
+    assert (cause and cause.what) == what

@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import Any
 
 from torchtrend.worker.probe import file_pages, graphs, heap, imports
+from torchtrend.worker.probe.failures import result_or_none
 from torchtrend.worker.probe.program import (
     cards,
     channel,
@@ -25,6 +26,7 @@ from torchtrend.worker.probe.program import (
     warned,
 )
 from torchtrend.worker.probe.program.check_steps import StepCounter
+from torchtrend.worker.probe.program.progress import progress
 from torchtrend.worker.probe.program.scouting import Scout
 from torchtrend.worker.probe.program.turns import Follower, TurnTaker
 from torchtrend.worker.probe.variables import GENERATED_VARIABLE, PROJECT_VARIABLE
@@ -116,6 +118,20 @@ def _report_switches() -> None:
         channel.send("switches", values=Switches().describe_defaults())
 
 
+def _report_compilation() -> None:
+    """Send what has been compiled, and the pass that each loop is in during its first visit."""
+    from torchtrend.worker.probe import compile_log
+
+    passes = {}
+    for visit in progress.visits:
+        passes[visit.loop.key] = visit.passes
+        if visit.passes:
+            break
+    channel.send(
+        "compiled", pid=os.getpid(), passes=passes, fields=result_or_none(compile_log.read)
+    )
+
+
 def _patch_module(name: str, module: Any) -> None:
     plan = channel.read_plan()
     if name == "torch.distributed.rendezvous" and not plan["is_first"]:
@@ -130,14 +146,11 @@ def _patch_module(name: str, module: Any) -> None:
 
 def _hook_torch(plan: dict[str, Any]) -> None:
     from torchtrend.worker.probe import compile_log, profiles, recording, remedy
-    from torchtrend.worker.probe.failures import result_or_none
     from torchtrend.worker.probe.program import losses, marks
 
     file_pages.map_torch_constants()
     compile_log.install(channel.clock)
-    compile_log.listeners.append(
-        lambda: channel.send("compiled", pid=os.getpid(), fields=result_or_none(compile_log.read))
-    )
+    compile_log.listeners.append(_report_compilation)
     remedy.apply()
     if graph_class := getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None):
         graphs.watch(graph_class)

@@ -210,7 +210,19 @@ class Command(ProgramSubject):
             blocks = run.events["block"]
             at_first_step = self.compilation_of(run, blocks[0]["at"]) if blocks else compilation
             seconds = at_first_step.stage_seconds if at_first_step else {}
-            known[key] = replace(compilation, loops=known[key].loops, stage_seconds=seconds)
+            at_last_step = self.compilation_of(run, blocks[-1]["at"]) if blocks else None
+            later = (
+                sum(at_last_step.stage_seconds.values()) - sum(seconds.values())
+                if at_last_step
+                else 0.0
+            )
+            steps = max(1, run.steps - blocks[0]["count"]) if blocks else 1
+            known[key] = replace(
+                compilation,
+                loops=known[key].loops,
+                stage_seconds=seconds,
+                step_seconds=later / steps,
+            )
 
     def _with_facts(
         self, program: ProgramRun, build: str, run: Run, steps: figures.Steps | None

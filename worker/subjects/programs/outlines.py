@@ -82,6 +82,7 @@ class Outline:
     card_pids: Collection[int] = ()  # of the processes that have used a card
     can_compute: bool = False  # it has imported a torch with tensors
     losses: Sequence[float] = ()  # until a loop was cut
+    last_compiled: Mapping[str, int] = field(default_factory=dict)  # the pass, from 0, by loop
 
     @property
     def is_shortened(self) -> bool:
@@ -95,6 +96,11 @@ class Outline:
     def cpu_threads(self) -> int:
         """The threads that work on its steps. A card's work needs only one."""
         return int(self.torch_facts.get("threads") or 1) if self.device == "cpu" else 1
+
+    def compiling_passes(self, loop: Loop) -> int:
+        """Return how many first passes of a loop compile, if as many follow that do not."""
+        count = self.last_compiled.get(loop.key, -1) + 1
+        return count if 2 * count <= loop["passes"] / loop["visits"] else 0
 
     def preference(self, kind: str) -> tuple[int, float]:
         """Return a key that sorts the best kind first, and among modules the one of most time."""
@@ -133,6 +139,9 @@ def outline(run: Run, idle_share: float = 0.0) -> Outline:
         card_pids={use.pid for use in run.cards.values()},
         can_compute=any(event["computes"] for event in run.events["torch"]),
         losses=losses_of(run.events),
+        last_compiled={
+            k: n for event in run.events["compiled"] for k, n in event["passes"].items()
+        },
     )
 
 

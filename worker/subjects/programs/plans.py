@@ -203,6 +203,7 @@ def _caps(
         if loop is main:
             # Heavy passes that no condition announces count only if the rounds reach them.
             stalls = loop.last_stall if not loop.conditions and loop["visits"] == 1 else 0
+            stalls = max(stalls, 2 * outline.compiling_passes(loop))
             cap = max(cap, stalls, math.ceil((1 + MIN_TIMED_STEPS) / visits))
         is_start_up = main is None or loop.entered_at < spine[-1].entered_at
         is_known = loop in spine or not loop["endless"]
@@ -246,6 +247,11 @@ def _with_pace(
             count, WARM_UP_STEPS + max(MIN_TURNS, math.ceil(stop_seconds / max(step_seconds)))
         )
     warm_up = int(max(1, min(WARM_UP_STEPS, count // 4)))
+    compiling = max(
+        (outlines[b].compiling_passes(main) for b, main in steps.loops.items()), default=0
+    )
+    if warm_up < compiling <= count / 2:  # or a few compilations would be spread over every step
+        warm_up = compiling
     block = int(
         max(1, min(math.ceil(TURN_SECONDS[plan.device] / min(step_seconds)), count // MIN_TURNS))
     )
