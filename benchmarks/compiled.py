@@ -12,7 +12,7 @@ from unittest.mock import patch
 from benchmarks.harness import CASES, compare_here, share
 from torchtrend import formatting
 from torchtrend.catalog import list_catalog
-from torchtrend.model.causes import CompiledCause
+from torchtrend.model.causes import CompiledCodeCause
 from torchtrend.worker.subjects.workloads.first_pass import FirstPass
 
 KINDS = {
@@ -36,7 +36,7 @@ def main(*names: str) -> None:
         with patch.object(FirstPass, "_confirm_metrics"):
             report = compare_here(catalog, builds, list(group))
         for row in report.comparisons:
-            kind = row.cause.what if isinstance(row.cause, CompiledCause) else None
+            kind = row.cause.what if isinstance(row.cause, CompiledCodeCause) else None
             right.append(kind == KINDS[row.case][2])
             wrong.append(not right[-1] and bool(kind or row.blamed_op))
             print(f"{row.case} {' → '.join(builds)}: {formatting.verdicts(row)}")

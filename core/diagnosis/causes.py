@@ -14,7 +14,7 @@ from torchtrend.diagnosis.profiles import (
 )
 from torchtrend.model.causes import (
     Cause,
-    CompiledCause,
+    CompiledCodeCause,
     ImportCause,
     OpCause,
     PartCause,
@@ -60,7 +60,7 @@ def explain(
         is_in_steps = change.metric == "step" and change.is_worse
         recompiles = compiled.compiling_in_steps(change, compilations) if is_in_steps else None
         cause = recompiles or compiled.lost_time(cause, compilations, profiles.pairs)
-    if cause and (isinstance(cause, OpCause | CompiledCause) or change.metric not in causes):
+    if cause and (isinstance(cause, OpCause | CompiledCodeCause) or change.metric not in causes):
         causes[change.metric] = cause
     # The ops add up to the case's time, which for a program holds all of its steps.
     run, unexplained = comparison.program, breakdown.unexplained_seconds

@@ -12,8 +12,8 @@ from dataclasses import replace
 from torchtrend.diagnosis.op_changes import Pair
 from torchtrend.model.causes import (
     Cause,
-    CompileCause,
-    CompiledCause,
+    CompiledCodeCause,
+    CompileTimeCause,
     OpCause,
     OpChange,
     OverheadCause,
@@ -52,14 +52,14 @@ def lost_time(cause: Cause | None, both: Compilations, pairs: Sequence[Pair]) ->
     return replace(found, op=op) if found else cause
 
 
-def compiling_in_steps(step: Change, both: Compilations) -> CompiledCause | None:
+def compiling_in_steps(step: Change, both: Compilations) -> CompiledCodeCause | None:
     """Return why the timed steps compile, if that holds their loss. Profiles may come too late."""
     if both[1].step_seconds - both[0].step_seconds < STAGE_SHARE * step.added:
         return None
     return next(_graph_changes(both, recompiles=True), None)
 
 
-def compile_time(change: Change, both: Compilations) -> CompileCause | None:
+def compile_time(change: Change, both: Compilations) -> CompileTimeCause | None:
     """Return the stage that holds a slower first call or step, with any further graphs."""
     before, after = (each.stage_seconds for each in both)
     added = {stage: seconds - before.get(stage, 0.0) for stage, seconds in after.items()}
@@ -67,7 +67,7 @@ def compile_time(change: Change, both: Compilations) -> CompileCause | None:
         return None
     has_more_graphs = both[1].graphs > both[0].graphs
     why = next(_graph_changes(both, recompiles=has_more_graphs), None) if has_more_graphs else None
-    cause = CompileCause(both[0].graphs, both[1].graphs, more_graphs=why)
+    cause = CompileTimeCause(both[0].graphs, both[1].graphs, more_graphs=why)
     stage = max(added, key=added.__getitem__)
     if added[stage] < STAGE_SHARE * change.added:
         return cause
@@ -101,7 +101,7 @@ def _runs_other_graphs(pairs: Sequence[Pair]) -> bool:
 
 def _changes(
     op: OpChange | None, part: str | None, both: Compilations, pairs: Sequence[Pair]
-) -> Iterator[CompiledCause]:
+) -> Iterator[CompiledCodeCause]:
     """Yield the changes that would put the time where it went, the most telling first."""
     if op and (fallback := _fallback(op, both)):
         yield fallback
@@ -110,10 +110,10 @@ def _changes(
     if part == KERNELS:
         yield _kernel_change(both, pairs)
     elif op and part in (GUARDS, WRAPPERS) and op.change != "appeared":
-        yield CompiledCause("guards" if part == GUARDS else "wrappers")
+        yield CompiledCodeCause("guards" if part == GUARDS else "wrappers")
 
 
-def _graph_changes(both: Compilations, recompiles: bool) -> Iterator[CompiledCause]:
+def _graph_changes(both: Compilations, recompiles: bool) -> Iterator[CompiledCodeCause]:
     """Yield new breaks, and functions that are compiled too often.
 
     Unless the `recompiles` themselves take the time, they cost some only at their limit.
@@ -124,7 +124,7 @@ def _graph_changes(both: Compilations, recompiles: bool) -> Iterator[CompiledCau
         old = known.get(_place(each))
         old_graphs, was_at_limit = (old.graphs, old.is_at_limit) if old else (1, False)
         if (each.is_at_limit and not was_at_limit) or (recompiles and each.graphs > old_graphs):
-            yield CompiledCause(
+            yield CompiledCodeCause(
                 "recompile_limit" if each.is_at_limit else "recompiles",
                 lines=[each.source or each.function],
                 reason=each.guard,
@@ -133,14 +133,14 @@ def _graph_changes(both: Compilations, recompiles: bool) -> Iterator[CompiledCau
     old_lines = {each.source for each in before.breaks}
     if new := [each for each in after.breaks if each.source not in old_lines]:
         lines, counts = [each.source for each in new], (before.graphs, after.graphs)
-        yield CompiledCause("breaks", lines=lines, reason=new[0].reason, counts=counts)
+        yield CompiledCodeCause("breaks", lines=lines, reason=new[0].reason, counts=counts)
 
 
 def _place(recompiled: Recompiled) -> str:
     return recompiled.source or recompiled.function
 
 
-def _fallback(op: OpChange, both: Compilations) -> CompiledCause | None:
+def _fallback(op: OpChange, both: Compilations) -> CompiledCodeCause | None:
     for name in (name.removeprefix("aten::") for name in (op.inside, op.op) if name):
         before, after = (
             [loop for loop in each.loops if loop.kernel is None and name in loop.ops]
@@ -150,11 +150,11 @@ def _fallback(op: OpChange, both: Compilations) -> CompiledCause | None:
         if was_generated and _count(after) > _count(before):
             old_lines = _lines(before)
             lines = [line for line in _lines(after) if line not in old_lines] or _lines(after)
-            return CompiledCause("fallback", ops=[name], lines=lines)
+            return CompiledCodeCause("fallback", ops=[name], lines=lines)
     return None
 
 
-def _kernel_change(both: Compilations, pairs: Sequence[Pair]) -> CompiledCause:
+def _kernel_change(both: Compilations, pairs: Sequence[Pair]) -> CompiledCodeCause:
     """Return the kernel at whose lines most time was added, and whether their loops have split."""
     before, after = (
         _seconds_by_kernel([op for pair in pairs for op in pair[side].ops]) for side in (0, 1)
@@ -180,8 +180,8 @@ def _kernel_change(both: Compilations, pairs: Sequence[Pair]) -> CompiledCause:
     if old and _count(new) > _count(old):
         split = [loop for loop in new if (loop.ops, loop.lines) not in unchanged] or new
         counts = _count(old), _count(new)
-        return CompiledCause("fusion", ops=_ops(split), lines=_lines(split), counts=counts)
-    return CompiledCause("kernel", ops=_ops(loops), lines=lines)
+        return CompiledCodeCause("fusion", ops=_ops(split), lines=_lines(split), counts=counts)
+    return CompiledCodeCause("kernel", ops=_ops(loops), lines=lines)
 
 
 def _seconds_by_kernel(samples: Sequence[OpSample]) -> dict[str, float]:

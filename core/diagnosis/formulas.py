@@ -131,7 +131,7 @@ _IDENTITIES = [
             if return_inverse or return_counts or dim is not None or not x.numel():
                 return original(x, return_inverse, return_counts, dim)
             flat, empty = x.reshape(-1), x.new_empty(0, dtype=torch.int64)
-            is_new = torch.cat([torch.tensor([True]), flat[1:] != flat[:-1]])
+            is_new = torch.cat([x.new_ones(1, dtype=torch.bool), flat[1:] != flat[:-1]])
             return flat.index_select(0, is_new.nonzero().view(-1)), empty, empty.clone()
         """),
     ),
@@ -144,7 +144,7 @@ def _of_uniform(op: str, parameters: str, is_valid: str, result: str) -> Formula
         if not ({is_valid}):
             return original(x, {names}, generator=generator)  # which raises
         dtype = torch.promote_types(x.dtype, torch.float32)
-        u = torch.rand(x.shape, dtype=dtype, generator=generator)
+        u = torch.rand(x.shape, dtype=dtype, device=x.device, generator=generator)
     """
     # 0 is the one draw whose logarithm is not finite.
     positive = "u.clamp_(min=torch.finfo(dtype).eps / 4)" if "log" in result else ""

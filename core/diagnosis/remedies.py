@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from torchtrend.diagnosis.stand_ins import stand_ins
-from torchtrend.model.causes import CompiledCause, OpChange, RelatedChange
+from torchtrend.model.causes import CompiledCodeCause, OpChange, RelatedChange
 from torchtrend.model.op_calls import OpCall
 
 # Each variable and switch comes with a pattern for the names of the ops that it acts on.
@@ -98,7 +98,7 @@ def replacing(call: OpCall, device_type: str, has_numpy: bool) -> Iterator[Candi
 
 
 def for_compiled_code(
-    cause: CompiledCause, before: Mapping[str, str], after: Mapping[str, str], device_type: str
+    cause: CompiledCodeCause, before: Mapping[str, str], after: Mapping[str, str], device_type: str
 ) -> Iterator[Candidate]:
     """Yield the switches for such a cause, and those whose defaults differ, alone and together."""
     unrelated = NO_EFFECT_ON_STEPS + ("" if device_type == "cuda" else FOR_CARDS)

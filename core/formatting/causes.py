@@ -8,8 +8,8 @@ from torchtrend.formatting.units import change, count, duration, interval, print
 from torchtrend.model.causes import (
     ON_THE_CARD,
     Attempt,
-    CompileCause,
-    CompiledCause,
+    CompiledCodeCause,
+    CompileTimeCause,
     Diagnosis,
     Gain,
     HiddenLoss,
@@ -68,9 +68,9 @@ def cause(comparison: Comparison, metric: Metric | None = None) -> str | None:
             return known.text
         case ImportCause():
             return _imports(known, metric)
-        case CompileCause():
+        case CompileTimeCause():
             return _one_line(compile_time(known))
-        case CompiledCause():
+        case CompiledCodeCause():
             return _compiled(comparison, known)
         case WaitCause():
             return _wait(known)
@@ -211,7 +211,7 @@ def _lost_time(comparison: Comparison, known: OpCause | OverheadCause | UnknownC
     return f"{text} {known.error}" if known.error else text
 
 
-def _compiled(comparison: Comparison, known: CompiledCause) -> str:
+def _compiled(comparison: Comparison, known: CompiledCodeCause) -> str:
     text = _one_line(compiled_change(known))
     if known.op is None:
         return text

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torchtrend.formatting.units import count, duration
-from torchtrend.model.causes import CompileCause, CompiledCause
+from torchtrend.model.causes import CompiledCodeCause, CompileTimeCause
 
 SHOWN = 4  # of ops and of lines
 STAGES = {
@@ -26,7 +26,7 @@ CHANGES = {
 }
 
 
-def compiled_change(cause: CompiledCause) -> str:
+def compiled_change(cause: CompiledCodeCause) -> str:
     old, new = cause.counts or (0, 0)
     lines, ops = _some(cause.lines), _some(cause.ops)
     text = CHANGES[cause.what].format(
@@ -43,7 +43,7 @@ def compiled_change(cause: CompiledCause) -> str:
     return f"{text}."
 
 
-def compile_time(cause: CompileCause) -> str:
+def compile_time(cause: CompileTimeCause) -> str:
     sentences = [
         f"It compiles {count(cause.candidate_graphs, 'graph')}, against {cause.baseline_graphs}."
     ]

@@ -207,7 +207,7 @@ class ImportCause:
 
 
 @dataclass(frozen=True)
-class CompiledCause:
+class CompiledCodeCause:
     """What has changed in compiled code that got slower."""
 
     what: Literal[
@@ -229,12 +229,12 @@ class CompiledCause:
 
 
 @dataclass(frozen=True)
-class CompileCause:
+class CompileTimeCause:
     """The work of torch.compile in a slower first call or step."""
 
     baseline_graphs: int
     candidate_graphs: int
-    more_graphs: CompiledCause | None = None  # why the candidate has them
+    more_graphs: CompiledCodeCause | None = None  # why the candidate has them
     stage: Stage | None = None  # that holds most of the time added
     stage_seconds: tuple[float, float] | None = None
     kind: Literal["compile"] = "compile"
@@ -274,8 +274,8 @@ Cause = (
     | OverheadCause
     | HiddenLoss
     | ImportCause
-    | CompileCause
-    | CompiledCause
+    | CompileTimeCause
+    | CompiledCodeCause
     | WaitCause
     | PartCause
     | UnknownCause

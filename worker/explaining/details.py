@@ -7,7 +7,7 @@ from torchtrend.diagnosis.op_changes import shapes_vary
 from torchtrend.diagnosis.profiles import is_on_device
 from torchtrend.diagnosis.related import related_changes
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import CompiledCause, Diagnosis, NativeChange, commits_link
+from torchtrend.model.causes import CompiledCodeCause, Diagnosis, NativeChange, commits_link
 from torchtrend.model.comparisons import Comparison
 from torchtrend.worker.explaining import minimal, native
 from torchtrend.worker.measuring.lanes import share_among_lanes
@@ -70,7 +70,7 @@ def explain_slowdowns(subject: Subject[Lane]) -> None:
 def _why_not_alone(comparison: Comparison) -> str | None:
     """Return why one call of the blamed op cannot show the slowdown, if that is known."""
     op = comparison.losing_op
-    if isinstance(comparison.cause, CompiledCause):
+    if isinstance(comparison.cause, CompiledCodeCause):
         return IS_COMPILED
     if op and op.is_collective:
         return NEEDS_RANKS

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from torchtrend.worker.subjects.workloads.probes import Probes
 from torchtrend.worker.subjects.workloads.subject import Rerun
 
 TURN_SECONDS = 0.01  # one op needs few blocks
+NOT_RECORDED = "no call of {} could be recorded. It must run uncompiled, within one of torch's ops"
 ONE_THREAD = "torch.set_num_threads(1)"
 LEFT_SHARE = 0.25  # of the loss, at most, remains without its trigger
 
@@ -52,6 +53,8 @@ def verify(
     """Return the first of the calls that is slower by itself, and the run that showed it."""
     if comparison.losing_op is None:
         raise NotReproduced("no one op is to blame")
+    if not (calls := results.op_calls.get(comparison.key)):
+        raise NotReproduced(NOT_RECORDED.format(comparison.losing_op.op))
     originals = [replace(side, calls=None) for side in results.measurements(case, comparison.pair)]
 
     def run(call: OpCall) -> _Run:
@@ -62,14 +65,12 @@ def verify(
         shows = bool(time and time.is_worse and time.ratio >= math.sqrt(comparison.ratio or 1))
         return _Run(call, rerun, time, shows)
 
-    calls = results.op_calls.get(comparison.key, [])
     repeated = _until_one_shows(run(call) for call in calls if not call.new_shapes)
     varied = next((run(call) for call in calls if call.new_shapes), None)
     if varied and (minimal := _needing(varied, "shape", repeated[0])):
         return minimal, varied.rerun
-    if not (repeated and repeated[-1].shows):
-        raise NotReproduced(_why_not(comparison.losing_op.op, repeated[:1]))
-    slow = repeated[-1]
+    if not (slow := repeated[-1]).shows:
+        raise NotReproduced(_why_not(repeated[0]))
     if probes.context.threads > 1 and probes.context.options.device_type == "cpu":
         one_thread = run(replace(slow.call, setup=[ONE_THREAD, *slow.call.setup]))
         if minimal := _needing(slow, "threads", one_thread):
@@ -99,12 +100,10 @@ def _needing(run: _Run, trigger: Trigger, without: _Run) -> Minimal | None:
     return replace(run.as_minimal(), trigger=trigger, ratio_without=without.time.ratio)
 
 
-def _why_not(op: str, runs: Sequence[_Run]) -> str:
-    for run in runs:
-        alone = run.rerun.comparison
-        if run.time:
-            ratio = formatting.interval(alone)
-            return f"{run.call.op} by itself did not show the slowdown: its ratio was {ratio}"
-        error = (formatting.failure(alone) or "").removesuffix(".")
-        return f"{run.call.op} did not run by itself. {error}"
-    return f"no call of {op} could be recorded. It must run uncompiled, within an op of torch's own"
+def _why_not(run: _Run) -> str:
+    alone = run.rerun.comparison
+    if run.time:
+        ratio = formatting.interval(alone)
+        return f"{run.call.op} by itself did not show the slowdown: its ratio was {ratio}"
+    error = (formatting.failure(alone) or "").removesuffix(".")
+    return f"{run.call.op} did not run by itself. {error}"

@@ -22,7 +22,7 @@ from torchtrend.errors import DiskFullError, TorchtrendError
 from torchtrend.model.build_specs import IndexSpec
 from torchtrend.model.builds import Build
 from torchtrend.model.cases import Case
-from torchtrend.model.causes import Attempt, CompiledCause, Remedy
+from torchtrend.model.causes import Attempt, CompiledCodeCause, Remedy
 from torchtrend.model.changes import Change
 from torchtrend.model.comparisons import Comparison
 from torchtrend.model.options import Options
@@ -101,7 +101,7 @@ class _Search:
         """Yield the candidates that keep the slower build's torch."""
         slowdown, context = self.slowdown, self.subject.context
         device_type = self._options_of_ops().device_type
-        if isinstance(slowdown.cause, CompiledCause):
+        if isinstance(slowdown.cause, CompiledCodeCause):
             with open_probes(context, slowdown.pair) as (probes,):
                 defaults = probes.broadcast(slowdown.pair, "compiler_defaults")
             context.end_fork_servers()

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchtrend.worker.probe import graphs, kernels, op_calls, profiles, traces
+from torchtrend.worker.probe.failures import result_or_none
 
 MARK_PREFIX = "torchtrend::call "
 KEPT_CALLS = 2  # of the ops that the dispatcher sees
@@ -109,7 +110,9 @@ class _Calls:
         with torch.profiler.record_function(mark):
             result = make_call()
         if is_new and (call := self.by_mark[mark]) and call["overload"]:
-            call["signature"] = op_calls.describe_signature(function, args, kwargs, result)
+            call["signature"] = result_or_none(
+                op_calls.describe_signature, function, args, kwargs, result
+            )
         return result
 
 

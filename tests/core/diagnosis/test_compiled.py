@@ -7,7 +7,7 @@ from torchtrend import formatting
 from torchtrend.diagnosis.compiled import compile_time, compiling_in_steps, lost_time
 from torchtrend.diagnosis.remedies import for_compiled_code
 from torchtrend.model import compilations
-from torchtrend.model.causes import CompiledCause, OpCause, OpChange, UnknownCause
+from torchtrend.model.causes import CompiledCodeCause, OpCause, OpChange, UnknownCause
 from torchtrend.model.compilations import (
     GUARDS,
     KERNELS,
@@ -137,7 +137,7 @@ def test_the_defaults_that_differ_are_set_back_alone_and_together():
     unrelated = "torch._inductor.config.fx_graph_cache", "torch._inductor.config.triton.tiling"
     before = dict.fromkeys([inline, padding, *unrelated], "False") | {"same": "1", "gone": "1"}
     after = dict.fromkeys([inline, padding, *unrelated], "True") | {"same": "1"}
-    first, second, both = for_compiled_code(CompiledCause("fallback"), before, after, "cpu")
+    first, second, both = for_compiled_code(CompiledCodeCause("fallback"), before, after, "cpu")
     assert [first.description, second.description] == [
         f"add {n} = False" for n in (padding, inline)
     ]

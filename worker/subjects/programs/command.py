@@ -205,24 +205,21 @@ class Command(ProgramSubject):
 
     def _add_compilation(self, build: str, run: Run) -> None:
         """Keep the round's, whose time is judged. Only the first run, with no cache, has loops."""
-        key, known = (self._case.name, build), self.results.compilations
-        if (compilation := self.compilation_of(run)) and key in known:
-            blocks = run.events["block"]
-            at_first_step = self.compilation_of(run, blocks[0]["at"]) if blocks else compilation
-            seconds = at_first_step.stage_seconds if at_first_step else {}
-            at_last_step = self.compilation_of(run, blocks[-1]["at"]) if blocks else None
-            later = (
-                sum(at_last_step.stage_seconds.values()) - sum(seconds.values())
-                if at_last_step
-                else 0.0
-            )
-            steps = max(1, run.steps - blocks[0]["count"]) if blocks else 1
-            known[key] = replace(
-                compilation,
-                loops=known[key].loops,
-                stage_seconds=seconds,
-                step_seconds=later / steps,
-            )
+        key, known, blocks = (
+            (self._case.name, build),
+            self.results.compilations,
+            run.events["block"],
+        )
+        if not (key in known and (compilation := self.compilation_of(run))):
+            return
+        compilation = replace(compilation, loops=known[key].loops)
+        if blocks:
+            ends = (self.compilation_of(run, block["at"]) for block in (blocks[0], blocks[-1]))
+            first, last = (end.stage_seconds if end else {} for end in ends)
+            steps = max(1, blocks[-1]["count"] - blocks[0]["count"])
+            step_seconds = (sum(last.values()) - sum(first.values())) / steps
+            compilation = replace(compilation, stage_seconds=first, step_seconds=step_seconds)
+        known[key] = compilation
 
     def _with_facts(
         self, program: ProgramRun, build: str, run: Run, steps: figures.Steps | None
