@@ -176,7 +176,7 @@ def test_the_older_cudnn_is_named_and_tried_in_the_newer_torch(tmp_path, nvml, m
             return lambda: torch.op("aten::cudnn_convolution", 0.001 if is_old else 0.003, "fprop")
     """
     catalog = list_catalog([write_workloads(tmp_path / "w.py", source)], built_in=False)
-    monkeypatch.setattr(remedies, "candidates", lambda *_: [])  # which other tests try
+    monkeypatch.setattr(remedies, "switching", lambda *_: [])  # which other tests try
     with serve_index() as index:
         for torch, cudnn in [("2.6.0", "9.1.0.70"), ("2.7.1", "9.5.1.17")]:
             add_scripted_torch(index, torch, requires=[f"nvidia-cudnn-cu12=={cudnn}"])
