@@ -66,7 +66,7 @@ def compile_time(change: Change, both: Compilations) -> CompileTimeCause | None:
     if sum(added.values()) < STAGE_SHARE * change.added:
         return None
     has_more_graphs = both[1].graphs > both[0].graphs
-    why = next(_graph_changes(both, recompiles=has_more_graphs), None) if has_more_graphs else None
+    why = next(_graph_changes(both, recompiles=True), None) if has_more_graphs else None
     cause = CompileTimeCause(both[0].graphs, both[1].graphs, more_graphs=why)
     stage = max(added, key=added.__getitem__)
     if added[stage] < STAGE_SHARE * change.added:

@@ -84,8 +84,7 @@ def _formulas(call: OpCall, signature: Signature) -> Iterator[Formula]:
     op = f"{call.op.removeprefix('aten::')}.{call.overload}"
     own = [f for f in FORMULAS if f.op == op and (f.dtypes is None or call.dtype in f.dtypes)]
     yield from own
-    is_random = "generator" in "".join(formula.parameters for formula in own)
-    if signature.has_decomposition and not is_random:
+    if signature.has_decomposition and not any(formula.is_random for formula in own):
         body = "return torch._decomp.decomposition_table[op](x, *args, **kwargs)"
         yield Formula(op, "by torch's own decomposition", ANY_ARGUMENTS, body)
     for how, inputs, result in _conversions(call, signature):

@@ -54,9 +54,8 @@ def register(op: Any, kernel: Callable[..., Any]) -> None:
     """Put the kernel in the op's place, or in that of the one that was registered before."""
     _kernels[op] = kernel
     if op not in _libraries:
-        _remedies.pop(
-            op, None
-        )  # torch allows one kernel from Python, and drops it with its library
+        # torch allows one kernel from Python, and drops it with its library.
+        _remedies.pop(op, None)
         _libraries[op] = torch.library.Library("aten", "IMPL")
         run = compiler.never_compiled(lambda *args, **kwargs: _kernels[op](*args, **kwargs))
         _libraries[op].impl(op, run, "BackendSelect")

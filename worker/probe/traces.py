@@ -81,13 +81,14 @@ class Trace:
         """Return each op's own time in one of the calls, by input shapes and call site."""
         rows: dict[tuple[object, ...], dict[str, Any]] = {}
         for event, (source, module), backward in _with_call_sites(self.host_events):
-            name, kernels = _op_name(event), [(k.name, k.duration) for k in event.kernels]
+            part = _compiled_part(event)
+            name, kernels = part or _op_name(event), [(k.name, k.duration) for k in event.kernels]
             if GRAPH_LAUNCH.match(name) and not any(e.kernels for e in with_parents(event)):
                 name, kernels = GRAPH, self._kernels_of_launch(event)
             # A call of the CUDA runtime is a launch, or a wait for work that other ops own.
             if RUNTIME_CALL.match(name) or name in PROFILER_OVERHEAD:
                 continue
-            is_part = name == _compiled_part(event)
+            is_part = name == part
             site = {"source": source, "module": module, "backward": backward}
             key = {
                 "op": name,
@@ -147,11 +148,15 @@ def _compiled_part(event: Any) -> str | None:
     """Return the part of torch.compile's work that an event belongs to, unless it is an op."""
     if any(parent.name == compiled_parts.COMPILING for parent in with_parents(event)):
         return compiled_parts.COMPILING
-    if event.name.startswith(KERNEL_MARK):
+    return _part_named(event.name)
+
+
+def _part_named(name: str) -> str | None:
+    if name.startswith(KERNEL_MARK):
         return compiled_parts.KERNELS
-    if event.name == CACHE_LOOKUP:  # up to 2.1 it goes on until the function returns
+    if name == CACHE_LOOKUP:  # up to 2.1 it goes on until the function returns
         return compiled_parts.WRAPPERS if torch.__version__ < "2.2" else compiled_parts.GUARDS
-    return compiled_parts.WRAPPERS if COMPILED_WRAPPER.search(event.name) else None
+    return compiled_parts.WRAPPERS if COMPILED_WRAPPER.search(name) else None
 
 
 def _compiled_detail(event: Any, part: str) -> str:
@@ -159,14 +164,12 @@ def _compiled_detail(event: Any, part: str) -> str:
 
 
 def _op_name(event: Any) -> str:
-    if part := _compiled_part(event):
-        return part
     parents = with_parents(event) if event.name == COLLECTIVE_DETAILS else ()
     return str(next((parent for parent in parents if "c10d" in parent.name), event).name)
 
 
 def _outer_op(event: Any, own_name: str) -> str | None:
     """Return the op around this one that the user's code, or the autograd engine, called."""
-    names = (parent.name for parent in with_parents(event) if not _compiled_part(parent))
+    names = (parent.name for parent in with_parents(event) if not _part_named(parent.name))
     ops = [name for name in names if name != CALLS_MARK and not name.startswith(BACKWARD_PREFIX)]
     return ops[-1] if ops and ops[-1] not in (event.name, own_name) else None

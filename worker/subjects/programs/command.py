@@ -205,15 +205,11 @@ class Command(ProgramSubject):
 
     def _add_compilation(self, build: str, run: Run) -> None:
         """Keep the round's, whose time is judged. Only the first run, with no cache, has loops."""
-        key, known, blocks = (
-            (self._case.name, build),
-            self.results.compilations,
-            run.events["block"],
-        )
+        key, known = (self._case.name, build), self.results.compilations
         if not (key in known and (compilation := self.compilation_of(run))):
             return
         compilation = replace(compilation, loops=known[key].loops)
-        if blocks:
+        if blocks := run.events["block"]:
             ends = (self.compilation_of(run, block["at"]) for block in (blocks[0], blocks[-1]))
             first, last = (end.stage_seconds if end else {} for end in ends)
             steps = max(1, blocks[-1]["count"] - blocks[0]["count"])
